@@ -62,6 +62,12 @@ class LocalModel:
             self.identity["tokenizer"] = vocabulary.identity
             self.pins |= {"tokenizer": vocabulary.location, "tokenizer_revision": vocabulary.commit}
 
+    def vet_schema(self, schema: str) -> None:
+        if self.tokenizer.template_arguments.get("enable_thinking"):
+            raise UsageError(
+                "A JSON Schema holds from a reply's first token, before any reasoning; leave --thinking out."
+            )
+
     def _eos_ids(self) -> frozenset[int]:
         """Models list their end tokens in up to three places, and chat models often list several."""
         listed = [self.tokenizer.eos_id, getattr(self.config.get_text_config(), "eos_token_id", None)]

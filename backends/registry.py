@@ -1,21 +1,24 @@
 """From a model's name to its backend. Backends register in the entry-point group `fanshot.backends`."""
 
 import inspect
+import json
 import logging
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..engine.backend import Backend
 from ..engine.errors import UsageError, unknown
 
 log = logging.getLogger(__name__)
 
+_CREDENTIAL = re.compile(r"key$|token$|secret|password|auth|header|credential", re.IGNORECASE)
 _HOSTED_NAMES = {"openai": r"(gpt-|o\d)", "anthropic": "claude-", "gemini": "gemini-", "deepseek": "deepseek-"}
 
 
@@ -26,7 +29,12 @@ def load(model: str, **options: Any) -> Backend:
     for option in options:
         if option not in (known := option_names(backend)):
             raise unknown(f"{backend} option", option, known)
-    return find_factory(backend)(name, **options)
+    made: Any = find_factory(backend)(name, **options)
+    with suppress(AttributeError, TypeError, ValueError):  # Without its origin, only a program can resume its run.
+        recordable = {option: value for option, value in options.items() if not _CREDENTIAL.search(option)}
+        arguments = json.loads(json.dumps({"name": name, **recordable}, default=os.fspath))
+        made.origin = {"label": model, "backend": backend, "arguments": arguments}
+    return cast(Backend, made)
 
 
 def split_name(model: str) -> tuple[str | None, str]:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 class ChatTokenizer:
     def __init__(self, tokenizer: Any, *, thinking: bool = False) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer = self.native = tokenizer
         self.template: str | None = tokenizer.get_chat_template() if tokenizer.chat_template else None
         self.template_arguments = {"enable_thinking": thinking} if "enable_thinking" in (self.template or "") else {}
         self.eos_id: int | None = tokenizer.eos_token_id

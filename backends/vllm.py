@@ -129,6 +129,7 @@ class VllmBackend(LocalModel):
             stop=list(request.stop or ()),
             stop_token_ids=sorted(self.eos_ids),
             detokenize=bool(request.stop),
+            structured_outputs=_structure(request.json_schema) if request.json_schema else None,
         )
         return self._reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
 
@@ -177,6 +178,12 @@ class VllmBackend(LocalModel):
                 await asyncio.to_thread(engine.shutdown, timeout=2)
         finally:
             await asyncio.to_thread(self._children.kill)
+
+
+def _structure(schema: str) -> Any:
+    from vllm.sampling_params import StructuredOutputsParams
+
+    return StructuredOutputsParams(json=schema)
 
 
 def _check_names(engine_args: Mapping[str, Any]) -> None:

@@ -4,10 +4,12 @@ import inspect
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
-def grouped(command: Callable[..., None]) -> Callable[..., None]:
+def grouped(command: Callable[..., T]) -> Callable[..., T]:
     """Show typer the fields of each dataclass parameter, and hand the command the dataclass."""
     own = inspect.signature(command).parameters
     groups = {
@@ -16,9 +18,9 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @wraps(command)
-    def flattened(**values: Any) -> None:
+    def flattened(**values: Any) -> T:
         built = {name: group(**{field: values.pop(field) for field in members[name]}) for name, group in groups.items()}
-        command(**built, **values)
+        return command(**built, **values)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in members.get(name, {name: own[name]}).values()]
     flattened.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

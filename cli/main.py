@@ -9,19 +9,25 @@ from .commands.audit import audit
 from .commands.bench import bench
 from .commands.blm import blm
 from .commands.cancel import cancel
+from .commands.classify import classify
 from .commands.codes import codes
 from .commands.download import download
 from .commands.equivalence import equivalence
+from .commands.export import export
 from .commands.flare import flare
 from .commands.report import report
 from .commands.resume import resume
 from .commands.run import run
 from .commands.status import status
+from .commands.sweep import sweep
+from .proposals import launched
 from .signals import exit_on_signals
 from .terminal import say, show_logs
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (flare, equivalence, blm, run, resume, status, report, codes, cancel, download, audit, bench):
+for study in (run, classify, flare, equivalence, blm):
+    app.command()(launched(study))
+for command in (sweep, resume, status, export, report, codes, cancel, download, audit, bench):
     app.command()(command)
 
 

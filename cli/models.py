@@ -1,5 +1,6 @@
 """From the models that a command names to backends, keeping the choices that the run folder has recorded."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,10 +8,13 @@ from ..backends.registry import default_backend, load, option_names, split_name
 from ..engine import UsageError
 from ..engine.backend import Backend
 from ..engine.folder import RunFolder
+from ..engine.jobs import Job
 from ..engine.manifest import JobRecord, Manifest, ModelSetup
-from ..engine.rounds import Job
 from .options import flag_of
 from .terminal import stdout_reserved
+
+OpenBackends = dict[str, Backend]
+"""By their set-up. Studies that set a model up alike share one backend, which is then loaded once."""
 
 
 def new_setups(models: Mapping[str, str], arguments: Mapping[str, Any], recorded: Manifest) -> list[ModelSetup]:
@@ -18,7 +22,8 @@ def new_setups(models: Mapping[str, str], arguments: Mapping[str, Any], recorded
     setups = []
     for label, model in models.items():
         backend, name = split_name(model)
-        if earlier := recorded.models_seen.get(label):
+        earlier = recorded.models_seen.get(label)
+        if earlier and earlier.arguments.get("name") == name and backend in (None, earlier.backend):
             setups.append(_continued(earlier, arguments))
         else:
             setups.append(ModelSetup(label=label, backend=backend or default_backend(name), arguments={"name": name}))
@@ -62,24 +67,35 @@ def with_arguments(setups: Sequence[ModelSetup], arguments: Mapping[str, Any]) -
     return result
 
 
-def open_backend(setup: ModelSetup) -> tuple[ModelSetup, Backend]:
+def open_backend(setup: ModelSetup, opened: OpenBackends) -> tuple[ModelSetup, Backend]:
     """The backend, and the set-up that will make the same one again."""
-    arguments = setup.arguments | setup.pins
-    backend = load(f"{setup.backend}:{arguments.pop('name')}", **arguments)
+
+    def spelling(pins: Mapping[str, Any]) -> str:
+        return json.dumps([setup.backend, {**setup.arguments, **pins}], sort_keys=True, default=str)
+
+    if not (backend := opened.get(spelling(setup.pins))):
+        arguments = setup.arguments | setup.pins
+        backend = load(f"{setup.backend}:{arguments.pop('name')}", **arguments)
+        backend = opened[spelling(setup.pins)] = opened.setdefault(spelling(backend.pins), backend)
     return setup.model_copy(update={"pins": dict(backend.pins)}), backend
 
 
-def recorded_jobs(folder: RunFolder, records: Sequence[JobRecord], arguments: Mapping[str, Any]) -> list[Job]:
+def recorded_jobs(
+    folder: RunFolder, records: Sequence[JobRecord], arguments: Mapping[str, Any], concurrency: int | None = None
+) -> list[Job]:
     """The jobs as the run folder has them. The given arguments replace the recorded ones."""
+    if own := [record.model.label for record in records if not record.model.backend]:
+        raise UsageError(f"The model {own[0]} is a Python program's own; run that program again to resume.")
     jobs = []
+    opened: OpenBackends = {}
     for record, setup in zip(records, with_arguments([record.model for record in records], arguments), strict=True):
         with stdout_reserved():
-            setup, backend = open_backend(setup)
+            setup, backend = open_backend(setup, opened)
         now, then = backend.identity, record.identity
         if changed := sorted(name for name in {*now, *then} if now.get(name) != then.get(name)):
             raise UsageError(
                 f"{setup.label} is not the model that this run began with: its {changed[0]} has changed. "
                 "Restore it, or repeat the original command to ask the new one afresh."
             )
-        jobs.append(Job(setup, backend, folder.read_items(record.items), record.draws))
+        jobs.append(Job(setup, backend, folder.read_items(record.items), record.draws, record.follows, concurrency))
     return jobs

@@ -11,6 +11,8 @@ from typer import Argument, Option
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run folder.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the summary or plan as JSON.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the plan; call no model and write nothing.")]
+NoWait = Annotated[bool, Option("--no-wait", help="API: leave batches running, and exit.")]
 PollSeconds = Annotated[float | None, Option(metavar="N", help="API: time between looks at a batch. [default: 30]")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Repeating a command resumes it.")]
 
@@ -84,7 +86,7 @@ class ApiOptions:
     price: Annotated[
         str | None, Option(metavar="IN,CACHED,OUT", help="API: USD a million tokens on the live route.")
     ] = None
-    no_wait: Annotated[bool, Option("--no-wait", help="API: leave batches running, and exit.")] = False
+    no_wait: NoWait = False
     off_peak: Annotated[
         bool | None, Option("--off-peak/--any-hour", help="API: wait for cheaper hours.", show_default=False)
     ] = None
@@ -120,7 +122,7 @@ class Execution(ApiOptions):
     engine_arg: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="vllm: any engine argument. Repeat for several.")
     ] = None
-    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan; call no model and write nothing.")] = False
+    dry_run: DryRun = False
     json: Json = False
 
     def arguments(self) -> dict[str, Any]:
@@ -131,6 +133,12 @@ class Execution(ApiOptions):
             tensor_parallel_size=self.tensor_parallel_size,
             engine_args=dict(map(_engine_argument, self.engine_arg)) if self.engine_arg else None,
         )
+
+
+def folder_for(file: Path) -> Path:
+    """The run folder that is named after an input, such as runs/reviews for reviews.csv.gz."""
+    name = re.sub(r"\.\w{1,7}(\.gz)?$|\.xls[xm](?=#)", "", file.name, flags=re.IGNORECASE).replace("#", "-")
+    return Path("runs", "stdin" if name == "-" or file.parent == Path("/dev/fd") else name.strip(".") or "run")
 
 
 def flag_of(argument: str) -> str:

@@ -1,47 +1,76 @@
 """Showing what `--dry-run` found."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 from rich.table import Table
 
-from ..engine.hosted.ledger import Account
-from ..engine.plan import Plan
-from ..engine.rounds import Job
+from ..engine.hosted.ledger import Account, read_account
+from ..engine.hosted.quote import Quote
+from ..engine.hosted.records import BatchBook
+from ..engine.jobs import Job
+from ..engine.journal import Journal
+from ..engine.plan import Plan, make_plan
+from ..engine.run import Assignment
 from .quotes import show_budget, show_quote
-from .terminal import counted, show, show_json, stdout
+from .terminal import counted, show, stdout
 
 _LISTED = 8
 
 
-def show_plans(
-    jobs: Sequence[Job], plans: Sequence[Plan], budget_usd: float | None, account: Account, as_json: bool
-) -> None:
-    pairs = list(zip(jobs, plans, strict=True))
-    if as_json:
-        money = {"budget_usd": budget_usd, "spent_usd": account.spent_usd, "reserved_usd": account.reserved_usd}
-        show_json({"models": [_as_json(job, plan) for job, plan in pairs], **money})
-        return
-    for job, plan in pairs:
-        if job is not jobs[0]:
-            show()
-        show(f"Plan for {job.setup.label}", style="bold")
-        stdout.print(_figures(plan))
-        if plan.quote and plan.requests:
-            show_quote(plan.quote)
-        if plan.overflow:
-            show(
-                f"{counted(len(plan.overflow), 'item')} will overflow the context of {job.backend.context_limit:,} "
-                f"tokens; {plan.context_needed:,} would hold them all.",
-                style="yellow",
-            )
-            _list(_by_group(plan.overflow))
-        if plan.errors:
-            show(f"{counted(len(plan.errors), 'item')} will fail.", style="yellow")
-            _list([f"{item}: {error}" for item, error in plan.errors.items()])
-    show_budget([plan.quote for plan in plans if plan.quote and plan.requests], budget_usd, account)
+@dataclass(frozen=True)
+class Forecast:
+    """One folder's plans, and its money so far."""
+
+    plans: Sequence[tuple[Job, Plan]]
+    budget_usd: float | None
+    account: Account
+
+    @classmethod
+    def of(cls, assignment: Assignment) -> Self:
+        budget_usd, journal = assignment.vetted_budget(), Journal(assignment.folder.journal)
+        book = BatchBook(journal, assignment.folder.batches)
+
+        def plan(job: Job) -> Plan:
+            batches = book.of_model(job.backend.identity)
+            return asyncio.run(make_plan(assignment.study, job.items, job.backend, journal, batches))
+
+        return cls([(job, plan(job)) for job in assignment.jobs], budget_usd, read_account(journal, book))
+
+    @property
+    def quotes(self) -> list[Quote]:
+        return [plan.quote for _, plan in self.plans if plan.quote and plan.requests]
+
+    def as_json(self) -> dict[str, Any]:
+        money = {"spent_usd": self.account.spent_usd, "reserved_usd": self.account.reserved_usd}
+        return {"models": [_as_json(job, plan) for job, plan in self.plans], "budget_usd": self.budget_usd, **money}
+
+    def show(self) -> None:
+        for number, (job, plan) in enumerate(self.plans):
+            if number:
+                show()
+            _show_plan(job, plan)
+        show_budget(self.quotes, self.budget_usd, self.account)
+
+
+def _show_plan(job: Job, plan: Plan) -> None:
+    show(f"Plan for {job.setup.label}", style="bold")
+    stdout.print(_figures(plan))
+    if plan.quote and plan.requests:
+        show_quote(plan.quote)
+    if plan.overflow:
+        show(
+            f"{counted(len(plan.overflow), 'item')} will overflow the context of {job.backend.context_limit:,} "
+            f"tokens; {plan.context_needed:,} would hold them all.",
+            style="yellow",
+        )
+        _list(_by_group(plan.overflow))
+    if plan.errors:
+        show(f"{counted(len(plan.errors), 'item')} will fail.", style="yellow")
+        _list([f"{item}: {error}" for item, error in plan.errors.items()])
 
 
 def _as_json(job: Job, plan: Plan) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Self
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -13,75 +14,96 @@ from rich.table import Table
 from rich.text import Text
 
 from ..engine.events import BackendReady, BackendStarting, Event, JobEnded, JobStarted, Listener, Routed
+from ..engine.hosted.quote import Quote
 from .quotes import budget_warnings, cost_of
-from .tally import Tally
-from .terminal import say, stderr
+from .tally import Score, Tally
+from .terminal import printable, say, stderr
 
 log = logging.getLogger(__name__)
 
 LINE_SECONDS = 10
 
 
+class Display:
+    """Shows every job that is under way."""
+
+    def __init__(self) -> None:
+        self._tallies: list[Tally] = []
+        self._loading: Tally | None = None
+        self._shown = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._shown.close()
+
+    def listener(self, heading: str, score: Score) -> Listener:
+        tally = Tally(0)
+
+        def listen(event: Event) -> None:
+            nonlocal tally
+            tally.update(event)
+            match event:
+                case JobStarted(model, total_items):
+                    self._tallies.append(tally := Tally(total_items, score, heading + model))
+                    self._redraw()
+                case Routed(quote, budget_left_usd):
+                    _tell_of_route(tally.title, quote, budget_left_usd)
+                case BackendStarting(loads_weights=True):
+                    self._loading = tally
+                    self._redraw()
+                    say(f"Loading the model {tally.title.removeprefix(heading)}.")
+                case BackendReady() if self._loading is tally:
+                    self._loading = None
+                    self._redraw()
+                case JobEnded():
+                    self._tallies.remove(tally)
+                    self._loading = None if self._loading is tally else self._loading
+                    self._redraw()
+                    say(_line(tally, ended=True))
+                    _warn_of_poor_sharing(tally)
+
+        return listen
+
+    def _redraw(self) -> None:
+        """While weights load, libraries draw their own download bars and logs."""
+        self._shown.close()
+        if self._tallies and not self._loading:
+            view = _bars if stderr.is_terminal and not stderr.is_dumb_terminal else _lines
+            self._shown.enter_context(view(list(self._tallies)))
+
+
 @contextmanager
-def progress_display() -> Iterator[Listener]:
-    tally = Tally(0)
-    view = _bar if stderr.is_terminal and not stderr.is_dumb_terminal else _lines
-
-    def listen(event: Event) -> None:
-        nonlocal tally
-        tally.update(event)
-        match event:
-            case JobStarted(model, total_items):
-                tally = Tally(total_items)
-                say(model, style="bold")
-                shown.enter_context(view(tally))
-            case Routed(quote, budget_left_usd):
-                rough = ", from estimated tokens" if quote.tokens_estimated and quote.chosen.low_usd else ""
-                say(f"Taking the {quote.route} route, {quote.reason}. Expected cost: {cost_of(quote.chosen)}{rough}.")
-                for warning in budget_warnings([quote], budget_left_usd):
-                    log.warning(warning)
-            case BackendStarting(loads_weights=True):  # Libraries draw their own download bars and logs meanwhile.
-                shown.close()
-                say("Loading the model.")
-            case BackendReady():
-                shown.close()
-                shown.enter_context(view(tally))
-            case JobEnded():
-                shown.close()
-                say(_line(tally, ended=True))
-                _warn_of_poor_sharing(tally)
-
-    with ExitStack() as shown:
-        yield listen
-
-
-@contextmanager
-def _bar(tally: Tally) -> Iterator[None]:
+def _bars(tallies: Sequence[Tally]) -> Iterator[None]:
     spinner = Spinner("dots")
 
-    def render() -> RenderableType:
+    def render(tally: Tally) -> RenderableType:
         row = Table.grid(padding=(0, 1), expand=True)
         for ratio in (None, 1, None, None):
             row.add_column(ratio=ratio, no_wrap=True)
         row.add_row(spinner, ProgressBar(tally.total, tally.done), f"{tally.done:,}/{tally.total:,}", tally.time_left())
-        lines = [figures for figures in (tally.figures(), tally.billing()) if figures]
-        return Group(row, *(Text("  " + " · ".join(figures), style="dim") for figures in lines))
+        lines = ("  " + " · ".join(figures) for figures in (tally.figures(), tally.billing()) if figures)
+        return Group(Text(printable(tally.title), style="bold"), row, *(Text(line, style="dim") for line in lines))
 
-    with Live(console=stderr, get_renderable=render, refresh_per_second=4, transient=True):
+    with Live(
+        console=stderr, get_renderable=lambda: Group(*map(render, tallies)), refresh_per_second=4, transient=True
+    ):
         yield
 
 
 @contextmanager
-def _lines(tally: Tally) -> Iterator[None]:
+def _lines(tallies: Sequence[Tally]) -> Iterator[None]:
     ended = threading.Event()
 
     def report() -> None:
-        previous = ""
+        previous: dict[Tally, str] = {}
         while not ended.wait(LINE_SECONDS):
-            line = _line(tally)
-            if line != previous or not tally.waits_for_batches:  # That wait can last a day.
-                say(line)
-            previous = line
+            for tally in tallies:
+                line = _line(tally)
+                if line != previous.get(tally) or not tally.waits_for_batches:  # That wait can last a day.
+                    say(line)
+                previous[tally] = line
 
     thread = threading.Thread(target=report, name="fanshot-progress", daemon=True)
     thread.start()
@@ -93,14 +115,15 @@ def _lines(tally: Tally) -> Iterator[None]:
 
 
 def _line(tally: Tally, *, ended: bool = False) -> str:
-    return ", ".join(
-        [
-            f"{tally.done:,}/{tally.total:,} done",
-            *tally.figures(),
-            *tally.billing(),
-            *([] if ended else [tally.time_left()]),
-        ]
-    )
+    figures = [f"{tally.done:,}/{tally.total:,} done", *tally.figures(), *tally.billing()]
+    return f"{tally.title}: " + ", ".join(figures if ended else [*figures, tally.time_left()])
+
+
+def _tell_of_route(title: str, quote: Quote, budget_left_usd: float | None) -> None:
+    rough = ", from estimated tokens" if quote.tokens_estimated and quote.chosen.low_usd else ""
+    say(f"{title}: Taking the {quote.route} route, {quote.reason}. Expected cost: {cost_of(quote.chosen)}{rough}.")
+    for warning in budget_warnings([quote], budget_left_usd):
+        log.warning(warning)
 
 
 def _warn_of_poor_sharing(tally: Tally) -> None:

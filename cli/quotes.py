@@ -74,6 +74,16 @@ def budget_warnings(quotes: Sequence[Quote], left_usd: float | None) -> list[str
     return warnings
 
 
+def total_of(quotes: Sequence[Quote]) -> str:
+    priced = [
+        (r.low_usd, r.high_usd)
+        for quote in quotes
+        if (r := quote.chosen).low_usd is not None and r.high_usd is not None
+    ]
+    unpriced = ", and more for the models with no price" * (len(priced) < len(quotes))
+    return _range(sum(low for low, _ in priced), sum(high for _, high in priced)) + unpriced
+
+
 def cost_of(route: RouteQuote) -> str:
     if route.low_usd is None or route.high_usd is None:
         return "unknown"

@@ -12,7 +12,7 @@ from ..benchmarks.report.runs import Run, read_run, told_apart
 from ..engine.errors import UsageError, describe
 from ..engine.folder import RunFolder
 from ..engine.journal import Journal
-from ..engine.results import Results
+from ..engine.results import Results, schema_of
 from .studies import StudyView, recorded_run, view_of
 from .terminal import say
 
@@ -32,7 +32,8 @@ def refresh_report(folder: RunFolder, journal: Journal) -> None:
     try:
         view, target, sources = _view([folder]), ReportFolder(folder.path / "report"), _fingerprint([folder])
         if not target.is_current(sources):
-            run = read_run(folder, recorded_run(folder)[1], folder.read_results(), journal, view.text_rows)
+            study, manifest = recorded_run(folder)
+            run = read_run(folder, manifest, folder.read_results(schema_of(study).names), journal, view.text_rows)
             target.write(page_files(view.page([run])), sources)
         say(f"Report: {target.index}")
     except Exception as error:  # The results are safe by now, and no fault here may fail the run.

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ..engine.folder import RunFolder
 from ..engine.hosted.ledger import dollars
 from ..engine.journal import Journal
+from ..engine.manifest import OWN_STUDY
 from ..engine.results import STATUSES
 from ..engine.study import Study
 from .bill import show_bill, summarize_bill
@@ -124,7 +125,7 @@ def resume_command(folder: object) -> str:
 def _verdict(summary: dict[str, Any]) -> str:
     if summary["running"]:
         return "Running now."
-    resume = resume_command(summary["folder"])
+    resume = "run its program again" if summary["study"].startswith(OWN_STUDY) else resume_command(summary["folder"])
     if summary["complete"]:
         return (
             f"Complete. Results: {summary['results']}"

@@ -1,21 +1,26 @@
 """One model's progress, kept up to date from the engine's events."""
 
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ..engine.events import BackendReady, BatchesChecked, Event, ItemDone, Replied, Spent
 from ..engine.hosted.ledger import dollars
 from .terminal import counted
 
+Score = Callable[[Mapping[str, Any]], bool | None]
 _LARGEST_BLOCK_TOKENS = 128
 """Caches share whole blocks, so up to this much of any prefix is computed again."""
 _FEWEST_HOSTED_REPLIES = 20
 """Fewer may all be warm-ups."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Tally:
     total: int
+    score: Score = lambda row: None
+    title: str = ""
     done: int = 0
     unanswered: int = 0
     scored: int = 0
@@ -56,8 +61,7 @@ class Tally:
                 if answered and not stored:
                     self.answered_items += 1
                     self.answered_rows += len(rows)
-                # A dialogue is scored by its first reply, and an item with phases has no one score.
-                scores = [row["correct"] for row in rows[:1] if row.get("correct") is not None and "phase" not in row]
+                scores = [score for row in rows[:1] if (score := self.score(row)) is not None]
                 self.scored += len(scores)
                 self.correct += sum(scores)
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
-from .errors import ContextOverflowError
+from .errors import ContextOverflowError, UsageError
 from .hosted.terms import Route
 from .request import Message, Reply, Request
 
@@ -91,8 +91,26 @@ class KeepsConversations(Protocol):
         """How many tokens it can keep, once started."""
 
 
+def require_backend(given: Any) -> Backend:
+    if isinstance(given, str):
+        raise UsageError(f"A model's name is not yet a model; pass fanshot.backends.load({given!r}).")
+    for member in ("identity", "pins", "capacity", "context_limit", "tokenizer", "start", "complete", "close"):
+        if not hasattr(given, member):
+            raise UsageError(f"A backend needs `{member}`, and this {type(given).__name__} has none.")
+    return cast(Backend, given)
+
+
+def require_schema(backend: Backend, schema: str) -> None:
+    """A backend that enforces schemas has `vet_schema`, which raises UsageError for one that it cannot."""
+    if not hasattr(backend, "vet_schema"):
+        raise UsageError(f"{backend.identity.get('name', 'The model')} cannot hold its replies to a JSON Schema.")
+    backend.vet_schema(schema)
+
+
 def prepare_call(backend: Backend, request: Request, key: str) -> Call:
     """Tokenize a request, and refuse it if it does not fit."""
+    if request.json_schema:
+        require_schema(backend, request.json_schema)
     if backend.tokenizer is None:
         return Call(request, key, [])
     if request.choices is None:

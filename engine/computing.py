@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from .backend import Backend, KeepsConversations, prepare_call
+from .errors import UsageError
 from .events import Listener, Replied, ignore
 from .items import ItemTable
 from .journal import Journal
@@ -60,6 +61,8 @@ class ComputingModel(Model):
                 shareable_tokens = self._sharing.shared_tokens(call.tokens)
                 await self._started()
                 reply = await self._backend.complete(call)
+                if request.choices and reply.logprobs is None:
+                    raise UsageError("The model answered without log-probabilities, so it cannot score choices.")
                 reply = replace(reply, key=key, text=reply.text.encode(errors="replace").decode())
         add_reply(self._journal, reply)
         await self._journal.synced()

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
-from .backend import Backend
+from .backend import Backend, require_backend
 from .computing import ComputingModel
 from .errors import UsageError
 from .folder import RunFolder
@@ -51,6 +51,7 @@ class Engine:
         """Put a backend behind this folder's journal, once however often it is asked for. It closes with the engine."""
         if self._journal is None:
             raise UsageError("The engine is not open; use it as `async with Engine(folder) as engine`.")
+        require_backend(backend)
         # Two of one hosted model would each pay for a request that both are asked.
         name = model_digest(backend.identity) if is_hosted(backend) else id(backend)
         if name not in self._models:

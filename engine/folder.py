@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from .disk import PARTIAL_SUFFIX, make_folder, replacing
 from .errors import UsageError, describe
 from .items import ItemTable
 from .journal import Journal
-from .manifest import FORMAT, Manifest
+from .manifest import FORMAT, OWN_STUDY, Manifest
 
 
 class RunFolder:
@@ -27,6 +27,19 @@ class RunFolder:
         self._manifest = self.path / "run.json"
         self._items = self.path / "items"
         self._lock = self.path / ".lock"
+
+    @classmethod
+    def owning(cls, path: Path) -> Path | None:
+        """The run to which this file would belong, such as by standing in its journal. Others may lie beside those."""
+        path = path.resolve()
+        for folder in map(cls, path.parents[:2]):
+            own = (folder._manifest, folder._lock, folder._items, folder.results, folder.journal, folder.batches)
+            if folder.has_begun() and (path in own or path.parent in own):
+                return folder.path
+        return None
+
+    def has_begun(self) -> bool:
+        return self._manifest.is_file()
 
     def read_manifest(self) -> Manifest | None:
         """None if no run has begun here. A folder that holds anything else is refused."""
@@ -57,14 +70,12 @@ class RunFolder:
         """What is recorded here, provided that this study may extend it."""
         manifest = self.read_manifest() or Manifest()
         if manifest.study not in (None, study):
-            raise UsageError(
-                f"{self.path} belongs to `fanshot {manifest.study}`; give `fanshot {study}` another --out."
-            )
+            raise UsageError(f"{self.path} belongs to {_owner(manifest.study)}; give {_owner(study)} another --out.")
         return manifest
 
     def write_manifest(self, manifest: Manifest) -> None:
         with replacing(self._manifest) as file:
-            file.write(json.dumps(manifest.model_dump(), indent=2).encode() + b"\n")
+            file.write(json.dumps(manifest.model_dump(mode="json"), indent=2).encode() + b"\n")
 
     def write_items(self, items: ItemTable) -> str:
         """Store items under the hash of their bytes, and return the file's name."""
@@ -87,9 +98,18 @@ class RunFolder:
         sources = [self._manifest, *self.journal.glob("*")]
         return self.results.exists() and all(p.stat().st_mtime <= self.results.stat().st_mtime for p in sources)
 
-    def read_results(self) -> Iterator[pa.RecordBatch]:
+    def read_results(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         with self.results.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
-            yield from pq.ParquetFile(file).iter_batches()
+            yield from pq.ParquetFile(file).iter_batches(columns=columns)
+
+    def result_columns(self) -> list[pa.Field]:
+        try:
+            with self.results.open("rb") as file:
+                return list(pq.ParquetFile(file).schema_arrow)
+        except (OSError, pa.ArrowException):
+            raise UsageError(
+                f"{self.results} is missing or damaged; run its program again, which keeps every reply."
+            ) from None
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Journal]:
@@ -135,6 +155,10 @@ class RunFolder:
 
     def _is_scratch(self, path: Path) -> bool:
         return path == self._lock or path.name == f".{self._manifest.name}{PARTIAL_SUFFIX}"
+
+
+def _owner(study: str) -> str:
+    return f"the study {study.removeprefix(OWN_STUDY)!r}" if study.startswith(OWN_STUDY) else f"`fanshot {study}`"
 
 
 def _content_name(content: bytes) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from .errors import UsageError
 from .keys import digest
@@ -27,6 +28,8 @@ SCHEMA = pa.schema(
         ("digest", pa.binary(32)),
     ]
 )
+_CARRIED = "carried"
+"""An optional struct: the columns of a user's table that go on into the results."""
 _BATCH_ROWS = 1024
 
 
@@ -34,30 +37,50 @@ class ItemTable:
     """Items by position in the input. They become Python objects only a batch at a time."""
 
     def __init__(self, table: pa.Table) -> None:
-        self.table = table.cast(SCHEMA).combine_chunks()  # Parquet renames list fields, which would change its hash.
+        schema = pa.schema([*SCHEMA, *(field for field in table.schema if field.name == _CARRIED)])
+        self.table = table.cast(schema).combine_chunks()  # Parquet renames list fields, which would change its hash.
         is_item = self.table["id"].is_valid().to_numpy(zero_copy_only=False)
         self._item_rows = np.flatnonzero(is_item)
         self._chains: dict[int | None, tuple[Span, ...]] = {None: ()}
         self._paths: dict[int | None, tuple[int, ...]] = {None: ()}
         prefix_rows = np.flatnonzero(~is_item)
-        for number, row in zip(prefix_rows.tolist(), self.table.take(prefix_rows).to_pylist(), strict=True):
+        for number, row in zip(prefix_rows.tolist(), self._take_rows(prefix_rows, ["prefix", "span"]), strict=True):
             self._chains[number] = (*self._chains[row["prefix"]], _span(row))
             self._paths[number] = (*self._paths[row["prefix"]], number)
 
     @classmethod
-    def build(cls, source: Callable[[], Iterable[Item]]) -> Self:
-        """Collect items. Unless the first has its prefixes marked, `source` is read twice, to find and to mark them."""
+    def build(cls, source: Callable[[], Iterable[Item]], *, search: bool = False) -> Self:
+        """Collect items. With `search`, or if the first marks none, `source` is read twice, to find prefixes."""
         rest = iter(source())
         first = next(rest, None)
         if first is None:
             raise UsageError("There is nothing to ask: the input has no items.")
         items: Iterable[Item] = chain([first], rest)
-        if len(first.request.spans) == 1:
+        if search or len(first.request.spans) == 1:
             finder = PrefixFinder(item.request for item in items)
             items = (replace(item, request=finder.mark(item.request)) for item in source())
         rows = _rows(items)
         batches = iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
         return cls(pa.Table.from_batches(pa.RecordBatch.from_pylist(batch, SCHEMA) for batch in batches))
+
+    def carrying(self, columns: pa.Table) -> Self:
+        """With a row of these columns for each item."""
+        if not columns.num_columns:
+            return self
+        places = np.full(len(self.table), -1)
+        places[self._item_rows] = np.arange(len(columns))
+        carried = columns.take(pa.array(places, mask=places < 0)).to_struct_array()
+        return type(self)(self.table.append_column(_CARRIED, carried))
+
+    def carried(self, positions: Sequence[int]) -> pa.Table:
+        if _CARRIED not in self.table.column_names:
+            return pa.table({})
+        return pa.Table.from_struct_array(self.table[_CARRIED].take(self._item_rows[list(positions)]))
+
+    def schemas(self) -> set[str]:
+        """The JSON Schemas of the items' requests."""
+        settings = self.table["settings"].filter(pc.match_substring(self.table["settings"], '"json_schema": '))
+        return {schema for text in settings.unique().to_pylist() if (schema := json.loads(text).get("json_schema"))}
 
     def __len__(self) -> int:
         return len(self._item_rows)
@@ -88,8 +111,10 @@ class ItemTable:
 
     def _take(self, positions: Sequence[int], columns: list[str]) -> Iterator[dict[str, Any]]:
         for start in range(0, len(positions), _BATCH_ROWS):
-            rows = self._item_rows[list(positions[start : start + _BATCH_ROWS])]
-            yield from self.table.select(columns).take(rows).to_pylist()
+            yield from self._take_rows(self._item_rows[list(positions[start : start + _BATCH_ROWS])], columns)
+
+    def _take_rows(self, rows: NDArray[np.intp], columns: list[str]) -> list[dict[str, Any]]:
+        return list(self.table.select(columns).take(rows).to_pylist())
 
 
 def _span(row: dict[str, Any]) -> Span:
@@ -98,9 +123,9 @@ def _span(row: dict[str, Any]) -> Span:
 
 def _rows(items: Iterable[Item]) -> Iterator[dict[str, Any]]:
     prefix_rows: dict[tuple[int | None, Span], int] = {}
-    ids: set[str] = set()
+    ids: set[tuple[str, int | None]] = set()  # Repeated draws share their id.
     for item in items:
-        if item.id in ids:
+        if (item.id, item.request.sample) in ids:
             raise UsageError(f"Two items have the id {item.id!r}; give each its own.")
         *prefixes, tail = item.request.spans
         prefix = None
@@ -109,7 +134,7 @@ def _rows(items: Iterable[Item]) -> Iterator[dict[str, Any]]:
                 prefix_rows[prefix, span] = len(prefix_rows) + len(ids)
                 yield {"prefix": prefix, "span": span}
             prefix = prefix_rows[prefix, span]
-        ids.add(item.id)
+        ids.add((item.id, item.request.sample))
         yield {
             "id": item.id,
             "prefix": prefix,

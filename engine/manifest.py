@@ -8,6 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 FORMAT = 1
+OWN_STUDY = "python:"
+"""Begins the name of a user's own study, so that none of ours can ever take it."""
 
 
 class ModelSetup(BaseModel):
@@ -16,6 +18,7 @@ class ModelSetup(BaseModel):
     label: str
     """The model as the user named it, and as the results do."""
     backend: str
+    """Empty for one that a program made for itself."""
     arguments: dict[str, Any]
     """The backend's, as the user gave them, `name` among them."""
     pins: dict[str, Any] = {}
@@ -32,6 +35,7 @@ class JobRecord(BaseModel):
     """The file in items/."""
     draws: dict[str, Any]
     """What the study drew at random for this model, such as symbol maps."""
+    follows: bool = False
 
 
 class Manifest(BaseModel):

@@ -16,6 +16,7 @@ from .replies import stored_reply
 from .request import Reply, Request
 from .rows import overflowed_keys
 from .study import Study
+from .switch import Switch
 
 
 class Model(ABC):
@@ -26,6 +27,7 @@ class Model(ABC):
     def __init__(self, backend: Backend, journal: Journal, concurrency: int | None, emit: Listener) -> None:
         self.concurrency = concurrency or backend.capacity
         self._backend, self._journal, self._emit = backend, journal, emit
+        self._switch = self._own_switch = Switch(backend)
         self._starting: asyncio.Task[None] | None = None
         self._start_queue = asyncio.Lock()
         self._in_flight: dict[str, asyncio.Task[Reply]] = {}
@@ -48,6 +50,10 @@ class Model(ABC):
         if key in self._overflowed:
             raise ContextOverflowError("The request whose reply it needs did not fit its model's context.")
         raise SetAsideError(key)
+
+    def borrow(self, switch: Switch) -> None:
+        """Start the backend through this switch, and leave closing it to the switch's owner."""
+        self._switch = switch
 
     async def window_for(self, study: Study, items: ItemTable, positions: Sequence[int]) -> int:
         """How many of these items to run at once. One that waits for the disk leaves its slot to the next."""
@@ -82,7 +88,7 @@ class Model(ABC):
             self._starting = None
             starting.cancel()
             await asyncio.gather(starting, return_exceptions=True)
-            await self._backend.close()
+        await self._own_switch.off()
 
     @abstractmethod
     async def _ask_and_store(self, request: Request, key: str) -> Reply: ...
@@ -98,13 +104,8 @@ class Model(ABC):
             await asyncio.shield(self._starting)
 
     async def _start(self) -> None:
-        self._emit(BackendStarting(self.loads_weights))
-        try:
-            await self._backend.start()
-        except FatalError:
-            raise
-        except Exception as error:
-            raise FatalError(f"The model did not start ({describe(error)}).") from error
+        self._emit(BackendStarting(self.loads_weights and not self._switch.is_on))
+        await self._switch.on()
         self._emit(BackendReady())
 
     @contextmanager

@@ -1,11 +1,12 @@
 """Finding what prompts have in common."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
 
-from .request import Message, Request
+from .request import Piece, Request, Span
 
 MIN_PREFIX_CHARS = 200
 """A shorter stretch is not worth a mark. Local backends share it anyway, on token ids."""
@@ -45,55 +46,61 @@ class _Node:
 
 
 class PrefixFinder:
-    """A radix tree over the text of many requests, which then marks the prefixes that any one of them shares."""
+    """Radix trees over many requests, which then mark what any one of them shares beyond the marks that it has."""
 
     def __init__(self, requests: Iterable[Request]) -> None:
-        self._root = _Node("")
+        self._roots: defaultdict[tuple[Span, ...], _Node] = defaultdict(lambda: _Node(""))
         for request in requests:
-            self._add(_flatten(request))
-
-    def _add(self, text: str) -> None:
-        node, at = self._root, 0
-        while at < len(text):
-            child = node.children.get(text[at])
-            if child is None:
-                node.children[text[at]] = _Node(text[at:])
-                return
-            if not text.startswith(child.text, at):
-                split = common_length(child.text, text[at : at + len(child.text)])
-                rest = _Node(child.text[split:], child.count, child.children)
-                child.text, child.children = child.text[:split], {rest.text[0]: rest}
-            child.count += 1
-            node, at = child, at + len(child.text)
+            *marked, tail = request.spans
+            _add(self._roots[tuple(marked)], _flatten(tail))
 
     def mark(self, request: Request) -> Request:
         """The same request, its messages in parts that end where shared prefixes do."""
-        cuts = list(self._cuts(_flatten(request)))
-        messages, end = [], 0
-        for message in request.messages:
-            text = message.text
-            start = end + len(_header(message))
+        *marked, tail = request.spans
+        if not (cuts := list(_cuts(self._roots[tuple(marked)], _flatten(tail)))):
+            return request
+        spans: list[list[Piece]] = [[]]
+        end = 0
+        for role, text in tail:
+            start = end + len(_header(role))
             inside = [max(cut - start, 0) for cut in cuts if end < cut <= start + len(text)]
             end = start + len(text)
-            parts = tuple(text[a:b] for a, b in pairwise([0, *inside, len(text)]))
-            messages.append(Message(message.role, parts if inside else text))
-        return Request(messages, **request.settings)
-
-    def _cuts(self, text: str) -> Iterator[int]:
-        node, at, last_cut = self._root, 0, 0
-        while (child := node.children.get(text[at : at + 1])) and child.count > 1 and text.startswith(child.text, at):
-            node, at = child, at + len(child.text)
-            if at - last_cut >= MIN_PREFIX_CHARS:
-                last_cut = _word_boundary(text, at)
-                yield last_cut
+            first, *rest = (text[a:b] for a, b in pairwise([0, *inside, len(text)]))
+            spans[-1].append(Piece(role, first))
+            spans += ([Piece(None, part)] for part in rest)
+        return Request.from_spans([*marked, *map(tuple, spans)], request.settings)
 
 
-def _header(message: Message) -> str:
-    return f"\0{message.role}\0"
+def _add(node: _Node, text: str) -> None:
+    at = 0
+    while at < len(text):
+        child = node.children.get(text[at])
+        if child is None:
+            node.children[text[at]] = _Node(text[at:])
+            return
+        if not text.startswith(child.text, at):
+            split = common_length(child.text, text[at : at + len(child.text)])
+            rest = _Node(child.text[split:], child.count, child.children)
+            child.text, child.children = child.text[:split], {rest.text[0]: rest}
+        child.count += 1
+        node, at = child, at + len(child.text)
 
 
-def _flatten(request: Request) -> str:
-    return "".join(_header(message) + message.text for message in request.messages)
+def _cuts(node: _Node, text: str) -> Iterator[int]:
+    at = last_cut = 0
+    while (child := node.children.get(text[at : at + 1])) and child.count > 1 and text.startswith(child.text, at):
+        node, at = child, at + len(child.text)
+        if at - last_cut >= MIN_PREFIX_CHARS:
+            last_cut = _word_boundary(text, at)
+            yield last_cut
+
+
+def _header(role: str | None) -> str:
+    return "" if role is None else f"\0{role}\0"
+
+
+def _flatten(span: Span) -> str:
+    return "".join(_header(role) + text for role, text in span)
 
 
 def _word_boundary(text: str, at: int) -> int:

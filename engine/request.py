@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
+from .schemas import canonical_schema
+
 DEFAULT_MAX_TOKENS = 512
 
 
@@ -55,6 +57,8 @@ class Request:
     """Keeps repeated draws of one prompt apart."""
     choices: tuple[str, ...] | None
     """Texts to score as the start of the reply. Nothing is sampled then, so the other settings are dropped."""
+    json_schema: str | None
+    """What the reply must conform to, as JSON. A backend that cannot enforce it refuses it."""
 
     def __init__(
         self,
@@ -67,12 +71,13 @@ class Request:
         seed: int | None = None,
         sample: int | None = None,
         choices: Iterable[str] | None = None,
+        json_schema: str | Mapping[str, Any] | None = None,
     ) -> None:
         if isinstance(messages, str):
             messages = [Message("user", messages)]
         if choices is not None:
             choices = _checked_choices(choices)
-            max_tokens, temperature, top_p, stop, seed, sample = 1, None, None, None, None, None
+            max_tokens, temperature, top_p, stop, seed, sample, json_schema = 1, None, None, None, None, None, None
         # Equal settings are brought to one spelling, because the key is made from them.
         values = {
             "messages": tuple(turn if isinstance(turn, Message) else Message(**turn) for turn in messages),
@@ -83,6 +88,7 @@ class Request:
             "seed": seed,
             "sample": sample or None,
             "choices": choices,
+            "json_schema": None if json_schema is None else canonical_schema(json_schema),
         }
         for name, value in values.items():
             object.__setattr__(self, name, value)

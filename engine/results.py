@@ -1,9 +1,9 @@
 """The results table, derived from items and journal alone."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +17,7 @@ from .rows import PENDING, item_keys, stored_rows
 from .study import Study
 
 STATUSES = ("ok", "context_overflow", "error", "pending")
-_COLUMNS = [
+COLUMNS = [
     pa.field("id", pa.string()),
     pa.field("model", pa.string()),
     pa.field("key", pa.string()),
@@ -35,6 +35,12 @@ _COLUMNS = [
     pa.field("dropped_settings", pa.string()),
 ]
 _BATCH_ROWS = 16_384
+_POSITION = "\0position"
+"""Of a row's item, under a name that no column has."""
+
+
+def schema_of(study: Study) -> pa.Schema:
+    return pa.schema([*COLUMNS, *study.columns])
 
 
 class Results:
@@ -42,31 +48,42 @@ class Results:
 
     def __init__(self, study: Study, manifest: Manifest, items: Sequence[ItemTable], journal: Journal) -> None:
         self._study, self._manifest, self._items, self._journal = study, manifest, items, journal
-        self.schema = pa.schema([*_COLUMNS, *study.columns])
+        self.schema = schema_of(study)
 
     @classmethod
     def of_folder(cls, study: Study, manifest: Manifest, folder: RunFolder, journal: Journal) -> Self:
         return cls(study, manifest, [folder.read_items(job.items) for job in manifest.jobs], journal)
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, *, carried: bool = False) -> Iterator[pa.RecordBatch]:
+        """`carried` adds the input's own columns, which are the same for every model."""
         rows = _charge_once(self._rows())
-        while batch := list(islice(rows, _BATCH_ROWS)):
-            yield pa.RecordBatch.from_pylist(batch, self.schema)
+        while chunk := list(islice(rows, _BATCH_ROWS)):
+            batch = pa.RecordBatch.from_pylist(chunk, self.schema)
+            extra = self._items[0].carried([row[_POSITION] for row in chunk]) if carried else pa.table({})
+            for name in extra.column_names:
+                batch = batch.append_column(name, extra[name].combine_chunks())
+            yield batch
 
     def write(self, path: Path) -> None:
-        with replacing(path) as file, pq.ParquetWriter(file, self.schema, compression="zstd") as writer:
-            for batch in self.batches():
-                writer.write_batch(batch)
+        with replacing(path) as file:
+            write_parquet(self.batches(carried=True), file)
 
     def _rows(self) -> Iterator[Record]:
         shown = {"id", *(field.name for field in self._study.columns)}
         for job, items in zip(self._manifest.jobs, self._items, strict=True):
             keys = item_keys(self._study.name, self._manifest.study_version, job.identity, items)
             stored = stored_rows(self._journal, keys, Kind.ROWS, Kind.FAILURE)
-            for data, rows in zip(items.read_data(range(len(items))), stored, strict=True):
-                common = {name: value for name, value in data.items() if name in shown}
+            for position, (data, rows) in enumerate(zip(items.read_data(range(len(items))), stored, strict=True)):
+                common = {name: value for name, value in data.items() if name in shown} | {_POSITION: position}
                 for row in [PENDING] if rows is None else rows:
                     yield {**common, "model": job.model.label, **(PENDING if _may_fit_now(row, job) else row)}
+
+
+def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None:
+    first = next(batches)
+    with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
 
 
 def _may_fit_now(row: Record, job: JobRecord) -> bool:

@@ -1,103 +1,77 @@
-"""The order in which one command's models take their turns, and wait for their batches."""
+"""The order of one command's jobs: hosted models side by side, and beside them the local ones in turn."""
 
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+import asyncio
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
-from .backend import Backend
-from .computing import ComputingModel
 from .errors import BudgetError
-from .events import JobEnded, JobStarted, Listener, Routed
-from .hosted.books import Books
-from .hosted.model import PassModel
 from .hosted.provider import is_hosted
-from .hosted.quote import unplanned_course
-from .items import ItemTable
-from .manifest import ModelSetup
-from .model import Model
-from .plan import make_plan
-from .rows import item_keys
-from .scheduler import run_items
-from .study import Study
-
-
-@dataclass(frozen=True)
-class Job:
-    """One model, and the items that it is to solve."""
-
-    setup: ModelSetup
-    backend: Backend
-    items: ItemTable
-    draws: dict[str, Any] = field(default_factory=dict)
+from .hosted.records import model_digest
+from .jobs import Work
+from .switch import Switch
 
 
 class Rounds:
-    """One model is open at a time. The last stays so until `close`, which can be slow."""
+    def __init__(self, works: Sequence[Work], *, wait: bool) -> None:
+        self._works, self._wait = works, wait
+        self._loaded: Switch | None = None
+        self._short: dict[Work, tuple[BudgetError, float]] = {}
+        """The jobs that their budget stopped, each with the room that it had left then."""
 
-    def __init__(
-        self, study: Study, jobs: Sequence[Job], books: Books, concurrency: int | None, emit: Listener
-    ) -> None:
-        self._study, self._jobs, self._books, self._concurrency, self._emit = study, jobs, books, concurrency, emit
-        self._open_model = AsyncExitStack()
+    async def run(self) -> None:
+        """A spent budget stops its own jobs, and is raised once the others have ended. Any other fault stops all."""
+        for follows in (False, True):
+            due = [work for work in self._works if work.job.follows is follows]
+            while due:
+                await side_by_side(map(self._in_turn, self._lanes(due)))
+                due = await self._revived()
+        for error, _ in self._short.values():
+            raise error
 
-    async def run(self, *, wait: bool) -> None:
-        """Every model's first batches are sent before any is waited for."""
-        unfinished = list(self._jobs)
-        for waiting in [False] if not wait else [True] if len(unfinished) == 1 else [False, True]:
-            unfinished = [job for job in unfinished if not await self._solve(job, wait=waiting, may_collect=wait)]
+    def _lanes(self, works: Sequence[Work]) -> list[list[Work]]:
+        """Two jobs of one hosted model in one folder share a lane, or each would pay for what both ask."""
+        hosted: dict[object, list[Work]] = {}
+        local: dict[Switch, list[Work]] = {}
+        for work in works:
+            if is_hosted(work.job.backend):
+                hosted.setdefault((work.books, model_digest(work.job.backend.identity)), []).append(work)
+            else:
+                local.setdefault(work.switch, []).append(work)
+        # The model in memory goes first, and one that is needed again goes last.
+        again = {work.switch for work in self._works if work.job.follows}
+        order = sorted(local, key=lambda switch: (switch is not self._loaded, switch in again))
+        return [*hosted.values(), [work for switch in order for work in local[switch]]]
 
-    async def collect(self, *, wait: bool, cancel: bool = False, forget: bool = False) -> None:
-        """Turn the open batches into rows, and send nothing."""
-        for job in self._jobs:
-            if is_hosted(job.backend) and self._has_open_batches(job):
-                await self._begin(job)
-                model = PassModel(job.backend, self._books, unplanned_course(job.backend), None, self._emit, wait=wait)
-                self._keep(model)
-                await model.wind_down(cancel=cancel, forget=forget)
-                await self._run_items(job, model)
-
-    async def close(self) -> None:
-        await self._open_model.aclose()
-
-    async def _solve(self, job: Job, *, wait: bool, may_collect: bool) -> bool:
-        """Return whether every item has its rows."""
-        while True:
-            await self._begin(job)
-            model = self._keep(await self._model_for(job, wait=wait))
+    async def _in_turn(self, lane: Sequence[Work]) -> None:
+        for work in lane:
+            if not is_hosted(work.job.backend) and work.switch is not self._loaded:
+                if self._loaded:
+                    await self._loaded.off()
+                self._loaded = work.switch
             try:
-                await model.settle()
-                if (done := await self._run_items(job, model)) or not model.needs_new_plan:
-                    return done
-            except BudgetError:  # Open batches will give most of what they hold back.
-                if not (may_collect and any(map(self._has_open_batches, self._jobs))):
-                    raise
-                await self.collect(wait=True)
+                await work.solve(wait=self._wait)
+            except BudgetError as error:
+                self._short[work] = error, work.books.ledger.room_usd
 
-    async def _begin(self, job: Job) -> None:
-        await self.close()
-        self._emit(JobStarted(job.setup.label, len(job.items)))
+    async def _revived(self) -> list[Work]:
+        """Batches give back most of what they hold, and so a stopped job may now have room."""
+        starved = {work.books for work in self._short}
+        for work in self._works if self._wait else ():
+            if work.books in starved:
+                await work.collect(wait=True)
+        revived = [work for work, (_, room_usd) in self._short.items() if work.books.ledger.room_usd > room_usd + 1e-12]
+        for work in revived:
+            del self._short[work]
+        return revived
 
-    def _keep(self, model: Model) -> Model:
-        self._open_model.push_async_callback(model.close)
-        self._open_model.callback(self._emit, JobEnded())
-        return model
 
-    async def _model_for(self, job: Job, *, wait: bool) -> Model:
-        backend, books = job.backend, self._books
-        if not is_hosted(backend):
-            return ComputingModel(backend, books.journal, self._concurrency, self._emit)
-        plan = await make_plan(self._study, job.items, backend, books.journal, books.batches.of_model(backend.identity))
-        assert plan.course is not None
-        sent = sum(len(batch.reserved) for batch in books.batches.of_model(backend.identity))
-        if plan.quote and plan.requests > sent:
-            self._emit(Routed(plan.quote, books.ledger.left_usd))
-        books.ledger.move()
-        return PassModel(backend, books, plan.course, self._concurrency, self._emit, wait=wait)
-
-    async def _run_items(self, job: Job, model: Model) -> bool:
-        keys = item_keys(self._study.name, self._study.version, job.backend.identity, job.items)
-        return await run_items(self._study, job.items, keys, model, self._books.journal, self._emit)
-
-    def _has_open_batches(self, job: Job) -> bool:
-        return any(batch.is_open for batch in self._books.batches.of_model(job.backend.identity))
+async def side_by_side(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """The first to fail stops the others, and its error is the one raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for coroutine in coroutines:
+                group.create_task(coroutine)
+        return
+    except ExceptionGroup as failures:
+        first = failures.exceptions[0]
+    raise first

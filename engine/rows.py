@@ -71,7 +71,7 @@ def overflowed_keys(journal: Journal) -> set[str]:
 
 
 def _records(study: Study, rows: Sequence[Row]) -> list[Record]:
-    return [{**_shown(row.reply), "status": "ok", **_typed(study, row.columns)} for row in rows]
+    return [{**_shown(row.reply), "status": "ok", **typed_columns(study, row.columns)} for row in rows]
 
 
 def _failure(error: Exception) -> Record:
@@ -88,7 +88,9 @@ def _shown(reply: Reply) -> Record:
     return {name: value for name, value in reply_record(reply).items() if name != "top_logprobs"}
 
 
-def _typed(study: Study, columns: Mapping[str, Any]) -> Record:
+def typed_columns(study: Study, columns: Mapping[str, Any]) -> Record:
     """Check values against the declared columns now, so that a wrong one costs its row and not the whole table."""
     types = {field.name: field.type for field in study.columns}
+    if undeclared := sorted(columns.keys() - types.keys()):
+        raise ValueError(f"the study declares no column {undeclared[0]!r}")
     return {name: pa.scalar(value, types[name]).as_py() for name, value in columns.items()}

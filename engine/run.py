@@ -1,92 +1,149 @@
-"""One command's work: a study's items for each of its models, from storing them to results.parquet."""
+"""One command's work: each study's items for each of its models, from storing them to results.parquet."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
+from .backend import require_schema
 from .errors import UsageError
-from .events import Listener, ignore
+from .events import Event, Listener, ignore
 from .folder import RunFolder
 from .hosted.books import Books
 from .hosted.ledger import kept_budget, require_price
 from .hosted.provider import is_hosted
 from .hosted.records import model_digest
+from .jobs import Job, Work
 from .journal import Journal, Kind
 from .manifest import JobRecord, Manifest, installed_versions
 from .results import Results
-from .rounds import Job, Rounds
+from .rounds import Rounds
 from .study import Study
+from .switch import Switch
 
 log = logging.getLogger(__name__)
 
 
-async def run_jobs(
-    folder: RunFolder,
-    study: Study,
-    jobs: Sequence[Job],
-    config: Mapping[str, Any],
-    *,
-    concurrency: int | None = None,
-    budget_usd: float | None = None,
-    wait: bool = True,
-    emit: Listener = ignore,
-) -> Journal:
-    """Store the items, solve them one model after another, and write the results, however that ends.
+@dataclass(frozen=True)
+class Assignment:
+    """What one folder is to hold."""
 
-    The journal is returned for reading, which spares a second scan of it.
+    folder: RunFolder
+    study: Study
+    jobs: Sequence[Job]
+    config: Mapping[str, Any] = field(default_factory=dict)
+    budget_usd: float | None = None
+
+    def vetted_budget(self) -> float | None:
+        """The budget that holds. What cannot be done is refused here, before anything is written or sent."""
+        for job in self.jobs:
+            for schema in job.items.schemas():
+                require_schema(job.backend, schema)
+        return _budget_for(self.jobs, self.budget_usd, self.folder.manifest_for(self.study.name))
+
+
+Audience = Callable[[Assignment], Listener]
+"""Gives each job a listener of its own."""
+
+
+def _nobody(assignment: Assignment) -> Listener:
+    return ignore
+
+
+async def run_assignments(
+    assignments: Sequence[Assignment], *, wait: bool = True, audience: Audience = _nobody
+) -> list[Journal]:
+    """Store the items, solve them, and write the results, however that ends. Jobs may share a backend.
+
+    The journals are returned for reading, which spares a second scan of them.
     """
-    budget_usd = budget_for(jobs, budget_usd, folder.manifest_for(study.name))
-    async with folder.opened() as journal, AsyncExitStack() as cleanup:
-        previous = folder.manifest_for(study.name)
-        books = Books(folder, journal, budget_usd, emit)
-        _refuse_to_strand_batches(books, previous, jobs)
-        manifest = Manifest(
-            study=study.name,
-            study_version=study.version,
-            config=dict(config),
-            budget_usd=budget_usd,
-            jobs=[_store(folder, job) for job in jobs],
-            models_seen=previous.models_seen | {job.setup.label: job.setup for job in jobs},
-            versions=installed_versions(),
-        )
-        results = Results(study, manifest, [job.items for job in jobs], journal)
-        if manifest != previous:
-            _warn_of_items_left_out(folder, previous, jobs)
-            folder.write_manifest(manifest)
-            results.write(folder.results)  # Else a kill would leave the previous command's table standing.
-
-        rounds, work_before = Rounds(study, jobs, books, concurrency, emit), _work_done(journal, books)
-        cleanup.push_async_callback(rounds.close)
-        try:
-            await rounds.run(wait=wait)
-        except UsageError:
-            if previous.jobs and _work_done(journal, books) == work_before:
-                # A command that could not even begin does not displace the one before.
-                results = Results.of_folder(study, previous, folder, journal)
-                folder.write_manifest(previous.model_copy(update={"budget_usd": budget_usd}))
-            raise
-        finally:
-            results.write(folder.results)  # Before the model closes, which can be slow.
-    return journal
+    budgets = [assignment.vetted_budget() for assignment in assignments]
+    async with _switches(assignments) as switches, AsyncExitStack() as folders:  # Closing a model can be slow: last.
+        journals = [await folders.enter_async_context(assignment.folder.opened()) for assignment in assignments]
+        works: list[Work] = []
+        for assignment, journal, budget_usd in zip(assignments, journals, budgets, strict=True):
+            works += _works(assignment, journal, budget_usd, switches, audience)
+            folders.enter_context(_recorded(assignment, works[-1].books, budget_usd))
+        await Rounds(works, wait=wait).run()
+    return journals
 
 
-async def cancel_batches(
-    folder: RunFolder, study: Study, jobs: Sequence[Job], *, wait: bool, forget: bool, emit: Listener = ignore
-) -> None:
+async def cancel_batches(assignment: Assignment, *, wait: bool, forget: bool, audience: Audience = _nobody) -> None:
     """Cancel the open batches, and keep what they finished."""
-    async with folder.opened() as journal, AsyncExitStack() as cleanup:
+    folder, study = assignment.folder, assignment.study
+    async with _switches([assignment]) as switches, folder.opened() as journal:
         results = Results.of_folder(study, folder.manifest_for(study.name), folder, journal)
-        rounds = Rounds(study, jobs, Books(folder, journal, None, emit), None, emit)
-        cleanup.push_async_callback(rounds.close)
         try:
-            await rounds.collect(wait=wait, cancel=True, forget=forget)
+            for work in _works(assignment, journal, None, switches, audience):
+                await work.collect(wait=wait, cancel=True, forget=forget)
         finally:
             results.write(folder.results)
 
 
-def budget_for(jobs: Sequence[Job], given_usd: float | None, recorded: Manifest) -> float | None:
-    """The budget that holds for this command. One that cannot be kept is refused."""
+@asynccontextmanager
+async def _switches(assignments: Sequence[Assignment]) -> AsyncIterator[dict[int, Switch]]:
+    """By the `id` of their backends."""
+    switches = {id(job.backend): Switch(job.backend) for assignment in assignments for job in assignment.jobs}
+    async with AsyncExitStack() as cleanup:
+        for switch in switches.values():
+            cleanup.push_async_callback(switch.off)
+        yield switches
+
+
+def _works(
+    assignment: Assignment,
+    journal: Journal,
+    budget_usd: float | None,
+    switches: Mapping[int, Switch],
+    audience: Audience,
+) -> list[Work]:
+    def tell_of_spending(event: Event) -> None:
+        for work in works:
+            if is_hosted(work.job.backend):
+                work.emit(event)
+
+    books = Books(assignment.folder, journal, budget_usd, tell_of_spending)
+    works = [
+        Work(assignment.study, job, books, switches[id(job.backend)], audience(assignment)) for job in assignment.jobs
+    ]
+    return works
+
+
+@contextmanager
+def _recorded(assignment: Assignment, books: Books, budget_usd: float | None) -> Iterator[None]:
+    """The folder says what is asked before the block, and has the results after it."""
+    folder, study, jobs, journal = assignment.folder, assignment.study, assignment.jobs, books.journal
+    previous = folder.manifest_for(study.name)
+    _refuse_to_strand_batches(books, previous, jobs)
+    manifest = Manifest(
+        study=study.name,
+        study_version=study.version,
+        config=dict(assignment.config),
+        budget_usd=budget_usd,
+        jobs=[_store(folder, job) for job in jobs],
+        models_seen=previous.models_seen | {job.setup.label: job.setup for job in jobs},
+        versions=installed_versions(),
+    )
+    results = Results(study, manifest, [job.items for job in jobs], journal)
+    if manifest != previous:
+        _warn_of_items_left_out(folder, previous, jobs)
+        folder.write_manifest(manifest)
+        results.write(folder.results)  # Else a kill would leave the previous command's table standing.
+    work_before = _work_done(journal, books)
+    try:
+        yield
+    except UsageError:
+        if previous.jobs and _work_done(journal, books) == work_before:
+            # A command that could not even begin does not displace the one before.
+            results = Results.of_folder(study, previous, folder, journal)
+            folder.write_manifest(previous.model_copy(update={"budget_usd": budget_usd}))
+        raise
+    finally:
+        results.write(folder.results)
+
+
+def _budget_for(jobs: Sequence[Job], given_usd: float | None, recorded: Manifest) -> float | None:
     budget_usd = kept_budget(given_usd, recorded.budget_usd)
     hosted = {job.setup.label: job.backend for job in jobs if is_hosted(job.backend)}
     if budget_usd is not None:
@@ -120,6 +177,7 @@ def _store(folder: RunFolder, job: Job) -> JobRecord:
         context_limit=job.backend.context_limit,
         items=folder.write_items(job.items),
         draws=job.draws,
+        follows=job.follows,
     )
 
 

@@ -59,3 +59,11 @@ class Study:
     """Raising it scores stored replies afresh."""
     placeholder: str | Callable[[Item, Request], str] = ""
     """A reply's text while planning. It should lead a conversation down its longest path."""
+
+
+async def _ask_once(item: Item, model: Completer) -> list[Row]:
+    return [Row(await model.complete(item.request))]
+
+
+ONE_REPLY = Study("run", _ask_once, [pa.field("sample", pa.int64())])
+"""For plain prompts: `fanshot run` and `run_prompts`."""

@@ -1,20 +1,49 @@
+import csv
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from commands import fanshot
 
 from fanshot.benchmarks.flare import LANGUAGES
-from fanshot.benchmarks.prompts import read_items
+from fanshot.benchmarks.prompts.sheet import PromptSheet
+from fanshot.cli.sweeps.reading import read_sweep
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize(("page", "expected"), [("runs.md", r"Paris.*\n.*Tokyo"), ("languages.md", "True")])
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("README.md", "Paris"),
+        ("docs/python.md", r"Paris.*Tokyo.*\n.*Lima.*\nYes"),
+        ("docs/extending.md", r"Paris.*Tokyo.*\n\['HELLO', 'WORLD'\]"),
+        ("docs/languages.md", "True"),
+    ],
+)
 def test_the_python_examples_run(page, expected, tmp_path):
-    code, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert re.search(expected, subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True))
+    code = "\n".join(blocks(page, "python"))
+    assert re.search(
+        expected, subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True), re.DOTALL
+    )
+
+
+def test_the_classification_example_beats_chance(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for command in blocks("docs/classify.md", "sh")[0].replace("\\\n", "").splitlines():
+        fanshot(*shlex.split(command)[1:], cwd=tmp_path)
+    with (tmp_path / "predictions.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["id"] for row in rows] == [f"{number:03}" for number in range(1, 19)]
+    assert sum(row["predicted"] == row["label"] for row in rows) > 9
 
 
 def test_every_language_is_listed_with_a_true_example():
@@ -22,5 +51,9 @@ def test_every_language_is_listed_with_a_true_example():
     assert [name for name, example in rows if LANGUAGES[name].accepts(example)] == list(LANGUAGES)
 
 
-def test_the_example_file_reads():
-    assert [item.id for item in read_items(ROOT / "examples/reviews.jsonl", {}, set())] == ["kettle", "lamp", "capital"]
+def test_the_example_files_read(tmp_path):
+    (tmp_path / "rows").write_text(blocks("docs/prompts.md", "json")[0])
+    paths = [ROOT / "examples/reviews.jsonl", ROOT / "examples/batch.jsonl", tmp_path / "rows"]
+    assert [len(PromptSheet(path).read()) for path in paths] == [3, 3, 2]
+    (tmp_path / "sweep.toml").write_text(blocks("docs/sweeps.md", "toml")[0])
+    assert [len(study.models) for study in read_sweep(tmp_path / "sweep.toml").studies] == [2, 1]

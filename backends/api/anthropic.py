@@ -1,5 +1,6 @@
 """Anthropic's Messages."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -58,6 +59,9 @@ class Anthropic(Dialect):
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         """A stop sequence must hold more than white space."""
         return {"stop": "stop_sequences"} if all(map(str.strip, request.stop or ())) else {}
+
+    def schema_fields(self, schema: str) -> Document:
+        return {"output_config": {"format": {"type": "json_schema", "schema": json.loads(schema)}}}
 
     def vet(self, request: Request) -> None:
         require_leading_system(request)

@@ -112,6 +112,9 @@ class ApiBackend:
                 require_distinct_openings(request.choices, self._counting.tokenizer)
                 self._vetted_choices = request.choices
 
+    def vet_schema(self, schema: str) -> None:
+        self._client.settings.schema_fields(schema)
+
     def size(self, span: Span, *, opening: bool) -> Size:
         tokens, most = self._counting.size(span, opening=opening)
         extra = self.identity.get("extra_body") if opening else None  # Schemas and tools are read as prompt.

@@ -7,8 +7,10 @@ from typing import Any
 
 from ...engine.hosted.terms import Caching, Route
 from ...engine.request import Request
+from ...engine.schemas import ANY_OBJECT
 from .backend import ApiBackend
-from .documents import count_at
+from .dialect import Dialect
+from .documents import Document, count_at
 from .errors import Diagnosis
 from .openai import Compatible
 
@@ -41,6 +43,10 @@ class DeepSeek(Compatible):
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         """While it thinks, it accepts sampling settings and ignores them."""
         return {name: name for name in (["stop"] if reasons else ["temperature", "top_p", "stop"])}
+
+    def schema_fields(self, schema: str) -> Document:
+        """It can promise JSON, but no shape."""
+        return super().schema_fields(schema) if schema == ANY_OBJECT else Dialect.schema_fields(self, schema)
 
     def _cached_tokens(self, usage: Any) -> int | None:
         return count_at(usage, "prompt_cache_hit_tokens")

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...engine.backend import Call
+from ...engine.errors import UsageError
 from ...engine.hosted.terms import Caching, Route
 from ...engine.request import Reply, Request
 from .documents import Document
@@ -67,6 +68,10 @@ class Dialect(ABC):
     @abstractmethod
     def reply(self, document: Any) -> Reply:
         """Raises TransientError for one that holds no answer."""
+
+    def schema_fields(self, schema: str) -> Document:
+        """What makes the model keep to a JSON Schema. UsageError if nothing does."""
+        raise UsageError(f"{self.name}: models cannot hold their replies to a JSON Schema; use another provider.")
 
     def vet(self, request: Request) -> None:  # noqa: B027
         """Raise RequestError for a conversation that cannot be expressed."""

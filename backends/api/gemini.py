@@ -1,5 +1,6 @@
 """Gemini's generateContent. Its implicit cache needs no marks."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -74,6 +75,9 @@ class Gemini(Dialect):
 
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         return {name: f"generationConfig.{field}" for name, field in _SAMPLING.items()}
+
+    def schema_fields(self, schema: str) -> Document:
+        return {"generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": json.loads(schema)}}
 
     def vet(self, request: Request) -> None:
         require_leading_system(request)

@@ -18,6 +18,7 @@ from .documents import Document, at, count_at, list_at, text_at
 from .errors import Diagnosis
 from .openai_batches import OpenAIBatches
 from .prices import listed_model, provider_at
+from .schemas import require_strict, response_format
 from .scoring import TOP_TOKENS, top_tokens
 
 _SAMPLING = {name: name for name in ("temperature", "top_p", "stop", "seed")}
@@ -65,6 +66,9 @@ class Compatible(Dialect):
         messages = [{"role": message.role, "content": message.text} for message in call.request.messages]
         tier = {"service_tier": "flex"} if call.route is Route.FLEX else {}
         return {"model": self.model, "messages": messages, cap: call.request.max_tokens, **tier}
+
+    def schema_fields(self, schema: str) -> Document:
+        return {"response_format": response_format(schema)}
 
     def reply(self, document: Any) -> Reply:
         choice, usage = at(document, "choices", 0), at(document, "usage")
@@ -115,6 +119,10 @@ class OpenAI(Compatible):
         efforts = ["none", "low"] if version > (5, 0) else ["minimal", "low"] if version == (5, 0) else []
         self.least_reasoning = {f"reasoning_effort={e}": e for e in (["low"] if re.match(r"o\d", model) else efforts)}
         self.fallbacks = {"prompt_cache": "prompt_cache"}
+
+    def schema_fields(self, schema: str) -> Document:
+        require_strict(schema)
+        return super().schema_fields(schema)
 
     def body(self, call: Call, dropped: Collection[str]) -> Document:
         body = super().body(call, [_OTHER_CAP])

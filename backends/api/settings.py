@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ...engine.errors import FanshotError, UsageError
@@ -40,6 +41,7 @@ class Settings:
         self._reasons = thinking or self._given(dialect.reasoning_field)
         self._refused: set[str] = set()
         self._told: set[str] = set()
+        self.schema_fields = lru_cache(maxsize=64)(self._schema_fields)
 
     def require_scoring(self) -> None:
         if self._dialect.scoring_fields is None:
@@ -57,6 +59,8 @@ class Settings:
         dialect, fields, dropped = self._dialect, Document(), self._refused & set(self._dialect.fallbacks)
         if request.choices:
             fields = merged(fields, dialect.scoring_fields or {})
+        if request.json_schema:
+            fields = merged(fields, self.schema_fields(request.json_schema))
         taken = dialect.sampling_fields(request, reasons=self._reasons)
         for name, value in self._wanted(request).items():
             if name in taken and name not in self._refused:
@@ -92,19 +96,26 @@ class Settings:
         clues |= {f"--extra-body {name}": rf"\b{re.escape(name)}\b" for name in _leaves(self._extra)}
         clues["--route flex"] = "service_?tier|flex"
         clues["logprobs"] = "(top_|response_?)?logprobs"
+        clues["the JSON Schema"] = r"response_format|output_config\.format|response_?(json_?schema|mime_?type)"
         # A message may go on to name settings that are not at fault.
         text = f"{text_at(fault.error, 'param') or ''} {fault.message}"
         found = {name: m.start() for name, clue in clues.items() if (m := re.search(clue, text, re.IGNORECASE))}
         culprit = min(found, key=found.__getitem__, default=None)
         if culprit == "logprobs":
             return UsageError(f"{dialect.model} rejects log-probabilities, so it cannot score choices. {error}")
-        if culprit and culprit.startswith("--"):
+        if culprit and culprit.startswith(("--", "the ")):
             remedy = "use --route batch or --route live" if culprit == "--route flex" else "mend it or leave it out"
             return UsageError(f"{dialect.model} rejects {culprit}; {remedy}. {error}")
         if culprit and fault.matches(_UNSUPPORTED):
             self._refused.add(culprit)
             return RefusedError(str(error), wait_seconds=0)
         return error
+
+    def _schema_fields(self, schema: str) -> Document:
+        fields = self._dialect.schema_fields(schema)
+        if merged(fields, self._extra) != merged(self._extra, fields) or "response_format" in self._extra:
+            raise UsageError("--extra-body and the JSON Schema both set the reply's format; keep one.")
+        return fields
 
     def _wanted(self, request: Request) -> dict[str, Any]:
         """Replies are greedy by default, as they are from a local model; a reasoning model keeps its own default."""

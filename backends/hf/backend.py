@@ -14,6 +14,7 @@ from ..choices import ChoiceTree
 from ..local import DTYPES, LocalModel
 from .attention import obstacle
 from .generation import Generation, LogitsObserver, Sampler
+from .grammar import Grammars
 from .memory import GIB, MAX_SEQUENCES, Shape, default_budget_bytes, is_out_of_memory
 from .plain import PlainRunner
 from .shared import SharedPrefixRunner
@@ -55,10 +56,15 @@ class TransformersBackend(LocalModel):
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
         self.context_limit = self._context_limit(max_model_len)
         self._memory_gib = memory_gib
+        self._grammars = Grammars(self.tokenizer.native, self.config.get_text_config().vocab_size, self.eos_ids)
         self._worker: Worker | None = None
         # Set before `start`, these let a benchmark lend its own model and check every logit.
         self.lent_model: Any = None
         self.logits_observer: LogitsObserver | None = None
+
+    def vet_schema(self, schema: str) -> None:
+        super().vet_schema(schema)
+        self._grammars.start(schema)
 
     async def start(self) -> None:
         model = self.lent_model or await in_daemon_thread(self.load_weights)
@@ -100,6 +106,8 @@ class TransformersBackend(LocalModel):
         if (highest := max(map(max, [call.tokens, *call.choice_tokens]))) >= self.config.get_text_config().vocab_size:
             raise RequestError(f"The prompt holds token {highest}, which the model lacks; is the tokenizer its own?")
         generation = Generation(call, ChoiceTree(call.choice_tokens) if call.choice_tokens else None)
+        if call.request.json_schema:
+            generation.grammar = self._grammars.start(call.request.json_schema)
         await self._worker.run(generation)
         if generation.tree:
             return self._scored_reply(call, generation.tree, generation.cached_tokens)

@@ -11,6 +11,7 @@ from torch import Tensor
 from ...engine import RequestError
 from ...engine.backend import Call
 from ..choices import ChoiceTree
+from .grammar import Grammar
 
 LogitsObserver = Callable[[list[int], list[int], Tensor], None]
 """Is shown a prompt, its output so far and the logits that follow, at every step. For checks."""
@@ -21,6 +22,7 @@ class Generation:
     call: Call
     tree: ChoiceTree | None = None
     """Of the choices, if it scores and does not sample."""
+    grammar: Grammar | None = None
     output: list[int] = field(default_factory=list)
     """What follows the prompt: the tokens sampled so far, or the stem to score next. Its last is not yet computed."""
     cached_tokens: int = 0
@@ -44,6 +46,9 @@ class Sampler:
     def advance(self, generations: Sequence[Generation], logits: Tensor) -> None:
         """Move each on by its row of the logits, (generations, vocabulary), and end those that are finished."""
         logits = logits.float()
+        for row, generation in enumerate(generations):
+            if generation.grammar:
+                logits[row].masked_fill_(generation.grammar.forbidden(logits.shape[1]).to(logits.device), -torch.inf)
         best, tokens = logits.max(dim=-1)
         for row, generation in enumerate(generations):
             if self.observer:
@@ -60,6 +65,8 @@ class Sampler:
                 generation.output.append(token)
             if not sound:
                 generation.end(RequestError("The model's logits are not finite; try --dtype bfloat16 or float32."))
+            elif generation.grammar and (error := generation.grammar.advance(token)):
+                generation.end(error)
             elif self._is_finished(generation):
                 generation.end()
 

@@ -5,12 +5,14 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
 from string import ascii_uppercase
 
 from ...engine import UsageError
-from ..files import read_lines, write_new
+from ..files import write_new
+from ..tables import open_table
+from ..tables.cells import text_of
+from ..tables.records import MissingColumnError
 from .puzzle import CORRECT, Option, Puzzle
 from .puzzles.dice import Dice
 
@@ -20,7 +22,6 @@ _ANSWER = ["Answer", "Answer_label", "Answer_value", "Answer_breaks"]
 _GOLD_LETTER = "Gold_letter"
 """Filled in, it says that a row's options are already in their order."""
 _UNLABELLED = "unlabelled"
-_SEPARATORS = "\t,;"
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _FORMULA = re.compile(r"'*[=+\-@]")
 
@@ -28,20 +29,16 @@ Row = dict[str, str]
 """Cells by the lower-case name of their column."""
 
 
-class _RowError(Exception):
-    """The end of a sentence that begins with the file and line."""
-
-
 def read_puzzles(path: Path, seed: int) -> list[Puzzle]:
     """Repeated options are merged. Options are shuffled, except in a row that names its gold letter."""
     puzzles = []
-    for line, row in _rows(path):
-        try:
-            puzzles.append(_puzzle(row, path.stem, seed))
-        except _RowError as error:
-            raise UsageError(f"{path}, line {line}: {error}") from None
-    if not puzzles:
-        raise UsageError(f"{path} has no puzzles; put one on each line below the header.")
+    try:
+        table = open_table(path, _CONTEXT + _answer_columns(2), ragged=True)
+        for record in table.records():
+            with table.at(record.number):
+                puzzles.append(_puzzle({name: _text_of(cell) for name, cell in record.cells.items()}, path.stem, seed))
+    except MissingColumnError as error:
+        raise UsageError(f"{error}; name them Sent_1 to Sent_7, Answer_1, Answer_value_1 and so on.") from None
     return puzzles
 
 
@@ -72,62 +69,27 @@ def _guarded(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _text_of(cell: str) -> str:
-    text = " ".join(unicodedata.normalize("NFC", cell).split())
+def _text_of(cell: object) -> str:
+    text = " ".join(unicodedata.normalize("NFC", text_of(cell)).split())
     return text.removeprefix("'") if _FORMULA.match(text) else text
 
 
-def _rows(path: Path) -> Iterator[tuple[int, Row]]:
-    """The rows that are not blank, each with the line where it begins. Lines above the header are passed over."""
-    lines = read_lines(path)
-    first, header = next(((number, text) for number, text in lines if "sent_1" in text.lower()), (0, ""))
-    if not header:
-        raise UsageError(
-            f"{path} has no header; name its columns Sent_1 to Sent_7, Answer_1, Answer_value_1 and so on."
-        )
-    texts = chain([header], (text for _, text in lines))
-    reader = csv.reader(
-        (f"{text}\n" for text in texts),
-        delimiter=max(_SEPARATORS, key=header.count),
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = first
-    try:
-        columns = [name.strip().lower() for name in next(reader)]
-        _check_header(columns)
-        line = first + reader.line_num
-        for cells in reader:
-            if any(map(str.strip, cells[len(columns) :])):
-                raise _RowError("it has more cells than the header; quote any sentence that holds the separator.")
-            if any(map(str.strip, cells)):
-                yield line, dict.fromkeys(columns, "") | dict(zip(columns, map(_text_of, cells), strict=False))
-            line = first + reader.line_num
-    except csv.Error as error:
-        raise UsageError(f'{path}, line {line}: {error}; close each quoted cell, and write " in one as "".') from None
-    except _RowError as error:
-        raise UsageError(f"{path}, line {line}: {error}") from None
+def _answer_columns(count: int) -> list[str]:
+    return [f"{column}_{number}" for number in range(1, count + 1) for column in ("Answer", "Answer_value")]
 
 
-def _check_header(columns: list[str]) -> None:
-    count = max([2, *_answer_numbers(columns)])
-    if count > len(ascii_uppercase):
-        raise _RowError(f"there are more answers than letters; keep at most {len(ascii_uppercase)}.")
-    for name in _CONTEXT + [f"{column}_{n}" for n in range(1, count + 1) for column in ("Answer", "Answer_value")]:
-        if name.lower() not in columns:
-            raise _RowError(f"the header has no column {name}; add it.")
-        if columns.count(name.lower()) > 1:
-            raise _RowError(f"the header has the column {name} twice; remove one.")
-
-
-def _answer_numbers(columns: Sequence[str] | Row) -> list[int]:
+def _answer_numbers(columns: Row) -> list[int]:
     return sorted(int(match[1]) for name in columns if (match := re.fullmatch(r"answer_([1-9]\d{0,3})", name)))
 
 
 def _puzzle(row: Row, stem: str, seed: int) -> Puzzle:
+    if (count := max(_answer_numbers(row))) > len(ascii_uppercase):
+        raise ValueError(f"there are more answers than letters; keep at most {len(ascii_uppercase)}")
+    if missing := [name for name in _answer_columns(count) if name.lower() not in row]:
+        raise ValueError(f"there is no column {missing[0]!r}; add it")
     for name in _CONTEXT:
         if not row[name.lower()]:
-            raise _RowError(f"{name} is empty; a puzzle needs seven sentences.")
+            raise ValueError(f"{name} is empty; a puzzle needs seven sentences")
     context = tuple(row[name.lower()] for name in _CONTEXT)
     options = _options(row)
     letter = row.get(_GOLD_LETTER.lower(), "").upper()
@@ -136,7 +98,7 @@ def _puzzle(row: Row, stem: str, seed: int) -> Puzzle:
     problem, language, lexical_type, answer_set = (row.get(name.lower()) or None for name in _ABOUT)
     puzzle = Puzzle(problem or stem, language, lexical_type, answer_set, context, tuple(options))
     if letter and letter != puzzle.gold:
-        raise _RowError(f"{_GOLD_LETTER} is {letter[:20]!r}, but the True answer is {puzzle.gold}; mend or empty it.")
+        raise ValueError(f"{_GOLD_LETTER} is {letter[:20]!r}, but the True answer is {puzzle.gold}; mend or empty it")
     return puzzle
 
 
@@ -148,9 +110,9 @@ def _options(row: Row) -> list[Option]:
             merged[option.text] = option
     golds = sum(option.kind == CORRECT for option in merged.values())
     if golds != 1:
-        raise _RowError(f"{golds} different answers are marked True; mark exactly one in the Answer_value columns.")
+        raise ValueError(f"{golds} different answers are marked True; mark exactly one in the Answer_value columns")
     if len(merged) < 2:
-        raise _RowError("no answer differs from the right one; add a wrong one.")
+        raise ValueError("no answer differs from the right one; add a wrong one")
     return list(merged.values())
 
 
@@ -159,12 +121,12 @@ def _option(row: Row, number: int) -> Option | None:
     is_gold = _TRUTH.get(value.lower())
     if not text:
         if is_gold:
-            raise _RowError(f"Answer_{number} is marked True but is empty; fill it in.")
+            raise ValueError(f"Answer_{number} is marked True but is empty; fill it in")
         return None
     if is_gold is None:
-        raise _RowError(f"Answer_value_{number} is {value[:20]!r}; write True or False.")
+        raise ValueError(f"Answer_value_{number} is {value[:20]!r}; write True or False")
     if is_gold:
         return Option(text, CORRECT)
     if label == CORRECT:
-        raise _RowError(f"Answer_{number} is labelled {CORRECT} but marked False; change its label or its value.")
+        raise ValueError(f"Answer_{number} is labelled {CORRECT} but marked False; change its label or its value")
     return Option(text, label or _UNLABELLED, tuple(breaks.split()))

@@ -17,12 +17,11 @@ from ...engine.backend import Backend, prepare_call
 from ...engine.errors import ContextOverflowError
 from ...engine.folder import RunFolder
 from ...engine.items import ItemTable
+from ...engine.jobs import Job
 from ...engine.manifest import ModelSetup
-from ...engine.rounds import Job
-from ...engine.run import run_jobs
-from ...engine.study import Item
+from ...engine.run import Assignment, run_assignments
+from ...engine.study import ONE_REPLY, Item
 from ...engine.threads import in_daemon_thread
-from ..prompts import STUDY
 from . import peers
 
 log = logging.getLogger(__name__)
@@ -130,7 +129,8 @@ async def _run_fanshot(backend: Backend, items: Sequence[Item]) -> tuple[float, 
     setup = ModelSetup(label="bench", backend="hf", arguments={})
     with TemporaryDirectory() as folder:
         start = time.perf_counter()
-        await run_jobs(RunFolder(folder), STUDY, [Job(setup, backend, ItemTable.build(lambda: items))], {})
+        job = Job(setup, backend, ItemTable.build(lambda: items))
+        await run_assignments([Assignment(RunFolder(folder), ONE_REPLY, [job])])
         seconds = time.perf_counter() - start
         rows = pq.read_table(RunFolder(folder).results).to_pylist()
     for row in rows:

@@ -6,6 +6,7 @@ from typer import Option
 from ..blm_options import Protocol, Puzzles, Solvers
 from ..grouping import grouped
 from ..options import Decoding, Execution, Out
+from ..proposals import Judge, Proposal
 
 JudgeModel = Annotated[str | None, Option(metavar="NAME", help="A model that codes each explanation.")]
 Export = Annotated[Path | None, Option(metavar="FILE", help="Write the puzzles here, and ask no model.")]
@@ -22,7 +23,7 @@ def blm(
     judge: JudgeModel = None,
     decoding: Decoding,
     how: Execution,
-) -> None:
+) -> Proposal | None:
     """Test whether a model finds the rules behind Blackbird Language Matrices.
 
     A puzzle is seven sentences and candidates for the eighth. Decoding is greedy, with seed 42 and 1,500 tokens of
@@ -40,7 +41,6 @@ def blm(
     from ...benchmarks.blm.study import STUDY
     from ...engine import UsageError
     from ...engine.items import ItemTable
-    from ..execute import Judge, launch
     from ..terminal import counted, show
 
     if export and (models.model or judge or how.dry_run or how.json):
@@ -52,7 +52,7 @@ def blm(
         tests = [puzzle for group in design.sets for puzzle in group.tests]
         write_puzzles(tests, export)
         show(f"Wrote {counted(len(tests), 'puzzle')} to {export}")
-        return
+        return None
     if judge is not None and REASONING not in design.prompts:
         raise UsageError("Only the reasoning prompt gives --judge explanations to code; add it to --prompts.")
 
@@ -60,4 +60,4 @@ def blm(
     coder = None
     if judge is not None:
         coder = Judge(judge, lambda jobs: ItemTable.build(lambda: judge_items(jobs, seed, thinking=models.thinking)))
-    launch(STUDY, lambda _: (items, draws), design.config, out or Path("runs/blm"), models, how, coder)
+    return Proposal(STUDY, lambda _: (items, draws), design.config, out or Path("runs/blm"), models, how, coder)

@@ -26,10 +26,11 @@ def cancel(
     from ...engine.folder import RunFolder
     from ...engine.hosted.records import BatchBook
     from ...engine.journal import Journal
-    from ...engine.run import cancel_batches
+    from ...engine.run import Assignment, cancel_batches
     from ..execute import report, watched
     from ..models import recorded_jobs
     from ..studies import recorded_run
+    from ..summary import resume_command
     from ..terminal import say
 
     folder = RunFolder(path)
@@ -38,8 +39,13 @@ def cancel(
     records = [job for job in manifest.jobs if any(batch.is_open for batch in book.of_model(job.identity))]
     if records:
         jobs = recorded_jobs(folder, records, {"poll_seconds": poll_seconds} if poll_seconds else {})
-        watched(folder, lambda emit: cancel_batches(folder, study, jobs, wait=not no_wait, forget=forget, emit=emit))
-        if report(study, folder, Journal(folder.journal), json)["batches"]:
+        assignment = Assignment(folder, study, jobs)
+        watched(
+            [assignment],
+            resume_command(path),
+            lambda audience: cancel_batches(assignment, wait=not no_wait, forget=forget, audience=audience),
+        )
+        if report(assignment, Journal(folder.journal), json)["batches"]:
             raise typer.Exit(3)
     else:
         say("No batch is open, so there is nothing to cancel.")

@@ -7,6 +7,7 @@ from typer import Option
 
 from ..grouping import grouped
 from ..options import Decoding, Execution, ModelOptions, Out, split_lists
+from ..proposals import Proposal
 
 DEFAULT_EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
 _THINKING_TOKENS = 4096
@@ -54,7 +55,7 @@ class Procedure:
 @grouped
 def equivalence(
     *, models: ModelOptions, out: Out = None, stimuli: Stimuli, procedure: Procedure, decoding: Decoding, how: Execution
-) -> None:
+) -> Proposal:
     """Teach a model word pairs by feedback, and test what it derives.
 
     Each instance is a conversation that trains A→B and A→C, and then probes identity, symmetry and transitivity.
@@ -72,7 +73,6 @@ def equivalence(
     from ...engine import UsageError
     from ...engine.items import ItemTable
     from ..embeddings import costs_money, embed
-    from ..execute import launch
 
     experiment = Experiment(
         Design(**asdict(procedure)),
@@ -96,4 +96,6 @@ def equivalence(
         return ItemTable.build(lambda: experiment.items(space)), draws
 
     paid = costs_money(source)
-    launch(STUDY, lambda backend: items_and_draws(), experiment.config, folder, models, how, items_cost_money=paid)
+    return Proposal(
+        STUDY, lambda backend: items_and_draws(), experiment.config, folder, models, how, items_cost_money=paid
+    )

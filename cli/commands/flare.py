@@ -8,6 +8,7 @@ from typer import Option
 from ..flare_options import PAPER_CONTEXT, PAPER_DTYPE, Axes, Data, OwnLanguage, data_folder
 from ..grouping import grouped
 from ..options import Decoding, Execution, ModelOptions, Out
+from ..proposals import Proposal
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def flare(
     own: OwnLanguage,
     decoding: Decoding,
     how: Execution,
-) -> None:
+) -> Proposal:
     """Test which formal languages a model learns from examples.
 
     Decoding follows the paper: temperature 0.2, seed 42, and 1,000 tokens of reasoning. An immediate answer is one
@@ -40,7 +41,6 @@ def flare(
     from ...benchmarks.flare.study import STUDY, Sweep
     from ...engine.backend import Backend
     from ...engine.items import ItemTable
-    from ..execute import launch
 
     chosen = axes.arguments(preset)
     if preset:
@@ -54,7 +54,7 @@ def flare(
         maps = sweep.symbol_maps(backend.tokenizer)
         return ItemTable.build(lambda: sweep.items(maps)), sweep.draws(maps)
 
-    launch(STUDY, make_items, sweep.config, out or Path("runs/flare"), models, how)
+    return Proposal(STUDY, make_items, sweep.config, out or Path("runs/flare"), models, how)
 
 
 def _as_in_the_paper(models: ModelOptions, how: Execution) -> tuple[ModelOptions, Execution]:

@@ -13,11 +13,17 @@ def resume(path: Folder, how: Execution) -> None:
     Example:
       fanshot resume runs/flare
     """
+    from ...engine import UsageError
     from ...engine.folder import RunFolder
+    from ...engine.manifest import OWN_STUDY
+    from ...engine.run import Assignment
     from ..execute import execute
     from ..models import recorded_jobs
     from ..studies import recorded_run
 
     folder = RunFolder(path)
     study, manifest = recorded_run(folder)
-    execute(study, recorded_jobs(folder, manifest.jobs, how.arguments()), manifest.config, folder, how)
+    if study.name.startswith(OWN_STUDY):
+        raise UsageError(f"The study in {path} is a Python program's own; run that program again to resume.")
+    jobs = recorded_jobs(folder, manifest.jobs, how.arguments(), how.concurrency)
+    execute(Assignment(folder, study, jobs, manifest.config, how.budget), how)

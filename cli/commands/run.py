@@ -1,41 +1,68 @@
-import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from ..grouping import grouped
-from ..options import Decoding, Execution, ModelOptions, Out
+from ..options import Decoding, Execution, ModelOptions, Out, folder_for
+from ..proposals import Proposal
 
-log = logging.getLogger(__name__)
+Input = Annotated[Path, Argument(metavar="FILE", help="A table, or - for standard input.", show_default=False)]
+
+
+@dataclass(frozen=True)
+class Asking:
+    template: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="The prompt, with {column} for each row's cells; or a file that holds it."),
+    ] = None
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system message for every row.")] = None
+    prefix_file: Annotated[Path | None, Option(metavar="FILE", help="Text that begins every prompt.")] = None
+    samples: Annotated[
+        int, Option(min=1, max=100_000, metavar="N", help="Replies to each row, at temperature 1 unless one is given.")
+    ] = 1
+    json_schema: Annotated[
+        str | None, Option(metavar="FILE", help="A JSON Schema that replies must follow: a file, or the JSON itself.")
+    ] = None
 
 
 @grouped
 def run(
-    *,
-    file: Annotated[Path, Argument(metavar="FILE", help="JSON Lines of prompts.", show_default=False)],
-    models: ModelOptions,
-    out: Out = None,
-    decoding: Decoding,
-    how: Execution,
-) -> None:
+    *, file: Input, models: ModelOptions, out: Out = None, asking: Asking, decoding: Decoding, how: Execution
+) -> Proposal:
     """Answer a file of prompts, computing what they share once.
 
-    Each line is {"id": ..., "prompt": ...} or {"id": ..., "messages": [...]}, in any order. Replies are greedy and at
-    most 512 tokens unless you say otherwise. The run folder is named after the file, under runs/.
+    FILE is JSON Lines, JSON, CSV, TSV, Parquet or xlsx, gzipped or not, or an OpenAI batch file. Each row has a
+    `prompt`, or `messages`, or the columns that --template names, and may have an `id`. Its other columns are carried
+    into the results. Replies are greedy and at most 512 tokens unless you say otherwise. The run folder is named after
+    the file, under runs/.
 
     \b
-    Example:
+    Examples:
       fanshot run reviews.jsonl --model hf:HuggingFaceTB/SmolLM2-135M-Instruct
+      fanshot run tickets.csv --template 'Sum up: {text}' \\
+        --model openai:gpt-6-luna --budget 5
     """
-    from ...benchmarks.prompts import STUDY, read_items
-    from ...engine.items import ItemTable
-    from ..execute import launch
+    from ...benchmarks.files import File
+    from ...benchmarks.prompts.messages import Opening
+    from ...benchmarks.prompts.settings import read_schema
+    from ...benchmarks.prompts.sheet import PromptSheet
+    from ...benchmarks.tables.template import Template
+    from ...engine import UsageError
+    from ...engine.study import ONE_REPLY
 
-    settings = decoding.settings()
-    ignored: set[str] = set()
-    items = ItemTable.build(lambda: read_items(file, settings, ignored))
-    if ignored:
-        log.warning("Only id, prompt and messages are read from %s, not %s.", file, ", ".join(sorted(ignored)[:10]))
-    config = {"file": str(file.resolve()), **settings}
-    launch(STUDY, lambda backend: (items, {}), config, out or Path("runs", file.stem), models, how)
+    settings = decoding.settings() | {"samples": asking.samples}
+    if asking.json_schema is not None:
+        settings["json_schema"] = read_schema(asking.json_schema)
+    prefix = File(asking.prefix_file).text() if asking.prefix_file else ""
+    if asking.prefix_file and not prefix:
+        raise UsageError(f"{asking.prefix_file} is empty; put the shared text in it, or leave out --prefix-file.")
+    template = None if asking.template is None else Template.read(asking.template)
+    sheet = PromptSheet(
+        file, settings, Opening(asking.system, prefix), template, models.arguments().get("extra_body", {})
+    )
+    items = sheet.read()
+    given = {name: str(value) for name, value in vars(asking).items() if value is not None}
+    config = {"file": str(file.absolute()), **given, **settings, "openai_batch": sheet.is_batch_file}
+    return Proposal(ONE_REPLY, lambda backend: (items, {}), config, out or folder_for(file), models, how)

@@ -10,11 +10,13 @@ import pyarrow as pa
 from ...benchmarks.report.blocks import Page
 from ...benchmarks.report.runs import Run
 from ...engine import UsageError
+from ...engine.errors import SetAsideError
 from ...engine.folder import RunFolder
-from ...engine.manifest import Manifest
-from ...engine.study import Study
+from ...engine.manifest import OWN_STUDY, Manifest
+from ...engine.results import COLUMNS
+from ...engine.study import Completer, Item, Row, Study
 
-_NAMES = ("blm", "equivalence", "flare", "run")
+_NAMES = ("blm", "classify", "equivalence", "flare", "run")
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,18 @@ class StudyView:
     """Prints one model's share of that summary."""
     text_rows: int | None = None
     """How many of a model's replies the page shows, if not all."""
+    score: Callable[[Mapping[str, Any]], bool | None] = lambda row: row.get("correct")
+    """Whether an item counts as right in the running accuracy, from its first row."""
 
 
 def view_of(name: str) -> StudyView:
-    view: StudyView = import_module(f"{__name__}.{name}").VIEW
+    view: StudyView = import_module(f"{__name__}.{'run' if name.startswith(OWN_STUDY) else name}").VIEW
     return view
+
+
+async def _unavailable(item: Item, model: Completer) -> list[Row]:
+    """A user's own study is in their program. Without it, stored rows can be read, but no more made."""
+    raise SetAsideError("")
 
 
 def recorded_run(folder: RunFolder) -> tuple[Study, Manifest]:
@@ -43,6 +52,10 @@ def recorded_run(folder: RunFolder) -> tuple[Study, Manifest]:
         )
     if manifest is None or manifest.study is None:
         raise UsageError(f"No run is recorded in {folder.path}; check the path, or repeat the original command.")
+    if manifest.study.startswith(OWN_STUDY):
+        return Study(
+            manifest.study, _unavailable, folder.result_columns()[len(COLUMNS) :], manifest.study_version
+        ), manifest
     if manifest.study not in _NAMES:
         raise UsageError(f"{folder.path} holds the study {manifest.study!r}, which this fanshot does not have.")
     return view_of(manifest.study).study, manifest

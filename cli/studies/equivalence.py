@@ -69,4 +69,4 @@ def _show_scores(summary: Mapping[str, Any], model: str) -> None:
     show()
 
 
-VIEW = StudyView(STUDY, equivalence_page, _scores, _show_scores)
+VIEW = StudyView(STUDY, equivalence_page, _scores, _show_scores, score=lambda row: None)

@@ -1,5 +1,5 @@
-from ...benchmarks.prompts import STUDY
 from ...benchmarks.report.plain import SAMPLE_ROWS, plain_page
+from ...engine.study import ONE_REPLY
 from . import StudyView
 
-VIEW = StudyView(STUDY, plain_page, text_rows=SAMPLE_ROWS)
+VIEW = StudyView(ONE_REPLY, plain_page, text_rows=SAMPLE_ROWS)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..backend import Call, require_fit
+from ..backend import Call, require_fit, require_schema
 from ..request import Request, Span
 from .provider import Hosted
 from .terms import Caching, Route
@@ -13,6 +13,8 @@ from .terms import Caching, Route
 _MOST_MARKS = 4
 _SEAM_TOKENS = 16
 _ESTIMATE_SLACK = 1.5
+_SCHEMA_PREAMBLE_TOKENS = 512
+"""A provider reads a schema as prompt, and adds instructions of its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +51,11 @@ class Ruler:
         chain = [_NOTHING]
         for span in spans:
             chain.append(self._extended(chain[-1], span))
-        size = self._backend.size(tail, opening=not spans)
-        prompt = Prompt(tuple(chain[1:]), chain[-1].tokens + size.tokens, chain[-1].most_tokens + size.most_tokens)
+        tokens, most_tokens = self._backend.size(tail, opening=not spans)
+        if schema := request.json_schema:
+            require_schema(self._backend, schema)
+            most_tokens += len(schema) + _SCHEMA_PREAMBLE_TOKENS
+        prompt = Prompt(tuple(chain[1:]), chain[-1].tokens + tokens, chain[-1].most_tokens + most_tokens)
         require_fit(prompt.tokens, request.max_tokens, self._backend.context_limit)
         return prompt
 

@@ -10,6 +10,9 @@ from contextlib import suppress
 import pytest
 from commands import fanshot, fanshot_json, refusal, start, write_prompts
 from scripted import rows_in
+from typer.testing import CliRunner
+
+from fanshot.cli.main import app
 
 TOY = ["--model", "scripted:toy"]
 SMALL = ["--languages", "first,", "--languages", "missing-duplicate-string", "--shots", 4, "--tests", 4]
@@ -138,7 +141,11 @@ def test_a_terminal_gets_a_live_display(tmp_path):
 def test_help_imports_nothing_heavy():
     code = "import sys, fanshot.cli.main; print({'torch', 'pyarrow', 'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-    assert "Example:" in fanshot("flare", "--help").stdout
+
+
+def test_every_command_has_an_example_in_its_help():
+    for name in (command.callback.__name__ for command in app.registered_commands):
+        assert re.search(rf"Examples?:\s+fanshot {name}\b", CliRunner().invoke(app, [name, "--help"]).stdout)
 
 
 def test_a_branch_and_a_model_that_sat_out_keep_their_commit(tmp_path):

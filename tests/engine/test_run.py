@@ -8,13 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 from scripted import Scripted, essence, items_of, rows_in, run_study
 
-from fanshot.benchmarks.prompts import STUDY as PROMPTS
 from fanshot.engine import Message, Request, UsageError
 from fanshot.engine.errors import FatalError
 from fanshot.engine.items import ItemTable
 from fanshot.engine.journal import Journal, Kind
 from fanshot.engine.plan import make_plan
-from fanshot.engine.study import Row, Study
+from fanshot.engine.study import ONE_REPLY, Row, Study
 
 
 async def converse(item, model):
@@ -32,7 +31,7 @@ CHAT = Study("chat", converse, [pa.field("turn", pa.int64())])
 async def test_rows_come_in_input_order_and_requests_by_prefix(tmp_path):
     prompts = [f"{'ab'[n % 2] * 300} {n}" for n in range(20)]
     backend = Scripted()
-    rows = await run_study(tmp_path, PROMPTS, items_of(prompts), backend)
+    rows = await run_study(tmp_path, ONE_REPLY, items_of(prompts), backend)
     assert [row["id"] for row in rows] == [str(n) for n in range(20)]
     asked = {call.key: call.request.messages[0].text for call in backend.calls}
     assert [asked[row["key"]] for row in rows] == prompts
@@ -58,13 +57,13 @@ async def test_the_window_is_bounded_and_the_backend_kept_full(tmp_path):
 
 async def test_one_bad_item_costs_one_row_and_is_tried_again(tmp_path, monkeypatch):
     items = items_of(["FAIL", "long " * 10, *map(str, range(98))], max_tokens=1)
-    rows = await run_study(tmp_path, PROMPTS, items, Scripted(max_model_len=10))
+    rows = await run_study(tmp_path, ONE_REPLY, items, Scripted(max_model_len=10))
     assert [row["status"] for row in rows] == ["error", "context_overflow", *["ok"] * 98]
     assert (rows[0]["error"], rows[0]["text"], rows[1]["prompt_tokens"]) == ("ValueError: asked to fail", None, 10)
 
     monkeypatch.setenv("SCRIPTED_MENDED", "1")
     backend = Scripted(max_model_len=11)
-    mended = await run_study(tmp_path, PROMPTS, items, backend)
+    mended = await run_study(tmp_path, ONE_REPLY, items, backend)
     assert {(row["status"], row["error"]) for row in mended} == {("ok", None)}
     assert [call.key for call in backend.calls] == [row["key"] for row in rows[:2]]
 
@@ -80,7 +79,7 @@ async def test_a_wrong_value_from_a_study_costs_its_row_alone(tmp_path, columns)
 
 async def test_a_fatal_fault_leaves_results_with_the_rest_pending(tmp_path):
     with pytest.raises(FatalError, match="died"):
-        await run_study(tmp_path, PROMPTS, items_of(["a", "b", "DIE", "c"]), Scripted(), concurrency=1)
+        await run_study(tmp_path, ONE_REPLY, items_of(["a", "b", "DIE", "c"]), Scripted(), concurrency=1)
     assert [row["status"] for row in rows_in(tmp_path)] == ["ok", "ok", "pending", "pending"]
 
 
@@ -119,13 +118,13 @@ async def test_a_damaged_journal_resumes_to_the_same_rows(tmp_path):
 
 
 async def test_changed_items_extend_a_run(tmp_path, caplog):
-    await run_study(tmp_path, PROMPTS, items_of("ab"), Scripted())
+    await run_study(tmp_path, ONE_REPLY, items_of("ab"), Scripted())
     for prompts, settings, new in [("bc", {}, 1), ("bc", {"temperature": 1}, 2), ("abc", {}, 0)]:
         backend = Scripted()
-        rows = await run_study(tmp_path, PROMPTS, items_of(prompts, **settings), backend)
+        rows = await run_study(tmp_path, ONE_REPLY, items_of(prompts, **settings), backend)
         assert (len(rows), len(backend.calls)) == (len(prompts), new)
     assert not caplog.text
-    await run_study(tmp_path, PROMPTS, items_of("a"), Scripted())
+    await run_study(tmp_path, ONE_REPLY, items_of("a"), Scripted())
     assert "leaves out 2 of the items" in caplog.text
 
 
@@ -142,7 +141,7 @@ async def test_a_new_version_of_a_study_scores_again_with_no_model(tmp_path):
 async def test_another_study_is_refused(tmp_path):
     rows = await run_study(tmp_path, CHAT, items_of("a"), Scripted())
     with pytest.raises(UsageError, match="belongs to `fanshot chat`"):
-        await run_study(tmp_path, PROMPTS, items_of("a"), Scripted())
+        await run_study(tmp_path, ONE_REPLY, items_of("a"), Scripted())
     assert rows_in(tmp_path) == rows
 
 
@@ -150,7 +149,9 @@ async def test_a_cost_goes_to_the_first_row_and_is_null_when_unknown(tmp_path):
     paid = Scripted()
     paid.cost_usd = 0.5
     for name, backend, costs in [("paid", paid, [0.5, 0.5, 0.0]), ("local", Scripted(), [None] * 3)]:
-        assert [row["cost_usd"] for row in await run_study(tmp_path / name, PROMPTS, items_of("aba"), backend)] == costs
+        assert [
+            row["cost_usd"] for row in await run_study(tmp_path / name, ONE_REPLY, items_of("aba"), backend)
+        ] == costs
 
 
 async def test_the_schema_does_not_depend_on_the_values(tmp_path):
@@ -162,9 +163,9 @@ async def test_the_schema_does_not_depend_on_the_values(tmp_path):
 async def test_a_plan_counts_what_is_left_to_ask(tmp_path):
     shared = "word " * 100
     items = items_of([shared + tail for tail in ("a", "b b", "c", "c", "d " * 50)], max_tokens=5)
-    await run_study(tmp_path, PROMPTS, items[:1], Scripted())
+    await run_study(tmp_path, ONE_REPLY, items[:1], Scripted())
     backend = Scripted(max_model_len=120)
-    plan = await make_plan(PROMPTS, ItemTable.build(lambda: items), backend, Journal(tmp_path / "journal"))
+    plan = await make_plan(ONE_REPLY, ItemTable.build(lambda: items), backend, Journal(tmp_path / "journal"))
     assert (plan.items, plan.finished_items, plan.requests, plan.max_output_tokens) == (5, 1, 2, 10)
     assert (plan.prompt_tokens, plan.prompt_tokens_with_sharing) == (203, 103)
     assert (plan.overflow, plan.context_needed, backend.events) == (["4"], 155, [])
@@ -172,9 +173,9 @@ async def test_a_plan_counts_what_is_left_to_ask(tmp_path):
 
 async def test_an_overflow_is_pending_again_once_the_limit_changes(tmp_path):
     items = items_of(["a DIE", "b b"], max_tokens=1)
-    await run_study(tmp_path, PROMPTS, items, Scripted(max_model_len=2))
+    await run_study(tmp_path, ONE_REPLY, items, Scripted(max_model_len=2))
     with pytest.raises(FatalError):
-        await run_study(tmp_path, PROMPTS, items, Scripted(max_model_len=9), concurrency=1)
+        await run_study(tmp_path, ONE_REPLY, items, Scripted(max_model_len=9), concurrency=1)
     assert [row["status"] for row in rows_in(tmp_path)] == ["pending", "pending"]
 
 
@@ -183,7 +184,10 @@ async def test_a_command_that_cannot_begin_leaves_the_previous_one_standing(tmp_
         async def start(self):
             raise UsageError("No weights.")
 
-    rows, manifest = await run_study(tmp_path, PROMPTS, items_of("ab"), Scripted()), (tmp_path / "run.json").read_text()
+    rows, manifest = (
+        await run_study(tmp_path, ONE_REPLY, items_of("ab"), Scripted()),
+        (tmp_path / "run.json").read_text(),
+    )
     with pytest.raises(UsageError):
-        await run_study(tmp_path, PROMPTS, items_of("c"), Unloadable("other"))
+        await run_study(tmp_path, ONE_REPLY, items_of("c"), Unloadable("other"))
     assert (rows_in(tmp_path), (tmp_path / "run.json").read_text()) == (rows, manifest)

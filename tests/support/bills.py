@@ -13,12 +13,12 @@ from pathlib import Path
 from unittest import mock
 
 from hosted import DEEPSEEK, GEMINI, HAIKU, LUNA, MINI, SMOL, hosted, hurry, job_of, plan
+from scripted import run_jobs
 from standin import StandIn, least_bill_usd
 
 from fanshot.benchmarks.flare.study import STUDY, Sweep
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.hosted.terms import Offer
-from fanshot.engine.run import run_jobs
 
 MODELS = [LUNA, MINI, HAIKU, GEMINI, DEEPSEEK]
 

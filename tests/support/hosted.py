@@ -6,19 +6,18 @@ from random import Random
 
 import pytest
 import tiktoken
-from scripted import items_of, rows_in
+from scripted import items_of, rows_in, run_jobs
 
 from fanshot.backends import load
-from fanshot.benchmarks.prompts import STUDY
 from fanshot.cli.summary import summarize
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.hosted import faults, lifecycle, live, model
 from fanshot.engine.items import ItemTable
+from fanshot.engine.jobs import Job
 from fanshot.engine.journal import Journal
 from fanshot.engine.manifest import ModelSetup
 from fanshot.engine.plan import make_plan
-from fanshot.engine.rounds import Job
-from fanshot.engine.run import run_jobs
+from fanshot.engine.study import ONE_REPLY
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LUNA, MINI, PLAIN = "openai:gpt-6-luna", "openai:gpt-4o-mini", "openai:plain-model"
@@ -52,21 +51,21 @@ def job_of(name, items, **options):
     return Job(setup, hosted(name, **options), ItemTable.build(lambda: items))
 
 
-async def run(folder, name, items, *, study=STUDY, concurrency=None, budget_usd=None, wait=True, **options):
+async def run(folder, name, items, *, study=ONE_REPLY, concurrency=None, budget_usd=None, wait=True, **options):
     """The rows. Options that the engine does not take go to the backend."""
     jobs = [job_of(name, items, **options)]
     await run_jobs(RunFolder(folder), study, jobs, {}, concurrency=concurrency, budget_usd=budget_usd, wait=wait)
     return rows_in(folder)
 
 
-async def plan(folder, name, items, *, study=STUDY, **options):
+async def plan(folder, name, items, *, study=ONE_REPLY, **options):
     job = job_of(name, items, **options)
     return await make_plan(study, job.items, job.backend, Journal(folder / "journal"))
 
 
 def summary_of(folder):
     folder = RunFolder(folder)
-    return summarize(STUDY, folder, folder.read_results(), Journal(folder.journal), running=False, written=True)
+    return summarize(ONE_REPLY, folder, folder.read_results(), Journal(folder.journal), running=False, written=True)
 
 
 def prefix(group, words=1500):

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -15,9 +16,9 @@ from fanshot.engine.choices import scored
 from fanshot.engine.errors import FatalError
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.items import ItemTable
+from fanshot.engine.jobs import Job
 from fanshot.engine.manifest import ModelSetup
-from fanshot.engine.rounds import Job
-from fanshot.engine.run import run_jobs
+from fanshot.engine.run import Assignment, run_assignments
 from fanshot.engine.study import Item
 
 
@@ -98,6 +99,11 @@ class Scripted:
 
 def items_of(prompts, **settings):
     return [Item(str(number), Request(prompt, **settings)) for number, prompt in enumerate(prompts)]
+
+
+async def run_jobs(folder, study, jobs, config, *, concurrency=None, budget_usd=None, wait=True):
+    jobs = [replace(job, concurrency=concurrency) for job in jobs]
+    await run_assignments([Assignment(folder, study, jobs, config, budget_usd)], wait=wait)
 
 
 async def run_study(folder, study, items, backend, **options):

@@ -14,9 +14,8 @@ from scripted import essence, rows_in, run_study
 
 from fanshot.backends import load
 from fanshot.benchmarks.flare.study import Sweep
-from fanshot.benchmarks.prompts import STUDY
 from fanshot.engine import Engine, Request, UsageError
-from fanshot.engine.study import Item
+from fanshot.engine.study import ONE_REPLY, Item
 
 pytestmark = pytest.mark.vllm
 
@@ -122,5 +121,5 @@ async def test_no_ending_leaves_a_child_and_the_run_resumes(model, tmp_path):
     assert fanshot_json("resume", out, "--tensor-parallel-size", 2, env={"OMP_NUM_THREADS": "1"})["complete"]
 
     items = [Item(f"p{n}", Request(prompt, max_tokens=20)) for n, prompt in enumerate(prompts)]
-    expected = await run_study(tmp_path / "hf", STUDY, items, load(f"hf:{model}"))
+    expected = await run_study(tmp_path / "hf", ONE_REPLY, items, load(f"hf:{model}"))
     assert [row[2:] for row in essence(rows_in(out))] == [row[2:] for row in essence(expected)]

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ....engine import Message, Request
+from ....engine.jobs import Job
 from ....engine.keys import request_key
-from ....engine.rounds import Job
 from ....engine.study import Completer, Item, Row
 from ...answers import after_reasoning
 from ..design import FULL, puzzle_in

@@ -1,6 +1,5 @@
 """The coding sheet that people fill in, and the codes that a run folder keeps from it."""
 
-import codecs
 import csv
 import io
 import json
@@ -14,6 +13,9 @@ from ....engine import UsageError
 from ....engine.disk import replacing
 from ...files import write_new
 from ...report.tables import is_formula
+from ...tables import open_table
+from ...tables.cells import text_of
+from ...tables.records import MissingColumnError
 from .explanations import Explanation
 from .scheme import MEANINGS, Coding, solution
 
@@ -58,7 +60,7 @@ def read_sheet(path: Path, explanations: Sequence[Explanation]) -> dict[str, Cod
         if codings.setdefault(explanation.key, coding) != coding:
             raise UsageError(f"{place}: an earlier row gives {name} other codes; keep one of the two.")
     if not codings:
-        raise UsageError(f"No code is filled in in {path}; enter 1 or 0 under the codes, and save it as CSV.")
+        raise UsageError(f"No code is filled in in {path}; enter 1 or 0 under the codes.")
     return codings
 
 
@@ -100,37 +102,10 @@ def _inert(text: str) -> str:
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    """The rows under the header, wherever that stands and whichever separator it has, each with its place."""
-    lines = io.StringIO(_text(path), newline=None).readlines()
-    for start, line in enumerate(lines):
-        for separator in ",;\t|":
-            header = [re.sub(r"[\s-]+", "_", cell.strip("\ufeff\"' \r\n").lower()) for cell in line.split(separator)]
-            if "id" in header and MEANINGS.keys() & header:
-                if twice := [name for name in ("id", *MEANINGS) if header.count(name) > 1]:
-                    raise UsageError(f"{path} has two columns named {twice[0]}; keep one.")
-                body = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
-                yield from _records(path, header, body, start + 2)
-                return
-    raise UsageError(f"{path} has no header with `id` and codes; fill in a sheet from --export, and save it as CSV.")
-
-
-def _records(
-    path: Path, header: Sequence[str], body: Iterator[list[str]], first: int
-) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each with its place."""
     try:
-        for number, row in enumerate(body, first):
-            if any(cell.strip() for cell in row[len(header) :]):
-                raise UsageError(f"{path}, row {number}: it has more cells than the header; name every column.")
-            yield f"{path}, row {number}", {"id": "", **dict(zip(header, map(str.strip, row), strict=False))}
-    except csv.Error as error:
-        raise UsageError(f"{path} is not sound CSV ({error}); save it again from a spreadsheet.") from None
-
-
-def _text(path: Path) -> str:
-    """Ids and codes are ASCII, so a legacy code page spoils only text that is not read."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path} ({error.strerror}).") from None
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        table = open_table(path, *(["id", code] for code in MEANINGS), ragged=True)
+        for record in table.records():
+            yield table.place(record.number), {name: text_of(cell).strip() for name, cell in record.cells.items()}
+    except MissingColumnError as error:
+        raise UsageError(f"{error}; fill in a sheet from --export.") from None

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from scripted import Scripted
+from scripted import Scripted, run_jobs
 
 from fanshot.benchmarks.blm.coding.judge import judge_items
 from fanshot.benchmarks.blm.design import Design
@@ -14,9 +14,8 @@ from fanshot.benchmarks.blm.study import STUDY
 from fanshot.benchmarks.report.runs import read_run
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.items import ItemTable
+from fanshot.engine.jobs import Job
 from fanshot.engine.manifest import ModelSetup
-from fanshot.engine.rounds import Job
-from fanshot.engine.run import run_jobs
 
 
 class Player(Scripted):

@@ -106,10 +106,10 @@ def test_a_sheet_reads_back_however_it_was_saved(sheet, tmp_path, how):
 
 
 def test_faults_in_a_sheet_are_named_by_row(sheet, tmp_path):
-    with pytest.raises(UsageError, match=r"row 5: pattern is 'maybe'"):
+    with pytest.raises(UsageError, match=r"line 5: pattern is 'maybe'"):
         read_sheet(saved(sheet, tmp_path / "ada.csv", words=("maybe", "1")), EXPLANATIONS)
     path = saved(sheet, tmp_path / "ada.csv")
-    with pytest.raises(UsageError, match="row 5: this run has no explanation"):
+    with pytest.raises(UsageError, match="line 5: this run has no explanation"):
         read_sheet(path, EXPLANATIONS[:1])
     with pytest.raises(UsageError, match="agent does not apply"):
         read_sheet(path, [replace(explanation, puzzle=EXPLANATIONS[0].puzzle) for explanation in EXPLANATIONS])

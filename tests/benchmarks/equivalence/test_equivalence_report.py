@@ -4,6 +4,7 @@ import pytest
 from learners import LEARNERS, Learner, forward_only, ideal, trial
 from scipy import stats
 from scipy.spatial.distance import cosine
+from scripted import run_jobs
 
 from fanshot.benchmarks.equivalence.conversation import STUDY
 from fanshot.benchmarks.equivalence.design import Design
@@ -15,9 +16,8 @@ from fanshot.benchmarks.report.page import page_files
 from fanshot.benchmarks.report.runs import read_run
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.items import ItemTable
+from fanshot.engine.jobs import Job
 from fanshot.engine.manifest import ModelSetup
-from fanshot.engine.rounds import Job
-from fanshot.engine.run import run_jobs
 
 
 def vector(word):

@@ -9,9 +9,9 @@ from fanshot.benchmarks.flare.scratch import backend, training
 from fanshot.benchmarks.flare.scratch.network import Recognizer
 from fanshot.benchmarks.flare.scratch.task import Task
 from fanshot.benchmarks.flare.study import STUDY, Sweep
-from fanshot.benchmarks.prompts import STUDY as PROMPTS
 from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError
+from fanshot.engine.study import ONE_REPLY
 
 TASK = Task(("0", "1"), 0, [(n % 2, (str(n % 2),) * (n // 2 + 1)) for n in range(20)])
 
@@ -71,4 +71,4 @@ async def test_it_resumes_without_training_a_language_again(tmp_path, monkeypatc
 
 async def test_it_refuses_other_prompts(tmp_path):
     with pytest.raises(UsageError, match="read no prompts"):
-        await run_study(tmp_path, PROMPTS, items_of(["Hello"]), load("scratch:transformer"))
+        await run_study(tmp_path, ONE_REPLY, items_of(["Hello"]), load("scratch:transformer"))

@@ -3,7 +3,7 @@ import json
 from dataclasses import replace
 
 from learners import Learner
-from scripted import Scripted
+from scripted import Scripted, run_jobs
 
 from fanshot.benchmarks.equivalence import conversation
 from fanshot.benchmarks.equivalence.design import Design
@@ -12,9 +12,8 @@ from fanshot.benchmarks.flare.study import STUDY, Sweep
 from fanshot.cli.reports import write_report
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.items import ItemTable
+from fanshot.engine.jobs import Job
 from fanshot.engine.manifest import ModelSetup
-from fanshot.engine.rounds import Job
-from fanshot.engine.run import run_jobs
 
 HOSTILE = '</script><img id="planted" src="planted.png" onerror="window.planted=true"><!-- $\\frac{$ & {{ 7*7 }}'
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from scripted import Scripted, items_of, run_study
 
-from fanshot.benchmarks.prompts import STUDY
 from fanshot.cli.reports import write_report
+from fanshot.engine.study import ONE_REPLY
 
 
 class Verbose(Scripted):
@@ -19,7 +19,7 @@ class Verbose(Scripted):
 def test_a_large_run_shows_a_sample_with_each_prefix_once_and_long_replies_cut(tmp_path):
     prefix = "shared words " * 500
     items = items_of([prefix + "FAIL", *(f"{prefix}{number}" for number in range(300))])
-    asyncio.run(run_study(tmp_path, STUDY, items, Verbose()))
+    asyncio.run(run_study(tmp_path, ONE_REPLY, items, Verbose()))
     page = write_report([tmp_path]).read_text()
 
     content = json.loads(re.search(r'id="replies">(.*?)</script>', page)[1])

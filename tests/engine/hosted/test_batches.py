@@ -23,12 +23,12 @@ from standin import Canned
 from fanshot.backends.api.anthropic_batches import AnthropicBatches
 from fanshot.backends.api.gemini_batches import GeminiBatches
 from fanshot.backends.api.openai_batches import OpenAIBatches
-from fanshot.benchmarks.prompts import STUDY
 from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.hosted import lifecycle
-from fanshot.engine.run import cancel_batches
+from fanshot.engine.run import Assignment, cancel_batches
+from fanshot.engine.study import ONE_REPLY
 
 
 def sizes(server):
@@ -41,7 +41,7 @@ def limit_batches(monkeypatch, name, value):
 
 
 async def cancel(folder, name, items, *, forget=False):
-    await cancel_batches(RunFolder(folder), STUDY, [job_of(name, items)], wait=True, forget=forget)
+    await cancel_batches(Assignment(RunFolder(folder), ONE_REPLY, [job_of(name, items)]), wait=True, forget=forget)
 
 
 @pytest.mark.parametrize("name", BATCHING)

@@ -20,16 +20,15 @@ from hosted import (
     statuses,
     summary_of,
 )
-from scripted import items_of, rows_in
+from scripted import items_of, rows_in, run_jobs
 from standin import Canned
 
 from fanshot.backends.api.openai_batches import OpenAIBatches
-from fanshot.benchmarks.prompts import STUDY
 from fanshot.engine import BudgetError, Engine, FanshotError, Request, UsageError
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.hosted import live
 from fanshot.engine.hosted.ledger import dollars
-from fanshot.engine.run import run_jobs
+from fanshot.engine.study import ONE_REPLY
 
 WAYS = [*((name, "live") for name in PROVIDERS), (LUNA, "flex"), *((name, "batch") for name in BATCHING)]
 
@@ -140,7 +139,7 @@ async def test_a_library_budget_is_recorded_and_shared_by_its_models(server, tmp
 @pytest.mark.parametrize("second_route", ["live", "batch"])
 async def test_a_model_waits_for_the_room_that_anothers_batch_gives_back(server, tmp_path, second_route):
     jobs = [job_of(HAIKU, short(100), route="batch"), job_of(LUNA, short(100), route=second_route)]
-    await run_jobs(RunFolder(tmp_path), STUDY, jobs, {}, budget_usd=0.002)
+    await run_jobs(RunFolder(tmp_path), ONE_REPLY, jobs, {}, budget_usd=0.002)
     assert statuses(rows_in(tmp_path)) == {"ok": 200}
 
 

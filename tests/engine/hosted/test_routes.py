@@ -23,15 +23,13 @@ from hosted import (
     statuses,
     summary_of,
 )
-from scripted import items_of, rows_in
+from scripted import items_of, rows_in, run_jobs
 
 from fanshot.benchmarks.flare.study import STUDY as FLARE
 from fanshot.benchmarks.flare.study import Sweep
-from fanshot.benchmarks.prompts import STUDY
 from fanshot.engine import Engine, Message, Request, RequestError
 from fanshot.engine.folder import RunFolder
-from fanshot.engine.run import run_jobs
-from fanshot.engine.study import Row
+from fanshot.engine.study import ONE_REPLY, Row
 
 ROUTES = {
     LUNA: ["live", "flex", "batch"],
@@ -51,7 +49,7 @@ def conversation(turns):
             messages += [Message("assistant", rows[-1].reply.text), Message("user", ("Go on.", ""))]
         return rows
 
-    return replace(STUDY, solve=solve)
+    return replace(ONE_REPLY, solve=solve)
 
 
 @pytest.mark.parametrize(("name", "route"), [(name, route) for name in ROUTES for route in ROUTES[name]])
@@ -125,7 +123,7 @@ async def test_calls_made_together_share_a_batch(server, tmp_path):
         draws = [Request(item.request.messages, max_tokens=8, sample=n, seed=1) for n in range(5)]
         return [Row(reply) for reply in await asyncio.gather(*map(model.complete, draws))]
 
-    assert statuses(await run(tmp_path, MINI, short(2), study=replace(STUDY, solve=solve))) == {"ok": 10}
+    assert statuses(await run(tmp_path, MINI, short(2), study=replace(ONE_REPLY, solve=solve))) == {"ok": 10}
     [batch] = server.batches
     assert sorted(body["seed"] for body in batch.bodies) == sorted([1, 2, 3, 4, 5] * 2)
 
@@ -159,6 +157,6 @@ async def test_a_direct_call_collects_the_batch_that_an_earlier_program_left(ser
 
 async def test_every_model_sends_its_batches_before_any_is_waited_for(server, tmp_path):
     jobs = [job_of(name, short(3), route="batch") for name in BATCHING]
-    await run_jobs(RunFolder(tmp_path), STUDY, jobs, {})
+    await run_jobs(RunFolder(tmp_path), ONE_REPLY, jobs, {})
     assert [call.step for call in server.calls if call.step in ("create", "check")][:4] == ["create"] * 3 + ["check"]
     assert statuses(rows_in(tmp_path)) == {"ok": 9}

@@ -1,0 +1,64 @@
+"""Holding a reply to a JSON Schema, with llguidance."""
+
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...engine import RequestError, UsageError
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher, LLTokenizer
+
+_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+"""Free to choose, a small model writes white space until its tokens run out."""
+
+
+class Grammar:
+    """One reply's place in its schema."""
+
+    def __init__(self, matcher: "LLMatcher") -> None:
+        self._matcher = matcher
+
+    def forbidden(self, size: int) -> Tensor:
+        """For each token, whether it cannot come next."""
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        return torch.from_numpy(np.unpackbits(bits, count=size, bitorder="little") == 0)
+
+    def advance(self, token: int) -> RequestError | None:
+        if self._matcher.consume_token(token):
+            return None
+        return RequestError(f"The JSON Schema could not be followed ({_first_line(self._matcher.get_error())}).")
+
+
+class Grammars:
+    def __init__(self, tokenizer: Any, vocabulary_size: int, eos_ids: frozenset[int]) -> None:
+        self._source, self._size, self._eos_ids = tokenizer, vocabulary_size, eos_ids
+        self._compiled = lru_cache(maxsize=64)(self._compile)
+
+    def start(self, schema: str) -> Grammar:
+        """UsageError if the schema cannot be enforced."""
+        return Grammar(self._compiled(schema).deep_copy())
+
+    def _compile(self, schema: str) -> "LLMatcher":
+        from llguidance import LLMatcher
+
+        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_json_schema(schema, _STYLE), log_level=0)
+        if matcher.is_error():
+            raise UsageError(f"hf: cannot enforce this JSON Schema ({_first_line(matcher.get_error())}); mend it.")
+        return matcher
+
+    @cached_property
+    def _tokenizer(self) -> "LLTokenizer":
+        from llguidance.hf import from_tokenizer
+
+        try:
+            return from_tokenizer(self._source, max(self._size, len(self._source)), sorted(self._eos_ids))
+        except ValueError as error:
+            raise UsageError(f"hf: cannot enforce a JSON Schema with this tokenizer ({error}); try vllm:.") from None
+
+
+def _first_line(message: str) -> str:
+    return message.partition("\n")[0][:200]

@@ -1,0 +1,1 @@
+"""`fanshot classify`: many-shot classification of the user's own table."""

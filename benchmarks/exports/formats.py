@@ -1,0 +1,125 @@
+"""Rows as CSV, TSV, JSON Lines or xlsx. No text becomes a formula in a spreadsheet."""
+
+import codecs
+import csv
+import json
+import logging
+import math
+import re
+from collections.abc import Iterator
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import chain
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from ...engine import UsageError
+from ..report.tables import is_formula
+from ..tables.cells import python_values
+
+log = logging.getLogger(__name__)
+
+Batches = Iterator[pa.RecordBatch]
+SHEET_ROWS, CELL_CHARACTERS = 1_048_576, 32_767
+_CUT = " [… cut to fit a cell]"
+_EXACT_DIGITS = 15
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+def write_delimited(batches: Batches, file: BinaryIO, separator: str) -> None:
+    """Text that a spreadsheet would run gets a leading apostrophe. Numbers such as -1 need none."""
+    writer, guarded = csv.writer(codecs.getwriter("utf-8")(file), delimiter=separator), 0
+    for row in _grid(batches):
+        risky = [isinstance(cell, str) and is_formula(cell) and not _NUMBER.fullmatch(cell) for cell in row]
+        writer.writerow(f"'{cell}" if guard else cell for cell, guard in zip(row, risky, strict=True))
+        guarded += sum(risky)
+    if guarded:
+        log.info("Cells that begin like a formula have an apostrophe added: %s. xlsx needs none.", f"{guarded:,}")
+
+
+def write_json_lines(batches: Batches, file: BinaryIO) -> None:
+    for batch in batches:
+        for row in _rows(batch):
+            file.write(json_line(dict(zip(batch.schema.names, row, strict=True))))
+
+
+def write_workbook(batches: Batches, file: BinaryIO) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book, cut = Workbook(write_only=True), 0
+    sheet = book.create_sheet("results")
+    sheet.freeze_panes = "A2"
+
+    def cell_of(value: Any) -> Any:
+        nonlocal cut
+        if _is_native(value):
+            return value
+        text = _escaped(str(value))
+        cut += len(text.encode("utf-16-le")) > 2 * CELL_CHARACTERS
+        cell = WriteOnlyCell(sheet, _fitted(text))
+        cell.data_type = "s"  # Else =1+1 would be a formula, and #N/A an error.
+        return cell
+
+    try:
+        for number, row in enumerate(_grid(batches), start=1):
+            if number > SHEET_ROWS:
+                raise UsageError(f"A sheet holds {SHEET_ROWS:,} rows, and the results have more; export CSV.")
+            sheet.append(list(map(cell_of, row)))
+    finally:
+        book.save(file)
+    if cut:
+        log.warning(
+            "Texts over a cell's %s characters are cut: %s. CSV has them whole.", f"{CELL_CHARACTERS:,}", f"{cut:,}"
+        )
+
+
+def json_line(value: Any) -> bytes:
+    """What some readers take for a line's end is escaped."""
+    text = json.dumps(_finite(value), ensure_ascii=False, default=str)
+    return (re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n").encode()
+
+
+def _grid(batches: Batches) -> Iterator[list[Any]]:
+    """The header and the rows, with nested values as JSON."""
+    first = next(batches)
+    yield first.schema.names
+    for batch in chain([first], batches):
+        for row in _rows(batch):
+            yield [json_line(cell).decode()[:-1] if isinstance(cell, list | dict) else cell for cell in row]
+
+
+def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    return zip(*map(python_values, batch.columns), strict=True)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _is_native(value: Any) -> bool:
+    """Whether a cell can hold it as other than text, and lose nothing."""
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) <= _EXACT_DIGITS
+    if isinstance(value, date):
+        return value.year > 1900 and not (isinstance(value, datetime) and value.tzinfo)
+    return value is None or (isinstance(value, float) and math.isfinite(value))
+
+
+def _escaped(text: str) -> str:
+    return _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
+
+
+def _fitted(text: str) -> str:
+    """Excel counts in UTF-16."""
+    units = text.encode("utf-16-le")
+    if len(units) <= 2 * CELL_CHARACTERS:
+        return text
+    return units[: 2 * (CELL_CHARACTERS - len(_CUT))].decode("utf-16-le", errors="ignore") + _CUT

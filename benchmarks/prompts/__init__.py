@@ -1,0 +1,1 @@
+"""`fanshot run`: a table of the user's own prompts, one reply each."""

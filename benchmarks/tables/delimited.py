@@ -1,0 +1,108 @@
+"""CSV and TSV, with whichever separator the header has."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count, islice
+from typing import Any
+
+from ...engine import UsageError
+from ..files import MAX_LINE_CHARS, File
+from .grid import HEADER_ROWS, Grid, find_header, likeliest_header
+from .records import MissingColumnError, Needs, Record
+
+_SEPARATORS = "\t,;|"
+_NO_SEPARATOR = "\udfff"
+"""For a single column, in which a spreadsheet leaves other locales' separators unquoted. No text can hold it."""
+
+
+class Delimited(Grid):
+    def __init__(self, file: File, needs: Needs, *, ragged: bool = False) -> None:
+        """`ragged` lets a row leave out its last cells."""
+        super().__init__(file.name)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+        self._file, self._ragged = file, ragged
+        self._line = self._row = 0
+        """Where the row that is being read begins, as an editor and as a spreadsheet count."""
+        top = [line for _, line in islice(file.lines(), HEADER_ROWS)] or [""]
+        views = {mark: [_first_row(top[start:], mark) for start in range(len(top))] for mark in _SEPARATORS}
+        found = [(mark, at) for mark, rows in views.items() if (at := find_header(rows, needs)) is not None]
+        if not found:
+            above, guess = _guess(views, needs)
+            raise MissingColumnError(f"{self.place(above + 1)}: {needs.lacking(guess)}")
+        mark, self._above = max(found, key=lambda header: len(views[header[0]][header[1]]))
+        names = views[mark][self._above]
+        self._take_header(self._above + 1, names, titled=any(re.search(r"\w", line) for line in top[: self._above]))
+        self._dialect: dict[str, Any] = {
+            "delimiter": mark if names[1:] else _NO_SEPARATOR,
+            "skipinitialspace": _is_spaced(top[self._above :], names, mark),
+        }
+        if self._dialect["delimiter"] == "\t" and self._has_bare_quotes():
+            self._dialect["quoting"] = csv.QUOTE_NONE
+
+    def place(self, number: int) -> str:
+        return super().place(number) + f" (row {self._row})" * (number == self._line != self._row)
+
+    def _records(self) -> Iterator[Record]:
+        reader = _reader((line for _, line in islice(self._file.lines(), self._above, None)), **self._dialect)
+        for row in count(self._above + 1):
+            self._line, self._row = self._above + reader.line_num + 1, row
+            with self.at(self._line):
+                if (cells := _next_row(reader)) is None:
+                    return
+                self._check_width(cells)
+            if row > self._above + 1:
+                yield self._record(self._line, cells)
+
+    def _check_width(self, cells: Sequence[str]) -> None:
+        if any(map(str.strip, cells[len(self._keys) :])):
+            raise ValueError("it has more cells than the header; quote any text that holds the separator")
+        if any(self._keys[len(cells) :]) and any(map(str.strip, cells)) and not self._ragged:
+            raise ValueError(
+                f"it has {len(cells)} of the header's {len(self._keys)} cells; "
+                "quote any text that holds a line break, and give empty cells their separators"
+            )
+
+    def _has_bare_quotes(self) -> bool:
+        """Scripts write TSV with no quoting at all. Then each line is one whole row, and a quote is text."""
+        lines = (line for _, line in islice(self._file.lines(), self._above, None) if line.strip())
+        if any(line.count("\t") != len(self._keys) - 1 for line in lines):
+            return False
+        try:
+            return any("\n" in cell for record in self._records() for cell in record.cells.values() if cell)
+        except UsageError:
+            return True
+
+
+def _reader(lines: Iterable[str], **dialect: Any) -> Any:
+    return csv.reader((f"{line}\n" for line in lines), strict=True, **dialect)
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    try:
+        return next(reader, None)
+    except csv.Error as error:
+        if "limit" in str(error):
+            raise ValueError(f"a cell is over {MAX_LINE_CHARS:,} characters long; split it") from None
+        raise ValueError('a quote is misplaced; close each quoted cell, and write " in one as ""') from None
+
+
+def _first_row(lines: Sequence[str], separator: str) -> list[str]:
+    """A title may have any quotes in it, so each line is tried as a fresh start."""
+    try:
+        return list(next(_reader(lines, delimiter=separator, skipinitialspace=True)))
+    except csv.Error:
+        return lines[0].split(separator)
+
+
+def _is_spaced(lines: Sequence[str], names: Sequence[str], separator: str) -> bool:
+    """Whether it was typed with a space after every separator, which then belongs to no cell."""
+    gap = f"{separator} "
+    typed = len(names) > 1 and lines[0].replace('"', "") == gap.join(map(str.strip, names))
+    return typed and all(gap in line for line in lines if separator in line)
+
+
+def _guess(views: Mapping[str, Sequence[Sequence[str]]], needs: Needs) -> tuple[int, Sequence[str]]:
+    """For an error: the likeliest header under any separator, and where it stands."""
+    guesses = [(at := likeliest_header(rows, needs), rows[at]) for rows in views.values()]
+    return min(guesses, key=lambda guess: (needs.fewest_missing(guess[1]), len(guess[1]) < 2, guess[0]))

@@ -1,0 +1,61 @@
+"""Parquet, whose columns keep their types in the results."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...engine import UsageError
+from ...engine.errors import describe
+from ..files import File
+from .cells import cell_of, python_values
+from .records import MissingColumnError, Needs, Record, Table
+
+_BATCH_ROWS = 1024
+
+
+class Parquet(Table):
+    unit = "row"
+
+    def __init__(self, file: File, needs: Needs) -> None:
+        super().__init__(file.name)
+        self._file = file
+        with self._opened() as parquet:
+            names = parquet.schema_arrow.names
+        if not needs.met_by(names):
+            raise MissingColumnError(f"{self.name}: {needs.lacking(names)}")
+        with self.at(1):
+            self._names = dict(zip(self._name_columns(names), names, strict=True))
+
+    def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> pa.Table:
+        keys = super().columns(leave_out, bulky).column_names
+        with self._opened() as parquet:
+            whole = parquet.read([self._names[key] for key in keys])
+        rows = pa.array([record.number - 1 for record in self.records()])
+        return pa.table({key: _plain(whole[self._names[key]]).take(rows) for key in keys})
+
+    def _records(self) -> Iterator[Record]:
+        with self._opened() as parquet:
+            batches = parquet.iter_batches(_BATCH_ROWS)
+            rows = (row for batch in batches for row in zip(*map(python_values, batch.columns), strict=True))
+            for number, row in enumerate(rows, start=1):
+                yield Record(number, dict(zip(self._names, map(cell_of, row), strict=True)))
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        with self._file.opened() as content:
+            try:
+                yield pq.ParquetFile(content)
+            except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+                raise UsageError(
+                    f"{self.name} cannot be read as Parquet ({describe(error)}); write it again."
+                ) from None
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Types that every Arrow operation takes, and text with room for more than 2 GB."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if kind in (pa.string(), pa.string_view(), pa.null()):
+        kind = pa.large_string()
+    return column.cast(pa.large_binary() if kind == pa.binary_view() else kind)

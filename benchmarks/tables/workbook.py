@@ -1,0 +1,96 @@
+"""One sheet of an xlsx workbook."""
+
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import openpyxl
+
+from ...engine import UsageError
+from ...engine.errors import describe, unknown
+from ..files import File
+from .cells import Number, cell_of, is_blank, text_of
+from .grid import HEADER_ROWS, Grid, find_header, likeliest_header
+from .records import MissingColumnError, Needs, Record, listed
+
+MAX_UNPACKED_BYTES = 2 << 30
+_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
+"""How a cell holds a character that XML cannot, such as a carriage return."""
+
+
+class Workbook(Grid):
+    unit = "row"
+
+    def __init__(self, file: File, needs: Needs, sheet: str | None) -> None:
+        super().__init__(file.name)
+        with file.opened() as opened:
+            content = opened.read()
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which are not needed.
+                self._load(content, needs, sheet)
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"{file.name} is damaged or is not an xlsx workbook ({describe(error)}); save it as .xlsx or CSV."
+            ) from None
+
+    def _records(self) -> Iterator[Record]:
+        return iter(self._kept)
+
+    def _load(self, content: bytes, needs: Needs, wanted: str | None) -> None:
+        """Reading is slow, so the rows are kept. A sheet has at most a million."""
+        if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist()) > MAX_UNPACKED_BYTES:
+            raise UsageError(f"{self.name} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB; save it as CSV.")
+        shown, typed = (openpyxl.load_workbook(io.BytesIO(content), True, data_only=only) for only in (True, False))
+        tops = {
+            sheet.title: [[text_of(_value(cell)) for cell in row] for row in islice(_rows(sheet), HEADER_ROWS)] or [[]]
+            for sheet in shown.worksheets
+            if (sheet.title == wanted if wanted else sheet.sheet_state == "visible")
+        }
+        if not tops:
+            raise unknown(f"sheet of {self.name}", wanted or "", shown.sheetnames)
+        title, above = self._choose(tops, needs)
+        self.name += f"#{title}" if shown.sheetnames[1:] else ""
+        self._take_header(above + 1, tops[title][above], titled=any(map(any, tops[title][:above])))
+        self._kept = []
+        rows = enumerate(zip(_rows(shown[title]), _rows(typed[title]), strict=True), start=1)
+        for number, (cells, sources) in islice(rows, above + 1, None):
+            for cell, source in zip(cells, sources, strict=True):
+                if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+                    raise UsageError(
+                        f"{self.place(number)}: {source.coordinate} is a formula that was never computed; "
+                        "open the file in a spreadsheet and save it, or make the cell text."
+                    )
+            if not all(map(is_blank, values := list(map(_value, cells)))):
+                self._kept.append(self._record(number, values))
+
+    def _choose(self, tops: dict[str, list[list[str]]], needs: Needs) -> tuple[str, int]:
+        """The one sheet that has the columns, and how many rows stand above its header."""
+        found = {title: at for title, rows in tops.items() if (at := find_header(rows, needs)) is not None}
+        if len(found) > 1:
+            raise UsageError(
+                f"{self.name} has {needs} on the sheets {listed(found)}; name one, like '{self.name}#{min(found)}'."
+            )
+        if not found:
+            rows = max(tops.values(), key=lambda rows: any(map(any, rows)))
+            above = likeliest_header(rows, needs)
+            raise MissingColumnError(f"{self.place(above + 1)}: {needs.lacking(rows[above])}")
+        return found.popitem()
+
+
+def _rows(sheet: Any) -> Iterator[Any]:
+    sheet.reset_dimensions()  # Some programs record too small a size, and rows beyond it would be lost.
+    yield from sheet.iter_rows()
+
+
+def _value(cell: Any) -> Any:
+    value = cell_of(cell.value)
+    if isinstance(value, Number):  # 7 in the format 000 is shown, and meant, as 007.
+        padded = value.isdecimal() and re.fullmatch("00+", cell.number_format)
+        return str(value).zfill(len(cell.number_format)) if padded else value
+    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value) if isinstance(value, str) else value

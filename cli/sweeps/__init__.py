@@ -1,0 +1,1 @@
+"""`fanshot sweep`: several studies and models from one TOML file."""

@@ -1,0 +1,162 @@
+"""The engine as one call that returns a table, from a script or from a notebook."""
+
+import asyncio
+import json
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import pyarrow as pa
+
+from .backend import Backend, require_backend
+from .errors import UsageError
+from .events import Event, ItemDone, JobEnded, JobStarted, Listener, ignore
+from .folder import RunFolder
+from .items import ItemTable
+from .jobs import Job
+from .manifest import OWN_STUDY, ModelSetup
+from .request import Message, Request
+from .results import schema_of
+from .rows import typed_columns
+from .run import Assignment, run_assignments
+from .study import ONE_REPLY, Item, Study
+from .threads import in_background
+
+Prompt = str | Iterable[Message | Mapping[str, Any]] | Request
+
+
+class Settings(TypedDict, total=False):
+    max_tokens: int
+    temperature: float
+    top_p: float
+    stop: str | Iterable[str]
+    seed: int
+    choices: Iterable[str]
+    json_schema: str | Mapping[str, Any]
+
+
+def run_prompts(
+    model: Backend | Sequence[Backend],
+    prompts: Iterable[Prompt],
+    *,
+    out: str | Path,
+    budget_usd: float | None = None,
+    progress: bool = True,
+    **settings: Unpack[Settings],
+) -> pa.Table:
+    """Answer each prompt, and return a row for each, in order. A `Request` keeps its own settings.
+
+    The folder `out` keeps the replies, so calling this again asks only what is new.
+    """
+    if isinstance(prompts, str | Request | Mapping):
+        raise UsageError("`prompts` takes several; put a single prompt in a list.")
+    items = []
+    for number, prompt in enumerate(prompts, start=1):
+        try:
+            request = prompt if isinstance(prompt, Request) else Request(prompt, **settings)
+        except (TypeError, ValueError) as error:
+            raise UsageError(
+                f"Prompt {number} is not text or a list of messages with sound settings ({error})."
+            ) from None
+        items.append(Item(str(number), request, {"sample": request.sample or 0}))
+    return _run(model, ONE_REPLY, items, RunFolder(out), budget_usd, progress=progress)
+
+
+def run_study(
+    model: Backend | Sequence[Backend],
+    study: Study,
+    items: Iterable[Item],
+    *,
+    out: str | Path,
+    budget_usd: float | None = None,
+    progress: bool = True,
+) -> pa.Table:
+    """Solve each item with each model, and return the rows. Calling it again resumes."""
+    names = schema_of(study).names
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"The results already have a column {twice[0]!r}; give the study's another name.")
+    own, checked = replace(study, name=OWN_STUDY + study.name), [_checked(item, study) for item in items]
+    return _run(model, own, checked, RunFolder(out), budget_usd, progress=progress)
+
+
+def _checked(item: Item, study: Study) -> Item:
+    """Unchecked, a wrong value would come to light only when the results are written."""
+    if not (isinstance(item, Item) and isinstance(item.id, str) and isinstance(item.request, Request)):
+        raise UsageError(f"An item is Item(id, Request(...), data) with text for its id, not {item!r:.100}.")
+    try:
+        data = json.loads(json.dumps(item.data))
+        typed_columns(study, {field.name: data.get(field.name) for field in study.columns})
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"The data of item {item.id!r} must be JSON that fits the study's columns ({error})."
+        ) from None
+    return replace(item, data=data)
+
+
+def _run(
+    model: Backend | Sequence[Backend],
+    study: Study,
+    items: Sequence[Item],
+    folder: RunFolder,
+    budget_usd: float | None,
+    *,
+    progress: bool,
+) -> pa.Table:
+    backends = list(map(require_backend, model if isinstance(model, list | tuple) else [model]))
+    setups = list(map(_setup, backends))
+    if not setups or len({setup.label for setup in setups}) < len(setups):
+        raise UsageError("Name one or more models, each once; give one model's other set-up a folder of its own.")
+    table = ItemTable.build(lambda: items)
+    jobs = [Job(setup, backend, table) for setup, backend in zip(setups, backends, strict=True)]
+    assignment = Assignment(folder, study, jobs, budget_usd=budget_usd)
+    _to_the_end(run_assignments([assignment], audience=lambda _: _bar() if progress else ignore))
+    return pa.Table.from_batches(folder.read_results())
+
+
+def _setup(backend: Backend) -> ModelSetup:
+    """`load` notes how it made a backend, which lets `fanshot resume` make it again."""
+    if origin := getattr(backend, "origin", None):
+        return ModelSetup(**origin, pins=dict(backend.pins))
+    return ModelSetup(label=str(backend.identity.get("name", type(backend).__name__)), backend="", arguments={})
+
+
+def _to_the_end(work: Coroutine[Any, Any, object]) -> None:
+    """On a thread and a loop of its own, since a notebook's loop is running. An interrupt waits for the clean-up."""
+    running: Future[asyncio.Task[object]] = Future()
+
+    async def main() -> None:
+        running.set_result(task := asyncio.create_task(work))
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    outcome = in_background(lambda: asyncio.run(main()))
+    try:
+        while not outcome.done():
+            wait([outcome], timeout=0.1)  # Only between waits does every platform deliver an interrupt.
+    except KeyboardInterrupt:
+        with suppress(RuntimeError):  # It has just ended.
+            running.result().get_loop().call_soon_threadsafe(running.result().cancel)
+        wait([outcome])
+        raise
+    outcome.result()
+
+
+def _bar() -> Listener:
+    from tqdm import tqdm
+
+    bars = []
+
+    def listen(event: Event) -> None:
+        match event:
+            case JobStarted(model, total_items):
+                bars.append(tqdm(desc=model, total=total_items, unit="item", smoothing=0))
+            case ItemDone():
+                bars[-1].update()
+            case JobEnded():
+                bars[-1].close()
+
+    return listen

@@ -1,0 +1,90 @@
+"""One model's share of a run, and the work on it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from .backend import Backend
+from .computing import ComputingModel
+from .events import JobEnded, JobStarted, Listener, Routed
+from .hosted.books import Books
+from .hosted.model import PassModel
+from .hosted.provider import is_hosted
+from .hosted.quote import unplanned_course
+from .items import ItemTable
+from .manifest import ModelSetup
+from .model import Model
+from .plan import make_plan
+from .rows import item_keys
+from .scheduler import run_items
+from .study import Study
+from .switch import Switch
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model, and the items that it is to solve."""
+
+    setup: ModelSetup
+    backend: Backend
+    items: ItemTable
+    draws: dict[str, Any] = field(default_factory=dict)
+    follows: bool = False
+    """Its items recall the other jobs' replies, so it goes after them."""
+    concurrency: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """A job in an open folder."""
+
+    study: Study
+    job: Job
+    books: Books
+    switch: Switch
+    emit: Listener
+
+    async def solve(self, *, wait: bool) -> None:
+        """Without `wait`, it leaves once all that can be sent is on its way."""
+        while True:
+            self.emit(JobStarted(self.job.setup.label, len(self.job.items)))
+            async with self._using(await self._planned_model(wait=wait)) as model:
+                await model.settle()
+                if await self._run_items(model) or not model.needs_new_plan:
+                    return
+
+    async def collect(self, *, wait: bool, cancel: bool = False, forget: bool = False) -> None:
+        """Turn the open batches into rows, and send nothing."""
+        backend = self.job.backend
+        if is_hosted(backend) and any(batch.is_open for batch in self.books.batches.of_model(backend.identity)):
+            self.emit(JobStarted(self.job.setup.label, len(self.job.items)))
+            model = PassModel(backend, self.books, unplanned_course(backend), None, self.emit, wait=wait)
+            async with self._using(model):
+                await model.wind_down(cancel=cancel, forget=forget)
+                await self._run_items(model)
+
+    @asynccontextmanager
+    async def _using(self, model: Model) -> AsyncIterator[Model]:
+        model.borrow(self.switch)
+        try:
+            yield model
+        finally:
+            self.emit(JobEnded())
+            await model.close()
+
+    async def _planned_model(self, *, wait: bool) -> Model:
+        job, backend, books = self.job, self.job.backend, self.books
+        if not is_hosted(backend):
+            return ComputingModel(backend, books.journal, job.concurrency, self.emit)
+        plan = await make_plan(self.study, job.items, backend, books.journal, books.batches.of_model(backend.identity))
+        assert plan.course is not None
+        sent = sum(len(batch.reserved) for batch in books.batches.of_model(backend.identity))
+        if plan.quote and plan.requests > sent:
+            self.emit(Routed(plan.quote, books.ledger.left_usd))
+        books.ledger.move()
+        return PassModel(backend, books, plan.course, job.concurrency, self.emit, wait=wait)
+
+    async def _run_items(self, model: Model) -> bool:
+        keys = item_keys(self.study.name, self.study.version, self.job.backend.identity, self.job.items)
+        return await run_items(self.study, self.job.items, keys, model, self.books.journal, self.emit)

@@ -1,0 +1,78 @@
+import json
+import os
+import signal
+import threading
+
+import pyarrow as pa
+import pytest
+from commands import fanshot, fanshot_json, refusal, wait_until
+from scripted import Scripted, rows_in
+
+from fanshot.backends import load
+from fanshot.engine import Item, Request, Row, Study, UsageError, run_prompts, run_study
+
+
+async def twice(item, model):
+    reply = await model.complete(item.request)
+    return [Row(reply, {"length": len(reply.text)})] * 2
+
+
+TWICE = Study("flare", twice, [pa.field("length", pa.int64()), pa.field("tag", pa.string())])
+
+
+async def test_it_works_inside_a_running_loop_and_asks_only_what_is_new(tmp_path):
+    prompts = ["a", [{"role": "user", "content": "b"}], Request("c", max_tokens=5)]
+    table = run_prompts(backend := Scripted(), prompts, out=tmp_path, max_tokens=1)
+    assert table.to_pylist() == rows_in(tmp_path)
+    assert [(call.request.messages[0].text, call.request.max_tokens) for call in backend.calls] == [
+        ("a", 1),
+        ("b", 1),
+        ("c", 5),
+    ]
+    grown = run_prompts([backend := Scripted(), Scripted("other")], ["new", *prompts], out=tmp_path, max_tokens=1)
+    assert (len(backend.calls), grown["text"].to_pylist()[1:4]) == (1, table["text"].to_pylist())
+    assert grown["model"].to_pylist() == ["toy"] * 4 + ["other"] * 4
+
+
+def test_an_interrupt_keeps_what_finished_and_the_command_line_resumes(tmp_path):
+    backend = load("scripted:toy", max_model_len=600)
+
+    def interrupt():
+        wait_until(lambda: len(backend.calls) == 2 and backend.in_flight == 1)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        run_prompts(backend, ["a", "HANG"], out=tmp_path, progress=False)
+    assert ([row["status"] for row in rows_in(tmp_path)], backend.events[-1]) == (["ok", "pending"], "close")
+    assert fanshot_json("resume", tmp_path, env={"SCRIPTED_MENDED": "1"})["ok"] == 2
+
+
+def test_the_commands_read_a_study_that_only_its_program_has(tmp_path):
+    table = run_study(Scripted(), TWICE, [Item("x", Request("a"), {"tag": "t"})], out=tmp_path)
+    assert table.select(["id", "length", "tag"]).to_pylist() == [{"id": "x", "length": 11, "tag": "t"}] * 2
+    exported = fanshot("export", tmp_path, "--format", "jsonl").stdout
+    assert list(map(json.loads, exported.splitlines())) == table.to_pylist()
+    assert "2 ok" in fanshot("status", tmp_path).stdout
+    assert "run that program again" in refusal("resume", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda out: run_prompts("hf:name", ["a"], out=out), "pass fanshot.backends.load"),
+        (lambda out: run_prompts(object(), ["a"], out=out), "needs `identity`"),
+        (lambda out: run_prompts([Scripted()] * 2, ["a"], out=out), "each once"),
+        (lambda out: run_prompts(Scripted(), "abc", out=out), "put a single prompt in a list"),
+        (lambda out: run_prompts(Scripted(), [], out=out), "nothing to ask"),
+        (lambda out: run_prompts(Scripted(), ["a", float("nan")], out=out), "Prompt 2"),
+        (lambda out: run_prompts(Scripted(), ["a"], out=out, max_token=1), "max_token"),
+        (lambda out: run_study(Scripted(), TWICE, [Item(1, Request("a"))], out=out), "text for its id"),
+        (lambda out: run_study(Scripted(), TWICE, [Item("1", Request("a"), {"tag": 1})], out=out), "fits the study's"),
+        (lambda out: run_study(Scripted(), Study("s", twice, [pa.field("text", "string")]), [], out=out), "'text'"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(tmp_path, call, cause):
+    with pytest.raises(UsageError, match=cause):
+        call(tmp_path / "run")
+    assert not list(tmp_path.iterdir())
