@@ -13,7 +13,7 @@ from openai.types.chat import ChatCompletion
 pytestmark = pytest.mark.vllm
 
 EXAMPLE = Path(__file__).parents[2] / "examples/batch.jsonl"
-FLAGS = f"--dtype float32 --max-model-len 512 --enforce-eager --kv-cache-memory-bytes {1 << 28} --gpu-memory-utilization 0.2"
+FLAGS = "--dtype float32 --max-model-len 512 --enforce-eager --gpu-memory-utilization 0.2"
 
 
 def answers(output):
@@ -35,6 +35,7 @@ def test_one_batch_file_gives_the_same_answers(tmp_path, vllm_environment):
         lines.append(lines[0] | {"custom_id": name, "body": lines[0]["body"] | change})
     (batch := tmp_path / "batch.jsonl").write_text("\n".join(map(json.dumps, lines)))
     command = ["run-batch", "-i", batch, "-o", tmp_path / "theirs.jsonl", "--model", SMOL, *FLAGS.split()]
+    command += ["--kv-cache-memory-bytes", str(1 << 28)]
     subprocess.run([Path(sys.executable).with_name("vllm"), *command], env=vllm_environment, check=True, timeout=600)
     fanshot("run", batch, "--model", f"hf:{SMOL}", cwd=tmp_path)
     ours = answers(fanshot("export", "runs/batch", cwd=tmp_path).stdout)

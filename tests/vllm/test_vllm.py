@@ -46,6 +46,10 @@ async def test_vllm_and_hf_give_the_same_texts(tmp_path):
         theirs, scores = await asyncio.gather(
             *(asyncio.gather(*map(vllm.complete, group)) for group in (requests + draws, scored))
         )
+        schema = {"type": "array", "items": {"enum": ["cat", "dog"]}, "minItems": 2, "maxItems": 2}
+        pair = await vllm.complete(Request("Name two pets.", json_schema=schema, max_tokens=40))
+        with pytest.raises(UsageError, match="cannot enforce this JSON Schema"):
+            await vllm.complete(Request("Name a pet.", json_schema={"type": "strnig"}))
         limits = backend._engine.vllm_config.scheduler_config
     for one, other in zip(ours, theirs, strict=False):
         assert (one.text, one.finish_reason, one.output_tokens) == (
@@ -53,6 +57,7 @@ async def test_vllm_and_hf_give_the_same_texts(tmp_path):
             other.finish_reason,
             other.output_tokens,
         )
+    assert [pet in ("cat", "dog") for pet in json.loads(pair.text)] == [True, True]
     assert 32 in {reply.output_tokens for reply in ours}
     assert [reply.finish_reason for reply in ours[-2:]] == ["stop", "stop"]
     assert sum(reply.cached_tokens >= 128 for reply in theirs) >= 6
