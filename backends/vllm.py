@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import os
+import re
 import socket
 import uuid
 from collections.abc import Mapping
@@ -156,6 +157,7 @@ class VllmBackend(LocalModel):
         return self._scored_reply(call, tree, cached_tokens)
 
     async def _generate(self, tokens: list[int], **settings: Any) -> Any:
+        from vllm.exceptions import VLLMValidationError
         from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
@@ -165,6 +167,8 @@ class VllmBackend(LocalModel):
         except Exception as error:
             if self._engine.errored:
                 raise FatalError("vLLM's engine died (its log is above); finished work is stored.") from error
+            if isinstance(error, VLLMValidationError) and re.search("grammar|schema", str(error), re.IGNORECASE):
+                raise UsageError(f"vllm: cannot enforce this JSON Schema ({describe(error)}); mend it.") from error
             raise
         output = results[-1].outputs[0]
         if output.finish_reason not in ("stop", "length"):  # An aborted request still carries partial text.

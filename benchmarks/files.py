@@ -14,6 +14,7 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
@@ -30,9 +31,11 @@ _OPENINGS = {  # UTF-32's little-endian mark begins with UTF-16's, so it is trie
     b"[^\0]\0[^\0]\0": "utf-16-le",
     b"\0[^\0]\0[^\0]": "utf-16-be",
 }
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_ANOTHER_SCRIPT = re.compile("[\udcc0-\udcff]{4}|[^\0-\x7f\udc80-\udcff]")
-"""No Western word has four accented letters in a row, and Windows-1252 is not also UTF-8."""
+_NOT_WINDOWS_1252 = re.compile(
+    "[\udc81\udc8d\udc8f\udc90\udc9d]"  # Bytes that it does not use.
+    "|[\udcc0-\udcff]{4}"  # Four accented letters in a row: another script's code page.
+    "|[\x80-\xff\u2000-\u2fff\ufeff\U00010000-\U0010ffff]"  # Everyday UTF-8, which no accident produces.
+)
 
 
 class File:
@@ -41,7 +44,6 @@ class File:
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, "standard input" if path == STANDARD_INPUT else str(path)
         self._copy: IO[bytes] | None = None
-        self._told_of_encoding = False
 
     @property
     def suffix(self) -> str:
@@ -69,9 +71,16 @@ class File:
         """With every line end as LF."""
         return "".join(self._ended_lines())
 
+    def error(self, line: int, problem: object) -> UsageError:
+        return UsageError(f"{self.name}, line {line}: {problem}.")
+
     def _ended_lines(self) -> Iterator[str]:
-        """The first line that is not ASCII tells UTF-8 from Windows-1252, and all later ones must agree."""
-        legacy: bool | None = None
+        from_windows = self._is_windows_1252
+        for line in self._escaped_lines():
+            yield _as_windows_1252(line) if from_windows else line.removeprefix("\ufeff")
+
+    def _escaped_lines(self) -> Iterator[str]:
+        """Bytes that are not UTF-8 come as surrogates."""
         with self.opened() as file:
             start = file.read(4)
             file.seek(0)
@@ -82,25 +91,24 @@ class File:
                         raise self.error(number, f"it is over {MAX_LINE_CHARS:,} characters long; split it")
                     if "\0" in line:
                         raise self.error(number, "this is not text, or is damaged; save the file as UTF-8")
-                    if not line.isascii():
-                        stray = bool(_STRAY_BYTE.search(line))
-                        legacy = stray if legacy is None else legacy
-                        if stray or legacy:
-                            line = self._from_windows(number, line, expected=legacy)
-                    yield line.removeprefix("\ufeff")
+                    yield line
 
-    def error(self, line: int, problem: object) -> UsageError:
-        return UsageError(f"{self.name}, line {line}: {problem}.")
-
-    def _from_windows(self, number: int, line: str, *, expected: bool) -> str:
-        text = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-        if not expected or "\ufffd" in text or _ANOTHER_SCRIPT.search(line):
-            raise self.error(number, "the file is neither UTF-8 nor Windows-1252 throughout; save it as UTF-8")
-        if not self._told_of_encoding:
-            self._told_of_encoding = True
-            word = re.findall(r"[A-Za-z]{0,12}[^\0-\x7f]\w{0,12}", text)[0]
-            log.info("%s is not UTF-8, so it is read as Windows-1252: line %d has %r.", self.name, number, word)
-        return text
+    @cached_property
+    def _is_windows_1252(self) -> bool:
+        """Some of its pairs, such as ß“, happen to be UTF-8. A file in which those prevail is damaged UTF-8."""
+        first, strays, valid, foreign = (0, ""), 0, 0, False
+        for number, line in enumerate(self._escaped_lines(), start=1):
+            if not line.isascii():
+                found = len(line) - len(line.encode(errors="ignore").decode())
+                first = (number, line) if found and not strays else first
+                strays, valid = strays + found, valid + len(line) - len(line.encode("ascii", "ignore")) - found
+                foreign = foreign or bool(_NOT_WINDOWS_1252.search(line))
+        if strays and (foreign or valid > strays):
+            raise self.error(first[0], "the file is neither UTF-8 nor Windows-1252 throughout; save it as UTF-8")
+        if strays:
+            word = re.findall(r"[A-Za-z]{0,12}[^\0-\x7f]\w{0,12}", _as_windows_1252(first[1]))[0]
+            log.info("%s is not UTF-8, so it is read as Windows-1252: line %d has %r.", self.name, first[0], word)
+        return strays > 0
 
     def _raw(self) -> BinaryIO:
         if self.path == STANDARD_INPUT or self.path.is_fifo():
@@ -121,6 +129,10 @@ class File:
             shutil.copyfileobj(pipe, copy)
         copy.flush()
         return copy
+
+
+def _as_windows_1252(line: str) -> str:
+    return line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:

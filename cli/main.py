@@ -1,5 +1,6 @@
 """The `fanshot` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -49,6 +50,8 @@ def _root(
 def main() -> None:
     exit_on_signals()
     show_logs()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label or a name may lie outside the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if strange := [word for word in sys.argv[1:] if word.encode(errors="replace").decode() != word]:
         say(f"Error: The argument {strange[0]} is not UTF-8; rename or retype it.", style="red")
         sys.exit(2)

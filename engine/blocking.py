@@ -53,14 +53,16 @@ def run_prompts(
     """
     if isinstance(prompts, str | Request | Mapping):
         raise UsageError("`prompts` takes several; put a single prompt in a list.")
+    try:
+        shared = Request("", **settings).settings
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"A setting is wrong: {error}.") from None
     items = []
     for number, prompt in enumerate(prompts, start=1):
         try:
-            request = prompt if isinstance(prompt, Request) else Request(prompt, **settings)
+            request = prompt if isinstance(prompt, Request) else Request(prompt, **shared)
         except (TypeError, ValueError) as error:
-            raise UsageError(
-                f"Prompt {number} is not text or a list of messages with sound settings ({error})."
-            ) from None
+            raise UsageError(f"Prompt {number} is not text or a list of messages ({error}).") from None
         items.append(Item(str(number), request, {"sample": request.sample or 0}))
     return _run(model, ONE_REPLY, items, RunFolder(out), budget_usd, progress=progress)
 
@@ -78,8 +80,19 @@ def run_study(
     names = schema_of(study).names
     if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"The results already have a column {twice[0]!r}; give the study's another name.")
+    if odd := [field for field in study.columns if not _is_json(field.type)]:
+        raise UsageError(
+            f"The column {odd[0].name!r} is {odd[0].type}; use text, numbers, truth values or lists of those."
+        )
     own, checked = replace(study, name=OWN_STUDY + study.name), [_checked(item, study) for item in items]
     return _run(model, own, checked, RunFolder(out), budget_usd, progress=progress)
+
+
+def _is_json(kind: pa.DataType) -> bool:
+    """Rows are stored as JSON."""
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_struct(kind):
+        return all(_is_json(kind.field(number).type) for number in range(kind.num_fields))
+    return kind in (pa.bool_(), pa.string(), pa.large_string(), pa.float32(), pa.float64()) or pa.types.is_integer(kind)
 
 
 def _checked(item: Item, study: Study) -> Item:

@@ -1,5 +1,6 @@
 """What can go wrong, sorted by what it costs: one row, or the rest of the run."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from textwrap import shorten
@@ -38,6 +39,8 @@ class UsageError(FatalError):
 
 class BudgetError(FatalError):
     """The worst case of the next request does not fit the budget."""
+
+    needed_usd = math.inf
 
 
 class SetAsideError(FanshotError):

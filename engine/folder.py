@@ -100,7 +100,10 @@ class RunFolder:
 
     def read_results(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         with self.results.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
-            yield from pq.ParquetFile(file).iter_batches(columns=columns)
+            parquet = pq.ParquetFile(file)
+            yield from parquet.iter_batches(columns=columns)
+            if not parquet.metadata.num_rows:
+                yield pa.RecordBatch.from_pylist([], parquet.read(columns).schema)
 
     def result_columns(self) -> list[pa.Field]:
         try:

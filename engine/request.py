@@ -1,9 +1,10 @@
 """What is asked of a model, and what comes back."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 from .schemas import canonical_schema
 
@@ -81,12 +82,12 @@ class Request:
         # Equal settings are brought to one spelling, because the key is made from them.
         values = {
             "messages": tuple(turn if isinstance(turn, Message) else Message(**turn) for turn in messages),
-            "max_tokens": max_tokens,
-            "temperature": None if temperature is None else temperature + 0.0,
-            "top_p": None if top_p is None else top_p + 0.0,
+            "max_tokens": _whole("max_tokens", max_tokens),
+            "temperature": None if temperature is None else float(temperature + 0.0),
+            "top_p": None if top_p is None else float(top_p + 0.0),
             "stop": tuple(sorted({stop} if isinstance(stop, str) else set(stop or ()))) or None,
-            "seed": seed,
-            "sample": sample or None,
+            "seed": None if seed is None else _whole("seed", seed),
+            "sample": _whole("sample", sample or 0) or None,
             "choices": choices,
             "json_schema": None if json_schema is None else canonical_schema(json_schema),
         }
@@ -97,7 +98,7 @@ class Request:
     def _validate(self) -> None:
         if not self.messages:
             raise ValueError("a request needs at least one message")
-        if not isinstance(self.max_tokens, int) or self.max_tokens < 1:
+        if self.max_tokens < 1:
             raise ValueError(f"max_tokens must be a whole number from 1 up, not {self.max_tokens!r}")
         if self.temperature is not None and not 0 <= self.temperature < math.inf:
             raise ValueError(f"temperature must be 0 or more, not {self.temperature}")
@@ -170,6 +171,14 @@ class Reply:
         weights = [math.exp(logprob - best) for logprob in self.logprobs]
         total = sum(weights)
         return tuple(weight / total for weight in weights)
+
+
+def _whole(name: str, value: SupportsIndex) -> int:
+    """NumPy's integers are welcome, but cannot go into a key."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} must be a whole number, not {value!r}") from None
 
 
 def _checked_choices(given: Iterable[str]) -> tuple[str, ...]:

@@ -57,7 +57,8 @@ class Results:
     def batches(self, *, carried: bool = False) -> Iterator[pa.RecordBatch]:
         """`carried` adds the input's own columns, which are the same for every model."""
         rows = _charge_once(self._rows())
-        while chunk := list(islice(rows, _BATCH_ROWS)):
+        chunks = iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
+        for chunk in chain([next(chunks, [])], chunks):  # With no rows there is still a batch, which has the schema.
             batch = pa.RecordBatch.from_pylist(chunk, self.schema)
             extra = self._items[0].carried([row[_POSITION] for row in chunk]) if carried else pa.table({})
             for name in extra.column_names:

@@ -15,8 +15,8 @@ class Rounds:
     def __init__(self, works: Sequence[Work], *, wait: bool) -> None:
         self._works, self._wait = works, wait
         self._loaded: Switch | None = None
-        self._short: dict[Work, tuple[BudgetError, float]] = {}
-        """The jobs that their budget stopped, each with the room that it had left then."""
+        self._short: dict[Work, BudgetError] = {}
+        """The jobs that their budget stopped."""
 
     async def run(self) -> None:
         """A spent budget stops its own jobs, and is raised once the others have ended. Any other fault stops all."""
@@ -25,7 +25,7 @@ class Rounds:
             while due:
                 await side_by_side(map(self._in_turn, self._lanes(due)))
                 due = await self._revived()
-        for error, _ in self._short.values():
+        for error in self._short.values():
             raise error
 
     def _lanes(self, works: Sequence[Work]) -> list[list[Work]]:
@@ -51,7 +51,7 @@ class Rounds:
             try:
                 await work.solve(wait=self._wait)
             except BudgetError as error:
-                self._short[work] = error, work.books.ledger.room_usd
+                self._short[work] = error
 
     async def _revived(self) -> list[Work]:
         """Batches give back most of what they hold, and so a stopped job may now have room."""
@@ -59,7 +59,7 @@ class Rounds:
         for work in self._works if self._wait else ():
             if work.books in starved:
                 await work.collect(wait=True)
-        revived = [work for work, (_, room_usd) in self._short.items() if work.books.ledger.room_usd > room_usd + 1e-12]
+        revived = [work for work, error in self._short.items() if work.books.ledger.room_usd >= error.needed_usd]
         for work in revived:
             del self._short[work]
         return revived

@@ -4,13 +4,13 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .backend import require_schema
 from .errors import UsageError
 from .events import Event, Listener, ignore
 from .folder import RunFolder
-from .hosted.books import Books
+from .hosted.books import Books, Queues
 from .hosted.ledger import kept_budget, require_price
 from .hosted.provider import is_hosted
 from .hosted.records import model_digest
@@ -59,11 +59,11 @@ async def run_assignments(
     The journals are returned for reading, which spares a second scan of them.
     """
     budgets = [assignment.vetted_budget() for assignment in assignments]
-    async with _switches(assignments) as switches, AsyncExitStack() as folders:  # Closing a model can be slow: last.
+    async with _sharing(assignments) as shared, AsyncExitStack() as folders:  # Closing a model can be slow: last.
         journals = [await folders.enter_async_context(assignment.folder.opened()) for assignment in assignments]
         works: list[Work] = []
         for assignment, journal, budget_usd in zip(assignments, journals, budgets, strict=True):
-            works += _works(assignment, journal, budget_usd, switches, audience)
+            works += _works(assignment, journal, budget_usd, shared, audience)
             folders.enter_context(_recorded(assignment, works[-1].books, budget_usd))
         await Rounds(works, wait=wait).run()
     return journals
@@ -72,30 +72,37 @@ async def run_assignments(
 async def cancel_batches(assignment: Assignment, *, wait: bool, forget: bool, audience: Audience = _nobody) -> None:
     """Cancel the open batches, and keep what they finished."""
     folder, study = assignment.folder, assignment.study
-    async with _switches([assignment]) as switches, folder.opened() as journal:
+    async with _sharing([assignment]) as shared, folder.opened() as journal:
         results = Results.of_folder(study, folder.manifest_for(study.name), folder, journal)
         try:
-            for work in _works(assignment, journal, None, switches, audience):
+            for work in _works(assignment, journal, None, shared, audience):
                 await work.collect(wait=wait, cancel=True, forget=forget)
         finally:
             results.write(folder.results)
 
 
-@asynccontextmanager
-async def _switches(assignments: Sequence[Assignment]) -> AsyncIterator[dict[int, Switch]]:
+class _Shared(NamedTuple):
+    """What the folders of one command have in common."""
+
+    switches: Mapping[int, Switch]
     """By the `id` of their backends."""
+    queues: Queues
+
+
+@asynccontextmanager
+async def _sharing(assignments: Sequence[Assignment]) -> AsyncIterator[_Shared]:
     switches = {id(job.backend): Switch(job.backend) for assignment in assignments for job in assignment.jobs}
     async with AsyncExitStack() as cleanup:
         for switch in switches.values():
             cleanup.push_async_callback(switch.off)
-        yield switches
+        yield _Shared(switches, {})
 
 
 def _works(
     assignment: Assignment,
     journal: Journal,
     budget_usd: float | None,
-    switches: Mapping[int, Switch],
+    shared: _Shared,
     audience: Audience,
 ) -> list[Work]:
     def tell_of_spending(event: Event) -> None:
@@ -103,9 +110,10 @@ def _works(
             if is_hosted(work.job.backend):
                 work.emit(event)
 
-    books = Books(assignment.folder, journal, budget_usd, tell_of_spending)
+    books = Books(assignment.folder, journal, budget_usd, tell_of_spending, shared.queues)
     works = [
-        Work(assignment.study, job, books, switches[id(job.backend)], audience(assignment)) for job in assignment.jobs
+        Work(assignment.study, job, books, shared.switches[id(job.backend)], audience(assignment))
+        for job in assignment.jobs
     ]
     return works
 

@@ -37,6 +37,7 @@ class Client:
 
     def open(self) -> None:
         dialect = self.dialect
+        self.limits.open()
         self._key = read_key(dialect.key_variables, required=self._url == dialect.default_url)
         self._transport = Transport(self._url, dialect.headers(self._key), self.explain, self._timeout)
 

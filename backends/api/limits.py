@@ -44,9 +44,13 @@ class Limits:
         # A second's worth at most, so that no minute holds much more than the user's figure.
         self._given = {"tokens": _Bucket(tpm, tpm / 60)} if tpm else {}
         self._learned: dict[str, _Bucket] = {}
-        self._queue = asyncio.Lock()  # The throttler polls and is unfair, so only one call waits on it.
         self._paused_until = self._slowed_at = 0.0
         self._window, self._in_flight = math.inf, 0
+        self.open()
+
+    def open(self) -> None:
+        """What calls wait on belongs to one event loop, and a backend may be started again on another."""
+        self._queue = asyncio.Lock()  # The throttler polls and is unfair, so only one call waits on it.
         self._call_ended = asyncio.Event()
 
     @asynccontextmanager

@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from ...engine import UsageError
@@ -17,6 +19,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_SHOTS = 100
 MAX_LABEL_CHARACTERS = 200
+_RARE_ROWS = 2
 
 
 class Example(NamedTuple):
@@ -52,7 +55,16 @@ def read_examples(table: Table, template: Template, label_column: str) -> list[E
     examples = list(dict.fromkeys(Example(text, classes[label_key(label)]) for text, label in written))
     if disputed := [text for text, count in Counter(example.text for example in examples).items() if count > 1]:
         log.warning("%s gives one text different labels, and each may be shown: %s.", table.name, listed(disputed))
+    _warn_of_slips(Counter(example.label for example in examples))
     return examples
+
+
+def _warn_of_slips(counts: Counter[str]) -> None:
+    """A typing slip becomes a class of its own."""
+    common = [label for label, count in counts.items() if count > _RARE_ROWS]
+    for label in (label for label, count in counts.items() if count <= _RARE_ROWS):
+        if near := get_close_matches(unicodedata.normalize("NFKC", label), common, n=1, cutoff=0.85):
+            log.warning("The rare label %r counts as a class of its own; mend it if %r is meant.", label, near[0])
 
 
 def draw(examples: Sequence[Example], shots: int | None, seed: int) -> list[Example]:

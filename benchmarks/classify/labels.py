@@ -12,7 +12,7 @@ from ..groups import grouped
 
 _DECORATION = " \t*_`\"'“”\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}.,;:!()[]"
 _HEADING = re.compile(r"^\W*(?:label|answer|class|category)[\s*]*:")
-_DENIAL = re.compile(r"(?:\b(?:not|non|no|never|neither|nor)|n't)(?: an?| very)?[\s*\"'-]*$")
+_DENIAL = re.compile(r"(?:\b(?:not|non|no|never|neither|nor)|n't)(?: \w+){0,2}[\s*\"'-]*$")
 
 
 def tidy(label: str) -> str:
@@ -40,19 +40,21 @@ def closing_mark(labels: Sequence[str]) -> str:
 def read_label(text: str, labels: Sequence[str]) -> str | None:
     """The label that is the reply's first or last line, or else the only one that it mentions and does not deny."""
     by_key, mention = _patterns(tuple(labels))
-    lines = [_HEADING.sub("", label_key(line)).strip() for line in after_reasoning(text).splitlines() if line.strip()]
+    lines = [label_key(line) for line in after_reasoning(text).splitlines() if line.strip()]
     for line in lines[:1] + lines[-1:]:
-        for candidate in (line, line.rstrip(".;!|"), line.strip(_DECORATION)):
-            if candidate in by_key:
-                return by_key[candidate]
+        for bare in (line, _HEADING.sub("", line).strip()):
+            for candidate in (bare, bare.rstrip(".;!|"), bare.strip(_DECORATION)):
+                if candidate in by_key:
+                    return by_key[candidate]
     answer = " ".join(lines)
-    named = {match[0] for match in mention.finditer(answer) if not _DENIAL.search(answer[: match.start()][-20:])}
+    named = {match[0] for match in mention.finditer(answer) if not _DENIAL.search(answer[: match.start()][-40:])}
     return by_key[named.pop()] if len(named) == 1 else None
 
 
 @lru_cache(maxsize=16)
 def _patterns(labels: tuple[str, ...]) -> tuple[dict[str, str], re.Pattern[str]]:
-    """The longest label matches first. In prose, a single letter such as `a` is no mention."""
+    """The longest label matches first. In prose, `a` is no mention, and nor is the `no` of `no idea`."""
     by_key = {label_key(label): label for label in labels}
     words = sorted((key for key in by_key if not re.fullmatch("[a-z]", key)), key=len, reverse=True)
-    return by_key, re.compile(rf"(?<![\w-])(?<!\d[.,])(?:{'|'.join(map(re.escape, words)) or '(?!)'})(?!\w|[.,]\d)")
+    alternatives = "|".join(re.escape(word) + r"(?! \w)" * (word in ("no", "none", "other")) for word in words)
+    return by_key, re.compile(rf"(?<![\w-])(?<!\d[.,])(?:{alternatives or '(?!)'})(?!-?\w|[.,]\d)")

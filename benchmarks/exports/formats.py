@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import re
+from base64 import b64encode
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
@@ -25,6 +26,8 @@ SHEET_ROWS, CELL_CHARACTERS = 1_048_576, 32_767
 _CUT = " [… cut to fit a cell]"
 _EXACT_DIGITS = 15
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_INNER_FORMULA = re.compile(r'(?<=[;,\t\r\n])(?="*(?:=|[-+@][\w.]{1,40}[(|]))')
+"""Where a cell would begin, and with a formula, if the file were opened with another separator."""
 _NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
@@ -32,11 +35,11 @@ def write_delimited(batches: Batches, file: BinaryIO, separator: str) -> None:
     """Text that a spreadsheet would run gets a leading apostrophe. Numbers such as -1 need none."""
     writer, guarded = csv.writer(codecs.getwriter("utf-8")(file), delimiter=separator), 0
     for row in _grid(batches):
-        risky = [isinstance(cell, str) and is_formula(cell) and not _NUMBER.fullmatch(cell) for cell in row]
-        writer.writerow(f"'{cell}" if guard else cell for cell, guard in zip(row, risky, strict=True))
-        guarded += sum(risky)
+        inert = [_inert(cell) if isinstance(cell, str) else cell for cell in row]
+        writer.writerow(inert)
+        guarded += sum(isinstance(cell, str) and cell != safe for cell, safe in zip(row, inert, strict=True))
     if guarded:
-        log.info("Cells that begin like a formula have an apostrophe added: %s. xlsx needs none.", f"{guarded:,}")
+        log.info("Cells that could run as a formula have an apostrophe added: %s. xlsx needs none.", f"{guarded:,}")
 
 
 def write_json_lines(batches: Batches, file: BinaryIO) -> None:
@@ -78,8 +81,12 @@ def write_workbook(batches: Batches, file: BinaryIO) -> None:
 
 def json_line(value: Any) -> bytes:
     """What some readers take for a line's end is escaped."""
-    text = json.dumps(_finite(value), ensure_ascii=False, default=str)
+    text = json.dumps(_writable(value), ensure_ascii=False, default=str)
     return (re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n").encode()
+
+
+def _inert(text: str) -> str:
+    return "'" * (is_formula(text) and not _NUMBER.fullmatch(text)) + _INNER_FORMULA.sub("'", text)
 
 
 def _grid(batches: Batches) -> Iterator[list[Any]]:
@@ -88,19 +95,21 @@ def _grid(batches: Batches) -> Iterator[list[Any]]:
     yield first.schema.names
     for batch in chain([first], batches):
         for row in _rows(batch):
-            yield [json_line(cell).decode()[:-1] if isinstance(cell, list | dict) else cell for cell in row]
+            yield [json_line(cell).decode()[:-1] if isinstance(cell, list | dict) else _writable(cell) for cell in row]
 
 
 def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
     return zip(*map(python_values, batch.columns), strict=True)
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN and no infinity."""
+def _writable(value: Any) -> Any:
+    """Bytes are base64, and NaN and infinity, which JSON lacks, are null."""
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
     if isinstance(value, dict):
-        return {name: _finite(inner) for name, inner in value.items()}
+        return {name: _writable(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_finite, value))
+        return list(map(_writable, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -110,7 +119,7 @@ def _is_native(value: Any) -> bool:
         return len(Decimal(value).as_tuple().digits) <= _EXACT_DIGITS
     if isinstance(value, date):
         return value.year > 1900 and not (isinstance(value, datetime) and value.tzinfo)
-    return value is None or (isinstance(value, float) and math.isfinite(value))
+    return value is None or isinstance(value, float)
 
 
 def _escaped(text: str) -> str:

@@ -27,7 +27,10 @@ _DEFAULTS = {
 
 def batch_cells(cells: Mapping[str, Any], extra_body: Mapping[str, Any]) -> dict[str, Any]:
     """`extra_body` is what the command sends with every request, and so may stand in a line too."""
-    if str(cells.get("url") or _URL).rstrip("/") != _URL or str(cells.get("method") or "POST").upper() != "POST":
+    if (
+        str(cells.get("url") or _URL).strip().rstrip("/") != _URL
+        or str(cells.get("method") or "POST").strip().upper() != "POST"
+    ):
         raise ValueError(f"only POST {_URL} can be run, not {cells.get('method') or 'POST'} {cells.get('url')}"[:200])
     body = parse_json(cells["body"]) if isinstance(cells["body"], str) else cells["body"]
     if not isinstance(body, dict) or body.get("messages") is None:

@@ -1,16 +1,20 @@
 """CSV and TSV, with whichever separator the header has."""
 
 import csv
+import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice, pairwise
 from typing import Any
 
 from ...engine import UsageError
 from ..files import MAX_LINE_CHARS, File
-from .grid import HEADER_ROWS, Grid, find_header, likeliest_header
+from .grid import HEADER_ROWS, Grid, find_header, missing_header
 from .records import MissingColumnError, Needs, Record
 
+log = logging.getLogger(__name__)
+
+_ESCAPED_CELL = re.compile(r'(?:^|\t)"[^"\t]*(?:""[^"\t]*)+"(?:\t|$)')
 _SEPARATORS = "\t,;|"
 _NO_SEPARATOR = "\udfff"
 """For a single column, in which a spreadsheet leaves other locales' separators unquoted. No text can hold it."""
@@ -26,10 +30,10 @@ class Delimited(Grid):
         """Where the row that is being read begins, as an editor and as a spreadsheet count."""
         top = [line for _, line in islice(file.lines(), HEADER_ROWS)] or [""]
         views = {mark: [_first_row(top[start:], mark) for start in range(len(top))] for mark in _SEPARATORS}
-        found = [(mark, at) for mark, rows in views.items() if (at := find_header(rows, needs)) is not None]
-        if not found:
-            above, guess = _guess(views, needs)
-            raise MissingColumnError(f"{self.place(above + 1)}: {needs.lacking(guess)}")
+        headers = ((mark, find_header(rows, needs, _prose(top, mark))) for mark, rows in views.items())
+        if not (found := [(mark, at) for mark, at in headers if at is not None]):
+            line, problem = missing_header(views.values(), needs)
+            raise MissingColumnError(f"{self.place(line)}: {problem}")
         mark, self._above = max(found, key=lambda header: len(views[header[0]][header[1]]))
         names = views[mark][self._above]
         self._take_header(self._above + 1, names, titled=any(re.search(r"\w", line) for line in top[: self._above]))
@@ -38,6 +42,7 @@ class Delimited(Grid):
             "skipinitialspace": _is_spaced(top[self._above :], names, mark),
         }
         if self._dialect["delimiter"] == "\t" and self._has_bare_quotes():
+            log.info("%s has one row on each line and does not quote its cells, so its quotes are text.", self.name)
             self._dialect["quoting"] = csv.QUOTE_NONE
 
     def place(self, number: int) -> str:
@@ -66,7 +71,7 @@ class Delimited(Grid):
     def _has_bare_quotes(self) -> bool:
         """Scripts write TSV with no quoting at all. Then each line is one whole row, and a quote is text."""
         lines = (line for _, line in islice(self._file.lines(), self._above, None) if line.strip())
-        if any(line.count("\t") != len(self._keys) - 1 for line in lines):
+        if any(line.count("\t") != len(self._keys) - 1 or _ESCAPED_CELL.search(line) for line in lines):
             return False
         try:
             return any("\n" in cell for record in self._records() for cell in record.cells.values() if cell)
@@ -102,7 +107,7 @@ def _is_spaced(lines: Sequence[str], names: Sequence[str], separator: str) -> bo
     return typed and all(gap in line for line in lines if separator in line)
 
 
-def _guess(views: Mapping[str, Sequence[Sequence[str]]], needs: Needs) -> tuple[int, Sequence[str]]:
-    """For an error: the likeliest header under any separator, and where it stands."""
-    guesses = [(at := likeliest_header(rows, needs), rows[at]) for rows in views.values()]
-    return min(guesses, key=lambda guess: (needs.fewest_missing(guess[1]), len(guess[1]) < 2, guess[0]))
+def _prose(lines: Sequence[str], separator: str) -> set[int]:
+    """The lines like `Tickets, week 3`, whose separators have a space after them where the next line's have none."""
+    spaced = [line.count(separator) == line.count(f"{separator} ") for line in lines]
+    return {number for number, (this, below) in enumerate(pairwise(spaced)) if this and not below}

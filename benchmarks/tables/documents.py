@@ -51,9 +51,11 @@ class Documents(Table):
             return False
 
     def _wrapped(self, value: Any) -> list[Any] | None:
-        """The rows of a document like {"data": [...]}."""
-        if not isinstance(value, dict) or self._needs.met_by(value):
+        """The rows of a document like {"data": [...]}, or of one that is laid out by column."""
+        if not isinstance(value, dict):
             return None
+        if self._needs.met_by(value):
+            return _by_column(value)
         lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
         return lists[0] if len(lists) == 1 and self._needs.met_by(lists[0][0]) else None
 
@@ -79,6 +81,19 @@ class Documents(Table):
         if len({line for line, _ in rows}) < len(rows):
             self.unit, rows = "row", list(enumerate((row for _, row in rows), start=1))
         yield from rows
+
+
+def _by_column(document: dict[str, Any]) -> list[Any] | None:
+    """As pandas writes it, {"text": {"0": "a", "1": "b"}}; or as {"text": ["a", "b"]}."""
+    columns = [
+        dict(enumerate(cells)) if isinstance(cells, list) and not any(isinstance(c, dict) for c in cells) else cells
+        for cells in document.values()
+    ]
+    if not all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns):
+        return None
+    if not columns[1:] and not all(str(index).isdecimal() for index in columns[0]):
+        return None
+    return [{name: cells[index] for name, cells in zip(document, columns, strict=True)} for index in columns[0]]
 
 
 def parse_json(text: str) -> Any:

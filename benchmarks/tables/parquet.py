@@ -1,7 +1,7 @@
 """Parquet, whose columns keep their types in the results."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,11 +29,15 @@ class Parquet(Table):
             self._names = dict(zip(self._name_columns(names), names, strict=True))
 
     def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> pa.Table:
-        keys = super().columns(leave_out, bulky).column_names
+        columns = super().columns(leave_out, bulky)
         with self._opened() as parquet:
-            whole = parquet.read([self._names[key] for key in keys])
+            whole = parquet.read([self._names[key] for key in columns.column_names])
         rows = pa.array([record.number - 1 for record in self.records()])
-        return pa.table({key: _plain(whole[self._names[key]]).take(rows) for key in keys})
+        for number, key in enumerate(columns.column_names):
+            with suppress(pa.ArrowException):  # A type too rare to carry stays as text.
+                typed = whole[self._names[key]]
+                columns = columns.set_column(number, key, typed.cast(_plain(typed.type)).take(rows))
+        return columns
 
     def _records(self) -> Iterator[Record]:
         with self._opened() as parquet:
@@ -53,9 +57,16 @@ class Parquet(Table):
                 ) from None
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Types that every Arrow operation takes, and text with room for more than 2 GB."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """The like type that every Arrow operation takes, with room for nulls and for more than 2 GB of text."""
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_plain(kind.key_type), _plain(kind.item_type))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.large_list(pa.field("element", _plain(kind.value_type)))
     if kind in (pa.string(), pa.string_view(), pa.null()):
-        kind = pa.large_string()
-    return column.cast(pa.large_binary() if kind == pa.binary_view() else kind)
+        return pa.large_string()
+    return pa.large_binary() if kind == pa.binary_view() else kind

@@ -9,12 +9,13 @@ from itertools import islice
 from typing import Any
 
 import openpyxl
+from openpyxl.worksheet.cell_range import CellRange
 
 from ...engine import UsageError
 from ...engine.errors import describe, unknown
 from ..files import File
 from .cells import Number, cell_of, is_blank, text_of
-from .grid import HEADER_ROWS, Grid, find_header, likeliest_header
+from .grid import HEADER_ROWS, Grid, find_header, missing_header
 from .records import MissingColumnError, Needs, Record, listed
 
 MAX_UNPACKED_BYTES = 2 << 30
@@ -58,6 +59,9 @@ class Workbook(Grid):
         self.name += f"#{title}" if shown.sheetnames[1:] else ""
         self._take_header(above + 1, tops[title][above], titled=any(map(any, tops[title][:above])))
         self._kept = []
+        merges = _merges(shown[title], below=above + 1)
+        spanning: dict[int, tuple[int, Any]] = {}
+        """By column: the last row of a merged cell, and its value, which every row that it spans shows."""
         rows = enumerate(zip(_rows(shown[title]), _rows(typed[title]), strict=True), start=1)
         for number, (cells, sources) in islice(rows, above + 1, None):
             for cell, source in zip(cells, sources, strict=True):
@@ -66,8 +70,11 @@ class Workbook(Grid):
                         f"{self.place(number)}: {source.coordinate} is a formula that was never computed; "
                         "open the file in a spreadsheet and save it, or make the cell text."
                     )
-            if not all(map(is_blank, values := list(map(_value, cells)))):
-                self._kept.append(self._record(number, values))
+            values = dict(enumerate(map(_value, cells)))
+            spanning |= {column: (last, values.get(column)) for column, last in merges.get(number, ())}
+            if not all(map(is_blank, values.values())):
+                values |= {column: value for column, (last, value) in spanning.items() if number <= last}
+                self._kept.append(self._record(number, [values.get(column) for column in range(max(values) + 1)]))
 
     def _choose(self, tops: dict[str, list[list[str]]], needs: Needs) -> tuple[str, int]:
         """The one sheet that has the columns, and how many rows stand above its header."""
@@ -77,15 +84,25 @@ class Workbook(Grid):
                 f"{self.name} has {needs} on the sheets {listed(found)}; name one, like '{self.name}#{min(found)}'."
             )
         if not found:
-            rows = max(tops.values(), key=lambda rows: any(map(any, rows)))
-            above = likeliest_header(rows, needs)
-            raise MissingColumnError(f"{self.place(above + 1)}: {needs.lacking(rows[above])}")
+            number, problem = missing_header([max(tops.values(), key=lambda rows: any(map(any, rows)))], needs)
+            raise MissingColumnError(f"{self.place(number)}: {problem}")
         return found.popitem()
 
 
 def _rows(sheet: Any) -> Iterator[Any]:
     sheet.reset_dimensions()  # Some programs record too small a size, and rows beyond it would be lost.
     yield from sheet.iter_rows()
+
+
+def _merges(sheet: Any, below: int) -> dict[int, list[tuple[int, int]]]:
+    """By first row: each merged cell's column, from 0, and last row. openpyxl's streaming mode does not read them."""
+    merges: dict[int, list[tuple[int, int]]] = {}
+    with sheet._get_source() as source:
+        for cells in re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', source.read()):
+            area = CellRange(cells.decode())
+            if area.min_row > below:
+                merges.setdefault(area.min_row, []).append((area.min_col - 1, area.max_row))
+    return merges
 
 
 def _value(cell: Any) -> Any:

@@ -70,6 +70,10 @@ def _study(table: Table, shared: Mapping[str, Any], models: Mapping[str, ModelEn
     )
     for label in chosen:
         table.require_known("models", "model", label, models)
+    if command == "classify":  # Decoding options would turn its probabilities into generation.
+        shared = {key: value for key, value in shared.items() if key == "seed"}
+    if (judge := table.text("judge")) and not re.search("[:/]", judge):
+        table.require_known("judge", "model", judge, models)
     entries = [models[label] for label in dict.fromkeys(chosen)]
     return table, name, StudyEntry(name, command, {**shared, **table.options(options)}, entries, table.place(None))
 

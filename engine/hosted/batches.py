@@ -130,6 +130,7 @@ class BatchRoute:
             await asyncio.sleep(min(5 if cancel else math.inf, self._service.limits.poll_seconds))
 
     def close(self) -> None:
+        self._packer.close()
         self._spool.close()
 
     @property

@@ -160,10 +160,12 @@ class Ledger:
 
     def shortfall(self, needed_usd: float) -> BudgetError:
         held = f" and {dollars(self._reserved_usd)} is held for open batches" if self._reserved_usd > 1e-9 else ""
-        return BudgetError(
+        error = BudgetError(
             f"The budget of {dollars(self._budget_usd or 0)} has no room for the next request, which could cost up to "
             f"{dollars(needed_usd)}: {dollars(self._spent_usd)} counts as spent{held}."
         )
+        error.needed_usd = needed_usd
+        return error
 
     def _settle(self, reservation: bytes, usd: float) -> None:
         self.move(reserved_usd=-self._calls.pop(reservation), spent_usd=usd)

@@ -42,6 +42,12 @@ class Packer:
         """`batches` are the model's own, and grow as they are sent."""
         self._backend, self._service, self._books = backend, service, books
         self._course, self._spool, self._batches = course, spool, batches
+        self._queue = books.queues.setdefault(model_digest(backend.identity), {})
+        self._queue[self] = batches
+
+    def close(self) -> None:
+        """Nobody polls its batches now, so nobody must wait for them."""
+        self._queue.pop(self, None)
 
     def next_wave(self) -> Wave:
         marked_in: defaultdict[str, list[Batch]] = defaultdict(list)
@@ -49,8 +55,8 @@ class Packer:
             for prefix in batch.samples:
                 marked_in[prefix].append(batch)
         worst_usd, groups, ledger = self._worst_case(marked_in), self._spool.groups(), self._books.ledger
-        cap = min(self._service.limits.queue_tokens or math.inf, learned_queue_tokens(self._batches, time.time()))
-        idle = not any(batch.is_open for batch in self._batches)
+        cap = min(self._service.limits.queue_tokens or math.inf, learned_queue_tokens(self._in_queue, time.time()))
+        idle = not any(batch.is_open for batch in self._in_queue)
         orders = fitting_groups(
             groups, worst_usd, room_usd=ledger.room_usd, room_tokens=cap - self._queued_tokens, idle=idle
         )
@@ -90,8 +96,12 @@ class Packer:
         )
 
     @property
+    def _in_queue(self) -> list[Batch]:
+        return [batch for batches in self._queue.values() for batch in batches]
+
+    @property
     def _queued_tokens(self) -> int:
-        return sum(batch.tokens for batch in self._batches if batch.is_open)
+        return sum(batch.tokens for batch in self._in_queue if batch.is_open)
 
     def _worst_case(self, marked_in: dict[str, list[Batch]]) -> Callable[[Order], float]:
         @cache

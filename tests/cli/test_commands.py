@@ -138,6 +138,12 @@ def test_a_terminal_gets_a_live_display(tmp_path):
     assert re.search(r"━.* \d+/96 0:00:\d\d left\s+[\d,]+ tokens/s · prefix hits 0% · accuracy \d\.\d\d", text)
 
 
+def test_a_label_outside_the_terminals_encoding_is_escaped(tmp_path):
+    (tmp_path / "t.csv").write_text("text,label\na,négatif\nb,bénin\n")
+    command = ["classify", "--examples", "t.csv", "--inputs", "t.csv", *TOY]
+    assert r"\xe9" in fanshot(*command, cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, fanshot.cli.main; print({'torch', 'pyarrow', 'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

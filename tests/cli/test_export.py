@@ -1,13 +1,16 @@
 import csv
 import gzip
+import io
 import json
 
 import openpyxl
+import pyarrow as pa
 import pytest
 from commands import fanshot, start
 from openai.types.chat import ChatCompletion
 from scripted import Scripted, rows_in
 
+from fanshot.benchmarks.exports.formats import write_delimited
 from fanshot.cli.exports import export_run
 from fanshot.engine import UsageError, run_prompts
 
@@ -34,6 +37,11 @@ def test_no_cell_of_a_csv_is_a_formula(folder, tmp_path):
         header, *rows = csv.reader(file)
     assert header[:6] == ["id", "Note", "'=head", "sample", "text", "status"]
     assert [row[1] for row in rows] == ["'=1+1", "' @SUM(A1)", *CELLS[2:]]
+
+
+def test_no_other_separator_makes_a_formula():
+    write_delimited(iter([pa.record_batch({"a": ["see;=1+1\n@SUM(A1)\n- a bullet, -5"]})]), sink := io.BytesIO(), ",")
+    assert sink.getvalue().decode() == "a\r\n\"see;'=1+1\n'@SUM(A1)\n- a bullet, -5\"\r\n"
 
 
 def test_a_workbook_holds_text_as_text(folder, tmp_path, caplog):

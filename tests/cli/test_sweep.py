@@ -82,6 +82,7 @@ def test_the_local_example_runs(tiny, tmp_path):
         ('[[models]]\nname = "a"\nbase_ulr = "b"\n' + FLARE, "line 3: .* did you mean 'base_url'"),
         (TOP + FLARE + 'models = ["scripted:tyo"]\n', "line 4: unknown model .* did you mean 'scripted:toy'"),
         (TOP, "line 1: studies must list one or more"),
+        ('models = "big"\n[[studies]]\ncommand = "blm"\njudge = "bigg"\n', "line 4: .* did you mean 'big'"),
         (TOP + FLARE + FLARE, "line 4: 'flare' comes twice"),
         (TOP + FLARE + 'name = "../up"\n', "line 4: a study's name becomes its folder's"),
         (TOP + FLARE + 'tests = "ten"\n', "line 4: tests must be a whole number, not 'ten'"),

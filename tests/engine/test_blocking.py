@@ -3,9 +3,11 @@ import os
 import signal
 import threading
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from commands import fanshot, fanshot_json, refusal, wait_until
+from hosted import MINI, bodies, hosted
 from scripted import Scripted, rows_in
 
 from fanshot.backends import load
@@ -48,6 +50,22 @@ def test_an_interrupt_keeps_what_finished_and_the_command_line_resumes(tmp_path)
     assert fanshot_json("resume", tmp_path, env={"SCRIPTED_MENDED": "1"})["ok"] == 2
 
 
+def test_a_hosted_model_serves_one_call_after_another(server, tmp_path):
+    model = hosted(MINI, route="live", rpm=6000)
+    for seed in np.arange(2):
+        table = run_prompts(model, map(str, range(150)), out=tmp_path, seed=seed, stop=iter(["so"]))
+        assert set(table["status"].to_pylist()) == {"ok"}
+    assert [body["stop"] for body in bodies(server)] == [["so"]] * 300
+
+
+def test_a_study_may_find_no_rows(tmp_path):
+    async def nothing(item, model):
+        return []
+
+    assert run_study(Scripted(), Study("none", nothing), [Item("a", Request("a"))], out=tmp_path).shape == (0, 15)
+    assert fanshot_json("status", tmp_path)["rows"] == 0
+
+
 def test_the_commands_read_a_study_that_only_its_program_has(tmp_path):
     table = run_study(Scripted(), TWICE, [Item("x", Request("a"), {"tag": "t"})], out=tmp_path)
     assert table.select(["id", "length", "tag"]).to_pylist() == [{"id": "x", "length": 11, "tag": "t"}] * 2
@@ -70,6 +88,7 @@ def test_the_commands_read_a_study_that_only_its_program_has(tmp_path):
         (lambda out: run_study(Scripted(), TWICE, [Item(1, Request("a"))], out=out), "text for its id"),
         (lambda out: run_study(Scripted(), TWICE, [Item("1", Request("a"), {"tag": 1})], out=out), "fits the study's"),
         (lambda out: run_study(Scripted(), Study("s", twice, [pa.field("text", "string")]), [], out=out), "'text'"),
+        (lambda out: run_study(Scripted(), Study("s", twice, [pa.field("on", pa.date32())]), [], out=out), "is date32"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_nothing(tmp_path, call, cause):

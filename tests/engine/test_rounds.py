@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from hosted import HAIKU, LUNA, job_of, short, statuses
+from hosted import HAIKU, LUNA, MINI, job_of, short, statuses
 from scripted import Scripted, items_of, rows_in
 
 from fanshot.engine import BudgetError, UsageError
@@ -57,6 +57,13 @@ async def test_one_hosted_model_under_two_labels_is_paid_once(server, tmp_path):
     jobs[1].setup.label = "again"
     await run_assignments([assigned(tmp_path, *jobs)])
     assert (statuses(rows_in(tmp_path)), len(server.charges)) == ({"ok": 10}, 5)
+
+
+async def test_studies_share_the_providers_queue(server, tmp_path):
+    server.rules.queue_tokens, server.rules.batch_seconds = 100, 0.3
+    await run_assignments([assigned(tmp_path / name, job_of(MINI, short(12), route="batch")) for name in "abc"])
+    assert [statuses(rows_in(tmp_path / name)) for name in "abc"] == [{"ok": 12}] * 3
+    assert (len(server.charges), len(server.batches) < 15) == (36, True)
 
 
 async def test_a_spent_budget_stops_only_its_own_study(server, tmp_path):

@@ -59,6 +59,11 @@ def test_spellings_of_a_label_are_one_class(task):
     assert messy.digests() == task().items_for(Scripted())[0].digests()
 
 
+def test_a_slip_in_a_label_is_pointed_out(task, caplog):
+    task(EXAMPLES + "super,postive\n")
+    assert "'postive' counts as a class of its own; mend it if 'positive' is meant" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("reply", "label"),
     [
@@ -76,11 +81,19 @@ def test_spellings_of_a_label_are_one_class(task):
         ("<think>positive", None),
         ("It is a 1.5 at best", None),
         ("positively", None),
+        ("It is not really positive.", None),
+        ("positive-sounding", None),
+        ("I have no idea.", None),
+        ("I would say no.", "no"),
+        ("Class: X", "Class: X"),
         ("", None),
     ],
 )
 def test_reading_a_reply(reply, label):
-    assert read_label(reply, ["positive", "very positive", "negative", "C++", "1", "-1", "10", "A"]) == label
+    assert (
+        read_label(reply, ["positive", "very positive", "negative", "C++", "1", "-1", "10", "A", "no", "Class: X"])
+        == label
+    )
 
 
 @pytest.mark.parametrize(

@@ -33,13 +33,17 @@ def cells(path):
         ('text\tn\n"Great" he said\t1\n', ['"Great" he said']),
         ('text\tn\n"Opens\t1\nand closes"\t2\n', ['"Opens', 'and closes"']),
         ("Weekly export;;\n;;\ntext;n;\na;1;\n;;\nb;2\n", ["a", "b"]),
+        ("Project,Alpha\nDate,today\n\nn,text\n1,a\n", ["a"]),
+        ('{"text": {"0": "a", "1": "b"}, "n": {"0": 1, "1": 2}}', ["a", "b"]),
+        ('{"text": ["a", "b"]}', ["a", "b"]),
+        ("text\n„groß“\n«\xa0désolé\xa0»\nSpaß…\n".encode("cp1252"), ["„groß“", "«\xa0désolé\xa0»", "Spaß…"]),
         ('"Free\ntext",text\na,b\n', ["b"]),
         (f"text\n{'long ' * 50_000}\n", ["long " * 50_000]),
     ],
-    ids=range(9),
+    ids=lambda value: "",
 )
-def test_csv_as_people_write_it(tmp_path, content, texts):
-    assert [row["text"] for row in cells(saved(tmp_path, "t.csv", content))] == texts
+def test_files_as_people_write_them(tmp_path, content, texts):
+    assert [row["text"] for row in cells(saved(tmp_path, "t", content))] == texts
 
 
 @pytest.mark.parametrize(
@@ -49,14 +53,15 @@ def test_csv_as_people_write_it(tmp_path, content, texts):
         ("t.csv", "text,n\n,\n", "has no rows"),
         ("t.csv", "Title\nid;txet\n1;a\n", r"line 2: there is no column 'text' \('txet' is the nearest"),
         ("t.csv", "id;body\n1;a, b, c\n", r"line 1: there is no column 'text' \(it has 'id', 'body'"),
-        ("t.csv", "id,kind\n1,image\n2,text\n3,audio\n", "there is no column 'text'"),
+        ("t.csv", "id,kind\n1,text\n2,text\n", "line 1: there is no column 'text'.* needs a blank row"),
+        ("t.tsv", 'text\tn\n"Say ""hi"""\t1\n2\t"cut off', "line 3: a quote is misplaced"),
         ("t.csv", "text,Text \na,b\n", "line 1: the column 'text' appears twice"),
         ("t.csv", "text,n\na,b,1\n", "line 2: it has more cells than the header"),
         ("t.csv", 'text,n\n"a\nb",1\nbroken\nline,2\n', r"line 4 \(row 3\): it has 1 of the header's 2 cells"),
         ("t.csv", 'text,n\na,1\n"b,2\nc,3\n', "line 3: a quote is misplaced"),
         ("t.csv", ("text\n" + "Привет").encode("cp1251"), "line 2: the file is neither UTF-8 nor Windows-1252"),
         ("t.csv", "text\ncafé\n".encode() + b"caf\xe9\n", "line 3: the file is neither"),
-        ("t.csv", b"text\ncaf\xe9\n" + "café\n".encode(), "line 3: the file is neither"),
+        ("t.csv", b"text\ncaf\xe9\n" + "café\n".encode(), "line 2: the file is neither"),
         ("t.csv", b"text\na\0\0\0", "line 2: this is not text"),
         ("t.csv", "text\nab".encode("utf-16")[:-1], "is cut off or damaged"),
         ("t.csv.gz", gzip.compress(b"text\na\n")[:-5], "is cut off or damaged"),
@@ -106,12 +111,14 @@ def test_parquet_keeps_its_types(tmp_path):
     typed = {
         "at": pa.array([1, None, 3], pa.timestamp("ns")),
         "price": pa.array([Decimal("1.10"), None, None]),
-        "tags": pa.array([["a"], None, []]),
+        "tags": pa.array([["a"], None, []], pa.list_(pa.string_view())),
+        "part": pa.array([{"a": 1}, None, {"a": 2}], pa.struct([pa.field("a", pa.int64(), nullable=False)])),
         "share": pa.array([0.7, None, 2], pa.float32()),
     }
     pq.write_table(pa.table({"Text": pa.array(["a", None, "b"]).dictionary_encode(), **typed}), tmp_path / "t.parquet")
     columns = open_table(tmp_path / "t.parquet", ["text"]).columns(["text"])
-    assert columns == pa.table(typed).take([0, 2])
+    assert columns.drop_columns("at").to_pylist() == pa.table(typed).drop_columns("at").to_pylist()[::2]
+    assert (columns["at"], columns["part"].type[0].nullable) == (pa.chunked_array([typed["at"].take([0, 2])]), True)
     assert [(row["price"], row["share"]) for row in cells(tmp_path / "t.parquet")] == [("1.10", "0.7"), (None, "2")]
 
 
@@ -125,6 +132,15 @@ def test_xlsx_cells_read_as_they_show(tmp_path):
         sheet.write_formula(1, 3, "=1+1", None, 2)
         sheet.write_number(1, 4, 16.0)
     assert cells(tmp_path / "t.xlsx") == [{"text": "1e5", "code": "007", "day": "2026-03-01", "sum": "2", "n": "16"}]
+
+
+def test_a_merged_cell_fills_its_rows(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["text", "a", "b", "c"])
+        sheet.write(0, 1, "topic")
+        sheet.merge_range("B2:B3", "fruit")
+    assert [row["topic"] for row in cells(tmp_path / "t.xlsx")] == ["fruit", "fruit", None]
 
 
 def test_xlsx_that_is_ambiguous_or_uncomputed_or_huge_is_refused(tmp_path, monkeypatch):
