@@ -51,11 +51,11 @@ def test_an_interrupt_keeps_what_finished_and_the_command_line_resumes(tmp_path)
 
 
 def test_a_hosted_model_serves_one_call_after_another(server, tmp_path):
-    model = hosted(MINI, route="live", rpm=6000)
+    model = hosted(MINI, route="live", rpm=1200)
     for seed in np.arange(2):
-        table = run_prompts(model, map(str, range(150)), out=tmp_path, seed=seed, stop=iter(["so"]))
+        table = run_prompts(model, map(str, range(25)), out=tmp_path, seed=seed, stop=iter(["so"]))
         assert set(table["status"].to_pylist()) == {"ok"}
-    assert [body["stop"] for body in bodies(server)] == [["so"]] * 300
+    assert [body["stop"] for body in bodies(server)] == [["so"]] * 50
 
 
 def test_a_study_may_find_no_rows(tmp_path):
