@@ -1,6 +1,7 @@
 """Tokenizing many texts that begin alike, without tokenizing their beginning again."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tokenizers import Tokenizer
@@ -27,24 +28,34 @@ class SeamEncoder:
         self._tokenizer = tokenizer
         self._base = _Encoded("", [], [], [])
 
-    def encode(self, text: str) -> list[int]:
-        return self._spliced(text) or self._whole(text)
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The texts' own ends are tokenized as one batch, on every core."""
+        bases, seams = [], []
+        for text in texts:
+            if (seam := self._seam(text)) is None:
+                self._base = self._whole(text)
+            bases.append(self._base)
+            seams.append(seam)
+        ends = [text[base.word_chars[seam] :] for text, base, seam in zip(texts, bases, seams, strict=True) if seam]
+        tails = (encoding.ids for encoding in self._tokenizer.encode_batch_fast(ends, add_special_tokens=False))
+        return [
+            (self._spliced(base, seam, next(tails)) or self._whole(text).ids) if seam else list(base.ids)
+            for text, base, seam in zip(texts, bases, seams, strict=True)
+        ]
 
-    def _spliced(self, text: str) -> list[int] | None:
+    def _seam(self, text: str) -> int | None:
+        """The word of the base at which to join. None if too little is gained, so that this text is a better base."""
         base = self._base
         seam = bisect_right(base.word_chars, common_length(base.text, text)) - _OVERLAP_WORDS
-        if seam < 1 or base.word_chars[seam] < len(text) // 2:  # Too little gain: this text makes a better base.
-            return None
+        return None if seam < 1 or base.word_chars[seam] < len(text) // 2 else seam
+
+    def _spliced(self, base: _Encoded, seam: int, tail: list[int]) -> list[int] | None:
         start, checked = base.word_tokens[seam], base.word_tokens[seam + _OVERLAP_WORDS // 2]
-        tail: list[int] = self._tokenizer.encode_batch_fast([text[base.word_chars[seam] :]], add_special_tokens=False)[
-            0
-        ].ids
         return base.ids[:start] + tail if tail[: checked - start] == base.ids[start:checked] else None
 
-    def _whole(self, text: str) -> list[int]:
+    def _whole(self, text: str) -> _Encoded:
         [encoding] = self._tokenizer.encode_batch([text], add_special_tokens=False)  # A batch frees the GIL.
         words, offsets = encoding.word_ids, encoding.offsets
         starts = [token for token in range(1, len(words)) if words[token] != words[token - 1]]
         # A word begins where the token before it ends: its own offset may have been trimmed of the leading space.
-        self._base = _Encoded(text, encoding.ids, starts, [offsets[token - 1][1] for token in starts])
-        return list(self._base.ids)
+        return _Encoded(text, encoding.ids, starts, [offsets[token - 1][1] for token in starts])

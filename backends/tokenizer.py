@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -25,18 +25,21 @@ class ChatTokenizer:
         if self.template is None:
             log.info("%s has no chat template, so it continues each prompt as plain text.", tokenizer.name_or_path)
 
-        self._encode_prompt = self.encode
+        self._encode_prompts: Callable[[Sequence[str]], list[list[int]]] = lambda texts: list(map(self.encode, texts))
         if fast := getattr(tokenizer, "backend_tokenizer", None):
             fast.no_truncation()  # Some tokenizer files ask for it.
             fast.no_padding()
-            self._encode_prompt = SeamEncoder(fast).encode
+            self._encode_prompts = SeamEncoder(fast).encode
 
     def prompt_tokens(self, messages: Sequence[Message]) -> list[int]:
-        return _require_prompt(self._tokens(self._render(messages)))
+        return self.prompts_tokens([messages])[0]
+
+    def prompts_tokens(self, conversations: Sequence[Sequence[Message]]) -> list[list[int]]:
+        return list(map(_require_prompt, self._tokens(list(map(self.render, conversations)))))
 
     def choice_tokens(self, messages: Sequence[Message], choices: Sequence[str]) -> tuple[list[int], list[list[int]]]:
         """Where a choice merges with the prompt's last token, such as a space, that token moves into every choice."""
-        text = self._render(messages)
+        text = self.render(messages)
         if self.template_arguments.get("enable_thinking"):
             raise UsageError(
                 "Choices are scored as the start of the reply, before any reasoning; leave --thinking out."
@@ -46,7 +49,7 @@ class ChatTokenizer:
                 "The model's chat template opens a <think> tag, so choices would be scored as the start of its "
                 "reasoning; let it generate, or use a model that can answer at once."
             )
-        prompt, wholes = self._tokens(text), [self._tokens(text + choice) for choice in choices]
+        prompt, *wholes = self._tokens([text, *(text + choice for choice in choices)])
         end = min(common_length(prompt, whole) for whole in wholes)
         tokens = [whole[end:] for whole in wholes]
         _require_rivals(dict(zip(choices, tokens, strict=True)))
@@ -57,7 +60,7 @@ class ChatTokenizer:
         opened = re.search(r"<think>\s*\Z", prompt[-100:])
         return opened[0] if opened and self.template else ""
 
-    def _render(self, messages: Sequence[Message]) -> str:
+    def render(self, messages: Sequence[Message]) -> str:
         if self.template is None:
             if len(messages) > 1:
                 raise RequestError("The model has no chat template, so it takes one prompt and not several messages.")
@@ -73,9 +76,10 @@ class ChatTokenizer:
             raise RequestError(f"The model's chat template refuses these messages: {error}") from error
         return str(text)
 
-    def _tokens(self, text: str) -> list[int]:
+    def _tokens(self, texts: Sequence[str]) -> list[list[int]]:
         """A template writes its own BOS."""
-        return (self._opening if self.template is None else []) + self._encode_prompt(text)
+        encoded = self._encode_prompts(texts)
+        return encoded if self.template else [self._opening + tokens for tokens in encoded]
 
     @cached_property
     def _opening(self) -> list[int]:

@@ -60,7 +60,7 @@ class VllmBackend(LocalModel):
         engine_args = dict(engine_args or {})
         for argument in engine_args.keys() & _OURS.keys():
             raise UsageError(f"fanshot sets the engine argument {argument} itself; use {_OURS[argument]}.")
-        _prepare_environment()
+        prepare_environment()
         _check_names(engine_args)
         super().__init__(
             "vllm",
@@ -129,6 +129,7 @@ class VllmBackend(LocalModel):
             seed=call.seed,
             stop=list(request.stop or ()),
             stop_token_ids=sorted(self.eos_ids),
+            ignore_eos=not self.eos_ids,
             detokenize=bool(request.stop),
             structured_outputs=_structure(request.json_schema) if request.json_schema else None,
         )
@@ -199,7 +200,7 @@ def _check_names(engine_args: Mapping[str, Any]) -> None:
             raise unknown("vLLM engine argument", argument, known)
 
 
-def _prepare_environment() -> None:
+def prepare_environment() -> None:
     """Left alone, vLLM reports usage, probes a public address to learn its own, and logs to standard output."""
     defaults = {
         "VLLM_NO_USAGE_STATS": "1",

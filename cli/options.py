@@ -11,6 +11,9 @@ from typer import Argument, Option
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run folder.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the summary or plan as JSON.")]
+CudaGraphs = Annotated[
+    bool | None, Option("--cuda-graphs", help="hf: replay decoding steps as CUDA graphs.", show_default=False)
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan; call no model and write nothing.")]
 NoWait = Annotated[bool, Option("--no-wait", help="API: leave batches running, and exit.")]
 PollSeconds = Annotated[float | None, Option(metavar="N", help="API: time between looks at a batch. [default: 30]")]
@@ -118,6 +121,7 @@ class Execution(ApiOptions):
         str | None, Option(metavar="NAME", help="hf: cpu, cuda, cuda:1... [default: cuda if present]")
     ] = None
     memory: Annotated[float | None, Option(metavar="GIB", help="hf: memory to use beyond the weights.")] = None
+    cuda_graphs: CudaGraphs = None
     tensor_parallel_size: Annotated[int | None, Option(min=1, metavar="N", help="vllm: GPUs to spread over.")] = None
     engine_arg: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="vllm: any engine argument. Repeat for several.")
@@ -130,6 +134,7 @@ class Execution(ApiOptions):
             max_model_len=self.max_model_len,
             device=self.device,
             memory_gib=self.memory,
+            cuda_graphs=self.cuda_graphs,
             tensor_parallel_size=self.tensor_parallel_size,
             engine_args=dict(map(_engine_argument, self.engine_arg)) if self.engine_arg else None,
         )

@@ -1,6 +1,7 @@
 """What the engine needs from a model."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast, runtime_checkable
 
@@ -107,14 +108,30 @@ def require_schema(backend: Backend, schema: str) -> None:
     backend.vet_schema(schema)
 
 
-def prepare_call(backend: Backend, request: Request, key: str) -> Call:
-    """Tokenize a request, and refuse it if it does not fit."""
+def prepare_calls(backend: Backend, asked: Sequence[tuple[Request, str]]) -> list[Call | Exception]:
+    """A tokenizer that has `prompts_tokens` gets them all at once. A request that is refused gives its error."""
+    prompts: dict[int, list[int]] = {}
+    if together := getattr(backend.tokenizer, "prompts_tokens", None):
+        plain = {number: request.messages for number, (request, _) in enumerate(asked) if request.choices is None}
+        with suppress(Exception):  # One by one, the fault is put down to its own request.
+            prompts = dict(zip(plain, together(list(plain.values())), strict=True))
+    calls: list[Call | Exception] = []
+    for number, (request, key) in enumerate(asked):
+        try:
+            calls.append(prepare_call(backend, request, key, prompts.get(number)))
+        except Exception as error:
+            calls.append(error)
+    return calls
+
+
+def prepare_call(backend: Backend, request: Request, key: str, tokens: list[int] | None = None) -> Call:
+    """Tokenize a request, unless that is done, and refuse it if it does not fit."""
     if request.json_schema:
         require_schema(backend, request.json_schema)
     if backend.tokenizer is None:
         return Call(request, key, [])
     if request.choices is None:
-        call = Call(request, key, backend.tokenizer.prompt_tokens(request.messages))
+        call = Call(request, key, tokens or backend.tokenizer.prompt_tokens(request.messages))
     else:
         tokens, choice_tokens = backend.tokenizer.choice_tokens(request.messages, request.choices)
         call = Call(request, key, tokens, choice_tokens=choice_tokens)

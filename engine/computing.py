@@ -3,16 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from .backend import Backend, KeepsConversations, prepare_call
+from .backend import Backend, KeepsConversations
 from .errors import UsageError
 from .events import Listener, Replied, ignore
 from .items import ItemTable
 from .journal import Journal
 from .model import Model
 from .plan import conversation_tokens
+from .preparing import Preparer
 from .prefixes import SharingEstimate
 from .replies import add_reply
 from .request import Reply, Request
@@ -29,7 +29,7 @@ class ComputingModel(Model):
     def __init__(self, backend: Backend, journal: Journal, concurrency: int | None, emit: Listener = ignore) -> None:
         super().__init__(backend, journal, concurrency, emit)
         self._slots = asyncio.Semaphore(self.concurrency)
-        self._tokenizing = ThreadPoolExecutor(1, "fanshot-tokenizer")  # One thread, so that calls stay in order.
+        self._preparer = Preparer(backend)
         self._sharing = SharingEstimate()
 
     async def window_for(self, study: Study, items: ItemTable, positions: Sequence[int]) -> int:
@@ -52,12 +52,12 @@ class ComputingModel(Model):
         try:
             await super().close()
         finally:
-            self._tokenizing.shutdown(wait=False, cancel_futures=True)
+            self._preparer.close()
 
     async def _ask_and_store(self, request: Request, key: str) -> Reply:
         with self._awaiting_answer(key):
             async with self._slots:
-                call = await asyncio.wrap_future(self._tokenizing.submit(prepare_call, self._backend, request, key))
+                call = await self._preparer.prepared(request, key)
                 shareable_tokens = self._sharing.shared_tokens(call.tokens)
                 await self._started()
                 reply = await self._backend.complete(call)

@@ -12,10 +12,10 @@ from ...engine.backend import Call
 from ...engine.threads import in_daemon_thread
 from ..choices import ChoiceTree
 from ..local import DTYPES, LocalModel
-from .attention import obstacle
+from .decoder import Decoder, obstacle
 from .generation import Generation, LogitsObserver, Sampler
 from .grammar import Grammars
-from .memory import GIB, MAX_SEQUENCES, Shape, default_budget_bytes, is_out_of_memory
+from .memory import GIB, MAX_SEQUENCES, default_budget_bytes, is_out_of_memory
 from .plain import PlainRunner
 from .shared import SharedPrefixRunner
 from .worker import Runner, Worker
@@ -38,6 +38,7 @@ class TransformersBackend(LocalModel):
         thinking: bool = False,
         device: str | None = None,
         memory_gib: float | None = None,
+        cuda_graphs: bool = False,
     ) -> None:
         self.device = _usable_device(device)
         if memory_gib is not None and not 0 < memory_gib < float("inf"):
@@ -55,20 +56,23 @@ class TransformersBackend(LocalModel):
         if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING or self.config.is_encoder_decoder:
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
         self.context_limit = self._context_limit(max_model_len)
-        self._memory_gib = memory_gib
+        self._memory_gib, self._cuda_graphs = memory_gib, cuda_graphs
         self._grammars = Grammars(self.tokenizer.native, self.config.get_text_config().vocab_size, self.eos_ids)
         self._worker: Worker | None = None
-        # Set before `start`, these let a benchmark lend its own model and check every logit.
-        self.lent_model: Any = None
+        self._lent: Any = None
         self.logits_observer: LogitsObserver | None = None
+        """Set before `start`, it lets a benchmark check every logit."""
 
     def vet_schema(self, schema: str) -> None:
         super().vet_schema(schema)
         self._grammars.start(schema)
 
     async def start(self) -> None:
-        model = self.lent_model or await in_daemon_thread(self.load_weights)
-        self._worker = Worker(await in_daemon_thread(lambda: self._runner(model)), model)
+        self._worker = Worker(await in_daemon_thread(self._runner))
+
+    def lend(self, model: Any) -> None:
+        """Run this model from now on, and leave it fit for others to run too."""
+        self._lent = self._prepared(model, owns_weights=False)
 
     def load_weights(self) -> Any:
         model, report = self.source.read(
@@ -91,15 +95,22 @@ class TransformersBackend(LocalModel):
                 f"The weights do not fit on {self.device}; use vllm: with --tensor-parallel-size, or a smaller --dtype."
             ) from error
 
-    def _runner(self, model: Any) -> Runner:
-        sampler = Sampler(self.eos_ids, self.tokenizer.decode, self.logits_observer)
+    def _prepared(self, model: Any, *, owns_weights: bool) -> Any:
         if reason := obstacle(model.config):
             log.warning("%s takes the plain path, one whole prompt at a time: %s.", self.source.location, reason)
+            return model
+        return Decoder(model, owns_weights=owns_weights)
+
+    def _runner(self) -> Runner:
+        model = self._lent or self._prepared(self.load_weights(), owns_weights=True)
+        sampler = Sampler(self.eos_ids, self.tokenizer.decode, self.logits_observer)
+        if not isinstance(model, Decoder):
             return PlainRunner(model, sampler)
-        if self._memory_gib is not None:
-            return SharedPrefixRunner(model, sampler, int(self._memory_gib * GIB))
-        shape = Shape.of(model.config, model.dtype)
-        return SharedPrefixRunner(model, sampler, default_budget_bytes(shape, self.device, self.context_limit or 0))
+        if self._memory_gib is None:
+            budget_bytes = default_budget_bytes(model.shape, self.device, self.context_limit or 0)
+        else:
+            budget_bytes = int(self._memory_gib * GIB)
+        return SharedPrefixRunner(model, sampler, budget_bytes, cuda_graphs=self._cuda_graphs)
 
     async def complete(self, call: Call) -> Reply:
         assert self._worker is not None

@@ -8,8 +8,8 @@ piece however many turns it has.
 
 import hashlib
 from array import array
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from ...engine.prefixes import common_length
@@ -68,21 +68,21 @@ class Lease:
 class PrefixCache:
     def __init__(self, slots: int) -> None:
         self.slots = slots
-        self._free = FreeSlots(slots)
+        self._free, self._hashes = FreeSlots(slots), _BlockHashes()
         self._holders: dict[bytes, Segment] = {}  # By the hash of all tokens up to a block's end
         self._held: set[Segment] = set()
         self._idle: dict[Segment, None] = {}  # Least recently used first
 
     def holds_history(self, prompt: list[int]) -> bool:
         """Whether this is the next turn of a conversation whose last is still here."""
-        return self._continued(prompt, self._match(_usable(list(_block_hashes(prompt)), prompt))) is not None
+        return self._continued(prompt, self._match(_usable(self._hashes(prompt), prompt))) is not None
 
     def acquire(self, prompt: list[int], max_tokens: int) -> Lease | None:
         """Room for a whole generation, or None if it has to wait.
 
         The new segment can be borrowed at once, so prompts must be computed in the order in which they were acquired.
         """
-        blocks = list(_block_hashes(prompt))
+        blocks = self._hashes(prompt)
         borrowed = self._match(_usable(blocks, prompt))
         if own := self._continued(prompt, borrowed):
             borrowed = self._match(blocks[: own.position // BLOCK_TOKENS])
@@ -106,7 +106,7 @@ class PrefixCache:
     def release(self, lease: Lease, computed: list[int]) -> None:
         """End a lease, keeping the tokens that it computed, output included, for whoever continues them."""
         own = lease.own
-        self._publish(own, list(_block_hashes(computed)))
+        self._publish(own, self._hashes(computed))
         own.tokens = computed[own.position :]
         self._free.give_back(own.slot + len(own.tokens), own.length - len(own.tokens))
         own.length = len(own.tokens)
@@ -114,13 +114,14 @@ class PrefixCache:
             self._let_go(segment)
 
     def _match(self, blocks: list[bytes]) -> list[tuple[Segment, Extent]]:
-        runs: list[tuple[Segment, int, int]] = []
-        for number, block in enumerate(blocks):
-            if (segment := self._holders.get(block)) is None:
+        matched, start = [], 0
+        for segment, run in groupby(map(self._holders.get, blocks)):
+            if segment is None:
                 break
-            start = runs.pop()[1] if runs and runs[-1][0] is segment else number * BLOCK_TOKENS
-            runs.append((segment, start, (number + 1) * BLOCK_TOKENS))
-        return [(segment, segment.extent(start, stop)) for segment, start, stop in runs]
+            stop = start + len(list(run)) * BLOCK_TOKENS
+            matched.append((segment, segment.extent(start, stop)))
+            start = stop
+        return matched
 
     def _continued(self, prompt: list[int], matched: list[tuple[Segment, Extent]]) -> Segment | None:
         """The segment that nobody is reading, and whose whole prompt this one goes on from."""
@@ -185,9 +186,17 @@ def _agreed_end(segment: Segment, prompt: list[int]) -> int:
     return segment.position + common_length(segment.tokens, prompt[segment.position : -1])
 
 
-def _block_hashes(tokens: list[int]) -> Iterator[bytes]:
-    ids = array("i", tokens)
-    state = hashlib.blake2b(digest_size=16)
-    for stop in range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS):
-        state.update(ids[stop - BLOCK_TOKENS : stop])
-        yield state.digest()
+class _BlockHashes:
+    """A hash of all tokens up to each block's end. What a prompt shares with the one before is not hashed again."""
+
+    def __init__(self) -> None:
+        self._tokens: list[int] = []
+        self._hashes: list[bytes] = []
+
+    def __call__(self, tokens: list[int]) -> list[bytes]:
+        hashes = self._hashes[: common_length(self._tokens, tokens) // BLOCK_TOKENS]
+        ids, state = array("i", tokens[len(hashes) * BLOCK_TOKENS :]), hashes[-1] if hashes else b""
+        for stop in range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS):
+            hashes.append(state := hashlib.blake2b(state + ids[stop - BLOCK_TOKENS : stop].tobytes(), digest_size=16).digest())
+        self._tokens, self._hashes = tokens, hashes
+        return hashes

@@ -1,10 +1,12 @@
 """One request's progress through a model, and the choice of its next token."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,9 +14,12 @@ from ...engine import RequestError
 from ...engine.backend import Call
 from ..choices import ChoiceTree
 from .grammar import Grammar
+from .layout import sent
 
 LogitsObserver = Callable[[list[int], list[int], Tensor], None]
 """Is shown a prompt, its output so far and the logits that follow, at every step. For checks."""
+_DRAWN_LOGITS = {False: 1 << 16, True: 1 << 23}
+"""How many are sampled at once: what a CPU's cache holds, and what fills a GPU."""
 
 
 @dataclass(eq=False)
@@ -46,15 +51,18 @@ class Sampler:
     def advance(self, generations: Sequence[Generation], logits: Tensor) -> None:
         """Move each on by its row of the logits, (generations, vocabulary), and end those that are finished."""
         logits = logits.float()
-        for row, generation in enumerate(generations):
-            if generation.grammar:
-                logits[row].masked_fill_(generation.grammar.forbidden(logits.shape[1]).to(logits.device), -torch.inf)
+        if masks := {row: g.grammar.forbidden(logits.shape[1]) for row, g in enumerate(generations) if g.grammar}:
+            rows = sent(np.array(list(masks)), logits.device)
+            logits[rows] = logits[rows].masked_fill_(sent(np.stack(list(masks.values())), logits.device), -torch.inf)
         best, tokens = logits.max(dim=-1)
-        for row, generation in enumerate(generations):
-            if self.observer:
-                self.observer(generation.call.tokens, generation.output, logits[row])
-            if generation.call.request.temperature:
-                tokens[row] = _draw(logits[row] - best[row], generation)
+        if self.observer:
+            for generation, own in zip(generations, logits, strict=True):
+                self.observer(generation.call.tokens, generation.output, own)
+        drawing = [row for row, generation in enumerate(generations) if generation.call.request.temperature]
+        together = max(1, _DRAWN_LOGITS[logits.is_cuda] // logits.shape[1])
+        for group in (drawing[start : start + together] for start in range(0, len(drawing), together)):
+            rows = sent(np.array(group), logits.device)
+            tokens[rows] = _draw(logits[rows] - best[rows, None], [generations[row] for row in group])
         branch_logprobs = _branch_logprobs(generations, logits)
         # Nothing changes before this line, so a step that ran out of memory can simply be repeated.
         for generation, token, sound in zip(generations, tokens.tolist(), best.isfinite().tolist(), strict=True):
@@ -93,24 +101,29 @@ def _branch_logprobs(generations: Sequence[Generation], logits: Tensor) -> dict[
     return {generations[row]: list(islice(values, len(tokens))) for row, tokens in branches.items()}
 
 
-def _draw(logits: Tensor, generation: Generation) -> Tensor:
+def _draw(logits: Tensor, generations: Sequence[Generation]) -> Tensor:
     """Sample by the Gumbel-max trick, with noise that depends only on the request and the step.
 
     Unlike a walk along cumulative probabilities, its outcome shifts with rounding only if the top two all but tie.
     """
-    request = generation.call.request
-    assert request.temperature
-    logits = logits / max(request.temperature, 1e-6)
-    if request.top_p is not None and request.top_p < 1:
+
+    def column(values: Iterable[float], dtype: type) -> Tensor:
+        return sent(np.fromiter(values, dtype), logits.device)[:, None]
+
+    requests = [generation.call.request for generation in generations]
+    logits = logits / column((max(request.temperature or 0, 1e-6) for request in requests), np.float32)
+    top_ps = [math.inf if request.top_p in (None, 1) else request.top_p or 0 for request in requests]
+    if min(top_ps) < 1:
         ranked, order = logits.softmax(dim=-1).sort(descending=True)
-        beyond = ranked.cumsum(dim=-1) - ranked >= request.top_p
-        logits = logits.masked_fill(torch.empty_like(beyond).scatter_(0, order, beyond), -torch.inf)
-    return (logits + _gumbel_noise(generation.call.seed, len(generation.output), len(logits), logits.device)).argmax()
+        beyond = ranked.cumsum(dim=-1) - ranked >= column(top_ps, np.float32)
+        logits = logits.masked_fill(torch.empty_like(beyond).scatter_(1, order, beyond), -torch.inf)
+    seeds, steps = column((g.call.seed for g in generations), np.int64), column((len(g.output) for g in generations), np.int64)
+    return (logits + _gumbel_noise(seeds, steps, logits.shape[1])).argmax(dim=-1)
 
 
-def _gumbel_noise(seed: int, step: int, size: int, device: torch.device) -> Tensor:
+def _gumbel_noise(seeds: Tensor, steps: Tensor, size: int) -> Tensor:
     """From SplitMix64 in wrapping integers. torch's generators would give a resume on another device other samples."""
-    bits = torch.arange(step * size, (step + 1) * size, device=device).mul_(_signed(0x9E3779B97F4A7C15)).add_(seed)
+    bits = (steps * size + torch.arange(size, device=steps.device)).mul_(_signed(0x9E3779B97F4A7C15)).add_(seeds)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(_signed(factor))
     uniform = bits.float().abs_().add_(1).mul_(2.0**-63)  # Finest near 0, which is where the winners come from.

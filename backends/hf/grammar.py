@@ -4,8 +4,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from ...engine import RequestError, UsageError
 
@@ -22,10 +21,10 @@ class Grammar:
     def __init__(self, matcher: "LLMatcher") -> None:
         self._matcher = matcher
 
-    def forbidden(self, size: int) -> Tensor:
+    def forbidden(self, size: int) -> NDArray[np.bool_]:
         """For each token, whether it cannot come next."""
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        return torch.from_numpy(np.unpackbits(bits, count=size, bitorder="little") == 0)
+        return ~np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
 
     def advance(self, token: int) -> RequestError | None:
         if self._matcher.consume_token(token):

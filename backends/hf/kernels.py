@@ -1,7 +1,8 @@
-"""Attention over one level's blocks, returning the log-sum-exp that lets levels be blended.
+"""Attention over one level's blocks, blended into the output so far by its log-sum-exp.
 
-Shapes, with H key heads, G query heads to each, and head size D:
-queries and output (H, rows, G, D); keys and values (H, slots, D); log-sum-exp (H, rows, G), in float32.
+With H key heads, G query heads to each, and head size D, a `Kernel` takes the step's queries and output as
+(rows, H, G, D), and keys and values as (H, slots, D). A `_Part` takes and gives a level's own rows as (H, rows, G, D).
+The log-sum-exp lacks the last axis. It and a kernel's output are float32.
 """
 
 from collections.abc import Callable
@@ -10,12 +11,26 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .layout import Level
+from .layout import Bounds, Level
+from .native import MAX_HEAD_SIZE, native
 
-Kernel = Callable[[Tensor, Tensor, Tensor, Level, float], tuple[Tensor, Tensor]]
+Kernel = Callable[[Tensor, Tensor, Tensor, Level, float, Tensor, Tensor], None]
+_Part = Callable[[Tensor, Tensor, Tensor, Level, float], tuple[Tensor, Tensor]]
 _Dense = Callable[[Tensor, Tensor, Tensor, bool, float], tuple[Tensor, Tensor]]
 PLAIN_SCORES = 1 << 22
 """The most attention scores that `plain` holds at once."""
+
+
+def blended(part: _Part) -> Kernel:
+    def kernel(
+        queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float, output: Tensor, total: Tensor
+    ) -> None:
+        rows = level.rows
+        attended, lse = (x.transpose(0, 1) for x in part(queries[rows].transpose(0, 1), keys, values, level, scale))
+        output[rows] = output[rows].lerp_(attended.float(), (lse - total[rows]).sigmoid_()[..., None])
+        total[rows] = torch.logaddexp(total[rows], lse)
+
+    return kernel
 
 
 def plain(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float) -> tuple[Tensor, Tensor]:
@@ -36,6 +51,9 @@ def plain(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: fl
             sums.append(scores.logsumexp(dim=-1))
             outputs.append(torch.einsum("hqgk,hkd->hqgd", scores.softmax(dim=-1), v))
     return torch.cat(outputs, dim=1), torch.cat(sums, dim=1)
+
+
+PLAIN = blended(plain)
 
 
 def _blockwise(
@@ -86,38 +104,46 @@ def _cuda_efficient(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float)
     return output, lse[:, :, : q.shape[2]]  # It pads the queries to a multiple of 32.
 
 
-def cuda_flash(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float) -> tuple[Tensor, Tensor]:
-    """All blocks in one variable-length call, reading keys where they lie. Half precision only."""
+def variable_length(
+    queries: Tensor, keys: Tensor, values: Tensor, bounds: Bounds, scale: float, *, causal: bool = False
+) -> tuple[Tensor, Tensor]:
+    """All blocks in one call of flash attention, which reads keys where they lie. Half precision only."""
     heads, rows, group, size = queries.shape
-    fold = 1 if level.causal else group
-    packed = (
-        queries.transpose(0, 1).flatten(1, 2) if level.causal else queries.flatten(1, 2).transpose(0, 1).contiguous()
-    )
-    query_offsets, key_offsets, key_counts = level.bounds
+    fold = 1 if causal else group
+    packed = queries.transpose(0, 1).flatten(1, 2) if causal else queries.flatten(1, 2).transpose(0, 1).contiguous()
     output, lse, *_ = torch.ops.aten._flash_attention_forward(
         packed,
         keys.transpose(0, 1),
         values.transpose(0, 1),
-        query_offsets * fold,
-        key_offsets,
-        max_q=max(block.queries.stop - block.queries.start for block in level.blocks) * fold,
-        max_k=max(block.keys.stop - block.keys.start for block in level.blocks),
+        bounds.query_offsets * fold,
+        bounds.key_offsets,
+        max_q=bounds.most_queries * fold,
+        max_k=bounds.most_keys,
         dropout_p=0.0,
-        is_causal=level.causal,
+        is_causal=causal,
         return_debug_mask=False,
         scale=scale,
-        seqused_k=key_counts,
+        seqused_k=bounds.key_counts,
     )  # output is (tokens, heads, D) and lse is (heads, tokens).
-    if level.causal:
+    if causal:
         return output.reshape(rows, heads, group, size).transpose(0, 1), lse.reshape(heads, group, rows).transpose(1, 2)
     return output.transpose(0, 1).unflatten(1, (rows, group)), lse.reshape(heads, rows, group)
 
 
-def fused_kernels(device: torch.device, dtype: torch.dtype) -> dict[str, Kernel]:
+@blended
+def cuda_flash(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float) -> tuple[Tensor, Tensor]:
+    return variable_length(queries, keys, values, level.bounds, scale, causal=level.causal)
+
+
+def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> dict[str, Kernel]:
     """The kernels that may work here, fastest first."""
+    kernels: dict[str, Kernel] = {}
     if device.type == "cpu":
-        return {"CPU flash": partial(_blockwise, _cpu_flash)}
-    if device.type != "cuda":
-        return {}
-    flash: dict[str, Kernel] = {} if dtype == torch.float32 else {"CUDA flash": cuda_flash}
-    return flash | {"CUDA memory-efficient": partial(_blockwise, _cuda_efficient)}
+        if dtype == torch.float32 and head_size <= MAX_HEAD_SIZE and (compiled := native()):
+            kernels["compiled CPU"] = compiled.attend
+        kernels["CPU flash"] = blended(partial(_blockwise, _cpu_flash))
+    elif device.type == "cuda":
+        if dtype != torch.float32:
+            kernels["CUDA flash"] = cuda_flash
+        kernels["CUDA memory-efficient"] = blended(partial(_blockwise, _cuda_efficient))
+    return kernels

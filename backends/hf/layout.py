@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -45,10 +46,20 @@ class Block:
     """(queries, keys), true where a sliding window hides the key. No query is hidden from all."""
 
 
+class Bounds(NamedTuple):
+    """Blocks as variable-length kernels take them. The last two need only be upper bounds."""
+
+    query_offsets: Tensor
+    key_offsets: Tensor
+    key_counts: Tensor
+    most_queries: int
+    most_keys: int
+
+
 @dataclass(frozen=True)
 class Level:
-    rows: Tensor | slice
-    """The step's rows that take part, block after block. As a slice they need no copying."""
+    row_numbers: Integers
+    """The step's rows that take part, block after block."""
     device: torch.device
     blocks: list[Block]
     causal: bool
@@ -59,15 +70,29 @@ class Level:
         return self.blocks[0].hidden is not None
 
     @cached_property
-    def bounds(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Query offsets, key offsets and key counts, as variable-length kernels take them."""
-        lists = (
-            [*(block.queries.start for block in self.blocks), self.blocks[-1].queries.stop],
-            [*(block.keys.start for block in self.blocks), self.blocks[-1].keys.stop],
-            [block.keys.stop - block.keys.start for block in self.blocks],
-        )
-        queries, keys, counts = (torch.tensor(values, dtype=torch.int32, device=self.device) for values in lists)
-        return queries, keys, counts
+    def rows(self) -> Tensor | slice:
+        """As a slice they need no copying."""
+        rows = self.row_numbers
+        return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else sent(rows, self.device)
+
+    @cached_property
+    def table(self) -> Integers:
+        """For each block: its first query, how many, its first key, how many."""
+        spans = ((block.queries, block.keys) for block in self.blocks)
+        return np.array([(q.start, q.stop - q.start, k.start, k.stop - k.start) for q, k in spans], np.int64)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        starts, queries, firsts, keys = self.table.T
+        lists = np.append(starts, starts[-1] + queries[-1]), np.append(firsts, firsts[-1] + keys[-1]), keys
+        query_offsets, key_offsets, key_counts = (sent(values.astype(np.int32), self.device) for values in lists)
+        return Bounds(query_offsets, key_offsets, key_counts, int(queries.max()), int(keys.max()))
+
+
+def sent(values: NDArray[Any], device: torch.device) -> Tensor:
+    """To a GPU by way of pinned memory: a copy from ordinary memory would wait for all the work before it."""
+    tensor = torch.from_numpy(values)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class Layout:
@@ -77,7 +102,7 @@ class Layout:
         offsets = [0, *accumulate(chunk.length for chunk in chunks)]
         self._rows = [np.arange(start, stop) for start, stop in pairwise(offsets)]
         self._levels: dict[int | None, list[Level]] = {}
-        self.last_rows = [stop - 1 for stop in offsets[1:]]
+        self.last_rows = self._tensor(np.array(offsets[1:]) - 1)
         self.positions = self._tensor(self._positions)
         self.slots = self._tensor(np.concatenate([np.arange(c.new.slot, c.new.slot + c.length) for c in chunks]))
 
@@ -100,22 +125,12 @@ class Layout:
     def _earlier_reads(self) -> list[list[tuple[Integers, Extent]]]:
         levels: defaultdict[int, list[tuple[Integers, Extent]]] = defaultdict(list)
         depth = [0] * len(self._chunks)
-        for extent, readers in sorted(self._readers().items(), key=lambda entry: entry[0].position):
+        for extent, readers in sorted(readers_of(self._chunks).items(), key=lambda entry: entry[0].position):
             level = max(depth[reader] for reader in readers)
             levels[level].append((np.concatenate([self._rows[reader] for reader in readers]), extent))
             for reader in readers:
                 depth[reader] = level + 1
         return list(levels.values())
-
-    def _readers(self) -> dict[Extent, list[int]]:
-        """The chunks that read each stretch of slots, cut wherever the set of readers changes."""
-        reads = [(reader, extent) for reader, chunk in enumerate(self._chunks) for extent in _wholly_seen(chunk)]
-        cuts = sorted({cut for _, extent in reads for cut in (extent.slot, extent.slot + extent.length)})
-        readers = defaultdict(list)
-        for reader, (slot, position, length) in reads:
-            for start, stop in pairwise(cuts[bisect_left(cuts, slot) : bisect_left(cuts, slot + length) + 1]):
-                readers[Extent(start, position + start - slot, stop - start)].append(reader)
-        return readers
 
     def _deal(self, reads: list[tuple[Integers, Extent]], window: int | None, *, causal: bool) -> list[Level]:
         """Blocks that need a mask get a level of their own, so that the others keep the fused kernel."""
@@ -132,7 +147,7 @@ class Layout:
             Block(slice(*queries), slice(extent.slot, extent.slot + extent.length), hidden)
             for queries, (_, extent, hidden) in zip(offsets, reads, strict=True)
         ]
-        return Level(self._index(np.concatenate([rows for rows, _, _ in reads])), self._device, blocks, causal)
+        return Level(np.concatenate([rows for rows, _, _ in reads]), self._device, blocks, causal)
 
     def _within(self, window: int, rows: Integers, extent: Extent) -> tuple[Integers, Extent, Tensor | None]:
         """Drop the queries that see none of these keys and the keys that no query sees, and mask what is left."""
@@ -147,11 +162,19 @@ class Layout:
             return rows, extent, None
         return rows, extent, torch.arange(start, stop, device=self._device) < self._tensor(oldest_seen)[:, None]
 
-    def _index(self, rows: Integers) -> Tensor | slice:
-        return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else self._tensor(rows)
-
     def _tensor(self, values: Integers) -> Tensor:
-        return torch.from_numpy(values).to(self._device)
+        return sent(values, self._device)
+
+
+def readers_of(chunks: Sequence[Chunk]) -> dict[Extent, list[int]]:
+    """The chunks that read each stretch of slots, cut wherever the set of readers changes."""
+    reads = [(reader, extent) for reader, chunk in enumerate(chunks) for extent in _wholly_seen(chunk)]
+    cuts = sorted({cut for _, extent in reads for cut in (extent.slot, extent.slot + extent.length)})
+    readers = defaultdict(list)
+    for reader, (slot, position, length) in reads:
+        for start, stop in pairwise(cuts[bisect_left(cuts, slot) : bisect_left(cuts, slot + length) + 1]):
+            readers[Extent(start, position + start - slot, stop - start)].append(reader)
+    return readers
 
 
 def _wholly_seen(chunk: Chunk) -> list[Extent]:

@@ -43,6 +43,10 @@ class Shape:
         )
 
     @property
+    def heads(self) -> tuple[int, int, int]:
+        return self.key_heads, self.group, self.head_size
+
+    @property
     def slot_bytes(self) -> int:
         return 2 * self.layers * self.key_heads * self.head_size * self.value_bytes
 
@@ -73,7 +77,7 @@ class Limits:
     @classmethod
     def within(cls, budget_bytes: int, shape: Shape, device: torch.device) -> Self:
         """A step gets up to a quarter of the budget and logits up to an eighth. The store gets the rest."""
-        efficient_step = 2048 if device.type == "cpu" else 8192
+        efficient_step = int(__import__('os').environ.get('ST',1024)) if device.type == "cpu" else 8192
         step_tokens = max(1, min(efficient_step, budget_bytes // 4 // shape.step_token_bytes))
         sequences = max(1, min(MAX_SEQUENCES, step_tokens, budget_bytes // 8 // shape.logits_bytes))
         rest = budget_bytes - step_tokens * shape.step_token_bytes - sequences * shape.logits_bytes

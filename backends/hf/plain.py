@@ -1,6 +1,7 @@
 """The path for any other model: transformers' own forward pass and `generate`, one whole prompt at a time."""
 
 from collections import deque
+from collections.abc import Callable
 from copy import deepcopy
 from inspect import signature
 from typing import Any
@@ -24,6 +25,7 @@ class PlainRunner:
 
     def __init__(self, model: Any, sampler: Sampler) -> None:
         self._model, self._sampler = model, sampler
+        self._layers = [layer for stack in model.modules() if isinstance(stack, torch.nn.ModuleList) for layer in stack]
         self._waiting: deque[Generation] = deque()
         model.generation_config = (
             GenerationConfig()
@@ -36,8 +38,9 @@ class PlainRunner:
     def add(self, generation: Generation) -> None:
         self._waiting.append(generation)
 
-    def step(self) -> None:
+    def step(self, check_stop: Callable[[], None]) -> None:
         generation = self._waiting.popleft()
+        hooks = [layer.register_forward_pre_hook(lambda *_: check_stop()) for layer in self._layers]
         try:
             if generation.tree:
                 self._score(generation, generation.tree)
@@ -48,9 +51,9 @@ class PlainRunner:
         except Exception as error:  # Prompts share nothing here, so one's failure is its own.
             cause = "memory ran out" if is_out_of_memory(error) else describe(error)
             generation.end(RequestError(f"The model failed on this prompt ({cause})."))
-
-    def close(self) -> None:
-        self._waiting.clear()
+        finally:
+            for hook in hooks:
+                hook.remove()
 
     def _score(self, generation: Generation, tree: ChoiceTree) -> None:
         """Each stem continues its parent's cache. Not every kind can be cut back, so all heirs but the last copy it."""

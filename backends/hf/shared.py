@@ -1,22 +1,16 @@
 """The fast path: continuous batching over one store of keys and values, in which each prefix lies once."""
 
-import logging
 from collections import deque
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-import torch
 
 from ...engine import RequestError, UsageError
-from .adapt import adapted
-from .attention import Step, choose_kernel
-from .cache import Extent, Lease, PrefixCache
+from .cache import Lease, PrefixCache
+from .decoder import Decoder
 from .generation import Generation, Sampler
-from .layout import Chunk, Layout
-from .memory import GIB, Limits, Shape, StepSize, is_out_of_memory
-
-log = logging.getLogger(__name__)
+from .layout import Chunk
+from .memory import GIB, Limits, StepSize, is_out_of_memory
+from .steps import Steps
 
 
 @dataclass(eq=False)
@@ -44,14 +38,12 @@ class _Running:
 
 
 class SharedPrefixRunner:
-    def __init__(self, model: Any, sampler: Sampler, budget_bytes: int) -> None:
-        self._model, self._sampler = model, sampler
-        self._shape = shape = Shape.of(model.config, model.dtype)
-        self._kernel = choose_kernel(model.device, model.dtype, shape.key_heads, shape.group, shape.head_size)
-        self._limits = Limits.within(budget_bytes, shape, model.device)
+    def __init__(self, decoder: Decoder, sampler: Sampler, budget_bytes: int, *, cuda_graphs: bool = False) -> None:
+        self._sampler, self._shape = sampler, decoder.shape
+        self._limits = Limits.within(budget_bytes, decoder.shape, decoder.device)
         self._step_size = StepSize(self._limits.step_tokens)
-        self._store = self._allocate(self._limits.slots)
-        self._cache = PrefixCache(self._store.shape[3])
+        self._steps = Steps(decoder, self._limits.slots, cuda_graphs=cuda_graphs)
+        self._cache = PrefixCache(self._steps.slots)
         if not self._cache.slots:
             raise UsageError("The memory budget leaves no room for keys and values; raise --memory.")
         self._next_turns: deque[Generation] = deque()
@@ -59,8 +51,6 @@ class SharedPrefixRunner:
         self._waiting: deque[Generation] = deque()
         self._running: list[_Running] = []
         self._blocked = False
-        self._cleanup = ExitStack()
-        self._cleanup.enter_context(adapted(model))
 
     @property
     def busy(self) -> bool:
@@ -78,21 +68,18 @@ class SharedPrefixRunner:
         else:
             self._waiting.append(generation)
 
-    def step(self) -> None:
+    def step(self, check_stop: Callable[[], None]) -> None:
         self._admit()
         batch = self._fill_batch()
         try:
             if batch:
-                self._compute(batch)
+                self._compute(batch, check_stop)
                 self._step_size.succeeded()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
             self._step_size.ran_out(sum(len(tokens) for _, tokens in batch))
         self._retire()
-
-    def close(self) -> None:
-        self._cleanup.close()
 
     def _admit(self) -> None:
         """Take waiting requests in order, as far as this step can reach. Each reserves all it will ever need."""
@@ -105,7 +92,7 @@ class SharedPrefixRunner:
         ):
             generation = queue[0]
             if not generation.ended.done() and (lease := self._lease(generation)):
-                self._move(lease.history, lease.own.slot)
+                self._steps.move(lease.history.slot, lease.own.slot, lease.history.length)
                 generation.cached_tokens = lease.cached_tokens
                 self._running.append(_Running(generation, lease, lease.cached_tokens))
                 backlog += len(generation.call.tokens) - lease.cached_tokens
@@ -129,12 +116,6 @@ class SharedPrefixRunner:
         self._blocked = lease is None
         return lease
 
-    def _move(self, extent: Extent, slot: int) -> None:
-        """The two places may overlap, and so a copy is made, one layer at a time to keep it small."""
-        if extent.length and extent.slot != slot:
-            for layer in self._store:
-                layer.narrow(2, slot, extent.length).copy_(layer.narrow(2, extent.slot, extent.length).clone())
-
     def _fill_batch(self) -> list[tuple[_Running, list[int]]]:
         """In order of admission, so that a prefix is computed no later than the suffixes that borrow it."""
         batch, room = [], self._step_size.tokens
@@ -144,19 +125,13 @@ class SharedPrefixRunner:
                 room -= len(tokens)
         return batch
 
-    def _compute(self, batch: list[tuple[_Running, list[int]]]) -> None:
-        device = self._model.device
-        layout = Layout([sequence.chunk(len(tokens)) for sequence, tokens in batch], device)
-        hidden = self._model.model(
-            input_ids=torch.tensor([[token for _, tokens in batch for token in tokens]], device=device),
-            position_ids=layout.positions[None],
-            use_cache=False,
-            fanshot_step=Step(layout, self._store, self._kernel),
-        ).last_hidden_state[0]
+    def _compute(self, batch: list[tuple[_Running, list[int]]], check_stop: Callable[[], None]) -> None:
         # Only the last chunk can stop short of its prompt's end, and so have no token to sample.
         sampling = [sequence.generation for sequence, tokens in batch if len(tokens) == len(sequence.pending())]
+        chunks = [sequence.chunk(len(tokens)) for sequence, tokens in batch]
+        logits = self._steps.logits(chunks, [tokens for _, tokens in batch], len(sampling), check_stop)
         if sampling:
-            self._sampler.advance(sampling, self._model.lm_head(hidden[: len(sampling)]))
+            self._sampler.advance(sampling, logits)
         for sequence, tokens in batch:
             sequence.advance(len(tokens))
 
@@ -167,21 +142,3 @@ class SharedPrefixRunner:
                 self._cache.release(sequence.lease, (generation.call.tokens + generation.output)[: sequence.computed])
                 self._running.remove(sequence)
                 self._blocked = False
-
-    def _allocate(self, wanted: int) -> torch.Tensor:
-        """Main memory is committed only as slots are first written."""
-        shape, slots = self._shape, wanted
-        while True:
-            try:
-                size = (shape.layers, 2, shape.key_heads, slots, shape.head_size)
-                store = torch.empty(size, dtype=self._model.dtype, device=self._model.device)
-                break
-            except Exception as error:
-                if not is_out_of_memory(error) or slots == 0:
-                    raise
-                slots //= 2
-        if slots < wanted:
-            log.warning(
-                "The memory budget is not free; going on with %.1f GiB for keys and values.", store.nbytes / GIB
-            )
-        return store

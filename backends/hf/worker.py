@@ -3,7 +3,8 @@
 import asyncio
 import queue
 import threading
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 import torch
 
@@ -21,23 +22,18 @@ class Runner(Protocol):
 
     def add(self, generation: Generation) -> None: ...
 
-    def step(self) -> None:
-        """Do some work, and end the generations that it finishes."""
-
-    def close(self) -> None: ...
+    def step(self, check_stop: Callable[[], None]) -> None:
+        """Do some work, and end the generations that it finishes. That can take minutes, so check between layers."""
 
 
 class Worker:
-    def __init__(self, runner: Runner, model: torch.nn.Module) -> None:
+    def __init__(self, runner: Runner) -> None:
         self._runner, self.cache_tokens = runner, runner.cache_tokens
         self._inbox: queue.SimpleQueue[Generation | None] = queue.SimpleQueue()
         self._loop = asyncio.get_running_loop()
         self._open: set[Generation] = set()  # This and `_failure` belong to the event loop.
         self._failure: FatalError | None = None
         self._stopping = threading.Event()
-        # A step of a large model can take minutes, so a stop is noticed between layers.
-        stacks = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
-        self._hooks = [layer.register_forward_pre_hook(self._check_stop) for stack in stacks for layer in stack]
         self._thread = threading.Thread(target=self._serve, name="fanshot-model", daemon=True)
         self._thread.start()
 
@@ -55,9 +51,6 @@ class Worker:
         self._stopping.set()
         self._inbox.put(None)
         await asyncio.to_thread(self._thread.join)
-        for hook in self._hooks:
-            hook.remove()
-        self._runner.close()
 
     def _serve(self) -> None:
         try:
@@ -68,12 +61,12 @@ class Worker:
                         self._check_stop()
                         assert generation is not None
                         self._runner.add(generation)
-                    self._runner.step()
+                    self._runner.step(self._check_stop)
         except Exception as error:
             failure = error if isinstance(error, FatalError) else FatalError(f"The model failed ({describe(error)}).")
             self._loop.call_soon_threadsafe(self._fail, failure)
 
-    def _check_stop(self, *hook_arguments: Any) -> None:
+    def _check_stop(self) -> None:
         if self._stopping.is_set():
             raise FatalError("The model is closed.")
 

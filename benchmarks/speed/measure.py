@@ -1,44 +1,33 @@
-"""Times each system in turn on one workload, and checks fanshot's logits on the way."""
+"""Times `hf:` and its peers in turn on one workload, beside the floor, and checks fanshot's logits on the way."""
 
 import logging
-import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from statistics import median
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
-import pyarrow.parquet as pq
+import psutil
 import torch
 from torch import Tensor
 
 from ...engine import UsageError
 from ...engine.backend import Backend, prepare_call
-from ...engine.errors import ContextOverflowError
-from ...engine.folder import RunFolder
-from ...engine.items import ItemTable
-from ...engine.jobs import Job
-from ...engine.manifest import ModelSetup
-from ...engine.run import Assignment, run_assignments
-from ...engine.study import ONE_REPLY, Item
+from ...engine.errors import ContextOverflowError, describe
+from ...engine.study import Item
 from ...engine.threads import in_daemon_thread
 from . import peers
+from .floor import Costs, Rates, probe
+from .outside import Outside
+from .timing import Outcome, Timing, through_the_engine
 
 log = logging.getLogger(__name__)
 
-SAMPLED_PROMPTS = 3
-"""How many prompts the slow peer runs, and the check of logits covers."""
-
-
-@dataclass
-class Timing:
-    system: str
-    seconds: list[float] = field(default_factory=list)
-    scaled_from_prompts: int | None = None
-
-    @property
-    def median_seconds(self) -> float:
-        return median(self.seconds)
+SAMPLED_PROMPTS = 2
+"""How many prompts a slow peer runs, and the check of logits covers."""
+T = TypeVar("T")
+Observer = Callable[[list[int], list[int], Tensor], None]
+Turn = Callable[[Timing], Awaitable[Outcome]]
 
 
 @dataclass(frozen=True)
@@ -48,103 +37,135 @@ class Measurement:
     computed_prompt_tokens: int
     output_tokens: int
     timings: list[Timing]
-    """fanshot's is first."""
+    """fanshot's is first, and the fastest peer's second."""
+    floor_seconds: float
+    rates: Rates
+    """The medians of the probes, which run before and after each of fanshot's turns."""
     logit_error: float
     logit_tolerance: float
     equal_outputs: int
-    """Prompts for which fanshot and the copied cache gave the same tokens. Rounding can flip a near tie."""
+    """Prompts for which fanshot and the fastest peer gave the same text. Rounding can flip a near tie."""
 
     @property
     def correct(self) -> bool:
         return self.logit_error <= self.logit_tolerance
 
 
-class _Trace:
-    """Follows each prompt through fanshot: its greedy tokens, and for the sampled ones their logits."""
+class Contest:
+    """`backend` runs `model`, with no end token and with an empty cache after each start."""
 
-    def __init__(self, prompts: Sequence[list[int]], sampled: Iterable[list[int]]) -> None:
-        self.outputs: dict[tuple[int, ...], list[int]] = {tuple(prompt): [] for prompt in prompts}
-        self.logits: dict[tuple[int, ...], list[Tensor]] = {tuple(prompt): [] for prompt in sampled}
+    def __init__(self, backend: Backend, model: Any, items: Sequence[Item], vllm: Outside | None) -> None:
+        try:
+            self._prompts = prompts = [prepare_call(backend, item.request, "").tokens for item in items]
+        except ContextOverflowError as error:
+            raise UsageError(f"The workload does not fit this model: {error}") from error
+        self._backend, self._model, self._items, self._vllm = backend, model, items, vllm
+        self._max_tokens, self._costs, self._probes = items[0].request.max_tokens, Costs.of(model), list[Rates]()
+        by_length, count = sorted(range(len(prompts)), key=lambda n: len(prompts[n])), min(SAMPLED_PROMPTS, len(prompts))
+        self._sampled = [by_length[(2 * n + 1) * len(prompts) // (2 * count)] for n in range(count)]
 
-    def observe(self, prompt: list[int], output: list[int], logits: Tensor) -> None:
-        key = tuple(prompt)
-        if key in self.outputs:
-            self.outputs[key] = [*output, int(logits.argmax())]
-        if key in self.logits:
-            self.logits[key][len(output) :] = [logits.to("cpu", copy=True)]
+    async def run(
+        self, repeats: int, observe: Callable[[Observer | None], None], decode: Callable[[list[int]], str]
+    ) -> Measurement:
+        """`observe` says who is shown the backend's logits."""
+        log.info("Checking fanshot's logits against plain transformers.")  # This also warms both up.
+        logit_error, tolerance = await self._check(observe)
+        await self._probe()
+        turns = await self._scout()
+        rival, *others = sorted(turns, key=lambda timing: timing.median_seconds if timing.seconds else float("inf"))
+        if rival.scaled_from_prompts:
+            rival.seconds, rival.scaled_from_prompts = [], None
+        ours = Timing("fanshot hf:")
+        for turn in range(1, repeats + 1):
+            log.info("Round %d of %d: fanshot, and %s.", turn, repeats, rival.system)
+            await self._probe()
+            rows = await self._watched(ours, self._fanshot(ours))
+            await self._probe()
+            if len(rival.seconds) < repeats:
+                rival.record(await turns[rival](rival))
+        return Measurement(
+            prompts=len(rows),
+            prompt_tokens=sum(map(len, self._prompts)),
+            computed_prompt_tokens=sum(row["prompt_tokens"] - row["cached_tokens"] for row in rows),
+            output_tokens=sum(row["output_tokens"] for row in rows),
+            timings=[ours, rival, *others],
+            floor_seconds=self._floor(self._prompts),
+            rates=self._rates,
+            logit_error=logit_error,
+            logit_tolerance=tolerance,
+            equal_outputs=sum(row["text"] == decode(ids) for row, ids in zip(rows, rival.outputs, strict=True)),
+        )
 
+    async def _scout(self) -> dict[Timing, Turn]:
+        """Each peer's first time: vLLM's on all prompts, and the others' on a few, scaled."""
+        few, turns = [self._prompts[number] for number in self._sampled], dict[Timing, Turn]()
+        shared = peers.shared_tokens(self._prompts)
+        own = [sum(len(prompt) - shared + self._max_tokens for prompt in group) for group in (self._prompts, few)]
+        for name, peer, factor in [
+            ("copied prefix cache", peers.copied_cache, own[0] / own[1]),
+            ("generate_batch", peers.generate_batch, self._floor(self._prompts) / self._floor(few)),
+            ("whole prompts", peers.whole_prompts, sum(map(len, self._prompts)) / sum(map(len, few))),
+        ]:
+            timing = Timing(f"transformers, {name}", scaled_from_prompts=len(few))
+            log.info("Trying %s.", timing.system)
+            turns[timing] = partial(self._inside, peer, self._prompts)
+            try:
+                seconds, _, once = await self._inside(peer, few, timing)
+                timing.seconds.append(once + (seconds - once) * factor)
+            except Exception as error:  # Not every version and model has every peer.
+                timing.failure = describe(error)
+        if self._vllm:
+            log.info("Trying vLLM.")
+            turns[timing := Timing("vLLM, prefix caching")] = partial(self._outside, self._vllm)
+            timing.record(await self._outside(self._vllm, timing))
+        return turns
 
-async def measure(
-    backend: Backend,
-    observe: Callable[[Callable[[list[int], list[int], Tensor], None] | None], None],
-    model: Any,
-    items: Sequence[Item],
-    eos_ids: Collection[int],
-    repeats: int,
-) -> Measurement:
-    """`backend` runs `model`, with an empty cache after each start. `observe` says who is shown its logits."""
-    try:
-        prompts = [prepare_call(backend, item.request, "").tokens for item in items]
-    except ContextOverflowError as error:
-        raise UsageError(f"The workload does not fit this model: {error}") from error
-    max_tokens = items[0].request.max_tokens
-    by_length = sorted(prompts, key=len)
-    count = min(SAMPLED_PROMPTS, len(prompts))
-    sampled = [by_length[(2 * i + 1) * len(prompts) // (2 * count)] for i in range(count)]
+    async def _fanshot(self, timing: Timing) -> list[dict[str, Any]]:
+        seconds, rows = await through_the_engine(self._backend, self._items)
+        timing.seconds.append(seconds)
+        return rows
 
-    log.info("Checking fanshot's logits against plain transformers.")  # This also warms both up.
-    trace = _Trace(prompts, sampled)
-    observe(trace.observe)
-    await _run_fanshot(backend, items)
-    observe(None)
-    logit_error, tolerance = await in_daemon_thread(lambda: _compare(model, trace))
+    async def _inside(self, peer: peers.Peer, prompts: Sequence[list[int]], timing: Timing) -> Outcome:
+        return await self._watched(timing, in_daemon_thread(lambda: peer(self._model, prompts, self._max_tokens)))
 
-    ours, copied = Timing("fanshot hf:"), Timing("transformers, copied prefix cache")
-    for turn in range(repeats):
-        log.info("Timing, round %d of %d.", turn + 1, repeats)
-        seconds, rows = await _run_fanshot(backend, items)
-        ours.seconds.append(seconds)
-        start = time.perf_counter()
-        outputs = await in_daemon_thread(lambda: peers.copied_cache(model, prompts, max_tokens, eos_ids))
-        copied.seconds.append(time.perf_counter() - start)
-    start = time.perf_counter()
-    await in_daemon_thread(lambda: peers.whole_prompts(model, sampled, max_tokens, eos_ids))
-    scaled = (time.perf_counter() - start) * sum(map(len, prompts)) / sum(map(len, sampled))
-    whole = Timing("transformers, whole prompts", [scaled], count if count < len(prompts) else None)
+    async def _outside(self, system: Outside, timing: Timing) -> Outcome:
+        return Outcome(**await system.ask({"prompts": self._prompts, "max_tokens": self._max_tokens}, timing))
 
-    return Measurement(
-        prompts=len(prompts),
-        prompt_tokens=sum(map(len, prompts)),
-        computed_prompt_tokens=sum(row["prompt_tokens"] - row["cached_tokens"] for row in rows),
-        output_tokens=sum(row["output_tokens"] for row in rows),
-        timings=[ours, copied, whole],
-        logit_error=logit_error,
-        logit_tolerance=tolerance,
-        equal_outputs=sum(trace.outputs[tuple(p)] == output for p, output in zip(prompts, outputs, strict=True)),
-    )
+    async def _watched(self, timing: Timing, work: Awaitable[T]) -> T:
+        if (device := self._model.device).type != "cuda":
+            async with timing.watching([psutil.Process()]):
+                return await work
+        torch.cuda.reset_peak_memory_stats(device)
+        result = await work
+        timing.peak_bytes = torch.cuda.max_memory_allocated(device)
+        return result
 
+    async def _probe(self) -> None:
+        self._probes.append(await in_daemon_thread(lambda: probe(self._model.device, self._model.dtype)))
 
-async def _run_fanshot(backend: Backend, items: Sequence[Item]) -> tuple[float, list[dict[str, Any]]]:
-    """Through the whole engine: storing items, tokenizing, starting the backend, the journal and the results file."""
-    setup = ModelSetup(label="bench", backend="hf", arguments={})
-    with TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        job = Job(setup, backend, ItemTable.build(lambda: items))
-        await run_assignments([Assignment(RunFolder(folder), ONE_REPLY, [job])])
-        seconds = time.perf_counter() - start
-        rows = pq.read_table(RunFolder(folder).results).to_pylist()
-    for row in rows:
-        if row["status"] != "ok":
-            raise UsageError(f"fanshot did not answer {row['id']}: {row['error']}")
-    return seconds, rows
+    @property
+    def _rates(self) -> Rates:
+        return Rates(*map(median, zip(*self._probes, strict=True)))
 
+    def _floor(self, prompts: Sequence[list[int]]) -> float:
+        return self._costs.floor_seconds(prompts, self._max_tokens, self._rates)
 
-def _compare(model: Any, trace: _Trace) -> tuple[float, float]:
-    """The largest difference from plain transformers fed the same tokens, and what rounding may account for."""
-    ours = torch.cat([torch.stack(logits) for logits in trace.logits.values()])
-    plain = torch.cat(
-        [peers.plain_logits(model, [*p, *trace.outputs[p][:-1]], len(trace.outputs[p])) for p in trace.logits]
-    )
-    # In half precision each layer's rounding is felt, in proportion to the logits' size.
-    tolerance = 1e-3 if model.dtype == torch.float32 else 16 * torch.finfo(model.dtype).eps * float(plain.abs().max())
-    return float((ours - plain).abs().max()), tolerance
+    async def _check(self, observe: Callable[[Observer | None], None]) -> tuple[float, float]:
+        """The largest difference from plain transformers fed the same tokens, and what rounding may account for."""
+        seen: dict[tuple[int, ...], list[Tensor]] = {}
+
+        def note(prompt: list[int], output: list[int], logits: Tensor) -> None:
+            seen.setdefault(tuple(prompt), [])[len(output) :] = [logits.to("cpu", copy=True)]
+
+        def expected(prompt: tuple[int, ...]) -> Tensor:
+            output = [int(logits.argmax()) for logits in seen[prompt]]
+            return peers.plain_logits(self._model, [*prompt, *output[:-1]], len(output))
+
+        observe(note)
+        await through_the_engine(self._backend, [self._items[number] for number in self._sampled])
+        observe(None)
+        ours = torch.cat([torch.stack(logits) for logits in seen.values()])
+        plain = await in_daemon_thread(lambda: torch.cat(list(map(expected, seen))))
+        # In half precision each layer's rounding is felt, in proportion to the logits' size.
+        rounding = 16 * torch.finfo(self._model.dtype).eps * float(plain.abs().max())
+        return float((ours - plain).abs().max()), 1e-3 if self._model.dtype == torch.float32 else rounding

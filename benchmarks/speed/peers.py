@@ -1,28 +1,55 @@
-"""The same job done with plain transformers, greedily. Each returns every prompt's output tokens."""
+"""The same job done with plain transformers: greedily, and for a fixed number of tokens."""
 
 import copy
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Callable, Sequence
 from inspect import signature
 from typing import Any
 
 import torch
 
 from ...engine.prefixes import common_length
+from .timing import Outcome
 
 
-def whole_prompts(
-    model: Any, prompts: Sequence[list[int]], max_tokens: int, eos_ids: Collection[int]
-) -> list[list[int]]:
-    return [_continue(model, prompt, None, max_tokens, eos_ids) for prompt in prompts]
+Peer = Callable[[Any, Sequence[list[int]], int], Outcome]
 
 
-def copied_cache(
-    model: Any, prompts: Sequence[list[int]], max_tokens: int, eos_ids: Collection[int]
-) -> list[list[int]]:
+def whole_prompts(model: Any, prompts: Sequence[list[int]], max_tokens: int) -> Outcome:
+    start = time.perf_counter()
+    outputs = [_continue(model, prompt, None, max_tokens) for prompt in prompts]
+    return Outcome(time.perf_counter() - start, outputs)
+
+
+def copied_cache(model: Any, prompts: Sequence[list[int]], max_tokens: int) -> Outcome:
     """The prefix is computed once, and each prompt continues its own copy of that cache."""
-    shared = min(common_length(prompts[0], prompt[:-1]) for prompt in prompts)
+    start, shared = time.perf_counter(), shared_tokens(prompts)
     cache = _forward(model, prompts[0][:shared], None)[1]
-    return [_continue(model, prompt[shared:], copy.deepcopy(cache), max_tokens, eos_ids) for prompt in prompts]
+    prefix_seconds = time.perf_counter() - start
+    outputs = [_continue(model, prompt[shared:], copy.deepcopy(cache), max_tokens) for prompt in prompts]
+    return Outcome(time.perf_counter() - start, outputs, prefix_seconds)
+
+
+def generate_batch(model: Any, prompts: Sequence[list[int]], max_tokens: int) -> Outcome:
+    """Its continuous batching, which shares whole pages once they are computed."""
+    from transformers import ContinuousBatchingConfig, GenerationConfig
+
+    pages = sum(len(prompt) + max_tokens for prompt in prompts) // 256 + 2 * len(prompts)
+    decoding = GenerationConfig(max_new_tokens=max_tokens, do_sample=False, eos_token_id=-1)
+    batching = ContinuousBatchingConfig(num_blocks=pages, max_batch_tokens=1024)
+    attention, start = model.config._attn_implementation, time.perf_counter()
+    try:
+        results = model.generate_batch(list(prompts), decoding, batching)
+    finally:
+        model.set_attn_implementation(attention)
+    seconds, outputs = time.perf_counter() - start, {tuple(r.prompt_ids): r.generated_tokens for r in results.values()}
+    if any(len(outputs.get(tuple(prompt), ())) != max_tokens for prompt in prompts):
+        raise RuntimeError("it did not answer every prompt")
+    return Outcome(seconds, [outputs[tuple(prompt)] for prompt in prompts])
+
+
+def shared_tokens(prompts: Sequence[list[int]]) -> int:
+    return min(common_length(prompts[0], prompt[:-1]) for prompt in prompts)
 
 
 @torch.inference_mode()
@@ -34,9 +61,9 @@ def plain_logits(model: Any, tokens: list[int], last: int) -> torch.Tensor:
     return logits[0].float().cpu()
 
 
-def _continue(model: Any, tokens: list[int], cache: Any, max_tokens: int, eos_ids: Collection[int]) -> list[int]:
+def _continue(model: Any, tokens: list[int], cache: Any, max_tokens: int) -> list[int]:
     output: list[int] = []
-    while len(output) < max_tokens and not (output and output[-1] in eos_ids):
+    while len(output) < max_tokens:
         token, cache = _forward(model, output[-1:] or tokens, cache)
         output.append(token)
     return output

@@ -1,12 +1,17 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from ..flare_options import Data, data_folder
-from ..options import Json
+from ..options import CudaGraphs, Execution, Json
 
 
 def bench(
+    part: Annotated[
+        str, Option(metavar="NAME", help="model: hf: and its peers. vllm: vllm: and LLM.generate. host: all but the model.")
+    ] = "model",
     model: Annotated[
         str | None, Option(metavar="NAME", help="A hub name or folder. [default: SmolLM2-135M-Instruct]")
     ] = None,
@@ -22,19 +27,36 @@ def bench(
     repeats: Annotated[int, Option(min=1, metavar="N", help="Timed rounds; the median counts.")] = 3,
     dtype: Annotated[str, Option(metavar="TYPE", help="float32, bfloat16 or float16.")] = "auto",
     device: Annotated[str | None, Option(metavar="NAME", help="cpu, cuda... [default: cuda if present]")] = None,
+    vllm: Annotated[
+        Path | None, Option(metavar="PYTHON", help="The Python of an environment with vLLM and fanshot.")
+    ] = None,
+    engine_arg: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="An engine argument for that vLLM. Repeat for several.")
+    ] = None,
+    cuda_graphs: CudaGraphs = None,
     json: Json = False,
 ) -> None:
-    """Time hf: beside plain transformers, and check its logits.
+    """Time fanshot beside its peers and the machine's floor.
 
-    It exits with 1 if the logits differ by more than rounding explains.
+    It also checks the answers, and exits with 1 if they differ by more than rounding explains.
 
     \b
     Example:
       fanshot bench --shape Qwen2.5-7B --encoding one-many-5 --max-tokens 16
     """
+    from ...backends.registry import find_factory
     from ...benchmarks.flare.study import Sweep
-    from ..speed import run_benchmark
+    from ...engine.errors import unknown
+    from ..signals import run_until_signal
+    from ..terminal import show_json, stdout_reserved
 
+    find_factory("hf")  # Says what to install if torch is missing.
+    from ..speed.parts import PARTS
+    from ..speed.setup import Subject
+    from ..speed.showing import show_report
+
+    if part not in PARTS:
+        raise unknown("part", part, PARTS)
     sweep = Sweep(
         languages=[language],
         encodings=[encoding],
@@ -44,4 +66,11 @@ def bench(
         data=data and data_folder(data),
         settings={"max_tokens": max_tokens, "temperature": 0},
     )
-    run_benchmark(sweep, model, shape, repeats, json, dtype=dtype, device=device)
+    options = {"dtype": dtype, "device": device, "cuda_graphs": bool(cuda_graphs)}
+    engine_args = Execution(engine_arg=engine_arg).arguments().get("engine_args", {})
+    with TemporaryDirectory() as scratch, stdout_reserved():
+        subject = Subject(model, shape, options, vllm, engine_args, Path(scratch))
+        report = run_until_signal(PARTS[part](subject, sweep, repeats), farewell=lambda: "Stopped.")
+    (show_json if json else show_report)(report)
+    if not report["correct"]:
+        raise Exit(1)

@@ -1,0 +1,95 @@
+"""The CPU kernels of native.c, compiled on first use. Without a C compiler that has OpenMP, PyTorch's own serve."""
+
+import ctypes
+import hashlib
+import logging
+import os
+import shlex
+import subprocess
+from ctypes import c_float, c_int, c_int64, c_void_p
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor
+
+from ...engine.errors import describe
+from .layout import Level
+
+log = logging.getLogger(__name__)
+
+MAX_HEAD_SIZE = 256
+_FLAGS = ["-O3", "-march=native", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared"]
+
+
+class _Operands(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("queries", "keys", "values", "output", "totals")),
+        *((name, c_int64) for name in ("query_stride", "heads", "group", "size", "slots")),
+        ("scale", c_float),
+    )
+
+
+class Native:
+    """Every tensor is float32 in main memory."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+        library.attend.argtypes = [ctypes.POINTER(_Operands), c_void_p, c_void_p, c_int64, c_int, c_int]
+        library.normalize.argtypes = [c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_float, c_int]
+        library.rotate.argtypes = [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_int]
+
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float, output: Tensor, total: Tensor
+    ) -> None:
+        _, heads, group, size = queries.shape
+        assert size <= MAX_HEAD_SIZE and all(t.is_contiguous() for t in (queries[0], keys, values, output, total))
+        pointers = (tensor.data_ptr() for tensor in (queries, keys, values, output, total))
+        operands = _Operands(*pointers, queries.stride(0), heads, group, size, keys.shape[1], scale)
+        rows, blocks = level.row_numbers.ctypes.data, level.table.ctypes.data
+        self._library.attend(operands, rows, blocks, len(level.blocks), level.causal, torch.get_num_threads())
+
+    def normalize(self, inputs: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        inputs, size = inputs.contiguous(), inputs.shape[-1]
+        output = torch.empty_like(inputs)
+        pointers = (tensor.data_ptr() for tensor in (inputs, weight, output))
+        self._library.normalize(*pointers, inputs.numel() // size, size, epsilon, torch.get_num_threads())
+        return output
+
+    def rotate(self, vectors: Tensor, cos: Tensor, sin: Tensor) -> None:
+        assert all(tensor.is_contiguous() for tensor in (vectors[0], cos, sin))
+        angles = cos.data_ptr(), sin.data_ptr()
+        self._library.rotate(vectors.data_ptr(), vectors.stride(0), *angles, *vectors.shape, torch.get_num_threads())
+
+
+@cache
+def native() -> Native | None:
+    compiler = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS]
+    try:
+        return Native(_load(compiler, (files(__package__) / "native.c").read_bytes()))
+    except (OSError, RuntimeError, subprocess.SubprocessError) as error:
+        log.info("fanshot's CPU kernels need a C compiler with OpenMP, so slower ones are used (%s).", describe(error))
+        return None
+
+
+def _load(compiler: list[str], source: bytes) -> ctypes.CDLL:
+    """Machines that share a home folder may differ, so a build is named by all that the compiler sees here."""
+    target = _run([*compiler, "-dM", "-E", "-x", "c", "-"], b"")
+    name = hashlib.sha256(ascii(compiler).encode() + target + source).hexdigest()[:32] + ".so"
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fanshot", "kernels")
+    try:
+        return ctypes.CDLL(str(folder / name))
+    except OSError:
+        folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder) as scratch:
+        _run([*compiler, "-x", "c", "-", "-lm", "-o", str(built := Path(scratch, name))], source)
+        return ctypes.CDLL(str(built.replace(folder / name)))
+
+
+def _run(command: list[str], source: bytes) -> bytes:
+    result = subprocess.run(command, input=source, capture_output=True, timeout=120, check=False)
+    if result.returncode:
+        raise RuntimeError(result.stderr.decode(errors="replace"))
+    return result.stdout

@@ -1,0 +1,44 @@
+"""Tokenizing off the event loop. Requests that arrive during one batch make up the next, and keep their order."""
+
+import asyncio
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+
+from .backend import Backend, Call, prepare_call, prepare_calls
+from .request import Request
+
+_BATCH_REQUESTS = 128
+
+
+class Preparer:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._thread = ThreadPoolExecutor(1, "fanshot-tokenizer")
+        self._waiting: deque[tuple[Request, str, asyncio.Future[Call]]] = deque()
+        self._draining: asyncio.Task[None] | None = None
+
+    async def prepared(self, request: Request, key: str) -> Call:
+        if self._backend.tokenizer is None:
+            return prepare_call(self._backend, request, key)
+        call: asyncio.Future[Call] = asyncio.get_running_loop().create_future()
+        self._waiting.append((request, key, call))
+        if self._draining is None or self._draining.done():
+            self._draining = asyncio.create_task(self._drain())
+        return await call
+
+    def close(self) -> None:
+        if self._draining:
+            self._draining.cancel()
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    async def _drain(self) -> None:
+        while batch := [self._waiting.popleft() for _ in range(min(_BATCH_REQUESTS, len(self._waiting)))]:
+            asked = [(request, key) for request, key, _ in batch]
+            calls = await asyncio.wrap_future(self._thread.submit(prepare_calls, self._backend, asked))
+            for (_, _, future), call in zip(batch, calls, strict=True):
+                if future.done():
+                    continue
+                if isinstance(call, Exception):
+                    future.set_exception(call)
+                else:
+                    future.set_result(call)
