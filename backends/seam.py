@@ -1,61 +1,67 @@
-"""Tokenizing many texts that begin alike, without tokenizing their beginning again."""
+"""Tokenizing many texts that begin alike, without tokenizing their beginning again.
 
-from bisect import bisect_right
+A text that shares most of itself with an earlier one, its base, is cut at a seam: before a space, and well before the
+two part. Only its tail is tokenized. The base's ids serve for the rest if the base's own tail tokenizes alone as it did
+in the whole, and the two tails begin with the same tokens.
+"""
+
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tokenizers import Tokenizer
 
 from ..engine.prefixes import common_length
 
-_OVERLAP_WORDS = 32
-"""How far before the texts part the seam lies: more than any special token or look-ahead spans."""
+_OVERLAP_CHARS, _OVERLAP_TOKENS = 128, 8
+"""How far before the texts part the seam lies, and how many tokens after it must agree."""
+_SEAM_SPACING_CHARS = 128
+"""Each seam costs a tail of the base, so texts that part at nearly the same place share one."""
 
 
-@dataclass(frozen=True)
-class _Encoded:
+@dataclass(eq=False)
+class _Base:
     text: str
-    ids: list[int]
-    word_tokens: list[int]
-    """Where each of the pre-tokenizer's words begins, in tokens. No token spans two words."""
-    word_chars: list[int]
+    ids: dict[int, list[int]] = field(default_factory=dict)
+    """Of its text from each seam on, and from 0."""
+
+    def seam_for(self, text: str) -> int | None:
+        """None if too little is gained, so that this text makes a better base."""
+        latest = (common_length(self.text, text) - _OVERLAP_CHARS) // _SEAM_SPACING_CHARS * _SEAM_SPACING_CHARS
+        for space in " \n" if latest > 0 else ():
+            seam = len(text[: max(0, text.rfind(space, 0, latest))].rstrip())
+            if seam and 2 * seam >= len(text):
+                return seam
+        return None
+
+    def joined(self, seam: int, tail: list[int]) -> list[int] | None:
+        whole, own = self.ids[0], self.ids[seam]
+        if len(own) > _OVERLAP_TOKENS and whole[-len(own) :] == own and tail[:_OVERLAP_TOKENS] == own[:_OVERLAP_TOKENS]:
+            ids = whole[: -len(own)]
+            ids += tail
+            return ids
+        return None
 
 
 class SeamEncoder:
-    """Gives the ids of the whole text. It reuses an earlier text's ids up to a seam, if they prove right past it."""
-
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        self._base = _Encoded("", [], [], [])
+        self._tokenizer, self._base = tokenizer, _Base("")
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The texts' own ends are tokenized as one batch, on every core."""
-        bases, seams = [], []
-        for text in texts:
-            if (seam := self._seam(text)) is None:
-                self._base = self._whole(text)
-            bases.append(self._base)
-            seams.append(seam)
-        ends = [text[base.word_chars[seam] :] for text, base, seam in zip(texts, bases, seams, strict=True) if seam]
-        tails = (encoding.ids for encoding in self._tokenizer.encode_batch_fast(ends, add_special_tokens=False))
-        return [
-            (self._spliced(base, seam, next(tails)) or self._whole(text).ids) if seam else list(base.ids)
-            for text, base, seam in zip(texts, bases, seams, strict=True)
-        ]
+        """The ids of each whole text. All that has to be tokenized goes as one batch, on every core."""
+        cuts = list(map(self._cut, texts))
+        pieces = list({(base, at): None for base, seam in cuts for at in (0, seam) if at not in base.ids})
+        tails = [text[seam:] for text, (_, seam) in zip(texts, cuts, strict=True) if seam]
+        ids = iter(self._batch([*(base.text[at:] for base, at in pieces), *tails]))
+        for base, at in pieces:
+            base.ids[at] = next(ids)
+        joined = [base.joined(seam, next(ids)) if seam else list(base.ids[0]) for base, seam in cuts]
+        wholes = iter(self._batch([text for text, tokens in zip(texts, joined, strict=True) if tokens is None]))
+        return [next(wholes) if tokens is None else tokens for tokens in joined]
 
-    def _seam(self, text: str) -> int | None:
-        """The word of the base at which to join. None if too little is gained, so that this text is a better base."""
-        base = self._base
-        seam = bisect_right(base.word_chars, common_length(base.text, text)) - _OVERLAP_WORDS
-        return None if seam < 1 or base.word_chars[seam] < len(text) // 2 else seam
+    def _cut(self, text: str) -> tuple[_Base, int]:
+        if (seam := self._base.seam_for(text)) is None:
+            self._base = _Base(text)
+        return self._base, seam or 0
 
-    def _spliced(self, base: _Encoded, seam: int, tail: list[int]) -> list[int] | None:
-        start, checked = base.word_tokens[seam], base.word_tokens[seam + _OVERLAP_WORDS // 2]
-        return base.ids[:start] + tail if tail[: checked - start] == base.ids[start:checked] else None
-
-    def _whole(self, text: str) -> _Encoded:
-        [encoding] = self._tokenizer.encode_batch([text], add_special_tokens=False)  # A batch frees the GIL.
-        words, offsets = encoding.word_ids, encoding.offsets
-        starts = [token for token in range(1, len(words)) if words[token] != words[token - 1]]
-        # A word begins where the token before it ends: its own offset may have been trimmed of the leading space.
-        return _Encoded(text, encoding.ids, starts, [offsets[token - 1][1] for token in starts])
+    def _batch(self, texts: list[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]

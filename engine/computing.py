@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 from .backend import Backend, KeepsConversations
 from .errors import UsageError
@@ -12,9 +11,9 @@ from .items import ItemTable
 from .journal import Journal
 from .model import Model
 from .plan import conversation_tokens
-from .preparing import Preparer
 from .prefixes import SharingEstimate
-from .replies import add_reply
+from .preparing import Preparer
+from .replies import add_reply, amended
 from .request import Reply, Request
 from .study import Study
 
@@ -63,7 +62,7 @@ class ComputingModel(Model):
                 reply = await self._backend.complete(call)
                 if request.choices and reply.logprobs is None:
                     raise UsageError("The model answered without log-probabilities, so it cannot score choices.")
-                reply = replace(reply, key=key, text=reply.text.encode(errors="replace").decode())
+                reply = amended(reply, key=key, text=reply.text.encode(errors="replace").decode())
         add_reply(self._journal, reply)
         await self._journal.synced()
         self._emit(Replied(reply, shareable_tokens))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, Self
 
@@ -44,9 +45,10 @@ class ItemTable:
         self._chains: dict[int | None, tuple[Span, ...]] = {None: ()}
         self._paths: dict[int | None, tuple[int, ...]] = {None: ()}
         prefix_rows = np.flatnonzero(~is_item)
-        for number, row in zip(prefix_rows.tolist(), self._take_rows(prefix_rows, ["prefix", "span"]), strict=True):
-            self._chains[number] = (*self._chains[row["prefix"]], _span(row))
-            self._paths[number] = (*self._paths[row["prefix"]], number)
+        prefixes = self._take_rows(prefix_rows, ["prefix", "span"])
+        for number, (parent, pieces) in zip(prefix_rows.tolist(), prefixes, strict=True):
+            self._chains[number] = (*self._chains[parent], _span(pieces))
+            self._paths[number] = (*self._paths[parent], number)
 
     @classmethod
     def build(cls, source: Callable[[], Iterable[Item]], *, search: bool = False) -> Self:
@@ -79,7 +81,7 @@ class ItemTable:
 
     def schemas(self) -> set[str]:
         """The JSON Schemas of the items' requests."""
-        settings = self.table["settings"].filter(pc.match_substring(self.table["settings"], '"json_schema": '))
+        settings = self.table["settings"].filter(pc.match_substring(self.table["settings"], '"json_schema":'))
         return {schema for text in settings.unique().to_pylist() if (schema := json.loads(text).get("json_schema"))}
 
     def __len__(self) -> int:
@@ -100,25 +102,36 @@ class ItemTable:
         return list(np.argsort(ranks, kind="stable").tolist())
 
     def read(self, positions: Sequence[int]) -> Iterator[Item]:
-        for row in self._take(positions, ["id", "prefix", "span", "settings", "data"]):
-            request = Request.from_spans((*self._chains[row["prefix"]], _span(row)), json.loads(row["settings"]))
-            yield Item(row["id"], request, json.loads(row["data"]))
+        @lru_cache(maxsize=256)
+        def opening(prefix: int, settings: str) -> Request:
+            return Request.from_spans(self._chains[prefix], json.loads(settings))
+
+        for name, prefix, pieces, settings, data in self._take(positions, ["id", "prefix", "span", "settings", "data"]):
+            if prefix is None:
+                request = Request.from_spans([_span(pieces)], json.loads(settings))
+            else:
+                request = opening(prefix, settings).continued(_span(pieces))
+            yield Item(name, request, _data(data))
 
     def read_data(self, positions: Sequence[int]) -> Iterator[dict[str, Any]]:
         """Each item's data and id, without the cost of rebuilding its request."""
-        for row in self._take(positions, ["id", "data"]):
-            yield {**json.loads(row["data"]), "id": row["id"]}
+        for name, data in self._take(positions, ["id", "data"]):
+            yield {**_data(data), "id": name}
 
-    def _take(self, positions: Sequence[int], columns: list[str]) -> Iterator[dict[str, Any]]:
+    def _take(self, positions: Sequence[int], columns: list[str]) -> Iterator[tuple[Any, ...]]:
         for start in range(0, len(positions), _BATCH_ROWS):
             yield from self._take_rows(self._item_rows[list(positions[start : start + _BATCH_ROWS])], columns)
 
-    def _take_rows(self, rows: NDArray[np.intp], columns: list[str]) -> list[dict[str, Any]]:
-        return list(self.table.select(columns).take(rows).to_pylist())
+    def _take_rows(self, rows: NDArray[np.intp], columns: list[str]) -> Iterator[tuple[Any, ...]]:
+        return zip(*(column.to_pylist() for column in self.table.select(columns).take(rows).columns), strict=True)
 
 
-def _span(row: dict[str, Any]) -> Span:
-    return tuple(Piece(**piece) for piece in row["span"])
+def _span(pieces: list[dict[str, Any]]) -> Span:
+    return tuple([Piece(piece["role"], piece["text"]) for piece in pieces])
+
+
+def _data(text: str) -> Any:
+    return {} if text == "{}" else json.loads(text)
 
 
 def _rows(items: Iterable[Item]) -> Iterator[dict[str, Any]]:
@@ -139,7 +152,7 @@ def _rows(items: Iterable[Item]) -> Iterator[dict[str, Any]]:
             "id": item.id,
             "prefix": prefix,
             "span": tail,
-            "settings": json.dumps(item.request.settings),
+            "settings": item.request.settings_json,
             "data": json.dumps(item.data),
             "digest": digest({"id": item.id, "data": item.data}, item.request),
         }

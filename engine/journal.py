@@ -61,6 +61,7 @@ _FIELDS = {
 _SCHEMAS = {kind: pa.schema(fields, metadata={"kind": kind.value}) for kind, fields in _FIELDS.items()}
 _FRAME_RECORDS = 256
 """The most records in a frame, and so the most that one damaged byte costs."""
+_MOST_QUEUED = 8192
 
 
 class Journal:
@@ -83,6 +84,11 @@ class Journal:
         self._last_synced: asyncio.Event | None = None
         self._writer: asyncio.Task[None] | None = None
         self._failure: FatalError | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a writer that need not wait for its own records should wait all the same."""
+        return self._failure is not None or sum(map(len, self._queued.values())) >= _MOST_QUEUED
 
     def has(self, kind: Kind, key: bytes) -> bool:
         return key in self._places[kind]

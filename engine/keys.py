@@ -5,29 +5,41 @@ imitate them, and prefix marks leave no trace in it.
 """
 
 import hashlib
-import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from .request import Request, Span
+from .request import Request, Span, canonical_json
 
 _MESSAGE, _CONTENT, _CONTEXT = b"\xff", b"\xfe", b"\xfd"
 
 
 def request_key(identity: Mapping[str, Any], request: Request) -> str:
     """The SHA-256 of all that can change the answer of the model with this identity."""
-    return digest({"model": identity}, request).hex()
+    return keyer(identity)(request)
+
+
+def keyer(identity: Mapping[str, Any]) -> Callable[[Request], str]:
+    """`request_key` for one model."""
+    opening = _opening({"model": identity})
+    return lambda request: _digest(opening, request).hex()
 
 
 def digest(context: Mapping[str, Any], request: Request | None = None) -> bytes:
-    state = hashlib.sha256()
-    if request is not None:
-        *prefixes, tail = request.spans
-        state = _after(tuple(prefixes)).copy()
-        state.update(_encode(tail))
-        context = {**context, "settings": request.settings}
-    state.update(_CONTEXT + json.dumps(context, sort_keys=True, separators=(",", ":")).encode())
+    if request is None:
+        return hashlib.sha256(_CONTEXT + canonical_json(context).encode()).digest()
+    return _digest(_opening(context), request)
+
+
+def _opening(context: Mapping[str, Any]) -> bytes:
+    """The JSON up to the settings, which sort last."""
+    assert max(context) < "settings"
+    return _CONTEXT + canonical_json(context)[:-1].encode() + b',"settings":'
+
+
+def _digest(opening: bytes, request: Request) -> bytes:
+    state = _after(request.spans[:-1]).copy()
+    state.update(_encode(request.spans[-1]) + opening + request.settings_json.encode() + b"}")
     return state.digest()
 
 

@@ -11,7 +11,7 @@ from .errors import ContextOverflowError, FatalError, RequestError, SetAsideErro
 from .events import BackendReady, BackendStarting, Listener
 from .items import ItemTable
 from .journal import Journal
-from .keys import request_key
+from .keys import keyer
 from .replies import stored_reply
 from .request import Reply, Request
 from .rows import overflowed_keys
@@ -27,16 +27,17 @@ class Model(ABC):
     def __init__(self, backend: Backend, journal: Journal, concurrency: int | None, emit: Listener) -> None:
         self.concurrency = concurrency or backend.capacity
         self._backend, self._journal, self._emit = backend, journal, emit
+        self._key_of = keyer(backend.identity)
         self._switch = self._own_switch = Switch(backend)
         self._starting: asyncio.Task[None] | None = None
-        self._start_queue = asyncio.Lock()
+        self._start_ended, self._is_started = asyncio.Event(), False
         self._in_flight: dict[str, asyncio.Task[Reply]] = {}
         self._unanswered: set[str] = set()
         self._halted: FatalError | None = None
 
     async def complete(self, request: Request) -> Reply:
         """Answer from the journal, or join the same call in flight, or else ask. The reply is synced on return."""
-        key = request_key(self._backend.identity, request)
+        key = self._key_of(request)
         if key not in self._in_flight:
             if reply := stored_reply(self._journal, key):
                 return reply
@@ -100,8 +101,11 @@ class Model(ABC):
     async def _started(self) -> None:
         if self._starting is None:
             self._starting = asyncio.create_task(self._start())
-        async with self._start_queue:  # Those who waited for the start go first.
-            await asyncio.shield(self._starting)
+            self._starting.add_done_callback(lambda task: self._start_ended.set())
+        if not self._is_started:
+            await self._start_ended.wait()  # Those who waited are woken at once and in order, so none is overtaken.
+            self._is_started = True
+        self._starting.result()
 
     async def _start(self) -> None:
         self._emit(BackendStarting(self.loads_weights and not self._switch.is_on))

@@ -13,12 +13,15 @@ from .hosted.quote import Course, Demand, Quote
 from .hosted.records import Batch
 from .items import ItemTable
 from .journal import Journal, Kind, Record
-from .keys import request_key
+from .keys import keyer
 from .prefixes import SharingEstimate
 from .replies import stored_reply
 from .request import Reply, Request
 from .rows import item_keys, solve
 from .study import Item, Study
+
+_ITEMS_AT_A_STRETCH = 32
+"""Between two turns for the other jobs, and for a signal."""
 
 
 @dataclass
@@ -82,26 +85,30 @@ class _StandIn:
     def __init__(self, plan: Plan, study: Study, backend: Backend, journal: Journal) -> None:
         self._plan, self._study, self._backend, self._journal = plan, study, backend, journal
         self._sharing = SharingEstimate()
+        self._key_of, self._task, self._solved = keyer(backend.identity), asyncio.current_task(), 0
         self._counted: set[str] = set()
         self.demand = Demand(backend) if is_hosted(backend) else None
         self.depth = 0
 
     async def solve(self, item: Item) -> list[Record]:
-        self._item, self.depth = item, 0
+        self._item, self.depth, self._solved = item, 0, self._solved + 1
+        if self._solved % _ITEMS_AT_A_STRETCH == 0:
+            await asyncio.sleep(0)
         return await solve(self._study, item, self)
 
     async def recall(self, key: str) -> Reply:
         return stored_reply(self._journal, key) or self._placeholder(self._item.request, key)
 
     async def complete(self, request: Request) -> Reply:
-        key = request_key(self._backend.identity, request)
+        key = self._key_of(request)
         if reply := stored_reply(self._journal, key):
             return matched(reply, request)
         if key not in self._counted:
             self._count(request, key)
             self._counted.add(key)
         depth = self.depth + 1
-        await asyncio.sleep(0)  # Calls that are made together all begin before one ends, and so add one to the depth.
+        if asyncio.current_task() is not self._task:
+            await asyncio.sleep(0)  # Calls made together all begin before one ends, and so add one to the depth.
         self.depth = max(self.depth, depth)
         reply, choices = self._placeholder(request, key), request.choices
         return scored(reply, choices, (-1.0 - (choice != reply.text) for choice in choices)) if choices else reply

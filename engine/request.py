@@ -1,14 +1,17 @@
 """What is asked of a model, and what comes back."""
 
+import json
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self, SupportsIndex
 
 from .schemas import canonical_schema
 
 DEFAULT_MAX_TOKENS = 512
+canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,10 +22,11 @@ class Message:
     content: str | tuple[str, ...]
 
     def __post_init__(self) -> None:
-        if not self.parts or not all(isinstance(text, str) for text in (self.role, *self.parts)):
-            raise ValueError("a message's role and content must be text")
-        for text in (self.role, *self.parts):
-            _require_unicode(text)
+        for text in (self.role, *(self.parts or [None])):
+            if not isinstance(text, str):
+                raise ValueError("a message's role and content must be text")
+            if not text.isascii():
+                _require_unicode(text)
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -44,7 +48,7 @@ Span = tuple[Piece, ...]
 """The stretch of a conversation between two prefix marks."""
 
 
-@dataclass(frozen=True, slots=True, init=False)
+@dataclass(frozen=True, init=False)
 class Request:
     """A conversation and how to continue it. A setting left as None is the backend's to choose."""
 
@@ -91,8 +95,7 @@ class Request:
             "choices": choices,
             "json_schema": None if json_schema is None else canonical_schema(json_schema),
         }
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
+        vars(self).update(values)
         self._validate()
 
     def _validate(self) -> None:
@@ -107,12 +110,16 @@ class Request:
         if "" in (self.stop or ()):
             raise ValueError("stop cannot be empty text")
 
-    @property
-    def settings(self) -> dict[str, Any]:
+    @cached_property
+    def settings(self) -> Mapping[str, Any]:
         """Every setting that is set."""
         return {name: value for name in _SETTINGS if (value := getattr(self, name)) is not None}
 
-    @property
+    @cached_property
+    def settings_json(self) -> str:
+        return canonical_json(self.settings)
+
+    @cached_property
     def spans(self) -> tuple[Span, ...]:
         """The conversation cut at its marks: the chain of shared prefixes, then the request's own tail."""
         spans: list[list[Piece]] = [[]]
@@ -124,19 +131,20 @@ class Request:
 
     @classmethod
     def from_spans(cls, spans: Sequence[Span], settings: Mapping[str, Any]) -> Self:
-        turns: list[tuple[str, list[str]]] = []
-        for span in spans:
-            for role, text in span:
-                if role is not None:
-                    turns.append((role, []))
-                turns[-1][1].append(text)
-        return cls([Message(role, tuple(parts) if parts[1:] else parts[0]) for role, parts in turns], **settings)
+        return cls(_continued((), spans), **settings)
+
+    def continued(self, span: Span) -> Self:
+        """With a mark at its end, and then this. What it has is not checked or cut again, so a long prefix is free."""
+        longer = object.__new__(type(self))
+        vars(longer).update(vars(self), settings_json=self.settings_json, settings=self.settings)
+        vars(longer).update(messages=_continued(self.messages, [span]), spans=(*self.spans, span))
+        return longer
 
 
 _SETTINGS = [field.name for field in fields(Request) if field.name != "messages"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reply:
     """A model's answer. A count or a cost that is not known is None."""
 
@@ -173,6 +181,18 @@ class Reply:
         return tuple(weight / total for weight in weights)
 
 
+def _continued(messages: Sequence[Message], spans: Iterable[Span]) -> tuple[Message, ...]:
+    turns = list(messages)
+    for span in spans:
+        for role, text in span:
+            if role is None:
+                last = turns.pop()
+                turns.append(Message(last.role, (*last.parts, text)))
+            else:
+                turns.append(Message(role, text))
+    return tuple(turns)
+
+
 def _whole(name: str, value: SupportsIndex) -> int:
     """NumPy's integers are welcome, but cannot go into a key."""
     try:
@@ -189,9 +209,9 @@ def _checked_choices(given: Iterable[str]) -> tuple[str, ...]:
     return choices
 
 
+@lru_cache(maxsize=64)  # A prefix comes with every request.
 def _require_unicode(text: str) -> None:
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(f"the text holds half a surrogate pair, {text[error.start]!r}") from None
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"the text holds half a surrogate pair, {text[error.start]!r}") from None

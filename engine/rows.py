@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from types import CoroutineType
 from typing import Any
 
 import pyarrow as pa
@@ -32,7 +33,7 @@ async def solve(
     rows: list[Record] = []
     try:
         stages = study.solve(item, model)
-        if not isinstance(stages, AsyncIterator):
+        if isinstance(stages, CoroutineType) or not isinstance(stages, AsyncIterator):
             return _records(study, await stages)
         async for stage in stages:
             rows += _records(study, stage)
@@ -47,11 +48,6 @@ async def solve(
 def add_rows(journal: Journal, key: bytes, rows: list[Record]) -> None:
     finished = all(row["status"] == "ok" for row in rows)
     journal.add(Kind.ROWS if finished else Kind.FAILURE, key, {"rows": json.dumps(rows)})
-
-
-async def store_rows(journal: Journal, key: bytes, rows: list[Record]) -> None:
-    add_rows(journal, key, rows)
-    await journal.synced()
 
 
 def stored_rows(journal: Journal, keys: Sequence[bytes], *kinds: Kind) -> Iterator[list[Record] | None]:
@@ -71,7 +67,9 @@ def overflowed_keys(journal: Journal) -> set[str]:
 
 
 def _records(study: Study, rows: Sequence[Row]) -> list[Record]:
-    return [{**_shown(row.reply), "status": "ok", **typed_columns(study, row.columns)} for row in rows]
+    return [
+        {**_shown(row.reply), "status": "ok", **(row.columns and typed_columns(study, row.columns))} for row in rows
+    ]
 
 
 def _failure(error: Exception) -> Record:
@@ -85,7 +83,9 @@ def _failure(error: Exception) -> Record:
 
 def _shown(reply: Reply) -> Record:
     """An API's top tokens are bulky, and are stored with the reply."""
-    return {name: value for name, value in reply_record(reply).items() if name != "top_logprobs"}
+    record = reply_record(reply)
+    record.pop("top_logprobs", None)
+    return record
 
 
 def typed_columns(study: Study, columns: Mapping[str, Any]) -> Record:

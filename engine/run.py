@@ -1,5 +1,6 @@
 """One command's work: each study's items for each of its models, from storing them to results.parquet."""
 
+import gc
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -93,9 +94,21 @@ class _Shared(NamedTuple):
 async def _sharing(assignments: Sequence[Assignment]) -> AsyncIterator[_Shared]:
     switches = {id(job.backend): Switch(job.backend) for assignment in assignments for job in assignment.jobs}
     async with AsyncExitStack() as cleanup:
+        cleanup.enter_context(_rare_collections())
         for switch in switches.values():
             cleanup.push_async_callback(switch.off)
         yield _Shared(switches, {})
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Thousands of requests are alive at once. At its usual pace, the collector would take a third of the time."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 100_000), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _works(

@@ -9,7 +9,7 @@ from .events import ItemDone, Listener
 from .items import ItemTable
 from .journal import Journal, Kind
 from .model import Model
-from .rows import add_rows, solve, store_rows, stored_rows
+from .rows import add_rows, solve, stored_rows
 from .study import Study
 
 _GRACE_SECONDS = 4
@@ -57,8 +57,10 @@ async def _run_pass(
             except SetAsideError as waiting:
                 aside[position] = waiting.key
             else:
-                await store_rows(journal, keys[position], rows)
+                add_rows(journal, keys[position], rows)  # If they are lost, the stored replies give them again.
                 emit(ItemDone(rows))
+                if journal.is_behind:
+                    await journal.synced()
             if stopping:
                 return
 
@@ -68,7 +70,7 @@ async def _run_pass(
         ended, _ = await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION) if workers else ((), ())
         for worker in ended:
             worker.result()
-        await journal.synced()  # An item that is set aside has not waited for its stages.
+        await journal.synced()
     except BaseException:
         # After a fault or a signal, items whose reply has come still get their rows.
         stopping = True

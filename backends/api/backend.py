@@ -4,10 +4,12 @@ import json
 import logging
 import math
 import os
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from ...engine.backend import Call, Tokenizer
@@ -71,6 +73,7 @@ class ApiBackend:
         self._prices = Prices(listed, price, dialect.is_peak, dialect.flex_as_batch, dialect.bills_output)
         if dialect.first_party and self._prices.listed is None and price is None:
             log.warning("%s is not in the price list; check the name, or give --price.", name)
+        self._rates = lru_cache(maxsize=16_384)(self._look_up)
         self.offers = self._offers(batch_hit_rate)
         self.route = self._route(route, priced=price is not None)
         self._off_peak = off_peak
@@ -121,19 +124,23 @@ class ApiBackend:
         return Size(tokens, most + (len(json.dumps(extra)) if extra else 0))
 
     def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
-        when = datetime.fromtimestamp(at, UTC) if at else datetime.now(UTC) + timedelta(seconds=self.closed_seconds())
-        return self._prices.rates(route, prompt_tokens, self._write_factor(route), when)
+        moment = at or datetime.now(UTC).timestamp() + self.closed_seconds()
+        return self._rates(route, route, prompt_tokens, int(moment // 60), peak=False)
 
     def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
         """A flex call may be served, and billed, as a live one."""
         billed = route if route is Route.BATCH and self.offers[route].confirmed else Route.LIVE
-        return self._prices.rates(billed, prompt_tokens, self._write_factor(route), None)
+        return self._rates(billed, route, prompt_tokens, int(time.time() // 60), peak=True)
 
     def closed_seconds(self) -> float:
         return self._prices.seconds_to_off_peak(datetime.now(UTC)) if self._off_peak else 0
 
     def paced(self, call: Call) -> AbstractAsyncContextManager[None]:
         return self._client.limits.paced(self._client.expected_tokens(call))
+
+    def _look_up(self, billed: Route, sent: Route, prompt_tokens: int, minute: int, *, peak: bool) -> Rates | None:
+        when = None if peak else datetime.fromtimestamp(60 * minute, UTC)
+        return self._prices.rates(billed, prompt_tokens, self._write_factor(sent), when)
 
     def _write_factor(self, route: Route) -> float:
         caching = self._dialect.routes.get(route)

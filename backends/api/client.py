@@ -3,13 +3,13 @@
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from ...engine.backend import Call
 from ...engine.errors import FanshotError, UsageError
 from ...engine.hosted.faults import MissingError, ThrottledError
 from ...engine.hosted.terms import Route
+from ...engine.replies import amended
 from ...engine.request import Reply
 from .dialect import Dialect
 from .documents import Document, at, count_at, merged
@@ -40,6 +40,7 @@ class Client:
         self.limits.open()
         self._key = read_key(dialect.key_variables, required=self._url == dialect.default_url)
         self._transport = Transport(self._url, dialect.headers(self._key), self.explain, self._timeout)
+        self._completions = self._transport.url(dialect.path)
 
     async def close(self) -> None:
         if transport := self._transport:
@@ -57,7 +58,7 @@ class Client:
     async def complete(self, call: Call) -> Reply:
         (body, dropped), max_tokens, sent_at = self.body(call), call.request.max_tokens, time.monotonic()
         seconds = self._timeout or _QUEUE_SECONDS[call.route] + max_tokens / _SLOWEST_TOKENS_A_SECOND
-        url = self.transport.url(self.dialect.path)
+        url = self._completions
         try:
             with self.interpreting(dropped):
                 reply = self.read(
@@ -75,7 +76,7 @@ class Client:
         route = (
             reply.route or (call.route if self.dialect.first_party else Route.LIVE).value
         )  # Others may ignore a tier.
-        return replace(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
+        return amended(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
 
     def read(self, document: Any) -> Reply:
         if (error := at(document, "error")) and not at(document, "choices"):  # Gateways send errors with a 200.
@@ -105,4 +106,4 @@ def _consistent(reply: Reply) -> Reply:
     parts = (reply.cached_tokens or 0) + (reply.cache_write_tokens or 0)
     if reply.prompt_tokens and parts <= reply.prompt_tokens:
         return reply
-    return replace(reply, prompt_tokens=None, cached_tokens=None, cache_write_tokens=None)
+    return amended(reply, prompt_tokens=None, cached_tokens=None, cache_write_tokens=None)

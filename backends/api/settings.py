@@ -41,6 +41,7 @@ class Settings:
         self._reasons = thinking or self._given(dialect.reasoning_field)
         self._refused: set[str] = set()
         self._told: set[str] = set()
+        self._last = ("", 0), Chosen({}, frozenset())
         self.schema_fields = lru_cache(maxsize=64)(self._schema_fields)
 
     def require_scoring(self) -> None:
@@ -56,6 +57,12 @@ class Settings:
             )
 
     def choose(self, request: Request) -> Chosen:
+        """Requests in a row mostly have the same settings."""
+        if (state := (request.settings_json, len(self._refused))) != self._last[0]:
+            self._last = state, self._choose(request)
+        return self._last[1]
+
+    def _choose(self, request: Request) -> Chosen:
         dialect, fields, dropped = self._dialect, Document(), self._refused & set(self._dialect.fallbacks)
         if request.choices:
             fields = merged(fields, dialect.scoring_fields or {})

@@ -27,6 +27,7 @@ _DOWNLOAD_SECONDS = 6 * 3600
 _MOST_BYTES = 64 << 20
 """Of one reply, or one line of results."""
 _CHUNK_BYTES = 1 << 20
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,12 @@ class Transport:
             data, sent["content-length"] = body.chunks(), str(body.size)
             seconds += body.size / _SLOWEST_BYTES_A_SECOND
         limit = aiohttp.ClientTimeout(
-            _DOWNLOAD_SECONDS if streamed else seconds, sock_read=seconds, sock_connect=_CONNECT_SECONDS
+            _DOWNLOAD_SECONDS if streamed else seconds,
+            sock_read=seconds if streamed else None,
+            sock_connect=_CONNECT_SECONDS,
         )
+        if method != "GET":  # It follows no redirect, and so is checked once.
+            self._require_origin(url)
         try:
             async with self._session.request(
                 method,
@@ -144,7 +149,7 @@ class Transport:
                 headers=sent | dict(headers or {}),
                 timeout=limit,
                 allow_redirects=method == "GET",
-                middlewares=(self._stay_on_origin,),
+                middlewares=(self._stay_on_origin,) if method == "GET" else None,
             ) as response:
                 self._reached = True
                 if on_headers:
@@ -173,13 +178,16 @@ class Transport:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """It sees every hop of a redirect. aiohttp itself would withhold only `Authorization` from another origin."""
-        if request.url.origin() != self._root.origin():
-            raise UsageError(f"The provider redirects to {request.url.origin()}, where the key is not sent.")
+        self._require_origin(request.url)
         return await send(request)
+
+    def _require_origin(self, url: URL) -> None:
+        if (url.scheme, url.raw_host, url.port) != (self._root.scheme, self._root.raw_host, self._root.port):
+            raise UsageError(f"The provider redirects to {url.origin()}, where the key is not sent.")
 
 
 def encode(document: Document) -> bytes:
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+    return _ENCODER.encode(document).encode()
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:

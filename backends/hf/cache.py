@@ -197,6 +197,8 @@ class _BlockHashes:
         hashes = self._hashes[: common_length(self._tokens, tokens) // BLOCK_TOKENS]
         ids, state = array("i", tokens[len(hashes) * BLOCK_TOKENS :]), hashes[-1] if hashes else b""
         for stop in range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS):
-            hashes.append(state := hashlib.blake2b(state + ids[stop - BLOCK_TOKENS : stop].tobytes(), digest_size=16).digest())
+            hashes.append(
+                state := hashlib.blake2b(state + ids[stop - BLOCK_TOKENS : stop].tobytes(), digest_size=16).digest()
+            )
         self._tokens, self._hashes = tokens, hashes
         return hashes

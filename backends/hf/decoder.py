@@ -66,7 +66,9 @@ class Decoder:
         cos, sin = (table[0].contiguous() for table in self._trunk.rotary_emb(hidden, step.positions[None]))
         for layer, (keys, values) in zip(self._layers, store, strict=True):
             between_layers()
-            queries, new_keys, new_values = self._heads(layer, normalize(layer.modules.input_layernorm, hidden), cos, sin)
+            queries, new_keys, new_values = self._heads(
+                layer, normalize(layer.modules.input_layernorm, hidden), cos, sin
+            )
             # Stored before anything is read, so a prefix and the suffixes that borrow it can share a step.
             keys.index_copy_(1, step.slots, new_keys.transpose(0, 1))
             values.index_copy_(1, step.slots, new_values.transpose(0, 1))

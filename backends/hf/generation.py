@@ -117,7 +117,10 @@ def _draw(logits: Tensor, generations: Sequence[Generation]) -> Tensor:
         ranked, order = logits.softmax(dim=-1).sort(descending=True)
         beyond = ranked.cumsum(dim=-1) - ranked >= column(top_ps, np.float32)
         logits = logits.masked_fill(torch.empty_like(beyond).scatter_(1, order, beyond), -torch.inf)
-    seeds, steps = column((g.call.seed for g in generations), np.int64), column((len(g.output) for g in generations), np.int64)
+    seeds, steps = (
+        column((g.call.seed for g in generations), np.int64),
+        column((len(g.output) for g in generations), np.int64),
+    )
     return (logits + _gumbel_noise(seeds, steps, logits.shape[1])).argmax(dim=-1)
 
 

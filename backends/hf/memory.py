@@ -77,7 +77,7 @@ class Limits:
     @classmethod
     def within(cls, budget_bytes: int, shape: Shape, device: torch.device) -> Self:
         """A step gets up to a quarter of the budget and logits up to an eighth. The store gets the rest."""
-        efficient_step = int(__import__('os').environ.get('ST',1024)) if device.type == "cpu" else 8192
+        efficient_step = 1024 if device.type == "cpu" else 8192
         step_tokens = max(1, min(efficient_step, budget_bytes // 4 // shape.step_token_bytes))
         sequences = max(1, min(MAX_SEQUENCES, step_tokens, budget_bytes // 8 // shape.logits_bytes))
         rest = budget_bytes - step_tokens * shape.step_token_bytes - sequences * shape.logits_bytes

@@ -45,7 +45,8 @@ class Native:
         self, queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float, output: Tensor, total: Tensor
     ) -> None:
         _, heads, group, size = queries.shape
-        assert size <= MAX_HEAD_SIZE and all(t.is_contiguous() for t in (queries[0], keys, values, output, total))
+        assert size <= MAX_HEAD_SIZE
+        assert all(t.is_contiguous() for t in (queries[0], keys, values, output, total))
         pointers = (tensor.data_ptr() for tensor in (queries, keys, values, output, total))
         operands = _Operands(*pointers, queries.stride(0), heads, group, size, keys.shape[1], scale)
         rows, blocks = level.row_numbers.ctypes.data, level.table.ctypes.data

@@ -70,7 +70,9 @@ class Steps:
                     raise
                 slots //= 2
         if slots < wanted:
-            log.warning("The memory budget is not free; going on with %.1f GiB for keys and values.", store.nbytes / GIB)
+            log.warning(
+                "The memory budget is not free; going on with %.1f GiB for keys and values.", store.nbytes / GIB
+            )
         return store
 
 

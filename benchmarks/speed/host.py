@@ -32,7 +32,10 @@ class Race:
 
 
 async def preparing(
-    backend: Backend, items: Callable[[], Iterable[Item]], whole: Callable[[Sequence[Request]], Callable[[], Any]], repeats: int
+    backend: Backend,
+    items: Callable[[], Iterable[Item]],
+    whole: Callable[[Sequence[Request]], Callable[[], Any]],
+    repeats: int,
 ) -> Race:
     """`whole` gives a call that batch-tokenizes these prompts, which it has rendered beforehand."""
     ours, theirs = Timing("fanshot: render, store, group, key, tokenize"), Timing("batch-tokenizing whole prompts")
@@ -65,22 +68,23 @@ class _AtOnce:
 
 
 async def engine_rate(count: int, repeats: int) -> Race:
-    items = _items(count)
+    items = short_items(count)
     timing = Timing("fanshot", [(await through_the_engine(_AtOnce(), items))[0] for _ in range(repeats)])
     return Race("Requests to a backend that answers at once, synced", count, [timing])
 
 
-async def api_rate(load: Callable[[str], Backend], count: int, repeats: int) -> Race:
+async def api_rate(load: Callable[[str], Backend], items: Sequence[Item], repeats: int) -> Race:
     """`load` makes a hosted backend for a base URL."""
-    items, ours, bare = _items(count), Timing("fanshot, live route"), Timing("bare aiohttp loop")
+    ours, bare = Timing("fanshot, live route"), Timing("bare aiohttp loop")
     async with _server() as url:
         for _ in range(repeats):
             ours.seconds.append((await through_the_engine(load(url), items))[0])
             bare.seconds.append(await _timed(_bare_loop(url, items)))
-    return Race("Calls to a loopback server", count, [ours, bare])
+    kilobytes = sum(len(message.text) for message in items[0].request.messages) / 1000
+    return Race(f"Calls of {kilobytes:.0f} kB to a loopback server", len(items), [ours, bare])
 
 
-def _items(count: int) -> list[Item]:
+def short_items(count: int) -> list[Item]:
     return [Item(str(n), Request([Message("user", (_PREFIX, f"Question {n}"))], max_tokens=1)) for n in range(count)]
 
 
@@ -107,7 +111,9 @@ async def _bare_loop(url: str, items: Sequence[Item]) -> None:
 @asynccontextmanager
 async def _server() -> AsyncIterator[str]:
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(sys.executable, "-m", f"{__package__}.loopback", stdin=pipe, stdout=pipe)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", f"{__package__}.loopback", stdin=pipe, stdout=pipe
+    )
     try:
         assert process.stdout
         yield f"http://127.0.0.1:{int(await process.stdout.readline())}/v1"

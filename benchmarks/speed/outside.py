@@ -20,14 +20,17 @@ class Outside:
         self._process, self._log, self._root = process, log, psutil.Process(process.pid)
 
     async def ask(self, message: Mapping[str, Any], timing: Timing | None = None) -> Any:
-        assert self._process.stdin and self._process.stdout
+        assert self._process.stdin
+        assert self._process.stdout
         self._tell("resume")
         async with (timing or Timing("")).watching(self._family()):
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
             answer = await self._process.stdout.readline()
         if not answer:
             self._log.seek(0)
-            raise UsageError(f"vLLM's process ended; its log closes with: {self._log.read()[-400:].decode(errors='replace')}")
+            raise UsageError(
+                f"vLLM's process ended; its log closes with: {self._log.read()[-400:].decode(errors='replace')}"
+            )
         self._tell("suspend")
         return json.loads(answer)
 

@@ -11,7 +11,6 @@ import torch
 from ...engine.prefixes import common_length
 from .timing import Outcome
 
-
 Peer = Callable[[Any, Sequence[list[int]], int], Outcome]
 
 

@@ -10,7 +10,8 @@ from ..options import CudaGraphs, Execution, Json
 
 def bench(
     part: Annotated[
-        str, Option(metavar="NAME", help="model: hf: and its peers. vllm: vllm: and LLM.generate. host: all but the model.")
+        str,
+        Option(metavar="NAME", help="model: hf: and its peers. vllm: vllm: and LLM.generate. host: all but the model."),
     ] = "model",
     model: Annotated[
         str | None, Option(metavar="NAME", help="A hub name or folder. [default: SmolLM2-135M-Instruct]")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
+from itertools import cycle
 from random import Random
 from typing import Any
 
@@ -13,10 +14,10 @@ from ...backends.hf.backend import TransformersBackend
 from ...backends.hf.memory import Shape
 from ...backends.local import DTYPES
 from ...benchmarks.flare.study import Sweep
-from ...benchmarks.speed.host import Race, api_rate, engine_rate, preparing
+from ...benchmarks.speed.host import Race, api_rate, engine_rate, preparing, short_items
 from ...benchmarks.speed.measure import Contest
 from ...benchmarks.speed.timing import Timing
-from ...engine import Request
+from ...engine import Backend, Item, Request
 from ...engine.threads import in_daemon_thread
 from .setup import Subject, hardware
 
@@ -47,10 +48,19 @@ async def host_part(subject: Subject, sweep: Sweep, repeats: int) -> dict[str, A
         texts = [backend.tokenizer.render(request.messages) for request in requests]
         return lambda: [e.ids for e in tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
+    def served(url: str) -> Backend:
+        return load("openai:bench", base_url=url, price=(1, 0.1, 2))
+
+    cell = cycle(item.request.spans for item in sweep.items(maps))
+    long_items = [
+        Item(str(n), Request.from_spans(spans, {"max_tokens": 1, "sample": n}))
+        for n, spans in zip(range(API_REQUESTS // 4), cell, strict=False)
+    ]
     races = [
         await preparing(backend, lambda: sweep.items(maps), whole, repeats),
         await engine_rate(ENGINE_REQUESTS, repeats),
-        await api_rate(lambda url: load("openai:bench", base_url=url, price=(1, 0.1, 2)), API_REQUESTS, repeats),
+        await api_rate(served, short_items(API_REQUESTS), repeats),
+        await api_rate(served, long_items, repeats),
     ]
     return _heading(subject, backend, sweep) | _races(races)
 
@@ -80,17 +90,27 @@ async def _vllm_race(
     log.info("%s: starting vLLM twice.", name)
     ours, theirs = Timing("fanshot vllm:"), Timing("LLM.generate")
     prompts = [backend.tokenizer.prompt_tokens(Request(text).messages) for text in texts]
-    async with subject.vllm(backend, through_fanshot=True, **setup) as engine, subject.vllm(backend, **setup) as by_hand:
+    async with (
+        subject.vllm(backend, through_fanshot=True, **setup) as engine,
+        subject.vllm(backend, **setup) as by_hand,
+    ):
         for _ in range(repeats):
             mine = await engine.ask({"texts": texts, "max_tokens": tokens}, ours)
             other = await by_hand.ask({"prompts": prompts, "max_tokens": tokens}, theirs)
             ours.seconds.append(mine["seconds"])
             theirs.seconds.append(other["seconds"])
-    return Race(name, len(texts), [ours, theirs], mine["texts"] == list(map(backend.tokenizer.decode, other["outputs"])))
+    return Race(
+        name, len(texts), [ours, theirs], mine["texts"] == list(map(backend.tokenizer.decode, other["outputs"]))
+    )
 
 
 def _heading(subject: Subject, backend: TransformersBackend, sweep: Sweep) -> dict[str, Any]:
-    return {"model": subject.title, "dtype": backend.dtype, "hardware": hardware(backend.device), "workload": sweep.config}
+    return {
+        "model": subject.title,
+        "dtype": backend.dtype,
+        "hardware": hardware(backend.device),
+        "workload": sweep.config,
+    }
 
 
 def _races(races: Sequence[Race]) -> dict[str, Any]:

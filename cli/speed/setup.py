@@ -49,7 +49,11 @@ class Subject:
 
     def lend_weights(self, backend: TransformersBackend) -> Any:
         """They stay loaded, so that transformers runs the very same ones."""
-        model = random_model(backend.config, DTYPES[backend.dtype], backend.device) if self.shape else backend.load_weights()
+        model = (
+            random_model(backend.config, DTYPES[backend.dtype], backend.device)
+            if self.shape
+            else backend.load_weights()
+        )
         backend.lend(model)
         return model
 

@@ -45,7 +45,9 @@ def _through_fanshot(model: str, **options: Any) -> Answer:
     backend.eos_ids = frozenset()
 
     def answer(message: dict[str, Any]) -> dict[str, Any]:
-        items = [Item(str(n), Request(text, max_tokens=message["max_tokens"])) for n, text in enumerate(message["texts"])]
+        items = [
+            Item(str(n), Request(text, max_tokens=message["max_tokens"])) for n, text in enumerate(message["texts"])
+        ]
         seconds, rows = runner.run(through_the_engine(backend, items))
         return {"seconds": seconds, "texts": [row["text"] for row in rows]}
 

@@ -5,14 +5,14 @@ import math
 import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow.compute as pc
 
 from ..errors import BudgetError, UsageError
 from ..events import Listener, Spent, ignore
 from ..journal import Journal, Kind
-from ..replies import add_reply
+from ..replies import add_reply, amended
 from ..request import Reply
 from .provider import Hosted
 from .records import Batch
@@ -181,4 +181,4 @@ def _priced(reply: Reply, backend: Hosted, times: Iterable[float]) -> tuple[Repl
     cost = rates.cost_usd(prompt, output, cached=reply.cached_tokens or 0, written=reply.cache_write_tokens or 0)
     uncached = rates.cost_usd(prompt, output)
     savings = {"saved_by_cache_usd": uncached - cost, "saved_by_route_usd": full.cost_usd(prompt, output) - uncached}
-    return replace(reply, cost_usd=cost), savings
+    return amended(reply, cost_usd=cost), savings

@@ -16,7 +16,7 @@ from .ledger import Ledger
 from .prompts import Order
 from .provider import Hosted
 from .quote import Course
-from .warming import Turns
+from .warming import Turn, Turns
 
 log = logging.getLogger(__name__)
 
@@ -44,26 +44,40 @@ class LiveRoute:
 
     async def ask(self, request: Request, order: Order) -> Reply:
         """The reply is queued for the journal on return."""
-        call, failures = order.call(request, self._course.route), 0
+        call = order.call(request, self._course.route)
         urgency = len(request.messages) if self._course.conversational else 0  # Begun conversations go first.
         async with self._turns.turn(order, _opening(request, order), urgency) as turn:
-
-            def give_up(state: RetryCallState) -> bool:
-                nonlocal failures
-                error = state.outcome and state.outcome.exception()
-                failures += not isinstance(error, ThrottledError)
-                if failures == _LEADER_FAILURES:
-                    self._turns.step_aside(turn)
-                if isinstance(error, TransientError):
-                    self._note_failure(error, exhausted=failures >= faults.ATTEMPTS)
-                return failures >= faults.ATTEMPTS
-
-            reply: Reply = await retrying(give_up)(self._attempt, call, order)
+            try:
+                reply = await self._attempt(call, order)
+            except TransientError as error:
+                reply = await self._retry(call, turn, [error])
             self._failures_in_a_row, self._trouble_since = 0, None
             self._turns.answered(turn, reply)
             for mark in order.marks if reply.prompt_tokens else ():
                 self._counted_tokens.setdefault(mark.id, reply.prompt_tokens or 0)
             return reply
+
+    async def _retry(self, call: Call, turn: Turn, first: list[TransientError]) -> Reply:
+        """Setting tenacity up costs as much as a call, so it is brought in only now, and shown the first failure."""
+        failures = 0
+
+        async def attempt() -> Reply:
+            if first:
+                raise first.pop()
+            return await self._attempt(call, turn.order)
+
+        def give_up(state: RetryCallState) -> bool:
+            nonlocal failures
+            error = state.outcome and state.outcome.exception()
+            failures += not isinstance(error, ThrottledError)
+            if failures == _LEADER_FAILURES:
+                self._turns.step_aside(turn)
+            if isinstance(error, TransientError):
+                self._note_failure(error, exhausted=failures >= faults.ATTEMPTS)
+            return failures >= faults.ATTEMPTS
+
+        reply: Reply = await retrying(give_up)(attempt)
+        return reply
 
     async def _attempt(self, call: Call, order: Order) -> Reply:
         backend, ledger = self._backend, self._ledger
@@ -117,8 +131,10 @@ def _opening(request: Request, order: Order) -> str:
 
 async def _finish(sending: asyncio.Future[Reply]) -> None:
     """Wait for it to end, and after a stop only a little longer."""
+    ended = asyncio.Event()
+    sending.add_done_callback(lambda _: ended.set())
     try:
-        await asyncio.wait([sending])
+        await ended.wait()
     except asyncio.CancelledError:
         await asyncio.wait([sending], timeout=GRACE_SECONDS)
         if not sending.done() or sending.exception():

@@ -37,12 +37,13 @@ def own_ids(tokenizer, messages, **arguments):
 
 
 def test_flare_prompts_get_the_templates_own_ids_from_a_fraction_of_the_text(smol, monkeypatch):
-    whole, method = [], SeamEncoder._whole
-    monkeypatch.setattr(SeamEncoder, "_whole", lambda self, text: (whole.append(text), method(self, text))[1])
-    tokenizer, sweep = ChatTokenizer(smol), Sweep(languages=["first", "binary-addition"], tests=5)
-    for item in sweep.items(sweep.symbol_maps(tokenizer)):
-        assert tokenizer.prompt_tokens(item.request.messages) == own_ids(smol, item.request.messages)
-    assert len(whole) == 12  # One for each set of examples.
+    read, method = [], SeamEncoder._batch
+    monkeypatch.setattr(SeamEncoder, "_batch", lambda self, texts: (read.extend(texts), method(self, texts))[1])
+    tokenizer, sweep = ChatTokenizer(smol), Sweep(languages=["first", "binary-addition"], tests=10)
+    conversations = [item.request.messages for item in sweep.items(sweep.symbol_maps(tokenizer))]
+    assert tokenizer.prompts_tokens(conversations) == [own_ids(smol, messages) for messages in conversations]
+    assert sum(text.startswith("<|im_start|>") for text in read) == 12  # One whole for each set of examples.
+    assert sum(map(len, read)) < sum(len(messages[0].text) for messages in conversations) / 3
 
 
 pieces = st.sampled_from(
@@ -58,11 +59,12 @@ def test_a_seam_never_changes_the_ids(smol, kind):
     if kind == "trimmed offsets":
         tokenizer.post_processor = processors.ByteLevel(trim_offsets=True)
 
-    @given(snippets, st.lists(snippets, min_size=2, max_size=4))
-    def check(shared, tails):
-        encoder = SeamEncoder(tokenizer)
-        for text in (load_template("default").sections["header"] * 3 + shared + tail for tail in tails):
-            assert encoder.encode(text) == tokenizer.encode(text, add_special_tokens=False).ids
+    @given(snippets, st.lists(snippets, min_size=2, max_size=4), st.booleans())
+    def check(shared, tails, together):
+        opening = load_template("default").sections["header"] * 3 + shared * 6  # The seam falls in `shared`.
+        encoder, texts = SeamEncoder(tokenizer), [opening + tail for tail in tails]
+        ids = encoder.encode(texts) if together else [encoder.encode([text])[0] for text in texts]
+        assert ids == [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 
     check()
 

@@ -1,5 +1,4 @@
 import json
-import signal
 
 import pytest
 import torch
@@ -7,9 +6,11 @@ from models import SMOL, TINY
 from transformers import AutoConfig
 from typer.testing import CliRunner
 
-from fanshot.backends.hf import shared
-from fanshot.benchmarks.speed import shapes
+from fanshot.backends.hf import steps
+from fanshot.benchmarks.speed import floor, shapes
+from fanshot.benchmarks.speed.floor import Costs, Rates
 from fanshot.cli.main import app
+from fanshot.cli.speed import parts
 
 BENCH = ["bench", "--shape", "tiny", "--shots", "10", "--tests", "5", "--max-tokens", "4", "--repeats", "2"]
 
@@ -17,28 +18,59 @@ BENCH = ["bench", "--shape", "tiny", "--shots", "10", "--tests", "5", "--max-tok
 @pytest.fixture(autouse=True)
 def tiny_shape(monkeypatch):
     monkeypatch.setitem(shapes.SHAPES, "tiny", {**TINY, "model_type": "qwen2"})
-    monkeypatch.setattr(signal, "signal", lambda *_: None)  # The command runs inside pytest, which keeps its own.
+    monkeypatch.setattr(floor, "_PROBE_SECONDS", 0)
+    monkeypatch.setattr(floor, "_SIZES", {"cpu": 64})
 
 
 def test_a_shape_is_measured_and_checked():
     result = CliRunner().invoke(app, [*BENCH, "--dtype", "float32", "--json"], catch_exceptions=False)
     report = json.loads(result.stdout)
     assert (result.exit_code, report["correct"], report["equal_outputs"]) == (0, True, 5)
-    assert [(len(t["seconds"]), t["scaled_from_prompts"]) for t in report["timings"]] == [(2, None), (2, None), (1, 3)]
+    assert [(len(t["seconds"]), t["scaled_from_prompts"]) for t in report["timings"]] == [
+        (2, None),
+        (2, None),
+        (1, 2),
+        (1, 2),
+    ]
+    assert report["times_floor"] == report["timings"][0]["median_seconds"] / report["floor_seconds"]
     assert report["computed_prompt_tokens"] < report["prompt_tokens"] / 2
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_wrong_logits_fail_the_benchmark(dtype, monkeypatch):
-    class Shifted(shared.Layout):
+    class Shifted(steps.Layout):
         def __init__(self, chunks, device):
             super().__init__(chunks, device)
             self.positions = self.positions + (self.positions >= 700)
 
     assert "Logits agree" in CliRunner().invoke(app, [*BENCH, "--dtype", dtype]).stdout
-    monkeypatch.setattr(shared, "Layout", Shifted)
+    monkeypatch.setattr(steps, "Layout", Shifted)
     result = CliRunner().invoke(app, [*BENCH, "--dtype", dtype])
     assert (result.exit_code, "Logits DISAGREE" in result.stdout) == (1, True)
+
+
+def test_the_host_is_measured_with_equal_ids(monkeypatch):
+    monkeypatch.setattr(parts, "ENGINE_REQUESTS", 30)
+    monkeypatch.setattr(parts, "API_REQUESTS", 20)
+    report = json.loads(CliRunner().invoke(app, [*BENCH, "--part", "host", "--json"], catch_exceptions=False).stdout)
+    assert [(race["count"], race["agree"]) for race in report["races"]] == [
+        (5, True),
+        (30, True),
+        (20, True),
+        (5, True),
+    ]
+
+
+def test_the_floor_equals_a_worked_example():
+    costs = Costs(trunk_weights=100, head_weights=10, pair_flops=7, slot_values=3, value_bytes=2)
+    prompts = [[1, 2, 3], [1, 2, 4, 5]]  # Five distinct tokens, at positions 1, 2, 3, 3 and 4.
+    prefill, decode = 2 * 100 * 5 + 2 * 10 * 2 + 7 * 13, 2 * 100 * 2 + 2 * 10 * 2 + 7 * (4 + 5)
+    assert costs.floor_seconds(prompts, 2, Rates(1, 1e9)) == prefill + decode
+    assert costs.floor_seconds(prompts, 2, Rates(1e9, 1)) == 2 * (110 + 5 * 3) + 2 * (110 + 7 * 3)
+    smol = shapes.random_model(
+        AutoConfig.for_model(**shapes.SHAPES["SmolLM2-135M"]), torch.float32, torch.device("meta")
+    )
+    assert Costs.of(smol) == Costs(134_515_008 - 49_152 * 576, 49_152 * 576, 4 * 576 * 30, 2 * 192 * 30, 4)
 
 
 def parameters(config):

@@ -12,7 +12,7 @@ from fanshot.engine.journal import Journal, Kind
 from fanshot.engine.keys import request_key
 from fanshot.engine.plan import make_plan
 from fanshot.engine.replies import add_reply, stored_reply
-from fanshot.engine.rows import solve, store_rows, stored_rows
+from fanshot.engine.rows import add_rows, solve, stored_rows
 from fanshot.engine.study import Row, Study
 
 INF = math.inf
@@ -80,7 +80,7 @@ async def test_scores_are_read_back_equal(tmp_path):
 
     journal = Journal(tmp_path)
     add_reply(journal, reply)
-    await store_rows(journal, bytes(32), await solve(STUDY, *items_of(["Which?"], choices=["a", "b"]), Fixed()))
+    add_rows(journal, bytes(32), await solve(STUDY, *items_of(["Which?"], choices=["a", "b"]), Fixed()))
     await journal.close()
     assert stored_reply(Journal(tmp_path), reply.key) == reply
     [[row]] = stored_rows(Journal(tmp_path), [bytes(32)], Kind.ROWS)

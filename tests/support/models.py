@@ -96,6 +96,18 @@ class Watched:
         return await asyncio.gather(*map(self.backend.complete, calls))
 
 
+def count_rows(watched):
+    """Lend it its model. The lists get how many positions the embedding and the output head see, call by call."""
+    model, embedded, headed = watched.backend.load_weights(), [], []
+    model.lm_head = torch.nn.Sequential(model.lm_head)  # Like a quantized layer, it is called and not packed.
+    for module, counts in ((model.get_input_embeddings(), embedded), (model.lm_head, headed)):
+        module.register_forward_hook(
+            lambda module, inputs, output, counts=counts: counts.append(output.shape[:-1].numel())
+        )
+    watched.backend.lend(model)
+    return embedded, headed
+
+
 class Reference:
     def __init__(self, model):
         self.model = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, attn_implementation="eager")

@@ -8,6 +8,7 @@ import torch
 from models import Reference, Watched, call_of, tokens
 
 from fanshot.backends.hf.cache import PrefixCache
+from fanshot.backends.hf.decoder import Decoder
 from fanshot.backends.hf.generation import Generation, Sampler
 from fanshot.backends.hf.shared import SharedPrefixRunner
 from fanshot.engine import Message, Request
@@ -58,7 +59,7 @@ def test_a_request_that_must_wait_anyway_evicts_nothing():
 
 @torch.inference_mode()
 def test_a_cached_conversation_goes_before_a_newcomer_that_would_evict_it(tiny):
-    runner = SharedPrefixRunner(Reference(tiny()).model, Sampler(frozenset(), str), 600_000)
+    runner = SharedPrefixRunner(Decoder(Reference(tiny()).model, owns_weights=True), Sampler(frozenset(), str), 600_000)
     size = runner.cache_tokens * 2 // 3
     history = tokens(size, "history")
     next_turn = Generation(replace(call_of([*history, 7, 8]), request=LATER_TURN))
@@ -67,5 +68,5 @@ def test_a_cached_conversation_goes_before_a_newcomer_that_would_evict_it(tiny):
         for generation in arrivals:
             runner.add(generation)
         while runner.busy:
-            runner.step()
+            runner.step(lambda: None)
     assert (next_turn.cached_tokens, len(newcomer.output)) == (size, 1)

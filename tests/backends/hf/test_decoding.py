@@ -98,6 +98,6 @@ async def test_a_reasoning_tag_that_the_template_opened_is_part_of_the_reply(tin
 
 
 def test_the_noise_is_gumbel_and_unrelated_between_seeds_and_steps():
-    noise = torch.stack([_gumbel_noise(seed, step, 100_000, torch.device("cpu")) for seed in (0, 1) for step in (0, 1)])
+    noise = _gumbel_noise(torch.tensor([[0], [0], [1], [1]]), torch.tensor([[0], [1], [0], [1]]), 100_000)
     assert (noise.mean(), noise.var()) == pytest.approx((0.5772, torch.pi**2 / 6), abs=0.02)
     assert (torch.cat([noise[:, 1:], noise[:, :-1]]).corrcoef() - torch.eye(8)).abs().max() < 0.015

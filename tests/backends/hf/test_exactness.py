@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from models import FAST_SHAPES, PLAIN_SHAPES, SMOL, Reference, Watched, tokens
 
-from fanshot.backends.hf import memory, shared
+from fanshot.backends.hf import memory, steps
 from fanshot.benchmarks.flare.study import Sweep
 
 A, B, C = tokens(130, "a"), tokens(70, "b"), tokens(45, "c")
@@ -79,11 +79,11 @@ async def test_smollm2_equals_plain_transformers():
 
 @pytest.mark.parametrize("shape", [*FAST_SHAPES, "SmolLM2"])
 async def test_these_checks_notice_positions_that_are_off_by_one(tiny, shape, monkeypatch):
-    class Shifted(shared.Layout):
+    class Shifted(steps.Layout):
         def __init__(self, chunks, device):
             super().__init__(chunks, device)
             self.positions = self.positions + (self.positions >= 128)  # Rotary attention sees only relative shifts.
 
-    monkeypatch.setattr(shared, "Layout", Shifted)
+    monkeypatch.setattr(steps, "Layout", Shifted)
     with pytest.raises(AssertionError, match=r"< 0\.001"):
         await check(SMOL if shape == "SmolLM2" else tiny(shape), WORKLOADS["one prefix"], 2)

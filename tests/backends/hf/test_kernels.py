@@ -1,12 +1,13 @@
 """Without a GPU, the CUDA operators are checked for shapes on meta tensors, and our use of them against stand-ins."""
 
 from functools import partial
-from itertools import pairwise
 
 import pytest
 import torch
+from cuda_standins import efficient_stand_in, flash_stand_in
+from models import Reference, Watched, tokens
 
-from fanshot.backends.hf import attention, kernels
+from fanshot.backends.hf import attention, kernels, native, operators
 from fanshot.backends.hf.cache import Extent
 from fanshot.backends.hf.layout import Chunk, Layout
 
@@ -14,46 +15,45 @@ CPU, META, CUDA = map(torch.device, ("cpu", "meta", "cuda"))
 HEADS = [(2, 3, 16), (4, 1, 32), (1, 4, 16)]
 
 
-def dense(q, k, v, causal, scale):
-    scores = q @ k.transpose(-1, -2) * scale
-    if causal:
-        scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf)
-    return scores.softmax(-1) @ v, scores.logsumexp(-1)
-
-
-def flash_stand_in(q, k, v, cum_seq_q, cum_seq_k, *, max_q, max_k, is_causal, scale, seqused_k, **unused):
-    assert (max_q, max_k) == (cum_seq_q.diff().max(), seqused_k.max())
-    assert (len(cum_seq_k), cum_seq_q.dtype, cum_seq_k.dtype) == (len(cum_seq_q), torch.int32, torch.int32)
-    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], dim=1).transpose(0, 1) for x in (k, v))
-    parts = [
-        dense(q[a:b].transpose(0, 1), k[:, start : start + used], v[:, start : start + used], is_causal, scale)
-        for (a, b), start, used in zip(pairwise(cum_seq_q), cum_seq_k[:-1], seqused_k, strict=True)
-    ]
-    return torch.cat([o for o, _ in parts], 1).transpose(0, 1).contiguous(), torch.cat([lse for _, lse in parts], 1)
-
-
-def efficient_stand_in(q, k, v, bias, with_lse, *, is_causal, scale):
-    output, lse = dense(q, k, v, is_causal, scale)
-    return output, torch.nn.functional.pad(lse, (0, -q.shape[2] % 32), value=torch.inf)
-
-
 @pytest.mark.parametrize("heads", HEADS)
-@pytest.mark.parametrize("name", kernels.fused_kernels(CUDA, torch.bfloat16))
+@pytest.mark.parametrize("name", kernels.fused_kernels(CUDA, torch.bfloat16, 64))
 def test_cuda_kernels_are_right_on_stand_ins(name, heads, monkeypatch):
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
     monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_efficient_attention", efficient_stand_in)
-    assert attention.kernel_error(kernels.fused_kernels(CUDA, torch.bfloat16)[name], CPU, torch.float32, *heads) < 1e-4
+    assert (
+        attention.kernel_error(kernels.fused_kernels(CUDA, torch.bfloat16, 64)[name], CPU, torch.float32, heads) < 1e-4
+    )
 
 
-@pytest.mark.parametrize("name", kernels.fused_kernels(CUDA, torch.bfloat16))
+@pytest.mark.parametrize("name", kernels.fused_kernels(CUDA, torch.bfloat16, 64))
 def test_cuda_kernels_have_the_right_shapes(name):
     prefix = Extent(0, 0, 100)
     layout = Layout([Chunk([prefix], Extent(100, 100, 5), 1), Chunk([prefix], Extent(200, 100, 0), 40)], META)
     keys = torch.empty(2, 300, 64, dtype=torch.bfloat16, device=META)
-    for level in layout.levels(None):
-        queries = keys.new_empty(2, level.blocks[-1].queries.stop, 3, 64)
-        output, lse = kernels.fused_kernels(CUDA, torch.bfloat16)[name](queries, keys, keys, level, 0.1)
-        assert (output.shape, lse.shape, lse.dtype) == (queries.shape, queries.shape[:-1], torch.float32)
+    queries = keys.new_empty(41, 2, 3, 64)
+    step = attention.PackedStep(layout, kernels.fused_kernels(CUDA, torch.bfloat16, 64)[name])
+    output = step.attend(queries, keys, keys, 0.1, None)
+    assert (output.shape, output.dtype) == (queries.shape, queries.dtype)
+
+
+@pytest.mark.parametrize("heads", [*HEADS, (3, 3, 64), (4, 7, 128), (1, 16, 256), (2, 1, 18)])
+@pytest.mark.parametrize("target", ["native", "haswell", "x86-64"])
+def test_the_compiled_kernel_is_right_at_every_vector_width(target, heads, monkeypatch):
+    if native.native() is None or (target != "native" and torch.backends.cpu.get_cpu_capability()[:3] != "AVX"):
+        pytest.skip("It needs a C compiler with OpenMP, and for the other widths an x86 processor.")
+    monkeypatch.setattr(native, "_FLAGS", [*native._FLAGS, f"-march={target}"])
+    assert attention.kernel_error(native.native.__wrapped__().attend, CPU, torch.float32, heads) < 2e-5
+
+
+async def test_without_a_compiler_the_answers_are_the_same(tiny, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setenv("CC", "no-such-compiler")
+    for module in (kernels, operators):
+        monkeypatch.setattr(module, "native", native.native.__wrapped__)
+    async with Watched(tiny("qwen3")) as watched:
+        await watched.ask([tokens(100, 0) + tokens(20, n) for n in range(3)], max_tokens=3)
+    assert Reference(tiny("qwen3")).error(watched) < 1e-3
+    assert "need a C compiler" in caplog.text
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
@@ -61,7 +61,7 @@ def test_cuda_kernels_have_the_right_shapes(name):
 def test_the_fastest_kernel_passes_its_start_up_check(device, dtype, caplog):
     if device == CUDA and not torch.cuda.is_available():
         pytest.skip("There is no GPU.")
-    assert attention.choose_kernel(device, dtype, 4, 7, 128) is not kernels.plain
+    assert attention.choose_kernel(device, dtype, (4, 7, 128)) is not kernels.PLAIN
     assert not caplog.text
 
 
@@ -75,9 +75,11 @@ def faulty(fault, *arguments):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("fault", ["raises", "base 2", "not a number"])
 def test_a_faulty_kernel_is_passed_over(fault, dtype, monkeypatch, caplog):
-    [sound] = kernels.fused_kernels(CPU, dtype).values()
-    monkeypatch.setattr(attention, "fused_kernels", lambda *_: {"faulty": partial(faulty, fault), "sound": sound})
-    assert attention.choose_kernel(CPU, dtype, *HEADS[0]) is sound
+    sound = kernels.fused_kernels(CPU, dtype, 16)["CPU flash"]
+    monkeypatch.setattr(
+        attention, "fused_kernels", lambda *_: {"faulty": kernels.blended(partial(faulty, fault)), "sound": sound}
+    )
+    assert attention.choose_kernel(CPU, dtype, HEADS[0]) is sound
     assert "faulty attention kernel failed its start-up check" in caplog.text
 
 

@@ -5,10 +5,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from models import Reference, Watched, call_of, save_tiny, tokens
+from models import Reference, Watched, call_of, count_rows, save_tiny, tokens
 from torch.profiler import ProfilerActivity, profile
 
 from fanshot.backends.hf.cache import PrefixCache
+from fanshot.backends.hf.decoder import Decoder
 from fanshot.backends.hf.generation import Generation, Sampler
 from fanshot.backends.hf.memory import GIB, StepSize
 from fanshot.backends.hf.shared import SharedPrefixRunner
@@ -18,13 +19,16 @@ PREFIX = tokens(400, "prefix")
 
 
 def lend(watched, hook):
-    """Call the hook with each step's number of tokens, in the middle of the model."""
-    model = watched.backend.lent_model = watched.backend.load_weights()
+    """Call the hook with each step's number of tokens, after its first layer has stored their keys."""
+    model = watched.backend.load_weights()
+    mlp = model.model.layers[0].mlp
+    mlp.up_proj = torch.nn.Sequential(mlp.up_proj)
 
-    def before_mlp(module, inputs):
+    @mlp.up_proj.register_forward_pre_hook
+    def before(module, inputs):
         hook(inputs[0].shape[-2])
 
-    model.model.layers[0].mlp.register_forward_pre_hook(before_mlp)
+    watched.backend.lend(model)
     return watched
 
 
@@ -57,9 +61,7 @@ def test_a_lease_always_reads_its_own_prompt(rng):
 
 
 async def test_the_prefix_is_computed_once_and_the_head_only_where_sampled(tiny):
-    computed, headed = [], []
-    watched = lend(Watched(tiny()), computed.append)
-    watched.backend.lent_model.lm_head.register_forward_pre_hook(lambda module, inputs: headed.append(len(inputs[0])))
+    computed, headed = count_rows(watched := Watched(tiny()))
     async with watched:
         replies = await watched.ask([PREFIX + tokens(10, n) for n in range(50)], max_tokens=1)
     assert sum(computed) == 400 + 50 * 10 == sum(reply.prompt_tokens - reply.cached_tokens for reply in replies)
@@ -80,17 +82,26 @@ async def test_a_small_budget_evicts_and_stays_exact(tiny):
 @pytest.mark.parametrize(("shape", "budget"), [({}, 8 << 20), ({"sliding_window": 1000}, 96 << 20)])
 def test_tensors_stay_within_the_budget(tmp_path, shape, budget):
     model = Reference(save_tiny(tmp_path, model_type="mistral", **{"sliding_window": None, **shape})).model
+    decoder = Decoder(model, owns_weights=True)
     generations = [Generation(call_of(PREFIX * 4 + tokens(600, n), max_tokens=2)) for n in range(30)]
     with torch.inference_mode(), profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
-        runner = SharedPrefixRunner(model, Sampler(frozenset(), str), budget)
+        runner = SharedPrefixRunner(decoder, Sampler(frozenset(), str), budget)
         for generation in generations:
             runner.add(generation)
         while runner.busy:
-            runner.step()
+            runner.step(lambda: None)
     changes = [event for event in trace.profiler.kineto_results.events() if event.name() == "[memory]"]
     held = torch.tensor([event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())]).cumsum(0)
     assert budget / 2 < held.max() <= budget
     assert all(len(generation.output) == 2 for generation in generations)
+
+
+async def test_the_store_holds_one_copy_of_a_prefix_whatever_the_batch(tiny):
+    prompts, room = [PREFIX + tokens(3, n) for n in range(40)], 1 << 20
+    async with Watched(tiny(), memory_gib=room / GIB) as watched:
+        assert watched.backend.cache_tokens() < 4 * len(PREFIX)
+        embedded = [reply.prompt_tokens - reply.cached_tokens for reply in await watched.ask(prompts, max_tokens=8)]
+    assert sum(embedded) == len(PREFIX) + 40 * 3
 
 
 async def test_running_out_of_memory_shrinks_the_batch(tiny, caplog):

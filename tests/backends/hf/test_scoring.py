@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 import pytest
-from models import SMOL, Reference, Watched, save_tiny, tokens
+from models import SMOL, Reference, Watched, count_rows, save_tiny, tokens
 
 from fanshot.backends import load
 from fanshot.backends.hf import memory
@@ -25,19 +25,11 @@ def assert_exact(model, prompts, choices, replies):
         assert reply.text == str(choices[expected.index(max(expected))])
 
 
-def count_rows(module):
-    """How many positions it is given, call by call."""
-    counts = []
-    module.register_forward_hook(lambda module, inputs, output: counts.append(output.shape[:-1].numel()))
-    return counts
-
-
 @pytest.mark.parametrize(("choices", "stems"), [(SINGLE, 1), (SEVERAL, STEMS)], ids=["one token", "several"])
 @pytest.mark.parametrize("shape", ["llama", "qwen3", "mistral-window", "gemma2", "llama-dynamic"])
 async def test_scores_are_exact_and_each_token_is_computed_once(tiny, shape, choices, stems):
     watched = Watched(tiny(shape))
-    model = watched.backend.lent_model = watched.backend.load_weights()
-    embedded, headed = count_rows(model.get_input_embeddings()), count_rows(model.get_output_embeddings())
+    embedded, headed = count_rows(watched)
     async with watched:
         replies = await watched.score(PROMPTS, choices)
     assert_exact(tiny(shape), PROMPTS, choices, replies)
