@@ -5,7 +5,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-vllm bills
+.PHONY: install demo lint format test test-vllm bills bench
 
 install: .venv/installed
 
@@ -46,6 +46,20 @@ test: install
 
 bills: install
 	$(BIN)/python tests/support/bills.py
+
+# vLLM's fastest settings on a small CPU: compiled, in one process, and on the same threads as everything else.
+FLARE_DATA ?= published
+THREADS ?= 2
+BENCH = OMP_NUM_THREADS=$(THREADS) VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_ENABLE_V1_MULTIPROCESSING=0 \
+	$(BIN)/fanshot bench --data $(FLARE_DATA) --vllm $(VLLM)/bin/python --engine-arg max_num_batched_tokens=1024 \
+	--engine-arg kv_cache_memory_bytes=2147483648 --engine-arg gpu_memory_utilization=0.2
+
+bench: $(VLLM)/installed
+	$(BENCH) --encoding one-one --tests 24
+	$(BENCH) --encoding one-one --tests 48 --max-tokens 64
+	$(BENCH) --encoding one-many-3 --tests 12
+	$(BENCH) --part vllm --tests 8 --max-tokens 16 --engine-arg enforce_eager
+	$(BENCH) --part host --encoding one-many-5 --tests 100
 
 test-vllm: $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest --numprocesses 2 --dist worksteal -m vllm tests/vllm

@@ -52,7 +52,7 @@ def plan(chunks: Sequence[Chunk], tokens: Sequence[int], spare_slot: int) -> tup
     parts = np.full((sizes.rows, sizes.parts), -1)
     parts[: len(chunks)][np.arange(sizes.parts) < part_counts[:, None]] = np.argsort(entries, kind="stable")
     parts[len(chunks) :, 0] = 0
-    sections = [
+    sections: list[tuple[Sequence[int] | NDArray[np.int64], int]] = [
         (tokens, 0),
         ([chunk.new.position for chunk in chunks], 0),
         ([chunk.new.slot for chunk in chunks], spare_slot),
