@@ -131,7 +131,8 @@ class TransformersBackend(LocalModel):
         if self._worker is not None:
             await self._worker.close()
             self._worker = None
-            gc.collect()  # The next model needs the memory.
+            if self._lent is None:
+                gc.collect()  # The next model needs the memory.
             torch.cuda.empty_cache()
 
 

@@ -46,8 +46,7 @@ class _Layer:
     window: int | None
     queries_keys_values: Projection
     output: Projection
-    gate: Projection
-    up: Projection
+    gated: Callable[[Tensor], Tensor]
     down: Projection
 
 
@@ -55,7 +54,7 @@ class Decoder:
     def __init__(self, model: Any, *, owns_weights: bool) -> None:
         """If it `owns_weights`, the model may be unfit for its own forward pass afterwards."""
         self.device, self.dtype, self.shape = model.device, model.dtype, Shape.of(model.config, model.dtype)
-        self._trunk, self._silu = model.model, model.config.hidden_act == "silu"
+        self._trunk = model.model
         self._operators = Operators(self.device, self.dtype, owns_weights=owns_weights)
         self._layers = [self._layer(modules, model.config) for modules in self._trunk.layers]
         self.head = self._operators.projection(model.lm_head)
@@ -78,8 +77,7 @@ class Decoder:
             attended = step.attend(queries, keys, values, layer.modules.self_attn.scaling, layer.window)
             hidden = layer.output.plus(attended.flatten(1), hidden)
             inputs = normalize(layer.modules.post_attention_layernorm, hidden)
-            gate = layer.gate.silu(inputs) if self._silu else layer.modules.mlp.act_fn(layer.gate(inputs))
-            hidden = layer.down.plus(layer.up.times(inputs, gate), hidden)
+            hidden = layer.down.plus(layer.gated(inputs), hidden)
         return normalize(self._trunk.norm, hidden)
 
     def _heads(self, layer: _Layer, inputs: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -101,5 +99,7 @@ class Decoder:
             modules,
             window,
             project(attention.q_proj, attention.k_proj, attention.v_proj),
-            *map(project, (attention.o_proj, mlp.gate_proj, mlp.up_proj, mlp.down_proj)),
+            project(attention.o_proj),
+            self._operators.gated(mlp, silu=config.hidden_act == "silu"),
+            project(mlp.down_proj),
         )

@@ -1,6 +1,9 @@
 """Dividing a memory budget between stored keys and values and the work of one step."""
 
+import ctypes
 import logging
+import mmap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -111,6 +114,16 @@ def default_budget_bytes(shape: Shape, device: torch.device, context_limit: int)
         torch.cuda.empty_cache()
         return int(0.9 * torch.cuda.mem_get_info(device)[0])
     return min(max(4 * GIB, 2 * context_limit * shape.slot_bytes), psutil.virtual_memory().available // 2)
+
+
+def large_tensor(size: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Uninitialized. Main memory is committed only as it is first written, and in huge pages where Linux has them."""
+    tensor = torch.empty(size, dtype=dtype, device=device)
+    if device.type == "cpu" and hasattr(mmap, "MADV_HUGEPAGE") and tensor.nbytes > mmap.PAGESIZE:
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(tensor.nbytes - skipped)
+        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
+    return tensor
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,16 +1,19 @@
 """A model's operators other than attention, each in the fastest form that the device has."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .native import native
+from .memory import large_tensor
+from .native import Native, native
 
 _PACKED_FOR_ROWS = 512
+_MOST_PANEL_DEPTH = 4096
+"""Beyond it a panel does not fit a core's cache, and oneDNN, which also splits the depth, takes over."""
 
 
 class Projection:
@@ -26,12 +29,6 @@ class Projection:
     def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
         return self(inputs).add_(other)
 
-    def times(self, inputs: Tensor, other: Tensor) -> Tensor:
-        return self(inputs).mul_(other)
-
-    def silu(self, inputs: Tensor) -> Tensor:
-        return functional.silu(self(inputs), inplace=True)
-
 
 class _Joined(Projection):
     def __init__(self, modules: Sequence[Any]) -> None:
@@ -44,28 +41,37 @@ class _Joined(Projection):
 
 
 class _Packed(Projection):
-    """PyTorch gives float32 products on x86 to MKL, which cannot fuse and is much slower on AMD's processors."""
+    """PyTorch gives float32 products on x86 to MKL, which is much slower on AMD's processors."""
 
     def __init__(self, modules: Sequence[Any]) -> None:
         weight, self._bias = _joined(modules)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_FOR_ROWS)
 
-    def __call__(self, inputs: Tensor, activation: str = "none") -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, activation, [], "")
+    def __call__(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
         return outputs
+
+
+class _Panels(Projection):
+    """For the compiled product. If `gated`, it gives silu(first module) * second module."""
+
+    def __init__(self, modules: Sequence[Any], kernels: Native, *, gated: bool = False) -> None:
+        def dealt(tensor: Tensor) -> Tensor:
+            return (
+                tensor.unflatten(0, (1 + gated, -1, kernels.panel_columns // (1 + gated))).transpose(0, 1).flatten(1, 2)
+            )
+
+        weight, bias = _joined(modules)
+        panels = dealt(weight).transpose(1, 2)
+        self._panels = large_tensor(panels.shape, weight.dtype, weight.device).copy_(panels)
+        self._bias = dealt(weight.new_zeros(len(weight)) if bias is None else bias).clone()
+        self._kernels, self._gated = kernels, gated
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self._kernels.multiply(inputs, self._panels, self._bias, None, gated=self._gated)
 
     def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
-        return self._with(inputs, other, "add")
-
-    def times(self, inputs: Tensor, other: Tensor) -> Tensor:
-        return self._with(inputs, other, "mul")
-
-    def silu(self, inputs: Tensor) -> Tensor:
-        return self(inputs, "swish")
-
-    def _with(self, inputs: Tensor, other: Tensor, operation: str) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise.binary(inputs, other, self._weight, self._bias, operation)
-        return outputs
+        return self._kernels.multiply(inputs, self._panels, self._bias, other, gated=False)
 
 
 class Operators:
@@ -73,18 +79,23 @@ class Operators:
         """If it `owns_weights`, a module whose weights it has packed loses its own."""
         cpu_float = (device.type, dtype) == ("cpu", torch.float32)
         x86 = platform.machine() in ("x86_64", "AMD64")
-        self._packs = cpu_float and x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+        self._has_onednn = cpu_float and x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
         self._native, self._owns_weights = native() if cpu_float else None, owns_weights
 
     def projection(self, *modules: Any) -> Projection:
-        if any(type(module) is not torch.nn.Linear or type(module.weight.data) is not Tensor for module in modules):
-            return Projection(modules)  # Quantized.
-        if not self._packs:
-            return _Joined(modules)
-        packed = _Packed(modules)
-        for module in modules if self._owns_weights else ():
-            module.weight = None
-        return packed
+        if kernels := self._panel_kernels(modules):
+            return self._in_place_of(modules, _Panels(modules, kernels))
+        if not all(map(_is_plain, modules)):
+            return Projection(modules)
+        return self._in_place_of(modules, _Packed(modules)) if self._has_onednn else _Joined(modules)
+
+    def gated(self, mlp: Any, *, silu: bool) -> Callable[[Tensor], Tensor]:
+        """The first half of a feed-forward block: its activated gate, times its other projection."""
+        modules = mlp.gate_proj, mlp.up_proj
+        if silu and (kernels := self._panel_kernels(modules)):
+            return self._in_place_of(modules, _Panels(modules, kernels, gated=True))
+        gate, up = map(self.projection, modules)
+        return lambda inputs: mlp.act_fn(gate(inputs)).mul_(up(inputs))
 
     def normalize(self, norm: Any, inputs: Tensor) -> Tensor:
         if self._native:
@@ -99,6 +110,21 @@ class Operators:
         turned = torch.cat([-second, first], dim=-1)
         vectors.mul_(cos[:, None]).addcmul_(turned, sin[:, None])
         return None
+
+    def _panel_kernels(self, modules: Sequence[Any]) -> Native | None:
+        if not (self._native and all(map(_is_plain, modules))) or modules[0].in_features > _MOST_PANEL_DEPTH:
+            return None
+        return None if sum(module.out_features for module in modules) % self._native.panel_columns else self._native
+
+    def _in_place_of(self, modules: Sequence[Any], packed: Projection) -> Projection:
+        for module in modules if self._owns_weights else ():
+            module.weight = None
+        return packed
+
+
+def _is_plain(module: Any) -> bool:
+    """A quantized one is not."""
+    return type(module) is torch.nn.Linear and type(module.weight.data) is Tensor
 
 
 def _joined(modules: Sequence[Any]) -> tuple[Tensor, Tensor | None]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from .fixed import FixedStep, Sizes, plan
 from .graphs import Graphs
 from .kernels import cuda_flash
 from .layout import Chunk, Layout, sent
-from .memory import GIB, is_out_of_memory
+from .memory import GIB, is_out_of_memory, large_tensor
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +30,9 @@ class Steps:
         )
         if cuda_graphs and not self._fixed:
             log.warning("CUDA graphs need flash attention in half precision, and no sliding window; going on without.")
-        self._decode: Callable[[Sizes, Tensor], Tensor] = Graphs(self._fixed_step) if cuda_graphs else self._fixed_step
         self._store = self._allocate(slots)
+        decode = partial(_fixed_step, decoder, self._store)
+        self._decode = Graphs(decode) if cuda_graphs else decode
         self.slots = max(0, self._store.shape[3] - self._fixed)
         """For sequences. Fixed-shape steps keep one more for their padding."""
 
@@ -53,17 +55,12 @@ class Steps:
         for layer in self._store if length and source != target else ():
             layer.narrow(2, target, length).copy_(layer.narrow(2, source, length).clone())
 
-    def _fixed_step(self, sizes: Sizes, table: Tensor) -> Tensor:
-        step = FixedStep(sizes, table)
-        return self._decoder(step.tokens, step, self._store, lambda: None)
-
     def _allocate(self, wanted: int) -> Tensor:
-        """Main memory is committed only as slots are first written."""
         shape, slots = self._decoder.shape, wanted
         while True:
             try:
                 size = (shape.layers, 2, shape.key_heads, slots, shape.head_size)
-                store = torch.empty(size, dtype=self._decoder.dtype, device=self._decoder.device)
+                store = large_tensor(size, self._decoder.dtype, self._decoder.device)
                 break
             except Exception as error:
                 if not is_out_of_memory(error) or slots == 0:
@@ -74,6 +71,11 @@ class Steps:
                 "The memory budget is not free; going on with %.1f GiB for keys and values.", store.nbytes / GIB
             )
         return store
+
+
+def _fixed_step(decoder: Decoder, store: Tensor, sizes: Sizes, table: Tensor) -> Tensor:
+    step = FixedStep(sizes, table)
+    return decoder(step.tokens, step, store, lambda: None)
 
 
 def fixed_step_error(device: torch.device, dtype: torch.dtype, heads: Heads) -> float:

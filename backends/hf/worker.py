@@ -51,6 +51,7 @@ class Worker:
         self._stopping.set()
         self._inbox.put(None)
         await asyncio.to_thread(self._thread.join)
+        del self._runner
 
     def _serve(self) -> None:
         try:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from statistics import median
+from statistics import fmean
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -80,4 +80,4 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    return median(times[1:])
+    return fmean(times[1:])  # A workload cannot skip a busy machine's slow moments, and so nor may this.

@@ -36,13 +36,39 @@ def test_cuda_kernels_have_the_right_shapes(name):
     assert (output.shape, output.dtype) == (queries.shape, queries.dtype)
 
 
-@pytest.mark.parametrize("heads", [*HEADS, (3, 3, 64), (4, 7, 128), (1, 16, 256), (2, 1, 18)])
-@pytest.mark.parametrize("target", ["native", "haswell", "x86-64"])
-def test_the_compiled_kernel_is_right_at_every_vector_width(target, heads, monkeypatch):
-    if native.native() is None or (target != "native" and torch.backends.cpu.get_cpu_capability()[:3] != "AVX"):
+@pytest.fixture(scope="module", params=["native", "haswell", "x86-64"])
+def compiled(request):
+    """At each vector width."""
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if native.native() is None or not (x86 or request.param == "native"):
         pytest.skip("It needs a C compiler with OpenMP, and for the other widths an x86 processor.")
-    monkeypatch.setattr(native, "_FLAGS", [*native._FLAGS, f"-march={target}"])
-    assert attention.kernel_error(native.native.__wrapped__().attend, CPU, torch.float32, heads) < 2e-5
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native, "_FLAGS", [*native._FLAGS, f"-march={request.param}"])
+        return native.native.__wrapped__()
+
+
+@pytest.mark.parametrize("heads", [*HEADS, (3, 3, 64), (4, 7, 128), (1, 16, 256), (2, 1, 18)])
+def test_compiled_attention_is_right(compiled, heads):
+    assert attention.kernel_error(compiled.attend, CPU, torch.float32, heads) < 2e-5
+
+
+@pytest.mark.parametrize("rows", [1, 5, 6, 201])
+@torch.no_grad()
+def test_compiled_products_are_right(compiled, rows):
+    torch.manual_seed(0)
+    gate, up, inputs, residual = (
+        torch.nn.Linear(37, 192),
+        torch.nn.Linear(37, 192),
+        30 * torch.randn(rows, 37),
+        torch.randn(rows, 384),
+    )
+    both, expected = operators._Panels([gate, up], compiled), torch.cat([gate(inputs), up(inputs)], dim=1)
+    close = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-3)
+    close(both(inputs), expected)
+    close(both.plus(inputs, residual), expected + residual)
+    close(
+        operators._Panels([gate, up], compiled, gated=True)(inputs), torch.nn.functional.silu(gate(inputs)) * up(inputs)
+    )
 
 
 async def test_without_a_compiler_the_answers_are_the_same(tiny, monkeypatch, caplog):

@@ -1,28 +1,14 @@
-/* Attention and the small operators around it, in float32 on a CPU. native.py compiles this for the machine at hand.
+/* Attention over the blocks of one level, blended into the output so far.
  *
  * Vectors run across queries. Both matrix products then take the stored keys and values as they lie, one broadcast
  * at a time, and the softmax needs no sum across a vector.
  */
-#include <math.h>
-#include <stdint.h>
-
-#if defined(__AVX512F__)
-#define LANES 16
-#elif defined(__AVX__)
-#define LANES 8
-#else
-#define LANES 4
-#endif
 #define WIDTH 3 /* Vectors in a tile of queries. With ROWS, the sums fit in 16 registers. */
 #define ROWS 4
-#define KEYS 64 /* Keys between two updates of the softmax. */
+#define KEYS 96 /* Keys between two updates of the softmax. */
 #define FEW (LANES / 2)
 #define MAX_SIZE 256
-#define INLINE static inline __attribute__((always_inline))
 
-typedef float Floats __attribute__((vector_size(4 * LANES)));
-typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef Floats Tile[WIDTH];
 
 typedef struct {
@@ -36,26 +22,6 @@ typedef struct {
     int64_t query_stride, heads, group, size, slots;
     float scale;
 } Operands;
-
-INLINE Floats splat(float x) { return x - (Floats){0}; }
-INLINE Floats choose(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
-INLINE float sum_of(Floats x) {
-    typedef float Four __attribute__((vector_size(16), may_alias));
-    Four sum = ((Four *)&x)[0];
-    for (int quarter = 1; quarter < LANES / 4; quarter++) sum += ((Four *)&x)[quarter];
-    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
-}
-
-/* 2^x for x <= 0, to float32's precision. The floor keeps subnormal numbers, which are slow, out of the products. */
-INLINE Floats power_of_two(Floats x) {
-    x = choose(x < -80.f, splat(-80.f), x);
-    Floats rounded = x + 12582912.f, f = x - (rounded - 12582912.f); /* Adding 1.5 * 2^23 rounds to an integer. */
-    Floats p = splat(1.5403530e-4f);
-    p = ((((p * f + 1.3333558e-3f) * f + 9.6181291e-3f) * f + 5.5504109e-2f) * f + 0.24022651f) * f + 0.69314718f;
-    return (p * f + 1.f) * (Floats)(((Ints)rounded + 127) << 23);
-}
 
 /* out[r] = out[r] * keep + the sum over i of a[r * row_step + i * step] * b[i]. With no `keep`, out starts at 0. */
 INLINE void product_rows(int rows, int width, const float *a, int64_t row_step, int64_t step, const Tile *b,
@@ -87,7 +53,7 @@ INLINE void weigh(int width, Tile *scores, int64_t count, Floats *best, Floats *
     Tile top, sum = {0};
     for (int w = 0; w < width; w++) top[w] = best[w];
     for (int64_t k = 0; k < count; k++)
-        for (int w = 0; w < width; w++) top[w] = choose(scores[k][w] > top[w], scores[k][w], top[w]);
+        for (int w = 0; w < width; w++) top[w] = larger(scores[k][w], top[w]);
     for (int64_t k = 0; k < count; k++)
         for (int w = 0; w < width; w++) sum[w] += scores[k][w] = power_of_two(scores[k][w] - top[w]);
     for (int w = 0; w < width; w++) {
@@ -193,40 +159,12 @@ void attend(const Operands *o, const int64_t *rows, const Block *blocks, int64_t
                     if (tile++ != mine) continue;
                     int count = least(WIDTH * LANES, block->rows * o->group - first);
                     const int64_t *own = rows + block->first_row;
-                    if (count <= FEW && !first && !causal && o->size % LANES == 0) attend_few(o, own, *block, head, count);
+                    int few = count <= FEW && !first && !causal && o->size % LANES == 0;
+                    if (few) attend_few(o, own, *block, head, count);
                     else if (count > 2 * LANES) attend_tile(3, o, own, *block, causal, head, first, count);
                     else if (count > LANES) attend_tile(2, o, own, *block, causal, head, first, count);
                     else attend_tile(1, o, own, *block, causal, head, first, count);
                     mine = __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED);
                 }
     }
-}
-
-/* Root-mean-square normalisation of each row. */
-void normalize(const float *input, const float *weight, float *restrict output, int64_t rows, int64_t size,
-               float epsilon, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t row = 0; row < rows; row++) {
-        const float *x = input + row * size;
-        float squares = 0;
-#pragma omp simd reduction(+ : squares)
-        for (int64_t d = 0; d < size; d++) squares += x[d] * x[d];
-        float factor = 1 / sqrtf(squares / size + epsilon);
-        for (int64_t d = 0; d < size; d++) output[row * size + d] = x[d] * factor * weight[d];
-    }
-}
-
-/* Rotary embedding, in place, of each row's first `heads` heads. The angles are (rows, size), with equal halves. */
-void rotate(float *vectors, int64_t stride, const float *cos, const float *sin, int64_t rows, int64_t heads,
-            int64_t size, int threads) {
-#pragma omp parallel for num_threads(threads)
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t head = 0; head < heads; head++) {
-            float *x = vectors + row * stride + head * size, *y = x + size / 2;
-#pragma omp simd
-            for (int64_t d = 0; d < size / 2; d++) {
-                float a = x[d], b = y[d], c = cos[row * size + d], s = sin[row * size + d];
-                x[d] = a * c - b * s, y[d] = b * c + a * s;
-            }
-        }
 }

@@ -1,4 +1,4 @@
-"""The CPU kernels of native.c, compiled on first use. Without a C compiler that has OpenMP, PyTorch's own serve."""
+"""The CPU kernels in the C files here, compiled on first use. With no compiler that has OpenMP, torch serves."""
 
 import ctypes
 import hashlib
@@ -15,12 +15,13 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor
 
-from ...engine.errors import describe
-from .layout import Level
+from ....engine.errors import describe
+from ..layout import Level
 
 log = logging.getLogger(__name__)
 
 MAX_HEAD_SIZE = 256
+_SOURCES = ("vectors.c", "attention.c", "product.c", "rows.c")
 _FLAGS = ["-O3", "-march=native", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared"]
 
 
@@ -32,12 +33,21 @@ class _Operands(ctypes.Structure):
     )
 
 
+class _Product(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("input", "weights", "bias", "residual", "output")),
+        *((name, c_int64) for name in ("rows", "depth", "width", "gated")),
+    )
+
+
 class Native:
     """Every tensor is float32 in main memory."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
         library.attend.argtypes = [ctypes.POINTER(_Operands), c_void_p, c_void_p, c_int64, c_int, c_int]
+        library.multiply.argtypes = [ctypes.POINTER(_Product), c_int]
+        self.panel_columns: int = library.panel_columns()
         library.normalize.argtypes = [c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_float, c_int]
         library.rotate.argtypes = [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_int]
 
@@ -51,6 +61,16 @@ class Native:
         operands = _Operands(*pointers, queries.stride(0), heads, group, size, keys.shape[1], scale)
         rows, blocks = level.row_numbers.ctypes.data, level.table.ctypes.data
         self._library.attend(operands, rows, blocks, len(level.blocks), level.causal, torch.get_num_threads())
+
+    def multiply(self, inputs: Tensor, panels: Tensor, bias: Tensor, residual: Tensor | None, *, gated: bool) -> Tensor:
+        inputs, residual = inputs.contiguous(), None if residual is None else residual.contiguous()
+        output = inputs.new_empty(len(inputs), bias.numel() // (1 + gated))
+        assert inputs.shape[1] == panels.shape[1]
+        pointers = (
+            None if tensor is None else tensor.data_ptr() for tensor in (inputs, panels, bias, residual, output)
+        )
+        self._library.multiply(_Product(*pointers, *inputs.shape, output.shape[1], gated), torch.get_num_threads())
+        return output
 
     def normalize(self, inputs: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         inputs, size = inputs.contiguous(), inputs.shape[-1]
@@ -69,7 +89,7 @@ class Native:
 def native() -> Native | None:
     compiler = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS]
     try:
-        return Native(_load(compiler, (files(__package__) / "native.c").read_bytes()))
+        return Native(_load(compiler, b"".join((files(__package__) / name).read_bytes() for name in _SOURCES)))
     except (OSError, RuntimeError, subprocess.SubprocessError) as error:
         log.info("fanshot's CPU kernels need a C compiler with OpenMP, so slower ones are used (%s).", describe(error))
         return None
