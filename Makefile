@@ -55,11 +55,11 @@ BENCH = OMP_NUM_THREADS=$(THREADS) VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_ENABLE_
 	--engine-arg kv_cache_memory_bytes=2147483648 --engine-arg gpu_memory_utilization=0.2
 
 bench: $(VLLM)/installed
+	$(BENCH) --part host --encoding one-many-5 --tests 100
 	$(BENCH) --encoding one-one --tests 24
 	$(BENCH) --encoding one-one --tests 48 --max-tokens 64
 	$(BENCH) --encoding one-many-3 --tests 12
 	$(BENCH) --part vllm --tests 8 --max-tokens 16 --engine-arg enforce_eager
-	$(BENCH) --part host --encoding one-many-5 --tests 100
 
 test-vllm: $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest --numprocesses 2 --dist worksteal -m vllm tests/vllm

@@ -57,9 +57,8 @@ class _Panels(Projection):
 
     def __init__(self, modules: Sequence[Any], kernels: Native, *, gated: bool = False) -> None:
         def dealt(tensor: Tensor) -> Tensor:
-            return (
-                tensor.unflatten(0, (1 + gated, -1, kernels.panel_columns // (1 + gated))).transpose(0, 1).flatten(1, 2)
-            )
+            halves = torch.unflatten(tensor, 0, (1 + gated, -1, kernels.panel_columns // (1 + gated)))
+            return halves.transpose(0, 1).flatten(1, 2)
 
         weight, bias = _joined(modules)
         panels = dealt(weight).transpose(1, 2)
