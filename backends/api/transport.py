@@ -4,7 +4,6 @@
 """
 
 import asyncio
-import json
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import aiohttp
+from pydantic_core import to_json
 from yarl import URL
 
 from ...engine.errors import FanshotError, UsageError
@@ -27,7 +27,6 @@ _DOWNLOAD_SECONDS = 6 * 3600
 _MOST_BYTES = 64 << 20
 """Of one reply, or one line of results."""
 _CHUNK_BYTES = 1 << 20
-_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 @dataclass(frozen=True)
@@ -187,7 +186,8 @@ class Transport:
 
 
 def encode(document: Document) -> bytes:
-    return _ENCODER.encode(document).encode()
+    """Several times as fast as the standard library on a long prompt, which every call carries whole."""
+    return to_json(document)
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:

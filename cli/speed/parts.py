@@ -57,7 +57,7 @@ async def host_part(subject: Subject, sweep: Sweep, repeats: int) -> dict[str, A
         for n, spans in zip(range(API_REQUESTS // 4), cell, strict=False)
     ]
     races = [
-        await preparing(backend, lambda: sweep.items(maps), whole, repeats),
+        await preparing(backend, lambda: sweep.items(maps), whole, 5 * repeats),  # A round takes under a second.
         await engine_rate(ENGINE_REQUESTS, repeats),
         await api_rate(served, short_items(API_REQUESTS), repeats),
         await api_rate(served, long_items, repeats),

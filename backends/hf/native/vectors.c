@@ -2,8 +2,11 @@
 #include <math.h>
 #include <stdint.h>
 
-#if defined(__AVX512F__)
+#if defined(__AVX__)
 #include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__)
 #define LANES 16
 #elif defined(__AVX__)
 #define LANES 8
@@ -33,7 +36,11 @@ INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats rounded(Floats x) { return _mm512_roundscale_ps(x, 0); }
 INLINE Floats scaled(Floats x, Floats n) { return _mm512_scalef_ps(x, n); }
 #else
+#if LANES == 8
+INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+#else
 INLINE Floats larger(Floats a, Floats b) { return choose(a > b, a, b); }
+#endif
 INLINE Floats rounded(Floats x) { return x + 0x1.8p23f - 0x1.8p23f; }
 INLINE Floats scaled(Floats x, Floats n) { return x * (Floats)((__builtin_convertvector(n, Ints) + 127) << 23); }
 #endif
