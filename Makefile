@@ -5,7 +5,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-vllm bills bench
+.PHONY: install demo lint format test test-ray test-vllm bills bench scale endurance
 
 install: .venv/installed
 
@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[local,dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[local,ray,dev]'
 	touch $@
 
 $(VLLM)/installed: .venv/installed tests/vllm/requirements.txt tests/vllm/excludes.txt
@@ -43,6 +43,20 @@ format: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# Ray probes addresses beyond the machine unless it is stopped, so it gets a network that has only loopback.
+ISOLATED = unshare --map-root-user --net $(BIN)/python tests/support/isolated.py
+
+test-ray: install
+	OMP_NUM_THREADS=1 $(ISOLATED) $(BIN)/pytest -m ray tests/backends/ray
+
+scale: install
+	$(ISOLATED) $(BIN)/python tests/support/scale.py $(PARTS)
+
+SEEDS ?= 5
+
+endurance: install
+	$(BIN)/python tests/support/endurance.py $(SEEDS)
 
 bills: install
 	$(BIN)/python tests/support/bills.py

@@ -19,6 +19,7 @@ from ..engine.errors import UsageError, unknown
 log = logging.getLogger(__name__)
 
 _CREDENTIAL = re.compile(r"key$|token$|secret|password|auth|header|credential", re.IGNORECASE)
+_RAY_OPTIONS = ("ray", "ray_address", "ray_gpus")
 _HOSTED_NAMES = {"openai": r"(gpt-|o\d)", "anthropic": "claude-", "gemini": "gemini-", "deepseek": "deepseek-"}
 
 
@@ -29,7 +30,14 @@ def load(model: str, **options: Any) -> Backend:
     for option in options:
         if option not in (known := option_names(backend)):
             raise unknown(f"{backend} option", option, known)
-    made: Any = find_factory(backend)(name, **options)
+    own = {option: value for option, value in options.items() if option not in _RAY_OPTIONS}
+    if options.get("ray") is None and any(options.get(option) is not None for option in _RAY_OPTIONS):
+        raise UsageError("--ray-address and --ray-gpus need --ray N, the number of replicas.")
+    made: Any = find_factory(backend)(name, **own)
+    if options.get("ray"):
+        from .ray.backend import RayBackend
+
+        made = RayBackend(made, backend, {"name": name, **own}, *map(options.get, _RAY_OPTIONS))
     with suppress(AttributeError, TypeError, ValueError):  # Without its origin, only a program can resume its run.
         recordable = {option: value for option, value in options.items() if not _CREDENTIAL.search(option)}
         arguments = json.loads(json.dumps({"name": name, **recordable}, default=os.fspath))
@@ -62,8 +70,9 @@ def default_backend(name: str) -> str:
 
 
 def option_names(backend: str) -> list[str]:
-    """The keyword arguments that a backend takes after the model's name."""
-    return list(inspect.signature(find_factory(backend)).parameters)[1:]
+    """The keyword arguments that `load` takes after the model's name. Any but a hosted model can run on Ray."""
+    own = list(inspect.signature(find_factory(backend)).parameters)[1:]
+    return own if "route" in own else [*own, *_RAY_OPTIONS]
 
 
 @cache

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..engine.assignment import Assignment
 from ..engine.folder import RunFolder
 from ..engine.hosted.provider import is_hosted
 from ..engine.jobs import Job
-from ..engine.run import Assignment
 from .models import OpenBackends, new_setups, open_backend
 from .proposals import Proposal
 from .terminal import stdout_reserved
@@ -35,4 +35,4 @@ class Cast:
         first, budget_usd = self._first, self._first.how.budget
         if first.items_cost_money and not any(is_hosted(job.backend) for job in jobs):
             budget_usd = None  # It has served its purpose, and local models would refuse it.
-        return Assignment(self._folder, first.study, jobs, first.config, budget_usd)
+        return Assignment(self._folder, first.study, jobs, first.config, budget_usd, first.how.own_shard())

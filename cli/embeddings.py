@@ -35,9 +35,8 @@ def embed(source: str, words: Sequence[str], out: Path, models: ModelOptions, ho
         return Space(read_vectors(Path(source), words), source)
     shares_provider = split_name(source)[0] in {split_name(model)[0] for model in models.model}
     backend = load_embedder(source, models.base_url if shares_provider else None)
-    requests, journal = [Request(word, max_tokens=1) for word in words], Journal(RunFolder(out).journal)
-    replies = [reply for r in requests if (reply := stored_reply(journal, request_key(backend.identity, r)))]
-    if len(replies) < len(words):
+    requests = [Request(word, max_tokens=1) for word in words]
+    if not (replies := _stored(backend, requests, out)):
         if how.budget is not None and is_hosted(backend) and backend.top_rates(Route.LIVE, 0) is None:
             raise UsageError(
                 f"No price is known for {source}, so no budget can be kept; check the name, or give a file of vectors."
@@ -52,10 +51,20 @@ def embed(source: str, words: Sequence[str], out: Path, models: ModelOptions, ho
     return Space({word: json.loads(reply.text) for word, reply in zip(words, replies, strict=True)}, source)
 
 
+def _stored(backend: Backend, requests: Sequence[Request], out: Path) -> list[Reply]:
+    """All of them, or none."""
+    journal = Journal(RunFolder(out).journal)
+    replies = [reply for r in requests if (reply := stored_reply(journal, request_key(backend.identity, r)))]
+    return replies if len(replies) == len(requests) else []
+
+
 async def _ask(backend: Backend, requests: Sequence[Request], out: Path, budget_usd: float | None) -> list[Reply]:
-    async with Engine(out, budget_usd=budget_usd) as engine:
+    async with RunFolder(out).turn("embedding"):  # Of shards that start together, the first embeds for all.
+        if replies := _stored(backend, requests, out):
+            return replies
         try:
-            return await fork(engine.model(backend), requests)
+            async with Engine(out, budget_usd=budget_usd) as engine:
+                return await fork(engine.model(backend), requests)
         except BudgetError as error:
             raise FatalError(f"{error} To carry on, repeat the command with a higher --budget.") from error
         except RequestError as error:

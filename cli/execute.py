@@ -7,17 +7,18 @@ from typing import Any, TypeVar
 import typer
 
 from ..benchmarks.report.timing import timed
+from ..engine.assignment import Assignment
 from ..engine.errors import BudgetError, FatalError, UsageError
 from ..engine.journal import Journal
 from ..engine.results import schema_of
-from ..engine.run import Assignment, Audience, run_assignments
+from ..engine.run import Audience, run_assignments
 from .options import Execution
 from .plans import Forecast
 from .progress import Display
 from .reports import refresh_report
 from .signals import run_until_signal
 from .studies import view_of
-from .summary import resume_command, show_summary, summarize
+from .summary import is_done, resume_command, show_summary, summarize
 from .terminal import show_json, stdout_reserved
 
 T = TypeVar("T")
@@ -28,10 +29,10 @@ def execute(assignment: Assignment, how: Execution) -> None:
         forecast = Forecast.of(assignment)
         show_json(forecast.as_json()) if how.json else forecast.show()
         return
-    resume = resume_command(assignment.folder.path)
+    resume = resume_command(assignment.folder.path, assignment.shard)
     [journal], shortfall = carry_out([assignment], resume, wait=not how.no_wait)
     stopped = shortfall and f"{shortfall} To carry on: {resume} --budget USD"
-    if not report(assignment, journal, how.json, stopped)["complete"] or stopped:
+    if not is_done(report(assignment, journal, how.json, stopped)) or stopped:
         raise typer.Exit(3)
 
 
@@ -81,8 +82,10 @@ def watched(assignments: Sequence[Assignment], resume: str, work: Callable[[Audi
 
 def summary_of(assignment: Assignment, journal: Journal) -> dict[str, Any]:
     """From the results that the run has just written."""
-    study, folder = assignment.study, assignment.folder
-    return summarize(study, folder, folder.read_results(schema_of(study).names), journal, running=False, written=True)
+    study, folder, shard = assignment.study, assignment.folder, assignment.shard
+    rows, running = folder.read_results(schema_of(study).names), bool(shard) and folder.in_use()
+    summary = summarize(study, folder, rows, journal, running=running, written=True)
+    return summary | ({"shard": str(shard), "shard_complete": assignment.share_is_complete(journal)} if shard else {})
 
 
 def report(assignment: Assignment, journal: Journal, as_json: bool, stopped: str | None = None) -> dict[str, Any]:

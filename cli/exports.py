@@ -21,6 +21,7 @@ from ..engine.folder import RunFolder
 from ..engine.journal import Journal
 from ..engine.manifest import Manifest
 from ..engine.results import Results, schema_of, write_parquet
+from ..engine.segments import segment_files
 from ..engine.study import ONE_REPLY, Study
 from .studies import recorded_run
 from .terminal import counted, say
@@ -87,7 +88,7 @@ def _batch_writer(folder: RunFolder, manifest: Manifest, model: str | None) -> W
     job, *others = (job for job in manifest.jobs if model in (None, job.model.label))
     if others:
         raise UsageError(f"An OpenAI batch is one model's; name it, like --model {job.model.label}.")
-    finished_at = max((segment.stat().st_mtime for segment in folder.journal.glob("*.journal")), default=0)
+    finished_at = max((segment.st_mtime for segment in segment_files(folder.journal).values()), default=0)
     return partial(write_batch_output, model=job.model.arguments.get("name", job.model.label), created=int(finished_at))
 
 

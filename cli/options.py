@@ -5,9 +5,12 @@ import logging
 import re
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from ..engine.shards import Shard
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run folder.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the summary or plan as JSON.")]
@@ -17,6 +20,9 @@ CudaGraphs = Annotated[
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan; call no model and write nothing.")]
 NoWait = Annotated[bool, Option("--no-wait", help="API: leave batches running, and exit.")]
 PollSeconds = Annotated[float | None, Option(metavar="N", help="API: time between looks at a batch. [default: 30]")]
+ShardOption = Annotated[
+    str | None, Option(metavar="I/N", help="Do only part I of N, from 0. The others may run at the same time.")
+]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Repeating a command resumes it.")]
 
 
@@ -126,8 +132,26 @@ class Execution(ApiOptions):
     engine_arg: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="vllm: any engine argument. Repeat for several.")
     ] = None
+    ray: Annotated[
+        int | None, Option(min=0, metavar="N", help="Run N replicas of a local model on Ray. 0 resumes without.")
+    ] = None
+    ray_address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="A Ray cluster, or auto. [default: local, which starts one]")
+    ] = None
+    ray_gpus: Annotated[
+        float | None, Option(min=0, metavar="N", help="GPUs a replica. [default: 1, or --tensor-parallel-size]")
+    ] = None
+    shard: ShardOption = None
     dry_run: DryRun = False
     json: Json = False
+
+    def __post_init__(self) -> None:
+        self.own_shard()  # A slip shows before any input is read.
+
+    def own_shard(self) -> "Shard | None":
+        from ..engine.shards import Shard
+
+        return None if self.shard is None else Shard.parse(self.shard)
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | _given(
@@ -135,6 +159,9 @@ class Execution(ApiOptions):
             device=self.device,
             memory_gib=self.memory,
             cuda_graphs=self.cuda_graphs,
+            ray=self.ray,
+            ray_address=self.ray_address,
+            ray_gpus=self.ray_gpus,
             tensor_parallel_size=self.tensor_parallel_size,
             engine_args=dict(map(_engine_argument, self.engine_arg)) if self.engine_arg else None,
         )

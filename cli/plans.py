@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from rich.table import Table
 
+from ..engine.assignment import Assignment
 from ..engine.hosted.ledger import Account, read_account
 from ..engine.hosted.quote import Quote
 from ..engine.hosted.records import BatchBook
 from ..engine.jobs import Job
 from ..engine.journal import Journal
 from ..engine.plan import Plan, make_plan
-from ..engine.run import Assignment
 from .quotes import show_budget, show_quote
 from .terminal import counted, show, stdout
 
@@ -34,11 +36,12 @@ class Forecast:
         budget_usd, journal = assignment.vetted_budget(), Journal(assignment.folder.journal)
         book = BatchBook(journal, assignment.folder.batches)
 
-        def plan(job: Job) -> Plan:
+        def plan(job: Job, share: NDArray[np.intp]) -> Plan:
             batches = book.of_model(job.backend.identity)
-            return asyncio.run(make_plan(assignment.study, job.items, job.backend, journal, batches))
+            return asyncio.run(make_plan(assignment.study, job.items, job.backend, journal, batches, share))
 
-        return cls([(job, plan(job)) for job in assignment.jobs], budget_usd, read_account(journal, book))
+        plans = [(job, plan(job, share)) for job, share in zip(assignment.jobs, assignment.shares, strict=True)]
+        return cls(plans, budget_usd, read_account(journal, book))
 
     @property
     def quotes(self) -> list[Quote]:

@@ -13,6 +13,7 @@ from ..engine.errors import UsageError, describe
 from ..engine.folder import RunFolder
 from ..engine.journal import Journal
 from ..engine.results import Results, schema_of
+from ..engine.segments import segment_files
 from .studies import StudyView, recorded_run, view_of
 from .terminal import say
 
@@ -28,11 +29,14 @@ def write_report(paths: Sequence[Path], out: Path | None = None) -> Path:
 
 
 def refresh_report(folder: RunFolder, journal: Journal) -> None:
-    """After a run, from the results that it has just written."""
+    """After a run, from the results that it has just written. Of shards, the last to end does it."""
+    if folder.in_use():
+        return
     try:
         view, target, sources = _view([folder]), ReportFolder(folder.path / "report"), _fingerprint([folder])
         if not target.is_current(sources):
             study, manifest = recorded_run(folder)
+            journal.catch_up()
             run = read_run(folder, manifest, folder.read_results(schema_of(study).names), journal, view.text_rows)
             target.write(page_files(view.page([run])), sources)
         say(f"Report: {target.index}")
@@ -63,9 +67,9 @@ def _fingerprint(folders: Sequence[RunFolder]) -> str:
     for folder in folders:
         _, manifest = recorded_run(folder)
         for job in manifest.jobs:
-            state.update(b"".join(folder.read_items(job.items).digests()))
+            state.update(folder.read_items(job.items).digests().tobytes())
         setup = manifest.model_dump(mode="json", exclude={"jobs": {"__all__": {"items"}}})
-        segments = {path.name: path.stat().st_size for path in folder.journal.glob("*.journal")}
+        segments = {path.name: stat.st_size for path, stat in segment_files(folder.journal).items()}
         state.update(json.dumps([setup, segments, folder.in_use()], sort_keys=True).encode())
         for sheet in sorted(path for path in folder.path.glob("codes/*") if path.is_file()):
             state.update(sheet.name.encode(errors="replace") + sheet.read_bytes())

@@ -46,23 +46,23 @@ def summarize(
             {"model": model, **_totals(table.filter(pc.field("model") == model))}
             for model in table["model"].unique().to_pylist()
         ],
-        "errors": dict(Counter(table.filter(pc.field("status") == "error")["error"].to_pylist()).most_common(3)),
+        "errors": dict(_counts(table["error"].filter(pc.equal(table["status"], "error"))).most_common(3)),
     }
     return summary | (view.scores(table, folder.manifest_for(study.name)) if view.scores else {})
 
 
 def _totals(table: pa.Table) -> dict[str, Any]:
-    statuses = Counter(table["status"].to_pylist())
-    answered = table.filter(pc.field("status") == "ok")
+    counts = _counts(table["status"])
+    answered = table.select([*_TOKENS, "cost_usd", "route", "dropped_settings"]).filter(pc.equal(table["status"], "ok"))
     tokens = {name: pc.sum(answered[name]).as_py() for name in _TOKENS}
     known = tokens["prompt_tokens"] and tokens["cached_tokens"] is not None
     return {
         "rows": len(table),
-        **{status: statuses[status] for status in STATUSES},
+        **{status: counts[status] for status in STATUSES},
         **tokens,
         "prefix_hit_rate": tokens["cached_tokens"] / tokens["prompt_tokens"] if known else None,
         "cost_usd": pc.sum(answered["cost_usd"], min_count=min(1, len(answered))).as_py(),
-        "routes": dict(Counter(answered["route"].drop_null().to_pylist())),
+        "routes": dict(_counts(answered["route"].drop_null())),
         "dropped_settings": sorted(
             {
                 name
@@ -71,6 +71,10 @@ def _totals(table: pa.Table) -> dict[str, Any]:
             }
         ),
     }
+
+
+def _counts(column: pa.ChunkedArray) -> Counter[str]:
+    return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(column).to_pylist()})
 
 
 def show_summary(summary: dict[str, Any], as_json: bool, stopped: str | None = None) -> None:
@@ -118,14 +122,22 @@ def _show_text(summary: dict[str, Any]) -> None:
         show(f"{counted(count, 'row')} failed: {error}", style="red")
 
 
-def resume_command(folder: object) -> str:
-    return f"fanshot resume {shlex.quote(str(folder))}"
+def is_done(summary: dict[str, Any]) -> bool:
+    """Whether the command has done its part."""
+    return bool(summary.get("shard_complete", summary["complete"]))
+
+
+def resume_command(folder: object, shard: object = None) -> str:
+    return f"fanshot resume {shlex.quote(str(folder))}" + (f" --shard {shard}" if shard else "")
 
 
 def _verdict(summary: dict[str, Any]) -> str:
-    if summary["running"]:
+    if (shard := summary.get("shard")) and is_done(summary) and not summary["complete"]:
+        return f"Shard {shard} is complete. The rows that are left belong to other shards."
+    if summary["running"] and not shard:
         return "Running now."
-    resume = "run its program again" if summary["study"].startswith(OWN_STUDY) else resume_command(summary["folder"])
+    own_study = summary["study"].startswith(OWN_STUDY)
+    resume = "run its program again" if own_study else resume_command(summary["folder"], shard)
     if summary["complete"]:
         return (
             f"Complete. Results: {summary['results']}"

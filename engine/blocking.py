@@ -11,6 +11,7 @@ from typing import Any, TypedDict, Unpack
 
 import pyarrow as pa
 
+from .assignment import Assignment
 from .backend import Backend, require_backend
 from .errors import UsageError
 from .events import Event, ItemDone, JobEnded, JobStarted, Listener, ignore
@@ -21,7 +22,7 @@ from .manifest import OWN_STUDY, ModelSetup
 from .request import Message, Request
 from .results import schema_of
 from .rows import typed_columns
-from .run import Assignment, run_assignments
+from .run import run_assignments
 from .study import ONE_REPLY, Item, Study
 from .threads import in_background
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .hosted.quote import Quote
-from .journal import Record
 from .request import Reply
+from .segments import Record
 
 
 @dataclass(frozen=True, slots=True)

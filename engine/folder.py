@@ -1,21 +1,24 @@
-"""The run folder: its layout, its lock, and the files that are replaced whole."""
+"""The run folder: its layout, its opening, and the files that are replaced whole."""
 
 import asyncio
 import hashlib
 import json
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
-from .disk import PARTIAL_SUFFIX, make_folder, replacing
-from .errors import UsageError, describe
+from .compaction import compact
+from .disk import PARTIAL_SUFFIX, replacing
+from .errors import UsageError
 from .items import ItemTable
 from .journal import Journal
+from .locks import Locks
 from .manifest import FORMAT, OWN_STUDY, Manifest
+from .segments import segment_files
+from .shards import Shard
 
 
 class RunFolder:
@@ -26,14 +29,14 @@ class RunFolder:
         self.results = self.path / "results.parquet"
         self._manifest = self.path / "run.json"
         self._items = self.path / "items"
-        self._lock = self.path / ".lock"
+        self.locks = Locks(self.path)
 
     @classmethod
     def owning(cls, path: Path) -> Path | None:
         """The run to which this file would belong, such as by standing in its journal. Others may lie beside those."""
         path = path.resolve()
         for folder in map(cls, path.parents[:2]):
-            own = (folder._manifest, folder._lock, folder._items, folder.results, folder.journal, folder.batches)
+            own = (folder._manifest, folder.locks.path, folder._items, folder.results, folder.journal, folder.batches)
             if folder.has_begun() and (path in own or path.parent in own):
                 return folder.path
         return None
@@ -49,8 +52,10 @@ class RunFolder:
             raise UsageError(f"Cannot read {self.path} ({error.strerror}).") from error
 
     def _read_manifest(self) -> Manifest | None:
+        # Looked at first, because another shard may begin the run at any moment.
+        occupied = self.path.exists() and not (self.path.is_dir() and all(map(self._is_scratch, self.path.iterdir())))
         if not self._manifest.exists():
-            if self.path.exists() and not (self.path.is_dir() and all(map(self._is_scratch, self.path.iterdir()))):
+            if occupied:
                 raise UsageError(f"{self.path} is not a fanshot run and holds other things; name another folder.")
             return None
         try:
@@ -79,24 +84,26 @@ class RunFolder:
 
     def write_items(self, items: ItemTable) -> str:
         """Store items under the hash of their bytes, and return the file's name."""
+        if items.stored_at and items.stored_at.parent == self._items:
+            return items.stored_at.name
         sink = pa.BufferOutputStream()
         pq.write_table(items.table, sink, compression="zstd")
         content = sink.getvalue()
-        with replacing(self._items / _content_name(content)) as file:
+        with replacing(self._items / (name := _content_name(content))) as file:
             file.write(content)
-        return _content_name(content)
+        return name
 
     def read_items(self, name: str) -> ItemTable:
         path = self._items / name
         content = path.read_bytes() if path.is_file() else b""
         if _content_name(content) != name:
             raise UsageError(f"{path} is missing or damaged; repeat the original command, which keeps every reply.")
-        return ItemTable(pq.ParquetFile(pa.BufferReader(content)).read())
+        return ItemTable(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False), path)
 
     def results_are_current(self) -> bool:
         """False after a kill, until a resume writes them."""
-        sources = [self._manifest, *self.journal.glob("*")]
-        return self.results.exists() and all(p.stat().st_mtime <= self.results.stat().st_mtime for p in sources)
+        sources = [self._manifest.stat(), *segment_files(self.journal).values()] if self.results.exists() else []
+        return bool(sources) and all(source.st_mtime <= self.results.stat().st_mtime for source in sources)
 
     def read_results(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         with self.results.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
@@ -115,49 +122,38 @@ class RunFolder:
             ) from None
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator[Journal]:
-        """Become the folder's only writer."""
-        with self._locked():
-            journal = await asyncio.to_thread(Journal, self.journal)
+    async def turn(self, name: str = "turn") -> AsyncIterator[None]:
+        self.read_manifest()  # A folder that is not ours is left untouched.
+        async with self.locks.turn(name):
+            yield
+
+    @asynccontextmanager
+    async def opened(self, shard: Shard | None = None) -> AsyncIterator[Journal]:
+        """Become the folder's only writer, or that of one shard."""
+        async with AsyncExitStack() as held:
+            async with self.turn():
+                held.enter_context(self.locks.writer(shard))
+                if not self._manifest.exists():
+                    self.write_manifest(Manifest())
+                journal = await asyncio.to_thread(Journal, self.journal)
+                await self._compact(journal)
             try:
                 yield journal
             finally:
                 await journal.close()
+            async with self.turn():
+                await self._compact(journal)
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        """The system frees the lock when its holder dies, however it dies."""
-        self.read_manifest()
-        lock = self._file_lock()
-        try:
-            make_folder(self.path)
-            lock.acquire(timeout=1)  # Long enough to outlast another process's `in_use`.
-        except Timeout:
-            raise UsageError(f"Another process is writing to {self.path}; wait for it, or stop it first.") from None
-        except (OSError, NotImplementedError) as error:
-            raise UsageError(f"Cannot create or lock {self.path} ({describe(error)}); name another folder.") from error
-        try:
-            if not self._manifest.exists():
-                self.write_manifest(Manifest())
-            yield
-        finally:
-            lock.release()
+    async def _compact(self, journal: Journal) -> None:
+        if not self.locks.others_write():
+            await journal.see_others()
+            compact(journal)  # Not on a thread, which a signal would leave running without the lock.
 
     def in_use(self) -> bool:
-        try:
-            with self._file_lock().acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # A folder that we may only read.
-            return False
-
-    def _file_lock(self) -> FileLock:
-        # A soft lock would outlive a killed holder.
-        return FileLock(self._lock, fallback_to_soft=False, preserve_lock_file=True)
+        return self.locks.others_write()
 
     def _is_scratch(self, path: Path) -> bool:
-        return path == self._lock or path.name == f".{self._manifest.name}{PARTIAL_SUFFIX}"
+        return path == self.locks.path or path.name == f".{self._manifest.name}{PARTIAL_SUFFIX}"
 
 
 def _owner(study: str) -> str:

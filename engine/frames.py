@@ -5,6 +5,7 @@ bytes whose checksum holds.
 """
 
 import mmap
+import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+FRAME_RECORDS = 256
+"""The most records in a frame, and so the most that one damaged byte costs."""
 MARKER = b"\xfffanshot"  # Not UTF-8, so no stored text holds it.
 _HEADER = struct.Struct("<8sII")
 
@@ -24,18 +27,21 @@ def encode_frame(batch: pa.RecordBatch) -> bytes:
     return _HEADER.pack(MARKER, len(payload), _checksum(payload)) + payload
 
 
-def scan_frames(path: Path) -> Iterator[tuple[int, int, pa.RecordBatch]]:
+def scan_frames(path: Path, start: int = 0) -> Iterator[tuple[int, int, pa.RecordBatch]]:
     """Each sound frame's offset, size and batch. After damage, reading goes on at the next marker."""
-    if path.stat().st_size == 0:
-        return
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        offset = data.find(MARKER, 0)
-        while 0 <= offset <= len(data) - _HEADER.size:
-            size = _HEADER.size + _HEADER.unpack_from(data, offset)[1]
-            batch = _decode(data[offset : offset + size]) if offset + size <= len(data) else None
-            if batch is not None:
+    with path.open("rb") as file:
+        offset, end = start, file.seek(0, os.SEEK_END)
+        while 0 <= offset <= end - _HEADER.size:
+            file.seek(offset)
+            marker, length, _ = _HEADER.unpack(header := file.read(_HEADER.size))
+            size = _HEADER.size + length
+            batch = _decode(header + file.read(length)) if marker == MARKER and offset + size <= end else None
+            if batch is None:
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                    offset = data.find(MARKER, offset + 1)
+            else:
                 yield offset, size, batch
-            offset = data.find(MARKER, offset + (1 if batch is None else size))
+                offset += size
 
 
 def read_frame(path: Path, offset: int, size: int) -> pa.RecordBatch | None:

@@ -5,6 +5,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .backend import Backend
 from .computing import ComputingModel
 from .events import JobEnded, JobStarted, Listener, Routed
@@ -31,7 +34,7 @@ class Job:
     items: ItemTable
     draws: dict[str, Any] = field(default_factory=dict)
     follows: bool = False
-    """Its items recall the other jobs' replies, so it goes after them."""
+    """Each of its items, named LABEL/ID, recalls the reply to that item of another job, and so it goes after them."""
     concurrency: int | None = None
 
 
@@ -41,6 +44,8 @@ class Work:
 
     study: Study
     job: Job
+    share: NDArray[np.intp]
+    """The positions that this process solves, group by group."""
     books: Books
     switch: Switch
     emit: Listener
@@ -48,7 +53,7 @@ class Work:
     async def solve(self, *, wait: bool) -> None:
         """Without `wait`, it leaves once all that can be sent is on its way."""
         while True:
-            self.emit(JobStarted(self.job.setup.label, len(self.job.items)))
+            self.emit(JobStarted(self.job.setup.label, len(self.share)))
             async with self._using(await self._planned_model(wait=wait)) as model:
                 await model.settle()
                 if await self._run_items(model) or not model.needs_new_plan:
@@ -58,7 +63,7 @@ class Work:
         """Turn the open batches into rows, and send nothing."""
         backend = self.job.backend
         if is_hosted(backend) and any(batch.is_open for batch in self.books.batches.of_model(backend.identity)):
-            self.emit(JobStarted(self.job.setup.label, len(self.job.items)))
+            self.emit(JobStarted(self.job.setup.label, len(self.share)))
             model = PassModel(backend, self.books, unplanned_course(backend), None, self.emit, wait=wait)
             async with self._using(model):
                 await model.wind_down(cancel=cancel, forget=forget)
@@ -77,9 +82,10 @@ class Work:
         job, backend, books = self.job, self.job.backend, self.books
         if not is_hosted(backend):
             return ComputingModel(backend, books.journal, job.concurrency, self.emit)
-        plan = await make_plan(self.study, job.items, backend, books.journal, books.batches.of_model(backend.identity))
+        batches = books.batches.of_model(backend.identity)
+        plan = await make_plan(self.study, job.items, backend, books.journal, batches, self.share)
         assert plan.course is not None
-        sent = sum(len(batch.reserved) for batch in books.batches.of_model(backend.identity))
+        sent = sum(len(batch.reserved) for batch in batches)
         if plan.quote and plan.requests > sent:
             self.emit(Routed(plan.quote, books.ledger.left_usd))
         books.ledger.move()
@@ -87,4 +93,4 @@ class Work:
 
     async def _run_items(self, model: Model) -> bool:
         keys = item_keys(self.study.name, self.study.version, self.job.backend.identity, self.job.items)
-        return await run_items(self.study, self.job.items, keys, model, self.books.journal, self.emit)
+        return await run_items(self.study, self.job.items, self.share, keys, model, self.books.journal, self.emit)

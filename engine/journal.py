@@ -1,24 +1,18 @@
-"""The append-only store of finished work. Memory holds only keys and where their records lie."""
+"""The append-only store of finished work: what its records are, and how they are written."""
 
 import asyncio
 import os
-import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from functools import lru_cache
 from io import FileIO
-from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from .disk import make_folder, sync_folder, writing
 from .errors import FatalError, describe
-from .frames import encode_frame, read_frame, scan_frames
-
-Record = dict[str, Any]
+from .frames import FRAME_RECORDS, encode_frame
+from .segments import Record, Segments, new_segment
 
 
 class Kind(StrEnum):
@@ -59,25 +53,15 @@ _FIELDS = {
     Kind.BATCH: [_KEY, ("batch", pa.large_string())],
 }
 _SCHEMAS = {kind: pa.schema(fields, metadata={"kind": kind.value}) for kind, fields in _FIELDS.items()}
-_FRAME_RECORDS = 256
-"""The most records in a frame, and so the most that one damaged byte costs."""
 _MOST_QUEUED = 8192
 
 
-class Journal:
-    """Reads every segment in a folder, and writes to one new segment of its own. The latest record of a key counts."""
+class Journal(Segments):
+    """Reads every segment in a folder, and writes to one new segment of its own."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._frames: list[tuple[Path, int, int]] = []
-        self._places: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
-        self._cached_frame = lru_cache(maxsize=64)(read_frame)
-        segments = sorted(folder.glob("*.journal"))
-        for path in segments:
-            for offset, size, batch in scan_frames(path):
-                self._index(path, offset, size, batch)
-
-        self._path = folder / f"{len(segments):06}-{secrets.token_hex(4)}.journal"
+        super().__init__(folder)
+        self._path: Path | None = None
         self._file: FileIO | None = None
         self._queued: defaultdict[Kind, list[Record]] = defaultdict(list)
         self._queue_synced = asyncio.Event()
@@ -89,30 +73,6 @@ class Journal:
     def is_behind(self) -> bool:
         """Whether a writer that need not wait for its own records should wait all the same."""
         return self._failure is not None or sum(map(len, self._queued.values())) >= _MOST_QUEUED
-
-    def has(self, kind: Kind, key: bytes) -> bool:
-        return key in self._places[kind]
-
-    def count(self, kind: Kind) -> int:
-        return len(self._places[kind])
-
-    def get(self, kind: Kind, key: bytes) -> Record | None:
-        return self.get_many(kind, [key]).get(key)
-
-    def get_many(self, kind: Kind, keys: Iterable[bytes]) -> dict[bytes, Record]:
-        """The records that exist among these, reading each frame once."""
-        places = self._places[kind]
-        return {record["key"]: record for record in self._read(places[key] for key in keys if key in places)}
-
-    def latest(self, kind: Kind) -> Iterator[Record]:
-        """Every key's record."""
-        return self._read(self._places[kind].values())
-
-    def frames(self, kind: Kind) -> Iterator[pa.RecordBatch]:
-        """In bulk, for a kind whose keys are written once."""
-        for frame in sorted({place // _FRAME_RECORDS for place in self._places[kind].values()}):
-            if (batch := read_frame(*self._frames[frame])) is not None:
-                yield batch
 
     def add(self, kind: Kind, key: bytes, record: Record) -> None:
         """Queue a record. Those that arrive during one sync share the next."""
@@ -137,6 +97,11 @@ class Journal:
         if self._writer is not None:
             await asyncio.shield(self._writer)
 
+    async def see_others(self) -> None:
+        """Read what the other shards have added. Its own records are indexed first, so none is read twice."""
+        await self.flush()
+        self.catch_up()
+
     async def close(self) -> None:
         await self.flush()
         if self._file is not None:
@@ -149,37 +114,25 @@ class Journal:
             try:
                 if self._failure is None:  # After a failed sync, what the file holds is unknown: add nothing to it.
                     for frame in await asyncio.to_thread(self._append, queued):
-                        self._index(self._path, *frame)
+                        self._index(*frame)
             except Exception as error:
                 self._failure = FatalError(describe(error))
             synced.set()
 
-    def _append(self, queued: dict[Kind, list[Record]]) -> list[tuple[int, int, pa.RecordBatch]]:
+    def _append(self, queued: dict[Kind, list[Record]]) -> list[tuple[Path, int, int, pa.RecordBatch]]:
         written = []
-        with writing(self._folder):
-            if self._file is None:
-                make_folder(self._folder)
+        with writing(self.folder):
+            if self._path is None or self._file is None:
+                make_folder(self.folder)
+                self._path = new_segment(self.folder)
                 self._file = FileIO(self._path, "x")
-                sync_folder(self._folder)
+                sync_folder(self.folder)
             for kind, records in queued.items():
-                for start in range(0, len(records), _FRAME_RECORDS):
-                    batch = pa.RecordBatch.from_pylist(records[start : start + _FRAME_RECORDS], _SCHEMAS[kind])
+                for start in range(0, len(records), FRAME_RECORDS):
+                    batch = pa.RecordBatch.from_pylist(records[start : start + FRAME_RECORDS], _SCHEMAS[kind])
                     frame = encode_frame(batch)
-                    written.append((self._file.tell(), len(frame), batch))
+                    written.append((self._path, self._file.tell(), len(frame), batch))
                     while frame:
                         frame = frame[self._file.write(frame) :]
             os.fsync(self._file.fileno())
         return written
-
-    def _index(self, path: Path, offset: int, size: int, batch: pa.RecordBatch) -> None:
-        first = len(self._frames) * _FRAME_RECORDS
-        self._frames.append((path, offset, size))
-        places = self._places[batch.schema.metadata[b"kind"].decode()]
-        places.update((key, first + row) for row, key in enumerate(batch["key"].to_pylist()))
-
-    def _read(self, places: Iterable[int]) -> Iterator[Record]:
-        for frame, group in groupby(sorted(places), lambda place: place // _FRAME_RECORDS):
-            rows = [place % _FRAME_RECORDS for place in group]
-            if (batch := self._cached_frame(*self._frames[frame])) is not None:
-                records = batch.slice(rows[0], rows[-1] - rows[0] + 1).to_pylist()
-                yield from (records[row - rows[0]] for row in rows)

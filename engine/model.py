@@ -68,6 +68,14 @@ class Model(ABC):
     async def settle(self) -> None:  # noqa: B027
         """Collect what earlier commands left under way."""
 
+    @property
+    def unsent(self) -> int:
+        """How many requests wait to go in a batch."""
+        return 0
+
+    async def dispatch(self, unread: int) -> None:  # noqa: B027
+        """After a pass, with so many items not yet begun: send what need not wait for those."""
+
     async def advance(self) -> bool:
         """Work until some item that was set aside can go on. False if none will in this command."""
         return False

@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .backend import Backend, prepare_call
 from .choices import matched, scored
 from .errors import ContextOverflowError
@@ -11,13 +14,15 @@ from .hosted.history import History
 from .hosted.provider import is_hosted
 from .hosted.quote import Course, Demand, Quote
 from .hosted.records import Batch
+from .index import KeyIndex
 from .items import ItemTable
-from .journal import Journal, Kind, Record
+from .journal import Journal, Kind
 from .keys import keyer
 from .prefixes import SharingEstimate
 from .replies import stored_reply
 from .request import Reply, Request
 from .rows import item_keys, solve
+from .segments import Record
 from .study import Item, Study
 
 _ITEMS_AT_A_STRETCH = 32
@@ -49,12 +54,20 @@ class Plan:
 
 
 async def make_plan(
-    study: Study, items: ItemTable, backend: Backend, journal: Journal, batches: Sequence[Batch] = ()
+    study: Study,
+    items: ItemTable,
+    backend: Backend,
+    journal: Journal,
+    batches: Sequence[Batch] = (),
+    share: NDArray[np.intp] | None = None,
 ) -> Plan:
-    """`batches` are the model's own, so far."""
-    keys = item_keys(study.name, study.version, backend.identity, items)
-    positions = [position for position in items.grouped() if not journal.has(Kind.ROWS, keys[position])]
-    plan = Plan(items=len(items), finished_items=len(items) - len(positions))
+    """`batches` are the model's own, so far. `share` is a shard's positions."""
+    keys, share = (
+        item_keys(study.name, study.version, backend.identity, items),
+        items.grouped() if share is None else share,
+    )
+    positions = share[~journal.has_each(Kind.ROWS, keys[share])]
+    plan = Plan(items=len(share), finished_items=len(share) - len(positions))
     model = _StandIn(plan, study, backend, journal)
     for item in items.read(positions):
         for row in await model.solve(item):
@@ -86,7 +99,7 @@ class _StandIn:
         self._plan, self._study, self._backend, self._journal = plan, study, backend, journal
         self._sharing = SharingEstimate()
         self._key_of, self._task, self._solved = keyer(backend.identity), asyncio.current_task(), 0
-        self._counted: set[str] = set()
+        self._counted = KeyIndex()
         self.demand = Demand(backend) if is_hosted(backend) else None
         self.depth = 0
 
@@ -103,9 +116,9 @@ class _StandIn:
         key = self._key_of(request)
         if reply := stored_reply(self._journal, key):
             return matched(reply, request)
-        if key not in self._counted:
+        if self._counted.get(raw := bytes.fromhex(key)) is None:
             self._count(request, key)
-            self._counted.add(key)
+            self._counted.update([(raw, 0)])
         depth = self.depth + 1
         if asyncio.current_task() is not self._task:
             await asyncio.sleep(0)  # Calls made together all begin before one ends, and so add one to the depth.

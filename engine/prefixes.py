@@ -1,7 +1,7 @@
 """Finding what prompts have in common."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
@@ -48,11 +48,14 @@ class _Node:
 class PrefixFinder:
     """Radix trees over many requests, which then mark what any one of them shares beyond the marks that it has."""
 
-    def __init__(self, requests: Iterable[Request]) -> None:
+    def __init__(self) -> None:
         self._roots: defaultdict[tuple[Span, ...], _Node] = defaultdict(lambda: _Node(""))
-        for request in requests:
-            *marked, tail = request.spans
-            _add(self._roots[tuple(marked)], _flatten(tail))
+        self.has_found = False
+        """Whether any request will gain a mark."""
+
+    def add(self, request: Request) -> None:
+        if len(text := _flatten(request.spans[-1])) >= MIN_PREFIX_CHARS:
+            self.has_found |= _add(self._roots[request.spans[:-1]], text) >= MIN_PREFIX_CHARS
 
     def mark(self, request: Request) -> Request:
         """The same request, its messages in parts that end where shared prefixes do."""
@@ -71,19 +74,23 @@ class PrefixFinder:
         return Request.from_spans([*marked, *map(tuple, spans)], request.settings)
 
 
-def _add(node: _Node, text: str) -> None:
-    at = 0
-    while at < len(text):
+def _add(node: _Node, text: str) -> int:
+    """Return how much of it was there. An end too short to earn a mark is left out, which keeps the tree small."""
+    at = last_cut = 0
+    while at < len(text) and len(text) - last_cut >= MIN_PREFIX_CHARS:
         child = node.children.get(text[at])
         if child is None:
             node.children[text[at]] = _Node(text[at:])
-            return
+            break
         if not text.startswith(child.text, at):
             split = common_length(child.text, text[at : at + len(child.text)])
             rest = _Node(child.text[split:], child.count, child.children)
             child.text, child.children = child.text[:split], {rest.text[0]: rest}
         child.count += 1
         node, at = child, at + len(child.text)
+        if at - last_cut >= MIN_PREFIX_CHARS:
+            last_cut = at
+    return at
 
 
 def _cuts(node: _Node, text: str) -> Iterator[int]:

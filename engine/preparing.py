@@ -5,6 +5,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from .backend import Backend, Call, prepare_call, prepare_calls
+from .errors import RequestError, describe
 from .request import Request
 
 _BATCH_REQUESTS = 128
@@ -31,10 +32,18 @@ class Preparer:
             self._draining.cancel()
         self._thread.shutdown(wait=False, cancel_futures=True)
 
+    def _prepare(self, asked: list[tuple[Request, str]]) -> list[Call | Exception]:
+        try:
+            return prepare_calls(self._backend, asked)
+        except BaseException as panic:  # A tokenizer in Rust panics with no ordinary exception.
+            if not asked[1:]:
+                return [RequestError(describe(panic))]
+            return [call for one in asked for call in self._prepare([one])]
+
     async def _drain(self) -> None:
         while batch := [self._waiting.popleft() for _ in range(min(_BATCH_REQUESTS, len(self._waiting)))]:
             asked = [(request, key) for request, key, _ in batch]
-            calls = await asyncio.wrap_future(self._thread.submit(prepare_calls, self._backend, asked))
+            calls = await asyncio.wrap_future(self._thread.submit(self._prepare, asked))
             for (_, _, future), call in zip(batch, calls, strict=True):
                 if future.done():
                     continue

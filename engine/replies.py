@@ -3,8 +3,9 @@
 from dataclasses import fields
 from typing import Any
 
-from .journal import Journal, Kind, Record
+from .journal import Journal, Kind
 from .request import Reply
+from .segments import Record
 
 _FIELDS = [field.name for field in fields(Reply)]
 

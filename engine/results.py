@@ -10,10 +10,12 @@ import pyarrow.parquet as pq
 
 from .disk import replacing
 from .folder import RunFolder
+from .index import KeyIndex
 from .items import ItemTable
-from .journal import Journal, Kind, Record
+from .journal import Journal, Kind
 from .manifest import JobRecord, Manifest
 from .rows import PENDING, item_keys, stored_rows
+from .segments import Record
 from .study import Study
 
 STATUSES = ("ok", "context_overflow", "error", "pending")
@@ -59,7 +61,7 @@ class Results:
         rows = _charge_once(self._rows())
         chunks = iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
         for chunk in chain([next(chunks, [])], chunks):  # With no rows there is still a batch, which has the schema.
-            batch = pa.RecordBatch.from_pylist(chunk, self.schema)
+            batch = pa.RecordBatch.from_struct_array(pa.array(chunk, pa.struct(self.schema)))
             extra = self._items[0].carried([row[_POSITION] for row in chunk]) if carried else pa.table({})
             for name in extra.column_names:
                 batch = batch.append_column(name, extra[name].combine_chunks())
@@ -70,14 +72,16 @@ class Results:
             write_parquet(self.batches(carried=True), file)
 
     def _rows(self) -> Iterator[Record]:
-        shown = {"id", *(field.name for field in self._study.columns)}
+        shown = [field.name for field in self._study.columns]
         for job, items in zip(self._manifest.jobs, self._items, strict=True):
             keys = item_keys(self._study.name, self._manifest.study_version, job.identity, items)
             stored = stored_rows(self._journal, keys, Kind.ROWS, Kind.FAILURE)
-            for position, (data, rows) in enumerate(zip(items.read_data(range(len(items))), stored, strict=True)):
-                common = {name: value for name, value in data.items() if name in shown} | {_POSITION: position}
+            described = items.read_data(range(len(items)))
+            for position, ((name, data), rows) in enumerate(zip(described, stored, strict=True)):
+                common = {column: data[column] for column in shown if column in data}
+                common |= {"id": name, "model": job.model.label, _POSITION: position}
                 for row in [PENDING] if rows is None else rows:
-                    yield {**common, "model": job.model.label, **(PENDING if _may_fit_now(row, job) else row)}
+                    yield common | (PENDING if _may_fit_now(row, job) else row)
 
 
 def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None:
@@ -94,10 +98,11 @@ def _may_fit_now(row: Record, job: JobRecord) -> bool:
 
 def _charge_once(rows: Iterator[Record]) -> Iterator[Record]:
     """A reply's cost goes to the first row that uses it."""
-    charged = set()
+    charged = KeyIndex()
     for row in rows:
         if row.get("cost_usd"):
-            if row["key"] in charged:
+            if charged.get(key := bytes.fromhex(row["key"])) is None:
+                charged.update([(key, 0)])
+            else:
                 row["cost_usd"] = 0.0
-            charged.add(row["key"])
         yield row

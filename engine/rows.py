@@ -9,21 +9,24 @@ from typing import Any
 import pyarrow as pa
 
 from .errors import ContextOverflowError, FatalError, RequestError, SetAsideError, describe
+from .index import Keys, key_array, keys_in
 from .items import ItemTable
-from .journal import Journal, Kind, Record
+from .journal import Journal, Kind
 from .keys import digest
 from .replies import reply_record
 from .request import Reply
+from .segments import Record
 from .study import Completer, Item, Row, Study
 
 PENDING: Record = {"status": "pending"}
-_CHUNK_ITEMS = 32_768
+_CHUNK_ITEMS = 16_384
+_decode = json.JSONDecoder().raw_decode
 
 
-def item_keys(study: str, version: int, identity: Mapping[str, Any], items: ItemTable) -> list[bytes]:
+def item_keys(study: str, version: int, identity: Mapping[str, Any], items: ItemTable) -> Keys:
     """The journal's key for each item's rows: the same while the item, the model and the scoring are."""
-    scope = digest({"study": study, "version": version, "model": identity})
-    return [hashlib.sha256(scope + item).digest() for item in items.digests()]
+    scope, digests = digest({"study": study, "version": version, "model": identity}), items.digests().tobytes()
+    return key_array(hashlib.sha256(scope + digests[at : at + 32]).digest() for at in range(0, len(digests), 32))
 
 
 async def solve(
@@ -50,14 +53,14 @@ def add_rows(journal: Journal, key: bytes, rows: list[Record]) -> None:
     journal.add(Kind.ROWS if finished else Kind.FAILURE, key, {"rows": json.dumps(rows)})
 
 
-def stored_rows(journal: Journal, keys: Sequence[bytes], *kinds: Kind) -> Iterator[list[Record] | None]:
+def stored_rows(journal: Journal, keys: Keys, *kinds: Kind) -> Iterator[list[Record] | None]:
     """Each item's rows, from the first of these kinds that has any."""
     for start in range(0, len(keys), _CHUNK_ITEMS):
-        chunk = keys[start : start + _CHUNK_ITEMS]
-        found: dict[bytes, Record] = {}
-        for kind in kinds:
-            found |= journal.get_many(kind, (key for key in chunk if key not in found))
-        yield from (json.loads(found[key]["rows"]) if key in found else None for key in chunk)
+        chunk, found = keys[start : start + _CHUNK_ITEMS], dict[bytes, str]()
+        for kind in reversed(kinds):
+            for batch in journal.batches(kind, chunk):
+                found.update(zip(keys_in(batch["key"]).tolist(), batch["rows"].to_pylist(), strict=True))
+        yield from (_decode(found[key])[0] if key in found else None for key in chunk.tolist())
 
 
 def overflowed_keys(journal: Journal) -> set[str]:

@@ -4,42 +4,59 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .errors import FatalError, SetAsideError
 from .events import ItemDone, Listener
+from .index import Keys
 from .items import ItemTable
 from .journal import Journal, Kind
 from .model import Model
 from .rows import add_rows, solve, stored_rows
 from .study import Study
 
+PASS_ITEMS = 50_000
+"""New items in one pass. Batches are sent between passes, so that few requests wait for them in memory."""
 _GRACE_SECONDS = 4
 
 
 async def run_items(
-    study: Study, items: ItemTable, keys: Sequence[bytes], model: Model, journal: Journal, emit: Listener
+    study: Study, items: ItemTable, share: NDArray[np.intp], keys: Keys, model: Model, journal: Journal, emit: Listener
 ) -> bool:
     """Return whether every item has its rows. One that waits for a batch is set aside, and replayed in a later pass."""
-    finished = set()
-    for position, rows in enumerate(stored_rows(journal, keys, Kind.ROWS)):
-        if rows is not None:
-            finished.add(position)
-            emit(ItemDone(rows, stored=True))
-    positions = [position for position in items.grouped() if position not in finished]
+    unread = await _unfinished(share, keys, journal, emit)
     aside: dict[int, str] = {}
-    while True:
+    while len(unread) or aside:
+        if len(unread) and model.unsent < 2 * PASS_ITEMS:
+            positions, unread = unread[:PASS_ITEMS].tolist(), unread[PASS_ITEMS:]
+        elif await model.advance():
+            positions = [position for position, key in aside.items() if not model.is_waiting(key)]
+            for position in positions:
+                del aside[position]
+        else:
+            return False
         aside |= await _run_pass(study, items, positions, keys, model, journal, emit)
-        if not aside or not await model.advance():
-            return not aside
-        positions = [position for position, key in aside.items() if not model.is_waiting(key)]
-        for position in positions:
-            del aside[position]
+        await model.dispatch(len(unread))
+    return True
+
+
+async def _unfinished(share: NDArray[np.intp], keys: Keys, journal: Journal, emit: Listener) -> NDArray[np.intp]:
+    finished = np.zeros(len(share), bool)
+    for number, rows in enumerate(stored_rows(journal, keys[share], Kind.ROWS)):
+        if rows is not None:
+            finished[number] = True
+            emit(ItemDone(rows, stored=True))
+        if number % PASS_ITEMS == PASS_ITEMS - 1:
+            await asyncio.sleep(0)  # For a signal.
+    return share[~finished]
 
 
 async def _run_pass(
     study: Study,
     items: ItemTable,
     positions: Sequence[int],
-    keys: Sequence[bytes],
+    keys: Keys,
     model: Model,
     journal: Journal,
     emit: Listener,
@@ -52,12 +69,13 @@ async def _run_pass(
     async def work() -> None:
         # A worker keeps its item to the end, so a begun conversation is never displaced by a new one.
         for position, item in queue:
+            key = keys[position].tobytes()
             try:
-                rows = await solve(study, item, model, keep=partial(add_rows, journal, keys[position]))
+                rows = await solve(study, item, model, keep=partial(add_rows, journal, key))
             except SetAsideError as waiting:
                 aside[position] = waiting.key
             else:
-                add_rows(journal, keys[position], rows)  # If they are lost, the stored replies give them again.
+                add_rows(journal, key, rows)  # If they are lost, the stored replies give them again.
                 emit(ItemDone(rows))
                 if journal.is_behind:
                     await journal.synced()

@@ -20,6 +20,8 @@ def obstacle(config: Any) -> str | None:
         return f"shared-prefix attention covers {', '.join(_FAMILIES)} models, and this is {config.model_type}"
     if (rotation := config.rope_parameters["rope_type"]) not in _FIXED_ROTATIONS:
         return f"its {rotation} rotary scaling makes a prefix's keys depend on the whole prompt's length"
+    if config.rope_parameters.get("partial_rotary_factor", 1) != 1:
+        return "it rotates only a part of each head"
     return None
 
 

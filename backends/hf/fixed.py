@@ -82,7 +82,8 @@ class FixedStep:
         assert window is None
         outputs, lse = variable_length(queries[self._entries].transpose(0, 1), keys, values, self._bounds, scale)
         weights = lse[:, self._parts].masked_fill_(self._absent, -torch.inf).softmax(dim=2)  # (H, rows, parts, G)
-        return (outputs[:, self._parts] * weights[..., None]).sum(dim=2).transpose(0, 1).to(queries.dtype)
+        parts = outputs[:, self._parts].masked_fill_(self._absent[..., None], 0)  # Another's overflow must not leak.
+        return (parts * weights[..., None]).sum(dim=2).transpose(0, 1).to(queries.dtype)
 
     def narrowed(self) -> None:
         return None

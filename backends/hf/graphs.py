@@ -30,6 +30,10 @@ class Graphs:
         self._pool: object = None
 
     def __call__(self, sizes: Sizes, table: Tensor) -> Tensor:
+        with torch.cuda.device_of(table):  # A capture watches the current device.
+            return self._step(sizes, table)
+
+    def _step(self, sizes: Sizes, table: Tensor) -> Tensor:
         graph = self._graphs.get(sizes)
         if graph and graph.checks >= _CHECKED_STEPS:
             graph.table.copy_(table)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ...engine import Message, Request
+from ...engine.request import Piece
 from .examples import Example
 from .labels import closing_mark
 
@@ -25,9 +26,11 @@ class Prompter:
 
     def request(self, text: str) -> Request:
         """The prefix is marked where the text begins."""
-        if self.chat:
-            return Request([*self._turns, Message("user", ("", text))], **self._settings)
-        return Request([Message("user", (self._document, f"Text: {text}\nLabel:"))], **self._settings)
+        return self._opening.continued((Piece(None, text if self.chat else f"Text: {text}\nLabel:"),))
+
+    @cached_property
+    def _opening(self) -> Request:
+        return Request([*self._turns, Message("user", "")] if self.chat else self._document, **self._settings)
 
     @cached_property
     def _task(self) -> str:

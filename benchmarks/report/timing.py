@@ -1,6 +1,7 @@
 """How long a folder's commands took. Replies carry no time, so a command notes its own beside the journal."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,8 +26,7 @@ def timed(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     finally:
-        written = _segments(folder) - before
-        if written and not folder.in_use():  # Else this command was refused, and the segments are another's.
+        if written := {name for name in _segments(folder) - before if f"-{os.getpid()}-" in name}:
             line = json.dumps({"segments": sorted(written), "seconds": round(time.monotonic() - began, 3)})
             with suppress(OSError), (folder.path / TIMES_FILE).open("a") as file:
                 file.write(line + "\n")

@@ -44,7 +44,7 @@ async def preparing(
         prepare_calls(backend, [(Request("Something else, so that no prefix is remembered."), "")])
         start = time.perf_counter()
         table = ItemTable.build(items)
-        order = table.grouped()
+        order = table.grouped().tolist()
         requests = [item.request for item in table.read(order)]
         calls = prepare_calls(backend, [(request, request_key(backend.identity, request)) for request in requests])
         middle, expected = time.perf_counter(), tokenize()

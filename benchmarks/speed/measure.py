@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 SAMPLED_PROMPTS = 2
 """How many prompts a slow peer runs, and the check of logits covers."""
+_CLOSE_FACTOR = 1.5
 T = TypeVar("T")
 Observer = Callable[[list[int], list[int], Tensor], None]
 Turn = Callable[[Timing], Awaitable[Outcome]]
@@ -75,9 +76,7 @@ class Contest:
         logit_error, tolerance = await self._check(observe)
         await self._probe()
         turns = await self._scout()
-        rival, *others = sorted(turns, key=lambda timing: timing.median_seconds if timing.seconds else float("inf"))
-        if rival.scaled_from_prompts:
-            rival.seconds, rival.scaled_from_prompts = [], None
+        rival, *others = await _ranked(turns)
         ours = Timing("fanshot hf:")
         for turn in range(1, repeats + 1):
             log.info("Round %d of %d: fanshot, and %s.", turn, repeats, rival.system)
@@ -132,7 +131,8 @@ class Contest:
         return await self._watched(timing, in_daemon_thread(lambda: peer(self._model, prompts, self._max_tokens)))
 
     async def _outside(self, system: Outside, timing: Timing) -> Outcome:
-        return Outcome(**await system.ask({"prompts": self._prompts, "max_tokens": self._max_tokens}, timing))
+        watched = None if self._model.device.type == "cuda" else timing  # Its memory there is not its process's.
+        return Outcome(**await system.ask({"prompts": self._prompts, "max_tokens": self._max_tokens}, watched))
 
     async def _watched(self, timing: Timing, work: Awaitable[T]) -> T:
         if (device := self._model.device).type != "cuda":
@@ -172,3 +172,15 @@ class Contest:
         # In half precision each layer's rounding is felt, in proportion to the logits' size.
         rounding = 16 * torch.finfo(self._model.dtype).eps * float(plain.abs().max())
         return float((ours - plain).abs().max()), 1e-3 if self._model.dtype == torch.float32 else rounding
+
+
+async def _ranked(turns: dict[Timing, Turn]) -> list[Timing]:
+    """Fastest first. Scaling is rough, so a peer that it puts near the lead runs all prompts."""
+    while True:
+        ranked = sorted(turns, key=lambda timing: timing.median_seconds if timing.seconds else float("inf"))
+        close = (t for t in ranked if t.seconds and t.median_seconds <= _CLOSE_FACTOR * ranked[0].median_seconds)
+        if not (timing := next((t for t in close if t.scaled_from_prompts), None)):
+            return ranked
+        log.info("Running %s on all prompts.", timing.system)
+        timing.seconds, timing.scaled_from_prompts = [], None
+        timing.record(await turns[timing](timing))

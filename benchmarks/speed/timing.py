@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import psutil
 
 from ...engine import UsageError
+from ...engine.assignment import Assignment
 from ...engine.backend import Backend
 from ...engine.folder import RunFolder
 from ...engine.items import ItemTable
 from ...engine.jobs import Job
 from ...engine.manifest import ModelSetup
-from ...engine.run import Assignment, run_assignments
+from ...engine.run import run_assignments
 from ...engine.study import ONE_REPLY, Item
 
 _SAMPLE_SECONDS = 0.2

@@ -23,10 +23,11 @@ def cancel(
     Example:
       fanshot cancel runs/flare
     """
+    from ...engine.assignment import Assignment
     from ...engine.folder import RunFolder
     from ...engine.hosted.records import BatchBook
     from ...engine.journal import Journal
-    from ...engine.run import Assignment, cancel_batches
+    from ...engine.run import cancel_batches
     from ..execute import report, watched
     from ..models import recorded_jobs
     from ..studies import recorded_run

@@ -14,9 +14,9 @@ def resume(path: Folder, how: Execution) -> None:
       fanshot resume runs/flare
     """
     from ...engine import UsageError
+    from ...engine.assignment import Assignment
     from ...engine.folder import RunFolder
     from ...engine.manifest import OWN_STUDY
-    from ...engine.run import Assignment
     from ..execute import execute
     from ..models import recorded_jobs
     from ..studies import recorded_run
@@ -26,4 +26,4 @@ def resume(path: Folder, how: Execution) -> None:
     if study.name.startswith(OWN_STUDY):
         raise UsageError(f"The study in {path} is a Python program's own; run that program again to resume.")
     jobs = recorded_jobs(folder, manifest.jobs, how.arguments(), how.concurrency)
-    execute(Assignment(folder, study, jobs, manifest.config, how.budget), how)
+    execute(Assignment(folder, study, jobs, manifest.config, how.budget, how.own_shard()), how)

@@ -19,7 +19,7 @@ from ..proposals import Proposal
 COMMANDS: dict[str, Callable[..., Proposal | None]] = {c.__name__: c for c in (run, classify, flare, equivalence, blm)}
 Options = Mapping[str, inspect.Parameter]
 
-_OF_THE_SWEEP = {"model", "out", "dry_run", "no_wait", "json", "export"}
+_OF_THE_SWEEP = {"model", "out", "dry_run", "no_wait", "json", "export", "shard"}
 _OF_A_MODEL = (
     {field.name for group in (ModelOptions, Execution) for field in fields(group)} - _OF_THE_SWEEP - {"budget"}
 )

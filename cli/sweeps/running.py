@@ -10,9 +10,9 @@ from typing import Any
 
 import typer
 
+from ...engine.assignment import Assignment
 from ...engine.errors import UsageError
 from ...engine.folder import RunFolder
-from ...engine.run import Assignment
 from ..casting import Cast
 from ..execute import carry_out, report, summary_of
 from ..models import OpenBackends
@@ -21,20 +21,23 @@ from ..plans import Forecast
 from ..proposals import Proposal
 from ..quotes import total_of
 from ..reports import refresh_report
+from ..summary import is_done
 from ..terminal import say, show, show_json
 from .keys import COMMANDS, options_of
 from .reading import ModelEntry, StudyEntry, SweepFile, read_sweep
 
 
-def run_sweep(file: Path, out: Path | None, *, dry_run: bool, wait: bool, as_json: bool) -> None:
+def run_sweep(file: Path, out: Path | None, shard: str | None, *, dry_run: bool, wait: bool, as_json: bool) -> None:
     sweep = read_sweep(file)
     root = out or (file.parent / sweep.out if sweep.out else folder_for(file))
-    _require_room(root)
-    assignments = _assignments(sweep, file.parent, root, dry_run=dry_run)
+    _require_room(root, [study.name for study in sweep.studies])
+    assignments = _assignments(sweep, file.parent, root, {"dry_run": dry_run, "shard": shard})
     if dry_run:
         _show_forecasts({name: Forecast.of(assignment) for name, assignment in assignments.items()}, as_json=as_json)
         return
-    again = shlex.join(["fanshot", "sweep", str(file), *(["--out", str(out)] if out else [])])
+    again = shlex.join(
+        ["fanshot", "sweep", str(file), *(["--out", str(out)] if out else []), *(["--shard", shard] if shard else [])]
+    )
     journals, shortfall = carry_out(list(assignments.values()), again, wait=wait)
     summaries = {}
     for (name, assignment), journal in zip(assignments.items(), journals, strict=True):
@@ -44,27 +47,28 @@ def run_sweep(file: Path, out: Path | None, *, dry_run: bool, wait: bool, as_jso
         else:
             _show_heading(name)
             summaries[name] = report(assignment, journal, as_json=False)
-    unfinished = [name for name, summary in summaries.items() if not summary["complete"]]
+    unfinished = [name for name, summary in summaries.items() if not is_done(summary)]
     if as_json:
-        show_json({"complete": not unfinished, "studies": summaries})
+        show_json({"complete": all(summary["complete"] for summary in summaries.values()), "studies": summaries})
     if unfinished:
         cause = f"{shortfall} Raise that study's budget in the file. " if shortfall else ""
         say(f"{cause}Incomplete: {', '.join(unfinished)}. To carry on: {again}", style="yellow")
         raise typer.Exit(3)
 
 
-def _require_room(root: Path) -> None:
+def _require_room(root: Path, studies: Sequence[str]) -> None:
     """The sweep's folder holds runs, and is not one itself."""
     try:
         entries = [entry for entry in root.iterdir() if not entry.name.startswith(".")] if root.exists() else []
     except OSError as error:
         raise UsageError(f"Cannot use {root} as the sweep's folder ({error.strerror}); name another.") from None
-    runs = [entry for entry in entries if RunFolder(entry).has_begun()]
+    # A study's folder may be one that another shard is just beginning. If it is not, opening it says so.
+    runs = [entry for entry in entries if RunFolder(entry).has_begun() or entry.name in studies]
     if RunFolder(root).has_begun() or (entries and not runs):
         raise UsageError(f"{root} is not a fanshot sweep and holds other things; name another folder.")
 
 
-def _assignments(sweep: SweepFile, base: Path, root: Path, *, dry_run: bool) -> dict[str, Assignment]:
+def _assignments(sweep: SweepFile, base: Path, root: Path, fixed: Mapping[str, Any]) -> dict[str, Assignment]:
     """Paths in the file start from the file's own folder. Every input is read before any model is opened."""
     folders = {study.name: (root / study.name).absolute() for study in sweep.studies}
     proposals, casts, assignments = {}, {}, {}
@@ -72,9 +76,7 @@ def _assignments(sweep: SweepFile, base: Path, root: Path, *, dry_run: bool) -> 
     with chdir(base), _notes_said_once():
         for study in sweep.studies:
             with _within(study):
-                proposals[study.name] = _proposals(
-                    study, sweep.models, {"out": folders[study.name], "dry_run": dry_run}
-                )
+                proposals[study.name] = _proposals(study, sweep.models, {"out": folders[study.name], **fixed})
         for study in sweep.studies:
             with _within(study):
                 casts[study.name] = Cast(proposals[study.name], opened)

@@ -41,12 +41,14 @@ class BatchRoute:
         self._batches = books.batches.of_model(backend.identity)
         self._spool = Spool(books.folder)
         self._packer = Packer(backend, service, books, course, self._spool, self._batches)
-        self._sent = {batch.token: set(batch.reserved) for batch in self._open}
+        self._sent = {batch.token: list(batch.reserved) for batch in self._open}
         self._held = set[str]().union(*self._sent.values())
         self._done: dict[str, int] = {}
         self._attempts: Counter[str] = Counter()
         self._failed: dict[str, RequestError] = {}
         self._released = self._has_waited = False
+        self._unread = 0
+        """Items that the scheduler has yet to begin."""
         self._stillborn = 0
         """Batches in a row that never ran, and that a smaller one would not have helped."""
 
@@ -62,6 +64,10 @@ class BatchRoute:
     def needs_new_plan(self) -> bool:
         return self._course.on_trial and History(self._batches).trial_ended
 
+    @property
+    def unsent(self) -> int:
+        return len(self._spool)
+
     def holds(self, key: str) -> bool:
         return key in self._held or key in self._spool
 
@@ -70,6 +76,12 @@ class BatchRoute:
         if order.key in self._failed:
             raise self._failed[order.key]
         self._spool.add(request, order)
+
+    async def dispatch(self, unread: int) -> None:
+        """After the last pass, `advance` sends."""
+        self._unread = unread
+        if unread:
+            await self._submit()
 
     async def advance(self, *, wait: bool) -> bool:
         """Send and poll until some request is let go. False if that needs a wait that is not allowed."""
@@ -139,7 +151,7 @@ class BatchRoute:
 
     def _release(self, batch: Batch, failures: Failures, fatal: FanshotError | None) -> None:
         """Its items are replayed, and those that still lack a reply ask again."""
-        self._held -= self._sent.pop(batch.token)
+        self._held.difference_update(self._sent.pop(batch.token))
         self._released = True
         never_ran = batch.requests == 1 if batch.queue_full else batch.remote_id is None
         self._stillborn = self._stillborn + 1 if never_ran else self._stillborn * batch.queue_full
@@ -176,8 +188,8 @@ class BatchRoute:
 
     async def _send(self, batch: Batch, lines: BinaryIO) -> None:
         self._batches.append(batch)
-        self._sent[batch.token] = set(batch.reserved)
-        self._held |= self._sent[batch.token]
+        self._sent[batch.token] = list(batch.reserved)
+        self._held.update(batch.reserved)
         await self._life.submit(batch, lines)
         if not batch.is_open:
             self._release(batch, {}, None)
@@ -185,7 +197,8 @@ class BatchRoute:
 
     def _emit_state(self) -> None:
         done = sum(self._done.get(batch.token, 0) for batch in self._open)
-        self._emit(BatchesChecked(len(self._open), sum(batch.requests for batch in self._open), done, len(self._spool)))
+        requests = sum(batch.requests for batch in self._open)
+        self._emit(BatchesChecked(len(self._open), requests, done, self.unsent + self._unread))
 
     def _report_leaving(self) -> None:
         caching, purposes = self._course.caching, {batch.purpose for batch in self._open}
@@ -195,4 +208,4 @@ class BatchRoute:
         else:
             reason = "room in the provider's queue or in the budget; resume to send them"
         if self._spool:
-            log.info("Not sent yet: %s of the requests, which wait for %s.", f"{len(self._spool):,}", reason)
+            log.info("Not sent yet: %s of the requests, which wait for %s.", f"{self.unsent + self._unread:,}", reason)

@@ -6,6 +6,7 @@ from functools import cached_property
 from ..events import Listener, ignore
 from ..folder import RunFolder
 from ..journal import Journal
+from ..shards import Shard
 from .ledger import Ledger
 from .records import Batch, BatchBook
 
@@ -21,8 +22,9 @@ class Books:
         budget_usd: float | None,
         emit: Listener = ignore,
         queues: Queues | None = None,
+        shard: Shard | None = None,
     ) -> None:
-        self.folder, self.journal, self.batches = folder.path, journal, BatchBook(journal, folder.batches)
+        self.folder, self.journal, self.batches = folder.path, journal, BatchBook(journal, folder.batches, shard)
         self._budget_usd, self._emit = budget_usd, emit
         self.queues: Queues = {} if queues is None else queues
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ..errors import BudgetError, UsageError
 from ..events import Listener, Spent, ignore
+from ..index import KeyIndex, keys_in
 from ..journal import Journal, Kind
 from ..replies import add_reply, amended
 from ..request import Reply
@@ -42,21 +43,23 @@ class Account:
 
 def read_account(journal: Journal, batches: Iterable[Batch]) -> Account:
     """A reply settles the reservation that it names, so no crash can come between the two."""
-    unsettled = {record["key"]: record["usd"] for record in journal.latest(Kind.RESERVATION)}
     sums = dict.fromkeys(("cost_usd", "saved_by_cache_usd", "saved_by_route_usd"), 0.0)
-    unpriced = 0
-    for frame in journal.frames(Kind.REPLY):
-        unpriced += pc.and_(frame["route"].is_valid(), frame["cost_usd"].is_null()).true_count
+    unpriced, settled = 0, KeyIndex()
+    for replies in journal.batches(Kind.REPLY):
+        unpriced += pc.and_(replies["route"].is_valid(), replies["cost_usd"].is_null()).true_count
         for name in sums:
-            sums[name] += pc.sum(frame[name], min_count=0).as_py()
-        for reservation in frame["reservation"].to_pylist():
-            unsettled.pop(reservation, None)
+            sums[name] += pc.sum(replies[name], min_count=0).as_py()
+        settled.update((reservation, 0) for reservation in replies["reservation"].drop_null().to_pylist())
+    unsettled = sum(
+        float(made["usd"].to_numpy()[settled.get_each(keys_in(made["key"])) < 0].sum())
+        for made in journal.batches(Kind.RESERVATION)
+    )
     lost = reserved = 0.0
     for batch in batches:
         lost += batch.lost_usd
         reserved += still_reserved_usd(batch, journal)
     cost, by_cache, by_route = sums.values()
-    return Account(cost, lost + sum(unsettled.values()), reserved, by_cache, by_route, unpriced)
+    return Account(cost, lost + unsettled, reserved, by_cache, by_route, unpriced)
 
 
 def still_reserved_usd(batch: Batch, journal: Journal) -> float:

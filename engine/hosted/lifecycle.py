@@ -124,6 +124,9 @@ class Lifecycle:
     async def _missing(self, batch: Batch) -> None:
         if all(self._has_reply(key) for key in batch.reserved):
             await self._end(batch, BatchState())
+        elif not self._book.has_copy(batch) and await self._long_missing(batch):
+            log.warning("The journal has lost some results of batch %s, and they are asked again.", batch.name)
+            await self.give_up(batch)
         elif await self._long_missing(batch):
             raise FatalError(
                 f"The provider does not give batch {batch.name} or its results. Try later with its key, "

@@ -126,10 +126,18 @@ class PassModel(HostedModel):
             await self._started()
             await self._batches.wind_down(wait=self._wait, cancel=cancel, forget=forget)
 
-    async def advance(self) -> bool:
+    @property
+    def unsent(self) -> int:
+        return self._batches.unsent if self._batches else 0
+
+    async def dispatch(self, unread: int) -> None:
         await asyncio.gather(*self._in_flight.values(), return_exceptions=True)  # An item's other calls join the wave.
         if self._halted:
             raise self._halted
+        if self._sending and self._batches:
+            await self._batches.dispatch(unread)
+
+    async def advance(self) -> bool:
         return self._sending and self._batches is not None and await self._batches.advance(wait=self._wait)
 
     async def _ask_and_store(self, request: Request, key: str) -> Reply:

@@ -86,6 +86,7 @@ class Packer:
             token=token,
             model=model_digest(self._backend.identity),
             purpose=purpose,
+            shard=self._books.batches.shard,
             begun_at=time.time(),
             reserved={order.key: wave.worst_usd(order) for order in taken},
             requests=len(taken),

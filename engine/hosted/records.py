@@ -13,6 +13,7 @@ from ..disk import replacing
 from ..errors import UsageError
 from ..journal import Journal, Kind
 from ..keys import digest
+from ..shards import Shard
 
 
 class Stage(StrEnum):
@@ -39,6 +40,8 @@ class Batch(BaseModel):
     model: str
     """See `model_digest`."""
     purpose: Purpose
+    shard: Shard | None = None
+    """The one that sent it, and alone among the shards looks after it."""
     stage: Stage = Stage.PREPARING
     begun_at: float
     reserved: dict[str, float]
@@ -87,8 +90,8 @@ class BatchBook:
     So a journal that loses its tail forgets no batch: it falls back on an earlier stage, and the provider is asked.
     """
 
-    def __init__(self, journal: Journal, folder: Path) -> None:
-        self._journal, self._folder = journal, folder
+    def __init__(self, journal: Journal, folder: Path, shard: Shard | None = None) -> None:
+        self._journal, self._folder, self.shard = journal, folder, shard
         stored = (Batch.model_validate_json(record["batch"]) for record in journal.latest(Kind.BATCH))
         self._batches = {batch.token: batch for batch in sorted(stored, key=lambda batch: batch.begun_at)}
         for path in sorted(folder.glob("*.json")):
@@ -99,8 +102,13 @@ class BatchBook:
         return iter(self._batches.values())
 
     def of_model(self, identity: Mapping[str, Any]) -> list[Batch]:
+        """Less those that another shard is looking after."""
         model = model_digest(identity)
-        return [batch for batch in self if batch.model == model]
+        return [b for b in self if b.model == model and (self.shard in (None, b.shard) or b.stage is Stage.CLOSED)]
+
+    def has_copy(self, batch: Batch) -> bool:
+        """If an open one has none, it was collected and deleted at the provider, and the journal has lost that."""
+        return (self._folder / f"{batch.token}.json").exists()
 
     async def save(self, batch: Batch) -> None:
         """Return once it is synced."""

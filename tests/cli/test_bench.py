@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from typer.testing import CliRunner
 from fanshot.backends.hf import steps
 from fanshot.benchmarks.speed import floor, shapes
 from fanshot.benchmarks.speed.floor import Costs, Rates
+from fanshot.benchmarks.speed.measure import _ranked
+from fanshot.benchmarks.speed.timing import Outcome, Timing
 from fanshot.cli.main import app
 from fanshot.cli.speed import parts
 
@@ -26,12 +29,8 @@ def test_a_shape_is_measured_and_checked():
     result = CliRunner().invoke(app, [*BENCH, "--dtype", "float32", "--json"], catch_exceptions=False)
     report = json.loads(result.stdout)
     assert (result.exit_code, report["correct"], report["equal_outputs"]) == (0, True, 5)
-    assert [(len(t["seconds"]), t["scaled_from_prompts"]) for t in report["timings"]] == [
-        (2, None),
-        (2, None),
-        (1, 2),
-        (1, 2),
-    ]
+    rounds = [(len(t["seconds"]), t["scaled_from_prompts"]) for t in report["timings"]]
+    assert (rounds[:2], [count for count, _ in rounds[2:]]) == ([(2, None)] * 2, [1, 1])
     assert report["times_floor"] == report["timings"][0]["median_seconds"] / report["floor_seconds"]
     assert report["computed_prompt_tokens"] < report["prompt_tokens"] / 2
 
@@ -59,6 +58,16 @@ def test_the_host_is_measured_with_equal_ids(monkeypatch):
         (20, True),
         (5, True),
     ]
+
+
+async def test_no_peer_leads_or_comes_close_on_a_scaled_time():
+    async def really(seconds, timing):
+        return Outcome(seconds, [])
+
+    guesses = {"flattered": (1, 30), "wronged": (12, 8), "right": (10, 10), "slow": (40, 40)}
+    turns = {Timing(name, [guess], 2): partial(really, real) for name, (guess, real) in guesses.items()}
+    ranked = [(timing.system, timing.scaled_from_prompts) for timing in await _ranked(turns)]
+    assert ranked == [("wronged", None), ("right", None), ("flattered", None), ("slow", 2)]
 
 
 def test_the_floor_equals_a_worked_example():

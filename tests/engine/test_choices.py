@@ -7,6 +7,7 @@ from scripted import Scripted, items_of, run_study
 
 from fanshot.engine import Reply, Request, RequestError
 from fanshot.engine.choices import matched
+from fanshot.engine.index import key_array
 from fanshot.engine.items import ItemTable
 from fanshot.engine.journal import Journal, Kind
 from fanshot.engine.keys import request_key
@@ -83,7 +84,7 @@ async def test_scores_are_read_back_equal(tmp_path):
     add_rows(journal, bytes(32), await solve(STUDY, *items_of(["Which?"], choices=["a", "b"]), Fixed()))
     await journal.close()
     assert stored_reply(Journal(tmp_path), reply.key) == reply
-    [[row]] = stored_rows(Journal(tmp_path), [bytes(32)], Kind.ROWS)
+    [[row]] = stored_rows(Journal(tmp_path), key_array([bytes(32)]), Kind.ROWS)
     assert row["logprobs"] == [-0.1, -INF]
 
 

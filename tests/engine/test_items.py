@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scripted import items_of
 
-from fanshot.engine import Message, UsageError
+from fanshot.engine import Item, Message, Request, UsageError
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.items import ItemTable
 from fanshot.engine.prefixes import common_length
@@ -77,3 +77,16 @@ def test_stored_items_read_back_and_damage_is_noticed(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"PAR1", b"PAR2", 1))
     with pytest.raises(UsageError, match="damaged"):
         folder.read_items(name)
+
+
+@pytest.mark.parametrize(("opening", "passes"), [("", 1), (passage(0), 2)])
+def test_the_source_is_read_again_only_if_a_prefix_is_found(opening, passes):
+    sources = iter([items_of([opening + passage(n) for n in range(1, 50)])] * passes)
+    assert len(ItemTable.build(lambda: next(sources))) == 49
+    assert next(sources, None) is None
+
+
+def test_settings_and_data_that_many_have_are_held_once():
+    labels = [passage(n) for n in range(3)]
+    items = [Item(str(n), Request(str(n), choices=labels), {"labels": labels}) for n in range(3000)]
+    assert ItemTable.build(lambda: items).table.nbytes < 200 * len(items)

@@ -108,3 +108,20 @@ async def test_a_backend_that_cancels_a_call_costs_that_call(tmp_path):
     async with Engine(tmp_path) as engine:
         with pytest.raises(RequestError, match="cancelled"):
             await engine.model(Cancelling()).complete(Request("a"))
+
+
+async def test_a_tokenizers_panic_costs_one_request(tmp_path):
+    class Panic(BaseException):
+        pass
+
+    def tokens(messages):
+        if messages[0].text == "b":
+            raise Panic
+        return [1]
+
+    backend = Scripted()
+    backend.tokenizer.prompt_tokens = tokens
+    async with Engine(tmp_path) as engine:
+        asked = (engine.model(backend).complete(Request(text)) for text in "abc")
+        outcomes = await asyncio.wait_for(asyncio.gather(*asked, return_exceptions=True), 60)
+    assert [isinstance(outcome, RequestError) for outcome in outcomes] == [False, True, False]

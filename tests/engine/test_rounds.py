@@ -5,11 +5,12 @@ from hosted import HAIKU, LUNA, MINI, job_of, short, statuses
 from scripted import Scripted, items_of, rows_in
 
 from fanshot.engine import BudgetError, UsageError
+from fanshot.engine.assignment import Assignment
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.items import ItemTable
 from fanshot.engine.jobs import Job
 from fanshot.engine.manifest import ModelSetup
-from fanshot.engine.run import Assignment, run_assignments
+from fanshot.engine.run import run_assignments
 from fanshot.engine.study import ONE_REPLY
 
 

@@ -12,13 +12,14 @@ from random import Random
 import pyarrow.parquet as pq
 
 from fanshot.engine import Reply, Request
+from fanshot.engine.assignment import Assignment
 from fanshot.engine.choices import scored
 from fanshot.engine.errors import FatalError
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.items import ItemTable
 from fanshot.engine.jobs import Job
 from fanshot.engine.manifest import ModelSetup
-from fanshot.engine.run import Assignment, run_assignments
+from fanshot.engine.run import run_assignments
 from fanshot.engine.study import Item
 
 
@@ -42,7 +43,7 @@ class Scripted:
     """Draws a digit, or scores, from the request's seed. Prompts that end in FAIL, DIE or HANG do that.
 
     SCRIPTED_LOG names a file that gets each event, SCRIPTED_DELAY is seconds a call, SCRIPTED_MENDED turns the
-    misbehaving off, and SCRIPTED_HEAD is the revision that the model has now.
+    misbehaving off, SCRIPTED_HEAD is the revision that the model has now, and after SCRIPTED_LIFE calls it dies.
     """
 
     capacity = 4
@@ -85,7 +86,7 @@ class Scripted:
             return
         if text.endswith("FAIL"):
             raise ValueError("asked to fail")
-        if text.endswith("DIE"):
+        if text.endswith("DIE") or len(self.calls) > float(os.environ.get("SCRIPTED_LIFE", "inf")):
             raise FatalError("The backend died.")
         if text.endswith("HANG"):
             await asyncio.Event().wait()
@@ -95,6 +96,27 @@ class Scripted:
         if path := os.environ.get("SCRIPTED_LOG"):
             with Path(path).open("a") as log:
                 log.write(event + "\n")
+
+
+class Sleeper:
+    """After as many seconds as its name says, it answers with its process and the address of its copy of the prefix."""
+
+    context_limit = tokenizer = None
+
+    def __init__(self, name, *, capacity=1024):
+        self.identity, self.pins = {"backend": "sleeper", "name": name}, {}
+        self.capacity, self._seconds = capacity, float(name)
+
+    async def start(self):
+        pass
+
+    async def close(self):
+        pass
+
+    async def complete(self, call):
+        if self._seconds:
+            await asyncio.sleep(self._seconds)
+        return Reply(f"{os.getpid()} {id(call.request.spans[0][0].text)}", "stop", 10_020, 10_000, 1)
 
 
 def items_of(prompts, **settings):

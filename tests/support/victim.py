@@ -17,21 +17,28 @@ from fanshot.engine.journal import Journal
 
 get_snapshot()
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["victim", *(f"fanshot.backends.api.{n}" for n in ("openai", "anthropic", "gemini"))])
+_PROVIDERS = [f"fanshot.backends.api.{name}" for name in ("openai", "anthropic", "gemini")]
+_CONTEXT.set_forkserver_preload(["victim", "endurance", *_PROVIDERS])
+
+
+def exit_code(work, *arguments):
+    process = _CONTEXT.Process(target=work, args=(dict(os.environ), *arguments))
+    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)):  # The fork server ignores sys.path.
+        process.start()
+    process.join(120)
+    code = process.exitcode
+    process.kill()
+    return code
 
 
 def killed_at(step, *arguments, **options):
     """Whether it was killed. Steps lie before and after each journal sync, and after each answer's headers."""
-    process = _CONTEXT.Process(target=_work, args=(step, dict(os.environ), arguments, options))
-    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)):  # The fork server ignores sys.path.
-        process.start()
-    process.join(120)
-    process.kill()
-    assert process.exitcode in (0, -signal.SIGKILL)
-    return process.exitcode != 0
+    code = exit_code(_work, step, arguments, options)
+    assert code in (0, -signal.SIGKILL)
+    return code != 0
 
 
-def _work(step, environment, arguments, options):
+def _work(environment, step, arguments, options):
     os.environ.update(environment)
     hurry(setattr)
     steps, append, call = itertools.count(), Journal._append, Transport.call

@@ -81,6 +81,7 @@ class Native:
 
     def rotate(self, vectors: Tensor, cos: Tensor, sin: Tensor) -> None:
         assert all(tensor.is_contiguous() for tensor in (vectors[0], cos, sin))
+        assert cos.shape == sin.shape == (len(vectors), vectors.shape[2])
         angles = cos.data_ptr(), sin.data_ptr()
         self._library.rotate(vectors.data_ptr(), vectors.stride(0), *angles, *vectors.shape, torch.get_num_threads())
 

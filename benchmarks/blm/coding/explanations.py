@@ -33,8 +33,8 @@ def explanations_in(run: Run) -> list[Explanation]:
         rows = [] if is_judge(model) else model.rows.select(["id", "key", "text", "correct", "turn"]).to_pylist()
         if first_replies := {row["id"]: row for row in rows if row["turn"] == 0}:
             items = run.folder.read_items(model.job.items)
-            for data in filter(is_coded, items.read_data(range(len(items)))):
-                if row := first_replies.get(data["id"]):
+            for name, data in items.read_data(range(len(items))):
+                if is_coded(data) and (row := first_replies.get(name)):
                     found.append(Explanation(model.label, row["key"], row["text"], row["correct"], puzzle_in(data)))
     return found
 

@@ -101,3 +101,13 @@ def test_the_noise_is_gumbel_and_unrelated_between_seeds_and_steps():
     noise = _gumbel_noise(torch.tensor([[0], [0], [1], [1]]), torch.tensor([[0], [1], [0], [1]]), 100_000)
     assert (noise.mean(), noise.var()) == pytest.approx((0.5772, torch.pi**2 / 6), abs=0.02)
     assert (torch.cat([noise[:, 1:], noise[:, :-1]]).corrcoef() - torch.eye(8)).abs().max() < 0.015
+
+
+def test_the_noise_is_finite_at_the_end_of_its_range():
+    """So a token that is certain cannot lose. A state is made to give the largest bits by running SplitMix64 back."""
+    bits = 2**63 - 1
+    for shift, factor in ((27, 0x94D049BB133111EB), (30, 0xBF58476D1CE4E5B9)):
+        bits = bits * pow(factor, -1, 2**64) % 2**64
+        bits ^= (bits >> shift) ^ (bits >> 2 * shift)
+    noise = _gumbel_noise(torch.tensor([[bits - 2**64 * (bits >> 63)]]), torch.tensor([[0]]), 1)
+    assert -3 < noise < -2.7

@@ -93,3 +93,11 @@ def test_a_7b_step_has_the_right_shapes_and_never_reads_a_tensors_values(dtype):
 async def test_on_a_real_gpu(tiny, cuda_graphs, caplog):
     assert await error_of(tiny(), dtype="float16", cuda_graphs=cuda_graphs) < 0.1
     assert "check" not in caplog.text
+
+
+def test_one_sequences_overflow_stays_its_own(like_a_gpu):
+    sizes, table = fixed.plan([Chunk([], Extent(start, 0, 5), 1) for start in (0, 10, 20)], [0] * 3, 30)
+    queries, (keys, values) = torch.ones(sizes.rows, 1, 2, 8), torch.ones(2, 1, 31, 8)
+    values[0, 0] = torch.inf
+    outputs = fixed.FixedStep(sizes, torch.from_numpy(table)).attend(queries, keys, values, 1, None)
+    assert outputs.isfinite().flatten(1).all(dim=1).tolist() == [False, True, True, True]

@@ -56,7 +56,7 @@ def test_the_draw_is_seeded_balanced_and_blind_to_the_order_of_rows():
 def test_spellings_of_a_label_are_one_class(task):
     untidy = EXAMPLES.replace("good,positive", "good,Positive").replace("bad,negative", "bad,negative ") + "blank,\n"
     messy = task(untidy, INPUTS.replace("dire,negative", "dire, NEGATIVE")).items_for(Scripted())[0]
-    assert messy.digests() == task().items_for(Scripted())[0].digests()
+    assert messy.digests().tolist() == task().items_for(Scripted())[0].digests().tolist()
 
 
 def test_a_slip_in_a_label_is_pointed_out(task, caplog):

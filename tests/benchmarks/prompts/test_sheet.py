@@ -85,7 +85,7 @@ def test_the_shared_part_changes_no_key_and_groups_are_found_behind_it(read):
     table = read([{"prompt": prompt} for prompt in prompts], opening=Opening("Be brief.", prefix))
     whole = [Request([Message("system", "Be brief."), Message("user", prefix + prompt)]) for prompt in prompts]
     assert [request_key({}, r) for r in requests(table)] == [request_key({}, r) for r in whole]
-    assert table.grouped() == [0, 2, 4, 1, 3, 5]
+    assert table.grouped().tolist() == [0, 2, 4, 1, 3, 5]
     assert str(table.table.to_pylist()).count("Examples.") == 50
 
 

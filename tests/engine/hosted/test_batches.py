@@ -23,11 +23,13 @@ from standin import Canned
 from fanshot.backends.api.anthropic_batches import AnthropicBatches
 from fanshot.backends.api.gemini_batches import GeminiBatches
 from fanshot.backends.api.openai_batches import OpenAIBatches
-from fanshot.engine import UsageError
+from fanshot.engine import UsageError, scheduler
+from fanshot.engine.assignment import Assignment
 from fanshot.engine.errors import FatalError
 from fanshot.engine.folder import RunFolder
 from fanshot.engine.hosted import lifecycle
-from fanshot.engine.run import Assignment, cancel_batches
+from fanshot.engine.hosted.spool import Spool
+from fanshot.engine.run import cancel_batches
 from fanshot.engine.study import ONE_REPLY
 
 
@@ -286,3 +288,17 @@ async def test_a_batch_lost_from_both_records_is_named(server, tmp_path):
     (tmp_path / "gone").rename(tmp_path / "journal")
     await run(tmp_path, LUNA, short(3), route="batch")
     assert_answered_once(tmp_path, server, short(3))
+
+
+@pytest.mark.parametrize("name", [MINI, HAIKU])
+async def test_many_requests_go_in_passes_and_few_wait_in_memory(server, tmp_path, monkeypatch, name):
+    items, waiting, add = grouped(2, 20), [], Spool.add
+    monkeypatch.setattr(scheduler, "PASS_ITEMS", 4)
+    monkeypatch.setattr(Spool, "add", lambda spool, *rest: (add(spool, *rest), waiting.append(len(spool))))
+    server.rules.hold = True
+    await run(tmp_path, name, items, route="batch", wait=False)
+    assert sum(len(batch.bodies) for batch in server.batches) == {MINI: 40, HAIKU: 1}[name]  # One is the warm-up.
+    server.rules.hold = False
+    await run(tmp_path, name, items, route="batch")
+    assert_answered_once(tmp_path, server, items)
+    assert max(waiting) < 3 * 4

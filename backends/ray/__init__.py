@@ -1,0 +1,1 @@
+"""`--ray N`: replicas of any local backend, as Ray actors."""

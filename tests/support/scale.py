@@ -1,0 +1,132 @@
+"""The figures of docs/scale.md, through the real commands. `make scale`, or with PARTS="run classify batch ray"."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+from aiohttp import web
+from commands import start
+from isolated import is_isolated
+
+from fanshot.backends import load
+from fanshot.engine import Engine, Message, Request
+
+SIZES = [int(size) for size in os.environ.get("SIZES", "100000 1000000").split()]
+WORDS = ["cat", "dog", "sun", "map", "tree", "late", "order", "blue"]
+PORT = 8123  # The namespace is ours alone.
+
+
+def text(words, seed):
+    return " ".join(Random(seed).choices(WORDS, k=words))
+
+
+def measure(name, count, out, *arguments, code=0):
+    with (out.parent / "output").open("w+") as output:
+        began, process = time.perf_counter(), start(*arguments, stdout=output, stderr=subprocess.STDOUT)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, _ = time.perf_counter() - began, output.seek(0)
+        assert os.waitstatus_to_exitcode(status) == code, output.read()
+    disk = sum(path.stat().st_size for path in out.rglob("*"))
+    print(
+        f"| {name} | {count:,} | {seconds:.0f} s | {usage.ru_maxrss * 1024 / 1e9:.2f} GB | {disk / 1e6:.0f} MB |",
+        flush=True,
+    )
+
+
+def prompts(scratch, count):
+    """Ten words a row, after a prefix of 10,000."""
+    (scratch / "prefix.txt").write_text(text(10_000, "prefix") + "\n")
+    with (scratch / "in.jsonl").open("w") as file:
+        file.writelines(json.dumps({"id": f"p{n}", "prompt": f"{text(9, n)} {n}"}) + "\n" for n in range(count))
+    return ["run", scratch / "in.jsonl", "--prefix-file", scratch / "prefix.txt", "--out", scratch / "run"]
+
+
+def run(scratch, count):
+    command, out = [*prompts(scratch, count), "--model", "sleeper:0"], scratch / "run"
+    measure("`run --dry-run`", count, out, *command, "--dry-run")
+    measure("`run`", count, out, *command)
+    measure("`resume`, finished", count, out, "resume", out)
+    measure("`run` again, finished", count, out, *command)
+
+
+def classify(scratch, count):
+    """100 examples of 100 words."""
+    examples, inputs, out = scratch / "examples.csv", scratch / "in.csv", scratch / "run"
+    examples.write_text("text,label\n" + "".join(f"{text(100, n)},{WORDS[n % 4]}\n" for n in range(100)))
+    inputs.write_text("text,label\n" + "".join(f"{text(9, n)} {n},{WORDS[n % 4]}\n" for n in range(count)))
+    command = ["classify", "--examples", examples, "--inputs", inputs, "--model", "sleeper:0", "--out", out]
+    measure("`classify`", count, out, *command)
+
+
+def batch(scratch, count):
+    command, out = prompts(scratch, count), scratch / "run"
+    command += ["--model", "openai:m", "--base-url", f"http://127.0.0.1:{PORT}", "--price", "1,0.1,2"]
+    command += ["--route", "batch", "--budget", 100_000, "--poll-seconds", 0.1]
+    measure("`run --route batch --no-wait`", count, out, *command, "--no-wait", code=3)
+    measure("`resume`, collecting those", count, out, "resume", out)
+
+
+def serve_batches():
+    """The tests' stand-in would keep all 45 GB. This keeps the ids, and has every batch done when it is first asked."""
+    files = []
+
+    async def upload(request):
+        files.append(re.findall(rb'^{"custom_id":"([\w-]+)"', await request.content.read(), re.MULTILINE))
+        return web.json_response({"id": str(len(files) - 1)})
+
+    async def create(request):
+        return web.json_response({"id": (await request.json())["input_file_id"]})
+
+    async def check(request):
+        return web.json_response({"status": "completed", "output_file_id": request.match_info["id"]})
+
+    async def download(request):
+        usage = {"prompt_tokens": 10_020, "completion_tokens": 1}
+        body = json.dumps({"choices": [{"message": {"content": "Yes"}, "finish_reason": "stop"}], "usage": usage})
+        line = b'{"custom_id":"%s","response":{"status_code":200,"body":' + body.encode() + b"}}\n"
+        return web.Response(body=b"".join(line % name for name in files[int(request.match_info["id"])]))
+
+    async def anything(request):
+        return web.json_response({"data": []})
+
+    app = web.Application()
+    app.add_routes([web.post("/files", upload), web.post("/batches", create), web.get("/batches/{id}", check)])
+    app.add_routes([web.get("/files/{id}/content", download), web.route("*", "/{path:.*}", anything)])
+    options = {"host": "127.0.0.1", "port": PORT, "handle_signals": False, "print": None, "access_log": None}
+    threading.Thread(target=web.run_app, args=[app], kwargs=options, daemon=True).start()
+
+
+async def ray_rate(scratch, replicas, seconds, capacity, count):
+    """Requests a second, in groups of 100, once the replicas have started."""
+    prefixes = [text(10_000, group) for group in range(count // 100)]
+    requests = [Request([Message("user", (prefix, str(n)))]) for prefix in prefixes for n in range(100)]
+    async with Engine(scratch / f"{replicas} {seconds}") as engine:
+        model = engine.model(load(f"sleeper:{seconds}", capacity=capacity, ray=replicas))
+        await model.complete(Request("Start."))
+        began = time.perf_counter()
+        await asyncio.gather(*map(model.complete, requests))
+        return count / (time.perf_counter() - began)
+
+
+def ray(scratch):
+    one, eight = (asyncio.run(ray_rate(scratch, replicas, 0.25, 8, 1600)) for replicas in (1, 8))
+    print(f"Ray, calls that sleep: {one:.1f} a second on 1 replica, {eight:.1f} on 8, which is {eight / one:.2f}×.")
+    print(f"Ray, calls that take no time: {asyncio.run(ray_rate(scratch, 1, 0, 256, 5000)):.0f} a second.")
+
+
+if __name__ == "__main__":
+    assert is_isolated(), "Use `make scale`."
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+    serve_batches()
+    for part in sys.argv[1:] or ["run", "classify", "batch", "ray"]:
+        for size in [[]] if part == "ray" else [[size] for size in SIZES]:
+            with TemporaryDirectory() as folder:
+                {"run": run, "classify": classify, "batch": batch, "ray": ray}[part](Path(folder), *size)
