@@ -17,11 +17,7 @@ from ...engine.errors import UsageError, describe
 LOCAL = "local"
 _STORE_BYTES = 256 << 20
 """It holds only prefixes."""
-_QUIET = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
-    "RAY_BACKEND_LOG_LEVEL": "warning",
-}
+_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1"}
 
 
 class Cluster(NamedTuple):
@@ -48,7 +44,7 @@ class Connection:
 
     def _join(self, user: object, address: str) -> Cluster:
         self._users.add(user)
-        with _environment(_QUIET):
+        with _environment(_NO_REPORTS):
             import ray
 
             if not ray.is_initialized():

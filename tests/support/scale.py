@@ -79,7 +79,8 @@ def serve_batches():
     files = []
 
     async def upload(request):
-        files.append(re.findall(rb'^{"custom_id":"([\w-]+)"', await request.content.read(), re.MULTILINE))
+        lines = (await request.content.read()).split(b"\n")
+        files.append([match[1] for line in lines if (match := re.match(rb'{"custom_id":"([\w-]+)"', line))])
         return web.json_response({"id": str(len(files) - 1)})
 
     async def create(request):
