@@ -36,7 +36,7 @@ class HostedModel(Model):
         self, backend: Hosted, books: Books, course: Course, concurrency: int | None, emit: Listener = ignore
     ) -> None:
         super().__init__(backend, books.journal, concurrency, emit)
-        self._hosted, self._course, self._ruler = backend, course, Ruler(backend)
+        self._course, self._ruler = course, Ruler(backend)
         self._live = LiveRoute(backend, books.ledger, course, self.concurrency)
         self._batches = (
             BatchRoute(backend, backend.batches, books, course, emit, self._announce) if backend.batches else None

@@ -12,6 +12,8 @@ import pytest
 from commands import fanshot, fanshot_json, refusal
 from scripted import essence, rows_in
 
+from fanshot.engine.journal import Journal, Kind
+
 STORED = Path(__file__).parent / "1"
 
 
@@ -22,11 +24,11 @@ def files_in(folder):
 @pytest.mark.parametrize("study", ["run", "classify", "flare", "equivalence", "blm"])
 def test_a_folder_of_format_1_resumes_and_asks_only_what_is_missing(study, tmp_path):
     folder, log = shutil.copytree(STORED / study, tmp_path / study), tmp_path / "log"
-    answered = {row["key"] for row in rows_in(folder) if row["status"] == "ok"}
+    answered = {reply["key"].hex() for reply in Journal(folder / "journal").latest(Kind.REPLY)}
     assert "Report: " in fanshot("resume", folder, env={"SCRIPTED_LOG": str(log)}).stderr
     assert list(map(list, essence(rows_in(folder)))) == json.loads((STORED / "rows.json").read_text())[study]
     asked = set(log.read_text().split()) - {"start", "close"}
-    assert answered
+    assert len(answered) >= 7
     assert asked
     assert not asked & answered
 

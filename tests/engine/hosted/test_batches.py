@@ -27,6 +27,7 @@ from fanshot.engine import UsageError, scheduler
 from fanshot.engine.assignment import Assignment
 from fanshot.engine.errors import FatalError
 from fanshot.engine.folder import RunFolder
+from fanshot.engine.frames import scan_frames
 from fanshot.engine.hosted import lifecycle
 from fanshot.engine.hosted.spool import Spool
 from fanshot.engine.run import cancel_batches
@@ -302,3 +303,13 @@ async def test_many_requests_go_in_passes_and_few_wait_in_memory(server, tmp_pat
     await run(tmp_path, name, items, route="batch")
     assert_answered_once(tmp_path, server, items)
     assert max(waiting) < 3 * 4
+
+
+async def test_a_batch_that_the_journal_lost_after_collecting_it_counts_as_spent_and_is_asked_again(server, tmp_path):
+    await run(tmp_path, HAIKU, items := short(3), route="batch")
+    [segment] = tmp_path.glob("journal/*")
+    first_reply = next(offset for offset, _, batch in scan_frames(segment) if "text" in batch.schema.names)
+    segment.write_bytes(segment.read_bytes()[:first_reply])
+    assert statuses(await run(tmp_path, HAIKU, items, route="batch")) == {"ok": 3}
+    assert len(server.batches) == 2
+    assert summary_of(tmp_path)["spent_usd"] >= server.bill_usd
