@@ -36,7 +36,8 @@ def embed(source: str, words: Sequence[str], out: Path, models: ModelOptions, ho
     shares_provider = split_name(source)[0] in {split_name(model)[0] for model in models.model}
     backend = load_embedder(source, models.base_url if shares_provider else None)
     requests = [Request(word, max_tokens=1) for word in words]
-    if not (replies := _stored(backend, requests, out)):
+    # A shard looks only in its turn, since another may have stored the last vector and still hold the folder.
+    if not (replies := [] if how.shard and not how.dry_run else _stored(backend, requests, out)):
         if how.budget is not None and is_hosted(backend) and backend.top_rates(Route.LIVE, 0) is None:
             raise UsageError(
                 f"No price is known for {source}, so no budget can be kept; check the name, or give a file of vectors."
@@ -44,9 +45,8 @@ def embed(source: str, words: Sequence[str], out: Path, models: ModelOptions, ho
         if how.dry_run:
             say(f"The run will first embed {len(words)} words with {source}. The plan takes them as random vectors.")
             return Space({word: Random(word).sample(range(-50, 50), 8) for word in words}, "the plan")
-        say(f"Embedding {len(words)} words with {source}.")
         with stdout_reserved(), timed(RunFolder(out)):
-            asking = _ask(backend, requests, out, how.budget if is_hosted(backend) else None)
+            asking = _ask(backend, source, requests, out, how.budget if is_hosted(backend) else None)
             replies = run_until_signal(asking, farewell=lambda: "Stopped. To carry on, repeat the command.")
     return Space({word: json.loads(reply.text) for word, reply in zip(words, replies, strict=True)}, source)
 
@@ -58,10 +58,13 @@ def _stored(backend: Backend, requests: Sequence[Request], out: Path) -> list[Re
     return replies if len(replies) == len(requests) else []
 
 
-async def _ask(backend: Backend, requests: Sequence[Request], out: Path, budget_usd: float | None) -> list[Reply]:
+async def _ask(
+    backend: Backend, source: str, requests: Sequence[Request], out: Path, budget_usd: float | None
+) -> list[Reply]:
     async with RunFolder(out).turn("embedding"):  # Of shards that start together, the first embeds for all.
         if replies := _stored(backend, requests, out):
             return replies
+        say(f"Embedding {len(requests)} words with {source}.")
         try:
             async with Engine(out, budget_usd=budget_usd) as engine:
                 return await fork(engine.model(backend), requests)

@@ -146,7 +146,12 @@ class Execution(ApiOptions):
     json: Json = False
 
     def __post_init__(self) -> None:
-        self.own_shard()  # A slip shows before any input is read.
+        """Mistakes show before any input is read, or any embedding paid for."""
+        from ..engine import UsageError
+        from ..engine.shards import NO_BUDGET
+
+        if self.own_shard() and self.budget not in (None, float("inf")):
+            raise UsageError(NO_BUDGET)
 
     def own_shard(self) -> "Shard | None":
         from ..engine.shards import Shard

@@ -62,13 +62,10 @@ def _read(folder: RunFolder, text_rows: int | None) -> Run:
 
 
 def _fingerprint(folders: Sequence[RunFolder]) -> str:
-    """A resume may store the same items in other bytes, so their digests count. Segments only grow, so sizes do."""
+    """Items are named by their content, and segments only grow."""
     state = hashlib.sha256(version("fanshot").encode())
     for folder in folders:
-        _, manifest = recorded_run(folder)
-        for job in manifest.jobs:
-            state.update(folder.read_items(job.items).digests().tobytes())
-        setup = manifest.model_dump(mode="json", exclude={"jobs": {"__all__": {"items"}}})
+        setup = recorded_run(folder)[1].model_dump(mode="json")
         segments = {path.name: stat.st_size for path, stat in segment_files(folder.journal).items()}
         state.update(json.dumps([setup, segments, folder.in_use()], sort_keys=True).encode())
         for sheet in sorted(path for path in folder.path.glob("codes/*") if path.is_file()):

@@ -1,13 +1,13 @@
 """How a run stands, worked out from its rows: as JSON, and for the terminal."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..benchmarks.groups import counts
 from ..engine.folder import RunFolder
 from ..engine.hosted.ledger import dollars
 from ..engine.journal import Journal
@@ -33,7 +33,8 @@ def summarize(
     view = view_of(study.name)
     unused = ["key", "text"] if view.scores else ["id", "key", "text"]
     table = pa.Table.from_batches(batch.drop_columns(unused) for batch in rows)
-    totals = _totals(table)
+    accounts = table.select(["status", *_TOKENS, "cost_usd", "route", "dropped_settings"])
+    totals = _totals(accounts)
     summary = {
         "study": study.name,
         "folder": str(folder.path),
@@ -43,26 +44,26 @@ def summarize(
         **totals,
         **summarize_bill(folder, journal, totals["cost_usd"]),
         "models": [
-            {"model": model, **_totals(table.filter(pc.field("model") == model))}
+            {"model": model, **_totals(accounts.filter(pc.equal(table["model"], model)))}
             for model in table["model"].unique().to_pylist()
         ],
-        "errors": dict(_counts(table["error"].filter(pc.equal(table["status"], "error"))).most_common(3)),
+        "errors": dict(counts(table["error"].filter(pc.equal(table["status"], "error"))).most_common(3)),
     }
     return summary | (view.scores(table, folder.manifest_for(study.name)) if view.scores else {})
 
 
 def _totals(table: pa.Table) -> dict[str, Any]:
-    counts = _counts(table["status"])
-    answered = table.select([*_TOKENS, "cost_usd", "route", "dropped_settings"]).filter(pc.equal(table["status"], "ok"))
+    statuses = counts(table["status"])
+    answered = table.filter(pc.equal(table["status"], "ok"))
     tokens = {name: pc.sum(answered[name]).as_py() for name in _TOKENS}
     known = tokens["prompt_tokens"] and tokens["cached_tokens"] is not None
     return {
         "rows": len(table),
-        **{status: counts[status] for status in STATUSES},
+        **{status: statuses[status] for status in STATUSES},
         **tokens,
         "prefix_hit_rate": tokens["cached_tokens"] / tokens["prompt_tokens"] if known else None,
         "cost_usd": pc.sum(answered["cost_usd"], min_count=min(1, len(answered))).as_py(),
-        "routes": dict(_counts(answered["route"].drop_null())),
+        "routes": dict(counts(answered["route"].drop_null())),
         "dropped_settings": sorted(
             {
                 name
@@ -71,10 +72,6 @@ def _totals(table: pa.Table) -> dict[str, Any]:
             }
         ),
     }
-
-
-def _counts(column: pa.ChunkedArray) -> Counter[str]:
-    return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(column).to_pylist()})
 
 
 def show_summary(summary: dict[str, Any], as_json: bool, stopped: str | None = None) -> None:

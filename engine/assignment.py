@@ -16,7 +16,7 @@ from .hosted.provider import is_hosted
 from .jobs import Job
 from .journal import Journal, Kind
 from .rows import item_keys, stored_rows
-from .shards import Shard, divide
+from .shards import NO_BUDGET, Shard, divide
 from .study import Study
 
 
@@ -40,9 +40,7 @@ class Assignment:
             if self.budget_usd is not None and not hosted:
                 raise UsageError("--budget does not apply to local models, which have no price; leave it out.")
             if self.shard and hosted:
-                raise UsageError(
-                    "Shards cannot keep a budget between them; leave out --shard, or lift the cap with --budget inf."
-                )
+                raise UsageError(NO_BUDGET)
             for label, backend in hosted.items():
                 require_price(backend, label)
         return budget_usd

@@ -93,12 +93,19 @@ class RunFolder:
             file.write(content)
         return name
 
-    def read_items(self, name: str) -> ItemTable:
+    def read_items(self, name: str, at_least: int | None = None) -> ItemTable:
+        """All of them, or only so many of the first."""
         path = self._items / name
         content = path.read_bytes() if path.is_file() else b""
         if _content_name(content) != name:
             raise UsageError(f"{path} is missing or damaged; repeat the original command, which keeps every reply.")
-        return ItemTable(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False), path)
+        parquet = pq.ParquetFile(pa.BufferReader(content))
+        if at_least is None:
+            return ItemTable(parquet.read(use_threads=False), path)
+        head, batches = list[pa.RecordBatch](), parquet.iter_batches(use_threads=False)
+        while sum(len(batch["id"].drop_null()) for batch in head) < at_least and (batch := next(batches, None)):
+            head.append(batch)
+        return ItemTable(pa.Table.from_batches(head))
 
     def results_are_current(self) -> bool:
         """False after a kill, until a resume writes them."""

@@ -1,6 +1,7 @@
 """Who may write to a run folder: one process, or the shards of one split. The system frees a dead holder's locks."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -11,7 +12,9 @@ from .disk import make_folder
 from .errors import UsageError, describe
 from .shards import Shard
 
-_POLL_SECONDS = 0.02
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS, _QUIET_POLLS = 0.02, 500
 _PATIENCE_SECONDS = 1
 """Long enough to outlast another process's look at a lock."""
 
@@ -26,7 +29,10 @@ class Locks:
     async def turn(self, name: str = "turn") -> AsyncIterator[None]:
         """Writers take turns to arrive, and to replace the files that they share. Turns may nest."""
         lock = self._turns.setdefault(name, _lock(self.path / name))
+        polls = 0
         while not self._acquire(lock, 0):
+            if (polls := polls + 1) == _QUIET_POLLS:
+                log.info("Waiting for another process that is at work in %s.", self._run)
             await asyncio.sleep(_POLL_SECONDS)
         try:
             yield

@@ -50,6 +50,11 @@ class Manifest(BaseModel):
     """By label, every model that has run here: one that sits out a command keeps its pins."""
     versions: dict[str, str] = {}
 
+    @property
+    def work(self) -> object:
+        """All of it that the results and a split into shards depend on."""
+        return self.study_version, [(job.model.label, job.identity, job.items, job.context_limit) for job in self.jobs]
+
 
 def installed_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}

@@ -32,12 +32,14 @@ async def recorded(assignment: Assignment, books: Books, budget_usd: float | Non
         models_seen=previous.models_seen | {job.setup.label: job.setup for job in jobs},
         versions=installed_versions(),
     )
-    results, is_new = Results(study, manifest, [job.items for job in jobs], journal), _work(manifest) != _work(previous)
+    results, is_new = Results(study, manifest, [job.items for job in jobs], journal), manifest.work != previous.work
     await _keep_shards_apart(assignment, books, is_new=is_new)
     if manifest != previous:
         folder.write_manifest(manifest)
     if is_new:
         _warn_of_items_left_out(folder, previous, jobs)
+        if assignment.shard and previous.jobs:
+            log.warning("This shard's items or models are not those recorded, so every shard must run its command.")
         results.write(folder.results)  # Else a kill would leave the previous command's table standing.
     progress_before, could_begin = _progress(books), True
     try:
@@ -52,12 +54,9 @@ async def recorded(assignment: Assignment, books: Books, budget_usd: float | Non
                 results = Results.of_folder(study, previous, folder, journal)
                 folder.write_manifest(previous.model_copy(update={"budget_usd": budget_usd}))
             await journal.see_others()
-            results.write(folder.results)
-
-
-def _work(manifest: Manifest) -> object:
-    """All that the results and a split depend on."""
-    return manifest.study_version, [(j.model.label, j.identity, j.items, j.context_limit) for j in manifest.jobs]
+            # Pre-empted shards all come here at once, and the first writes for the rest.
+            if not (folder.in_use() and results.are_in(folder.results)):
+                results.write(folder.results)
 
 
 def _progress(books: Books) -> tuple[int, set[str]]:

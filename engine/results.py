@@ -1,6 +1,7 @@
 """The results table, derived from items and journal alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -13,6 +14,7 @@ from .folder import RunFolder
 from .index import KeyIndex
 from .items import ItemTable
 from .journal import Journal, Kind
+from .keys import digest
 from .manifest import JobRecord, Manifest
 from .rows import PENDING, item_keys, stored_rows
 from .segments import Record
@@ -37,6 +39,7 @@ COLUMNS = [
     pa.field("dropped_settings", pa.string()),
 ]
 _BATCH_ROWS = 16_384
+_SOURCES = b"fanshot.sources"
 _POSITION = "\0position"
 """Of a row's item, under a name that no column has."""
 
@@ -69,7 +72,17 @@ class Results:
 
     def write(self, path: Path) -> None:
         with replacing(path) as file:
-            write_parquet(self.batches(carried=True), file)
+            write_parquet(self.batches(carried=True), file, {_SOURCES: self._sources()})
+
+    def are_in(self, path: Path) -> bool:
+        """Whether that file was written from just these items and records."""
+        with suppress(OSError, pa.ArrowException), path.open("rb") as file:
+            return bool(pq.read_metadata(file).metadata.get(_SOURCES) == self._sources())
+        return False
+
+    def _sources(self) -> bytes:
+        ends = {path.name: extent.end for path, extent in self._journal.extents.items()}
+        return digest({"manifest": self._manifest.work, "journal": ends}).hex().encode()
 
     def _rows(self) -> Iterator[Record]:
         shown = [field.name for field in self._study.columns]
@@ -84,11 +97,14 @@ class Results:
                     yield common | (PENDING if _may_fit_now(row, job) else row)
 
 
-def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None:
+def write_parquet(
+    batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapping[bytes, bytes] | None = None
+) -> None:
     first = next(batches)
     with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
         for batch in chain([first], batches):
             writer.write_batch(batch)
+        writer.add_key_value_metadata(notes or {})
 
 
 def _may_fit_now(row: Record, job: JobRecord) -> bool:

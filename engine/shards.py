@@ -17,6 +17,7 @@ from .items import ItemTable
 
 Encode = Callable[[str], list[int]]
 MOST_SHARDS = 10_000
+NO_BUDGET = "Shards cannot keep a budget between them; leave out --shard, or lift the cap with a budget of inf."
 _USUAL_TOKENS_A_CHAR = 0.25
 _SAMPLED_CHARS, _SAMPLED_TAILS, _MOST_SAMPLED_GROUPS = 4000, 8, 4096
 

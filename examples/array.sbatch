@@ -23,6 +23,6 @@ stop() {
 
 # Slurm requeues a pre-empted task itself, but not one that reaches its time limit. USR1 comes two minutes before that.
 trap 'stop; exit "$status"' TERM
-trap 'stop; [ "$status" = 0 ] || scontrol requeue "$SLURM_JOB_ID"; exit "$status"' USR1
+trap 'stop; [ "$status" = 0 ] || scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"; exit "$status"' USR1
 
 wait "$run"

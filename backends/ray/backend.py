@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.backend import Backend, Call
-from ...engine.errors import FatalError, UsageError
+from ...engine.errors import FatalError, RequestError, UsageError
 from ...engine.request import Reply, Span
 from .cluster import LOCAL, Cluster, connection, cpus_each
 from .keeping import keep, lost, warn_once
@@ -22,6 +22,8 @@ from .replica import KEPT_PREFIXES, Parcel, Replica
 log = logging.getLogger(__name__)
 
 _INLINE_CHARS = 1000
+_INNOCENT_DEATHS = 2
+"""Calls that have seen so many go one at a time, so that the next death shows which of them is the cause."""
 _LEAST_GATHERING_SECONDS, _CLOSING_SECONDS, _POLL_SECONDS = 10, 3, 0.05
 
 
@@ -68,26 +70,20 @@ class RayBackend:
         )
         self._actors = [actor.remote(*recipe) for _ in range(self._replicas)]
         self._placement, self._stored = Placement(self._each), lru_cache(maxsize=KEPT_PREFIXES)(ray.put)
-        self._left = self._replicas
+        self._left, self._suspects = self._replicas, asyncio.Lock()
         self._keeping = asyncio.create_task(self._keep_all())
         await self._gathered(self._keeping)
 
     async def complete(self, call: Call) -> Reply:
         *prefixes, tail = call.request.spans
         parcel = Parcel(call.key, [*map(self._packed, prefixes), tail], call.request.settings)
-        while True:
-            host = await self._placement.take(call.request)
-            try:
-                outcome = await _ask(host, parcel)
-            finally:
-                self._placement.release(host)
-            if isinstance(outcome, FatalError) and not isinstance(outcome, UsageError):
-                self._placement.remove(host, outcome)
-            elif isinstance(outcome, Reply):
-                host.has_answered = True
+        for _ in range(_INNOCENT_DEATHS):
+            if isinstance(outcome := await self._attempt(call, parcel), Reply):
                 return outcome
-            else:
-                raise outcome
+        async with self._suspects:
+            if isinstance(outcome := await self._attempt(call, parcel), Reply):
+                return outcome
+        raise RequestError(f"Each of {_INNOCENT_DEATHS + 1} replicas died with this request. {outcome}")
 
     def cache_tokens(self) -> int | None:
         return sum(host.cache_tokens or 0 for host in self._placement.hosts) or None
@@ -104,6 +100,21 @@ class RayBackend:
             while self._actors:
                 ray.kill(self._actors.pop())
         await connection().leave(self)
+
+    async def _attempt(self, call: Call, parcel: Parcel) -> Reply | FatalError:
+        """The reply, or what its replica died of."""
+        host = await self._placement.take(call.request)
+        try:
+            outcome = await _ask(host, parcel)
+        finally:
+            self._placement.release(host)
+        if isinstance(outcome, Reply):
+            host.has_answered = True
+        elif isinstance(outcome, FatalError) and not isinstance(outcome, UsageError):
+            self._placement.remove(host, outcome)
+        else:
+            raise outcome
+        return outcome
 
     def _gpus_each(self, cluster: Cluster) -> float:
         present, gpus = sum(node.get("GPU", 0) for node in cluster.nodes), self._gpus

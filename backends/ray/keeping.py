@@ -10,7 +10,7 @@ from .placement import Host, Placement
 
 log = logging.getLogger(__name__)
 
-_FRUITLESS_LIVES = 3
+_FRUITLESS_LIVES = 4
 _QUIET_SECONDS, _PATIENCE_SECONDS = 30, 900
 _RETRY_SECONDS = 0.5
 

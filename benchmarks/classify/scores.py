@@ -10,7 +10,10 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..groups import counts
 from ..stats import wilson
+
+SCORED_COLUMNS = ["status", "gold", "predicted", "in_prefix"]
 
 
 class ClassScore(NamedTuple):
@@ -37,12 +40,13 @@ class Scores:
 
     @classmethod
     def of(cls, rows: pa.Table, labels: Sequence[str]) -> Self:
-        answered = rows.filter(pc.field("status") == "ok")
-        scored = scored_rows(rows)
+        rows = rows.select(SCORED_COLUMNS)
+        answered, scored = rows.filter(pc.field("status") == "ok"), scored_rows(rows)
+        pairs = scored.group_by(["gold", "predicted"], use_threads=False).aggregate([([], "count_all")]).to_pylist()
         return cls(
             labels,
-            Counter(answered["predicted"].to_pylist()),
-            Counter(zip(scored["gold"].to_pylist(), scored["predicted"].to_pylist(), strict=True)),
+            counts(answered["predicted"]),
+            Counter({(pair["gold"], pair["predicted"]): pair["count_all"] for pair in pairs}),
             len(answered["gold"].drop_null()) - len(scored),
             len(rows) - len(answered),
         )
@@ -73,7 +77,7 @@ class Scores:
         return max(self.classes, key=lambda score: score.gold)
 
     def as_json(self) -> dict[str, Any]:
-        counts = {
+        figures = {
             "predictions": {label: self.predictions[label] for label in self.labels},
             "unintelligible": self.predictions[None],
             "in_prefix": self.in_prefix,
@@ -81,8 +85,8 @@ class Scores:
             "correct": self.correct,
         }
         if not self.scored:
-            return counts | dict.fromkeys(("accuracy", "interval", "macro_f1", "majority_accuracy"))
-        return counts | {
+            return figures | dict.fromkeys(("accuracy", "interval", "macro_f1", "majority_accuracy"))
+        return figures | {
             "accuracy": self.correct / self.scored,
             "interval": wilson(self.correct / self.scored, self.scored),
             "macro_f1": self.macro_f1,

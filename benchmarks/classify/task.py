@@ -6,8 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from ...engine import FanshotError, Message, RequestError, UsageError
 from ...engine.backend import Backend
@@ -27,6 +30,7 @@ from .study import STUDY
 log = logging.getLogger(__name__)
 
 _LISTED_CLASSES = 12
+_CHUNK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,9 @@ class Task:
             self._inputs = labelled if inputs == examples else open_table(inputs, design.template.names)
             self._shown = draw(pool, design.shots, self._seed)
             self._classes = {label_key(label): label for label in sorted({e.label for e in pool}, key=label_key)}
-            self._rows = list(self._read_inputs())
+            rows = self._read_inputs()
+            chunks = iter(lambda: list(islice(rows, _CHUNK_ROWS)), [])
+            self._rows = [pa.array(chunk, pa.list_(pa.large_string())) for chunk in chunks]
         self._carried = carried_columns(self._inputs, STUDY, ["id"])
         self._tables: dict[tuple[str, bool], ItemTable] = {}
         self._tell_of_prefix(len(pool))
@@ -75,7 +81,8 @@ class Task:
             shown = {example.text for example in self._shown}
             items = (
                 Item(name, prompter.request(text), {"labels": labels, "gold": gold, "in_prefix": text in shown})
-                for name, text, gold in self._rows
+                for chunk in self._rows
+                for name, text, gold in chunk.to_pylist()
             )
             self._tables[kind] = ItemTable.build(lambda: items).carrying(self._carried)
         counts = Counter(example.label for example in self._shown)

@@ -29,7 +29,7 @@ def reply_browser(runs: Sequence[Run], axes: Sequence[str], facts: Sequence[str]
         for model in run.models:
             shown = model.rows.slice(0, rows)
             caps.append(_reply_cap(shown["text"]))
-            prompts = shelves.store(run.folder.read_items(model.job.items).table, shown["id"])
+            prompts = shelves.store(run.folder.read_items(model.job.items, rows).table, shown["id"])
             cells += _cells(model, shown, prompts, axes, facts, caps[-1])
     caption = (
         (f"The first {rows:,} rows of each model. " if rows else "")

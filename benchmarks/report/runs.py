@@ -14,6 +14,7 @@ from ...engine.hosted.ledger import Account, read_account
 from ...engine.hosted.records import BatchBook
 from ...engine.journal import Journal
 from ...engine.manifest import JobRecord, Manifest
+from ..groups import counts
 from .timing import Times, read_times
 
 
@@ -43,13 +44,14 @@ def read_run(
     journal: Journal | None,
     text_rows: int | None = None,
 ) -> Run:
-    """Only each model's first `text_rows` rows keep their text, which is most of a large run."""
+    """Only each model's first `text_rows` rows keep their id, key and text, which are most of a large run."""
     parts: dict[str, list[pa.RecordBatch]] = {job.model.label: [] for job in manifest.jobs}
     for batch in batches:
         for label, kept in parts.items():
             rows = batch.filter(pc.equal(batch["model"], label))
             if text_rows is not None and sum(map(len, kept)) >= text_rows:
-                rows = rows.set_column(rows.schema.get_field_index("text"), "text", pa.nulls(len(rows), pa.string()))
+                for name in ("id", "key", "text"):
+                    rows = rows.set_column(rows.schema.get_field_index(name), name, pa.nulls(len(rows), pa.string()))
             kept.append(rows)
     models = [ModelRun(job.model.label, job, pa.Table.from_batches(parts[job.model.label])) for job in manifest.jobs]
     account = read_account(journal, BatchBook(journal, folder.batches)) if journal else Account(0, 0, 0, 0, 0, 0)
@@ -73,4 +75,4 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
 
 
 def statuses(rows: pa.Table) -> Counter[str]:
-    return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(rows["status"]).to_pylist()})
+    return counts(rows["status"])

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ...engine.hosted.ledger import dollars
 from ...engine.results import STATUSES
+from ..groups import counts
 from .blocks import BLANK, Block, Entry, Section, Table, Value, columns, count, counted, percent
 from .runs import ModelRun, Run, statuses
 
@@ -59,13 +60,14 @@ def usage_section(runs: Sequence[Run]) -> Section:
 
 
 def _model_row(model: ModelRun) -> list[Entry]:
-    answered, status = model.rows.filter(pc.field("status") == "ok"), statuses(model.rows)
+    accounts = model.rows.select(["prompt_tokens", "cached_tokens", "output_tokens", "cost_usd"])
+    answered, status = accounts.filter(pc.equal(model.rows["status"], "ok")), statuses(model.rows)
     prompt, cached, output = (pc.sum(answered[f"{kind}_tokens"]).as_py() for kind in ("prompt", "cached", "output"))
     hit_rate = percent(cached, prompt) if prompt and cached is not None else BLANK
     unpriced = answered["cost_usd"].null_count
     cost = _dollars(pc.sum(answered["cost_usd"]).as_py(), f"{unpriced:,} unpriced" if unpriced else "")
-    counts = (count(status[name]) for name in STATUSES)
-    return [model.label, *counts, count(prompt), count(cached), hit_rate, count(output), cost]
+    by_status = (count(status[name]) for name in STATUSES)
+    return [model.label, *by_status, count(prompt), count(cached), hit_rate, count(output), cost]
 
 
 def _run_row(run: Run) -> list[Entry]:
@@ -90,7 +92,7 @@ def _duration(seconds: float | None) -> Value:
 def _errors(models: Sequence[ModelRun]) -> list[Block]:
     rows: list[list[Entry]] = []
     for model in models:
-        errors = Counter(model.rows.filter(pc.field("status") == "error")["error"].to_pylist())
+        errors = counts(model.rows["error"].filter(pc.equal(model.rows["status"], "error")))
         rows += [[model.label, count(times), str(error)] for error, times in errors.most_common(_COMMONEST_ERRORS)]
     caption = "Each model's commonest. A resume tries these rows again."
     return [Table("errors", "Errors", caption, columns("Model", "Rows", "Message"), rows)] if rows else []

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...benchmarks.classify.report import SAMPLE_ROWS, classify_page
-from ...benchmarks.classify.scores import Scores
+from ...benchmarks.classify.scores import SCORED_COLUMNS, Scores
 from ...benchmarks.classify.study import STUDY
 from ...engine.manifest import Manifest
 from ..terminal import counted, show
@@ -18,11 +18,12 @@ _LISTED_LABELS = 10
 
 
 def _scores(rows: pa.Table, manifest: Manifest) -> dict[str, Any]:
+    scored = rows.select(SCORED_COLUMNS)
     cells = [
         {
             "model": job.model.label,
             "method": job.draws["method"],
-            **Scores.of(rows.filter(pc.field("model") == job.model.label), list(job.draws["shots"])).as_json(),
+            **Scores.of(scored.filter(pc.equal(rows["model"], job.model.label)), list(job.draws["shots"])).as_json(),
         }
         for job in manifest.jobs
     ]

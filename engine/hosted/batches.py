@@ -25,6 +25,9 @@ from .spool import Spool
 
 log = logging.getLogger(__name__)
 
+_CROWDED_POLLS = 10
+"""How long to hold back when other shards have filled the provider's queue."""
+
 
 class BatchRoute:
     def __init__(
@@ -49,6 +52,7 @@ class BatchRoute:
         self._released = self._has_waited = False
         self._unread = 0
         """Items that the scheduler has yet to begin."""
+        self._crowded_polls = 0
         self._stillborn = 0
         """Batches in a row that never ran, and that a smaller one would not have helped."""
 
@@ -96,6 +100,7 @@ class BatchRoute:
                 self._has_waited = True
                 log.info("A batch can take a day. After Ctrl-C it keeps running, and a resume collects it.")
             await asyncio.sleep(self._service.limits.poll_seconds)
+            self._crowded_polls = max(0, self._crowded_polls - 1)
             await self.poll()
         released, self._released = self._released, False
         return released
@@ -153,6 +158,9 @@ class BatchRoute:
         """Its items are replayed, and those that still lack a reply ask again."""
         self._held.difference_update(self._sent.pop(batch.token))
         self._released = True
+        if batch.queue_full and self._books.batches.others_tokens(batch.model):
+            self._crowded_polls = _CROWDED_POLLS
+            return
         never_ran = batch.requests == 1 if batch.queue_full else batch.remote_id is None
         self._stillborn = self._stillborn + 1 if never_ran else self._stillborn * batch.queue_full
         if self._stillborn >= faults.ATTEMPTS:
@@ -168,7 +176,7 @@ class BatchRoute:
             raise fatal
 
     async def _submit(self) -> None:
-        if not self._spool or self.needs_new_plan:
+        if not self._spool or self.needs_new_plan or self._crowded_polls:
             return
         wave = self._packer.next_wave()
         for purpose, orders in wave.parts.items():

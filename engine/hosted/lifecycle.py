@@ -185,6 +185,8 @@ class Lifecycle:
         self._ledger.move(reserved_usd=-still_reserved_usd(batch, self._journal), spent_usd=lost_usd)
         batch.reserved, batch.lost_usd, batch.ended_at = {}, lost_usd, state.ended_at
         batch.queue_full, batch.queue_limit = state.queue_full, state.queue_limit
+        if state.queue_full:
+            batch.queued_tokens += self._book.others_tokens(batch.model)
         await self._enter(batch, Stage.COLLECTED)
 
     async def _enter(self, batch: Batch, stage: Stage) -> None:

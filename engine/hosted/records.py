@@ -106,6 +106,11 @@ class BatchBook:
         model = model_digest(identity)
         return [b for b in self if b.model == model and (self.shard in (None, b.shard) or b.stage is Stage.CLOSED)]
 
+    def others_tokens(self, model: str) -> int:
+        """What other shards have in this model's queue right now. Only the copies show that."""
+        copies = (_read_copy(path) for path in self._folder.glob("*.json")) if self.shard else ()
+        return sum(batch.tokens for batch in copies if batch and batch.model == model and batch.shard != self.shard)
+
     def has_copy(self, batch: Batch) -> bool:
         """If an open one has none, it was collected and deleted at the provider, and the journal has lost that."""
         return (self._folder / f"{batch.token}.json").exists()

@@ -57,14 +57,14 @@ def test_the_slurm_example_passes_a_signal_on_and_requeues(tmp_path):
         "SCRIPTED_LOG": str(log := tmp_path / "log"),
         "SLURM_ARRAY_TASK_ID": "1",
         "SLURM_ARRAY_TASK_COUNT": "2",
-        "SLURM_JOB_ID": "77",
+        "SLURM_ARRAY_JOB_ID": "77",
     }
     script = ["bash", Path(__file__).parents[2] / "examples/array.sbatch", "run", "in.csv", "--model", "scripted:toy"]
     job = subprocess.Popen(script, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True)
     wait_until(lambda: len(asked(log)) == 2)
     job.send_signal(signal.SIGUSR1)
     assert "--shard 1/2" in finish(job, 143).stderr
-    assert (tmp_path / "requeued").read_text() == "requeue 77\n"
+    assert (tmp_path / "requeued").read_text() == "requeue 77_1\n"
     (tmp_path / "requeued").unlink()
     subprocess.run(script, cwd=tmp_path, env=environment | {"SCRIPTED_MENDED": "1"}, check=True)
     assert [row["status"] for row in rows_in(tmp_path / "runs/in")] == ["pending", "pending", "ok", "ok"]

@@ -132,3 +132,33 @@ async def test_a_budget_is_refused_whether_given_or_recorded(server, tmp_path):
         with pytest.raises(UsageError, match="cannot keep a budget"):
             await shard_of(tmp_path, job_of(LUNA, short(5)), "0/2", budget_usd=budget_usd)
     assert len(server.charges) == 1
+
+
+async def test_a_shard_waits_while_its_sibling_fills_the_providers_queue(server, tmp_path):
+    name, items, server.rules.hold = HAIKU, short(40), True
+    await shard_of(tmp_path, job_of(name, items, route="batch"), "0/2", wait=False)
+    server.rules.queue_tokens = server.batches[0].tokens + 1
+    waiting = asyncio.create_task(shard_of(tmp_path, job_of(name, items, route="batch"), "1/2"))
+    while len([call for call in server.calls if call.step == "create"]) < 80:  # More than would end a lone run.
+        assert not (await asyncio.wait([waiting], timeout=0.02))[0]
+    server.rules.hold = False
+    assert await waiting
+    assert await shard_of(tmp_path, job_of(name, items, route="batch"), "0/2")
+    assert_answered_once(tmp_path, server, items)
+
+
+async def test_a_shard_that_changes_the_command_says_so(tmp_path, caplog):
+    await shard_of(tmp_path, scripted("ab"), "0/2")
+    await shard_of(tmp_path, scripted("ab"), "1/2")
+    assert not caplog.text
+    await shard_of(tmp_path, scripted("cd"), "1/2")
+    assert "every shard must run its command" in caplog.text
+
+
+async def test_a_shard_does_not_write_again_what_a_sibling_has_written(tmp_path):
+    async with RunFolder(tmp_path).opened(Shard(0, 2)):
+        await shard_of(tmp_path, scripted("ab"), "1/2")
+        written = (tmp_path / "results.parquet").stat().st_ino
+        await shard_of(tmp_path, scripted("ab"), "1/2")
+        assert (tmp_path / "results.parquet").stat().st_ino == written
+    assert [row["status"] for row in rows_in(tmp_path)] == ["pending", "ok"]

@@ -13,7 +13,8 @@ from isolated import attempts_to_leave, is_isolated
 from scripted import essence, rows_in
 
 from fanshot.backends import load
-from fanshot.engine import ContextOverflowError, Engine, FatalError, Message, Request, RequestError
+from fanshot.engine import ContextOverflowError, Engine, FatalError, Message, Reply, Request, RequestError
+from fanshot.engine.study import fork
 
 pytestmark = pytest.mark.ray
 SUPPORT = str(Path(__file__).parents[2] / "support")
@@ -91,8 +92,10 @@ async def test_a_local_ray_restarts_replicas_sends_a_prefix_once_and_stays_on_lo
             await frail.complete(Request("FAIL"))
         with pytest.raises(ContextOverflowError):
             await frail.complete(Request("word " * 100))
+        outcomes = await asyncio.gather(*map(frail.complete, map(Request, ["DIE", *"abcdef"])), return_exceptions=True)
+        assert [type(outcome) for outcome in outcomes] == [RequestError, *[Reply] * 6]
         with pytest.raises(FatalError, match="The backend died"):
-            await frail.complete(Request("DIE"))
+            await fork(frail, [Request(f"{number} DIE") for number in range(8)])
     assert attempts_to_leave() == attempts
     assert not [child for child in psutil.Process().children(recursive=True) if "ray" in child.name()]
 
