@@ -29,4 +29,4 @@ def sweep(
     """
     from ..sweeps.running import run_sweep
 
-    run_sweep(file, out, shard, dry_run=dry_run, wait=not no_wait, as_json=json)
+    run_sweep(file, out, dry_run=dry_run, wait=not no_wait, as_json=json, shard=shard)

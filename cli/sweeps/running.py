@@ -27,7 +27,9 @@ from .keys import COMMANDS, options_of
 from .reading import ModelEntry, StudyEntry, SweepFile, read_sweep
 
 
-def run_sweep(file: Path, out: Path | None, shard: str | None, *, dry_run: bool, wait: bool, as_json: bool) -> None:
+def run_sweep(
+    file: Path, out: Path | None, *, dry_run: bool, wait: bool, as_json: bool, shard: str | None = None
+) -> None:
     sweep = read_sweep(file)
     root = out or (file.parent / sweep.out if sweep.out else folder_for(file))
     _require_room(root, [study.name for study in sweep.studies])

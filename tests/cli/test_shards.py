@@ -70,3 +70,12 @@ def test_the_slurm_example_passes_a_signal_on_and_requeues(tmp_path):
     assert [row["status"] for row in rows_in(tmp_path / "runs/in")] == ["pending", "pending", "ok", "ok"]
     assert not (tmp_path / "requeued").exists()
     assert "2 pending" in fanshot("status", tmp_path / "runs/in").stdout
+
+
+def test_a_sweeps_shards_begin_its_folders_together(tmp_path):
+    (tmp_path / "in.csv").write_text("prompt\na\nb\nc\nd\n")
+    studies = "".join(f'[[studies]]\ncommand = "run"\nname = "{name}"\nfile = "in.csv"\n' for name in "xy")
+    (tmp_path / "sweep.toml").write_text(f'models = ["scripted:toy"]\n{studies}')
+    for process in [start("sweep", "sweep.toml", "--shard", f"{n}/2", cwd=tmp_path) for n in range(2)]:
+        assert "2/2 done" in finish(process).stderr
+    assert [row["status"] for name in "xy" for row in rows_in(tmp_path / "runs/sweep" / name)] == ["ok"] * 8

@@ -156,9 +156,11 @@ async def test_a_shard_that_changes_the_command_says_so(tmp_path, caplog):
 
 
 async def test_a_shard_does_not_write_again_what_a_sibling_has_written(tmp_path):
+    await shard_of(tmp_path, scripted("ab"), "1/2")
+    written = (tmp_path / "results.parquet").stat().st_ino
     async with RunFolder(tmp_path).opened(Shard(0, 2)):
         await shard_of(tmp_path, scripted("ab"), "1/2")
-        written = (tmp_path / "results.parquet").stat().st_ino
-        await shard_of(tmp_path, scripted("ab"), "1/2")
         assert (tmp_path / "results.parquet").stat().st_ino == written
-    assert [row["status"] for row in rows_in(tmp_path)] == ["pending", "ok"]
+    async with RunFolder(tmp_path).opened(Shard(1, 2)):
+        await shard_of(tmp_path, scripted("ab"), "0/2")
+    assert [row["status"] for row in rows_in(tmp_path)] == ["ok", "ok"]
