@@ -93,10 +93,12 @@ async def _run_pass(
         # After a fault or a signal, items whose reply has come still get their rows.
         stopping = True
         model.halt(FatalError("The run was stopped."))
-        await asyncio.wait(workers, timeout=_GRACE_SECONDS)
-        for worker in workers:
-            worker.cancel()
-        await asyncio.gather(*workers, return_exceptions=True)
-        await journal.flush()
+        try:
+            await asyncio.wait(workers, timeout=_GRACE_SECONDS)
+        finally:  # A fault that hits two jobs at once also cancels one of them here.
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+            await journal.flush()
         raise
     return aside

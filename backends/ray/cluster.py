@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import os
+import shutil
 import site
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -55,7 +56,7 @@ class Connection:
         quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
         try:
             if address == LOCAL:
-                with _loopback_only(self._open.enter_context(TemporaryDirectory())):
+                with _loopback_only():
                     ray.init(LOCAL, include_dashboard=False, object_store_memory=_STORE_BYTES, **quiet)
             else:
                 ray.init(address, **quiet)
@@ -86,13 +87,13 @@ def cpus_each(nodes: Sequence[Mapping[str, float]], replicas: int) -> int:
 
 
 @contextmanager
-def _loopback_only(home: str) -> Iterator[None]:
+def _loopback_only() -> Iterator[None]:
     """Ray learns its address by probing a public one, unless it is held to one machine. And with reports off it still
     asks clouds' metadata addresses where it is, unless its home folder has a cluster's configuration.
     """
     from ray._private import ray_constants
 
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    home = _scratch_home().name
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HOME": home, "PYTHONUSERBASE": site.getuserbase()}
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False  # Read when Ray was imported.
     try:
@@ -100,6 +101,17 @@ def _loopback_only(home: str) -> Iterator[None]:
             yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+@cache
+def _scratch_home() -> TemporaryDirectory[str]:
+    """One for the process, which remembers the access token that Ray finds or makes there."""
+    home, token = TemporaryDirectory(), Path(".ray", "auth_token")
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+    Path(home.name, token.parent).mkdir(0o700)
+    with suppress(OSError):
+        shutil.copy(Path.home() / token, home.name / token)
+    return home
 
 
 @contextmanager

@@ -52,7 +52,8 @@ def endure(study, seed, server, scratch, rounds=1):
         code = exit_code(_run, scratch, [*command, "--out", folder, *more], fault, rng.randint(1, 12))
         asked = [bytes.fromhex(key) for key in log.read_text().split() if len(key) == 64]
         assert not any(stored.has(Kind.REPLY, key) for key in asked), "a stored reply was asked for again"
-        assert code in (0, CODES.get(fault, 0)), (scratch / "output").read_text()
+        assert "Traceback" not in (output := (scratch / "output").read_text()), output
+        assert code in (0, CODES.get(fault, 0)), output
         return code
 
     server.rules.fault_rate = server.rules.line_fault_rate = 0

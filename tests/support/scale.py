@@ -31,12 +31,16 @@ def text(words, seed):
 def measure(name, count, out, *arguments, code=0):
     with (out.parent / "output").open("w+") as output:
         began, process = time.perf_counter(), start(*arguments, stdout=output, stderr=subprocess.STDOUT)
-        _, status, usage = os.wait4(process.pid, 0)
+        peak = 0
+        while process.poll() is None:  # The kernel's own count at the end would include this process's peak.
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *(1024 * int(size) for size in re.findall(r"VmHWM:\s*(\d+)", status))])
+            time.sleep(0.05)
         seconds, _ = time.perf_counter() - began, output.seek(0)
-        assert os.waitstatus_to_exitcode(status) == code, output.read()
+        assert process.returncode == code, output.read()
     disk = sum(path.stat().st_size for path in out.rglob("*"))
     print(
-        f"| {name} | {count:,} | {seconds:.0f} s | {usage.ru_maxrss * 1024 / 1e9:.2f} GB | {disk / 1e6:.0f} MB |",
+        f"| {name} | {count:,} | {seconds:.0f} s | {peak / 1e9:.2f} GB | {disk / 1e6:.0f} MB |",
         flush=True,
     )
 

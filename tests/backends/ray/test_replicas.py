@@ -87,6 +87,7 @@ async def test_a_local_ray_restarts_replicas_sends_a_prefix_once_and_stays_on_lo
             os.kill(process, signal.SIGKILL)
         assert (await later).keys() - first
 
+    async with Engine(tmp_path) as engine:  # A second Ray in one process.
         frail = engine.model(load("scripted:toy", max_model_len=600, ray=1))
         with pytest.raises(RequestError, match="asked to fail"):
             await frail.complete(Request("FAIL"))
