@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from ..engine import RequestError
 
+NOT_FINITE = "The model's logits are not finite; try --dtype bfloat16 or float32."
+
 Stem = tuple[int, ...]
 """Tokens with which some choice begins, and after which it goes on. The empty stem is the prompt's end."""
 
@@ -32,7 +34,7 @@ class ChoiceTree:
         """Each choice's log-probability."""
         totals = [sum(self._logprobs[start] for start in _starts(choice)) for choice in self._choices]
         if any(map(math.isnan, totals)):
-            raise RequestError("The model's logits are not finite; try --dtype bfloat16 or float32.")
+            raise RequestError(NOT_FINITE)
         return totals
 
 

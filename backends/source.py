@@ -12,6 +12,7 @@ from typing import Any, Self
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RevisionNotFoundError
 
+from ..engine.disk import user_cache
 from ..engine.errors import UsageError, describe
 
 _MODEL_FILES = re.compile(
@@ -96,8 +97,7 @@ def _file_hash(path: Path) -> str:
     """Large files are read once: the user's cache keeps their hash for as long as they are untouched."""
     stat = path.stat()
     state = repr((str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    note = cache / "fanshot" / "hashes" / hashlib.sha256(state.encode()).hexdigest()
+    note = user_cache() / "hashes" / hashlib.sha256(state.encode()).hexdigest()
     with suppress(OSError, ValueError):
         if len(remembered := bytes.fromhex(note.read_text())) == 32:
             return remembered.hex()

@@ -116,9 +116,7 @@ def auc(probabilities: Sequence[float], labels: Sequence[int]) -> float | None:
     negatives = np.sort(scores[~positive])
     if not (positive.any() and len(negatives)):
         return None
-    beaten = np.searchsorted(negatives, scores[positive], "left") + np.searchsorted(
-        negatives, scores[positive], "right"
-    )
+    beaten = negatives.searchsorted(scores[positive], "left") + negatives.searchsorted(scores[positive], "right")
     return float(beaten.mean() / 2 / len(negatives))
 
 

@@ -8,7 +8,8 @@ from ..engine.hosted.ledger import dollars, read_account
 from ..engine.hosted.records import BatchBook, model_digest
 from ..engine.journal import Journal, Kind
 from ..engine.manifest import Manifest
-from .terminal import counted, show, show_json
+from .terminal import show, show_json
+from ..benchmarks.wording import counted
 
 _LISTED = 8
 

@@ -24,7 +24,8 @@ from ..engine.results import Results, schema_of, write_parquet
 from ..engine.segments import segment_files
 from ..engine.study import ONE_REPLY, Study
 from .studies import recorded_run
-from .terminal import counted, say
+from .terminal import say
+from ..benchmarks.wording import counted
 
 Writer = Callable[[Batches, BinaryIO], None]
 _WRITERS: dict[str, Writer] = {

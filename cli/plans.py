@@ -18,7 +18,8 @@ from ..engine.jobs import Job
 from ..engine.journal import Journal
 from ..engine.plan import Plan, make_plan
 from .quotes import show_budget, show_quote
-from .terminal import counted, show, stdout
+from .terminal import show, stdout
+from ..benchmarks.wording import counted
 
 _LISTED = 8
 

@@ -17,7 +17,8 @@ from ..engine.events import BackendReady, BackendStarting, Event, JobEnded, JobS
 from ..engine.hosted.quote import Quote
 from .quotes import budget_warnings, cost_of
 from .tally import Score, Tally
-from .terminal import printable, say, stderr
+from .terminal import say, stderr
+from ..benchmarks.wording import printable
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from rich.table import Table
 from ..engine.hosted.ledger import Account, dollars
 from ..engine.hosted.quote import Quote, RouteQuote
 from ..engine.hosted.terms import Route
-from .terminal import show, stdout
+from .terminal import show, stdout, compact_table
 
 _WAITS = {Route.LIVE: "seconds", Route.FLEX: "minutes", Route.BATCH: "hours"}
 
 
 def show_quote(quote: Quote) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = compact_table()
     table.add_column("route")
     table.add_column("wait")
     for title in ("cached tokens", "cost", "with no cache hits"):

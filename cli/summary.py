@@ -16,7 +16,8 @@ from ..engine.results import STATUSES
 from ..engine.study import Study
 from .bill import show_bill, summarize_bill
 from .studies import view_of
-from .terminal import counted, say, show, show_json
+from .terminal import say, show, show_json
+from ..benchmarks.wording import counted
 
 _TOKENS = ("prompt_tokens", "cached_tokens", "output_tokens", "cache_write_tokens", "reasoning_tokens")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..engine.events import BackendReady, BatchesChecked, Event, ItemDone, Replied, Spent
 from ..engine.hosted.ledger import dollars
-from .terminal import counted
+from ..benchmarks.wording import counted
 
 Score = Callable[[Mapping[str, Any]], bool | None]
 _LARGEST_BLOCK_TOKENS = 128

@@ -9,7 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rich import box
 from rich.console import Console
+from rich.table import Table
+
+from ..benchmarks.wording import printable
 
 
 class _Commentary(Console):
@@ -29,10 +33,6 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = _Commentary(markup=False, highlight=False, emoji=False, stderr=True)
 
 
-def printable(text: str) -> str:
-    """Control characters, which could drive the terminal, as their escapes."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
-
 
 def say(text: str, *, style: str | None = None) -> None:
     stderr.print(printable(text), style=style, soft_wrap=True)
@@ -42,12 +42,13 @@ def show(text: str = "", *, style: str | None = None) -> None:
     stdout.print(printable(text), style=style, soft_wrap=True)
 
 
+def compact_table(**options: Any) -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, **options)
+
+
 def show_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def show_logs() -> None:

@@ -1,4 +1,4 @@
-"""Writes that survive a crash."""
+"""Where files go, and writes that survive a crash."""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +9,10 @@ from typing import BinaryIO
 from .errors import FatalError
 
 PARTIAL_SUFFIX = ".partial"
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fanshot")
 
 
 @contextmanager

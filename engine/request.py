@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 from .schemas import canonical_schema
 
 DEFAULT_MAX_TOKENS = 512
+SYSTEM_ROLES = ("system", "developer")
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 

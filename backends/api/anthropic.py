@@ -9,10 +9,10 @@ from typing import Any
 from ...engine.backend import Call
 from ...engine.hosted.faults import TransientError
 from ...engine.hosted.terms import Caching, Route
-from ...engine.request import Reply, Request
+from ...engine.request import SYSTEM_ROLES, Reply, Request
 from .anthropic_batches import AnthropicBatches
 from .backend import ApiBackend
-from .blocks import SYSTEM_ROLES, contents, require_leading_system
+from .blocks import contents, require_leading_system
 from .dialect import Dialect
 from .documents import Document, at, count_at, list_at, text_at
 from .errors import Diagnosis

@@ -6,10 +6,8 @@ from typing import Any
 
 from ...engine.backend import Call
 from ...engine.errors import RequestError
-from ...engine.request import Request
+from ...engine.request import SYSTEM_ROLES, Request
 from .documents import Document
-
-SYSTEM_ROLES = ("system", "developer")
 
 
 def contents(call: Call, mark: Document, *, unmarkable: Collection[str] = ()) -> list[str | list[Document]]:

@@ -73,9 +73,8 @@ class Client:
                 reply.prompt_tokens, reply.cached_tokens or 0, max_tokens, reply.output_tokens or 0
             )
             self.limits.use({meter: used[meter] - tokens for meter, tokens in self.expected_tokens(call).items()})
-        route = (
-            reply.route or (call.route if self.dialect.first_party else Route.LIVE).value
-        )  # Others may ignore a tier.
+        # Another's server may ignore the tier that it was asked for.
+        route = reply.route or (call.route if self.dialect.first_party else Route.LIVE).value
         return amended(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
 
     def read(self, document: Any) -> Reply:

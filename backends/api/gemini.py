@@ -11,10 +11,10 @@ from urllib.parse import quote
 from ...engine.backend import Call
 from ...engine.hosted.faults import TransientError
 from ...engine.hosted.terms import Caching, Route
-from ...engine.request import Reply, Request
+from ...engine.request import SYSTEM_ROLES, Reply, Request
 from .backend import ApiBackend
 from .batches import ApiBatches
-from .blocks import SYSTEM_ROLES, require_leading_system
+from .blocks import require_leading_system
 from .dialect import Dialect
 from .documents import Document, at, count_at, list_at, text_at
 from .errors import Diagnosis
@@ -38,20 +38,10 @@ class Gemini(Dialect):
         missing="may not exist",
     )
     own_fields = (
-        *(
-            "model",
-            "contents",
-            "systemInstruction",
-            "serviceTier",
-            "service_tier",
-            "cachedContent",
-            "generation_config",
-        ),
-        *(
-            f"generationConfig.{name}"
-            for name in ("maxOutputTokens", "max_output_tokens", "candidateCount", "candidate_count")
-        ),
-    )
+        "model", "contents", "systemInstruction", "serviceTier", "service_tier", "cachedContent", "generation_config",
+        "generationConfig.maxOutputTokens", "generationConfig.max_output_tokens",
+        "generationConfig.candidateCount", "generationConfig.candidate_count",
+    )  # fmt: skip
     scoring_fields: ClassVar[Document | None] = {"generationConfig": {"responseLogprobs": True, "logprobs": TOP_TOKENS}}
     batches: ClassVar[type[ApiBatches] | None] = GeminiBatches
     flex_as_batch = True

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...engine import RequestError
 from ...engine.backend import Call
-from ..choices import ChoiceTree
+from ..choices import NOT_FINITE, ChoiceTree
 from .grammar import Grammar
 from .layout import sent
 
@@ -72,7 +72,7 @@ class Sampler:
             else:
                 generation.output.append(token)
             if not sound:
-                generation.end(RequestError("The model's logits are not finite; try --dtype bfloat16 or float32."))
+                generation.end(RequestError(NOT_FINITE))
             elif generation.grammar and (error := generation.grammar.advance(token)):
                 generation.end(error)
             elif self._is_finished(generation):

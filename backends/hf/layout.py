@@ -102,9 +102,9 @@ class Layout:
         offsets = [0, *accumulate(chunk.length for chunk in chunks)]
         self._rows = [np.arange(start, stop) for start, stop in pairwise(offsets)]
         self._levels: dict[int | None, list[Level]] = {}
-        self.last_rows = self._tensor(np.array(offsets[1:]) - 1)
-        self.positions = self._tensor(self._positions)
-        self.slots = self._tensor(np.concatenate([np.arange(c.new.slot, c.new.slot + c.length) for c in chunks]))
+        self.last_rows = sent(np.array(offsets[1:]) - 1, device)
+        self.positions = sent(self._positions, device)
+        self.slots = sent(np.concatenate([np.arange(c.new.slot, c.new.slot + c.length) for c in chunks]), device)
 
     def of_last_tokens(self) -> "Layout":
         """The step in which each chunk's other tokens are already computed."""
@@ -160,10 +160,7 @@ class Layout:
         extent = Extent(extent.slot + start - extent.position, start, stop - start)
         if oldest_seen.max() <= start:
             return rows, extent, None
-        return rows, extent, torch.arange(start, stop, device=self._device) < self._tensor(oldest_seen)[:, None]
-
-    def _tensor(self, values: Integers) -> Tensor:
-        return sent(values, self._device)
+        return rows, extent, torch.arange(start, stop, device=self._device) < sent(oldest_seen, self._device)[:, None]
 
 
 def readers_of(chunks: Sequence[Chunk]) -> dict[Extent, list[int]]:

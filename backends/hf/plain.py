@@ -27,9 +27,7 @@ class PlainRunner:
         self._model, self._sampler = model, sampler
         self._layers = [layer for stack in model.modules() if isinstance(stack, torch.nn.ModuleList) for layer in stack]
         self._waiting: deque[Generation] = deque()
-        model.generation_config = (
-            GenerationConfig()
-        )  # The checkpoint's own would add penalties to the request's settings.
+        model.generation_config = GenerationConfig()  # The checkpoint's own would add its penalties.
 
     @property
     def busy(self) -> bool:

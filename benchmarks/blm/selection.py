@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from ...engine import UsageError
 from ...engine.errors import known
+from ..groups import grouped
 from .files import read_puzzles
 from .puzzle import Puzzle
 from .puzzles import ANSWER_SETS, LANGUAGES_OF, LEXICAL_TYPES, generate
@@ -80,9 +81,7 @@ class Selection:
         return [(*pair, lexical_type, answer_set) for pair in pairs for lexical_type in types for answer_set in answers]
 
     def _read(self, path: Path, seed: int) -> Iterator[PuzzleSet]:
-        kinds: dict[Kind, list[Puzzle]] = {}
-        for puzzle in read_puzzles(path, seed):
-            kinds.setdefault(Kind.of(puzzle), []).append(puzzle)
+        kinds = grouped(read_puzzles(path, seed), Kind.of)
         filters = {"problem": self.problems, "language": self.languages, "lexical type": self.types}
         for place, (what, names) in enumerate((filters | {"answer set": self.answers}).items()):
             if names is not None:

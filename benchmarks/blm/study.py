@@ -34,7 +34,7 @@ async def solve(item: Item, model: Completer) -> AsyncIterator[list[Row]]:
 
 def _scored(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
     puzzle = puzzle_in(item.data)
-    letter, reason = _read(reply, puzzle)
+    letter, reason = read_answer(reply.text, [o.text for o in puzzle.options], puzzle.context, reply.finish_reason)
     columns = {
         "predicted": letter,
         "correct": letter == puzzle.gold,
@@ -45,9 +45,6 @@ def _scored(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
     }
     return Row(reply, {**columns, "turn": turn, "question": question})
 
-
-def _read(reply: Reply, puzzle: Puzzle) -> Reading:
-    return read_answer(reply.text, [option.text for option in puzzle.options], puzzle.context, reply.finish_reason)
 
 
 def _longest_miss(item: Item, request: Request) -> str:

@@ -24,9 +24,8 @@ def generate(language: Language, split: str, seed: int) -> Iterator[Example]:
 
 
 def _negative(language: Language, rng: Random, max_length: int) -> tuple[String, str]:
-    for _ in range(
-        _NEGATIVE_TRIES
-    ):  # A string that turns out a member is drawn again from the start, its kind included.
+    """A string that turns out a member is drawn again from the start, its kind included."""
+    for _ in range(_NEGATIVE_TRIES):
         if rng.random() < 0.5:
             kind, string = "random", random_string(rng, rng.randint(0, max_length), language.alphabet)
         else:

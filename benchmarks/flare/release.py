@@ -9,6 +9,7 @@ from pathlib import Path
 import aiohttp
 
 from ...engine import UsageError
+from ...engine.disk import user_cache
 from ...engine.errors import FatalError, describe
 from ...engine.hosted.faults import TransientError, retrying
 from .languages import LANGUAGES
@@ -23,7 +24,7 @@ _ATTEMPTS = 4
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fanshot" / f"flare-{COMMIT[:7]}"
+    return user_cache() / f"flare-{COMMIT[:7]}"
 
 
 def downloaded() -> Path:

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
+
+from ..groups import grouped
 
 _AXES = ("model", "language", "encoding", "prompt", "template", "shots", "seed")
 
@@ -30,10 +33,8 @@ class Cell:
 
 
 def score_cells(results: pa.Table) -> list[Cell]:
-    cells: defaultdict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
-    for row in results.select([*_AXES, "status", "predicted", "correct", "finish_reason"]).to_pylist():
-        cells[tuple(row[axis] for axis in _AXES)].append(row)
-    return [_score(rows) for rows in cells.values()]
+    rows = results.select([*_AXES, "status", "predicted", "correct", "finish_reason"]).to_pylist()
+    return list(map(_score, grouped(rows, itemgetter(*_AXES)).values()))
 
 
 def _score(rows: list[dict[str, Any]]) -> Cell:

@@ -6,10 +6,10 @@ from typing import Any
 
 from ...engine import Message
 from ...engine.prefixes import MIN_PREFIX_CHARS
+from ...engine.request import SYSTEM_ROLES
 from ..tables.documents import parse_json
 
-_ROLES = ("system", "developer", "user", "assistant", "tool")
-_SYSTEM_ROLES = ("system", "developer")
+_ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Opening:
     def before(self, messages: Sequence[Message], own_system: str | None = None) -> list[Message]:
         """The prefix begins the first user message. Where the shared part ends is marked, so it is held once."""
         system, messages = own_system or self.system, list(messages)
-        if system and messages[0].role in _SYSTEM_ROLES:
+        if system and messages[0].role in SYSTEM_ROLES:
             raise ValueError("it has a system message, and --system or a system column gives another; keep one")
         first = next((number for number, message in enumerate(messages) if message.role == "user"), None)
         if self.prefix and first is None:

@@ -133,10 +133,3 @@ def p_value(p: float | None) -> Value:
     return BLANK if p is None else Value("<0.001" if p < 0.001 else f"{p:.3f}", p)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def visible(text: str) -> str:
-    """Control characters, which XML and TeX refuse, as their escapes."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", lambda match: ascii(match[0])[1:-1], text)

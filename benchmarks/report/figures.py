@@ -4,7 +4,8 @@ import io
 import warnings
 from typing import Any, NamedTuple
 
-from .blocks import Figure, visible
+from .blocks import Figure
+from ..wording import printable
 
 INK, MUTED, RULE, WASH = "#1c2430", "#5d6878", "#d9dee6", "#f1f4f8"
 CHANCE = "#e6eaf0"
@@ -59,5 +60,5 @@ def series_style(number: int) -> dict[str, Any]:
 
 def label(text: str) -> str:
     """Text that fits a figure: a long one loses its middle."""
-    text, half = visible(text), _LONGEST_LABEL // 2
+    text, half = printable(text), _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from .blocks import Entry, Table, Value, visible
+from .blocks import Entry, Table, Value
+from ..wording import printable
 
 _ROWS_A_PAGE = 40
 _WRAP_CHARACTERS = 80
@@ -51,7 +52,7 @@ def _csv_value(value: str | float | None) -> str | float | None:
     if not isinstance(value, str):
         return value
     # A spreadsheet would run such text as a formula.
-    return "'" * is_formula(value) + visible(value)
+    return "'" * is_formula(value) + printable(value)
 
 
 def is_formula(text: str) -> bool:
@@ -91,7 +92,7 @@ def column_groups(table: Table) -> list[tuple[str, int]]:
 
 def _latex(entry: Entry) -> str:
     if isinstance(entry, str):
-        return re.sub(r"(?<=-)(?=-)|(?<=[!?])(?=`)", "{}", visible(entry).translate(_LATEX))  # No ligatures.
+        return re.sub(r"(?<=-)(?=-)|(?<=[!?])(?=`)", "{}", printable(entry).translate(_LATEX))  # No ligatures.
     text = rf"\textbf{{{_latex(entry.text)}}}" if entry.strong else _latex(entry.text)
     small = f"{entry.interval_text} {entry.note}".strip()
     return rf"{text} {{\scriptsize {_latex(small)}}}" if small else text

@@ -1,1 +1,1 @@
-"""The speed benchmark: fanshot beside plain transformers, on the same weights and token ids."""
+"""The speed benchmark: fanshot beside transformers and vLLM, on the same weights and token ids."""

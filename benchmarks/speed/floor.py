@@ -12,8 +12,6 @@ import torch
 from ...engine.prefixes import common_length
 
 _PROBE_SECONDS = 1.0
-_SIZES = {"cpu": 2048}
-"""Of the matrices, if not a GPU's 8,192."""
 
 
 class Rates(NamedTuple):
@@ -61,7 +59,7 @@ class Costs:
 @torch.inference_mode()
 def probe(device: torch.device, dtype: torch.dtype) -> Rates:
     """The fastest matrix product that PyTorch has here, and a read of far more memory than any cache holds."""
-    size = _SIZES.get(device.type, 8192)
+    size = 2048 if device.type == "cpu" else 8192
     inputs, weight = torch.randn(2, size, size, device=device).to(dtype)
     products = [partial(torch.nn.functional.linear, inputs, weight)]
     if (device.type, dtype) == ("cpu", torch.float32) and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):

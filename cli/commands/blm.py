@@ -41,7 +41,8 @@ def blm(
     from ...benchmarks.blm.study import STUDY
     from ...engine import UsageError
     from ...engine.items import ItemTable
-    from ..terminal import counted, show
+    from ..terminal import show
+    from ...benchmarks.wording import counted
 
     if export and (models.model or judge or how.dry_run or how.json):
         raise UsageError("--export only writes puzzles; leave out --model, --judge, --dry-run and --json.")

@@ -53,9 +53,8 @@ def recorded_run(folder: RunFolder) -> tuple[Study, Manifest]:
     if manifest is None or manifest.study is None:
         raise UsageError(f"No run is recorded in {folder.path}; check the path, or repeat the original command.")
     if manifest.study.startswith(OWN_STUDY):
-        return Study(
-            manifest.study, _unavailable, folder.result_columns()[len(COLUMNS) :], manifest.study_version
-        ), manifest
+        own_columns = folder.result_columns()[len(COLUMNS) :]
+        return Study(manifest.study, _unavailable, own_columns, manifest.study_version), manifest
     if manifest.study not in _NAMES:
         raise UsageError(f"{folder.path} holds the study {manifest.study!r}, which this fanshot does not have.")
     return view_of(manifest.study).study, manifest

@@ -16,7 +16,8 @@ from ...benchmarks.blm.scores import Score, Setting, read_trials
 from ...benchmarks.blm.study import STUDY
 from ...benchmarks.groups import grouped
 from ...engine.manifest import Manifest
-from ..terminal import printable, show, stdout
+from ..terminal import show, stdout, compact_table
+from ...benchmarks.wording import printable
 from . import StudyView
 
 Cell = Mapping[str, Any]
@@ -72,7 +73,7 @@ def _show_scores(summary: Mapping[str, Any], model: str) -> None:
 
 def _table(cells: Sequence[Cell]) -> Table:
     types = list(grouped(cells, lambda cell: cell["lexical_type"]))
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = compact_table()
     table.add_column("problem", overflow="fold")
     for name in (*(f"type {name}" if name else "right" for name in types), "chance"):
         table.add_column(printable(name), justify="right")

@@ -14,7 +14,7 @@ from ...benchmarks.equivalence.design import DERIVED, Design
 from ...benchmarks.equivalence.outcomes import Group, read_groups
 from ...benchmarks.equivalence.report.page import equivalence_page
 from ...engine.manifest import Manifest
-from ..terminal import show, stdout
+from ..terminal import show, stdout, compact_table
 from . import StudyView
 
 
@@ -47,7 +47,7 @@ def _as_json(group: Group) -> dict[str, Any]:
 
 def _show_scores(summary: Mapping[str, Any], model: str) -> None:
     groups = [group for group in summary["conditions"] if group["model"] == model]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = compact_table(collapse_padding=True)
     for name in ("condition", "learned", "by\nchance", "tested", "identity", "symmetry", "transi-\ntivity"):
         table.add_column(name, justify="left" if name in ("condition", "tested") else "right", no_wrap=True)
     for group in groups:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -13,8 +14,9 @@ from ...benchmarks.flare.baselines import mean_baselines
 from ...benchmarks.flare.report.page import flare_page
 from ...benchmarks.flare.scores import score_cells
 from ...benchmarks.flare.study import STUDY
+from ...benchmarks.groups import grouped
 from ...engine.manifest import Manifest
-from ..terminal import show, stdout
+from ..terminal import show, stdout, compact_table
 from . import StudyView
 
 Cell = Mapping[str, Any]
@@ -28,8 +30,7 @@ def _scores(rows: pa.Table, manifest: Manifest) -> dict[str, Any]:
 
 def _show_scores(summary: Mapping[str, Any], model: str) -> None:
     cells = [cell for cell in summary["cells"] if cell["model"] == model]
-    for prompt in _distinct(cell["prompt"] for cell in cells):
-        of_prompt = [cell for cell in cells if cell["prompt"] == prompt]
+    for prompt, of_prompt in grouped(cells, itemgetter("prompt")).items():
         if not any(cell["answered"] for cell in of_prompt):
             show(f"No string has an answer under the {prompt} prompt.")
             continue
@@ -43,22 +44,16 @@ def _show_scores(summary: Mapping[str, Any], model: str) -> None:
 
 
 def _table(cells: Sequence[Cell]) -> Table:
-    languages, encodings = _distinct(c["language"] for c in cells), _distinct(c["encoding"] for c in cells)
-    grid = defaultdict(list)
-    for cell in cells:
-        grid[cell["language"], cell["encoding"]].append(cell)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    languages, encodings = grouped(cells, itemgetter("language")), grouped(cells, itemgetter("encoding"))
+    grid = grouped(cells, itemgetter("language", "encoding"))
+    table = compact_table(collapse_padding=True)
     table.add_column("language", no_wrap=True)
     for encoding in encodings:
         table.add_column(encoding.replace("-", "-\n", 1) if len(encodings) > 4 else encoding, justify="right")
     for language in languages:
-        table.add_row(language, *(_mean(grid[language, encoding]) for encoding in encodings))
+        table.add_row(language, *(_mean(grid.get((language, encoding), [])) for encoding in encodings))
     if len(languages) > 1:
-        table.add_row(
-            "mean",
-            *(_mean([cell for cell in cells if cell["encoding"] == encoding]) for encoding in encodings),
-            style="bold",
-        )
+        table.add_row("mean", *map(_mean, encodings.values()), style="bold")
     return table
 
 
@@ -72,17 +67,14 @@ def _notes(cells: Sequence[Cell]) -> list[str]:
     strings, answered, unintelligible, cut_off = (
         sum(cell[name] for cell in cells) for name in ("strings", "answered", "unintelligible", "cut_off")
     )
+    unanswered = strings - answered
     notes = {
-        f"Not answered: {strings - answered:,} of {strings:,}. A * marks a score that leaves some out.": strings
-        - answered,
+        f"Not answered: {unanswered:,} of {strings:,}. A * marks a score that leaves some out.": unanswered,
         f"Unintelligible, counted as wrong: {unintelligible:,} of {answered:,}.": unintelligible,
         f"Cut off at --max-tokens, read by their last digit: {cut_off:,} of {answered:,}.": cut_off,
     }
     return [note for note, count in notes.items() if count]
 
-
-def _distinct(values: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(values))
 
 
 VIEW = StudyView(STUDY, flare_page, _scores, _show_scores)

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor
 
+from ....engine.disk import user_cache
 from ....engine.errors import describe
 from ..layout import Level
 
@@ -100,7 +101,7 @@ def _load(compiler: list[str], source: bytes) -> ctypes.CDLL:
     """Machines that share a home folder may differ, so a build is named by all that the compiler sees here."""
     target = _run([*compiler, "-dM", "-E", "-x", "c", "-"], b"")
     name = hashlib.sha256(ascii(compiler).encode() + target + source).hexdigest()[:32] + ".so"
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fanshot", "kernels")
+    folder = user_cache() / "kernels"
     try:
         return ctypes.CDLL(str(folder / name))
     except OSError:

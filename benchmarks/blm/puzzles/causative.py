@@ -119,9 +119,8 @@ def _english_state(subject: str, state: str, past: bool) -> str:
 def _italian_change(event: Event) -> tuple[str, str]:
     agent, theme, participle = italian.phrase(event.agent), italian.phrase(event.theme), event.change.verb
     agreeing = italian.agreeing(participle, False, italian.is_feminine(event.theme))
-    return sentence(agent, "ha", participle, theme, event.intent), sentence(
-        theme, "si è", agreeing, event.change.manner
-    )
+    transitive = sentence(agent, "ha", participle, theme, event.intent)
+    return transitive, sentence(theme, "si è", agreeing, event.change.manner)
 
 
 def _italian_state(subject: str, state: str, past: bool) -> str:

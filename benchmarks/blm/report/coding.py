@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from ...groups import grouped
-from ...report.blocks import BLANK, Block, Entry, Table, columns, count, counted, decimal
+from ...report.blocks import BLANK, Block, Entry, Table, columns, count, decimal
+from ...wording import counted
 from ...report.runs import Run
 from ...stats import cohens_kappa
 from ..coding.explanations import Explanation, explanations_in, is_judge, judge_codings

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ...groups import grouped
-from ...report.blocks import Finding, counted
+from ...report.blocks import Finding
+from ...wording import counted
 from ...stats import SIGNIFICANCE
 from ..scores import Score, p_against_chance
 from .coding import Coder, answers_and_patterns

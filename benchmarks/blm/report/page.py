@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...groups import grouped
-from ...report.blocks import Page, Section, counted
+from ...report.blocks import Page, Section
+from ...wording import counted
 from ...report.replies import reply_browser
 from ...report.runs import Run
 from ...report.usage import notices, usage_section

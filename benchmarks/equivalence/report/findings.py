@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ...report.blocks import Finding, counted
+from ...report.blocks import Finding
+from ...wording import counted
 from ..design import DERIVED
 from .analysis import Analysis, Test
 

@@ -4,7 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...report.blocks import Block, Page, Section, counted
+from ...report.blocks import Block, Page, Section
+from ...wording import counted
 from ...report.replies import reply_browser
 from ...report.runs import Run
 from ...report.usage import notices, usage_section
@@ -51,12 +52,11 @@ def _procedure(run: Run) -> str:
     def listed(relation: str) -> str:
         return ", ".join(map(arrow, design.directions(relation)))
 
+    twist = ", always asking for the word of the other class" if design.non_matching else ""
     return (
         f"In “{run.name}”, an instance is one conversation about {design.classes} classes of three words, A, B and C. "
-        f"{design.training_trials} trials with feedback teach {listed('trained')}"
-        + ", always asking for the word of the other class"
-        * design.non_matching
-        + f". The criterion is {'a probe of' if design.criterion == 'probes' else 'the last attempt at'} each pair. "
+        f"{design.training_trials} trials with feedback teach {listed('trained')}{twist}. "
+        f"The criterion is {'a probe of' if design.criterion == 'probes' else 'the last attempt at'} each pair. "
         f"Probes without feedback, {'in one conversation' if design.running_tests else 'each on its own'}, then test "
         f"identity, symmetry ({listed('symmetry')}) and transitivity ({listed('transitivity')}). "
         + "Every reply is the option with the highest probability. " * design.forced_choice

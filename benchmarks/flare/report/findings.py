@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from ...report.blocks import Finding, counted
+from ...report.blocks import Finding
+from ...wording import counted
 from ...stats import SIGNIFICANCE, holm
 from .cells import Score
 from .comparisons import Axis, Comparison

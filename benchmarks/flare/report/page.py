@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...groups import grouped
-from ...report.blocks import Block, Page, Section, counted
+from ...report.blocks import Block, Page, Section
+from ...wording import counted
 from ...report.replies import reply_browser
 from ...report.runs import Run
 from ...report.usage import notices, usage_section
@@ -81,12 +82,11 @@ def _conventions(grid: Grid) -> str:
     examples = ", ".join(
         map(str, distinct) if len(distinct) == 1 else (f"{n} for {model}" for model, n in shots.items())
     )
-    return (
+    conventions = (
         "Accuracy is over the answered strings, and a note such as “90 of 100” marks one that leaves some out. "
         "Brackets hold a 95% Wilson interval, which counts a string once however often it was asked. Seeds are pooled."
-        + f" Examples, unless a table says otherwise: {examples}."
-        * bool(shots)
     )
+    return f"{conventions} Examples, unless a table says otherwise: {examples}." if shots else conventions
 
 
 def _axes(runs: Sequence[Run]) -> list[str]:
