@@ -12,6 +12,7 @@ import torch
 from ...engine.prefixes import common_length
 
 _PROBE_SECONDS = 1.0
+_CPU_MATRIX_SIZE, _GPU_MATRIX_SIZE = 2048, 8192
 
 
 class Rates(NamedTuple):
@@ -59,7 +60,7 @@ class Costs:
 @torch.inference_mode()
 def probe(device: torch.device, dtype: torch.dtype) -> Rates:
     """The fastest matrix product that PyTorch has here, and a read of far more memory than any cache holds."""
-    size = 2048 if device.type == "cpu" else 8192
+    size = _CPU_MATRIX_SIZE if device.type == "cpu" else _GPU_MATRIX_SIZE
     inputs, weight = torch.randn(2, size, size, device=device).to(dtype)
     products = [partial(torch.nn.functional.linear, inputs, weight)]
     if (device.type, dtype) == ("cpu", torch.float32) and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):

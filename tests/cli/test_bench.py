@@ -22,7 +22,7 @@ BENCH = ["bench", "--shape", "tiny", "--shots", "10", "--tests", "5", "--max-tok
 def tiny_shape(monkeypatch):
     monkeypatch.setitem(shapes.SHAPES, "tiny", {**TINY, "model_type": "qwen2"})
     monkeypatch.setattr(floor, "_PROBE_SECONDS", 0)
-    monkeypatch.setattr(floor, "_SIZES", {"cpu": 64})
+    monkeypatch.setattr(floor, "_CPU_MATRIX_SIZE", 64)
 
 
 def test_a_shape_is_measured_and_checked():
