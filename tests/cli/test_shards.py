@@ -1,10 +1,17 @@
+import asyncio
 import os
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 from commands import FANSHOT, fanshot, fanshot_json, finish, start, wait_until
-from scripted import essence, rows_in
+from scripted import Sleeper, essence, rows_in
+
+from fanshot.cli import embeddings
+from fanshot.cli.options import Execution, ModelOptions
+from fanshot.engine import Engine, Reply, Request
+from fanshot.engine.folder import RunFolder
 
 SWEEP = ["flare", "--model", "scripted:toy", "--languages", "first,parity", "--shots", 4, "--tests", 20]
 
@@ -44,6 +51,27 @@ def test_a_judge_codes_its_own_shards_explanations(tmp_path):
     assert [model["ok"] for model in summary["models"]] == [3, 3]
     plans = fanshot_json("resume", tmp_path, "--shard", "0/2", "--dry-run")["models"]
     assert [(plan["items"], plan["finished_items"]) for plan in plans] == [(3, 0), (3, 0)]
+
+
+def test_a_shard_waits_for_the_one_that_embeds_to_leave_the_folder(tmp_path, monkeypatch):
+    class Embedder(Sleeper):
+        async def complete(self, call):
+            return Reply("[1, 2]", "stop")
+
+    async def first_shard():
+        async with RunFolder(tmp_path).turn("embedding"), Engine(tmp_path) as engine:
+            await engine.model(Embedder("0")).complete(Request("cat", max_tokens=1))
+            stored.set()
+            await asyncio.sleep(0.5)
+
+    monkeypatch.setattr(embeddings, "load_embedder", lambda *_: Embedder("0"))
+    monkeypatch.setattr(embeddings, "run_until_signal", lambda work, farewell: asyncio.run(work))
+    stored = threading.Event()
+    (first := threading.Thread(target=asyncio.run, args=[first_shard()])).start()
+    assert stored.wait(60)
+    embeddings.embed("hf:any", ["cat"], tmp_path, ModelOptions([]), Execution(shard="1/2"))
+    assert not RunFolder(tmp_path).in_use()
+    first.join()
 
 
 def test_the_slurm_example_passes_a_signal_on_and_requeues(tmp_path):
