@@ -84,7 +84,7 @@ class RunFolder:
 
     def write_items(self, items: ItemTable) -> str:
         """Store items under the hash of their bytes, and return the file's name."""
-        if items.stored_at and items.stored_at.parent == self._items:
+        if items.stored_at and items.stored_at.parent.resolve() == self._items.resolve():
             return items.stored_at.name
         sink = pa.BufferOutputStream()
         pq.write_table(items.table, sink, compression="zstd")

@@ -34,7 +34,7 @@ class JobRecord(BaseModel):
     items: str
     """The file in items/."""
     draws: dict[str, Any]
-    """What the study drew at random for this model, such as symbol maps."""
+    """What the study drew at random for this model, such as symbol maps, and a fingerprint of the user's tables."""
     follows: bool = False
 
 

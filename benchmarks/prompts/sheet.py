@@ -33,7 +33,7 @@ class PromptSheet:
     opening: Opening = field(default_factory=Opening)
     template: Template | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
-    is_batch_file: bool = field(default=False, init=False)
+    is_batch_file: bool = field(default=False, init=False, repr=False)
     """Known once it is read."""
 
     def read(self) -> ItemTable:

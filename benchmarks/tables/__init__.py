@@ -13,17 +13,22 @@ from .records import Needs, Table
 _LEGACY_OFFICE = b"\xd0\xcf\x11\xe0"
 
 
-def open_table(path: Path, *alternatives: Sequence[str], ragged: bool = False) -> Table:
-    """The header is the row that has all the columns of one alternative. `book.xlsx#Name` is one sheet."""
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """`book.xlsx#Name` is one sheet of a file."""
     book, hash_mark, sheet = path.name.partition("#")
-    one_sheet = bool(hash_mark) and book.lower().endswith((".xlsx", ".xlsm"))
-    file, needs = File(path.with_name(book) if one_sheet else path), Needs(alternatives)
+    return (path.with_name(book), sheet) if hash_mark and book.lower().endswith((".xlsx", ".xlsm")) else (path, None)
+
+
+def open_table(path: Path, *alternatives: Sequence[str], ragged: bool = False) -> Table:
+    """The header is the row that has all the columns of one alternative."""
+    path, sheet = split_sheet(path)
+    file, needs = File(path), Needs(alternatives)
     with file.opened() as content:
         magic = content.read(4)
     if magic == b"PK\x03\x04":
         from .workbook import Workbook
 
-        return Workbook(file, needs, sheet if one_sheet else None)
+        return Workbook(file, needs, sheet)
     if magic == _LEGACY_OFFICE:
         raise UsageError(f"{file.name} is an old or a locked workbook; save it as .xlsx with no password, or as CSV.")
     if magic == b"PAR1":

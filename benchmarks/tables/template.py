@@ -3,6 +3,8 @@
 import logging
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,15 @@ log = logging.getLogger(__name__)
 _BRACES = re.compile(r'(\{\{|\}\}|\{[^{}"\n]*\}|[{}])')
 
 
+@dataclass(frozen=True)
 class Template:
-    def __init__(self, pieces: list[str], names: list[str]) -> None:
-        """There is a piece before each name, and one after the last."""
-        self._pieces, self.names = pieces, names
-        self.keys = list(map(folded, names))
+    _pieces: list[str]
+    """One before each name, and one after the last."""
+    names: list[str]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return list(map(folded, self.names))
 
     @classmethod
     def of_column(cls, name: str) -> "Template":

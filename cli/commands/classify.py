@@ -52,6 +52,7 @@ def classify(
     from ...benchmarks.classify.task import Design, Task
     from ...benchmarks.tables.template import Template
     from ...engine import UsageError
+    from ..unchanged import Reading, unless_unchanged
 
     if tables.template is not None and tables.text_column is not None:
         raise UsageError("--template and --text-column both say what the text is; keep one.")
@@ -61,7 +62,11 @@ def classify(
     design = Design(
         template, tables.label_column, **vars(prompt), settings=decoding.settings(), thinking=models.thinking
     )
-    task = Task(tables.examples, tables.inputs, design)
     given = {name: value for name, value in (vars(tables) | vars(prompt)).items() if value is not None}
     config = given | {name: str(given[name].absolute()) for name in ("examples", "inputs")} | dict(design.settings)
-    return Proposal(STUDY, task.items_for, config, out or folder_for(tables.inputs), models, how)
+    files, out = (tables.examples, tables.inputs), out or folder_for(tables.inputs)
+
+    def read() -> Reading:
+        return Reading(Task(*files, design).items_for, config)
+
+    return Proposal(STUDY, *unless_unchanged(read, files, (design, config), STUDY, out), out, models, how)

@@ -51,6 +51,7 @@ def run(
     from ...benchmarks.tables.template import Template
     from ...engine import UsageError
     from ...engine.study import ONE_REPLY
+    from ..unchanged import Reading, unless_unchanged
 
     settings = decoding.settings() | {"samples": asking.samples}
     if asking.json_schema is not None:
@@ -62,7 +63,11 @@ def run(
     sheet = PromptSheet(
         file, settings, Opening(asking.system, prefix), template, models.arguments().get("extra_body", {})
     )
-    items = sheet.read()
     given = {name: str(value) for name, value in vars(asking).items() if value is not None}
-    config = {"file": str(file.absolute()), **given, **settings, "openai_batch": sheet.is_batch_file}
-    return Proposal(ONE_REPLY, lambda backend: (items, {}), config, out or folder_for(file), models, how)
+    config, out = {"file": str(file.absolute()), **given, **settings}, out or folder_for(file)
+
+    def read() -> Reading:
+        items = sheet.read()
+        return Reading(lambda backend: (items, {}), config | {"openai_batch": sheet.is_batch_file})
+
+    return Proposal(ONE_REPLY, *unless_unchanged(read, [file], (sheet, config), ONE_REPLY, out), out, models, how)

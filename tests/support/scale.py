@@ -68,6 +68,7 @@ def classify(scratch, count):
     inputs.write_text("text,label\n" + "".join(f"{text(9, n)} {n},{WORDS[n % 4]}\n" for n in range(count)))
     command = ["classify", "--examples", examples, "--inputs", inputs, "--model", "sleeper:0", "--out", out]
     measure("`classify`", count, out, *command)
+    measure("`classify` again, finished", count, out, *command)
 
 
 def batch(scratch, count):
