@@ -1,7 +1,6 @@
 """Where a model's files are, and what tells them from any other model's."""
 
 import hashlib
-import os
 import re
 from collections.abc import Callable
 from contextlib import suppress

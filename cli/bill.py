@@ -3,13 +3,13 @@
 import time
 from typing import Any
 
+from ..benchmarks.wording import counted
 from ..engine.folder import RunFolder
 from ..engine.hosted.ledger import dollars, read_account
 from ..engine.hosted.records import BatchBook, model_digest
 from ..engine.journal import Journal, Kind
 from ..engine.manifest import Manifest
 from .terminal import show, show_json
-from ..benchmarks.wording import counted
 
 _LISTED = 8
 

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from ..benchmarks.exports.formats import Batches, write_delimited, write_json_lines, write_workbook
 from ..benchmarks.exports.openai_batch import write_batch_output
 from ..benchmarks.files import STANDARD_INPUT, File, new_file
+from ..benchmarks.wording import counted
 from ..engine.errors import UsageError, unknown
 from ..engine.folder import RunFolder
 from ..engine.journal import Journal
@@ -25,7 +26,6 @@ from ..engine.segments import segment_files
 from ..engine.study import ONE_REPLY, Study
 from .studies import recorded_run
 from .terminal import say
-from ..benchmarks.wording import counted
 
 Writer = Callable[[Batches, BinaryIO], None]
 _WRITERS: dict[str, Writer] = {

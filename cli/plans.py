@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.table import Table
 
+from ..benchmarks.wording import counted
 from ..engine.assignment import Assignment
 from ..engine.hosted.ledger import Account, read_account
 from ..engine.hosted.quote import Quote
@@ -19,7 +20,6 @@ from ..engine.journal import Journal
 from ..engine.plan import Plan, make_plan
 from .quotes import show_budget, show_quote
 from .terminal import show, stdout
-from ..benchmarks.wording import counted
 
 _LISTED = 8
 

@@ -13,12 +13,12 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from ..benchmarks.wording import printable
 from ..engine.events import BackendReady, BackendStarting, Event, JobEnded, JobStarted, Listener, Routed
 from ..engine.hosted.quote import Quote
 from .quotes import budget_warnings, cost_of
 from .tally import Score, Tally
 from .terminal import say, stderr
-from ..benchmarks.wording import printable
 
 log = logging.getLogger(__name__)
 

@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 
-from rich import box
-from rich.table import Table
-
 from ..engine.hosted.ledger import Account, dollars
 from ..engine.hosted.quote import Quote, RouteQuote
 from ..engine.hosted.terms import Route
-from .terminal import show, stdout, compact_table
+from .terminal import compact_table, show, stdout
 
 _WAITS = {Route.LIVE: "seconds", Route.FLEX: "minutes", Route.BATCH: "hours"}
 

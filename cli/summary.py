@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..benchmarks.groups import counts
+from ..benchmarks.wording import counted
 from ..engine.folder import RunFolder
 from ..engine.hosted.ledger import dollars
 from ..engine.journal import Journal
@@ -17,7 +18,6 @@ from ..engine.study import Study
 from .bill import show_bill, summarize_bill
 from .studies import view_of
 from .terminal import say, show, show_json
-from ..benchmarks.wording import counted
 
 _TOKENS = ("prompt_tokens", "cached_tokens", "output_tokens", "cache_write_tokens", "reasoning_tokens")
 

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +32,6 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = _Commentary(markup=False, highlight=False, emoji=False, stderr=True)
 
 
-
 def say(text: str, *, style: str | None = None) -> None:
     stderr.print(printable(text), style=style, soft_wrap=True)
 
@@ -48,7 +46,6 @@ def compact_table(**options: Any) -> Table:
 
 def show_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
-
 
 
 def show_logs() -> None:

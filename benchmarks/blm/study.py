@@ -6,11 +6,10 @@ import pyarrow as pa
 
 from ...engine import Message, Reply, Request
 from ...engine.study import Completer, Item, Row, Study
-from .answers import Reading, read_answer
+from .answers import read_answer
 from .coding.judge import code_explanation
 from .design import puzzle_in
 from .prompts import follow_up
-from .puzzle import Puzzle
 
 
 async def solve(item: Item, model: Completer) -> AsyncIterator[list[Row]]:
@@ -44,7 +43,6 @@ def _scored(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
         "hints_needed": turn if item.data["follow_ups"] and letter == puzzle.gold else None,
     }
     return Row(reply, {**columns, "turn": turn, "question": question})
-
 
 
 def _longest_miss(item: Item, request: Request) -> str:

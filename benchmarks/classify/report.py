@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import pyarrow.compute as pc
 
 from ..report.blocks import Entry, Finding, Page, Section, Table, Value, columns, count, decimal, percent, proportion
-from ..wording import counted
 from ..report.replies import reply_browser
 from ..report.runs import ModelRun, Run
 from ..report.usage import notices, usage_section
+from ..wording import counted
 from .scores import Scores, scored_rows
 
 SAMPLE_ROWS = 1000

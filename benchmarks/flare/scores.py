@@ -1,6 +1,5 @@
 """Accuracy by cell. What was not answered is kept apart from what was answered wrongly."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any

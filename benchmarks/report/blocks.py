@@ -1,6 +1,5 @@
 """What a report is made of. All text here is plain, and each writer escapes it for its own format."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -131,5 +130,3 @@ def proportion(part: int, whole: int) -> Value:
 
 def p_value(p: float | None) -> Value:
     return BLANK if p is None else Value("<0.001" if p < 0.001 else f"{p:.3f}", p)
-
-

@@ -4,8 +4,8 @@ import io
 import warnings
 from typing import Any, NamedTuple
 
-from .blocks import Figure
 from ..wording import printable
+from .blocks import Figure
 
 INK, MUTED, RULE, WASH = "#1c2430", "#5d6878", "#d9dee6", "#f1f4f8"
 CHANCE = "#e6eaf0"

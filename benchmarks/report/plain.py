@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .blocks import Finding, Page, Section
 from ..wording import counted
+from .blocks import Finding, Page, Section
 from .replies import reply_browser
 from .runs import ModelRun, Run, statuses
 from .usage import notices, usage_section

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from .blocks import Entry, Table, Value
 from ..wording import printable
+from .blocks import Entry, Table, Value
 
 _ROWS_A_PAGE = 40
 _WRAP_CHARACTERS = 80

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from ...engine.hosted.ledger import dollars
 from ...engine.results import STATUSES
 from ..groups import counts
-from .blocks import BLANK, Block, Entry, Section, Table, Value, columns, count, percent
 from ..wording import counted
+from .blocks import BLANK, Block, Entry, Section, Table, Value, columns, count, percent
 from .runs import ModelRun, Run, statuses
 
 _COMMONEST_ERRORS = 5

@@ -27,8 +27,8 @@ def audit(
     """
     from ...benchmarks.flare import LANGUAGES
     from ...benchmarks.flare.audit import audit
-    from ..terminal import say, show, show_json
     from ...benchmarks.wording import counted
+    from ..terminal import say, show, show_json
 
     folder, language = data_folder(data), own.language()
     checkers = {**LANGUAGES, **({language.name: language} if language else {})}

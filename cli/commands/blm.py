@@ -39,10 +39,10 @@ def blm(
     from ...benchmarks.blm.files import write_puzzles
     from ...benchmarks.blm.prompts import REASONING
     from ...benchmarks.blm.study import STUDY
+    from ...benchmarks.wording import counted
     from ...engine import UsageError
     from ...engine.items import ItemTable
     from ..terminal import show
-    from ...benchmarks.wording import counted
 
     if export and (models.model or judge or how.dry_run or how.json):
         raise UsageError("--export only writes puzzles; leave out --model, --judge, --dry-run and --json.")

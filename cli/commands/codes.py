@@ -54,8 +54,8 @@ def _explanations(path: Path) -> list["Explanation"]:
 
 def _export(explanations: list["Explanation"], sheet: Path) -> None:
     from ...benchmarks.blm.coding.sheets import write_blank_sheet
-    from ..terminal import show
     from ...benchmarks.wording import counted
+    from ..terminal import show
 
     write_blank_sheet(explanations, sheet)
     show(f"Wrote {counted(len({e.key for e in explanations}), 'explanation')} to {sheet}; its second row is a guide.")
@@ -63,9 +63,9 @@ def _export(explanations: list["Explanation"], sheet: Path) -> None:
 
 def _import(explanations: list["Explanation"], sheet: Path, path: Path) -> None:
     from ...benchmarks.blm.coding.sheets import coder_of, read_sheet, store_codes
+    from ...benchmarks.wording import counted
     from ..reports import write_report
     from ..terminal import say, show
-    from ...benchmarks.wording import counted
 
     codings, asked = read_sheet(sheet, explanations), {e.key: len(e.codes) for e in explanations}
     replaced = store_codes(path, coder_of(sheet), codings)

@@ -6,8 +6,8 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from ..terminal import show, stdout
 from ...benchmarks.wording import counted
+from ..terminal import show, stdout
 
 
 def show_report(report: Mapping[str, Any]) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from rich import box
 from rich.table import Table
 
 from ...benchmarks.blm.coding.scheme import PATTERN
@@ -15,9 +14,9 @@ from ...benchmarks.blm.report.page import blm_page
 from ...benchmarks.blm.scores import Score, Setting, read_trials
 from ...benchmarks.blm.study import STUDY
 from ...benchmarks.groups import grouped
-from ...engine.manifest import Manifest
-from ..terminal import show, stdout, compact_table
 from ...benchmarks.wording import printable
+from ...engine.manifest import Manifest
+from ..terminal import compact_table, show, stdout
 from . import StudyView
 
 Cell = Mapping[str, Any]

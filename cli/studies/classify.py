@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from ...benchmarks.classify.report import SAMPLE_ROWS, classify_page
 from ...benchmarks.classify.scores import SCORED_COLUMNS, Scores
 from ...benchmarks.classify.study import STUDY
+from ...benchmarks.wording import counted
 from ...engine.manifest import Manifest
 from ..terminal import show
-from ...benchmarks.wording import counted
 from . import StudyView
 
 _LISTED_LABELS = 10

@@ -6,15 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from rich import box
-from rich.table import Table
 
 from ...benchmarks.equivalence.conversation import STUDY
 from ...benchmarks.equivalence.design import DERIVED, Design
 from ...benchmarks.equivalence.outcomes import Group, read_groups
 from ...benchmarks.equivalence.report.page import equivalence_page
 from ...engine.manifest import Manifest
-from ..terminal import show, stdout, compact_table
+from ..terminal import compact_table, show, stdout
 from . import StudyView
 
 

@@ -1,13 +1,11 @@
 """FLaRe's accuracy as tables that fit 80 columns: one for each prompt, languages by encodings."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
-from rich import box
 from rich.table import Table
 
 from ...benchmarks.flare.baselines import mean_baselines
@@ -16,7 +14,7 @@ from ...benchmarks.flare.scores import score_cells
 from ...benchmarks.flare.study import STUDY
 from ...benchmarks.groups import grouped
 from ...engine.manifest import Manifest
-from ..terminal import show, stdout, compact_table
+from ..terminal import compact_table, show, stdout
 from . import StudyView
 
 Cell = Mapping[str, Any]
@@ -74,7 +72,6 @@ def _notes(cells: Sequence[Cell]) -> list[str]:
         f"Cut off at --max-tokens, read by their last digit: {cut_off:,} of {answered:,}.": cut_off,
     }
     return [note for note, count in notes.items() if count]
-
 
 
 VIEW = StudyView(STUDY, flare_page, _scores, _show_scores)

@@ -6,9 +6,9 @@ from itertools import combinations
 
 from ...groups import grouped
 from ...report.blocks import BLANK, Block, Entry, Table, columns, count, decimal
-from ...wording import counted
 from ...report.runs import Run
 from ...stats import cohens_kappa
+from ...wording import counted
 from ..coding.explanations import Explanation, explanations_in, is_judge, judge_codings
 from ..coding.scheme import ATTRIBUTES, ELEMENTS, GROUPS, MEANINGS, METHODS, ORGANISATION, PATTERN, Coding
 from ..coding.sheets import stored_codes

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from ...groups import grouped
 from ...report.blocks import Finding
-from ...wording import counted
 from ...stats import SIGNIFICANCE
+from ...wording import counted
 from ..scores import Score, p_against_chance
 from .coding import Coder, answers_and_patterns
 from .comparisons import ALL_PROBLEMS, Comparison, TypeContrast

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ...groups import grouped
 from ...report.blocks import Page, Section
-from ...wording import counted
 from ...report.replies import reply_browser
 from ...report.runs import Run
 from ...report.usage import notices, usage_section
+from ...wording import counted
 from ..answers import CUT_OFF
 from ..scores import answered
 from .accuracy import accuracy_blocks

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ...report.blocks import Block, Page, Section
-from ...wording import counted
 from ...report.replies import reply_browser
 from ...report.runs import Run
 from ...report.usage import notices, usage_section
+from ...wording import counted
 from ..design import Design
 from ..outcomes import read_groups
 from .analysis import Analysis, arrow

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from ...report.blocks import Finding
-from ...wording import counted
 from ...stats import SIGNIFICANCE, holm
+from ...wording import counted
 from .cells import Score
 from .comparisons import Axis, Comparison
 from .grid import Best, Grid, p_against_chance

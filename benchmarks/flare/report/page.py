@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ...groups import grouped
 from ...report.blocks import Block, Page, Section
-from ...wording import counted
 from ...report.replies import reply_browser
 from ...report.runs import Run
 from ...report.usage import notices, usage_section
+from ...wording import counted
 from ..release import cache_folder
 from .best import best_table, overview_figure, recognized_figure
 from .comparisons import compare, comparison_tables
