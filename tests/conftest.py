@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from functools import cache
@@ -10,6 +11,11 @@ os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 pytest.register_assert_rewrite("commands", "hosted")
+
+
+def pytest_collection_finish():
+    """Closing an `hf:` model collects garbage, which would walk all that the tests have imported each time."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 
 FANSHOT = Path(sys.executable).with_name("fanshot")
+SUPPORT = str(Path(__file__).parent)
 
 
 def start(*arguments, env=None, **options):
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), "COLUMNS": "80", **(env or {})}
+    environment = {**os.environ, "PYTHONPATH": SUPPORT, "COLUMNS": "80", **(env or {})}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
     return subprocess.Popen([FANSHOT, *map(str, arguments)], env=environment, **options)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from commands import fanshot, fanshot_json, finish, start, wait_until, write_prompts
+from commands import SUPPORT, fanshot, fanshot_json, finish, start, wait_until, write_prompts
 from isolated import attempts_to_leave, is_isolated
 from scripted import essence, rows_in
 
@@ -17,13 +17,13 @@ from fanshot.engine import ContextOverflowError, Engine, FatalError, Message, Re
 from fanshot.engine.study import fork
 
 pytestmark = pytest.mark.ray
-SUPPORT = str(Path(__file__).parents[2] / "support")
 
 
 @pytest.fixture(autouse=True)
 def _isolation(monkeypatch):
     assert is_isolated(), "Ray is tested only in a network namespace; use `make test-ray`."
     monkeypatch.setenv("PYTHONPATH", SUPPORT)
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # Or they starve beside the other tests.
 
 
 @pytest.fixture
