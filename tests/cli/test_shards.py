@@ -5,7 +5,7 @@ import subprocess
 import threading
 from pathlib import Path
 
-from commands import FANSHOT, fanshot, fanshot_json, finish, start, wait_until
+from commands import FANSHOT, SUPPORT, fanshot, fanshot_json, finish, start, wait_until
 from scripted import Sleeper, essence, rows_in
 
 from fanshot.cli import embeddings
@@ -81,7 +81,7 @@ def test_the_slurm_example_passes_a_signal_on_and_requeues(tmp_path):
     (tmp_path / "in.csv").write_text("prompt\na\nb\nc\nd HANG\n")
     environment = os.environ | {
         "PATH": f"{tmp_path}:{FANSHOT.parent}:{os.environ['PATH']}",
-        "PYTHONPATH": str(Path(__file__).parents[1] / "support"),
+        "PYTHONPATH": SUPPORT,
         "SCRIPTED_LOG": str(log := tmp_path / "log"),
         "SLURM_ARRAY_TASK_ID": "1",
         "SLURM_ARRAY_TASK_COUNT": "2",

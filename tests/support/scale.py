@@ -13,7 +13,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 from aiohttp import web
-from commands import start
+from commands import SUPPORT, start
 from isolated import is_isolated
 
 from fanshot.backends import load
@@ -130,7 +130,7 @@ def ray(scratch):
 
 if __name__ == "__main__":
     assert is_isolated(), "Use `make scale`."
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+    os.environ["PYTHONPATH"] = SUPPORT
     serve_batches()
     for part in sys.argv[1:] or ["run", "classify", "batch", "ray"]:
         for size in [[]] if part == "ray" else [[size] for size in SIZES]:

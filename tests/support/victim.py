@@ -6,9 +6,9 @@ import multiprocessing
 import os
 import signal
 from contextlib import asynccontextmanager
-from pathlib import Path
 from unittest import mock
 
+from commands import SUPPORT
 from genai_prices.data_snapshot import get_snapshot
 from hosted import hurry, run
 
@@ -23,7 +23,7 @@ _CONTEXT.set_forkserver_preload(["victim", "endurance", *_PROVIDERS])
 
 def exit_code(work, *arguments):
     process = _CONTEXT.Process(target=work, args=(dict(os.environ), *arguments))
-    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)):  # The fork server ignores sys.path.
+    with mock.patch.dict(os.environ, PYTHONPATH=SUPPORT):  # The fork server ignores sys.path.
         process.start()
     process.join(120)
     code = process.exitcode

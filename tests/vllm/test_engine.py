@@ -1,4 +1,4 @@
-"""A real vLLM, on the CPU."""
+"""A real vLLM, on the CPU. This file sorts first, so that its two long tests begin at once on different workers."""
 
 import asyncio
 import json
