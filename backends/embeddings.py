@@ -70,7 +70,8 @@ class SentenceEncoder:
 
         @torch.inference_mode()
         def encode(text: str) -> list[float]:
-            return list(model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0, pooled].mean(0).tolist())
+            inputs = tokenizer(text, return_tensors="pt", split_special_tokens=True)
+            return list(model(**inputs).last_hidden_state[0, pooled].mean(0).tolist())
 
         return encode
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,8 +11,11 @@ from ..engine import Reply, UsageError
 from ..engine.backend import Call
 from ..engine.choices import scored
 from ..engine.errors import unknown
+from ..engine.reasoning import TAGS
+from .chat_template import ChatTemplate
 from .choices import ChoiceTree
-from .source import Source
+from .output import OutputReader
+from .source import Source, holds
 from .tokenizer import ChatTokenizer
 
 log = logging.getLogger(__name__)
@@ -33,39 +35,56 @@ class LocalModel:
         dtype: str,
         on_gpu: bool,
         thinking: bool,
+        raw: bool,
     ) -> None:
         if dtype not in ("auto", *DTYPES):
             raise unknown("dtype", dtype, ["auto", *DTYPES])
-        self.source = Source.find(name, revision, "config.json")
+        try:
+            self.source = Source.find(name, revision, "config.json")
+        except UsageError:
+            _refuse_adapter(name, revision)  # On its own, an adapter has no config.json.
+            raise
+        _refuse_adapter(self.source.location, self.source.commit)
         self.config = self.source.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
         self.dtype = _default_dtype(self.config, on_gpu) if dtype == "auto" else dtype
 
         vocabulary = Source.find(tokenizer, tokenizer_revision, "tokenizer_config.json") if tokenizer else self.source
         loaded = vocabulary.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
-        self.tokenizer = ChatTokenizer(loaded, thinking=thinking)
+        self.tokenizer = ChatTokenizer(loaded, thinking=thinking, raw=raw)
         if not self.tokenizer.encode("a"):  # transformers makes up an empty tokenizer where it finds no files.
             raise UsageError(f"{vocabulary.location} has no tokenizer; name one with --tokenizer.")
         if tokenizer and len(loaded) > self.config.get_text_config().vocab_size:
             log.warning(
                 "The tokenizer %s has more tokens than %s, so it may not be one that suits it.", tokenizer, name
             )
-        if thinking and not self.tokenizer.template_arguments:
+        template = self.tokenizer.template
+        if thinking and not (template and (template.arguments or _knows_reasoning(template))):
             raise UsageError(f"The chat template of {name} has no switch for thinking; leave --thinking out.")
         self.eos_ids = self._eos_ids()
+        self._output = OutputReader(self.tokenizer, self.eos_ids)
 
         self.identity: dict[str, Any] = {"backend": backend, **self.source.identity, "dtype": self.dtype}
-        if self.tokenizer.template is not None:
-            self.identity["chat_template"] = hashlib.sha256(self.tokenizer.template.encode()).hexdigest()
-        self.identity |= self.tokenizer.template_arguments
+        if template:
+            self.identity |= {
+                "chat_template": hashlib.sha256(template.source.encode()).hexdigest(),
+                **template.arguments,
+            }
+        if raw:
+            self.identity["raw"] = True
         self.pins: dict[str, Any] = {"name": self.source.location, "revision": self.source.commit, "dtype": self.dtype}
         if tokenizer:
             self.identity["tokenizer"] = vocabulary.identity
             self.pins |= {"tokenizer": vocabulary.location, "tokenizer_revision": vocabulary.commit}
 
+    @property
+    def reasons(self) -> bool:
+        return self.tokenizer.reasons
+
     def vet_schema(self, schema: str) -> None:
-        if self.tokenizer.template_arguments.get("enable_thinking"):
+        if self.reasons:
             raise UsageError(
-                "A JSON Schema holds from a reply's first token, before any reasoning; leave --thinking out."
+                "A JSON Schema holds from a reply's first token, before any reasoning; "
+                "leave --thinking out, or use a model that can answer at once."
             )
 
     def _eos_ids(self) -> frozenset[int]:
@@ -87,28 +106,25 @@ class LocalModel:
             raise UsageError(f"--max-model-len {max_model_len} is above this model's context of {native}; lower it.")
         return max_model_len or native
 
-    def _reply(self, call: Call, output: Sequence[int], cached_tokens: int | None) -> Reply:
-        """Both backends turn tokens into text here, so they cannot differ in it."""
-        ended = bool(output) and output[-1] in self.eos_ids
-        text = self.tokenizer.decode(output[:-1] if ended else output)
-        stops = [at for stop in call.request.stop or () if (at := text.find(stop)) >= 0]
-        return Reply(
-            text=self._open_reasoning(call.tokens) + text[: min(stops, default=None)],
-            finish_reason="stop" if ended or stops else "length",
-            prompt_tokens=len(call.tokens),
-            cached_tokens=cached_tokens,
-            output_tokens=len(output),
-        )
-
     def _scored_reply(self, call: Call, tree: ChoiceTree, cached_tokens: int | None) -> Reply:
         """Its output tokens are the positions at which the output head was applied."""
         assert call.request.choices is not None
         reply = Reply("", "stop", len(call.tokens), cached_tokens, output_tokens=len(tree.branches))
         return scored(reply, call.request.choices, tree.totals())
 
-    def _open_reasoning(self, prompt: Sequence[int]) -> str:
-        """A reasoning tag that the chat template opened. Without it, cut-off reasoning would read as an answer."""
-        return self.tokenizer.opened_reasoning(self.tokenizer.decode(prompt[-12:]))
+
+def _refuse_adapter(name: str, revision: str | None) -> None:
+    """vLLM would ignore it, and so would transformers unless peft happens to be installed."""
+    if holds(name, revision, "adapter_config.json"):
+        raise UsageError(
+            f"{name} holds a LoRA or other adapter, which fanshot cannot apply; merge it into its base model with "
+            "peft's merge_and_unload, and name the folder that you save that in."
+        )
+
+
+def _knows_reasoning(template: ChatTemplate) -> bool:
+    """Such a model may reason with no switch, and `thinking` then gives it room."""
+    return template.opens_reasoning or any(tag in template.source for tag in TAGS.values())
 
 
 def _default_dtype(config: Any, on_gpu: bool) -> str:

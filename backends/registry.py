@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..engine.backend import Backend
+from ..engine.credentials import credentials_in
 from ..engine.errors import UsageError, unknown
 
 log = logging.getLogger(__name__)
 
-_CREDENTIAL = re.compile(r"key$|token$|secret|password|auth|header|credential", re.IGNORECASE)
 _RAY_OPTIONS = ("ray", "ray_address", "ray_gpus")
 _HOSTED_NAMES = {"openai": r"(gpt-|o\d)", "anthropic": "claude-", "gemini": "gemini-", "deepseek": "deepseek-"}
 
@@ -39,7 +39,7 @@ def load(model: str, **options: Any) -> Backend:
 
         made = RayBackend(made, backend, {"name": name, **own}, *map(options.get, _RAY_OPTIONS))
     with suppress(AttributeError, TypeError, ValueError):  # Without its origin, only a program can resume its run.
-        recordable = {option: value for option, value in options.items() if not _CREDENTIAL.search(option)}
+        recordable = {option: value for option, value in options.items() if not credentials_in({option: value})}
         arguments = json.loads(json.dumps({"name": name, **recordable}, default=os.fspath))
         made.origin = {"label": model, "backend": backend, "arguments": arguments}
     return cast(Backend, made)

@@ -84,6 +84,17 @@ class Source:
             raise UsageError(f"Cannot load the {what} of {self.location} ({describe(error)}).") from error
 
 
+def holds(name: str, revision: str | None, file: str) -> bool:
+    """Whether this folder or hub repository has the file. With no hub in reach, the cache decides."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return (folder / file).is_file()
+    with suppress(Exception):  # `Source.find` says what is wrong with a name.
+        if (cached := try_to_load_from_cache(name, file, revision=revision)) is not None:
+            return isinstance(cached, str)
+        return bool(hf_hub_download(name, file, revision=revision))
+    return False
+
+
 def fingerprint(folder: Path) -> str:
     """A hash of every byte of the weights, configuration and tokenizer. It survives moving the folder."""
     files = [path for path in sorted(folder.iterdir()) if _MODEL_FILES.fullmatch(path.name)]

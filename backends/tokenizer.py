@@ -2,27 +2,37 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Container, Sequence
+from copy import copy
+from datetime import date
+from functools import cache, cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
-from jinja2 import TemplateError, TemplateSyntaxError
-
-from ..engine import Message, RequestError, UsageError
+from ..engine import Message, Reply, Request, RequestError, UsageError
 from ..engine.prefixes import common_length
+from ..engine.reasoning import MARKERS, TAGS
+from .chat_template import HIDDEN, ChatTemplate, ControlText
+from .literal import LiteralEncoder
 from .seam import SeamEncoder
 
 log = logging.getLogger(__name__)
 
+_BARRED = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
+
 
 class ChatTokenizer:
-    def __init__(self, tokenizer: Any, *, thinking: bool = False) -> None:
+    def __init__(self, tokenizer: Any, *, thinking: bool = False, raw: bool = False) -> None:
+        """With `raw`, a prompt gets no chat template, and the control tokens that it spells are read as such."""
         self._tokenizer = self.native = tokenizer
-        self.template: str | None = tokenizer.get_chat_template() if tokenizer.chat_template else None
-        self.template_arguments = {"enable_thinking": thinking} if "enable_thinking" in (self.template or "") else {}
         self.eos_id: int | None = tokenizer.eos_token_id
-        if self.template is None:
+        added = tokenizer.added_tokens_decoder
+        self.special = {number: token.content for number, token in added.items() if token.special}
+        source = tokenizer.get_chat_template() if tokenizer.chat_template and not raw else None
+        control = set() if raw else {token.content for token in added.values() if _is_control(token, source or "")}
+        self._control, self._thinking, self._raw, self._day = ControlText(control), thinking, raw, date.today()
+        self.template = ChatTemplate(tokenizer, control, thinking=thinking) if source else None
+        if not (self.template or raw):
             log.info("%s has no chat template, so it continues each prompt as plain text.", tokenizer.name_or_path)
 
         self._encode_prompts: Callable[[Sequence[str]], list[list[int]]] = lambda texts: list(map(self.encode, texts))
@@ -30,6 +40,20 @@ class ChatTokenizer:
             fast.no_truncation()  # Some tokenizer files ask for it.
             fast.no_padding()
             self._encode_prompts = SeamEncoder(fast).encode
+        self._literal = cache(lambda: LiteralEncoder(fast, control) if fast else None)
+        self._by_day: dict[date, Self] = {}
+
+    @property
+    def reasons(self) -> bool:
+        """Whether replies begin with reasoning, as far as the chat template shows."""
+        return self._thinking or bool(self.template and self.template.opens_reasoning)
+
+    def on(self, day: date) -> Self:
+        """The same, with this day as the chat template's today."""
+        if day not in self._by_day:
+            self._by_day[day] = dated = copy(self)
+            dated._day = day
+        return self._by_day[day]
 
     def prompt_tokens(self, messages: Sequence[Message]) -> list[int]:
         return self.prompts_tokens([messages])[0]
@@ -39,47 +63,56 @@ class ChatTokenizer:
 
     def choice_tokens(self, messages: Sequence[Message], choices: Sequence[str]) -> tuple[list[int], list[list[int]]]:
         """Where a choice merges with the prompt's last token, such as a space, that token moves into every choice."""
-        text = self.render(messages)
-        if self.template_arguments.get("enable_thinking"):
+        if self.reasons and messages[-1].role != "assistant":
             raise UsageError(
                 "Choices are scored as the start of the reply, before any reasoning; leave --thinking out."
+                if self._thinking
+                else "The model's chat template begins each reply with reasoning, where choices cannot be scored; "
+                "let it generate, or use a model that can answer at once."
             )
-        if self.opened_reasoning(text):
-            raise UsageError(
-                "The model's chat template opens a <think> tag, so choices would be scored as the start of its "
-                "reasoning; let it generate, or use a model that can answer at once."
-            )
-        prompt, *wholes = self._tokens([text, *(text + choice for choice in choices)])
+        text = self.render(messages)
+        prompt, *wholes = self._tokens([text, *(text + self._control.hidden(choice) for choice in choices)])
         end = min(common_length(prompt, whole) for whole in wholes)
         tokens = [whole[end:] for whole in wholes]
         _require_rivals(dict(zip(choices, tokens, strict=True)))
         return _require_prompt(prompt[:end]), tokens
 
-    def opened_reasoning(self, prompt: str) -> str:
-        """The reasoning tag that the chat template left open at the end of this text, if it did."""
-        opened = re.search(r"<think>\s*\Z", prompt[-100:])
-        return opened[0] if opened and self.template else ""
+    def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
+        """Whether the model saw other tokens then, or the reply lost special ones that end or divide it."""
+        special = self.special.values()
+        glued = self.reasons and any(
+            marker in special for marker in (*TAGS.values(), "<|message|>", "<|content_text|>")
+        )
+        texts = [*(request.choices or ()), *(() if self.template else (message.text for message in request.messages))]
+        return (
+            glued
+            or any(token in stop for stop in request.stop or () for token in special)
+            or any(map(self._control.is_in, texts))
+            or bool(self.template and self.template.alters(request.messages))
+        )
 
     def render(self, messages: Sequence[Message]) -> str:
-        if self.template is None:
-            if len(messages) > 1:
-                raise RequestError("The model has no chat template, so it takes one prompt and not several messages.")
-            return messages[0].text
-        turns = [{"role": message.role, "content": message.text} for message in messages]
-        try:
-            text = self._tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=True, **self.template_arguments
-            )
-        except TemplateSyntaxError as error:
-            raise UsageError(f"The model's chat template is broken at line {error.lineno}: {error.message}") from error
-        except TemplateError as error:
-            raise RequestError(f"The model's chat template refuses these messages: {error}") from error
-        return str(text)
+        """Control text from a message comes in a disguise, which only `_tokens` sees through."""
+        if self.template:
+            return self.template.render(messages, self._day)
+        if len(messages) > 1:
+            cause = "--raw applies no chat template" if self._raw else "The model has no chat template"
+            raise RequestError(f"{cause}, so it takes one prompt and not several messages.")
+        return self._control.hidden(messages[0].text)
 
     def _tokens(self, texts: Sequence[str]) -> list[list[int]]:
-        """A template writes its own BOS."""
-        encoded = self._encode_prompts(texts)
-        return encoded if self.template else [self._opening + tokens for tokens in encoded]
+        """A template writes its own BOS, and so may a raw prompt."""
+        literal = [bool(HIDDEN.search(text)) for text in texts]
+        plain = iter(self._encode_prompts([text for text, flag in zip(texts, literal, strict=True) if not flag]))
+        encoded = [self._literally(text) if flag else next(plain) for text, flag in zip(texts, literal, strict=True)]
+        if self.template:
+            return encoded
+        return [tokens if tokens[:1] == self._opening else self._opening + tokens for tokens in encoded]
+
+    def _literally(self, text: str) -> list[int]:
+        if (encoder := self._literal()) is None:
+            raise RequestError("The text spells a control token, and this kind of tokenizer cannot read that as text.")
+        return encoder.encode(text)
 
     @cached_property
     def _opening(self) -> list[int]:
@@ -90,10 +123,15 @@ class ChatTokenizer:
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """The text as it continues other text. Decoded alone, SentencePiece would drop its leading space."""
+    def decode(self, ids: Sequence[int], shown: Container[int] = ()) -> str:
+        """The text as it continues other text, with no special tokens but those that are to be `shown`.
+
+        Decoded alone, SentencePiece would drop its leading space.
+        """
         lead, lead_chars = self._lead
-        return self._decode([*lead, *ids])[lead_chars:]
+        return self._decode([*lead, *(token for token in ids if token not in self.special or token in shown)])[
+            lead_chars:
+        ]
 
     @cached_property
     def _lead(self) -> tuple[list[int], int]:
@@ -101,7 +139,7 @@ class ChatTokenizer:
         return lead, len(self._decode(lead))
 
     def _decode(self, ids: list[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
     def vocabulary(self) -> Sequence[str]:
         return self._vocabulary
@@ -109,6 +147,15 @@ class ChatTokenizer:
     @cached_property
     def _vocabulary(self) -> list[str]:
         return [self.decode([token]) for token in range(len(self._tokenizer))]
+
+
+def _is_control(token: Any, template: str) -> bool:
+    """Many are not flagged as special, such as DeepSeek's roles. Other added tokens are words, spaces or HTML."""
+    text = token.content
+    is_markup = (
+        text in MARKERS or _BARRED.fullmatch(text) or (text.startswith(("<", "[")) and text[1:] and text in template)
+    )
+    return bool(text.strip() and (token.special or is_markup))
 
 
 def _require_prompt(tokens: list[int]) -> list[int]:

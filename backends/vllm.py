@@ -6,7 +6,9 @@ import os
 import re
 import socket
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -30,6 +32,7 @@ _OURS = {
     "hf_token": "the HF_TOKEN variable, which is never stored",
     "logprobs_mode": "the default, on which the scores of choices rest",
 }
+_ADAPTER_ARGUMENTS = {"enable_lora", "lora_modules", "default_mm_loras"}
 _MOST_LOGPROB_TOKENS = 128
 # Any other engine argument may change an answer, so it becomes part of the model's identity.
 _NEUTRAL = {
@@ -52,6 +55,7 @@ class VllmBackend(LocalModel):
         dtype: str = "auto",
         max_model_len: int | None = None,
         thinking: bool = False,
+        raw: bool = False,
         tensor_parallel_size: int = 1,
         engine_args: Mapping[str, Any] | None = None,
     ) -> None:
@@ -60,6 +64,8 @@ class VllmBackend(LocalModel):
         engine_args = dict(engine_args or {})
         for argument in engine_args.keys() & _OURS.keys():
             raise UsageError(f"fanshot sets the engine argument {argument} itself; use {_OURS[argument]}.")
+        for argument in engine_args.keys() & _ADAPTER_ARGUMENTS:
+            raise UsageError(f"No request would use an adapter, so {argument} is refused; merge it into the weights.")
         prepare_environment()
         _check_names(engine_args)
         super().__init__(
@@ -71,6 +77,7 @@ class VllmBackend(LocalModel):
             dtype=dtype,
             on_gpu=torch.cuda.is_available(),
             thinking=thinking,
+            raw=raw,
         )
         if decisive := {name: value for name, value in engine_args.items() if name not in _NEUTRAL}:
             self.identity["engine_args"] = decisive
@@ -86,7 +93,7 @@ class VllmBackend(LocalModel):
             "tokenizer": self.pins.get("tokenizer"),
             "tokenizer_revision": self.pins.get("tokenizer_revision", self.source.commit),
             "dtype": self.dtype,
-            "max_model_len": self.context_limit,
+            "max_model_len": self._engine_length(),
             "tensor_parallel_size": tensor_parallel_size,
             "enable_prefix_caching": True,
             "generation_config": "vllm",  # A request's settings are all that shapes its answer.
@@ -95,6 +102,15 @@ class VllmBackend(LocalModel):
         }
         self._engine: Any = None
         self._children = Children()
+
+    def _engine_length(self) -> int | None:
+        """vLLM picks LongRoPE's factors for all prompts by this length. A lower limit of ours must not pick others."""
+        config = self.config.get_text_config()
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") != "longrope" or not self.context_limit:
+            return self.context_limit
+        short = rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
+        return int(max(self.context_limit, min(short + 1, config.max_position_embeddings)))
 
     async def start(self) -> None:
         self._children = Children()
@@ -123,17 +139,16 @@ class VllmBackend(LocalModel):
             return await self._score(call)
         result = await self._generate(
             call.tokens,
-            max_tokens=request.max_tokens,
+            partial(self._output.has_stopped, call) if request.stop else None,
+            max_tokens=call.max_tokens,
             temperature=request.temperature or 0.0,
             top_p=request.top_p or 1.0,
             seed=call.seed,
-            stop=list(request.stop or ()),
             stop_token_ids=sorted(self.eos_ids),
             ignore_eos=not self.eos_ids,
-            detokenize=bool(request.stop),
             structured_outputs=_structure(request.json_schema) if request.json_schema else None,
         )
-        return self._reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
+        return self._output.reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
 
     async def _score(self, call: Call) -> Reply:
         """One request for each stem. Asking for the prompt's own log-probabilities would bypass the prefix cache."""
@@ -144,7 +159,7 @@ class VllmBackend(LocalModel):
             for start in range(0, len(branches), _MOST_LOGPROB_TOKENS):
                 ids = branches[start : start + _MOST_LOGPROB_TOKENS]
                 result = await self._generate(
-                    [*call.tokens, *stem], max_tokens=1, temperature=0.0, logprob_token_ids=ids, detokenize=False
+                    [*call.tokens, *stem], max_tokens=1, temperature=0.0, logprob_token_ids=ids
                 )
                 logprobs += [result.outputs[0].logprobs[0][token].logprob for token in ids]
                 cached_tokens.append(result.num_cached_tokens)
@@ -157,24 +172,35 @@ class VllmBackend(LocalModel):
             tree.record(logprobs)
         return self._scored_reply(call, tree, cached_tokens)
 
-    async def _generate(self, tokens: list[int], **settings: Any) -> Any:
+    async def _generate(
+        self, tokens: list[int], has_stopped: Callable[[Sequence[int]], bool] | None = None, **settings: Any
+    ) -> Any:
+        """vLLM's own stop strings are few, miss special tokens and match in the reasoning, so we watch the stream."""
         from vllm.exceptions import VLLMValidationError
         from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-        parameters = SamplingParams(**settings, output_kind=RequestOutputKind.FINAL_ONLY)
+        kind = RequestOutputKind.CUMULATIVE if has_stopped else RequestOutputKind.FINAL_ONLY
+        parameters, seen = SamplingParams(**settings, detokenize=False, output_kind=kind), 0
         try:
-            results = [r async for r in self._engine.generate(tokens_input(tokens), parameters, uuid.uuid4().hex)]
+            async with aclosing(self._engine.generate(tokens_input(tokens), parameters, uuid.uuid4().hex)) as results:
+                async for result in results:
+                    written = list(result.outputs[0].token_ids)
+                    for length in range(seen + 1, len(written) + 1):
+                        if has_stopped and has_stopped(written[:length]):
+                            result.outputs[0].token_ids = written[:length]
+                            return result  # Closing the stream aborts the request.
+                    seen = len(written)
         except Exception as error:
             if self._engine.errored:
                 raise FatalError("vLLM's engine died (its log is above); finished work is stored.") from error
             if isinstance(error, VLLMValidationError) and re.search("grammar|schema", str(error), re.IGNORECASE):
                 raise UsageError(f"vllm: cannot enforce this JSON Schema ({describe(error)}); mend it.") from error
             raise
-        output = results[-1].outputs[0]
+        output = result.outputs[0]
         if output.finish_reason not in ("stop", "length"):  # An aborted request still carries partial text.
             raise RequestError(f"vLLM ended the request early ({output.finish_reason}).")
-        return results[-1]
+        return result
 
     async def close(self) -> None:
         engine, self._engine = self._engine, None

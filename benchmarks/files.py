@@ -4,7 +4,6 @@ import codecs
 import filecmp
 import gzip
 import io
-import logging
 import os
 import re
 import shutil
@@ -14,35 +13,30 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cached_property
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
 from ..engine import UsageError
-
-log = logging.getLogger(__name__)
+from ..engine.folder import RunFolder
 
 MAX_LINE_CHARS = 64 << 20
 STANDARD_INPUT = Path("-")
 _GZIP = b"\x1f\x8b"
-_OPENINGS = {  # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-    re.escape(codecs.BOM_UTF32_LE) + b"|" + codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE + b"|" + codecs.BOM_UTF16_BE: "utf-16",
-    b"[^\0]\0[^\0]\0": "utf-16-le",
-    b"\0[^\0]\0[^\0]": "utf-16-be",
+_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8": (codecs.BOM_UTF8,),
 }
-_NOT_WINDOWS_1252 = re.compile(
-    "[\udc81\udc8d\udc8f\udc90\udc9d]"  # Bytes that it does not use.
-    "|[\udcc0-\udcff]{4}"  # Four accented letters in a row: another script's code page.
-    "|[\x80-\xff\u2000-\u2fff\ufeff\U00010000-\U0010ffff]"  # Everyday UTF-8, which no accident produces.
-)
 
 
 class File:
     """It can be read from the start again and again, even if it is a pipe. gzip is unpacked on the way."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        """`encoding` is given for a file to which --encoding applies. A byte-order mark overrules it."""
         self.path, self.name = path, "standard input" if path == STANDARD_INPUT else str(path)
+        self._encoding = encoding or "utf-8"
+        self._remedy = "save it as UTF-8" + ", or name its encoding, like --encoding cp1252" * bool(encoding)
         self._copy: IO[bytes] | None = None
 
     @property
@@ -58,7 +52,7 @@ class File:
                 yield cast(BinaryIO, gzip.GzipFile(fileobj=raw)) if zipped else raw
         except FileNotFoundError:
             raise UsageError(f"{self.name} does not exist; check the path.") from None
-        except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile):
+        except (EOFError, zlib.error, gzip.BadGzipFile):
             raise UsageError(f"{self.name} is cut off or damaged; save it again.") from None
         except OSError as error:
             raise UsageError(f"Cannot read {self.name} ({error.strerror or error}).") from error
@@ -75,40 +69,26 @@ class File:
         return UsageError(f"{self.name}, line {line}: {problem}.")
 
     def _ended_lines(self) -> Iterator[str]:
-        from_windows = self._is_windows_1252
-        for line in self._escaped_lines():
-            yield _as_windows_1252(line) if from_windows else line.removeprefix("\ufeff")
-
-    def _escaped_lines(self) -> Iterator[str]:
-        """Bytes that are not UTF-8 come as surrogates."""
         with self.opened() as file:
-            start = file.read(4)
+            start, number = file.read(4), 0
             file.seek(0)
-            encoding = next((name for opening, name in _OPENINGS.items() if re.match(opening, start)), "utf-8")
-            with io.TextIOWrapper(file, encoding, "surrogateescape" if encoding == "utf-8" else "strict") as text:
-                for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), start=1):
-                    if len(line) > MAX_LINE_CHARS:
-                        raise self.error(number, f"it is over {MAX_LINE_CHARS:,} characters long; split it")
-                    if "\0" in line:
-                        raise self.error(number, "this is not text, or is damaged; save the file as UTF-8")
-                    yield line
-
-    @cached_property
-    def _is_windows_1252(self) -> bool:
-        """Some of its pairs, such as ß“, happen to be UTF-8. A file in which those prevail is damaged UTF-8."""
-        first, strays, valid, foreign = (0, ""), 0, 0, False
-        for number, line in enumerate(self._escaped_lines(), start=1):
-            if not line.isascii():
-                found = len(line) - len(line.encode(errors="ignore").decode())
-                first = (number, line) if found and not strays else first
-                strays, valid = strays + found, valid + len(line) - len(line.encode("ascii", "ignore")) - found
-                foreign = foreign or bool(_NOT_WINDOWS_1252.search(line))
-        if strays and (foreign or valid > strays):
-            raise self.error(first[0], "the file is neither UTF-8 nor Windows-1252 throughout; save it as UTF-8")
-        if strays:
-            word = re.findall(r"[A-Za-z]{0,12}[^\0-\x7f]\w{0,12}", _as_windows_1252(first[1]))[0]
-            log.info("%s is not UTF-8, so it is read as Windows-1252: line %d has %r.", self.name, first[0], word)
-        return strays > 0
+            marked = next((name for name, marks in _MARKS.items() if start.startswith(marks)), None)
+            encoding = marked or self._encoding
+            try:
+                with io.TextIOWrapper(file, encoding) as text:
+                    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), start=1):
+                        if len(line) > MAX_LINE_CHARS:
+                            raise self.error(number, f"it is over {MAX_LINE_CHARS:,} characters long; split it")
+                        if "\0" in line:
+                            raise self.error(number, f"this is not {encoding.upper()} text; {self._remedy}")
+                        yield line.removeprefix("\ufeff")  # Files that were joined have one each.
+            except LookupError:
+                raise UsageError(f"{encoding!r} is not a text encoding; name one like utf-8 or cp1252.") from None
+            except UnicodeError as error:
+                read = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+                line_number = number + 1 + len(re.findall(rb"\r\0*\n|\r|\n", read))
+                remedy = "it is cut off or damaged, so save it again" if marked else self._remedy
+                raise self.error(line_number, f"this is not {encoding.upper()} text; {remedy}") from None
 
     def _raw(self) -> BinaryIO:
         if self.path == STANDARD_INPUT or self.path.is_fifo():
@@ -131,10 +111,6 @@ class File:
         return copy
 
 
-def _as_windows_1252(line: str) -> str:
-    return line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-
-
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     return File(path).lines()
 
@@ -147,6 +123,8 @@ def write_new(path: Path, content: bytes) -> None:
 @contextmanager
 def new_file(path: Path, *, overwrite: bool = False, remedy: str = "delete it") -> Iterator[BinaryIO]:
     """It appears whole or not at all. One that already holds just this is no obstacle, so a command can be repeated."""
+    if owner := RunFolder.owning(path):
+        raise UsageError(f"{path} is part of the run {owner}; name another file.")
     try:
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}; name a file.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from .options import ModelOptions, split_lists
+from .options import Encoding, ModelOptions, split_lists
 
 if TYPE_CHECKING:
     from ..benchmarks.blm.selection import Selection
@@ -44,6 +44,7 @@ class Puzzles:
     ] = None
     shots: Annotated[int, Option(min=0, metavar="N", help="Solved examples before each puzzle.")] = 0
     data: Annotated[Path | None, Option(metavar="FILE", help="A public BLM file, or one from --export.")] = None
+    encoding: Encoding = None
 
     def selection(self) -> "Selection":
         from ..benchmarks.blm.selection import Selection

@@ -6,6 +6,7 @@ from ..engine.assignment import Assignment
 from ..engine.folder import RunFolder
 from ..engine.hosted.provider import is_hosted
 from ..engine.jobs import Job
+from .consent import remember
 from .models import OpenBackends, new_setups, open_backend
 from .proposals import Proposal
 from .terminal import stdout_reserved
@@ -23,13 +24,18 @@ class Cast:
             arguments = proposal.models.arguments() | proposal.how.arguments()
             for setup in new_setups({**solvers, **judges}, arguments, recorded):
                 with stdout_reserved():
-                    self._roles.append((proposal, setup.label in judges, *open_backend(setup, opened)))
+                    pinned, backend = open_backend(setup, opened)
+                self._roles.append((proposal, setup.label in judges, pinned, backend))
+                if not proposal.how.dry_run:
+                    remember(pinned)
 
     def assignment(self) -> Assignment:
         jobs: list[Job] = []
         for proposal, judges, setup, backend in self._roles:
             items, draws = (
-                (proposal.judge.make_items(jobs), {}) if judges and proposal.judge else proposal.make_items(backend)
+                (proposal.judge.make_items(jobs, backend), {})
+                if judges and proposal.judge
+                else proposal.make_items(backend)
             )
             jobs.append(Job(setup, backend, items, draws, judges, proposal.how.concurrency))
         first, budget_usd = self._first, self._first.how.budget

@@ -18,7 +18,7 @@ from .progress import Display
 from .reports import refresh_report
 from .signals import run_until_signal
 from .studies import view_of
-from .summary import is_done, resume_command, show_summary, summarize
+from .summary import is_done, is_fruitless, resume_command, show_summary, summarize
 from .terminal import show_json, stdout_reserved
 
 T = TypeVar("T")
@@ -32,8 +32,10 @@ def execute(assignment: Assignment, how: Execution) -> None:
     resume = resume_command(assignment.folder.path, assignment.shard)
     [journal], shortfall = carry_out([assignment], resume, wait=not how.no_wait)
     stopped = shortfall and f"{shortfall} To carry on: {resume} --budget USD"
-    if not is_done(report(assignment, journal, how.json, stopped)) or stopped:
+    if not is_done(summary := report(assignment, journal, how.json, stopped)) or stopped:
         raise typer.Exit(3)
+    if is_fruitless(summary):
+        raise typer.Exit(2)
 
 
 def carry_out(assignments: Sequence[Assignment], resume: str, *, wait: bool) -> tuple[list[Journal], str | None]:

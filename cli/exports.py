@@ -95,8 +95,6 @@ def _batch_writer(folder: RunFolder, manifest: Manifest, model: str | None) -> W
 
 @contextmanager
 def _file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
-    if owner := RunFolder.owning(path):
-        raise UsageError(f"{path} is part of the run {owner}; name another file.")
     with new_file(path, overwrite=overwrite, remedy="give --overwrite") as file:
         if path.suffix.lower() == ".gz":
             with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as zipped:

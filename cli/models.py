@@ -4,12 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..backends.api.endpoint import checked_url
 from ..backends.registry import default_backend, load, option_names, split_name
 from ..engine import UsageError
 from ..engine.backend import Backend
 from ..engine.folder import RunFolder
 from ..engine.jobs import Job
 from ..engine.manifest import JobRecord, Manifest, ModelSetup
+from .consent import objection
 from .options import flag_of
 from .terminal import stdout_reserved
 
@@ -81,9 +83,13 @@ def open_backend(setup: ModelSetup, opened: OpenBackends) -> tuple[ModelSetup, B
 
 
 def recorded_jobs(
-    folder: RunFolder, records: Sequence[JobRecord], arguments: Mapping[str, Any], concurrency: int | None = None
+    folder: RunFolder,
+    records: Sequence[JobRecord],
+    arguments: Mapping[str, Any],
+    base_url: str | None,
+    concurrency: int | None = None,
 ) -> list[Job]:
-    """The jobs as the run folder has them. The given arguments replace the recorded ones."""
+    """The jobs as the run folder has them. `arguments` replace the recorded ones, and `base_url` only confirms."""
     if own := [record.model.label for record in records if not record.model.backend]:
         raise UsageError(f"The model {own[0]} is a Python program's own; run that program again to resume.")
     jobs = []
@@ -97,5 +103,12 @@ def recorded_jobs(
                 f"{setup.label} is not the model that this run began with: its {changed[0]} has changed. "
                 "Restore it, or repeat the original command to ask the new one afresh."
             )
-        jobs.append(Job(setup, backend, folder.read_items(record.items), record.draws, record.follows, concurrency))
+        items, veto = folder.read_items(record.items), objection(setup, {**arguments, "base_url": base_url})
+        jobs.append(Job(setup, backend, items, record.draws, record.follows, concurrency, veto))
+    endpoints = [job.backend.identity["endpoint"] for job in jobs if "endpoint" in job.backend.identity]
+    if base_url and not any(checked_url(base_url).startswith(endpoint) for endpoint in endpoints):
+        raise UsageError(
+            f"--base-url only confirms the address that the run has ({', '.join(endpoints) or 'none'}); "
+            "to ask another server, repeat the original command."
+        )
     return jobs

@@ -23,6 +23,12 @@ PollSeconds = Annotated[float | None, Option(metavar="N", help="API: time betwee
 ShardOption = Annotated[
     str | None, Option(metavar="I/N", help="Do only part I of N, from 0. The others may run at the same time.")
 ]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of a table with no byte-order mark, such as cp1250. [default: utf-8]")
+]
+ConfirmedUrl = Annotated[
+    str | None, Option("--base-url", metavar="URL", help="API: the run's own server, to let your key go there.")
+]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Repeating a command resumes it.")]
 
 
@@ -44,6 +50,9 @@ class ModelOptions:
     ] = None
     tokenizer: Annotated[str | None, Option(metavar="NAME", help="A tokenizer other than the model's own.")] = None
     thinking: Annotated[bool, Option("--thinking", help="Let the model reason before it answers.")] = False
+    raw: Annotated[
+        bool, Option("--raw", help="hf, vllm: apply no chat template, and read control tokens in prompts as such.")
+    ] = False
     base_url: Annotated[str | None, Option(metavar="URL", help="API: a proxy, or any OpenAI-compatible server.")] = None
     extra_body: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="API: a field for every request. Repeat for several.")
@@ -55,6 +64,7 @@ class ModelOptions:
             dtype=self.dtype,
             tokenizer=self.tokenizer,
             thinking=self.thinking or None,
+            raw=self.raw or None,
             base_url=self.base_url,
             extra_body=_body_fields(self.extra_body) if self.extra_body else None,
         )
@@ -62,7 +72,9 @@ class ModelOptions:
 
 @dataclass(frozen=True)
 class Decoding:
-    max_tokens: Annotated[int | None, Option(metavar="N", help="The most tokens in a reply.")] = None
+    max_tokens: Annotated[int | None, Option(metavar="N", help="The most tokens in a reply, reasoning included.")] = (
+        None
+    )
     temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.")] = None
     top_p: Annotated[float | None, Option(metavar="P", help="Sample from this much probability.")] = None
     stop: Annotated[list[str] | None, Option(metavar="TEXT", help="End a reply here. Repeat for several.")] = None

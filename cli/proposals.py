@@ -19,7 +19,7 @@ class Judge(NamedTuple):
     """A model that goes last, with items that recall the others' replies."""
 
     model: str
-    make_items: "Callable[[Sequence[Job]], ItemTable]"
+    make_items: "Callable[[Sequence[Job], Backend], ItemTable]"
 
 
 @dataclass(frozen=True)

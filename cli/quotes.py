@@ -30,7 +30,11 @@ def show_quote(quote: Quote) -> None:
     stdout.print(table)
     show()
     show(f"The run takes the {quote.route} route, {quote.reason}.")
-    ranged = ["A range runs from one-token replies to --max-tokens."] if " to " in cost_of(quote.chosen) else []
+    ranged = (
+        ["A range runs from one-token replies to replies that fill all their room."]
+        if " to " in cost_of(quote.chosen)
+        else []
+    )
     for assumption in [*ranged, *quote.assumptions]:
         stdout.print(assumption, style="dim")
 

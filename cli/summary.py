@@ -13,7 +13,8 @@ from ..engine.folder import RunFolder
 from ..engine.hosted.ledger import dollars
 from ..engine.journal import Journal
 from ..engine.manifest import OWN_STUDY
-from ..engine.results import STATUSES
+from ..engine.results import BULKY_COLUMNS, STATUSES
+from ..engine.rows import REPLIED
 from ..engine.study import Study
 from .bill import show_bill, summarize_bill
 from .studies import view_of
@@ -33,13 +34,14 @@ def summarize(
 ) -> dict[str, Any]:
     view = view_of(study.name)
     unused = ["key", "text"] if view.scores else ["id", "key", "text"]
-    table = pa.Table.from_batches(batch.drop_columns(unused) for batch in rows)
-    accounts = table.select(["status", *_TOKENS, "cost_usd", "route", "dropped_settings"])
+    table = pa.Table.from_batches(batch.drop_columns([*unused, *BULKY_COLUMNS]) for batch in rows)
+    accounts = table.select(["status", "finish_reason", *_TOKENS, "cost_usd", "route", "dropped_settings"])
     totals = _totals(accounts)
     summary = {
         "study": study.name,
         "folder": str(folder.path),
         "results": str(folder.results) if written else None,
+        "earlier_results": list(map(str, folder.earlier_results())),
         "complete": not (totals["error"] or totals["pending"]),
         "running": running,
         **totals,
@@ -48,19 +50,26 @@ def summarize(
             {"model": model, **_totals(accounts.filter(pc.equal(table["model"], model)))}
             for model in table["model"].unique().to_pylist()
         ],
-        "errors": dict(counts(table["error"].filter(pc.equal(table["status"], "error"))).most_common(3)),
+        "errors": _reasons(table, "error"),
+        "unusable_reasons": _reasons(table, "unusable"),
+        "overflow_reasons": _reasons(table, "context_overflow"),
     }
     return summary | (view.scores(table, folder.manifest_for(study.name)) if view.scores else {})
 
 
+def _reasons(table: pa.Table, status: str) -> dict[str, int]:
+    return dict(counts(table["error"].filter(pc.equal(table["status"], status))).most_common(3))
+
+
 def _totals(table: pa.Table) -> dict[str, Any]:
     statuses = counts(table["status"])
-    answered = table.filter(pc.equal(table["status"], "ok"))
+    answered = table.filter(pc.field("status").isin(REPLIED))
     tokens = {name: pc.sum(answered[name]).as_py() for name in _TOKENS}
     known = tokens["prompt_tokens"] and tokens["cached_tokens"] is not None
     return {
         "rows": len(table),
         **{status: statuses[status] for status in STATUSES},
+        "cut_off": len(table.filter((pc.field("status") == "ok") & (pc.field("finish_reason") == "length"))),
         **tokens,
         "prefix_hit_rate": tokens["cached_tokens"] / tokens["prompt_tokens"] if known else None,
         "cost_usd": pc.sum(answered["cost_usd"], min_count=min(1, len(answered))).as_py(),
@@ -79,8 +88,8 @@ def show_summary(summary: dict[str, Any], as_json: bool, stopped: str | None = N
     """`stopped` says why the run ended early, in place of the usual last line."""
     if summary["context_overflow"]:
         say(
-            f"Warning: {counted(summary['context_overflow'], 'prompt')} did not fit the context "
-            "together with --max-tokens, and went unanswered; --dry-run shows the context that they need.",
+            f"Warning: {counted(summary['context_overflow'], 'prompt')} did not fit the context, and went unanswered; "
+            f"--dry-run shows the context that they need. For one: {next(iter(summary['overflow_reasons']))}",
             style="yellow",
         )
     if as_json:
@@ -100,6 +109,11 @@ def _show_text(summary: dict[str, Any]) -> None:
         if show_scores := view_of(summary["study"]).show_scores:
             show_scores(summary, model["model"])
         show(f"{counted(model['rows'], 'row')}: " + ", ".join(f"{model[s]:,} {s}" for s in STATUSES if model[s]))
+        if model["cut_off"] and not show_scores:  # A study reads such replies by its own rules.
+            show(
+                f"{counted(model['cut_off'], 'reply', 'replies')} reached the token limit, and so may be unfinished.",
+                style="yellow",
+            )
         if model["prefix_hit_rate"] is not None:
             show(
                 f"{model['prompt_tokens']:,} prompt tokens, {model['prefix_hit_rate']:.0%} of them prefix hits; "
@@ -118,11 +132,20 @@ def _show_text(summary: dict[str, Any]) -> None:
     show_bill(summary)
     for error, count in summary["errors"].items():
         show(f"{counted(count, 'row')} failed: {error}", style="red")
+    for reason, count in summary["unusable_reasons"].items():
+        show(f"{counted(count, 'row')} unusable: {reason}", style="yellow")
+    if earlier := summary["earlier_results"]:
+        show(f"The results of earlier commands: {', '.join(earlier[-3:])}" + ", and more there" * bool(earlier[3:]))
 
 
 def is_done(summary: dict[str, Any]) -> bool:
     """Whether the command has done its part."""
     return bool(summary.get("shard_complete", summary["complete"]))
+
+
+def is_fruitless(summary: dict[str, Any]) -> bool:
+    """Whether the run has ended without a single answer."""
+    return bool(summary["complete"] and summary["rows"] and not summary["ok"])
 
 
 def resume_command(folder: object, shard: object = None) -> str:
@@ -136,6 +159,8 @@ def _verdict(summary: dict[str, Any]) -> str:
         return "Running now."
     own_study = summary["study"].startswith(OWN_STUDY)
     resume = "run its program again" if own_study else resume_command(summary["folder"], shard)
+    if is_fruitless(summary):
+        return "No row could be answered." + (f" Results: {summary['results']}" if summary["results"] else "")
     if summary["complete"]:
         return (
             f"Complete. Results: {summary['results']}"

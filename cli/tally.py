@@ -8,6 +8,7 @@ from typing import Any
 from ..benchmarks.wording import counted
 from ..engine.events import BackendReady, BatchesChecked, Event, ItemDone, Replied, Spent
 from ..engine.hosted.ledger import dollars
+from ..engine.rows import REPLIED
 
 Score = Callable[[Mapping[str, Any]], bool | None]
 _LARGEST_BLOCK_TOKENS = 128
@@ -23,6 +24,7 @@ class Tally:
     title: str = ""
     done: int = 0
     unanswered: int = 0
+    unusable: int = 0
     scored: int = 0
     correct: int = 0
     spent: Spent | None = None
@@ -55,9 +57,10 @@ class Tally:
                     self.cached_tokens += reply.cached_tokens
                     self.shareable_tokens += max(0, shareable_tokens - _LARGEST_BLOCK_TOKENS)
             case ItemDone(rows, stored):
-                answered = all(row["status"] == "ok" for row in rows)
+                answered = all(row["status"] in REPLIED for row in rows)
                 self.done += 1
                 self.unanswered += not answered
+                self.unusable += sum(row["status"] == "unusable" for row in rows)
                 if answered and not stored:
                     self.answered_items += 1
                     self.answered_rows += len(rows)
@@ -97,6 +100,8 @@ class Tally:
             figures.append(f"prefix hits {self.cached_tokens / self.prompt_tokens:.0%}")
         if self.scored:
             figures.append(f"accuracy {self.correct / self.scored:.2f}")
+        if self.unusable:
+            figures.append(f"{self.unusable:,} unusable")
         if self.unanswered:
             figures.append(f"{self.unanswered:,} not answered")
         return figures

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .backend import require_schema
+from .credentials import credentials_in
 from .errors import UsageError
 from .folder import RunFolder
 from .hosted.ledger import kept_budget, require_price
 from .hosted.provider import is_hosted
 from .jobs import Job
 from .journal import Journal, Kind
+from .manifest import Manifest
 from .rows import item_keys, stored_rows
 from .shards import NO_BUDGET, Shard, divide
 from .study import Study
@@ -34,7 +36,10 @@ class Assignment:
         for job in self.jobs:
             for schema in job.items.schemas():
                 require_schema(job.backend, schema)
-        budget_usd = kept_budget(self.budget_usd, self.folder.manifest_for(self.study.name).budget_usd)
+        recorded = self.folder.manifest_for(self.study.name)
+        for job in self.jobs:
+            _refuse_credentials(job, recorded)
+        budget_usd = kept_budget(self.budget_usd, recorded.budget_usd)
         hosted = {job.setup.label: job.backend for job in self.jobs if is_hosted(job.backend)}
         if budget_usd is not None:
             if self.budget_usd is not None and not hosted:
@@ -64,9 +69,21 @@ class Assignment:
         for job, share in zip(self.jobs, self.shares, strict=True):
             keys = item_keys(self.study.name, self.study.version, job.backend.identity, job.items)[share]
             for rows in stored_rows(journal, keys[~journal.has_each(Kind.ROWS, keys)], Kind.FAILURE):
-                if rows is None or rows[-1]["status"] != "context_overflow":
+                if rows is None or rows[-1]["status"] in ("error", "pending"):
                     return False
         return True
+
+
+def _refuse_credentials(job: Job, recorded: Manifest) -> None:
+    """One that run.json holds already is no new leak, and its replies' keys depend on it."""
+    known = {text for old in recorded.jobs for text in credentials_in(old.model.arguments | old.identity).values()}
+    for options in (job.setup.arguments, job.setup.pins, job.backend.identity):
+        for path, text in credentials_in(options).items():
+            if text not in known:
+                raise UsageError(
+                    f"{path} looks like a credential, and a model's options are recorded in run.json; "
+                    "a key goes in its environment variable, such as OPENAI_API_KEY or HF_TOKEN."
+                )
 
 
 def _own_items(job: Job, shard: Shard) -> NDArray[np.bool_]:

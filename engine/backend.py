@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, Protocol, cast, runtime_checkable
 
 from .errors import ContextOverflowError, UsageError
 from .hosted.terms import Route
-from .request import Message, Reply, Request
+from .request import CEILING_TOKENS, REASONING_CEILING_TOKENS, Message, Reply, Request
+from .schemas import validator
 
 
 class Tokenizer(Protocol):
@@ -29,6 +31,7 @@ class Call:
     """A request on its way to a backend."""
 
     request: Request
+    """Its `max_tokens` is always set: to the room that there is, if the user set none."""
     key: str
     tokens: list[int]
     """The prompt's ids; empty if the backend is hosted or has no tokenizer."""
@@ -42,11 +45,15 @@ class Call:
     marked_tokens: int = 0
     choice_tokens: list[list[int]] = field(default_factory=list)
     """The ids with which each of the request's choices continues `tokens`."""
+    open_ended: bool = False
+    """The user set no `max_tokens`, so the reply is expected to end well before it."""
+    day: date | None = None
+    """What the chat template took for today."""
 
     @property
     def max_tokens(self) -> int:
         """The output allowance: the longest choice, if there are choices."""
-        return max(map(len, self.choice_tokens), default=self.request.max_tokens)
+        return max(map(len, self.choice_tokens), default=self.request.max_tokens or CEILING_TOKENS)
 
     @property
     def seed(self) -> int:
@@ -106,37 +113,64 @@ def require_schema(backend: Backend, schema: str) -> None:
     if not hasattr(backend, "vet_schema"):
         raise UsageError(f"{backend.identity.get('name', 'The model')} cannot hold its replies to a JSON Schema.")
     backend.vet_schema(schema)
+    validator(schema)
 
 
-def prepare_calls(backend: Backend, asked: Sequence[tuple[Request, str]]) -> list[Call | Exception]:
+def reasons(backend: Backend) -> bool:
+    """Whether the model reasons before it answers, because it is asked to or because it must."""
+    return bool(getattr(backend, "reasons", False))
+
+
+def ceiling_tokens(backend: Backend) -> int:
+    """The room for a reply whose request sets no limit. A backend may lower it by `most_output_tokens`."""
+    ceiling = REASONING_CEILING_TOKENS if reasons(backend) else CEILING_TOKENS
+    return min(ceiling, getattr(backend, "most_output_tokens", None) or ceiling)
+
+
+def prepare_calls(
+    backend: Backend, asked: Sequence[tuple[Request, str]], day: date | None = None
+) -> list[Call | Exception]:
     """A tokenizer that has `prompts_tokens` gets them all at once. A request that is refused gives its error."""
     prompts: dict[int, list[int]] = {}
-    if together := getattr(backend.tokenizer, "prompts_tokens", None):
+    if together := getattr(_tokenizer_on(day, backend), "prompts_tokens", None):
         plain = {number: request.messages for number, (request, _) in enumerate(asked) if request.choices is None}
         with suppress(Exception):  # One by one, the fault is put down to its own request.
             prompts = dict(zip(plain, together(list(plain.values())), strict=True))
     calls: list[Call | Exception] = []
     for number, (request, key) in enumerate(asked):
         try:
-            calls.append(prepare_call(backend, request, key, prompts.get(number)))
+            calls.append(prepare_call(backend, request, key, prompts.get(number), day))
         except Exception as error:
             calls.append(error)
     return calls
 
 
-def prepare_call(backend: Backend, request: Request, key: str, tokens: list[int] | None = None) -> Call:
+def prepare_call(
+    backend: Backend, request: Request, key: str, tokens: list[int] | None = None, day: date | None = None
+) -> Call:
     """Tokenize a request, unless that is done, and refuse it if it does not fit."""
     if request.json_schema:
         require_schema(backend, request.json_schema)
-    if backend.tokenizer is None:
-        return Call(request, key, [])
+    tokenizer, room = _tokenizer_on(day, backend), request.max_tokens or ceiling_tokens(backend)
+    open_ended = request.max_tokens is None
+    if tokenizer is None:
+        return Call(request.limited(room), key, [], open_ended=open_ended, day=day)
     if request.choices is None:
-        call = Call(request, key, tokens or backend.tokenizer.prompt_tokens(request.messages))
+        tokens = tokens or tokenizer.prompt_tokens(request.messages)
+        if open_ended and backend.context_limit:
+            room = max(1, min(room, backend.context_limit - len(tokens)))
+        call = Call(request.limited(room), key, tokens, open_ended=open_ended, day=day)
     else:
-        tokens, choice_tokens = backend.tokenizer.choice_tokens(request.messages, request.choices)
-        call = Call(request, key, tokens, choice_tokens=choice_tokens)
+        tokens, choice_tokens = tokenizer.choice_tokens(request.messages, request.choices)
+        call = Call(request, key, tokens, choice_tokens=choice_tokens, day=day)
     require_fit(len(call.tokens), call.max_tokens, backend.context_limit)
     return call
+
+
+def _tokenizer_on(day: date | None, backend: Backend) -> Tokenizer | None:
+    """A tokenizer whose chat template can print the date has `on`, which gives one that keeps to that day."""
+    on = getattr(backend.tokenizer, "on", None)
+    return cast(Tokenizer, on(day)) if day and on else backend.tokenizer
 
 
 def require_fit(prompt_tokens: int, max_tokens: int, context_limit: int | None) -> None:

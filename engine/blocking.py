@@ -13,13 +13,14 @@ import pyarrow as pa
 
 from .assignment import Assignment
 from .backend import Backend, require_backend
+from .draws import separate_draws
 from .errors import UsageError
 from .events import Event, ItemDone, JobEnded, JobStarted, Listener, ignore
 from .folder import RunFolder
 from .items import ItemTable
 from .jobs import Job
 from .manifest import OWN_STUDY, ModelSetup
-from .request import Message, Request
+from .request import Message, Request, is_data_frame
 from .results import schema_of
 from .rows import typed_columns
 from .run import run_assignments
@@ -54,6 +55,8 @@ def run_prompts(
     """
     if isinstance(prompts, str | Request | Mapping):
         raise UsageError("`prompts` takes several; put a single prompt in a list.")
+    if is_data_frame(prompts):
+        raise UsageError("`prompts` takes one column of a data frame, such as frame['prompt'], and not all of it.")
     try:
         shared = Request("", **settings).settings
     except (TypeError, ValueError) as error:
@@ -65,7 +68,7 @@ def run_prompts(
         except (TypeError, ValueError) as error:
             raise UsageError(f"Prompt {number} is not text or a list of messages ({error}).") from None
         items.append(Item(str(number), request, {"sample": request.sample or 0}))
-    return _run(model, ONE_REPLY, items, RunFolder(out), budget_usd, progress=progress)
+    return _run(model, ONE_REPLY, list(separate_draws(items)), RunFolder(out), budget_usd, progress=progress)
 
 
 def run_study(

@@ -59,7 +59,7 @@ def _filled(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     parts: list[pa.RecordBatch] = []
     records = 0
     for batch in batches:
-        if parts and (records + len(batch) > FRAME_RECORDS or batch.schema != parts[0].schema):
+        if parts and (records + len(batch) > FRAME_RECORDS or not batch.schema.equals(parts[0].schema, True)):
             yield pa.concat_batches(parts)
             parts, records = [], 0
         parts.append(batch)

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from datetime import date
 
-from .backend import Backend, KeepsConversations
+from .backend import Backend, KeepsConversations, ceiling_tokens
 from .errors import UsageError
 from .events import Listener, Replied, ignore
 from .items import ItemTable
@@ -25,11 +26,18 @@ _CACHE_SHARE = 0.75
 
 
 class ComputingModel(Model):
-    def __init__(self, backend: Backend, journal: Journal, concurrency: int | None, emit: Listener = ignore) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        journal: Journal,
+        concurrency: int | None,
+        emit: Listener = ignore,
+        day: date | None = None,
+    ) -> None:
         super().__init__(backend, journal, concurrency, emit)
         self._slots = asyncio.Semaphore(self.concurrency)
-        self._preparer = Preparer(backend)
-        self._sharing = SharingEstimate()
+        self._preparer = Preparer(backend, day)
+        self._sharing, self._ceiling_tokens = SharingEstimate(), ceiling_tokens(backend)
 
     async def window_for(self, study: Study, items: ItemTable, positions: Sequence[int]) -> int:
         """No more conversations than the cache can hold to their end. Any more would evict each other at every turn."""
@@ -63,6 +71,8 @@ class ComputingModel(Model):
                 if request.choices and reply.logprobs is None:
                     raise UsageError("The model answered without log-probabilities, so it cannot score choices.")
                 reply = amended(reply, key=key, text=reply.text.encode(errors="replace").decode())
+                if call.open_ended and reply.finish_reason == "length" and call.max_tokens < self._ceiling_tokens:
+                    reply = amended(reply, context_limit=self._backend.context_limit)
         add_reply(self._journal, reply)
         await self._journal.synced()
         self._emit(Replied(reply, shareable_tokens))

@@ -6,6 +6,7 @@ from typing import Self
 
 from .backend import Backend, require_backend
 from .computing import ComputingModel
+from .earlier import restore_journal
 from .errors import UsageError
 from .folder import RunFolder
 from .hosted.books import Books
@@ -15,7 +16,7 @@ from .hosted.provider import is_hosted
 from .hosted.quote import unplanned_course
 from .hosted.records import model_digest
 from .journal import Journal
-from .manifest import Manifest
+from .manifest import FORMAT, Manifest
 from .model import Model
 
 
@@ -37,9 +38,11 @@ class Engine:
         async with AsyncExitStack() as opening:
             journal = await opening.enter_async_context(self._folder.opened())
             manifest = self._folder.read_manifest() or Manifest()
+            await restore_journal(self._folder, manifest, journal)
             self._budget_usd = kept_budget(self._budget_usd, manifest.budget_usd)
-            if self._budget_usd != manifest.budget_usd:
-                self._folder.write_manifest(manifest.model_copy(update={"budget_usd": self._budget_usd}))
+            current = {"format": FORMAT, "day": self._folder.first_day(), "budget_usd": self._budget_usd}
+            if (updated := manifest.model_copy(update=current)) != manifest:
+                self._folder.write_manifest(updated)
             self._journal, self._cleanup = journal, opening.pop_all()
         return self
 
@@ -64,7 +67,7 @@ class Engine:
 
     def _new_model(self, backend: Backend, journal: Journal, concurrency: int | None) -> Model:
         if not is_hosted(backend):
-            return ComputingModel(backend, journal, concurrency)
+            return ComputingModel(backend, journal, concurrency, day=self._folder.first_day())
         if self._budget_usd is not None:
             require_price(backend, backend.identity["name"])
         self._books = self._books or Books(self._folder, journal, self._budget_usd)

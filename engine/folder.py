@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +21,10 @@ from .manifest import FORMAT, OWN_STUDY, Manifest
 from .segments import segment_files
 from .shards import Shard
 
+_ENTRIES = (
+    ".locks", "batches", "codes", "earlier", "items", "journal", "report", "results.parquet", "run.json", "times.jsonl",
+)  # fmt: skip
+
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
@@ -27,6 +32,7 @@ class RunFolder:
         self.journal = self.path / "journal"
         self.batches = self.path / "batches"
         self.results = self.path / "results.parquet"
+        self.earlier = self.path / "earlier"
         self._manifest = self.path / "run.json"
         self._items = self.path / "items"
         self.locks = Locks(self.path)
@@ -35,14 +41,25 @@ class RunFolder:
     def owning(cls, path: Path) -> Path | None:
         """The run to which this file would belong, such as by standing in its journal. Others may lie beside those."""
         path = path.resolve()
-        for folder in map(cls, path.parents[:2]):
-            own = (folder._manifest, folder.locks.path, folder._items, folder.results, folder.journal, folder.batches)
-            if folder.has_begun() and (path in own or path.parent in own):
+        for folder in map(cls, path.parents):
+            if path.relative_to(folder.path).parts[0].lower() in _ENTRIES and folder.has_begun():
                 return folder.path
         return None
 
     def has_begun(self) -> bool:
-        return self._manifest.is_file()
+        """A folder that has lost its run.json is still known by its journal."""
+        return self._manifest.is_file() or bool(segment_files(self.journal))
+
+    def first_day(self) -> date:
+        """As recorded, or else that of the oldest part of the journal."""
+        if day := (self.read_manifest() or Manifest()).day:
+            return day
+        written = [segment.st_mtime for segment in segment_files(self.journal).values()]
+        return date.fromtimestamp(min(written)) if written else date.today()
+
+    def earlier_results(self) -> list[Path]:
+        """The tables that later commands would have replaced, oldest first."""
+        return sorted(self.earlier.glob("results-*.parquet"))
 
     def read_manifest(self) -> Manifest | None:
         """None if no run has begun here. A folder that holds anything else is refused."""
@@ -55,7 +72,7 @@ class RunFolder:
         # Looked at first, because another shard may begin the run at any moment.
         occupied = self.path.exists() and not (self.path.is_dir() and all(map(self._is_scratch, self.path.iterdir())))
         if not self._manifest.exists():
-            if occupied:
+            if occupied and not self.has_begun():
                 raise UsageError(f"{self.path} is not a fanshot run and holds other things; name another folder.")
             return None
         try:
@@ -68,7 +85,7 @@ class RunFolder:
         except (ValueError, KeyError, TypeError) as error:
             raise UsageError(
                 f"{self._manifest} is damaged or not fanshot's; if this is a run, "
-                'replace its content with {"format": 1} and repeat the original command.'
+                "delete that file and repeat the original command."
             ) from error
 
     def manifest_for(self, study: str) -> Manifest:
@@ -141,7 +158,7 @@ class RunFolder:
             async with self.turn():
                 held.enter_context(self.locks.writer(shard))
                 if not self._manifest.exists():
-                    self.write_manifest(Manifest())
+                    self.write_manifest(Manifest(day=self.first_day()))
                 journal = await asyncio.to_thread(Journal, self.journal)
                 await self._compact(journal)
             try:

@@ -98,10 +98,6 @@ class ItemTable:
         """By rank, what each adds to the one that it continues."""
         return ["".join(text for span in self._chains[row][-1:] for _, text in span) for row in self._ranked]
 
-    def count_missing_from(self, other: Self) -> int:
-        """How many of these items have an id that the other table lacks."""
-        return int(pc.is_in(self.ids(), other.ids()).false_count)
-
     def grouped(self) -> NDArray[np.intp]:
         """Positions in an order that keeps the items of a prefix together, and nested prefixes inside theirs."""
         return self.ranks().argsort(kind="stable")

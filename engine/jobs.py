@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class Job:
     follows: bool = False
     """Each of its items, named LABEL/ID, recalls the reply to that item of another job, and so it goes after them."""
     concurrency: int | None = None
+    veto: str | None = None
+    """Why its backend must not be started. Stored replies serve all the same."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,7 @@ class Work:
     books: Books
     switch: Switch
     emit: Listener
+    day: date
 
     async def solve(self, *, wait: bool) -> None:
         """Without `wait`, it leaves once all that can be sent is on its way."""
@@ -57,6 +61,7 @@ class Work:
             async with self._using(await self._planned_model(wait=wait)) as model:
                 await model.settle()
                 if await self._run_items(model) or not model.needs_new_plan:
+                    await model.close_books()
                     return
 
     async def collect(self, *, wait: bool, cancel: bool = False, forget: bool = False) -> None:
@@ -81,7 +86,7 @@ class Work:
     async def _planned_model(self, *, wait: bool) -> Model:
         job, backend, books = self.job, self.job.backend, self.books
         if not is_hosted(backend):
-            return ComputingModel(backend, books.journal, job.concurrency, self.emit)
+            return ComputingModel(backend, books.journal, job.concurrency, self.emit, self.day)
         batches = books.batches.of_model(backend.identity)
         plan = await make_plan(self.study, job.items, backend, books.journal, batches, self.share)
         assert plan.course is not None

@@ -12,18 +12,21 @@ import pyarrow as pa
 from .disk import make_folder, sync_folder, writing
 from .errors import FatalError, describe
 from .frames import FRAME_RECORDS, encode_frame
+from .manifest import FORMAT
 from .segments import Record, Segments, new_segment
 
 
 class Kind(StrEnum):
     REPLY = "reply"
-    ROWS = "rows"
+    ROWS = "finished"
     """The rows of a finished item."""
-    FAILURE = "failure"
+    FAILURE = "unfinished"
     """An item's rows so far, the last saying why there are no more. They count only while it has no ROWS."""
     RESERVATION = "reservation"
     """The worst case of one attempt at a paid call, or 0 once it is known to be free."""
     BATCH = "batch"
+    FORMAT_1_ROWS, FORMAT_1_FAILURE = "rows", "failure"
+    """They are shown until the item is solved again from its stored replies, which the next command does."""
 
 
 _KEY = ("key", pa.binary(32))
@@ -46,13 +49,19 @@ _FIELDS = {
         ("saved_by_cache_usd", pa.float64()),
         ("saved_by_route_usd", pa.float64()),
         ("reservation", pa.binary()),
+        ("reasoning", pa.string()),
+        ("refusal", pa.string()),
+        ("tool_calls", pa.string()),
+        ("token_logprobs", pa.string()),
+        ("error", pa.string()),
+        ("context_limit", pa.int64()),
     ],
     Kind.ROWS: _ROWS,
     Kind.FAILURE: _ROWS,
     Kind.RESERVATION: [_KEY, ("usd", pa.float64())],
     Kind.BATCH: [_KEY, ("batch", pa.large_string())],
 }
-_SCHEMAS = {kind: pa.schema(fields, metadata={"kind": kind.value}) for kind, fields in _FIELDS.items()}
+_SCHEMAS = {kind: pa.schema(fields, {"kind": kind.value, "format": str(FORMAT)}) for kind, fields in _FIELDS.items()}
 _MOST_QUEUED = 8192
 
 

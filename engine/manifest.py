@@ -2,12 +2,13 @@
 
 import platform
 from contextlib import suppress
+from datetime import date
 from importlib import metadata
 from typing import Any
 
 from pydantic import BaseModel
 
-FORMAT = 1
+FORMAT = 2
 OWN_STUDY = "python:"
 """Begins the name of a user's own study, so that none of ours can ever take it."""
 
@@ -40,6 +41,8 @@ class JobRecord(BaseModel):
 
 class Manifest(BaseModel):
     format: int = FORMAT
+    day: date | None = None
+    """The day on which the run began, which chat templates print as today's for as long as it lasts."""
     study: str | None = None
     """None in a folder that has only served direct calls."""
     study_version: int = 1

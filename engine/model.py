@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
+from .answers import interpreted, separated
 from .backend import Backend
 from .errors import ContextOverflowError, FatalError, RequestError, SetAsideError, describe
 from .events import BackendReady, BackendStarting, Listener
 from .items import ItemTable
 from .journal import Journal
-from .keys import keyer
-from .replies import stored_reply
+from .lookup import Lookup
 from .request import Reply, Request
 from .rows import overflowed_keys
 from .study import Study
@@ -27,7 +27,7 @@ class Model(ABC):
     def __init__(self, backend: Backend, journal: Journal, concurrency: int | None, emit: Listener) -> None:
         self.concurrency = concurrency or backend.capacity
         self._backend, self._journal, self._emit = backend, journal, emit
-        self._key_of = keyer(backend.identity)
+        self._lookup = Lookup(backend, journal, self.is_waiting)
         self._switch = self._own_switch = Switch(backend)
         self._starting: asyncio.Task[None] | None = None
         self._start_ended, self._is_started = asyncio.Event(), False
@@ -37,17 +37,17 @@ class Model(ABC):
 
     async def complete(self, request: Request) -> Reply:
         """Answer from the journal, or join the same call in flight, or else ask. The reply is synced on return."""
-        key = self._key_of(request)
+        key = self._lookup.key_of(request)
         if key not in self._in_flight:
-            if reply := stored_reply(self._journal, key):
-                return reply
+            if reply := self._lookup.reply_to(request, key):
+                return interpreted(reply, request)
             self._in_flight[key] = asyncio.create_task(self._ask_and_store(request, key))
             self._in_flight[key].add_done_callback(lambda task: self._forget(key, task))
-        return await asyncio.shield(self._in_flight[key])
+        return interpreted(await asyncio.shield(self._in_flight[key]), request)
 
     async def recall(self, key: str) -> Reply:
-        if reply := stored_reply(self._journal, key):
-            return reply
+        if reply := self._lookup.recall(key):
+            return separated(reply)
         if key in self._overflowed:
             raise ContextOverflowError("The request whose reply it needs did not fit its model's context.")
         raise SetAsideError(key)
@@ -67,6 +67,9 @@ class Model(ABC):
 
     async def settle(self) -> None:  # noqa: B027
         """Collect what earlier commands left under way."""
+
+    async def close_books(self) -> None:  # noqa: B027
+        """Wait for what no item needs, and whose cost is not yet known."""
 
     @property
     def unsent(self) -> int:

@@ -1,14 +1,15 @@
 """What a run would ask, found by solving its items against a stand-in that loads and stores nothing."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .backend import Backend, prepare_call
-from .choices import matched, scored
+from .answers import interpreted, separated
+from .backend import Backend, ceiling_tokens, prepare_call
+from .choices import scored
 from .errors import ContextOverflowError
 from .hosted.history import History
 from .hosted.provider import is_hosted
@@ -17,10 +18,9 @@ from .hosted.records import Batch
 from .index import KeyIndex
 from .items import ItemTable
 from .journal import Journal, Kind
-from .keys import keyer
+from .lookup import Lookup
 from .prefixes import SharingEstimate
-from .replies import stored_reply
-from .request import Reply, Request
+from .request import TYPICAL_TOKENS, Reply, Request
 from .rows import item_keys, solve
 from .segments import Record
 from .study import Item, Study
@@ -68,7 +68,9 @@ async def make_plan(
     )
     positions = share[~journal.has_each(Kind.ROWS, keys[share])]
     plan = Plan(items=len(share), finished_items=len(share) - len(positions))
-    model = _StandIn(plan, study, backend, journal)
+    model = _StandIn(
+        plan, study, backend, journal, {key for batch in batches if batch.is_open for key in batch.reserved}
+    )
     for item in items.read(positions):
         for row in await model.solve(item):
             if row["status"] == "context_overflow":
@@ -87,21 +89,23 @@ async def conversation_tokens(study: Study, items: Iterable[Item], backend: Back
     plan, most = Plan(items=0), 0
     model = _StandIn(plan, study, backend, journal)
     for item in items:
-        plan.prompt_tokens_with_sharing = plan.max_output_tokens = 0
+        plan.prompt_tokens_with_sharing = model.expected_output_tokens = 0
         await model.solve(item)
         if model.depth > 1:
-            most = max(most, plan.prompt_tokens_with_sharing + plan.max_output_tokens)
+            most = max(most, plan.prompt_tokens_with_sharing + model.expected_output_tokens)
     return most
 
 
 class _StandIn:
-    def __init__(self, plan: Plan, study: Study, backend: Backend, journal: Journal) -> None:
-        self._plan, self._study, self._backend, self._journal = plan, study, backend, journal
+    def __init__(self, plan: Plan, study: Study, backend: Backend, journal: Journal, sent: Container[str] = ()) -> None:
+        """`sent` are the keys in open batches."""
+        self._plan, self._study, self._backend = plan, study, backend
         self._sharing = SharingEstimate()
-        self._key_of, self._task, self._solved = keyer(backend.identity), asyncio.current_task(), 0
+        self._lookup = Lookup(backend, journal, sent.__contains__)
+        self._task, self._solved = asyncio.current_task(), 0
         self._counted = KeyIndex()
         self.demand = Demand(backend) if is_hosted(backend) else None
-        self.depth = 0
+        self.depth = self.expected_output_tokens = 0
 
     async def solve(self, item: Item) -> list[Record]:
         self._item, self.depth, self._solved = item, 0, self._solved + 1
@@ -110,12 +114,13 @@ class _StandIn:
         return await solve(self._study, item, self)
 
     async def recall(self, key: str) -> Reply:
-        return stored_reply(self._journal, key) or self._placeholder(self._item.request, key)
+        reply = self._lookup.recall(key)
+        return separated(reply) if reply else self._placeholder(self._item.request, key)
 
     async def complete(self, request: Request) -> Reply:
-        key = self._key_of(request)
-        if reply := stored_reply(self._journal, key):
-            return matched(reply, request)
+        key = self._lookup.key_of(request)
+        if reply := self._lookup.reply_to(request, key):
+            return interpreted(reply, request)
         if self._counted.get(raw := bytes.fromhex(key)) is None:
             self._count(request, key)
             self._counted.update([(raw, 0)])
@@ -140,12 +145,13 @@ class _StandIn:
         plan.requests += 1
         plan.prompt_tokens += tokens
         plan.max_output_tokens += max_tokens
-        plan.context_needed = max(plan.context_needed, tokens + max_tokens)
+        plan.context_needed = max(plan.context_needed, tokens + (max_tokens if request.max_tokens else 1))
+        self.expected_output_tokens += max_tokens if request.max_tokens else min(max_tokens, TYPICAL_TOKENS)
 
     def _measure(self, request: Request, key: str) -> tuple[int, int]:
         """The prompt's tokens, and the output allowance."""
         if self.demand is not None:
-            return self.demand.add(request), request.max_tokens
+            return self.demand.add(request), request.max_tokens or ceiling_tokens(self._backend)
         call = prepare_call(self._backend, request, key)
         self._plan.prompt_tokens_with_sharing += len(call.tokens) - self._sharing.shared_tokens(call.tokens)
         return len(call.tokens), call.max_tokens

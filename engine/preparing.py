@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 from .backend import Backend, Call, prepare_call, prepare_calls
 from .errors import RequestError, describe
@@ -12,8 +13,8 @@ _BATCH_REQUESTS = 128
 
 
 class Preparer:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, day: date | None = None) -> None:
+        self._backend, self._day = backend, day
         self._thread = ThreadPoolExecutor(1, "fanshot-tokenizer")
         self._waiting: deque[tuple[Request, str, asyncio.Future[Call]]] = deque()
         self._draining: asyncio.Task[None] | None = None
@@ -34,7 +35,7 @@ class Preparer:
 
     def _prepare(self, asked: list[tuple[Request, str]]) -> list[Call | Exception]:
         try:
-            return prepare_calls(self._backend, asked)
+            return prepare_calls(self._backend, asked, self._day)
         except BaseException as panic:  # A tokenizer in Rust panics with no ordinary exception.
             if not asked[1:]:
                 return [RequestError(describe(panic))]

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from .assignment import Assignment
+from .earlier import keep_results
 from .errors import UsageError
 from .folder import RunFolder
 from .hosted.books import Books
@@ -24,6 +25,7 @@ async def recorded(assignment: Assignment, books: Books, budget_usd: float | Non
     previous = folder.manifest_for(study.name)
     _refuse_to_strand_batches(books, previous, jobs)
     manifest = Manifest(
+        day=folder.first_day(),
         study=study.name,
         study_version=study.version,
         config=dict(assignment.config),
@@ -34,12 +36,14 @@ async def recorded(assignment: Assignment, books: Books, budget_usd: float | Non
     )
     results, is_new = Results(study, manifest, [job.items for job in jobs], journal), manifest.work != previous.work
     await _keep_shards_apart(assignment, books, is_new=is_new)
+    kept = None if results.are_in(folder.results) else keep_results(folder, study, previous, manifest, journal)
     if manifest != previous:
         folder.write_manifest(manifest)
-    if is_new:
-        _warn_of_items_left_out(folder, previous, jobs)
-        if assignment.shard and previous.jobs:
-            log.warning("This shard's items or models are not those recorded, so every shard must run its command.")
+    if kept:
+        log.warning("results.parquet covers the latest command. The results from before it stay in %s.", kept)
+    if is_new and assignment.shard and previous.jobs:
+        log.warning("This shard's items or models are not those recorded, so every shard must run its command.")
+    if is_new or kept:
         results.write(folder.results)  # Else a kill would leave the previous command's table standing.
     progress_before, could_begin = _progress(books), True
     try:
@@ -53,10 +57,14 @@ async def recorded(assignment: Assignment, books: Books, budget_usd: float | Non
                 # A command that could not even begin does not displace the one before. Other shards may have begun.
                 results = Results.of_folder(study, previous, folder, journal)
                 folder.write_manifest(previous.model_copy(update={"budget_usd": budget_usd}))
+            else:
+                kept = None
             await journal.see_others()
             # Pre-empted shards all come here at once, and the first writes for the rest.
             if not (folder.in_use() and results.are_in(folder.results)):
                 results.write(folder.results)
+            if kept and kept.read_bytes() == folder.results.read_bytes():  # They were not replaced after all.
+                kept.unlink()
 
 
 def _progress(books: Books) -> tuple[int, set[str]]:
@@ -102,17 +110,3 @@ def _store(folder: RunFolder, job: Job) -> JobRecord:
         draws=job.draws,
         follows=job.follows,
     )
-
-
-def _warn_of_items_left_out(folder: RunFolder, previous: Manifest, jobs: Sequence[Job]) -> None:
-    current, left_out = {job.setup.label: job.items for job in jobs}, 0
-    for record in previous.jobs:
-        with suppress(UsageError):  # Damaged items are about to be replaced.
-            before, now = folder.read_items(record.items), current.get(record.model.label)
-            left_out += len(before) if now is None else before.count_missing_from(now)
-    if left_out:
-        log.warning(
-            "results.parquet covers the latest command, which leaves out %d of the items before. "
-            "Their replies stay stored, and repeating the earlier command brings them back.",
-            left_out,
-        )

@@ -32,4 +32,11 @@ def stored_reply(journal: Journal, key: str) -> Reply | None:
         return None
     values: Record = {name: record.get(name) for name in _FIELDS} | {"key": key}
     values |= {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+    if "reasoning" not in record and "think>" in record["text"]:
+        values["unsplit"] = record["text"]
     return Reply(**values)
+
+
+def is_of_format_1(journal: Journal, key: str) -> bool:
+    record = journal.get(Kind.REPLY, bytes.fromhex(key))
+    return record is not None and "reasoning" not in record

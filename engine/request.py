@@ -10,7 +10,10 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 
 from .schemas import canonical_schema
 
-DEFAULT_MAX_TOKENS = 512
+CEILING_TOKENS, REASONING_CEILING_TOKENS = 8192, 32_768
+"""The room for a reply whose request sets no `max_tokens`, from a model that answers at once and one that reasons."""
+TYPICAL_TOKENS = 512
+"""What such a reply is expected to take, where work is divided or a route is chosen."""
 SYSTEM_ROLES = ("system", "developer")
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -54,7 +57,8 @@ class Request:
     """A conversation and how to continue it. A setting left as None is the backend's to choose."""
 
     messages: tuple[Message, ...]
-    max_tokens: int
+    max_tokens: int | None
+    """Reasoning included. Without it a reply runs to its end, and is unusable if a ceiling stops it first."""
     temperature: float | None
     top_p: float | None
     stop: tuple[str, ...] | None
@@ -70,7 +74,7 @@ class Request:
         self,
         messages: str | Iterable[Message | Mapping[str, Any]],
         *,
-        max_tokens: int = DEFAULT_MAX_TOKENS,
+        max_tokens: int | None = None,
         temperature: float | None = None,
         top_p: float | None = None,
         stop: str | Iterable[str] | None = None,
@@ -79,6 +83,9 @@ class Request:
         choices: Iterable[str] | None = None,
         json_schema: str | Mapping[str, Any] | None = None,
     ) -> None:
+        for name, given in (("messages", messages), ("stop", stop), ("choices", choices)):
+            if is_data_frame(given):
+                raise ValueError(f"{name} cannot be a whole data frame; pass one of its columns")
         if isinstance(messages, str):
             messages = [Message("user", messages)]
         if choices is not None:
@@ -87,7 +94,7 @@ class Request:
         # Equal settings are brought to one spelling, because the key is made from them.
         values = {
             "messages": tuple(turn if isinstance(turn, Message) else Message(**turn) for turn in messages),
-            "max_tokens": _whole("max_tokens", max_tokens),
+            "max_tokens": None if max_tokens is None else _whole("max_tokens", max_tokens),
             "temperature": None if temperature is None else float(temperature + 0.0),
             "top_p": None if top_p is None else float(top_p + 0.0),
             "stop": tuple(sorted({stop} if isinstance(stop, str) else set(stop or ()))) or None,
@@ -102,7 +109,7 @@ class Request:
     def _validate(self) -> None:
         if not self.messages:
             raise ValueError("a request needs at least one message")
-        if self.max_tokens < 1:
+        if self.max_tokens is not None and self.max_tokens < 1:
             raise ValueError(f"max_tokens must be a whole number from 1 up, not {self.max_tokens!r}")
         if self.temperature is not None and not 0 <= self.temperature < math.inf:
             raise ValueError(f"temperature must be 0 or more, not {self.temperature}")
@@ -141,6 +148,23 @@ class Request:
         vars(longer).update(messages=_continued(self.messages, [span]), spans=(*self.spans, span))
         return longer
 
+    def limited(self, max_tokens: int) -> Self:
+        return self if max_tokens == self.max_tokens else self._with(max_tokens=max_tokens)
+
+    def drawn(self, sample: int) -> Self:
+        return self._with(sample=sample)
+
+    def _with(self, **settings: int) -> Self:
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **settings, settings={**self.settings, **settings})
+        vars(changed).pop("settings_json", None)
+        return changed
+
+
+def is_data_frame(value: object) -> bool:
+    """Iterating over one gives its columns, or their names."""
+    return not isinstance(value, str | list | tuple | None) and hasattr(type(value), "columns")
+
 
 _SETTINGS = [field.name for field in fields(Request) if field.name != "messages"]
 
@@ -150,6 +174,7 @@ class Reply:
     """A model's answer. A count or a cost that is not known is None."""
 
     text: str
+    """The answer alone."""
     finish_reason: str
     """`stop` at an end token or a stop string, `length` at `max_tokens`, `content_filter` for a refusal."""
     prompt_tokens: int | None = None
@@ -171,6 +196,24 @@ class Reply:
     """Of each choice as the start of the reply, under the whole vocabulary; -inf for one that an API did not show."""
     top_logprobs: tuple[tuple[str, float], ...] | None = None
     """The likeliest first tokens that an API showed, from which its `logprobs` are read."""
+    reasoning: str | None = None
+    """What the model wrote before its answer, as far as the provider shows it."""
+    refusal: str | None = None
+    tool_calls: str | None = None
+    """As the provider's own JSON."""
+    token_logprobs: str | None = None
+    """JSON: each token that an API showed a log-probability for, with the likeliest others in its place."""
+    error: str | None = None
+    """Why it is no answer. Its row is then `unusable`."""
+    context_limit: int | None = None
+    """Of the context that cut it short. It is asked again under a longer one."""
+    unsplit: str | None = None
+    """The text with its reasoning, of a reply that was stored so in format 1. Later requests quoted that."""
+
+    @property
+    def answer(self) -> str:
+        """The text, or nothing if the reply is unusable."""
+        return "" if self.error else self.text
 
     @property
     def probabilities(self) -> tuple[float, ...] | None:

@@ -19,6 +19,8 @@ from .segments import Record
 from .study import Completer, Item, Row, Study
 
 PENDING: Record = {"status": "pending"}
+REPLIED = ("ok", "unusable")
+"""The statuses of a row that has a reply. A study scores both, and the second as unintelligible."""
 _CHUNK_ITEMS = 16_384
 _decode = json.JSONDecoder().raw_decode
 
@@ -49,7 +51,8 @@ async def solve(
 
 
 def add_rows(journal: Journal, key: bytes, rows: list[Record]) -> None:
-    finished = all(row["status"] == "ok" for row in rows)
+    """A reply that the context cut short leaves its item unfinished, since a longer context asks it again."""
+    finished = all(row["status"] in REPLIED and "context_limit" not in row for row in rows)
     journal.add(Kind.ROWS if finished else Kind.FAILURE, key, {"rows": json.dumps(rows)})
 
 
@@ -70,9 +73,7 @@ def overflowed_keys(journal: Journal) -> set[str]:
 
 
 def _records(study: Study, rows: Sequence[Row]) -> list[Record]:
-    return [
-        {**_shown(row.reply), "status": "ok", **(row.columns and typed_columns(study, row.columns))} for row in rows
-    ]
+    return [{**_shown(row.reply, study), **(row.columns and typed_columns(study, row.columns))} for row in rows]
 
 
 def _failure(error: Exception) -> Record:
@@ -84,10 +85,12 @@ def _failure(error: Exception) -> Record:
     return row
 
 
-def _shown(reply: Reply) -> Record:
-    """An API's top tokens are bulky, and are stored with the reply."""
+def _shown(reply: Reply, study: Study) -> Record:
+    """What is bulky and in no column is stored only with the reply. A study's own `reasoning` column is its own."""
     record = reply_record(reply)
-    record.pop("top_logprobs", None)
+    for name in ("top_logprobs", "unsplit", *(field.name for field in study.columns)):
+        record.pop(name, None)
+    record["status"] = "unusable" if reply.error else "ok"
     return record
 
 

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import NamedTuple
 
 from .assignment import Assignment
+from .earlier import restore_journal
 from .events import Event, Listener, ignore
 from .hosted.books import Books, Queues
 from .hosted.provider import is_hosted
@@ -37,6 +38,9 @@ async def run_assignments(
         for assignment, budget_usd in zip(assignments, budgets, strict=True):
             async with assignment.folder.turn():
                 journals.append(await folders.enter_async_context(assignment.folder.opened(assignment.shard)))
+                await restore_journal(
+                    assignment.folder, assignment.folder.manifest_for(assignment.study.name), journals[-1]
+                )
                 works += _works(assignment, journals[-1], budget_usd, shared, audience)
                 await folders.enter_async_context(recorded(assignment, works[-1].books, budget_usd))
         await Rounds(works, wait=wait).run()
@@ -47,7 +51,8 @@ async def cancel_batches(assignment: Assignment, *, wait: bool, forget: bool, au
     """Cancel the open batches, and keep what they finished."""
     folder, study = assignment.folder, assignment.study
     async with _sharing([assignment]) as shared, folder.opened() as journal:
-        results = Results.of_folder(study, folder.manifest_for(study.name), folder, journal)
+        await restore_journal(folder, manifest := folder.manifest_for(study.name), journal)
+        results = Results.of_folder(study, manifest, folder, journal)
         try:
             for work in _works(assignment, journal, None, shared, audience):
                 await work.collect(wait=wait, cancel=True, forget=forget)
@@ -65,7 +70,7 @@ class _Shared(NamedTuple):
 
 @asynccontextmanager
 async def _sharing(assignments: Sequence[Assignment]) -> AsyncIterator[_Shared]:
-    switches = {id(job.backend): Switch(job.backend) for assignment in assignments for job in assignment.jobs}
+    switches = {id(job.backend): Switch(job.backend, job.veto) for each in assignments for job in each.jobs}
     async with AsyncExitStack() as cleanup:
         cleanup.enter_context(_rare_collections())
         for switch in switches.values():
@@ -97,8 +102,9 @@ def _works(
                 work.emit(event)
 
     books = Books(assignment.folder, journal, budget_usd, tell_of_spending, shared.queues, assignment.shard)
+    day = assignment.folder.first_day()
     works = [
-        Work(assignment.study, job, share, books, shared.switches[id(job.backend)], audience(assignment))
+        Work(assignment.study, job, share, books, shared.switches[id(job.backend)], audience(assignment), day)
         for job, share in zip(assignment.jobs, assignment.shares, strict=True)
     ]
     return works

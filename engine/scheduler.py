@@ -13,7 +13,7 @@ from .index import Keys
 from .items import ItemTable
 from .journal import Journal, Kind
 from .model import Model
-from .rows import add_rows, solve, stored_rows
+from .rows import PENDING, add_rows, solve, stored_rows
 from .study import Study
 
 PASS_ITEMS = 50_000
@@ -74,6 +74,8 @@ async def _run_pass(
                 rows = await solve(study, item, model, keep=partial(add_rows, journal, key))
             except SetAsideError as waiting:
                 aside[position] = waiting.key
+                if journal.has_format_1 and journal.has(Kind.FORMAT_1_ROWS, key):  # It was not rightly finished.
+                    add_rows(journal, key, [PENDING])
             else:
                 add_rows(journal, key, rows)  # If they are lost, the stored replies give them again.
                 emit(ItemDone(rows))

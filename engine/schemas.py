@@ -1,9 +1,15 @@
-"""The JSON Schema that constrains a reply, in the one spelling from which a key is made."""
+"""The JSON Schema that constrains a reply: the one spelling from which a key is made, and checking a reply."""
 
 import json
 from collections.abc import Mapping
 from functools import lru_cache
+from textwrap import shorten
 from typing import Any
+
+import jsonschema_rs
+from pydantic_core import from_json
+
+from .errors import UsageError
 
 ANY_OBJECT = '{"type":"object"}'
 
@@ -13,6 +19,27 @@ def canonical_schema(schema: str | Mapping[str, Any]) -> str:
         return _canonical(schema if isinstance(schema, str) else json.dumps(dict(schema)))
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"json_schema must be a JSON object ({error})") from None
+
+
+def schema_violation(schema: str, text: str) -> str | None:
+    """What is wrong with this reply, as the rest of a sentence about it."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        return f"is not valid JSON ({error})"
+    for violation in validator(schema).iter_errors(value):
+        place = "".join(f"/{step}" for step in violation.instance_path) or "its top"
+        return f"breaks the JSON Schema at {place}: {shorten(violation.message, 200, placeholder=' ...')}"
+    return None
+
+
+@lru_cache(maxsize=256)
+def validator(schema: str) -> "jsonschema_rs.Validator":
+    """It follows no `$ref` to another file or address."""
+    try:
+        return jsonschema_rs.validator_for(json.loads(schema), validate_formats=False, offline=True)
+    except ValueError as error:
+        raise UsageError(f"The JSON Schema is not valid ({str(error).splitlines()[0][:200]}); mend it.") from None
 
 
 @lru_cache(maxsize=256)

@@ -63,6 +63,7 @@ class Segments:
         self._frames: list[tuple[Path, int, int]] = []
         self._places: defaultdict[str, KeyIndex] = defaultdict(KeyIndex)
         """By kind. A place counts frames, and then rows."""
+        self.has_format_1 = False
         self.catch_up()
 
     def catch_up(self) -> None:
@@ -123,8 +124,9 @@ class Segments:
         extent, first = self.extents[path], len(self._frames) * FRAME_RECORDS
         extent.end, extent.frames, extent.records = offset + size, extent.frames + 1, extent.records + len(batch)
         self._frames.append((path, offset, size))
-        keys = keys_in(batch["key"]).tolist()
-        self._places[batch.schema.metadata[b"kind"].decode()].update(zip(keys, count(first)))
+        keys, notes = keys_in(batch["key"]).tolist(), batch.schema.metadata
+        self._places[notes[b"kind"].decode()].update(zip(keys, count(first)))
+        self.has_format_1 |= b"format" not in notes
 
     def _read(self, kind: str, keys: Keys) -> list[pa.RecordBatch]:
         places, batches = np.unique(self._places[kind].get_each(keys)), []

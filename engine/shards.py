@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from .errors import UsageError
 from .items import ItemTable
+from .request import TYPICAL_TOKENS
 
 Encode = Callable[[str], list[int]]
 MOST_SHARDS = 10_000
@@ -46,7 +47,7 @@ def divide(items: ItemTable, count: int, encode: Encode | None) -> NDArray[np.in
     settings, codes = items.settings()
     order, repeats = _by_request(ranks, tails, np.argsort(np.argsort(np.array(settings, object)))[codes])
     prefix_tokens, tokens = _tokens(items, ranks, tails, order, encode)
-    tokens += np.array([json.loads(text)["max_tokens"] for text in settings])[codes]
+    tokens += np.array([json.loads(text).get("max_tokens", TYPICAL_TOKENS) for text in settings])[codes]
 
     weights = prefix_tokens + np.bincount(ranks, tokens, len(parents))
     for rank in range(len(parents) - 1, 0, -1):

@@ -3,12 +3,12 @@
 import asyncio
 
 from .backend import Backend
-from .errors import FatalError, describe
+from .errors import FatalError, UsageError, describe
 
 
 class Switch:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, veto: str | None = None) -> None:
+        self._backend, self._veto = backend, veto
         self._starting: asyncio.Task[None] | None = None
 
     @property
@@ -28,6 +28,8 @@ class Switch:
             await self._backend.close()
 
     async def _start(self) -> None:
+        if self._veto:
+            raise UsageError(self._veto)
         try:
             await self._backend.start()
         except FatalError:

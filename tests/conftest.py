@@ -27,6 +27,12 @@ def own_signals():
         signal.signal(number, handler)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_state(tmp_path_factory):
+    """Commands remember there which servers their user has named."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The folder of a tiny random model, by its name in `models`."""
@@ -54,3 +60,20 @@ def server(monkeypatch):
         for name, value in standin.env.items():
             monkeypatch.setenv(name, value)
         yield standin
+
+
+@pytest.fixture
+def sent_to(server, monkeypatch):
+    """The hosts that were called. Whatever its name, each is really the stand-in."""
+    from yarl import URL
+
+    from fanshot.backends.api.transport import Transport
+
+    hosts, connect = [], Transport.__init__
+
+    def redirected(transport, url, *arguments):
+        hosts.append(URL(url).host)
+        connect(transport, server.url("openai"), *arguments)
+
+    monkeypatch.setattr(Transport, "__init__", redirected)
+    return hosts

@@ -14,7 +14,7 @@ from .anthropic_batches import AnthropicBatches
 from .backend import ApiBackend
 from .blocks import contents, require_leading_system
 from .dialect import Dialect
-from .documents import Document, at, count_at, list_at, text_at
+from .documents import Document, at, count_at, joined, json_of, list_at, text_at
 from .errors import Diagnosis
 
 _FINISH_REASONS = {
@@ -25,6 +25,7 @@ _FINISH_REASONS = {
     "refusal": "content_filter",
     "tool_use": "tool_calls",
 }
+_ALWAYS_REASONS = re.compile(r"fable|mythos|opus-(5[-.][5-9](?!\d)|[6-9])")
 _MIN_TOKENS = {r"-5[-.]5": 512, r"haiku-4|opus-4-[5-7]": 4096, "": 1024}
 
 
@@ -51,7 +52,11 @@ class Anthropic(Dialect):
             # Anthropic reports 30% to 98%, and the upper end for batches that are warmed as ours are.
             Route.BATCH: Caching(least, lifetime_seconds=3600, write_factor=2, hit_rate=0.9, step_tokens=256),
         }
-        self.least_reasoning = {"thinking=disabled": {"type": "disabled"}}
+        self.always_reasons = bool(_ALWAYS_REASONS.search(model))
+        kinds = ["between_tools"] if re.search(r"sonnet-5[-.]5", model) else ["disabled", "between_tools"]
+        off = {f"thinking={kind}": {"thinking": {"type": kind}} for kind in kinds}
+        self.no_reasoning = {} if self.always_reasons else off
+        self.least_reasoning = {"effort=low": {"output_config": {"effort": "low"}}}
 
     def headers(self, key: str) -> dict[str, str]:
         return {"x-api-key": key, "anthropic-version": "2023-06-01"}
@@ -75,7 +80,7 @@ class Anthropic(Dialect):
                 messages.append({"role": message.role, "content": content})
             elif message.text.strip():
                 system += [{"type": "text", "text": content}] if isinstance(content, str) else content
-        body = {"model": self.model, "max_tokens": call.request.max_tokens, "messages": messages}
+        body = {"model": self.model, "max_tokens": call.max_tokens, "messages": messages}
         return body | ({"system": system} if system else {})
 
     def reply(self, document: Any) -> Reply:
@@ -85,8 +90,12 @@ class Anthropic(Dialect):
         plain, read, written = (
             count_at(usage, f"{name}input_tokens") for name in ("", "cache_read_", "cache_creation_")
         )
+        blocks = [(text_at(block, "type") or "", block) for block in list_at(document, "content")]
         return Reply(
-            text="".join(text_at(b, "text") or "" for b in list_at(document, "content") if at(b, "type") == "text"),
+            text="".join(text_at(block, "text") or "" for kind, block in blocks if kind == "text"),
+            reasoning=joined(text_at(block, "thinking") for kind, block in blocks if kind == "thinking"),
+            refusal=text_at(document, "stop_details", "explanation") if finish == "refusal" else None,
+            tool_calls=json_of([block for kind, block in blocks if kind.endswith(("tool_use", "tool_result"))]),
             finish_reason=_FINISH_REASONS.get(finish, finish),
             prompt_tokens=None if plain is None else plain + (read or 0) + (written or 0),
             cached_tokens=read or 0,

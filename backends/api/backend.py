@@ -14,10 +14,12 @@ from typing import Any
 
 from ...engine.backend import Call, Tokenizer
 from ...engine.errors import UsageError, unknown
+from ...engine.estimates import estimated_tokens
 from ...engine.hosted.provider import Size
 from ...engine.hosted.terms import Offer, Rates, Route
 from ...engine.request import Reply, Request, Span
 from .client import Client
+from .completions import has_failed
 from .dialect import Dialect
 from .endpoint import checked_url
 from .limits import Limits
@@ -57,6 +59,7 @@ class ApiBackend:
         url = checked_url(base_url or os.environ.get(provider.url_variable) or provider.default_url)
         url = url.removesuffix(provider.version_path)
         self._dialect = dialect = provider.of(name, url)
+        self.least_output_tokens = dialect.least_output_tokens
         extra = _as_json(extra_body or {})
         self.identity: dict[str, Any] = {"backend": provider.name, "name": dialect.model, "endpoint": url}
         self.identity |= {field: value for field, value in {"extra_body": extra, "thinking": thinking}.items() if value}
@@ -96,7 +99,18 @@ class ApiBackend:
 
     @property
     def assumptions(self) -> list[str]:
-        return [self._counting.note, *self._prices.notes(self.route)]
+        notes = [self._counting.note, *self._prices.notes(self.route)]
+        if self._client.settings.must_reason:
+            notes.append(f"{self._dialect.model} cannot stop reasoning, so the output above includes room for that.")
+        return notes
+
+    @property
+    def reasons(self) -> bool:
+        return self._client.settings.reasons
+
+    @property
+    def most_output_tokens(self) -> int | None:
+        return self._dialect.most_output_tokens
 
     async def start(self) -> None:
         self._client.open()
@@ -114,6 +128,20 @@ class ApiBackend:
             if request.choices != self._vetted_choices:
                 require_distinct_openings(request.choices, self._counting.tokenizer)
                 self._vetted_choices = request.choices
+        self._client.settings.require_room(request)
+
+    def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
+        """Whether a reply of that format is no answer to this request, so that it must be asked again."""
+        stopped_in_reasoning = (
+            request.stop and reply.reasoning_tokens and (reply.text, reply.finish_reason) == ("", "stop")
+        )
+        tokens = sum(estimated_tokens(part) for message in request.messages for part in message.parts)
+        return bool(
+            stopped_in_reasoning
+            or has_failed(reply.finish_reason)
+            or self._dialect.misread_in_format_1(request)
+            or self._client.counts.was_shortened(request, reply, tokens)
+        )
 
     def vet_schema(self, schema: str) -> None:
         self._client.settings.schema_fields(schema)

@@ -3,25 +3,29 @@
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any
 
+from ...engine.answers import separated
 from ...engine.backend import Call
-from ...engine.errors import FanshotError, UsageError
-from ...engine.hosted.faults import MissingError, ThrottledError
+from ...engine.errors import ContextOverflowError, FanshotError, RequestError, UsageError
+from ...engine.hosted.faults import MissingError, ThrottledError, TransientError
 from ...engine.hosted.terms import Route
 from ...engine.replies import amended
 from ...engine.request import Reply
 from .dialect import Dialect
-from .documents import Document, at, count_at, merged
+from .documents import Document, at, count_at, merged, without
 from .endpoint import read_key
 from .errors import Fault, RejectedError
 from .limits import Limits
 from .settings import Settings
+from .shortening import PromptCounts
 from .transport import Transport
 
 _QUEUE_SECONDS = {Route.LIVE: 660, Route.FLEX: 900}
 """DeepSeek may hold a call for ten minutes before it begins, and a flex tier for fifteen."""
 _SLOWEST_TOKENS_A_SECOND = 10
+_LIMIT_TOO_HIGH = r"max_?(completion_|output_?|new_)?tokens.*(too large|at most|less than|<=|range)|request too large"
 
 
 class Client:
@@ -29,6 +33,7 @@ class Client:
         self.dialect, self.settings, self.limits = dialect, settings, limits
         self._url, self._timeout, self._key = url, timeout, ""
         self._transport: Transport | None = None
+        self.counts = PromptCounts(first_party=dialect.first_party)
 
     @property
     def transport(self) -> Transport:
@@ -53,17 +58,14 @@ class Client:
         return merged(self.dialect.body(call, chosen.dropped), chosen.fields), chosen.dropped
 
     def expected_tokens(self, call: Call) -> dict[str, int]:
-        return self.dialect.metered(call.prompt_tokens, call.marked_tokens, call.request.max_tokens, 0)
+        return self.dialect.metered(call.prompt_tokens, call.marked_tokens, call.max_tokens, 0)
 
     async def complete(self, call: Call) -> Reply:
-        (body, dropped), max_tokens, sent_at = self.body(call), call.request.max_tokens, time.monotonic()
-        seconds = self._timeout or _QUEUE_SECONDS[call.route] + max_tokens / _SLOWEST_TOKENS_A_SECOND
-        url = self._completions
+        (body, dropped), max_tokens, sent_at = self.body(call), call.max_tokens, time.monotonic()
+        sent_stops = self.settings.sends_stops and "stop" in body
         try:
             with self.interpreting(dropped):
-                reply = self.read(
-                    await self.transport.json("POST", url, body, seconds=seconds, on_headers=self.limits.learn)
-                )
+                reply = self.read(await self._post(call, body))
         except ThrottledError as error:
             self.limits.throttled(sent_at, error.wait_seconds)
             raise
@@ -75,7 +77,36 @@ class Client:
             self.limits.use({meter: used[meter] - tokens for meter, tokens in self.expected_tokens(call).items()})
         # Another's server may ignore the tier that it was asked for.
         route = reply.route or (call.route if self.dialect.first_party else Route.LIVE).value
-        return amended(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
+        reply = amended(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
+        if fault := self._spoilt(call, reply, sent_stops=sent_stops):
+            fault.billed = reply
+            raise fault
+        return reply
+
+    async def _post(self, call: Call, body: Document) -> Document:
+        """Where a ceiling of ours is too high for the model or its context, that lower limit takes its place."""
+        seconds = self._timeout or _QUEUE_SECONDS[call.route] + call.max_tokens / _SLOWEST_TOKENS_A_SECOND
+        post = partial(self.transport.json, "POST", self._completions, seconds=seconds, on_headers=self.limits.learn)
+        try:
+            return await post(body)
+        except (ContextOverflowError, RejectedError) as error:
+            too_high = isinstance(error, ContextOverflowError) or error.fault.matches(_LIMIT_TOO_HIGH)
+            if not (call.open_ended and too_high and self.dialect.limit_fields):
+                raise
+        return await post(reduce(without, self.dialect.limit_fields, body))
+
+    def _spoilt(self, call: Call, reply: Reply, *, sent_stops: bool) -> RequestError | None:
+        """Why a reply that looks whole is not the answer to this request."""
+        if self.counts.was_shortened(call.request, reply, call.prompt_tokens):
+            return ContextOverflowError(
+                f"The server read only {reply.prompt_tokens:,} of about {call.prompt_tokens:,} prompt tokens; "
+                "raise its context length."
+            )
+        if sent_stops and call.request.stop and (split := separated(reply)).reasoning is not None:
+            self.settings.sends_stops = False
+            if reply.finish_reason == "stop" and not split.text:
+                return TransientError("A stop string ended the model's reasoning.", wait_seconds=0)
+        return None
 
     def read(self, document: Any) -> Reply:
         if (error := at(document, "error")) and not at(document, "choices"):  # Gateways send errors with a 200.

@@ -1,16 +1,16 @@
 """DeepSeek: OpenAI's protocol with no batches, a cache that needs two warm-ups, and dearer peak hours."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any
 
+from ...engine.backend import Call
 from ...engine.hosted.terms import Caching, Route
 from ...engine.request import Request
 from ...engine.schemas import ANY_OBJECT
 from .backend import ApiBackend
 from .dialect import Dialect
-from .documents import Document, count_at
+from .documents import Document
 from .errors import Diagnosis
 from .openai import Compatible
 
@@ -31,6 +31,7 @@ class DeepSeek(Compatible):
 
     first_party = True
     reasoning_field = "thinking"
+    most_stops = 16
 
     def __init__(self, model: str, url: str) -> None:
         super().__init__(model, url)
@@ -38,7 +39,7 @@ class DeepSeek(Compatible):
         # It stores a prefix when it sees two requests share it.
         caching = Caching(min_tokens=64, lifetime_seconds=3600, block_tokens=64, warmups=2, settle_seconds=3)
         self.routes = {Route.LIVE: caching}
-        self.least_reasoning = {"thinking=disabled": {"type": "disabled"}}
+        self.no_reasoning, self.least_reasoning = {"thinking=disabled": {"thinking": {"type": "disabled"}}}, {}
 
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         """While it thinks, it accepts sampling settings and ignores them."""
@@ -48,8 +49,12 @@ class DeepSeek(Compatible):
         """It can promise JSON, but no shape."""
         return super().schema_fields(schema) if schema == ANY_OBJECT else Dialect.schema_fields(self, schema)
 
-    def _cached_tokens(self, usage: Any) -> int | None:
-        return count_at(usage, "prompt_cache_hit_tokens")
+    def body(self, call: Call, dropped: Collection[str]) -> Document:
+        """It continues a message that is marked as a prefix, and says so if that needs its /beta address."""
+        body = {name: value for name, value in super().body(call, dropped).items() if name not in self._continuing}
+        if body["messages"][-1]["role"] == "assistant":
+            body["messages"][-1]["prefix"] = True
+        return body
 
 
 backend = partial(ApiBackend, DeepSeek)

@@ -26,8 +26,6 @@ class Dialect(ABC):
     diagnosis: ClassVar[Diagnosis]
     own_fields: ClassVar[Sequence[str]]
     """Dotted paths that the user may not set."""
-    scoring_fields: ClassVar[Document | None] = None
-    """What asks for the likeliest first tokens and their log-probabilities, if the provider has them."""
     limit_header: ClassVar[str | None] = None
     batches: ClassVar["type[ApiBatches] | None"] = None
     flex_as_batch: ClassVar[bool] = False
@@ -42,8 +40,22 @@ class Dialect(ABC):
     """False for a server that only speaks this provider's protocol."""
     routes: Mapping[Route, Caching | None]
     reasoning_field: str
-    least_reasoning: Mapping[str, Any]
-    """Values for that field, best first, by the name under which each is reported if it is rejected."""
+    no_reasoning: Mapping[str, Document] = {}
+    """The fields that turn reasoning off, best first, by the name under which each is reported if it is rejected."""
+    least_reasoning: Mapping[str, Document] = {}
+    """The same, for a model that takes none of those and so must reason."""
+    always_reasons = False
+    """It is known to, even where no field says how much."""
+    scoring_fields: Document | None = None
+    """What asks for the likeliest first tokens and their log-probabilities, if the provider has them."""
+    most_stops = 0
+    """How many stop strings it takes, if there is a limit."""
+    least_output_tokens = 1
+    """The lowest limit that it takes."""
+    most_output_tokens: int | None = None
+    """Given where that is below the usual ceiling."""
+    limit_fields: Sequence[str] = ()
+    """The dotted paths of the output limit, if a body can do without one."""
     fallbacks: Mapping[str, str] = {}
     """What else `body` can do without: by that name, a pattern for the error that rejects it."""
 
@@ -75,6 +87,10 @@ class Dialect(ABC):
 
     def vet(self, request: Request) -> None:  # noqa: B027
         """Raise RequestError for a conversation that cannot be expressed."""
+
+    def misread_in_format_1(self, request: Request) -> bool:
+        """Whether the model did not see this request as it was meant, when it was stored in format 1."""
+        return False
 
     def metered(self, prompt: int, cached: int, max_tokens: int, output: int) -> dict[str, int]:
         """What a call takes from each limit on tokens a minute."""

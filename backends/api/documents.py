@@ -1,7 +1,7 @@
 """Reading JSON that may have any shape. What is absent or of the wrong type is None."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -43,6 +43,20 @@ def count_at(document: Any, *path: str | int) -> int | None:
     return int(value) if is_count else None
 
 
+def amount_at(document: Any, *path: str | int) -> float | None:
+    value = at(document, *path)
+    return float(value) if type(value) in (int, float) and 0 <= value < _MOST_TOKENS else None
+
+
+def joined(texts: Iterable[str | None]) -> str | None:
+    """As paragraphs."""
+    return "\n\n".join(filter(None, texts)) or None
+
+
+def json_of(entries: list[Any]) -> str | None:
+    return json.dumps(entries, ensure_ascii=False).encode(errors="replace").decode() if entries else None
+
+
 def time_at(document: Any, *path: str | int) -> float | None:
     try:
         return count_at(document, *path) or datetime.fromisoformat(text_at(document, *path) or "").timestamp()
@@ -62,3 +76,11 @@ def merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
         both_objects = isinstance(value, dict) and isinstance(result.get(name), dict)
         result[name] = merged(result[name], value) if both_objects else value
     return result
+
+
+def without(document: Mapping[str, Any], path: str) -> Document:
+    """Less the field at this dotted path."""
+    name, dot, rest = path.partition(".")
+    return {
+        key: without(value, rest) if key == name else value for key, value in document.items() if key != name or dot
+    }

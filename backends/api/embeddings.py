@@ -26,7 +26,7 @@ class OpenAIEmbeddings(Compatible):
     def __init__(self, model: str, url: str) -> None:
         super().__init__(model, url)
         self.price_list = provider_at(url) or "openai"
-        self.routes, self.least_reasoning, self.fallbacks = {Route.LIVE: None}, {}, {}
+        self.routes, self.fallbacks = {Route.LIVE: None}, {}
 
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         return {}
@@ -45,7 +45,7 @@ class GeminiEmbeddings(Gemini):
     def __init__(self, model: str, url: str) -> None:
         super().__init__(model, url)
         self.path = self.path.replace(":generateContent", ":batchEmbedContents")
-        self.routes, self.least_reasoning = {Route.LIVE: None}, {}
+        self.routes = {Route.LIVE: None}
 
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         return {}

@@ -37,9 +37,11 @@ def read_key(variables: Sequence[str], *, required: bool) -> str:
 
 def proxy_for(url: URL) -> str | None:
     """The usual variables' proxy. aiohttp's own support would read ~/.netrc too, and at every call."""
-    host = url.host or ""
+    return None if is_loopback(url) or proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+
+
+def is_loopback(url: URL) -> bool:
     try:
-        loopback = ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(url.host or "").is_loopback
     except ValueError:
-        loopback = host == "localhost"
-    return None if loopback or proxy_bypass(host) else getproxies().get(url.scheme)
+        return url.host == "localhost"

@@ -16,14 +16,20 @@ from .backend import ApiBackend
 from .batches import ApiBatches
 from .blocks import require_leading_system
 from .dialect import Dialect
-from .documents import Document, at, count_at, list_at, text_at
+from .documents import Document, at, count_at, joined, json_of, list_at, text_at
 from .errors import Diagnosis
 from .gemini_batches import GeminiBatches
-from .scoring import TOP_TOKENS, top_tokens
+from .scoring import TOP_TOKENS, token_logprobs, top_tokens
 
 _SAMPLING = {"temperature": "temperature", "top_p": "topP", "stop": "stopSequences", "seed": "seed"}
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
+_TOOL_PARTS = ("functionCall", "executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 _FINISH_REASONS = {"STOP": "stop", "MAX_TOKENS": "length", **dict.fromkeys(_FILTERS, "content_filter")}
+
+
+def _thinking(field: str, value: str | int) -> dict[str, Document]:
+    spelt = value.upper() if isinstance(value, str) else value
+    return {f"{field}={value}": {"generationConfig": {"thinkingConfig": {field: spelt}}}}
 
 
 class Gemini(Dialect):
@@ -42,12 +48,13 @@ class Gemini(Dialect):
         "generationConfig.maxOutputTokens", "generationConfig.max_output_tokens",
         "generationConfig.candidateCount", "generationConfig.candidate_count",
     )  # fmt: skip
-    scoring_fields: ClassVar[Document | None] = {"generationConfig": {"responseLogprobs": True, "logprobs": TOP_TOKENS}}
     batches: ClassVar[type[ApiBatches] | None] = GeminiBatches
     flex_as_batch = True
 
     price_list = "google"
     reasoning_field = "generationConfig.thinkingConfig"
+    most_stops = 5
+    limit_fields = ("generationConfig.maxOutputTokens",)
 
     def __init__(self, model: str, url: str) -> None:
         super().__init__(model.removeprefix("models/"), url)
@@ -56,9 +63,12 @@ class Gemini(Dialect):
         number = float(version[1]) if version else 3 if self.model.startswith("gemini") else 0
         live = Caching(min_tokens=4096 if number >= 3 else 2048, lifetime_seconds=180, settle_seconds=1)
         self.routes = {Route.LIVE: live, Route.FLEX: live, Route.BATCH: replace(live, hit_rate=0.3, warmups=0)}
-        levels = {f"thinkingLevel={level}": {"thinkingLevel": level.upper()} for level in ("minimal", "low")}
-        budgets = {f"thinkingBudget={budget}": {"thinkingBudget": budget} for budget in (0, 128)}
-        self.least_reasoning = levels if number >= 3 else budgets if number >= 2.5 else {}
+        self.scoring_fields = {"generationConfig": {"responseLogprobs": True, "logprobs": TOP_TOKENS}}
+        if number >= 2.5:
+            field, off, least = ("thinkingLevel", "minimal", "low") if number >= 3 else ("thinkingBudget", 0, 128)
+            self.always_reasons = number >= 3.7 or "-pro" in self.model
+            self.no_reasoning = {} if self.always_reasons else _thinking(field, off)
+            self.least_reasoning = _thinking(field, least)
 
     def headers(self, key: str) -> dict[str, str]:
         return {"x-goog-api-key": key}
@@ -80,7 +90,7 @@ class Gemini(Dialect):
                 for message in messages
                 if message.role not in SYSTEM_ROLES
             ],
-            "generationConfig": {"maxOutputTokens": call.request.max_tokens},
+            "generationConfig": {"maxOutputTokens": call.max_tokens},
         }
         if system := [{"text": message.text} for message in messages if message.role in SYSTEM_ROLES]:
             body["systemInstruction"] = {"parts": system}
@@ -92,19 +102,28 @@ class Gemini(Dialect):
         finish = "SAFETY" if text_at(document, "promptFeedback", "blockReason") else text_at(candidate, "finishReason")
         if finish is None:
             raise TransientError("The provider's reply held no candidate.")
-        parts = [part for part in list_at(candidate, "content", "parts") if not at(part, "thought")]
-        text, tier = "".join(text_at(part, "text") or "" for part in parts), text_at(usage, "serviceTier")
-        shown, thoughts = count_at(usage, "candidatesTokenCount"), count_at(usage, "thoughtsTokenCount") or 0
-        top = list_at(candidate, "logprobsResult", "topCandidates", 0, "candidates")
+        parts, tier = list_at(candidate, "content", "parts"), text_at(usage, "serviceTier")
+        text = "".join(text_at(part, "text") or "" for part in parts if not at(part, "thought"))
+        prompt, shown = count_at(usage, "promptTokenCount"), count_at(usage, "candidatesTokenCount")
+        prompt = prompt and prompt + (count_at(usage, "toolUsePromptTokenCount") or 0)
+        thoughts, total = count_at(usage, "thoughtsTokenCount") or 0, count_at(usage, "totalTokenCount") or 0
+        output = max((shown or 0) + thoughts, total - (prompt or total))
+        chosen, steps = (list_at(candidate, "logprobsResult", name) for name in ("chosenCandidates", "topCandidates"))
+        rivals, finish = [list_at(step, "candidates") for step in steps], _FINISH_REASONS.get(finish, finish.lower())
+        why = text_at(candidate, "finishMessage") or text_at(document, "promptFeedback", "blockReasonMessage")
         return Reply(
             text=text,
-            finish_reason=_FINISH_REASONS.get(finish, finish.lower()),
-            prompt_tokens=count_at(usage, "promptTokenCount"),
+            finish_reason=finish,
+            prompt_tokens=prompt,
             cached_tokens=count_at(usage, "cachedContentTokenCount") or 0,
-            output_tokens=None if text and shown is None else (shown or 0) + thoughts,
+            output_tokens=None if text and shown is None and output == thoughts else output,
             reasoning_tokens=thoughts,
             route=tier and (Route.FLEX if "flex" in tier.lower() else Route.LIVE).value,
-            top_logprobs=top_tokens(top, "logProbability", omitted=0),
+            reasoning=joined(text_at(part, "text") for part in parts if at(part, "thought")),
+            refusal=why if finish == "content_filter" else None,
+            tool_calls=json_of([{kind: part[kind]} for part in parts for kind in _TOOL_PARTS if at(part, kind)]),
+            top_logprobs=top_tokens(list_at(rivals, 0), "logProbability", omitted=0),
+            token_logprobs=token_logprobs(chosen, rivals, "logProbability", omitted=0),
         )
 
 

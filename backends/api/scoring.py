@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, zip_longest
 from typing import Any, TypeGuard
 
 from ...engine.backend import Tokenizer
 from ...engine.choices import alike_message
 from ...engine.errors import UsageError
-from .documents import at, text_at
+from .documents import at, json_of, text_at
 
 TOP_TOKENS = 20
 """The most that any provider shows."""
@@ -37,6 +37,18 @@ def top_tokens(
     """The readable entries of a top list. `omitted` is the value of a field that is left out."""
     pairs = ((text_at(entry, "token"), omitted if at(entry, field) is None else at(entry, field)) for entry in entries)
     return tuple((token, float(value)) for token, value in pairs if token is not None and _is_logprob(value)) or None
+
+
+def token_logprobs(
+    tokens: Sequence[Any], rivals: Sequence[Sequence[Any]], field: str, omitted: float | None = None
+) -> str | None:
+    """As JSON, in one form for every provider. `rivals` has each token's top list, if there are any."""
+    entries = []
+    for token, top in zip_longest(tokens, rivals[: len(tokens)], fillvalue=()):
+        [(_, logprob)] = top_tokens([token], field, omitted) or [("", None)]
+        others = [{"token": text, "logprob": value} for text, value in top_tokens(top, field, omitted) or ()]
+        entries.append({"token": text_at(token, "token"), "logprob": logprob, "top_logprobs": others})
+    return json_of(entries)
 
 
 def _is_logprob(value: Any) -> TypeGuard[float]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...engine import Message, UsageError
 from ...engine.errors import describe
+from ...engine.estimates import estimated_tokens
 from ...engine.hosted.provider import Size
 from ...engine.request import Span
 from ...engine.threads import in_background
@@ -18,8 +19,6 @@ log = logging.getLogger(__name__)
 _MESSAGE, _REQUEST = Size(3, 16), Size(3, 256)
 """What a provider adds. The bound leaves room for a short system prompt of the server's own."""
 _DOWNLOAD_SECONDS = 20
-# A word is a token. Longer runs of letters are rarely words, and take about one for two.
-_ESTIMATED_TOKEN = re.compile(r" ?[A-Za-z]{1,10}(?![A-Za-z])(?<![A-Za-z]{11})| ?[A-Za-z]{1,2}|\d{1,3}| ?[^\s\d]|\s+")
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Counting:
         tokens, most = _REQUEST if opening else (0, 0)
         tokenizer = self.tokenizer
         for role, text in span:
-            count = len(tokenizer.encode(text)) if tokenizer else _ESTIMATED_TOKEN.subn("", text)[1]
+            count = len(tokenizer.encode(text)) if tokenizer else estimated_tokens(text)
             tokens += count + (_MESSAGE.tokens if role else 0)
             most += (count if tokenizer and not self.given else len(text.encode())) + _MESSAGE.most_tokens
         return Size(tokens, most)

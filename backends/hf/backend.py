@@ -36,6 +36,7 @@ class TransformersBackend(LocalModel):
         dtype: str = "auto",
         max_model_len: int | None = None,
         thinking: bool = False,
+        raw: bool = False,
         device: str | None = None,
         memory_gib: float | None = None,
         cuda_graphs: bool = False,
@@ -52,6 +53,7 @@ class TransformersBackend(LocalModel):
             dtype=dtype,
             on_gpu=self.device.type == "cuda",
             thinking=thinking,
+            raw=raw,
         )
         if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING or self.config.is_encoder_decoder:
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
@@ -103,7 +105,7 @@ class TransformersBackend(LocalModel):
 
     def _runner(self) -> Runner:
         model = self._lent or self._prepared(self.load_weights(), owns_weights=True)
-        sampler = Sampler(self.eos_ids, self.tokenizer.decode, self.logits_observer)
+        sampler = Sampler(self.eos_ids, self._output.has_stopped, self.logits_observer)
         if not isinstance(model, Decoder):
             return PlainRunner(model, sampler)
         if self._memory_gib is None:
@@ -122,7 +124,7 @@ class TransformersBackend(LocalModel):
         await self._worker.run(generation)
         if generation.tree:
             return self._scored_reply(call, generation.tree, generation.cached_tokens)
-        return self._reply(call, generation.output, generation.cached_tokens)
+        return self._output.reply(call, generation.output, generation.cached_tokens)
 
     def cache_tokens(self) -> int | None:
         return self._worker.cache_tokens if self._worker else None

@@ -45,7 +45,7 @@ class Generation:
 @dataclass(frozen=True)
 class Sampler:
     eos_ids: frozenset[int]
-    decode: Callable[[Sequence[int]], str]
+    has_stopped: Callable[[Call, Sequence[int]], bool]
     observer: LogitsObserver | None = None
 
     def advance(self, generations: Sequence[Generation], logits: Tensor) -> None:
@@ -81,14 +81,10 @@ class Sampler:
     def _is_finished(self, generation: Generation) -> bool:
         if generation.tree:
             return generation.tree.next_stem is None
-        request, output = generation.call.request, generation.output
-        if len(output) >= request.max_tokens or output[-1] in self.eos_ids:
+        call, output = generation.call, generation.output
+        if len(output) >= call.max_tokens or output[-1] in self.eos_ids:
             return True
-        if not request.stop:
-            return False
-        # A token is at least one byte, so a new match lies in this many. Only a hit is worth decoding everything.
-        recent = self.decode(output[-max(len(stop.encode()) for stop in request.stop) - 8 :])
-        return any(stop in recent and stop in self.decode(output) for stop in request.stop)
+        return bool(call.request.stop) and self.has_stopped(call, output)
 
 
 def _branch_logprobs(generations: Sequence[Generation], logits: Tensor) -> dict[Generation, list[float]]:

@@ -95,7 +95,7 @@ class PlainRunner:
         self._model.generate(
             prompt,
             attention_mask=torch.ones_like(prompt),
-            max_new_tokens=generation.call.request.max_tokens,
+            max_new_tokens=generation.call.max_tokens,
             logits_processor=[choose],
             stopping_criteria=[ended],
         )

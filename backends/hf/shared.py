@@ -12,6 +12,9 @@ from .layout import Chunk
 from .memory import GIB, Limits, StepSize, is_out_of_memory
 from .steps import Steps
 
+_FIRST_ROOM_TOKENS = 256
+"""What a reply with no limit reserves at first. Whenever it has filled its room, it asks for as much again."""
+
 
 @dataclass(eq=False)
 class _Running:
@@ -19,13 +22,17 @@ class _Running:
     lease: Lease
     computed: int
     """How many of its tokens have keys and values."""
+    prompt: list[int]
+    """With whatever it wrote before this lease."""
+    most_output: int
+    """How long its output can grow under this lease."""
 
     @property
     def prefilling(self) -> bool:
-        return self.computed < len(self.generation.call.tokens)
+        return self.computed < len(self.prompt)
 
     def pending(self) -> list[int]:
-        return self.generation.call.tokens[self.computed :] if self.prefilling else self.generation.output[-1:]
+        return self.prompt[self.computed :] if self.prefilling else self.generation.output[-1:]
 
     def advance(self, count: int) -> None:
         """Scoring goes back up the tree of choices, and the next stem then overwrites the slots of the last."""
@@ -82,7 +89,7 @@ class SharedPrefixRunner:
         self._retire()
 
     def _admit(self) -> None:
-        """Take waiting requests in order, as far as this step can reach. Each reserves all it will ever need."""
+        """Take waiting requests in order, as far as this step can reach. One with a limit reserves all of it."""
         backlog = sum(len(sequence.pending()) for sequence in self._running)
         while (
             (queue := self._next_turns or self._waiting)
@@ -91,16 +98,20 @@ class SharedPrefixRunner:
             and len(self._running) < self._limits.sequences
         ):
             generation = queue[0]
-            if not generation.ended.done() and (lease := self._lease(generation)):
+            call, written = generation.call, len(generation.output)
+            prompt, room = call.tokens + generation.output if written else call.tokens, call.max_tokens - written
+            if call.open_ended:
+                room = max(1, min(room, max(_FIRST_ROOM_TOKENS, written), self._cache.slots - len(prompt) + 1))
+            if not generation.ended.done() and (lease := self._lease(generation, prompt, room)):
                 self._steps.move(lease.history.slot, lease.own.slot, lease.history.length)
-                generation.cached_tokens = lease.cached_tokens
-                self._running.append(_Running(generation, lease, lease.cached_tokens))
-                backlog += len(generation.call.tokens) - lease.cached_tokens
+                if not written:
+                    generation.cached_tokens = lease.cached_tokens
+                self._running.append(_Running(generation, lease, lease.cached_tokens, prompt, written + room))
+                backlog += len(prompt) - lease.cached_tokens
             if not self._blocked:
                 queue.popleft()
 
-    def _lease(self, generation: Generation) -> Lease | None:
-        prompt, max_tokens = generation.call.tokens, generation.call.max_tokens
+    def _lease(self, generation: Generation, prompt: list[int], max_tokens: int) -> Lease | None:
         if (needed := len(prompt) + max_tokens - 1) > self._cache.slots:
             gib = needed * self._shape.slot_bytes / GIB
             generation.end(
@@ -138,7 +149,11 @@ class SharedPrefixRunner:
     def _retire(self) -> None:
         for sequence in list(self._running):
             generation = sequence.generation
-            if generation.ended.done() and not sequence.prefilling:  # Others may count on a cancelled one's prompt.
+            is_full = generation.call.open_ended and len(generation.output) >= sequence.most_output
+            # Others may count on a cancelled one's prompt.
+            if (generation.ended.done() or is_full) and not sequence.prefilling:
                 self._cache.release(sequence.lease, (generation.call.tokens + generation.output)[: sequence.computed])
                 self._running.remove(sequence)
                 self._blocked = False
+                if not generation.ended.done():  # It takes up its own keys and values again, as a next turn does.
+                    self._next_turns.append(generation)

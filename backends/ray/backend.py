@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ...engine.backend import Backend, Call
+from ...engine.backend import Backend, Call, reasons
 from ...engine.errors import FatalError, RequestError, UsageError
 from ...engine.request import Reply, Span
 from .cluster import LOCAL, Cluster, connection, cpus_each
@@ -43,7 +43,7 @@ class RayBackend:
         if find_spec("ray") is None:
             raise UsageError("Ray is not installed; install fanshot with its [ray] extra, or leave out --ray.")
         self.identity, self.pins = model.identity, model.pins
-        self.context_limit, self.tokenizer = model.context_limit, model.tokenizer
+        self.context_limit, self.tokenizer, self.reasons = model.context_limit, model.tokenizer, reasons(model)
         self.capacity = 2 * replicas * model.capacity  # Half wait here, for whichever replica is free first.
         if vet_schema := getattr(model, "vet_schema", None):
             self.vet_schema = vet_schema
@@ -76,7 +76,8 @@ class RayBackend:
 
     async def complete(self, call: Call) -> Reply:
         *prefixes, tail = call.request.spans
-        parcel = Parcel(call.key, [*map(self._packed, prefixes), tail], call.request.settings)
+        settings = {**call.request.settings, **({"max_tokens": None} if call.open_ended else {})}
+        parcel = Parcel(call.key, [*map(self._packed, prefixes), tail], settings, call.day)
         for _ in range(_INNOCENT_DEATHS):
             if isinstance(outcome := await self._attempt(call, parcel), Reply):
                 return outcome

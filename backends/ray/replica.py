@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Mapping
+from datetime import date
 from functools import lru_cache
 from logging.handlers import BufferingHandler
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ class Parcel(NamedTuple):
     spans: list[Any]
     """Each is a span, or a reference to a long shared one in Ray's object store."""
     settings: Mapping[str, Any]
+    day: date | None
 
 
 class Started(NamedTuple):
@@ -37,7 +39,7 @@ class Replica:
     ) -> None:
         os.environ.update(environment)  # Before the backend's libraries are imported.
         self._model, self._options, self._identity = model, options, identity
-        self._loaded: tuple[Backend, Switch, Preparer] | None = None
+        self._loaded: tuple[Backend, Switch, dict[date | None, Preparer]] | None = None
         self._fetched = lru_cache(maxsize=KEPT_PREFIXES)(_fetch)
 
     async def ping(self) -> None:
@@ -51,7 +53,7 @@ class Replica:
             backend = await in_daemon_thread(lambda: load(self._model, **self._options))
             if backend.identity != self._identity:
                 raise UsageError(f"A worker has another {self._model} than this machine; give all the same files.")
-            self._loaded = backend, (switch := Switch(backend)), Preparer(backend)
+            self._loaded = backend, (switch := Switch(backend)), {}
             await switch.on()
         except Exception as error:
             await self.close()
@@ -64,10 +66,12 @@ class Replica:
     async def complete(self, parcel: Parcel) -> Reply | FanshotError:
         if self._loaded is None:
             return FatalError("Its process was restarted.")
-        backend, _, preparer = self._loaded
+        backend, _, preparers = self._loaded
+        if parcel.day not in preparers:
+            preparers[parcel.day] = Preparer(backend, parcel.day)
         try:
             spans = [span if isinstance(span, tuple) else await self._fetched(span) for span in parcel.spans]
-            call = await preparer.prepared(Request.from_spans(spans, parcel.settings), parcel.key)
+            call = await preparers[parcel.day].prepared(Request.from_spans(spans, parcel.settings), parcel.key)
             return await backend.complete(call)
         except FanshotError as error:
             return error
@@ -76,8 +80,9 @@ class Replica:
 
     async def close(self) -> None:
         if self._loaded:
-            (_, switch, preparer), self._loaded = self._loaded, None
-            preparer.close()
+            (_, switch, preparers), self._loaded = self._loaded, None
+            for preparer in preparers.values():
+                preparer.close()
             await switch.off()
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..answers import after_reasoning
 from . import phrases
-from .mentions import CLASH, MENTION, SENTENCE, letter_of, mark_mentions
+from .mentions import CLASH, MENTION, SENTENCE, letter_of, mark_mentions, quoted_letter
 
 SEVERAL, NONE_FITS, CLASHING = "several answers", "none fits", "letter and sentence differ"
 CUT_OFF, REFUSED, EMPTY, NO_ANSWER = "cut off", "refused", "empty", "no answer"
@@ -22,7 +21,9 @@ class Reading(NamedTuple):
 
 def read_answer(reply: str, options: Sequence[str], context: Sequence[str] = (), finish: str = "stop") -> Reading:
     """The last explicit marker counts, else the last verdict, else an option that is alone in being put forward."""
-    text = mark_mentions(after_reasoning(reply), options, context)
+    if finish == "stop" and (letter := quoted_letter(reply, options)):
+        return Reading(letter)
+    text = mark_mentions(reply, options, context)
     lines = _with_lists_flagged(text.split("\n"))
     statements = _statements(lines)
     reading = (

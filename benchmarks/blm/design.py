@@ -8,6 +8,7 @@ from typing import Any
 
 from ...engine import Message, Request, UsageError
 from ...engine.study import Item
+from ..answers import DEFAULT_LIMIT
 from .prompts import HINTS, INSTRUCTIONS, LETTER, PROBABILITY, REASONING, dialogue_hints, layout, preamble
 from .puzzle import Option, Puzzle
 from .selection import Names, Selection, chosen
@@ -30,17 +31,14 @@ class Design:
         controls: Names = None,
         dialogue: bool = False,
         settings: Mapping[str, Any] | None = None,
-        thinking: bool = False,
     ) -> None:
-        """A letter gets `max_tokens` if the model is `thinking`, or if that is given and could mean nothing else."""
         self.prompts = chosen("prompt", prompts, INSTRUCTIONS, [REASONING])
         self.hints = chosen("hint", hints, HINTS, ["grammar"])
         self.controls = chosen("control", controls, (NO_CONTEXT, SHUFFLED), [])
         if dialogue and self.prompts == [PROBABILITY]:
             raise UsageError("--dialogue needs written replies; add reasoning or letter to --prompts.")
         self.selection, self.dialogue, self.settings = selection, dialogue, {**SETTINGS, **(settings or {})}
-        uncapped = thinking or ("max_tokens" in (settings or {}) and REASONING not in self.prompts)
-        self._letter_tokens = self.settings["max_tokens"] if uncapped else _LETTER_TOKENS
+        self._has_own_limit = "max_tokens" in (settings or {})
         self.sets = selection.puzzles(self.settings["seed"])
 
     @property
@@ -58,7 +56,9 @@ class Design:
     def draws(self) -> dict[str, Any]:
         return {"shortcuts": {group.kind.name: shortcut_accuracy(group.tests) for group in self.sets}}
 
-    def items(self) -> Iterator[Item]:
+    def items(self, *, thinking: bool = False) -> Iterator[Item]:
+        """A letter gets `max_tokens` if the model is `thinking`, or if that is given and could mean nothing else."""
+        uncapped = thinking or (self._has_own_limit and REASONING not in self.prompts)
         for (kind, tests, examples), hint in product(self.sets, self.hints):
             shared = preamble(hint, examples)
             for (number, puzzle), context, prompt in product(enumerate(tests, 1), [FULL, *self.controls], self.prompts):
@@ -77,14 +77,14 @@ class Design:
                     "content": asdict(puzzle),
                     "follow_ups": dialogue_hints(puzzle) if talks else [],
                 }
-                request = self._request(message, prompt, puzzle)
+                capped = prompt == LETTER and not uncapped
+                if prompt == PROBABILITY:
+                    request = Request([message], choices=list(puzzle.letters))
+                else:
+                    request = Request([message], **self.settings)
+                    request = request.limited(_LETTER_TOKENS) if capped else request
+                    data[DEFAULT_LIMIT] = capped or not self._has_own_limit
                 yield Item(f"{kind.name}/{prompt}/{hint}/{context}/{number}", request, data)
-
-    def _request(self, message: Message, prompt: str, puzzle: Puzzle) -> Request:
-        if prompt == PROBABILITY:
-            return Request([message], choices=list(puzzle.letters))
-        limit: dict[str, Any] = {"max_tokens": self._letter_tokens} if prompt == LETTER else {}
-        return Request([message], **self.settings | limit)
 
     def _shown(self, puzzle: Puzzle, context: str, name: str) -> Sequence[str]:
         if context != SHUFFLED:

@@ -29,11 +29,11 @@ Row = dict[str, str]
 """Cells by the lower-case name of their column."""
 
 
-def read_puzzles(path: Path, seed: int) -> list[Puzzle]:
+def read_puzzles(path: Path, seed: int, encoding: str | None = None) -> list[Puzzle]:
     """Repeated options are merged. Options are shuffled, except in a row that names its gold letter."""
     puzzles = []
     try:
-        table = open_table(path, _CONTEXT + _answer_columns(2), ragged=True)
+        table = open_table(path, _CONTEXT + _answer_columns(2), encoding=encoding, ragged=True)
         for record in table.records():
             with table.at(record.number):
                 puzzles.append(_puzzle({name: _text_of(cell) for name, cell in record.cells.items()}, path.stem, seed))

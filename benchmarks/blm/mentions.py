@@ -35,6 +35,17 @@ def mark_mentions(reply: str, options: Sequence[str], context: Sequence[str]) ->
     return re.sub(rf"(?<={MENTION})\.(?= [a-zè])", "", text).lower()
 
 
+def quoted_letter(reply: str, options: Sequence[str]) -> str | None:
+    """Of the one option that is the whole reply word for word, whatever the spacing and punctuation."""
+    said = _letters(reply)
+    alike = [letter for letter, option in zip(ascii_uppercase, options, strict=False) if _letters(option) == said]
+    return alike[0] if len(alike) == 1 and len(said) > 1 else None
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+
+
 def letter_of(mark: str) -> str:
     return ascii_uppercase[ord(mark) % 0x100]
 
@@ -43,6 +54,7 @@ def _plain(reply: str) -> str:
     text = re.sub(MENTION, "", unicodedata.normalize("NFKC", reply)).translate(_PLAIN)
     text = re.sub(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]{0,200})\}", r"\1", text)
     text = re.sub(r"\\boxed\{([^{}]{0,200})\}|<answer>([^<]{0,200})</answer>", r"\nAnswer: \1\2\n", text)
+    text = re.sub(r"(?<=\w)[ \t]{1,8}(?=[.,;:!?](?:[\s\"')]|$))", "", text)  # The public files set punctuation off.
     return "\n".join(filter(None, (" ".join(line.split()) for line in text.split("\n"))))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...engine.rows import REPLIED
 from ..groups import grouped
 from ..stats import wilson
 from .selection import Kind
@@ -80,14 +81,14 @@ def read_trials(rows: pa.Table, model: str | None = None) -> list[Trial]:
             Setting(*(turns[0][name] for name in Setting._fields)),
             **{name: turns[0][name] for name in _AS_STORED},
             hints_needed=turns[-1]["hints_needed"],
-            ended=turns[-1]["status"] == "ok",
+            ended=turns[-1]["status"] in REPLIED,
         )
         for turns in grouped(solved, lambda row: (row["model"], row["id"])).values()
     ]
 
 
 def answered(trials: Iterable[Trial]) -> list[Trial]:
-    return [trial for trial in trials if trial.status == "ok"]
+    return [trial for trial in trials if trial.status in REPLIED]
 
 
 def p_against_chance(trials: Sequence[Trial]) -> float:

@@ -51,6 +51,7 @@ class Selection:
     items: int | None = None
     shots: int = 0
     data: Path | None = None
+    encoding: str | None = None
 
     def puzzles(self, seed: int) -> list[PuzzleSet]:
         return list(self._read(self.data, seed) if self.data else self._generated(seed))
@@ -81,7 +82,7 @@ class Selection:
         return [(*pair, lexical_type, answer_set) for pair in pairs for lexical_type in types for answer_set in answers]
 
     def _read(self, path: Path, seed: int) -> Iterator[PuzzleSet]:
-        kinds = grouped(read_puzzles(path, seed), Kind.of)
+        kinds = grouped(read_puzzles(path, seed, self.encoding), Kind.of)
         filters = {"problem": self.problems, "language": self.languages, "lexical type": self.types}
         for place, (what, names) in enumerate((filters | {"answer set": self.answers}).items()):
             if names is not None:

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from ...engine import Message, Reply, Request
 from ...engine.study import Completer, Item, Row, Study
+from ..answers import judged
 from .answers import read_answer
 from .coding.judge import code_explanation
 from .design import puzzle_in
@@ -25,7 +26,10 @@ async def solve(item: Item, model: Completer) -> AsyncIterator[list[Row]]:
             return
         question = follow_up(hint, item.data["prompt"], was_readable=row.columns["predicted"] is not None)
         # Providers refuse an empty turn.
-        turns = [Message("assistant", row.reply.text.strip() or "(no reply)"), Message("user", (question, ""))]
+        turns = [
+            Message("assistant", (row.reply.unsplit or row.reply.text).strip() or "(no reply)"),
+            Message("user", (question, "")),
+        ]
         request = Request([*request.messages, *turns], **request.settings)
         row = _scored(await model.complete(request), item, turn, question)
         yield [row]
@@ -33,7 +37,7 @@ async def solve(item: Item, model: Completer) -> AsyncIterator[list[Row]]:
 
 def _scored(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
     puzzle = puzzle_in(item.data)
-    letter, reason = read_answer(reply.text, [o.text for o in puzzle.options], puzzle.context, reply.finish_reason)
+    letter, reason = read_answer(reply.answer, [o.text for o in puzzle.options], puzzle.context, reply.finish_reason)
     columns = {
         "predicted": letter,
         "correct": letter == puzzle.gold,
@@ -42,12 +46,12 @@ def _scored(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
         "probability": reply.probabilities and reply.probabilities[puzzle.letters.index(puzzle.gold)],
         "hints_needed": turn if item.data["follow_ups"] and letter == puzzle.gold else None,
     }
-    return Row(reply, {**columns, "turn": turn, "question": question})
+    return Row(judged(reply, item, letter), {**columns, "turn": turn, "question": question})
 
 
 def _longest_miss(item: Item, request: Request) -> str:
     """No answer, at full length: a plan then covers every hint, and the longest explanation that a judge can get."""
-    tokens = item.data.get("explanation_tokens") or request.max_tokens * bool(item.data["follow_ups"])
+    tokens = item.data.get("explanation_tokens") or (request.max_tokens or 0) * bool(item.data["follow_ups"])
     return " so" * int(tokens)
 
 

@@ -13,7 +13,7 @@ from ..groups import grouped
 from ..tables.cells import is_blank, text_of
 from ..tables.records import Table, folded, listed
 from ..tables.template import Template
-from .labels import label_key, spellings
+from .labels import classes_by_spelling, tidy
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +45,16 @@ def read_examples(table: Table, template: Template, label_column: str) -> list[E
                 unlabelled += 1
             else:
                 written.append(Example(template.fill(record.cells).strip(), label))
-    classes = spellings(example.label for example in written)
-    if len(classes) < 2:
+    classes = classes_by_spelling(example.label for example in written)
+    if len(set(classes.values())) < 2:
         raise UsageError(
-            f"{table.name} needs two or more labels under {label_column!r}, and has {listed(classes.values())}."
+            f"{table.name} needs two or more labels under {label_column!r}, and has {listed(set(classes.values()))}."
         )
+    if merged := sorted(f"{spelling!r} as {label!r}" for spelling, label in classes.items() if spelling != label):
+        log.warning("%s has labels that differ only in case, and they count as one: %s.", table.name, ", ".join(merged))
     if unlabelled:
         log.info("%s: %s of the rows have no label, and are not examples.", table.name, f"{unlabelled:,}")
-    examples = list(dict.fromkeys(Example(text, classes[label_key(label)]) for text, label in written))
+    examples = list(dict.fromkeys(Example(text, classes[tidy(label)]) for text, label in written))
     if disputed := [text for text, count in Counter(example.text for example in examples).items() if count > 1]:
         log.warning("%s gives one text different labels, and each may be shown: %s.", table.name, listed(disputed))
     _warn_of_slips(Counter(example.label for example in examples))

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from ..answers import after_reasoning
 from ..groups import grouped
 
 _DECORATION = " \t*_`\"'“”\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}.,;:!()[]"
-_HEADING = re.compile(r"^\W*(?:label|answer|class|category)[\s*]*:")
-_DENIAL = re.compile(r"(?:\b(?:not|non|no|never|neither|nor)|n't)(?: \w+){0,2}[\s*\"'-]*$")
+_HEADING = re.compile(r"^\W*(?:label|answer|class|category)[\s*]*:", re.IGNORECASE)
+_DENIAL = re.compile(r"(?:\b(?:not|non|no|never|neither|nor)|n't)(?: \w+){0,2}[\s*\"'-]*$", re.IGNORECASE)
+_SHORT_WORDS = ("no", "ok")
 
 
 def tidy(label: str) -> str:
@@ -20,14 +20,31 @@ def tidy(label: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """`Positive` and `positive ` are one class."""
     return tidy(label).casefold()
 
 
-def spellings(labels: Iterable[str]) -> dict[str, str]:
-    """Each class under its commonest spelling, by key and in the keys' order. A tie goes to lower case."""
-    classes = {key: Counter(written) for key, written in grouped(map(tidy, labels), str.casefold).items()}
-    return {key: max(counts, key=lambda label: (counts[label], label)) for key, counts in sorted(classes.items())}
+def classes_by_spelling(labels: Iterable[str]) -> dict[str, str]:
+    """`Positive` and `positive ` are one class, under the commonest spelling. A tie goes to lower case."""
+    classes: dict[str, str] = {}
+    for written in grouped(map(tidy, labels), str.casefold).values():
+        counts = Counter(written)
+        commonest = max(counts, key=lambda label: (counts[label], label))
+        is_one = all(map(_is_a_word, counts))
+        classes |= {spelling: commonest if is_one else spelling for spelling in counts}
+    return classes
+
+
+def _is_a_word(label: str) -> bool:
+    """Whether its case is a typist's choice. In a symbol such as `Mb` or `mRNA`, case has a meaning."""
+    is_long = sum(map(str.isalpha, label)) > 2 or label.lower() in _SHORT_WORDS
+    words = re.findall(r"[^\W\d_]+", label)
+    return is_long and all(word.isupper() or word[1:] == word[1:].lower() for word in words)
+
+
+def class_of(spelling: str, labels: tuple[str, ...]) -> str | None:
+    """Case counts only between labels that differ in nothing else."""
+    alike = _by_key(labels).get(label_key(spelling), [])
+    return next((label for label in alike if label == tidy(spelling) or not alike[1:]), None)
 
 
 def closing_mark(labels: Sequence[str]) -> str:
@@ -37,24 +54,41 @@ def closing_mark(labels: Sequence[str]) -> str:
     return next((mark for mark in ".;!|" if not any(mark in label for label in labels)), "\n")
 
 
-def read_label(text: str, labels: Sequence[str]) -> str | None:
-    """The label that is the reply's first or last line, or else the only one that it mentions and does not deny."""
-    by_key, mention = _patterns(tuple(labels))
-    lines = [label_key(line) for line in after_reasoning(text).splitlines() if line.strip()]
-    for line in lines[:1] + lines[-1:]:
+def read_label(text: str, labels: Sequence[str], *, cut_off: bool = False) -> str | None:
+    """The label that is the reply's first or last line, or else the only one that it mentions and does not deny.
+
+    The rest of a reply that is `cut_off` might have taken a mention back, so only its first line counts.
+    """
+    labels, lines = tuple(labels), [tidy(line) for line in text.splitlines() if line.strip()]
+    if cut_off and _may_go_on(text.lstrip(), labels):
+        return None
+    for line in lines[:1] if cut_off else lines[:1] + lines[-1:]:
         for bare in (line, _HEADING.sub("", line).strip()):
             for candidate in (bare, bare.rstrip(".;!|"), bare.strip(_DECORATION)):
-                if candidate in by_key:
-                    return by_key[candidate]
-    answer = " ".join(lines)
-    named = {match[0] for match in mention.finditer(answer) if not _DENIAL.search(answer[: match.start()][-40:])}
-    return by_key[named.pop()] if len(named) == 1 else None
+                if label := class_of(candidate, labels):
+                    return label
+    answer = "" if cut_off else " ".join(lines)
+    mentions = (
+        match for match in _mention(labels).finditer(answer) if not _DENIAL.search(answer[: match.start()][-40:])
+    )
+    named = {class_of(match[0], labels) for match in mentions}
+    return named.pop() if len(named) == 1 else None
+
+
+def _may_go_on(text: str, labels: tuple[str, ...]) -> bool:
+    """Whether it ends in its first line, with the beginning of a longer label."""
+    begun = label_key(_HEADING.sub("", text).lstrip(_DECORATION))
+    return "\n" not in text and any(key != begun and key.startswith(begun) for key in _by_key(labels))
 
 
 @lru_cache(maxsize=16)
-def _patterns(labels: tuple[str, ...]) -> tuple[dict[str, str], re.Pattern[str]]:
+def _by_key(labels: tuple[str, ...]) -> dict[str, list[str]]:
+    return grouped(labels, label_key)
+
+
+@lru_cache(maxsize=16)
+def _mention(labels: tuple[str, ...]) -> re.Pattern[str]:
     """The longest label matches first. In prose, `a` is no mention, and nor is the `no` of `no idea`."""
-    by_key = {label_key(label): label for label in labels}
-    words = sorted((key for key in by_key if not re.fullmatch("[a-z]", key)), key=len, reverse=True)
-    alternatives = "|".join(re.escape(word) + r"(?! \w)" * (word in ("no", "none", "other")) for word in words)
-    return by_key, re.compile(rf"(?<![\w-])(?<!\d[.,])(?:{alternatives or '(?!)'})(?!-?\w|[.,]\d)")
+    words = sorted((label for label in labels if not re.fullmatch("[A-Za-z]", label)), key=len, reverse=True)
+    alternatives = "|".join(re.escape(word) + r"(?! \w)" * (word.lower() in ("no", "none", "other")) for word in words)
+    return re.compile(rf"(?<![\w-])(?<!\d[.,])(?:{alternatives or '(?!)'})(?!-?\w|[.,]\d)", re.IGNORECASE)

@@ -7,11 +7,12 @@ from typing import Any
 
 from ...engine import Message, Request
 from ...engine.request import Piece
+from ..answers import THINKING_TOKENS
 from .examples import Example
 from .labels import closing_mark
 
 GENERATION, PROBABILITY = METHODS = ("generation", "probability")
-_SPARE_TOKENS, _THINKING_TOKENS = 8, 4096
+_SPARE_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -62,5 +63,5 @@ class Prompter:
     def _settings(self) -> dict[str, Any]:
         if self.method == PROBABILITY:
             return {"choices": [" " * (not self.chat) + label + self._closing for label in self.labels]}
-        room = _THINKING_TOKENS if self.thinking else _SPARE_TOKENS + max(len(label.encode()) for label in self.labels)
+        room = THINKING_TOKENS if self.thinking else _SPARE_TOKENS + max(len(label.encode()) for label in self.labels)
         return {"max_tokens": room, "stop": None if self.chat else "\n", **self.settings}

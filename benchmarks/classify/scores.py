@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...engine.rows import REPLIED
 from ..groups import counts
 from ..stats import wilson
 
@@ -41,7 +42,7 @@ class Scores:
     @classmethod
     def of(cls, rows: pa.Table, labels: Sequence[str]) -> Self:
         rows = rows.select(SCORED_COLUMNS)
-        answered, scored = rows.filter(pc.field("status") == "ok"), scored_rows(rows)
+        answered, scored = rows.filter(pc.field("status").isin(REPLIED)), scored_rows(rows)
         pairs = scored.group_by(["gold", "predicted"], use_threads=False).aggregate([([], "count_all")]).to_pylist()
         return cls(
             labels,
@@ -95,4 +96,4 @@ class Scores:
 
 
 def scored_rows(rows: pa.Table) -> pa.Table:
-    return rows.filter((pc.field("status") == "ok") & pc.field("gold").is_valid() & ~pc.field("in_prefix"))
+    return rows.filter(pc.field("status").isin(REPLIED) & pc.field("gold").is_valid() & ~pc.field("in_prefix"))

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...engine.study import Completer, Item, Row, Study
+from ..answers import judged
 from .labels import read_label
 
 
@@ -13,8 +14,9 @@ async def solve(item: Item, model: Completer) -> list[Row]:
     reply, labels, gold = await model.complete(item.request), item.data["labels"], item.data["gold"]
     found: dict[str, Any]
     if item.request.choices is None:
-        found = {"predicted": read_label(reply.text, labels)}
-    elif shares := reply.probabilities:
+        found = {"predicted": read_label(reply.answer, labels, cut_off=reply.finish_reason == "length")}
+        reply = judged(reply, item, found["predicted"])
+    elif not reply.error and (shares := reply.probabilities):
         found = {
             "predicted": labels[shares.index(max(shares))],
             "confidence": max(shares),

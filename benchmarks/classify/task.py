@@ -13,17 +13,18 @@ from typing import Any
 import pyarrow as pa
 
 from ...engine import FanshotError, Message, RequestError, UsageError
-from ...engine.backend import Backend
+from ...engine.backend import Backend, reasons
 from ...engine.errors import unknown
 from ...engine.hosted.provider import is_hosted
 from ...engine.items import ItemTable
 from ...engine.study import Item
+from ..answers import DEFAULT_LIMIT
 from ..tables import open_table
 from ..tables.carrying import Ids, carried_columns
 from ..tables.records import MissingColumnError, folded, listed
 from ..tables.template import Template
 from .examples import draw, label_in, read_examples
-from .labels import label_key
+from .labels import class_of, label_key, tidy
 from .prompts import GENERATION, METHODS, PROBABILITY, Prompter
 from .study import STUDY
 
@@ -41,7 +42,7 @@ class Design:
     shots: int | None
     method: str
     settings: Mapping[str, Any]
-    thinking: bool = False
+    encoding: str | None = None
 
 
 class Task:
@@ -52,35 +53,42 @@ class Task:
             raise UsageError(f"The text would show each row its own label; leave {design.label_column!r} out of it.")
         self._design, self._seed = design, design.settings.get("seed", 0)
         with _naming_options():
-            labelled = open_table(examples, [*design.template.names, design.label_column])
+            labelled = open_table(examples, [*design.template.names, design.label_column], encoding=design.encoding)
             pool = read_examples(labelled, design.template, design.label_column)
-            self._inputs = labelled if inputs == examples else open_table(inputs, design.template.names)
+            self._inputs = (
+                labelled if inputs == examples else open_table(inputs, design.template.names, encoding=design.encoding)
+            )
             self._shown = draw(pool, design.shots, self._seed)
-            self._classes = {label_key(label): label for label in sorted({e.label for e in pool}, key=label_key)}
+            self._labels = tuple(sorted({e.label for e in pool}, key=lambda label: (label_key(label), label)))
+            self._respelt: set[str] = set()
             rows = self._read_inputs()
             chunks = iter(lambda: list(islice(rows, _CHUNK_ROWS)), [])
             self._rows = [pa.array(chunk, pa.list_(pa.large_string())) for chunk in chunks]
+        if self._respelt:
+            log.warning(
+                "%s has labels in another case than the examples: %s.",
+                self._inputs.name,
+                ", ".join(sorted(self._respelt)),
+            )
         self._carried = carried_columns(self._inputs, STUDY, ["id"])
-        self._tables: dict[tuple[str, bool], ItemTable] = {}
+        self._tables: dict[tuple[str, bool, bool], ItemTable] = {}
         self._tell_of_prefix(len(pool))
 
     def items_for(self, backend: Backend) -> tuple[ItemTable, dict[str, Any]]:
         """With what the run records of them."""
-        design, labels = self._design, list(self._classes.values())
-        scorer = Prompter(
-            design.instruction,
-            labels,
-            self._shown,
-            PROBABILITY,
-            _takes_turns(backend),
-            design.settings,
-            design.thinking,
-        )
+        design, labels = self._design, list(self._labels)
+        chat, thinking = _takes_turns(backend), reasons(backend)
+        scorer = Prompter(design.instruction, labels, self._shown, PROBABILITY, chat, design.settings, thinking)
         prompter = replace(scorer, method=self._method(backend, scorer))
-        if (kind := (prompter.method, prompter.chat)) not in self._tables:
+        if (kind := (prompter.method, chat, thinking)) not in self._tables:
             shown = {example.text for example in self._shown}
+            limit = (
+                {DEFAULT_LIMIT: True} if prompter.method == GENERATION and "max_tokens" not in design.settings else {}
+            )
             items = (
-                Item(name, prompter.request(text), {"labels": labels, "gold": gold, "in_prefix": text in shown})
+                Item(
+                    name, prompter.request(text), {"labels": labels, "gold": gold, "in_prefix": text in shown, **limit}
+                )
                 for chunk in self._rows
                 for name, text, gold in chunk.to_pylist()
             )
@@ -91,9 +99,12 @@ class Task:
 
     def _method(self, backend: Backend, scorer: Prompter) -> str:
         """An API may turn log-probabilities down only once it is called, so it is not asked for them unbidden."""
-        generating = self._design.thinking or self._design.settings.keys() - {"seed"}
+        generating = scorer.thinking or self._design.settings.keys() - {"seed"}
         if self._design.method == PROBABILITY and generating:
-            raise UsageError("--method probability generates nothing; leave out --thinking and the decoding options.")
+            raise UsageError(
+                "--method probability generates nothing; leave out --thinking and the decoding options, "
+                "and use a model that can answer at once."
+            )
         if self._design.method != "auto":
             return self._design.method
         if generating or is_hosted(backend) or backend.tokenizer is None:
@@ -116,20 +127,21 @@ class Task:
             yield row
 
     def _class_of(self, label: str) -> str:
-        if label_key(label) not in self._classes:
-            near = get_close_matches(label_key(label), self._classes, n=1)
-            known = (
-                f"the nearest is {self._classes[near[0]]!r}" if near else f"they have {listed(self._classes.values())}"
-            )
+        if (found := class_of(label, self._labels)) is None:
+            by_key = {label_key(known): known for known in self._labels}
+            near = get_close_matches(label_key(label), by_key, n=1)
+            known = f"the nearest is {by_key[near[0]]!r}" if near else f"they have {listed(self._labels)}"
             raise ValueError(
                 f"no example has the label {label!r} ({known}); mend it, add an example, or empty the cell"
             )
-        return self._classes[label_key(label)]
+        if found != tidy(label):
+            self._respelt.add(f"{tidy(label)!r} counts as {found!r}")
+        return found
 
     def _tell_of_prefix(self, available: int) -> None:
         counts = Counter(example.label for example in self._shown)
         least, most = min(counts.values()), max(counts.values())
-        shares = ", ".join(f"{counts[label]:,} {label}" for label in self._classes.values())
+        shares = ", ".join(f"{counts[label]:,} {label}" for label in self._labels)
         if len(counts) > _LISTED_CLASSES:
             shares = f"{' to '.join(map(str, sorted({least, most})))} of each of {len(counts):,} classes"
         log.info("The prefix has %d of the %s examples: %s.", len(self._shown), f"{available:,}", shares)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...engine import Message, Reply, Request
 from ...engine.study import Completer, Item, Row, Study, fork
-from ..answers import after_reasoning
+from ..answers import judged
 from .design import Design, Trial
 
 PRAISE, BLAME = "Great!", "Wrong"
@@ -32,7 +32,7 @@ def question(trial: Trial) -> str:
 
 def read_choice(text: str, comparisons: Sequence[str]) -> str | None:
     """The only comparison that stands in the text as a whole word, whatever its case, quotes or markup."""
-    text = _plain(after_reasoning(text))
+    text = _plain(text)
     named = [word for word in comparisons if re.search(rf"(?<![^\W_]){re.escape(_plain(word))}(?![^\W_])", text)]
     return named[0] if len(named) == 1 else None
 
@@ -54,10 +54,10 @@ class Answer(NamedTuple):
 
 
 class Conversation:
-    def __init__(self, opening: Request, model: Completer, *, forced_choice: bool) -> None:
-        self._model, self._settings, self._forced_choice = model, opening.settings, forced_choice
+    def __init__(self, item: Item, model: Completer, *, forced_choice: bool) -> None:
+        self._item, self._model, self._forced_choice = item, model, forced_choice
         self._history: list[Message] = []
-        self._lead = opening.messages[0].text
+        self._lead = item.request.messages[0].text
         """What the next message begins with: the introduction, or feedback."""
 
     async def take_turns(self, trials: Sequence[Trial]) -> list[Answer]:
@@ -66,7 +66,7 @@ class Conversation:
             # The mark at the end is where a provider's cache can take the conversation up again.
             request = self._request(trial, self._lead + question(trial), "")
             answers.append(answer := self._answer(trial, await self._model.complete(request)))
-            said = after_reasoning(answer.reply.text)
+            said = _said(answer.reply)
             self._history = [*request.messages, Message("assistant", said if said.strip() else _SILENCE)]
             self._lead = f"{answer.feedback}\n" if answer.feedback else ""
         return answers
@@ -78,17 +78,23 @@ class Conversation:
 
     def _request(self, trial: Trial, *parts: str) -> Request:
         choices = trial.comparisons if self._forced_choice else None
-        return Request([*self._history, Message("user", parts)], **self._settings, choices=choices)
+        return Request([*self._history, Message("user", parts)], **self._item.request.settings, choices=choices)
 
     def _answer(self, trial: Trial, reply: Reply) -> Answer:
         asked = (self._lead if self._history else "") + question(trial)
-        return Answer(trial, len(self._history) // 2, asked, reply, read_choice(reply.text, trial.comparisons))
+        predicted = read_choice(reply.answer, trial.comparisons)
+        return Answer(trial, len(self._history) // 2, asked, judged(reply, self._item, predicted), predicted)
+
+
+def _said(reply: Reply) -> str:
+    """A conversation that was begun in format 1 goes on with the spacing that its stored requests had."""
+    return reply.unsplit.rpartition("</think>")[2] if reply.unsplit and reply.text else reply.text
 
 
 async def solve(item: Item, model: Completer) -> AsyncIterator[list[Row]]:
     """In two stages: only learners go on, so losing those whose tests fail would bias who is seen to learn."""
     design = Design(**item.data["design"])
-    conversation = Conversation(item.request, model, forced_choice=design.forced_choice)
+    conversation = Conversation(item, model, forced_choice=design.forced_choice)
     trials = {phase: [Trial(*trial) for trial in listed] for phase, listed in item.data["trials"].items()}
     probe = conversation.take_turns if design.running_tests else conversation.fork
 

@@ -10,6 +10,7 @@ from typing import Any
 from ...engine import Message, Request, UsageError
 from ...engine.errors import known
 from ...engine.study import Item
+from ..answers import DEFAULT_LIMIT, THINKING_TOKENS
 from .conversation import introduction
 from .design import SETS, Design, Trial, Words
 from .stimuli import CONDITIONS, EMBEDDED, FIXED_WORDS, Stimuli
@@ -40,6 +41,7 @@ class Experiment:
         self.controls = [] if controls is None else known("control", controls, CONTROLS)
         self.design, self.instances = design, instances
         self.settings = {"max_tokens": MAX_TOKENS, **(settings or {})}
+        self._has_own_limit = "max_tokens" in (settings or {})
         self.seed = self.settings.get("seed", 0)
         self._lists = read_lists(words or BUILT_IN)
 
@@ -67,9 +69,10 @@ class Experiment:
             **self.settings,
         }
 
-    def items(self, space: Space | None) -> Iterator[Item]:
+    def items(self, space: Space | None, *, thinking: bool = False) -> Iterator[Item]:
         """A control has the words and the trials of the instance with its number."""
         stimuli = Stimuli(self.design.classes, list(self._lists.values()), space)
+        room: dict[str, Any] = {"max_tokens": THINKING_TOKENS} if thinking and not self._has_own_limit else {}
         opening = Message("user", (introduction(self.design), ""))
         for condition, control, instance in product(self.conditions, [None, *self.controls], range(self.instances)):
             if instance and self._would_be_copies(condition, control):
@@ -77,11 +80,12 @@ class Experiment:
             rng = Random(f"{self.seed}/{condition}/{instance}")
             words = stimuli.draw(condition, instance, rng)
             data: dict[str, Any] = {"condition": condition, "control": control, "instance": instance}
+            data[DEFAULT_LIMIT] = not self._has_own_limit
             if space and condition in EMBEDDED:
                 data |= {f"{name.lower()}_distance": space.distance(words[name]) for name in SETS}
             yield Item(
                 "/".join(filter(None, [condition, control, str(instance)])),
-                Request([opening], **self.settings, sample=instance),
+                Request([opening], **self.settings | room, sample=instance),
                 data | {"design": asdict(self.design), "trials": self._trials(words, control, rng)},
             )
 

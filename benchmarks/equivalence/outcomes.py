@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ...engine.rows import REPLIED
 from ..groups import grouped
 from ..stats import bootstrap, sign_flip, wilson
 from .design import SETS, Design
@@ -96,14 +97,14 @@ def read_groups(model: str, rows: pa.Table, design: Design) -> list[Group]:
     groups = []
     for key, own in grouped(used, lambda row: (row["condition"], row["control"])).items():
         items = grouped(own, lambda row: row["instance"]).values()
-        trained = [_instance(turns) for turns in items if turns[0]["status"] == "ok"]
+        trained = [_instance(turns) for turns in items if turns[0]["status"] in REPLIED]
         groups.append(Group(model, *key, design, len(items), trained))
     return groups
 
 
 def _instance(rows: Sequence[Mapping[str, Any]]) -> Instance:
     probes, replies, first = defaultdict(list), Counter[str](), rows[0]
-    answered = [row for row in rows if row["status"] == "ok"]
+    answered = [row for row in rows if row["status"] in REPLIED]
     for row in answered:
         if row["phase"] == "test":
             probes[row["direction"]].append(row["correct"])

@@ -1,14 +1,17 @@
 """Results as the output file of an OpenAI batch: a line for each id, with its samples as the choices."""
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, BinaryIO
 
+from ...engine.rows import REPLIED
 from .formats import Batches, json_line
 
 Row = Mapping[str, Any]
 _COLUMNS = ["id", "model", "key", "status", "text", "finish_reason", "error"]
+_EXTRAS = ["reasoning", "refusal", "tool_calls", "token_logprobs"]
 _TOKENS = ["prompt_tokens", "cached_tokens", "output_tokens", "reasoning_tokens"]
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter")
 _FAILURES = {"context_overflow": (400, "context_length_exceeded"), "error": (500, "request_failed")}
@@ -16,12 +19,12 @@ _FAILURES = {"context_overflow": (400, "context_length_exceeded"), "error": (500
 
 def write_batch_output(batches: Batches, file: BinaryIO, model: str, created: int) -> None:
     """The rows are one model's."""
-    rows = (row for batch in batches for row in batch.select(_COLUMNS + _TOKENS).to_pylist())
+    rows = (row for batch in batches for row in batch.select(_COLUMNS + _EXTRAS + _TOKENS).to_pylist())
     for name, group in groupby(rows, key=lambda row: row["id"]):
         samples = list(group)
         tag = hashlib.sha256(ascii((name, samples[0]["key"])).encode()).hexdigest()[:32]
         line: dict[str, Any] = {"id": f"batch_req_{tag}", "custom_id": name, "response": None, "error": None}
-        if failed := next((row for row in samples if row["status"] != "ok"), None):
+        if failed := next((row for row in samples if row["status"] not in REPLIED), None):
             line |= _failure(failed, tag)
         else:
             body = _completion(samples) | {"id": f"chatcmpl-{tag}", "created": created, "model": model}
@@ -33,13 +36,21 @@ def _completion(samples: Sequence[Row]) -> dict[str, Any]:
     choices = [
         {
             "index": index,
-            "message": {"role": "assistant", "content": row["text"], "refusal": None},
-            "logprobs": None,
+            "message": _message(row),
+            "logprobs": row["token_logprobs"] and {"content": json.loads(row["token_logprobs"]), "refusal": None},
             "finish_reason": row["finish_reason"] if row["finish_reason"] in _FINISH_REASONS else "stop",
         }
         for index, row in enumerate(samples)
     ]
     return {"object": "chat.completion", "choices": choices, "usage": _usage(samples)}
+
+
+def _message(row: Row) -> dict[str, Any]:
+    """An unusable reply is written as it came, as OpenAI does. Reasoning has the name that vLLM gives it."""
+    content = row["text"] or (None if row["refusal"] or row["tool_calls"] else "")
+    extras = {"reasoning": row["reasoning"], "tool_calls": row["tool_calls"] and json.loads(row["tool_calls"])}
+    message = {"role": "assistant", "content": content, "refusal": row["refusal"]}
+    return message | {name: value for name, value in extras.items() if value}
 
 
 def _usage(samples: Sequence[Row]) -> dict[str, Any] | None:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ...engine import UsageError
 from ...engine.errors import unknown
-from ..answers import after_reasoning
 from ..files import read_lines
 
 LABELS = ("0", "1")
@@ -30,12 +29,18 @@ class PromptStyle:
 
 
 def _lone_digit(reply: str) -> int | None:
-    match = re.fullmatch(r"([01])\.?", after_reasoning(reply).strip())
+    match = re.fullmatch(r"([01])\.?", reply.strip())
     return int(match[1]) if match else None
 
 
+def first_word(reply: str) -> str:
+    """What stands for the one token of an immediate answer, where a model needed room to reason first."""
+    word = re.search(r"\w+", reply)
+    return word[0] if word else ""
+
+
 def _last_digit(reply: str) -> int | None:
-    digits = re.findall("[01]", after_reasoning(reply))
+    digits = re.findall("[01]", reply)
     return int(digits[-1]) if digits else None
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...engine.rows import REPLIED
 from ..groups import grouped
 
 _AXES = ("model", "language", "encoding", "prompt", "template", "shots", "seed")
@@ -37,7 +38,7 @@ def score_cells(results: pa.Table) -> list[Cell]:
 
 
 def _score(rows: list[dict[str, Any]]) -> Cell:
-    answered = [row for row in rows if row["status"] == "ok"]
+    answered = [row for row in rows if row["status"] in REPLIED]
     correct = sum(row["correct"] for row in answered)
     return Cell(
         **{axis: rows[0][axis] for axis in _AXES},

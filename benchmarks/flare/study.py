@@ -12,11 +12,12 @@ from ...engine import Message, Request, UsageError
 from ...engine.backend import Tokenizer
 from ...engine.errors import distinct, known
 from ...engine.study import Completer, Item, Row, Study
+from ..answers import THINKING_TOKENS
 from .encodings import TOKENS_PER_SYMBOL, SymbolMap, draw_symbol_map
 from .examples import Example
 from .languages import LANGUAGES
 from .languages.language import Language
-from .prompts import BUILT_IN_TEMPLATES, LABELS, PAPER_STYLES, STYLES, load_template
+from .prompts import BUILT_IN_TEMPLATES, LABELS, PAPER_STYLES, STYLES, first_word, load_template
 from .samples import NEGATIVES, VARIED, Sample, choose_tests, draw_sample, familiar_tests
 from .scratch.task import Task
 from .sources import find_source
@@ -26,7 +27,9 @@ PAPER_SETTINGS = {"max_tokens": 1000, "temperature": 0.2, "top_p": 1.0, "seed": 
 
 async def solve(item: Item, model: Completer) -> list[Row]:
     reply = await model.complete(item.request)
-    predicted = STYLES.get(item.data["prompt"], STYLES["probability"]).decode(reply.text)
+    style = STYLES.get(item.data["prompt"], STYLES["probability"])
+    had_room = style.max_tokens and style.max_tokens != item.request.max_tokens and not style.scored
+    predicted = style.decode(first_word(reply.answer) if had_room else reply.answer)
     probability = reply.probabilities[1] if reply.probabilities else None
     return [Row(reply, {"predicted": predicted, "correct": predicted == item.data["gold"], "probability": probability})]
 
@@ -123,7 +126,8 @@ class Sweep:
         maps = {name: asdict(symbol_map) for name, symbol_map in symbol_maps.items()}
         return {"symbol_maps": maps, "samples": [sample.as_json() for sample in self._samples]}
 
-    def items(self, symbol_maps: Mapping[str, SymbolMap]) -> Iterator[Item]:
+    def items(self, symbol_maps: Mapping[str, SymbolMap], *, thinking: bool = False) -> Iterator[Item]:
+        """A model that is `thinking` gets room to do so before an immediate answer."""
         for sample, encoding, template in product(self._samples, self.encodings, self.templates):
             encode = symbol_maps[self._map_name(sample)].encode
             shared = template.examples_part([(e.label, encode(e.symbols, encoding)) for e in sample.examples])
@@ -132,7 +136,10 @@ class Sweep:
                 message = Message(
                     "user", (shared, template.instruction_part(prompt), " " + encode(test.symbols, encoding))
                 )
-                settings = {**self.settings, "max_tokens": style.max_tokens or self.settings["max_tokens"]}
+                limit = style.max_tokens and (
+                    max(THINKING_TOKENS, self.settings["max_tokens"]) if thinking else style.max_tokens
+                )
+                settings = {**self.settings, "max_tokens": limit or self.settings["max_tokens"]}
                 request = Request([message], choices=LABELS) if style.scored else Request([message], **settings)
                 yield self._item(sample, cell, test, member, request)
 

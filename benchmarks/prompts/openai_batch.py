@@ -10,6 +10,8 @@ from ..tables.documents import parse_json
 from ..tables.records import folded
 
 COLUMNS = ("custom_id", "method", "url", "body")
+SETTINGS = {"temperature": 1.0}
+"""OpenAI's defaults, where they differ from ours."""
 _URL = "/v1/chat/completions"
 _CELLS = {name: name for name in ("messages", "max_tokens", "temperature", "top_p", "stop", "seed")} | {
     "max_completion_tokens": "max_tokens",  # After `max_tokens`, which it overrides.

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ...engine import UsageError
+from ...engine.draws import MAX_SAMPLES
 from ...engine.schemas import canonical_schema
 from ..files import File
-from ..tables.cells import is_blank, text_of
+from ..tables.cells import as_stored, is_blank, text_of
 from ..tables.documents import parse_json
 from .messages import read_text
-
-MAX_SAMPLES = 100_000
 
 
 def row_settings(cells: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,7 +34,7 @@ def _is_unset(name: str, value: Any) -> bool:
 
 
 def _whole(value: Any, name: str) -> int:
-    if not (match := re.fullmatch(r"\s*([-+]?[0-9]{1,19})([.,]00?)?\s*", text_of(value))):
+    if not (match := re.fullmatch(r"\s*([-+]?[0-9]{1,19})([.,]00?)?\s*", text_of(as_stored(value)))):
         raise ValueError(f"{name} must be a whole number, not {text_of(value)[:40]!r}")
     return int(match[1])
 
@@ -49,7 +48,7 @@ def _samples(value: Any, name: str) -> int:
 def _fraction(value: Any, name: str) -> float:
     """These are all small, so a comma can only be a decimal one."""
     try:
-        number = float(text_of(value).replace(",", "."))
+        number = float(text_of(as_stored(value)).replace(",", "."))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...engine import Message, Request, UsageError
+from ...engine.draws import separate_draws
 from ...engine.items import ItemTable
 from ...engine.study import ONE_REPLY, Item
 from ..tables import open_table
@@ -29,10 +30,11 @@ _SAMPLING_TEMPERATURE = 1.0
 class PromptSheet:
     path: Path
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """A request's, and `samples`. A row's own replace them."""
+    """A request's, and `samples`. A row's own replace them, unless there is a template."""
     opening: Opening = field(default_factory=Opening)
     template: Template | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
+    encoding: str | None = None
     is_batch_file: bool = field(default=False, init=False, repr=False)
     """Known once it is read."""
 
@@ -40,8 +42,8 @@ class PromptSheet:
         """Every row is checked before any is asked."""
         shapes = [self.template.names] if self.template else [["prompt"], ["messages"], ["custom_id", "body"]]
         try:
-            table = open_table(self.path, *shapes)
-            items = ItemTable.build(lambda: self._items(table), search=True)
+            table = open_table(self.path, *shapes, encoding=self.encoding)
+            items = ItemTable.build(lambda: separate_draws(self._items(table)), search=True)
         except MissingColumnError as error:
             remedy = "mend --template" if self.template else "name it prompt, or give a --template like '{text}'"
             raise UsageError(f"{error}; {remedy}.") from None
@@ -67,13 +69,12 @@ class PromptSheet:
                 if batched:
                     self.is_batch_file, cells = True, openai_batch.batch_cells(cells, self.extra_body)
                     self._models.add(str(cells["model"]))
-                requests = self._requests(cells)
+                requests = self._requests(cells, openai_batch.SETTINGS if batched else {})
             self._samples.append(len(requests))
             yield from (Item(name, request, {"sample": sample}) for sample, request in enumerate(requests))
 
-    def _requests(self, cells: Mapping[str, Any]) -> list[Request]:
-        data = self.template.keys if self.template else ()
-        settings = {**self.settings, **row_settings({name: cells[name] for name in cells.keys() - data})}
+    def _requests(self, cells: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[Request]:
+        settings = {**defaults, **self.settings, **({} if self.template else row_settings(cells))}
         messages = self.opening.before(self._messages(cells), settings.pop("system", None))
         if (samples := settings.pop("samples", 1)) > 1:
             self._temperatures.add(settings.get("temperature"))
@@ -94,10 +95,11 @@ class PromptSheet:
 
     def _notes(self, table: Table) -> Iterator[str]:
         """What was taken for granted."""
-        own = [
-            name for name in READERS if name in table.spellings and not (self.template and name in self.template.keys)
-        ]
-        if own and not self.is_batch_file:
+        own = [name for name in READERS if name in table.spellings]
+        if self.template:
+            if unused := [table.spellings[name] for name in own if name not in self.template.keys]:
+                yield f"With --template every column is data, so nothing is set by {listed(unused)}."
+        elif own and not self.is_batch_file:
             yield f"Rows set their own {', '.join(own)}; if such a column is only data, rename it."
         if None in self._temperatures:
             yield f"Several samples are drawn at temperature {_SAMPLING_TEMPERATURE:g}, since none is given."

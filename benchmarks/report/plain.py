@@ -26,6 +26,6 @@ def _progress(model: ModelRun) -> Finding:
     status = statuses(model.rows)
     return Finding(
         f"{model.label} answered {status['ok']:,} of {counted(status.total(), 'prompt')}",
-        f"Not answered: {status['context_overflow']:,} too long for the context, {status['error']:,} failed, "
-        f"{status['pending']:,} pending.",
+        f"Not answered: {status['unusable']:,} unusable replies, {status['context_overflow']:,} too long for the "
+        f"context, {status['error']:,} failed, {status['pending']:,} pending.",
     )

@@ -79,7 +79,7 @@ def _cells(
             {
                 "id": row["id"],
                 "outcome": _outcome(row),
-                "text": _cut(row["text"] or row["error"] or "", cap),
+                "text": _cut("\n\n".join(filter(None, [row["text"], row["error"] and f"[{row['error']}]"])), cap),
                 "facts": [f"{row[name]:.4g}" if isinstance(row[name], float) else row[name] for name in facts],
                 "prompt": prompt,
             }

@@ -14,6 +14,7 @@ from ...engine.hosted.ledger import Account, read_account
 from ...engine.hosted.records import BatchBook
 from ...engine.journal import Journal
 from ...engine.manifest import JobRecord, Manifest
+from ...engine.results import BULKY_COLUMNS
 from ..groups import counts
 from .timing import Times, read_times
 
@@ -48,7 +49,7 @@ def read_run(
     parts: dict[str, list[pa.RecordBatch]] = {job.model.label: [] for job in manifest.jobs}
     for batch in batches:
         for label, kept in parts.items():
-            rows = batch.filter(pc.equal(batch["model"], label))
+            rows = batch.filter(pc.equal(batch["model"], label)).drop_columns(list(BULKY_COLUMNS))
             if text_rows is not None and sum(map(len, kept)) >= text_rows:
                 for name in ("id", "key", "text"):
                     rows = rows.set_column(rows.schema.get_field_index(name), name, pa.nulls(len(rows), pa.string()))

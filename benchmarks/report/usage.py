@@ -4,10 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...engine.hosted.ledger import dollars
 from ...engine.results import STATUSES
+from ...engine.rows import REPLIED
 from ..groups import counts
 from ..wording import counted
 from .blocks import BLANK, Block, Entry, Section, Table, Value, columns, count, percent
@@ -20,9 +22,10 @@ def notices(runs: Sequence[Run]) -> list[str]:
     found = []
     for run in runs:
         total = sum((statuses(model.rows) for model in run.models), Counter[str]())
+        replied = sum(total[status] for status in REPLIED)
         if run.running or total["pending"] or total["error"]:
             found.append(
-                f"The run “{run.name}” is {'still running' if run.running else 'unfinished'}: {total['ok']:,} of "
+                f"The run “{run.name}” is {'still running' if run.running else 'unfinished'}: {replied:,} of "
                 f"{counted(total.total(), 'row')} answered, {total['pending']:,} pending, {total['error']:,} failed. "
                 "Figures cover only what is answered, and will change."
             )
@@ -34,10 +37,10 @@ def usage_section(runs: Sequence[Run]) -> Section:
     by_model = Table(
         "usage",
         "Rows, tokens and cost",
-        "Tokens and cost are those of the answered rows. Cached tokens were read from a shared prefix, not computed "
-        "again. A dash is unknown: a local model has no price.",
+        "An unusable reply has no answer in it. Tokens and cost are those of all replies. Cached tokens were read "
+        "from a shared prefix, not computed again. A dash is unknown: a local model has no price.",
         [
-            *columns("Model", "Answered"),
+            *columns("Model", "Answered", "Unusable"),
             *columns("Overflow", "Error", "Pending", group="Not answered"),
             *columns("Prompt", "Cached", "Hit rate", "Output", group="Tokens"),
             *columns("Cost (USD)"),
@@ -62,7 +65,7 @@ def usage_section(runs: Sequence[Run]) -> Section:
 
 def _model_row(model: ModelRun) -> list[Entry]:
     accounts = model.rows.select(["prompt_tokens", "cached_tokens", "output_tokens", "cost_usd"])
-    answered, status = accounts.filter(pc.equal(model.rows["status"], "ok")), statuses(model.rows)
+    answered, status = accounts.filter(pc.is_in(model.rows["status"], pa.array(REPLIED))), statuses(model.rows)
     prompt, cached, output = (pc.sum(answered[f"{kind}_tokens"]).as_py() for kind in ("prompt", "cached", "output"))
     hit_rate = percent(cached, prompt) if prompt and cached is not None else BLANK
     unpriced = answered["cost_usd"].null_count

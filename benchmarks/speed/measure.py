@@ -61,7 +61,7 @@ class Contest:
         except ContextOverflowError as error:
             raise UsageError(f"The workload does not fit this model: {error}") from error
         self._backend, self._model, self._items, self._vllm = backend, model, items, vllm
-        self._max_tokens, self._costs, self._probes = items[0].request.max_tokens, Costs.of(model), list[Rates]()
+        self._max_tokens, self._costs, self._probes = items[0].request.max_tokens or 1, Costs.of(model), list[Rates]()
         by_length = sorted(range(len(prompts)), key=lambda n: len(prompts[n]))
         count = min(SAMPLED_PROMPTS, len(prompts))
         self._sampled = [by_length[(2 * n + 1) * len(prompts) // (2 * count)] for n in range(count)]

@@ -1,4 +1,4 @@
-"""A user's table, in whichever form it was saved. Cells come as they were written."""
+"""A user's table, in whichever form it was saved. Cells come as they were written or, in a workbook, shown."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,10 +19,10 @@ def split_sheet(path: Path) -> tuple[Path, str | None]:
     return (path.with_name(book), sheet) if hash_mark and book.lower().endswith((".xlsx", ".xlsm")) else (path, None)
 
 
-def open_table(path: Path, *alternatives: Sequence[str], ragged: bool = False) -> Table:
+def open_table(path: Path, *alternatives: Sequence[str], encoding: str | None = None, ragged: bool = False) -> Table:
     """The header is the row that has all the columns of one alternative."""
     path, sheet = split_sheet(path)
-    file, needs = File(path), Needs(alternatives)
+    file, needs = File(path, encoding or "utf-8"), Needs(alternatives)
     with file.opened() as content:
         magic = content.read(4)
     if magic == b"PK\x03\x04":

@@ -6,17 +6,36 @@ import re
 from collections.abc import Sequence
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 MAX_DEPTH = 100
+_PLAINLY_SHOWN = re.compile(r"-?(0|[1-9][\d,]*)(\.\d+)?|TRUE|FALSE")
+"""Such a format only rounds or groups digits, so the results carry the value itself."""
 
 
 class Number(str):
     """A number as it was written, so that 1.10 does not become 1.1."""
 
     __slots__ = ()
+
+
+class Shown(str):
+    """A workbook's cell as its format shows it, such as 15% for 0.15."""
+
+    stored: Any
+
+    @classmethod
+    def of(cls, text: str, stored: Any) -> Self:
+        shown = cls(text)
+        shown.stored = stored
+        return shown
+
+
+def as_stored(value: Any) -> Any:
+    """For a cell that is read as a number, and not passed on as text."""
+    return value.stored if isinstance(value, Shown) else value
 
 
 def is_blank(value: Any) -> bool:
@@ -71,14 +90,17 @@ def python_values(column: pa.Array) -> list[Any]:
 
 def column_of(values: Sequence[Any]) -> pa.Array:
     """Truth values or numbers if the file had only those and none loses a digit, and else text."""
-    filled = [value for value in values if value is not None]
+    typed = [
+        value.stored if isinstance(value, Shown) and _PLAINLY_SHOWN.fullmatch(value) else value for value in values
+    ]
+    filled = [value for value in typed if value is not None]
     if filled and all(isinstance(value, bool) for value in filled):
-        return pa.array(values, pa.bool_())
+        return pa.array(typed, pa.bool_())
     if filled and all(isinstance(value, Number) for value in filled):
         if all(re.fullmatch(r"-?\d{1,19}", value) and abs(int(value)) < 1 << 63 for value in filled):
-            return pa.array([value and int(value) for value in values], pa.int64())
+            return pa.array([value and int(value) for value in typed], pa.int64())
         if all(map(_fits_a_float, filled)):
-            return pa.array([value and float(value) for value in values], pa.float64())
+            return pa.array([value and float(value) for value in typed], pa.float64())
     return pa.array([None if value is None else text_of(value) for value in values], pa.large_string())
 
 

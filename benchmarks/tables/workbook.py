@@ -1,11 +1,13 @@
 """One sheet of an xlsx workbook."""
 
 import io
+import logging
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
 from itertools import islice
+from textwrap import shorten
 from typing import Any
 
 import openpyxl
@@ -14,13 +16,14 @@ from openpyxl.worksheet.cell_range import CellRange
 from ...engine import UsageError
 from ...engine.errors import describe, unknown
 from ..files import File
-from .cells import Number, cell_of, is_blank, text_of
+from .cells import is_blank, text_of
 from .grid import HEADER_ROWS, Grid, find_header, missing_header
+from .number_formats import shown_value
 from .records import MissingColumnError, Needs, Record, listed
 
+log = logging.getLogger(__name__)
+
 MAX_UNPACKED_BYTES = 2 << 30
-_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
-"""How a cell holds a character that XML cannot, such as a carriage return."""
 
 
 class Workbook(Grid):
@@ -49,7 +52,8 @@ class Workbook(Grid):
             raise UsageError(f"{self.name} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB; save it as CSV.")
         shown, typed = (openpyxl.load_workbook(io.BytesIO(content), True, data_only=only) for only in (True, False))
         tops = {
-            sheet.title: [[text_of(_value(cell)) for cell in row] for row in islice(_rows(sheet), HEADER_ROWS)] or [[]]
+            sheet.title: [[text_of(shown_value(cell)) for cell in row] for row in islice(_rows(sheet), HEADER_ROWS)]
+            or [[]]
             for sheet in shown.worksheets
             if (sheet.title == wanted if wanted else sheet.sheet_state == "visible")
         }
@@ -59,7 +63,7 @@ class Workbook(Grid):
         self.name += f"#{title}" if shown.sheetnames[1:] else ""
         self._take_header(above + 1, tops[title][above], titled=any(map(any, tops[title][:above])))
         self._kept = []
-        merges = _merges(shown[title], below=above + 1)
+        merges, hidden = _merges(xml := _source(shown[title]), below=above + 1), _hidden_rows(xml)
         spanning: dict[int, tuple[int, Any]] = {}
         """By column: the last row of a merged cell, and its value, which every row that it spans shows."""
         rows = enumerate(zip(_rows(shown[title]), _rows(typed[title]), strict=True), start=1)
@@ -70,11 +74,14 @@ class Workbook(Grid):
                         f"{self.place(number)}: {source.coordinate} is a formula that was never computed; "
                         "open the file in a spreadsheet and save it, or make the cell text."
                     )
-            values = dict(enumerate(map(_value, cells)))
+            values = dict(enumerate(map(shown_value, cells)))
             spanning |= {column: (last, values.get(column)) for column, last in merges.get(number, ())}
             if not all(map(is_blank, values.values())):
                 values |= {column: value for column, (last, value) in spanning.items() if number <= last}
                 self._kept.append(self._record(number, [values.get(column) for column in range(max(values) + 1)]))
+        if unseen := [str(record.number) for record in self._kept if record.number in hidden]:
+            rows_named = shorten(", ".join(unseen), 100, placeholder=" ...")
+            log.warning("%s has hidden rows, which are read like the others: %s.", self.name, rows_named)
 
     def _choose(self, tops: dict[str, list[list[str]]], needs: Needs) -> tuple[str, int]:
         """The one sheet that has the columns, and how many rows stand above its header."""
@@ -94,20 +101,22 @@ def _rows(sheet: Any) -> Iterator[Any]:
     yield from sheet.iter_rows()
 
 
-def _merges(sheet: Any, below: int) -> dict[int, list[tuple[int, int]]]:
-    """By first row: each merged cell's column, from 0, and last row. openpyxl's streaming mode does not read them."""
-    merges: dict[int, list[tuple[int, int]]] = {}
+def _source(sheet: Any) -> bytes:
+    """For what openpyxl's streaming mode does not read."""
     with sheet._get_source() as source:
-        for cells in re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', source.read()):
-            area = CellRange(cells.decode())
-            if area.min_row > below:
-                merges.setdefault(area.min_row, []).append((area.min_col - 1, area.max_row))
+        return bytes(source.read())
+
+
+def _merges(xml: bytes, below: int) -> dict[int, list[tuple[int, int]]]:
+    """By first row: each merged cell's column, from 0, and last row."""
+    merges: dict[int, list[tuple[int, int]]] = {}
+    for cells in re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', xml):
+        area = CellRange(cells.decode())
+        if area.min_row > below:
+            merges.setdefault(area.min_row, []).append((area.min_col - 1, area.max_row))
     return merges
 
 
-def _value(cell: Any) -> Any:
-    value = cell_of(cell.value)
-    if isinstance(value, Number):  # 7 in the format 000 is shown, and meant, as 007.
-        padded = value.isdecimal() and re.fullmatch("00+", cell.number_format)
-        return str(value).zfill(len(cell.number_format)) if padded else value
-    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value) if isinstance(value, str) else value
+def _hidden_rows(xml: bytes) -> set[int]:
+    """By hand or by a filter."""
+    return set(map(int, re.findall(rb"""<(?:\w+:)?row(?=[^>]*\shidden=["'](?:1|true))[^>]*\sr=["'](\d+)""", xml)))

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -41,14 +43,16 @@ def blm(
     from ...benchmarks.blm.study import STUDY
     from ...benchmarks.wording import counted
     from ...engine import UsageError
+    from ...engine.backend import Backend, reasons
     from ...engine.items import ItemTable
+    from ...engine.jobs import Job
     from ..terminal import show
 
     if export and (models.model or judge or how.dry_run or how.json):
         raise UsageError("--export only writes puzzles; leave out --model, --judge, --dry-run and --json.")
     if not (export or models.model):
         raise UsageError("No model is named; give --model, or --export FILE to write the puzzles.")
-    design = Design(puzzles.selection(), **protocol.arguments(), settings=decoding.settings(), thinking=models.thinking)
+    design = Design(puzzles.selection(), **protocol.arguments(), settings=decoding.settings())
     if export:
         tests = [puzzle for group in design.sets for puzzle in group.tests]
         write_puzzles(tests, export)
@@ -57,8 +61,14 @@ def blm(
     if judge is not None and REASONING not in design.prompts:
         raise UsageError("Only the reasoning prompt gives --judge explanations to code; add it to --prompts.")
 
-    items, draws, seed = ItemTable.build(design.items), design.draws, design.settings["seed"]
-    coder = None
-    if judge is not None:
-        coder = Judge(judge, lambda jobs: ItemTable.build(lambda: judge_items(jobs, seed, thinking=models.thinking)))
-    return Proposal(STUDY, lambda _: (items, draws), design.config, out or Path("runs/blm"), models, how, coder)
+    @cache
+    def items(*, thinking: bool) -> ItemTable:
+        return ItemTable.build(lambda: design.items(thinking=thinking))
+
+    def codings(solvers: Sequence[Job], coder: Backend) -> ItemTable:
+        return ItemTable.build(lambda: judge_items(solvers, design.settings["seed"], thinking=reasons(coder)))
+
+    draws, folder, coder = design.draws, out or Path("runs/blm"), None if judge is None else Judge(judge, codings)
+    return Proposal(
+        STUDY, lambda solver: (items(thinking=reasons(solver)), draws), design.config, folder, models, how, coder
+    )

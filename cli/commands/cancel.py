@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Folder, Json, PollSeconds
+from ..options import ConfirmedUrl, Folder, Json, PollSeconds
 from .status import status
 
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Exit at once. A resume collects what they finished.")]
@@ -13,7 +13,12 @@ Forget = Annotated[
 
 
 def cancel(
-    path: Folder, no_wait: NoWait = False, forget: Forget = False, poll_seconds: PollSeconds = None, json: Json = False
+    path: Folder,
+    no_wait: NoWait = False,
+    forget: Forget = False,
+    poll_seconds: PollSeconds = None,
+    base_url: ConfirmedUrl = None,
+    json: Json = False,
 ) -> None:
     """Cancel a run's batches at the provider, and keep what they finished.
 
@@ -39,7 +44,7 @@ def cancel(
     book = BatchBook(Journal(folder.journal), folder.batches)
     records = [job for job in manifest.jobs if any(batch.is_open for batch in book.of_model(job.identity))]
     if records:
-        jobs = recorded_jobs(folder, records, {"poll_seconds": poll_seconds} if poll_seconds else {})
+        jobs = recorded_jobs(folder, records, {"poll_seconds": poll_seconds} if poll_seconds else {}, base_url)
         assignment = Assignment(folder, study, jobs)
         watched(
             [assignment],

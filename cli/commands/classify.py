@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from ..grouping import grouped
-from ..options import Decoding, Execution, ModelOptions, Out, folder_for
+from ..options import Decoding, Encoding, Execution, ModelOptions, Out, folder_for
 from ..proposals import Proposal
 
 
@@ -18,6 +18,7 @@ class Tables:
     template: Annotated[
         str | None, Option(metavar="TEXT", help="A text made of several columns, like '{title}: {body}'; or its file.")
     ] = None
+    encoding: Encoding = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def classify(
         Template.of_column(tables.text_column or "text") if tables.template is None else Template.read(tables.template)
     )
     design = Design(
-        template, tables.label_column, **vars(prompt), settings=decoding.settings(), thinking=models.thinking
+        template, tables.label_column, **vars(prompt), settings=decoding.settings(), encoding=tables.encoding
     )
     given = {name: value for name, value in (vars(tables) | vars(prompt)).items() if value is not None}
     config = given | {name: str(given[name].absolute()) for name in ("examples", "inputs")} | dict(design.settings)

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ..options import Folder
+from ..options import Encoding, Folder
 
 if TYPE_CHECKING:
     from ...benchmarks.blm.coding.explanations import Explanation
@@ -12,7 +12,7 @@ Blank = Annotated[Path | None, Option("--export", metavar="FILE", help="Write a 
 Filled = Annotated[Path | None, Option("--import", metavar="FILE", help="Store a filled sheet under the file's name.")]
 
 
-def codes(path: Folder, blank: Blank = None, filled: Filled = None) -> None:
+def codes(path: Folder, blank: Blank = None, filled: Filled = None, encoding: Encoding = None) -> None:
     """Let people code the explanations of a blm run.
 
     Give each coder a copy of the sheet under a name of their own. The report then shows their codes, and how far they
@@ -28,7 +28,7 @@ def codes(path: Folder, blank: Blank = None, filled: Filled = None) -> None:
     if blank and not filled:
         _export(_explanations(path), blank)
     elif filled and not blank:
-        _import(_explanations(path), filled, path)
+        _import(_explanations(path), filled, path, encoding)
     else:
         raise UsageError("Give either --export FILE for a blank sheet, or --import FILE for a filled one.")
 
@@ -61,13 +61,13 @@ def _export(explanations: list["Explanation"], sheet: Path) -> None:
     show(f"Wrote {counted(len({e.key for e in explanations}), 'explanation')} to {sheet}; its second row is a guide.")
 
 
-def _import(explanations: list["Explanation"], sheet: Path, path: Path) -> None:
+def _import(explanations: list["Explanation"], sheet: Path, path: Path, encoding: str | None) -> None:
     from ...benchmarks.blm.coding.sheets import coder_of, read_sheet, store_codes
     from ...benchmarks.wording import counted
     from ..reports import write_report
     from ..terminal import say, show
 
-    codings, asked = read_sheet(sheet, explanations), {e.key: len(e.codes) for e in explanations}
+    codings, asked = read_sheet(sheet, explanations, encoding), {e.key: len(e.codes) for e in explanations}
     replaced = store_codes(path, coder_of(sheet), codings)
     values = [value for coding in codings.values() for value in coding.values()]
     show(

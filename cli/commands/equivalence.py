@@ -10,7 +10,6 @@ from ..options import Decoding, Execution, ModelOptions, Out, split_lists
 from ..proposals import Proposal
 
 DEFAULT_EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
-_THINKING_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -59,8 +58,8 @@ def equivalence(
     """Teach a model word pairs by feedback, and test what it derives.
 
     Each instance is a conversation that trains A→B and A→C, and then probes identity, symmetry and transitivity.
-    Replies are greedy and at most 32 tokens, or 4,096 with --thinking. The run folder is runs/equivalence unless --out
-    names another.
+    Replies are greedy and at most 32 tokens, or 4,096 from a model that reasons. The run folder is runs/equivalence
+    unless --out names another.
 
     \b
     Example:
@@ -70,7 +69,9 @@ def equivalence(
     from ...benchmarks.equivalence.conversation import STUDY
     from ...benchmarks.equivalence.design import Design
     from ...benchmarks.equivalence.experiment import Experiment
+    from ...benchmarks.equivalence.vectors import Space
     from ...engine import UsageError
+    from ...engine.backend import reasons
     from ...engine.items import ItemTable
     from ..embeddings import costs_money, embed
 
@@ -80,22 +81,30 @@ def equivalence(
         controls=stimuli.controls and split_lists(stimuli.controls),
         instances=stimuli.instances,
         words=stimuli.words,
-        settings=({"max_tokens": _THINKING_TOKENS} if models.thinking else {}) | decoding.settings(),
+        settings=decoding.settings(),
     )
     if stimuli.embeddings and not experiment.words_to_embed:
         raise UsageError("--embeddings serves the categories and distance conditions; name one in --conditions.")
     folder, source = out or Path("runs/equivalence"), stimuli.embeddings or DEFAULT_EMBEDDINGS
 
     @cache  # Left until the models' names have been checked, since embedding can cost money.
-    def items_and_draws() -> tuple[ItemTable, dict[str, Any]]:
-        if not experiment.words_to_embed:
-            return ItemTable.build(lambda: experiment.items(None)), {}
-        space = embed(source, experiment.words_to_embed, folder, models, how)
-        places, variance = space.principal_components()
-        draws = {"embeddings": source, "places": places, "variance": variance}
-        return ItemTable.build(lambda: experiment.items(space)), draws
+    def space() -> Space | None:
+        return embed(source, experiment.words_to_embed, folder, models, how) if experiment.words_to_embed else None
 
-    paid = costs_money(source)
+    @cache
+    def items_and_draws(*, thinking: bool) -> tuple[ItemTable, dict[str, Any]]:
+        draws: dict[str, Any] = {}
+        if vectors := space():
+            places, variance = vectors.principal_components()
+            draws = {"embeddings": source, "places": places, "variance": variance}
+        return ItemTable.build(lambda: experiment.items(vectors, thinking=thinking)), draws
+
     return Proposal(
-        STUDY, lambda backend: items_and_draws(), experiment.config, folder, models, how, items_cost_money=paid
+        STUDY,
+        lambda backend: items_and_draws(thinking=reasons(backend)),
+        experiment.config,
+        folder,
+        models,
+        how,
+        items_cost_money=costs_money(source),
     )

@@ -30,8 +30,8 @@ def flare(
     """Test which formal languages a model learns from examples.
 
     Decoding follows the paper: temperature 0.2, seed 42, and 1,000 tokens of reasoning. An immediate answer is one
-    token, whatever --max-tokens says. --model scratch:transformer trains the paper's small transformer on the same
-    examples. The run folder is runs/flare unless --out names another.
+    token, whatever --max-tokens says; a model that reasons gets 4,096 to come to it. --model scratch:transformer trains
+    the paper's small transformer on the same examples. The run folder is runs/flare unless --out names another.
 
     \b
     Example:
@@ -39,7 +39,7 @@ def flare(
         --languages first --encodings many-one --prompts immediate --tests 20
     """
     from ...benchmarks.flare.study import STUDY, Sweep
-    from ...engine.backend import Backend
+    from ...engine.backend import Backend, reasons
     from ...engine.items import ItemTable
 
     chosen = axes.arguments(preset)
@@ -52,7 +52,7 @@ def flare(
         if backend.identity.get("backend") == "scratch":
             return ItemTable.build(sweep.training_items), sweep.draws({})
         maps = sweep.symbol_maps(backend.tokenizer)
-        return ItemTable.build(lambda: sweep.items(maps)), sweep.draws(maps)
+        return ItemTable.build(lambda: sweep.items(maps, thinking=reasons(backend))), sweep.draws(maps)
 
     return Proposal(STUDY, make_items, sweep.config, out or Path("runs/flare"), models, how)
 

@@ -1,9 +1,9 @@
 from ..grouping import grouped
-from ..options import Execution, Folder
+from ..options import ConfirmedUrl, Execution, Folder
 
 
 @grouped
-def resume(path: Folder, how: Execution) -> None:
+def resume(*, path: Folder, base_url: ConfirmedUrl = None, how: Execution) -> None:
     """Carry on with a run, collecting its batches and asking only what it has not stored.
 
     It needs neither the input files nor the original options. Options given here replace the recorded ones.
@@ -17,6 +17,7 @@ def resume(path: Folder, how: Execution) -> None:
     from ...engine.assignment import Assignment
     from ...engine.folder import RunFolder
     from ...engine.manifest import OWN_STUDY
+    from ..consent import remember
     from ..execute import execute
     from ..models import recorded_jobs
     from ..studies import recorded_run
@@ -25,5 +26,8 @@ def resume(path: Folder, how: Execution) -> None:
     study, manifest = recorded_run(folder)
     if study.name.startswith(OWN_STUDY):
         raise UsageError(f"The study in {path} is a Python program's own; run that program again to resume.")
-    jobs = recorded_jobs(folder, manifest.jobs, how.arguments(), how.concurrency)
+    jobs = recorded_jobs(folder, manifest.jobs, how.arguments(), base_url, how.concurrency)
+    for job in jobs:
+        if not (job.veto or how.dry_run):
+            remember(job.setup)
     execute(Assignment(folder, study, jobs, manifest.config, how.budget, how.own_shard()), how)

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..grouping import grouped
-from ..options import Decoding, Execution, ModelOptions, Out, folder_for
+from ..options import Decoding, Encoding, Execution, ModelOptions, Out, folder_for
 from ..proposals import Proposal
 
 Input = Annotated[Path, Argument(metavar="FILE", help="A table, or - for standard input.", show_default=False)]
@@ -25,6 +25,7 @@ class Asking:
     json_schema: Annotated[
         str | None, Option(metavar="FILE", help="A JSON Schema that replies must follow: a file, or the JSON itself.")
     ] = None
+    encoding: Encoding = None
 
 
 @grouped
@@ -35,7 +36,7 @@ def run(
 
     FILE is JSON Lines, JSON, CSV, TSV, Parquet or xlsx, gzipped or not, or an OpenAI batch file. Each row has a
     `prompt`, or `messages`, or the columns that --template names, and may have an `id`. Its other columns are carried
-    into the results. Replies are greedy and at most 512 tokens unless you say otherwise. The run folder is named after
+    into the results. Replies are greedy and run to their end unless you say otherwise. The run folder is named after
     the file, under runs/.
 
     \b
@@ -60,9 +61,8 @@ def run(
     if asking.prefix_file and not prefix:
         raise UsageError(f"{asking.prefix_file} is empty; put the shared text in it, or leave out --prefix-file.")
     template = None if asking.template is None else Template.read(asking.template)
-    sheet = PromptSheet(
-        file, settings, Opening(asking.system, prefix), template, models.arguments().get("extra_body", {})
-    )
+    extra_body = models.arguments().get("extra_body", {})
+    sheet = PromptSheet(file, settings, Opening(asking.system, prefix), template, extra_body, asking.encoding)
     given = {name: str(value) for name, value in vars(asking).items() if value is not None}
     config, out = {"file": str(file.absolute()), **given, **settings}, out or folder_for(file)
 

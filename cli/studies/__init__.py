@@ -53,7 +53,8 @@ def recorded_run(folder: RunFolder) -> tuple[Study, Manifest]:
     if manifest is None or manifest.study is None:
         raise UsageError(f"No run is recorded in {folder.path}; check the path, or repeat the original command.")
     if manifest.study.startswith(OWN_STUDY):
-        own_columns = folder.result_columns()[len(COLUMNS) :]
+        columns = folder.result_columns()
+        own_columns = columns[[column.name for column in columns].index(COLUMNS[-1].name) + 1 :]
         return Study(manifest.study, _unavailable, own_columns, manifest.study_version), manifest
     if manifest.study not in _NAMES:
         raise UsageError(f"{folder.path} holds the study {manifest.study!r}, which this fanshot does not have.")

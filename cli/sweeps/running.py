@@ -21,7 +21,7 @@ from ..plans import Forecast
 from ..proposals import Proposal
 from ..quotes import total_of
 from ..reports import refresh_report
-from ..summary import is_done
+from ..summary import is_done, is_fruitless
 from ..terminal import say, show, show_json
 from .keys import COMMANDS, options_of
 from .reading import ModelEntry, StudyEntry, SweepFile, read_sweep
@@ -56,6 +56,9 @@ def run_sweep(
         cause = f"{shortfall} Raise that study's budget in the file. " if shortfall else ""
         say(f"{cause}Incomplete: {', '.join(unfinished)}. To carry on: {again}", style="yellow")
         raise typer.Exit(3)
+    if fruitless := [name for name, summary in summaries.items() if is_fruitless(summary)]:
+        say(f"No row could be answered in: {', '.join(fruitless)}.", style="red")
+        raise typer.Exit(2)
 
 
 def _require_room(root: Path, studies: Sequence[str]) -> None:

@@ -106,6 +106,9 @@ class BatchRoute:
         return released
 
     async def poll(self) -> None:
+        for batch in self._batches:
+            if batch.stage is Stage.ABANDONED:
+                await self._life.look_for_twin(batch)
         for batch in self._open:
             try:
                 state, failures = await self._life.poll(batch)
@@ -116,8 +119,10 @@ class BatchRoute:
                 raise FatalError(f"Batch {batch.name} could not be checked. {describe(error)}") from error
             self._done[batch.token] = state.done
             if not batch.is_open:
-                await self._life.clean(batch)
-                self._release(batch, failures, state.failure)
+                if batch.stage is Stage.COLLECTED:
+                    await self._life.clean(batch)
+                if not batch.twin:
+                    self._release(batch, failures, state.failure)
         self._emit_state()
 
     async def settle(self) -> None:
@@ -136,7 +141,8 @@ class BatchRoute:
         for batch in self._open if forget else ():
             if batch.remote_id is None or batch.missing_since:
                 await self._life.give_up(batch)
-                self._release(batch, {}, None)
+                if not batch.twin:
+                    self._release(batch, {}, None)
         while self._open:
             for batch in self._open:
                 if cancel and batch.remote_id and batch.token not in cancelled and await self._life.cancel(batch):
@@ -145,6 +151,11 @@ class BatchRoute:
             if not (wait and self._open):
                 break
             await asyncio.sleep(min(5 if cancel else math.inf, self._service.limits.poll_seconds))
+
+    async def wait_for_twins(self) -> None:
+        while any(batch.twin for batch in self._open):
+            await asyncio.sleep(self._service.limits.poll_seconds)
+            await self.poll()
 
     def close(self) -> None:
         self._packer.close()

@@ -104,6 +104,10 @@ class Ledger:
         return math.inf if self._budget_usd is None else self._budget_usd - self._spent_usd - self._reserved_usd
 
     @property
+    def has_budget(self) -> bool:
+        return self._budget_usd is not None
+
+    @property
     def left_usd(self) -> float | None:
         return None if self._budget_usd is None else self._budget_usd - self._spent_usd
 
@@ -117,10 +121,13 @@ class Ledger:
         self._spent_usd += spent_usd
         self._emit(Spent(self._spent_usd, self._budget_usd))
 
-    async def reserve(self, usd: float) -> bytes:
-        """Set aside a call's worst case. Calls in flight will give most of theirs back, so it waits for them."""
+    async def reserve(self, worst_usd: Callable[[float], float]) -> bytes:
+        """Set aside a call's worst case. Calls in flight will give most of theirs back, so it waits for them.
+
+        `worst_usd` is given the most that will ever be free, since some calls can make do with less.
+        """
         async with self._queue:
-            while usd > self.room_usd:
+            while (usd := worst_usd(math.inf if self.room_may_grow else self.room_usd)) > self.room_usd:
                 if not self.room_may_grow:
                     raise self.shortfall(usd)
                 self._settled.clear()
@@ -139,11 +146,11 @@ class Ledger:
             raise
         return reservation
 
-    def release(self, reservation: bytes) -> None:
-        """The call was not billed."""
-        if self._calls[reservation]:
-            self._journal.add(Kind.RESERVATION, reservation, {"usd": 0.0})
-        self._settle(reservation, 0)
+    def release(self, reservation: bytes, billed_usd: float = 0) -> None:
+        """The call gave no reply, and was billed just so much."""
+        if self._calls[reservation] or billed_usd:
+            self._journal.add(Kind.RESERVATION, reservation, {"usd": float(billed_usd)})
+        self._settle(reservation, billed_usd)
 
     def forfeit(self, reservation: bytes) -> None:
         """What the call cost is unknown."""
@@ -151,7 +158,7 @@ class Ledger:
 
     def store(self, reply: Reply, backend: Hosted, times: Iterable[float], reservation: bytes | None = None) -> Reply:
         """Price a reply by its usage, at the dearest of these times, and queue it for the journal."""
-        reply, savings = _priced(reply, backend, times)
+        reply, savings = priced(reply, backend, times)
         add_reply(self._journal, reply, **savings, reservation=None if reply.cost_usd is None else reservation)
         if reservation is None:
             self.move(spent_usd=reply.cost_usd or 0)
@@ -175,8 +182,11 @@ class Ledger:
         self._settled.set()
 
 
-def _priced(reply: Reply, backend: Hosted, times: Iterable[float]) -> tuple[Reply, dict[str, float]]:
+def priced(reply: Reply, backend: Hosted, times: Iterable[float]) -> tuple[Reply, dict[str, float]]:
+    """With its cost, and what the cache and the route saved. A cost that the provider states is the bill."""
     prompt, output = reply.prompt_tokens, reply.output_tokens
+    if reply.cost_usd is not None:
+        return reply, {}
     if prompt is None or output is None or not (full := backend.top_rates(Route.LIVE, prompt)):
         return reply, {}
     candidates = [rates for at in times if (rates := backend.rates(Route(reply.route or Route.LIVE), prompt, at))]

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -14,15 +15,20 @@ from ..request import Reply
 from . import faults
 from .books import Books
 from .faults import MissingError, ThrottledError, TransientError, UnreachableError, maybe_billed, retrying
-from .ledger import still_reserved_usd
+from .ledger import priced, still_reserved_usd
 from .provider import BatchService, BatchState, Hosted, UnprovedError
 from .records import Batch, Stage
 from .terms import Route
 
 log = logging.getLogger(__name__)
 
-LISTING_LAG_SECONDS = 10
-"""A batch that is missing for this long, and for four polls, is taken not to exist."""
+LISTING_LAG_SECONDS = 15 * 60
+"""A batch whose creation went unconfirmed is sent again once it has been unlisted for this long, and for four polls."""
+MISSING_SECONDS = 10
+"""The same wait, for a batch whose id is known."""
+_TWIN_SECONDS = 3 * 86_400
+"""How long an abandoned batch is looked for. No provider runs one for more than two days."""
+_UNCONFIRMED = "A batch may have been created; making sure before sending it again, which can take 15 minutes."
 _THROTTLED_CREATES = 4
 _DOWNLOADS = 3
 _SYNC_EVERY = 2048
@@ -52,7 +58,7 @@ class Lifecycle:
             creating = batch.stage is Stage.CREATING
             unheard = isinstance(error, TransientError) and not isinstance(error, ThrottledError | UnreachableError)
             if creating and unheard:  # Even a 503 may come from a gateway, after the provider has acted.
-                self._tell(batch, f"A batch may have been created; making sure before sending it again. {error}")
+                self._tell(batch, f"{_UNCONFIRMED} {error}")
                 return
             full = creating and isinstance(error, ThrottledError)
             await self._end(batch, BatchState(ended_at=time.time(), queue_full=full))
@@ -70,6 +76,9 @@ class Lifecycle:
             return BatchState(), {}
         try:
             state = await self._service.check(batch)
+            if batch.twin:
+                await (self._book_twin(batch, state) if state.ended_at else self._cancel_twin(batch))
+                return state, {}
             failures = await self._collect(batch, state) if state.ended_at else {}
         except MissingError:
             await self._missing(batch)
@@ -93,51 +102,87 @@ class Lifecycle:
 
     async def give_up(self, batch: Batch) -> None:
         """Its worst case counts as spent."""
-        await self._end(batch, BatchState(), lost_usd=still_reserved_usd(batch, self._journal))
-        await self._enter(batch, Stage.CLOSED)
+        stage = Stage.ABANDONED if batch.stage is Stage.CREATING else Stage.CLOSED
+        await self._end(batch, BatchState(), lost_usd=still_reserved_usd(batch, self._journal), stage=stage)
+
+    async def look_for_twin(self, batch: Batch) -> None:
+        """An abandoned batch that turns up is open again."""
+        with suppress(UnprovedError, RequestError):  # The next poll looks again.
+            batch.remote_id = await self._service.find(batch, self._remote_ids())
+            if batch.remote_id:
+                log.warning("Batch %s turned up after its requests were sent again; it is cancelled.", batch.name)
+                batch.twin = True
+                await self._enter(batch, Stage.RUNNING)
+            elif time.time() - batch.begun_at > _TWIN_SECONDS:
+                await self._enter(batch, Stage.CLOSED)
 
     async def clean(self, batch: Batch) -> None:
+        if await self._delete_files(batch):
+            await self._enter(batch, Stage.CLOSED)
+
+    async def _delete_files(self, batch: Batch) -> bool:
+        """Return whether there is no point in the next command trying again."""
         try:
             await self._service.clean(batch)
         except FanshotError as error:
             log.warning("The files of batch %s are still at the provider. %s", batch.name, describe(error))
-            if isinstance(error, TransientError | FatalError):  # The next command tries again.
-                return
-        await self._enter(batch, Stage.CLOSED)
+            return not isinstance(error, TransientError | FatalError)
+        return True
 
     async def _find(self, batch: Batch) -> bool:
-        others = {other.remote_id for other in self._book if other.remote_id}
         try:
-            batch.remote_id = await self._service.find(batch, others)
+            batch.remote_id = await self._service.find(batch, self._remote_ids())
         except UnprovedError as error:
             self._tell(batch, f"{error} Its requests are not sent again before that.")
             return False
         if batch.remote_id:
             batch.missing_since = None
             await self._enter(batch, Stage.RUNNING)
-        elif batch.stage is Stage.PREPARING or await self._long_missing(batch):
+        elif batch.stage is Stage.PREPARING:
             await self._end(batch, BatchState())
+        elif await self._long_missing(batch, LISTING_LAG_SECONDS):
+            log.warning("An unconfirmed batch is still unlisted. It counts as spent, and its requests are sent again.")
+            await self.give_up(batch)
+            await self._delete_files(batch)
         else:
-            self._tell(batch, "A batch may have been created; making sure before sending it again.")
+            self._tell(batch, _UNCONFIRMED)
         return batch.remote_id is not None
+
+    def _remote_ids(self) -> set[str]:
+        return {batch.remote_id for batch in self._book if batch.remote_id}
+
+    async def _cancel_twin(self, batch: Batch) -> None:
+        if not batch.cancelled:
+            await self.cancel(batch)
+
+    async def _book_twin(self, batch: Batch, state: BatchState) -> None:
+        """What it billed replaces its worst case, unless some of that is unknown."""
+        costs = [
+            priced(replace(result, route=Route.BATCH.value), self._backend, [state.ended_at or time.time()])[0].cost_usd
+            async for _, result in self._service.collect(batch, state)
+            if isinstance(result, Reply)
+        ]
+        known = [usd for usd in costs if usd is not None]
+        usd = sum(known) if len(known) == len(costs) >= (state.succeeded or 0) else max(sum(known), batch.lost_usd)
+        await self._end(batch, replace(state, queue_full=False), lost_usd=usd - batch.lost_usd)
 
     async def _missing(self, batch: Batch) -> None:
         if all(self._has_reply(key) for key in batch.reserved):
             await self._end(batch, BatchState())
-        elif not self._book.has_copy(batch) and await self._long_missing(batch):
+        elif not self._book.has_copy(batch) and await self._long_missing(batch, MISSING_SECONDS):
             log.warning("The journal has lost some results of batch %s, and they are asked again.", batch.name)
             await self.give_up(batch)
-        elif await self._long_missing(batch):
+        elif await self._long_missing(batch, MISSING_SECONDS):
             raise FatalError(
                 f"The provider does not give batch {batch.name} or its results. Try later with its key, "
                 "or give it up with `fanshot cancel --forget`, after which its requests are sent again."
             )
 
-    async def _long_missing(self, batch: Batch) -> bool:
+    async def _long_missing(self, batch: Batch, seconds: float) -> bool:
         if batch.missing_since is None:
             batch.missing_since = time.time()
             await self._book.save(batch)
-        return time.time() - batch.missing_since >= max(LISTING_LAG_SECONDS, 4 * self._service.limits.poll_seconds)
+        return time.time() - batch.missing_since >= max(seconds, 4 * self._service.limits.poll_seconds)
 
     async def _collect(self, batch: Batch, state: BatchState) -> Failures:
         failures: Failures = {}
@@ -181,13 +226,15 @@ class Lifecycle:
         finally:
             await self._journal.synced()
 
-    async def _end(self, batch: Batch, state: BatchState, *, lost_usd: float = 0) -> None:
+    async def _end(
+        self, batch: Batch, state: BatchState, *, lost_usd: float = 0, stage: Stage = Stage.COLLECTED
+    ) -> None:
         self._ledger.move(reserved_usd=-still_reserved_usd(batch, self._journal), spent_usd=lost_usd)
-        batch.reserved, batch.lost_usd, batch.ended_at = {}, lost_usd, state.ended_at
+        batch.reserved, batch.lost_usd, batch.ended_at = {}, batch.lost_usd + lost_usd, state.ended_at
         batch.queue_full, batch.queue_limit = state.queue_full, state.queue_limit
         if state.queue_full:
             batch.queued_tokens += self._book.others_tokens(batch.model)
-        await self._enter(batch, Stage.COLLECTED)
+        await self._enter(batch, stage)
 
     async def _enter(self, batch: Batch, stage: Stage) -> None:
         batch.stage = stage

@@ -7,12 +7,12 @@ import time
 
 from tenacity import RetryCallState
 
-from ..backend import Call
-from ..errors import FatalError, SetAsideError, describe
+from ..errors import FatalError, RequestError, SetAsideError, describe
 from ..request import Reply, Request
 from . import faults
+from .caution import Caution
 from .faults import ThrottledError, TransientError, UnreachableError, maybe_billed, retrying
-from .ledger import Ledger
+from .ledger import Ledger, priced
 from .prompts import Order
 from .provider import Hosted
 from .quote import Course
@@ -34,6 +34,7 @@ class LiveRoute:
     def __init__(self, backend: Hosted, ledger: Ledger, course: Course, concurrency: int) -> None:
         self._backend, self._ledger, self._course = backend, ledger, course
         self._turns = Turns(concurrency, course.caching)
+        self.caution = Caution(budgeted=ledger.has_budget)
         self._counted_tokens: dict[str, int] = {}
         self._told_of_loss = False
         self._failures_in_a_row = 0
@@ -44,27 +45,26 @@ class LiveRoute:
 
     async def ask(self, request: Request, order: Order) -> Reply:
         """The reply is queued for the journal on return."""
-        call = order.call(request, self._course.route)
         urgency = len(request.messages) if self._course.conversational else 0  # Begun conversations go first.
         async with self._turns.turn(order, _opening(request, order), urgency) as turn:
             try:
-                reply = await self._attempt(call, order)
+                reply = await self._attempt(request, order)
             except TransientError as error:
-                reply = await self._retry(call, turn, [error])
+                reply = await self._retry(request, turn, [error])
             self._failures_in_a_row, self._trouble_since = 0, None
             self._turns.answered(turn, reply)
             for mark in order.marks if reply.prompt_tokens else ():
                 self._counted_tokens.setdefault(mark.id, reply.prompt_tokens or 0)
             return reply
 
-    async def _retry(self, call: Call, turn: Turn, first: list[TransientError]) -> Reply:
+    async def _retry(self, request: Request, turn: Turn, first: list[TransientError]) -> Reply:
         """Setting tenacity up costs as much as a call, so it is brought in only now, and shown the first failure."""
         failures = 0
 
         async def attempt() -> Reply:
             if first:
                 raise first.pop()
-            return await self._attempt(call, turn.order)
+            return await self._attempt(request, turn.order)
 
         def give_up(state: RetryCallState) -> bool:
             nonlocal failures
@@ -79,37 +79,59 @@ class LiveRoute:
         reply: Reply = await retrying(give_up)(attempt)
         return reply
 
-    async def _attempt(self, call: Call, order: Order) -> Reply:
-        backend, ledger = self._backend, self._ledger
-        async with backend.paced(call):
-            await self._until_open(call)
-            worst_usd = order.worst_usd(backend, call.route, lambda name: self._counted_tokens.get(name, math.inf))
-            reservation = await ledger.reserve(worst_usd)
+    async def _attempt(self, request: Request, order: Order) -> Reply:
+        backend, ledger, caution, route = self._backend, self._ledger, self.caution, self._course.route
+        call, affordable = order.call(request, route), order
+
+        def worst_usd(sent: Order) -> float:
+            return sent.worst_usd(backend, route, lambda name: self._counted_tokens.get(name, math.inf))
+
+        def to_reserve(room_usd: float) -> float:
+            nonlocal affordable
+            if order.open_ended and ledger.has_budget:
+                affordable = order.within(room_usd - caution.excess_usd, worst_usd)
+            return worst_usd(affordable) + caution.excess_usd
+
+        async with caution.admitted(), backend.paced(call):
+            await self._until_open(order.key)
+            reservation = await ledger.reserve(to_reserve)
+            call = call if affordable is order else affordable.call(request, route)
             sent_at, sending = time.time(), asyncio.ensure_future(backend.complete(call))
             try:
                 await _finish(sending)
                 reply = sending.result()
             except BaseException:
                 error = None if sending.cancel() or sending.cancelled() else sending.exception()
-                (ledger.release if error and not maybe_billed(error) else ledger.forfeit)(reservation)
+                self._book_failure(reservation, error, sent_at)
                 raise
-        return ledger.store(reply, backend, (sent_at, time.time()), reservation)
+            reply = ledger.store(reply, backend, (sent_at, time.time()), reservation)
+            caution.billed(reply.cost_usd or 0, worst_usd(affordable) if ledger.has_budget else math.inf)
+        return reply
 
-    async def _until_open(self, call: Call) -> None:
+    def _book_failure(self, reservation: bytes, error: BaseException | None, sent_at: float) -> None:
+        billed = error.billed if isinstance(error, RequestError) else None
+        if billed and (usd := priced(billed, self._backend, (sent_at, time.time()))[0].cost_usd) is not None:
+            self._ledger.release(reservation, usd)
+        elif error and not (billed or maybe_billed(error)):
+            self._ledger.release(reservation)
+        else:
+            self._ledger.forfeit(reservation)
+
+    async def _until_open(self, key: str) -> None:
         while seconds := self._backend.closed_seconds():
             if not self._told_of_closing:
                 hour = time.strftime("%H:%M %Z", time.localtime(time.time() + seconds + 1))
                 log.info("Off-peak prices begin at %s; %s.", hour, "waiting" if self.waits_for_hours else "resume then")
             self._told_of_closing = True
             if not self.waits_for_hours:
-                raise SetAsideError(call.key)
+                raise SetAsideError(key)
             await asyncio.sleep(min(seconds, 30))  # A sleep does not count the time that a laptop is closed.
         self._told_of_closing = False
 
     def _note_failure(self, error: TransientError, *, exhausted: bool) -> None:
         """Stop the run if the fault is hitting every call."""
         now = time.monotonic()
-        if maybe_billed(error) and not self._told_of_loss:
+        if maybe_billed(error) and not (error.billed or self._told_of_loss):
             self._told_of_loss = True
             log.warning("A call failed and is repeated. Such calls count at their worst case. %s", describe(error))
         self._trouble_since = self._trouble_since or now

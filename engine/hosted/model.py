@@ -3,14 +3,12 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
-from ..choices import matched
-from ..errors import SetAsideError
+from ..backend import ceiling_tokens
+from ..errors import SetAsideError, UsageError
 from ..events import Listener, Replied, ignore
 from ..items import ItemTable
 from ..model import Model
-from ..replies import stored_reply
 from ..request import Reply, Request
 from ..study import Study
 from .batches import BatchRoute
@@ -45,9 +43,6 @@ class HostedModel(Model):
         self._spooled_at = 0.0
         books.ledger.watchers.append(self._watches_batches)
 
-    async def complete(self, request: Request) -> Reply:
-        return matched(_cut_at_stop(await super().complete(request), request), request)
-
     async def window_for(self, study: Study, items: ItemTable, positions: Sequence[int]) -> int:
         return _WINDOW_FACTOR * self.concurrency
 
@@ -67,18 +62,24 @@ class HostedModel(Model):
         with self._awaiting_answer(key):
             prompt = self._ruler.measure(request)
             marks = choose_marks(prompt.prefixes, self._course.caching, self._course.uses)
-            order = Order(key, prompt, marks, request.max_tokens)
+            order = Order(
+                key, prompt, marks, request.max_tokens or ceiling_tokens(self._backend), not request.max_tokens
+            )
             await self._started()
             while self._batches and (self.is_waiting(key) or self._course.route is Route.BATCH):
-                if reply := stored_reply(self._journal, key):
+                if reply := self._lookup.reply_to(request, key):
                     return reply
                 if not self.is_waiting(key):
                     self._batches.add(request, order)
                     self._spooled_at = time.monotonic()
                 await self._wait_for_batch(self._batches, key)
-            if reply := stored_reply(self._journal, key):
+            if reply := self._lookup.reply_to(request, key):
                 return reply
             reply = await self._live.ask(request, order)
+        try:
+            self._live.caution.replied(request, reply)
+        except UsageError as error:
+            self.halt(error)  # This reply is kept, and the calls that have none yet fail.
         await self._journal.synced()
         self._announce(reply)
         return reply
@@ -119,6 +120,10 @@ class PassModel(HostedModel):
             await self._started()
             await self._batches.settle()
 
+    async def close_books(self) -> None:
+        if self._batches and self._wait:
+            await self._batches.wait_for_twins()
+
     async def wind_down(self, *, cancel: bool, forget: bool) -> None:
         """Collect the open batches, cancelled first if so asked. From here on nothing is sent."""
         self._sending = False
@@ -147,9 +152,3 @@ class PassModel(HostedModel):
 
     async def _wait_for_batch(self, batches: BatchRoute, key: str) -> None:
         raise SetAsideError(key)
-
-
-def _cut_at_stop(reply: Reply, request: Request) -> Reply:
-    """Some models take no stop strings. Cutting on the way out also covers replies that a batch brought."""
-    stops = [at for stop in request.stop or () if (at := reply.text.find(stop)) >= 0]
-    return replace(reply, text=reply.text[: min(stops)], finish_reason="stop") if stops else reply

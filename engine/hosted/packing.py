@@ -61,7 +61,9 @@ class Packer:
             groups, worst_usd, room_usd=ledger.room_usd, room_tokens=cap - self._queued_tokens, idle=idle
         )
         if idle and not orders and not ledger.room_may_grow:
-            raise ledger.shortfall(worst_usd(groups[0][0]))
+            orders = [groups[0][0].within(ledger.room_usd, worst_usd)]
+            if worst_usd(orders[0]) > ledger.room_usd:
+                raise ledger.shortfall(worst_usd(orders[0]))
         warmups, ready = split_by_warmth(orders, self._warmth(marked_in))
         trial: list[Order] = []
         if self._course.on_trial:

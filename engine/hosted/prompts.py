@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ..backend import Call, require_fit, require_schema
-from ..request import Request, Span
+from ..request import TYPICAL_TOKENS, Request, Span
 from .provider import Hosted
 from .terms import Caching, Route
 
@@ -56,7 +56,7 @@ class Ruler:
             require_schema(self._backend, schema)
             most_tokens += len(schema) + _SCHEMA_PREAMBLE_TOKENS
         prompt = Prompt(tuple(chain[1:]), chain[-1].tokens + tokens, chain[-1].most_tokens + most_tokens)
-        require_fit(prompt.tokens, request.max_tokens, self._backend.context_limit)
+        require_fit(prompt.tokens, request.max_tokens or 1, self._backend.context_limit)
         return prompt
 
     def _extend(self, prefix: Prefix, span: Span) -> Prefix:
@@ -88,15 +88,31 @@ class Order:
     prompt: Prompt
     marks: tuple[Prefix, ...]
     max_tokens: int
+    open_ended: bool = False
+    """Its request sets no limit, so `max_tokens` is a ceiling, which a small budget may lower."""
+
+    @property
+    def least(self) -> "Order":
+        """With the least room that it may be sent with."""
+        return replace(self, max_tokens=min(self.max_tokens, TYPICAL_TOKENS)) if self.open_ended else self
+
+    def within(self, room_usd: float, worst_usd: Callable[["Order"], float]) -> "Order":
+        """With the highest ceiling whose worst case fits, or else the least."""
+        least, least_usd, most_usd = self.least, worst_usd(self.least), worst_usd(self)
+        if most_usd <= room_usd or most_usd == least_usd:
+            return self
+        share = max(0, room_usd - least_usd) / (most_usd - least_usd)
+        return replace(self, max_tokens=least.max_tokens + int(share * (self.max_tokens - least.max_tokens)))
 
     def worst_usd(self, backend: Hosted, route: Route, counted_tokens: Callable[[str], float]) -> float:
         """The provider's count of any whole prompt with some prefix bounds that prefix far better than its bytes."""
         most = self.prompt.most_tokens
         most = int(min([most, *(most - m.most_tokens + counted_tokens(m.id) + _SEAM_TOKENS for m in self.marks)]))
         rates = backend.top_rates(route, most)
-        return rates.worst_usd(most, self.max_tokens) if rates else 0
+        return rates.worst_usd(most, max(self.max_tokens, backend.least_output_tokens)) if rates else 0
 
     def call(self, request: Request, route: Route) -> Call:
         first, last = (self.marks[0], self.marks[-1]) if self.marks else (_NOTHING, _NOTHING)
         marks = tuple(mark.spans for mark in self.marks)
-        return Call(request, self.key, [], route, marks, first.id, self.prompt.tokens, last.tokens)
+        limited, tokens = request.limited(self.max_tokens), self.prompt.tokens
+        return Call(limited, self.key, [], route, marks, first.id, tokens, last.tokens, open_ended=self.open_ended)

@@ -92,6 +92,10 @@ class Hosted(Backend, Protocol):
     def tokens_estimated(self) -> bool: ...
 
     @property
+    def least_output_tokens(self) -> int:
+        """A request with a lower limit is sent, and may be billed, with this one."""
+
+    @property
     def assumptions(self) -> Sequence[str]:
         """Sentences on where its prices and counts come from."""
 

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..request import Request
+from ..backend import ceiling_tokens
+from ..request import TYPICAL_TOKENS, Request
 from .history import TRIAL_REQUESTS, History
 from .prompts import Prefix, Ruler, choose_marks
 from .provider import Hosted
@@ -39,7 +40,9 @@ class RouteQuote:
     low_usd: float | None = None
     """With one token in each reply."""
     high_usd: float | None = None
-    """With every reply at its `max_tokens`."""
+    """With every reply at its `max_tokens`, or at the ceiling."""
+    expected_usd: float | None = None
+    """Halfway to replies at their `max_tokens` or, where none is set, of a typical length. It picks the route."""
     no_hits_usd: float | None = None
     """As `high_usd`, if the cache never hits."""
     reserved_usd: float | None = None
@@ -75,7 +78,7 @@ class Demand:
 
     def __init__(self, backend: Hosted) -> None:
         self._backend, self._ruler = backend, Ruler(backend)
-        self._lots: defaultdict[tuple[tuple[Prefix, ...], int, int], _Lot] = defaultdict(_Lot)
+        self._lots: defaultdict[tuple[tuple[Prefix, ...], int | None, int], _Lot] = defaultdict(_Lot)
         self._uses: Counter[str] = Counter()
 
     def add(self, request: Request) -> int:
@@ -109,12 +112,14 @@ class Demand:
             return False
         lots = self._lots.items()
         marked = sum(lot.requests for (prefixes, *_), lot in lots if choose_marks(prefixes, caching, self._uses))
-        others_usd = min(other.high_usd or 0 for other in quote.routes if other is not quote.chosen)
-        return marked >= 4 * TRIAL_REQUESTS and (quote.chosen.no_hits_usd or 0) > others_usd
+        chosen = quote.chosen
+        others_usd = min(other.expected_usd or 0 for other in quote.routes if other is not chosen)
+        missed_usd = (chosen.expected_usd or 0) + (chosen.no_hits_usd or 0) - (chosen.high_usd or 0)
+        return marked >= 4 * TRIAL_REQUESTS and missed_usd > others_usd
 
     def _quote(self, route: Route, caching: Caching | None, warm: Iterable[str]) -> RouteQuote:
         seen = Counter(warm)
-        all_cached = all_written = low = high = no_hits = reserved = headroom = 0.0
+        all_cached = all_written = low = high = typical = no_hits = reserved = headroom = 0.0
         for (prefixes, max_tokens, _), lot in self._lots.items():
             marks = choose_marks(prefixes, caching, self._uses)
             cached, missed = _cache_use(marks, lot.requests, caching, seen) if caching else (0, 0)
@@ -123,13 +128,16 @@ class Demand:
             rates = self._backend.rates(route, lot.tokens // lot.requests)
             top = self._backend.top_rates(route, lot.most_tokens // lot.requests)
             if rates and top:
-                output = lot.requests * max_tokens
+                limit = max_tokens and max(max_tokens, self._backend.least_output_tokens)
+                output = lot.requests * (limit or ceiling_tokens(self._backend))
+                usual = lot.requests * (limit or TYPICAL_TOKENS)
                 low += rates.cost_usd(lot.tokens, lot.requests, cached=cached, written=written)
                 high += rates.cost_usd(lot.tokens, output, cached=cached, written=written)
+                typical += rates.cost_usd(lot.tokens, usual, cached=cached, written=written)
                 no_hits += rates.cost_usd(lot.tokens, output, written=never_read)
                 reserved += top.worst_usd(lot.most_tokens, output)
-                headroom = max(headroom, top.worst_usd(lot.most_tokens, output) / lot.requests)
-        dollars = (low, high, no_hits, reserved, headroom) if self._backend.rates(route, 0) else ()
+                headroom = max(headroom, top.worst_usd(lot.most_tokens, usual) / lot.requests)
+        dollars = (low, high, (low + typical) / 2, no_hits, reserved, headroom) if self._backend.rates(route, 0) else ()
         return RouteQuote(route, round(all_cached), round(all_written), *dollars)
 
 
@@ -142,8 +150,8 @@ def unplanned_course(backend: Hosted) -> Course:
 
 
 def cheapest(quotes: list[RouteQuote], depth: int) -> tuple[Route, str]:
-    """By the middle of each route's range. Of equals, the quicker."""
-    costs = {q.route: q.low_usd + q.high_usd for q in quotes if q.low_usd is not None and q.high_usd is not None}
+    """Of equals, the quicker."""
+    costs = {quote.route: quote.expected_usd for quote in quotes if quote.expected_usd is not None}
     if len(quotes) == 1:
         return quotes[0].route, "the only one"
     if not costs:

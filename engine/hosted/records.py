@@ -24,6 +24,8 @@ class Stage(StrEnum):
     COLLECTED = "collected"
     """All that it answered is stored. What it left at the provider is still to be deleted."""
     CLOSED = "closed"
+    ABANDONED = "abandoned"
+    """Its creation was never confirmed. It counts as spent, its requests go again, and it is still looked for."""
 
 
 class Purpose(StrEnum):
@@ -58,6 +60,8 @@ class Batch(BaseModel):
     missing_since: float | None = None
     """When it was first looked for at the provider in vain."""
     cancelled: bool = False
+    twin: bool = False
+    """It turned up after it was abandoned. It is cancelled, and its results serve only to learn its cost."""
     ended_at: float | None = None
     queue_full: bool = False
     queue_limit: int | None = None
@@ -69,7 +73,7 @@ class Batch(BaseModel):
 
     @property
     def is_open(self) -> bool:
-        return self.stage not in (Stage.COLLECTED, Stage.CLOSED)
+        return self.stage not in (Stage.COLLECTED, Stage.CLOSED, Stage.ABANDONED)
 
     @property
     def warmup(self) -> bool:
@@ -121,7 +125,7 @@ class BatchBook:
         if self._batches.setdefault(batch.token, batch).stage is Stage.PREPARING:
             await asyncio.to_thread(_write_copy, copy, content)
         await self._journal.put(Kind.BATCH, hashlib.sha256(batch.token.encode()).digest(), {"batch": content})
-        if batch.stage is Stage.CLOSED:
+        if batch.stage in (Stage.CLOSED, Stage.ABANDONED):
             copy.unlink(missing_ok=True)
 
 

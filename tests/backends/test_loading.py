@@ -121,7 +121,8 @@ def test_a_file_that_cannot_be_fetched_is_not_taken_as_absent(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("template", "options", "cause"), [("{% if %}", {}, "broken"), ("a", {"memory_gib": 1e-9}, "no room")]
+    ("template", "options", "cause"),
+    [("{% if %}", {}, "broken"), ("{{ messages[0].content }}", {"memory_gib": 1e-9}, "no room")],
 )
 async def test_a_fault_that_would_hit_every_request_is_no_row(folder, tmp_path, template, options, cause):
     (folder / "chat_template.jinja").write_text(template)

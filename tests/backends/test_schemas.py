@@ -47,7 +47,8 @@ async def test_hf_keeps_to_it_beside_free_requests(model, tiny, tmp_path):
 
 @pytest.mark.parametrize(("name", "route"), [(PLAIN, "live"), *((n, r) for n in BATCHING for r in ("live", "batch"))])
 async def test_each_provider_gets_it_in_the_form_of_its_sdk(server, tmp_path, name, route):
-    assert statuses(await run(tmp_path, name, short(1, json_schema=SCHEMA), route=route)) == {"ok": 1}
+    server.rules.answer = lambda turns: '{"mood": "sad", "count": 4}'
+    assert statuses(await run(tmp_path, name, short(1, json_schema=SCHEMA, max_tokens=None), route=route)) == {"ok": 1}
     [body] = bodies(server)
     if name == HAIKU:
         assert body["output_config"] == {"format": {"type": "json_schema", "schema": SCHEMA}}

@@ -91,7 +91,7 @@ def test_truncation_in_a_tokenizer_file_trims_nothing(smol):
 
 def test_thinking_is_off_unless_asked_for(smol):
     tokenizer = deepcopy(smol)
-    tokenizer.chat_template = "{% if enable_thinking is false %}off{% else %}on{% endif %}"
+    tokenizer.chat_template = "{{ messages[0].content }}{% if enable_thinking is false %}off{% else %}on{% endif %}"
     for options, expected in [({}, "off"), ({"thinking": True}, "on")]:
         assert smol.decode(ChatTokenizer(tokenizer, **options).prompt_tokens([Message("user", "")])) == expected
 
@@ -121,10 +121,11 @@ def test_a_choice_is_tokenized_as_it_continues_the_prompt(smol):
     ("template", "thinking", "choices", "cause"),
     [
         ("Say:\n", False, ["10", "2", "1"], "'1' begin those of '10'"),
-        ("Say:\n<think>\n", False, ["0", "1"], "opens a <think> tag"),
+        ("Say:\n<think>\n", False, ["0", "1"], "begins each reply with reasoning"),
         ("Say:\n{{ enable_thinking }}\n", True, ["0", "1"], "leave --thinking out"),
     ],
 )
 def test_choices_whose_scores_would_mislead_are_refused(smol, template, thinking, choices, cause):
+    tokenizer = with_template(smol, "{{ messages[0].content }}" + template, thinking=thinking)
     with pytest.raises(UsageError, match=cause):
-        with_template(smol, template, thinking=thinking).choice_tokens([Message("user", "Which?")], choices)
+        tokenizer.choice_tokens([Message("user", "Which?")], choices)

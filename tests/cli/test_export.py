@@ -77,7 +77,7 @@ def test_a_reader_that_leaves_early_is_no_error(folder):
 
 
 def test_a_batch_file_comes_back_as_its_output_file(tmp_path):
-    asked = {"a": ("Hi", {}), "b": ("Hi", {"n": 2, "temperature": 1}), "c": ("FAIL", {}), "d": ("long " * 600, {})}
+    asked = {"a": ("Hi", {}), "b": ("Hi", {"n": 2, "temperature": 1}), "c": ("FAIL", {}), "d": ("long " * 1200, {})}
     lines = (
         {"custom_id": name, "body": {"messages": [{"role": "user", "content": text}], **more}}
         for name, (text, more) in asked.items()

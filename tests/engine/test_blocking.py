@@ -4,6 +4,7 @@ import signal
 import threading
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from commands import fanshot, fanshot_json, refusal, wait_until
@@ -62,7 +63,7 @@ def test_a_study_may_find_no_rows(tmp_path):
     async def nothing(item, model):
         return []
 
-    assert run_study(Scripted(), Study("none", nothing), [Item("a", Request("a"))], out=tmp_path).shape == (0, 15)
+    assert run_study(Scripted(), Study("none", nothing), [Item("a", Request("a"))], out=tmp_path).shape == (0, 19)
     assert fanshot_json("status", tmp_path)["rows"] == 0
 
 
@@ -95,3 +96,15 @@ def test_a_mistake_is_named_and_leaves_nothing(tmp_path, call, cause):
     with pytest.raises(UsageError, match=cause):
         call(tmp_path / "run")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_data_frame_is_never_asked_as_its_column_names(tmp_path):
+    frame, backend = pd.DataFrame({"prompt": ["a", "b", "c"]}), Scripted()
+    for whole in (frame, pa.Table.from_pandas(frame)):
+        with pytest.raises(UsageError, match="one column of a data frame"):
+            run_prompts(backend, whole, out=tmp_path)
+    assert len(run_prompts(backend, frame["prompt"], out=tmp_path)) == len(backend.calls) == 3
+
+
+def test_equal_prompts_are_separate_draws(tmp_path):
+    assert len(set(run_prompts(Scripted(), ["a"] * 5, temperature=1, out=tmp_path)["text"])) == 5

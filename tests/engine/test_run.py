@@ -10,6 +10,7 @@ from scripted import Scripted, essence, items_of, rows_in, run_study
 
 from fanshot.engine import Message, Request, UsageError
 from fanshot.engine.errors import FatalError
+from fanshot.engine.folder import RunFolder
 from fanshot.engine.items import ItemTable
 from fanshot.engine.journal import Journal, Kind
 from fanshot.engine.plan import make_plan
@@ -117,15 +118,15 @@ async def test_a_damaged_journal_resumes_to_the_same_rows(tmp_path):
     assert asked_again
 
 
-async def test_changed_items_extend_a_run(tmp_path, caplog):
+async def test_changed_items_extend_a_run(tmp_path):
     await run_study(tmp_path, ONE_REPLY, items_of("ab"), Scripted())
     for prompts, settings, new in [("bc", {}, 1), ("bc", {"temperature": 1}, 2), ("abc", {}, 0)]:
         backend = Scripted()
         rows = await run_study(tmp_path, ONE_REPLY, items_of(prompts, **settings), backend)
         assert (len(rows), len(backend.calls)) == (len(prompts), new)
-    assert not caplog.text
-    await run_study(tmp_path, ONE_REPLY, items_of("a"), Scripted())
-    assert "leaves out 2 of the items" in caplog.text
+    assert len(RunFolder(tmp_path).earlier_results()) == 3
+    await run_study(tmp_path, ONE_REPLY, items_of("abcd"), Scripted())
+    assert len(RunFolder(tmp_path).earlier_results()) == 3
 
 
 async def test_a_new_version_of_a_study_scores_again_with_no_model(tmp_path):

@@ -1,20 +1,24 @@
 """Folders that earlier releases stored. They are never made anew: every later release must open and resume them.
 
 In `1/`, each study was stopped in mid-run by a dying backend, and `rows.json` has the rows of an unbroken run.
-`hosted` was answered by a batch, and has another still open.
+`hosted` was answered by a batch, and has another still open. `mixed` has a reply to each line of `mixed.jsonl`, and
+called all of them `ok`.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
-from commands import fanshot, fanshot_json, refusal
+from commands import fanshot, fanshot_json, invoke, refusal
+from hosted import PLAIN, bodies
 from scripted import essence, rows_in
 
 from fanshot.engine.journal import Journal, Kind
 
 STORED = Path(__file__).parent / "1"
+SERVER = "https://stored.example/v1"
 
 
 def files_in(folder):
@@ -41,12 +45,40 @@ def test_the_books_of_format_1_open(tmp_path):
     assert [batch["requests"] for batch in summary["batches"]] == [2]
 
 
+def test_repeating_a_command_of_format_1_asks_only_what_was_wrong(server, sent_to, tmp_path):
+    folder = shutil.copytree(STORED / "mixed", tmp_path / "mixed")
+    before = {row["id"]: row for row in rows_in(folder)}
+    assert fanshot_json("status", folder)["ok"] == 7
+    command = ["run", STORED / "mixed.jsonl", "--model", PLAIN, "--base-url", SERVER, "--out", folder]
+    assert invoke(*command) == invoke(*command) == 0
+    after = {row["id"]: row for row in rows_in(folder)}
+    assert [name for name in after if after[name]["key"] != before[name]["key"]] == [
+        "cut",
+        "broken",
+        "developer",
+        "prefill",
+    ]
+    assert len(bodies(server)) == 4
+    kept = [(after[name]["status"], after[name]["text"], after[name]["reasoning"]) for name in list(after)[:3]]
+    assert kept == [("ok", "Yes.", None), ("unusable", "", None), ("ok", "B", "Maybe A.")]
+    [earlier] = folder.glob("earlier/*")
+    assert pq.read_table(earlier)["text"].to_pylist() == [row["text"] for row in before.values()]
+
+
+def test_resuming_a_folder_of_format_1_keeps_its_items_and_their_limits(server, sent_to, tmp_path):
+    folder = shutil.copytree(STORED / "mixed", tmp_path / "mixed")
+    assert invoke("resume", folder, "--base-url", SERVER) == invoke("resume", folder) == 0
+    assert [body["max_tokens"] for body in bodies(server)] == [512] * 3
+    assert [row["text"] for row in rows_in(folder)[:4]] == ["Yes.", "", "B", "On and on"]
+    assert list(folder.glob("earlier/*"))
+
+
 def test_a_newer_format_is_refused_untouched(tmp_path):
     folder, prompts = shutil.copytree(STORED / "run", tmp_path / "run"), tmp_path / "in.csv"
-    (folder / "run.json").write_text('{"format": 2, "jobs": "of a kind yet unknown"}')
+    (folder / "run.json").write_text('{"format": 3, "jobs": "of a kind yet unknown"}')
     prompts.write_text("prompt\nHello")
     before = files_in(folder)
     commands = [[name, folder] for name in ("resume", "status", "report", "export", "cancel")]
     for command in [*commands, ["run", prompts, "--model", "scripted:toy", "--out", folder, "--shard", "0/2"]]:
-        assert "format 2, from a newer fanshot" in refusal(*command)
+        assert "format 3, from a newer fanshot" in refusal(*command)
     assert files_in(folder) == before

@@ -22,7 +22,7 @@ def messages(tokens, question, **mark):
 def luna(tokens, question, explicit=True):
     mark = {"prompt_cache_breakpoint": {"mode": "explicit"}} if explicit else {}
     options = {"prompt_cache_options": {"mode": "explicit"}} if explicit else {}
-    body = {"model": "gpt-6-luna", "reasoning_effort": "none", "max_completion_tokens": 1}
+    body = {"model": "gpt-6-luna", "reasoning_effort": "none", "max_completion_tokens": 16}
     return body | options | {"messages": messages(tokens, question, **mark)}
 
 
@@ -54,7 +54,7 @@ def test_luna_reads_at_an_explicit_breakpoint(server, post):
         {"cached_tokens": 0, "cache_write_tokens": 2003},
         {"cached_tokens": 2003, "cache_write_tokens": 0},
     ]
-    assert server.bill_usd == dollars(2003 * (0.125 + 0.01) + 2 * (4 * 0.10 + 0.50))
+    assert server.bill_usd == dollars(2003 * (0.125 + 0.01) + 2 * (4 * 0.10 + 16 * 0.50))
 
 
 def test_lunas_default_breakpoint_serves_only_a_repeat(server, post):
@@ -72,7 +72,7 @@ def test_cache_keys_separate_caches(server, post):
 @pytest.mark.parametrize(
     ("provider", "body", "too_short", "enough", "cached", "millionths"),
     [
-        ("openai", luna, 1020, 1022, 1025, 1025 * 0.01 + 4 * 0.10 + 0.50),
+        ("openai", luna, 1020, 1022, 1025, 1025 * 0.01 + 4 * 0.10 + 16 * 0.50),
         ("anthropic", haiku, 508, 510, 513, 513 * 0.01 + 4 * 0.10 + 0.50),
         ("openai", lambda *a: automatic("gpt-4o-mini", *a), 1020, 1200, 1152, 1152 * 0.075 + 55 * 0.15 + 0.60),
         ("openai", lambda *a: automatic("plain-model", *a), 12, 40, 32, 32 * 0.1 + 15 * 1.0 + 2.0),
@@ -153,8 +153,8 @@ def group(tokens, questions="abcdefghij", start=""):
 @pytest.mark.parametrize(
     ("model", "rules", "millionths"),
     [
-        ("gpt-6-luna", {}, 2003 * (0.0625 + 9 * 0.005) + 10 * (4 * 0.05 + 0.25)),
-        ("gpt-6-luna", {"caching": False}, 10 * (2007 * 0.05 + 0.25)),
+        ("gpt-6-luna", {}, 2003 * (0.0625 + 9 * 0.005) + 10 * (4 * 0.05 + 16 * 0.25)),
+        ("gpt-6-luna", {"caching": False}, 10 * (2007 * 0.05 + 16 * 0.25)),
         ("gpt-4o-mini", {}, 10 * (2007 * 0.075 + 0.30)),
         ("claude-haiku-5-5", {"warm_hit_rate": 1}, 2003 * (0.10 + 9 * 0.005) + 10 * (4 * 0.05 + 0.25)),
         (

@@ -29,7 +29,7 @@ def generate(client, model=LITE, **config):
     )
 
 
-@pytest.mark.parametrize(("cap", "tokens"), [(1, 1), (7, 7), (100, 40)])
+@pytest.mark.parametrize(("cap", "tokens"), [(16, 16), (23, 23), (100, 40)])
 def test_every_provider_gives_the_same_answer_and_count(server, gpt, deepseek, claude, gemini, cap, tokens):
     choices = [
         chat(gpt, "gpt-4o-mini", max_completion_tokens=cap).choices[0],
@@ -56,8 +56,8 @@ def test_labels_vary_with_the_conversation_and_end_the_long_answer():
     assert answer([("developer", "a")], 99) == answer([("system", "a")], 99) != answer([("user", "a")], 99)
 
 
-def test_reasoning_uses_up_a_cap_of_one(gpt, deepseek, claude, gemini):
-    assert chat(gpt, LUNA, max_completion_tokens=1).choices[0].message.content is None
+def test_reasoning_uses_up_a_small_cap(gpt, deepseek, claude, gemini):
+    assert chat(gpt, LUNA, max_completion_tokens=16).choices[0].message.content is None
     assert chat(deepseek, "deepseek-flash", max_tokens=1).choices[0].message.content is None
     assert [block.type for block in message(claude, max_tokens=1).content] == ["thinking"]
     assert generate(gemini, max_output_tokens=1).candidates[0].content.parts is None

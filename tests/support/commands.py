@@ -52,3 +52,10 @@ def wait_until(condition, seconds=120):
 def write_prompts(path, prompts):
     path.write_text("".join(json.dumps({"id": f"p{n}", "prompt": prompt}) + "\n" for n, prompt in enumerate(prompts)))
     return path
+
+
+def invoke(*arguments):
+    """The command in this process, so that the test's patches hold. Its exit code; a mistake is raised."""
+    from fanshot.cli.main import app
+
+    return app(list(map(str, arguments)), standalone_mode=False) or 0

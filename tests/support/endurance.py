@@ -68,7 +68,7 @@ def endure(study, seed, server, scratch, rounds=1):
     attempt(out)
     struck[PROVIDER] = server.faults.total() - before
     assert essence(rows_in(out)) == essence(rows_in(scratch / "whole"))
-    assert {row["status"] for row in rows_in(out)} == {"ok"}
+    assert {row["status"] for row in rows_in(out)} <= {"ok", "unusable"}
     return struck
 
 

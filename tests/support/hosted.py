@@ -22,6 +22,8 @@ from fanshot.engine.study import ONE_REPLY
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LUNA, MINI, PLAIN = "openai:gpt-6-luna", "openai:gpt-4o-mini", "openai:plain-model"
 HAIKU, GEMINI, DEEPSEEK = "anthropic:claude-haiku-5-5", "gemini:gemini-3.1-flash-lite", "deepseek:deepseek-flash"
+SONNET, OPUS = "anthropic:claude-sonnet-5-5", "anthropic:claude-opus-5-5"
+THINKING_GEMINI = "gemini:gemini-3.7-flash"
 PROVIDERS = [LUNA, HAIKU, GEMINI, DEEPSEEK]
 BATCHING = [LUNA, HAIKU, GEMINI]
 
@@ -33,6 +35,7 @@ def hurry(patch):
     patch(tiktoken, "get_encoding", offline)
     patch(faults, "BACKOFF_SECONDS", 0.001)
     patch(lifecycle, "LISTING_LAG_SECONDS", 0.05)
+    patch(lifecycle, "MISSING_SECONDS", 0.05)
     patch(live, "GRACE_SECONDS", 0.3)
     patch(model, "IDLE_SECONDS", 0.05)
 
@@ -83,6 +86,14 @@ def short(count, **settings):
     return items_of([f"Question {n}" for n in range(count)], **{"max_tokens": 8, **settings})
 
 
+def completion(content, finish="stop", usage=None, choice=None, **message):
+    """A Chat Completions reply for the stand-in to send."""
+    from standin import Canned
+
+    only = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish, **(choice or {})}
+    return Canned(200, {"choices": [only], "usage": {"prompt_tokens": 9, "completion_tokens": 5, **(usage or {})}})
+
+
 def statuses(rows):
     return Counter(row["status"] for row in rows)
 
@@ -93,15 +104,19 @@ def bodies(server):
     return live_bodies + [body for batch in server.batches for body in batch.bodies]
 
 
-def assert_answered_once(folder, server, items):
-    """Every row has its own answer, every request was billed once, and the books equal the bill."""
+def assert_answered_once(folder, server, items, *, doubts=False):
+    """Every row has its own answer, every request was billed once, and the books equal the bill.
+
+    With `doubts`, they also count batches that were never created, although nothing could prove that.
+    """
     from standin import answer
 
     rows, summary = rows_in(folder), summary_of(folder)
     expected = [answer([(m.role, m.text) for m in item.request.messages], item.request.max_tokens) for item in items]
     assert [(row["status"], row["text"]) for row in rows] == [("ok", text) for text in expected]
     assert Counter(Counter(charge.prompt for charge in server.charges).values()) == {1: len({r["key"] for r in rows})}
-    assert summary["cost_usd"] + summary["overhead_usd"] == pytest.approx(server.bill_usd, rel=1e-6)
+    unproved_usd = summary["unconfirmed_usd"] if doubts else 0
+    assert summary["cost_usd"] + summary["overhead_usd"] - unproved_usd == pytest.approx(server.bill_usd, rel=1e-6)
     assert (summary["batches"], summary["reserved_usd"], server.violations) == ([], 0, [])
     assert not [
         batch for batch in server.batches if batch.state == "running" and not batch.foreign

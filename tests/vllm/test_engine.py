@@ -14,7 +14,7 @@ from scripted import essence, rows_in, run_study
 
 from fanshot.backends import load
 from fanshot.benchmarks.flare.study import Sweep
-from fanshot.engine import Engine, Request, UsageError
+from fanshot.engine import Engine, Message, Request, UsageError
 from fanshot.engine.study import ONE_REPLY, Item
 
 pytestmark = pytest.mark.vllm
@@ -33,7 +33,13 @@ async def test_vllm_and_hf_give_the_same_texts(tmp_path):
     settings = {"temperature": 0, "max_tokens": 32}
     sweep = Sweep(languages=["dyck-2-3"], encodings=["many-one", "one-one"], shots=10, tests=2, settings=settings)
     requests = [item.request for item in sweep.items(sweep.symbol_maps(backend.tokenizer))]
-    requests += [Request("Count from one to ten, with commas.", stop=","), Request("Say hello.")]
+    stops = ["<|endoftext|>", "!!", "??", ";;", ","]  # More than vLLM itself takes.
+    begun = [Message("user", "What is <|im_end|> two and two?"), Message("assistant", "The answer is")]
+    requests += [
+        Request(begun, max_tokens=4),
+        Request("Count from one to ten, with commas.", stop=stops),
+        Request("Say hello."),
+    ]
     draws = [Request("Tell a story.", temperature=1.5, max_tokens=8, sample=n) for n in range(3)]
     facts = "".join(f"Box {n} holds {n * 3} apples. " for n in range(30))
     labels = [["0", "1"], ["Box 1 does", "Box 12 does", "No", "None of them"], [f"{n}." for n in range(3)]]
@@ -48,7 +54,7 @@ async def test_vllm_and_hf_give_the_same_texts(tmp_path):
         )
         schema = {"type": "array", "items": {"enum": ["cat", "dog"]}, "minItems": 2, "maxItems": 2}
         pair = await vllm.complete(Request("Name two pets.", json_schema=schema, max_tokens=40))
-        with pytest.raises(UsageError, match="cannot enforce this JSON Schema"):
+        with pytest.raises(UsageError, match="JSON Schema is not valid"):
             await vllm.complete(Request("Name a pet.", json_schema={"type": "strnig"}))
         limits = backend._engine.vllm_config.scheduler_config
     for one, other in zip(ours, theirs, strict=False):
@@ -77,9 +83,24 @@ def test_engine_arguments_are_checked_and_those_that_matter_change_the_identity(
     plain = load(f"vllm:{model}").identity
     assert load(f"vllm:{model}", tensor_parallel_size=2, engine_args=SMALL).identity == plain
     assert load(f"vllm:{model}", engine_args={"kv_cache_dtype": "fp8"}).identity != plain
-    for argument, cause in [("enforce_eagre", "did you mean 'enforce_eager'"), ("hf_token", "use the HF_TOKEN")]:
+    for argument, cause in [
+        ("enforce_eagre", "did you mean 'enforce_eager'"),
+        ("hf_token", "use the HF_TOKEN"),
+        ("enable_lora", "merge it"),
+    ]:
         with pytest.raises(UsageError, match=cause):
             load(f"vllm:{model}", engine_args={argument: True})
+
+
+async def test_the_context_limit_changes_no_answer_of_a_longrope_model(tmp_path):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 16, "long_factor": [8.0] * 16, "rope_theta": 1e4}
+    shape = {"model_type": "phi3", "head_dim": 32, "hidden_size": 128, "original_max_position_embeddings": 256}
+    model, texts = save_tiny(tmp_path / "model", **shape, rope_parameters=rope), []
+    items = [Item(str(n), Request(f"{'some words here ' * 4}{n}", max_tokens=12)) for n in range(4)]
+    for limit in (200, 1000):
+        backend = load(f"vllm:{model}", max_model_len=limit, engine_args=SMALL)
+        texts.append(essence(await run_study(tmp_path / str(limit), ONE_REPLY, items, backend)))
+    assert texts[0] == texts[1]
 
 
 def alive(processes):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ....engine.rows import REPLIED
 from ...report.runs import ModelRun, Run
 from ..design import puzzle_in
 from ..patterns import template_of
@@ -42,7 +43,7 @@ def explanations_in(run: Run) -> list[Explanation]:
 def judge_codings(judge: ModelRun, explanations: list[Explanation]) -> dict[str, Coding | None]:
     """By the explanation's key, for those that the judge has replied on; None where that reply is unreadable."""
     rows = judge.rows.select(["explanation_key", "model_labelled_codes", "status"]).to_pylist()
-    present = {row["explanation_key"]: row["model_labelled_codes"] for row in rows if row["status"] == "ok"}
+    present = {row["explanation_key"]: row["model_labelled_codes"] for row in rows if row["status"] in REPLIED}
     return {
         e.key: None if present[e.key] is None else {code: code in present[e.key] for code in e.codes}
         for e in explanations

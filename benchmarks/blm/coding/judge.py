@@ -9,7 +9,7 @@ from ....engine import Message, Request
 from ....engine.jobs import Job
 from ....engine.keys import request_key
 from ....engine.study import Completer, Item, Row
-from ...answers import after_reasoning
+from ...answers import DEFAULT_LIMIT, judged
 from ..design import FULL, puzzle_in
 from ..patterns import template_of
 from ..prompts import REASONING
@@ -40,27 +40,29 @@ def judge_items(solvers: Sequence[Job], seed: int, *, thinking: bool = False) ->
                     "explanation_key": request_key(job.backend.identity, item.request),
                     "explanation_tokens": item.request.max_tokens,
                     "codes": codes,
+                    DEFAULT_LIMIT: True,
                 }
                 yield Item(f"{job.setup.label}/{item.id}", request, data)
 
 
 async def code_explanation(item: Item, model: Completer) -> Row:
     explanation = await model.recall(item.data["explanation_key"])
-    question = (
-        f"The explanation, as a JSON string:\n{json.dumps(explanation.text, ensure_ascii=False)}\n\n"
-        "Now give the JSON object of codes."
-    )
+    quoted = json.dumps(explanation.unsplit or explanation.text, ensure_ascii=False)
+    question = f"The explanation, as a JSON string:\n{quoted}\n\nNow give the JSON object of codes."
     *shared, own = item.request.messages[0].parts
     reply = await model.complete(Request([Message("user", (*shared, own + question))], **item.request.settings))
-    present = read_codes(reply.text, item.data["codes"])
+    present = read_codes(reply.answer, item.data["codes"])
     unreadable = None if present is not None else "cut off" if reply.finish_reason == "length" else "codes missing"
-    return Row(reply, {"model_labelled_codes": present, "unreadable": unreadable, "turn": 0, "question": question})
+    return Row(
+        judged(reply, item, present),
+        {"model_labelled_codes": present, "unreadable": unreadable, "turn": 0, "question": question},
+    )
 
 
 def read_codes(reply: str, codes: Sequence[str]) -> list[str] | None:
     """Those that are true. None unless each code has exactly one value."""
     values: dict[str, set[bool]] = {code: set() for code in codes}
-    for code, value in _CODE.findall(after_reasoning(reply).lower()):
+    for code, value in _CODE.findall(reply.lower()):
         values.get(code, set()).add(value in ("true", "yes", "1"))
     if any(len(given) != 1 for given in values.values()):
         return None

@@ -41,10 +41,10 @@ def write_blank_sheet(explanations: Sequence[Explanation], path: Path) -> None:
     write_new(path, sink.getvalue().encode("utf-8-sig"))  # Without the mark, Excel garbles accents.
 
 
-def read_sheet(path: Path, explanations: Sequence[Explanation]) -> dict[str, Coding]:
+def read_sheet(path: Path, explanations: Sequence[Explanation], encoding: str | None = None) -> dict[str, Coding]:
     """By the explanation's key. A blank cell is not coded."""
     known, codings = _by_id(explanations), dict[str, Coding]()
-    for place, cells in _rows(path):
+    for place, cells in _rows(path, encoding):
         name = cells["id"].lower()
         filled = {code: cells[code] for code in MEANINGS if cells.get(code, "").lower() not in ("", _NOT_ASKED)}
         if name == _GUIDE or not filled:
@@ -101,10 +101,10 @@ def _inert(text: str) -> str:
     return "'" * is_formula(text) + text
 
 
-def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+def _rows(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, str]]]:
     """Each with its place."""
     try:
-        table = open_table(path, *(["id", code] for code in MEANINGS), ragged=True)
+        table = open_table(path, *(["id", code] for code in MEANINGS), encoding=encoding, ragged=True)
         for record in table.records():
             yield table.place(record.number), {name: text_of(cell).strip() for name, cell in record.cells.items()}
     except MissingColumnError as error:

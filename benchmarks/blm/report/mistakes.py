@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from ....engine.results import STATUSES
+from ....engine.rows import REPLIED
 from ...groups import grouped
 from ...report.blocks import BLANK, Block, Entry, Table, Value, columns, count, decimal, percent
 from ..design import FULL
@@ -63,7 +64,7 @@ def reading_table(solvers: Sequence[Solver]) -> Table:
                 count(letters.total()),
                 favourite,
                 *(count(unreadable[reason]) for reason in reasons),
-                *(count(statuses[status]) for status in STATUSES[1:]),
+                *(count(statuses[status]) for status in STATUSES if status not in REPLIED),
             ]
         )
     return Table(

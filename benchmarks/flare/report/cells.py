@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
+from ....engine.rows import REPLIED
 from ...report.blocks import BLANK, Value
 from ...stats import wilson
 
@@ -39,7 +40,7 @@ class Score:
 
     @classmethod
     def of(cls, answers: Sequence[Answer]) -> Self:
-        answered = [answer for answer in answers if answer.status == "ok"]
+        answered = [answer for answer in answers if answer.status in REPLIED]
         accuracy = sum(bool(answer.correct) for answer in answered) / len(answered) if answered else None
         return cls(accuracy, len({answer.string for answer in answered}), len(answered), len(answers))
 
@@ -116,4 +117,4 @@ def read_cells(rows: pa.Table, model: str | None = None) -> list[Cell]:
 
 
 def answered(cells: Iterable[Cell]) -> list[Answer]:
-    return [answer for cell in cells for answer in cell.answers if answer.status == "ok"]
+    return [answer for cell in cells for answer in cell.answers if answer.status in REPLIED]

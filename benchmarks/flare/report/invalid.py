@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ....engine.rows import REPLIED
 from ...groups import grouped
 from ...report.blocks import Block, Entry, Table, Value, columns, count, percent
 from .cells import Cell
@@ -14,12 +15,12 @@ _UNANSWERED = {"context_overflow": "overflow", "error": "error", "pending": "pen
 
 
 def _outcomes(cells: Iterable[Cell]) -> Counter[str]:
-    """Answers by status and, of those that are `ok`, how many are `unintelligible` and how many `cut_off`."""
+    """How many have `replied`, the rest by status, and how many replies are `unintelligible` and how many `cut_off`."""
     tally = Counter[str]()
     for cell in cells:
         for answer in cell.answers:
-            tally[answer.status] += 1
-            tally["unintelligible"] += answer.status == "ok" and answer.predicted is None
+            tally["replied" if answer.status in REPLIED else answer.status] += 1
+            tally["unintelligible"] += answer.status in REPLIED and answer.predicted is None
             tally["cut_off"] += cell.prompt == "reasoning" and answer.finish_reason == "length"
     return tally
 
@@ -28,7 +29,7 @@ def loss_notices(grid: Grid) -> list[str]:
     tally, asked = _outcomes(grid.cells), sum(cell.score.asked for cell in grid.cells)
     notices = {
         "context_overflow": f"of {asked:,} prompts did not fit the context, and count in no accuracy.",
-        "unintelligible": f"of {tally['ok']:,} answers were unintelligible, and count as wrong.",
+        "unintelligible": f"of {tally['replied']:,} answers were unintelligible, and count as wrong.",
     }
     return [f"{tally[name]:,} {notice}" for name, notice in notices.items() if tally[name]]
 
@@ -37,7 +38,7 @@ def invalid_tables(grid: Grid) -> list[Block]:
     rows: list[list[Entry]] = []
     for (model, prompt), cells in grouped(grid.cells, lambda cell: (cell.model, cell.prompt)).items():
         tally, asked = _outcomes(cells), sum(cell.score.asked for cell in cells)
-        of_answered = [_rate(tally[name], tally["ok"]) for name in ("unintelligible", "cut_off")]
+        of_answered = [_rate(tally[name], tally["replied"]) for name in ("unintelligible", "cut_off")]
         rows.append([model, prompt, count(asked), *of_answered, *(_rate(tally[name], asked) for name in _UNANSWERED)])
     blocks: list[Block] = [
         Table(
@@ -67,4 +68,4 @@ def _rate(part: int, whole: int) -> Value:
 def _invalid(cell: Cell) -> Value:
     tally = _outcomes([cell])
     note = ", ".join(f"{tally[status]:,} {name}" for status, name in _UNANSWERED.items() if tally[status])
-    return replace(_rate(tally["unintelligible"], tally["ok"]), note=note)
+    return replace(_rate(tally["unintelligible"], tally["replied"]), note=note)

@@ -73,8 +73,8 @@ async def test_a_conversation_that_cannot_be_expressed_costs_its_row(server, tmp
 async def test_hidden_reasoning_is_off_unless_asked_for(server, tmp_path, name):
     [plain] = await run(tmp_path, name, short(1, max_tokens=1), route="live")
     assert (plain["text"] in "01", plain["finish_reason"], plain["reasoning_tokens"] or 0) == (True, "length", 0)
-    [starved] = await run(tmp_path, name, short(1, max_tokens=1), route="live", thinking=True)
-    assert (starved["status"], starved["text"], starved["finish_reason"]) == ("ok", "", "length")
+    [starved] = await run(tmp_path, name, short(1, max_tokens=20), route="live", thinking=True)
+    assert (starved["status"], starved["text"], starved["finish_reason"]) == ("unusable", "", "length")
     [thought] = await run(tmp_path, name, short(1, max_tokens=200), route="live", thinking=True)
     assert (thought["finish_reason"], thought["output_tokens"]) == ("stop", server.charges[-1].output_tokens)
     assert thought["reasoning_tokens"] == 30
@@ -86,10 +86,10 @@ async def test_hidden_reasoning_is_off_unless_asked_for(server, tmp_path, name):
     [
         (LUNA, set(), "stop"),
         (LUNA, {"seed"}, "seed,stop"),
-        (LUNA, {"reasoning_effort=none"}, "reasoning_effort=none,stop,temperature,top_p"),
+        (LUNA, {"reasoning_effort=none"}, "reasoning_effort=none,temperature,top_p"),
         (PLAIN, {"reasoning_effort", "top_p"}, "reasoning_effort=none,top_p"),
         (HAIKU, set(), "seed,temperature,top_p"),
-        (HAIKU, {"thinking=disabled"}, "seed,temperature,thinking=disabled,top_p"),
+        (HAIKU, {"thinking=disabled"}, "seed,temperature,thinking=between_tools,thinking=disabled,top_p"),
         (GEMINI, {"thinkingLevel=minimal"}, "thinkingLevel=minimal"),
         (GEMINI, {"topP"}, "top_p"),
         (GEMINI, set(), None),
@@ -98,7 +98,7 @@ async def test_hidden_reasoning_is_off_unless_asked_for(server, tmp_path, name):
 @pytest.mark.parametrize("route", ["live", "batch"])
 async def test_a_rejected_setting_is_reported_and_recorded(server, tmp_path, caplog, name, rejected, dropped, route):
     server.rules.reject, server.rules.answer = rejected, lambda turns: "yes, because"
-    items = short(3, max_tokens=50, temperature=0.2, top_p=0.9, seed=42, stop=",")
+    items = short(3, max_tokens=300, temperature=0.2, top_p=0.9, seed=42, stop=",")
     for _ in range(6):  # Each command learns from the batch before.
         rows = await run(tmp_path, name, items, route=route, wait=False)
     assert {(row["status"], row["text"], row["dropped_settings"]) for row in rows} == {("ok", "yes", dropped)}
@@ -152,7 +152,6 @@ async def test_a_missing_flex_tier_stops_the_run(server, tmp_path):
         (GEMINI, {"extra_body": {"generationConfig": {"maxOutputTokens": 5}}}, "cannot set generationConfig.max"),
         (LUNA, {"extra_body": {"max_completion_tokens": None}}, "cannot set max_completion_tokens"),
         (GEMINI, {"extra_body": {"generationConfig": None}}, "cannot set generationConfig"),
-        (LUNA, {"extra_body": {"api_key": "x"}}, "goes in OPENAI_API_KEY"),
         (LUNA, {"extra_body": {"x": float("nan")}}, "must be JSON"),
         (LUNA, {"base_url": "localhost:8000"}, "http or https"),
         (LUNA, {"base_url": "http://me:secret@localhost/v1"}, "has a login"),

@@ -140,20 +140,6 @@ async def test_a_reply_without_usage_has_no_cost_and_counts_at_its_worst(server,
     assert summary_of(tmp_path)["unconfirmed_usd"] > 0
 
 
-@pytest.mark.parametrize(
-    ("name", "document"),
-    [
-        (LUNA, {"choices": [{"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"}]}),
-        (HAIKU, {"content": [], "stop_reason": "refusal"}),
-        (GEMINI, {"promptFeedback": {"blockReason": "OTHER"}}),
-    ],
-)
-async def test_a_refusal_is_an_answer_with_no_text(server, tmp_path, name, document):
-    server.inject("complete", Canned(200, document))
-    [row] = await run(tmp_path, name, short(1), route="live")
-    assert (row["status"], row["text"], row["finish_reason"]) == ("ok", "", "content_filter")
-
-
 async def test_a_request_that_always_fails_costs_one_row_and_an_outage_stops_the_run(server, tmp_path):
     server.inject("complete", 500, times=10)
     assert [row["status"] for row in await run(tmp_path / "a", LUNA, short(2), concurrency=1)] == ["error", "ok"]

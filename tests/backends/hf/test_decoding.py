@@ -89,12 +89,12 @@ async def test_every_end_token_ends_the_reply_and_no_other_default_applies(tiny,
     assert (cut.finish_reason, cut.output_tokens) == ("length", 2)
 
 
-async def test_a_reasoning_tag_that_the_template_opened_is_part_of_the_reply(tiny):
+async def test_a_reply_begins_as_reasoning_if_the_prompt_leaves_the_tag_open(tiny):
     async with Watched(tiny()) as watched:
         prompts = [PROMPT + watched.backend.tokenizer.encode(end) for end in ("<think>\n", "<think></think>\n")]
         opened, closed = await watched.ask(prompts, max_tokens=2)
-    assert opened.text.startswith("<think>\n")
-    assert "think>" not in closed.text
+    assert (opened.text, bool(opened.reasoning), bool(opened.error)) == ("", True, True)
+    assert (bool(closed.text), closed.reasoning, closed.error) == (True, None, None)
 
 
 def test_the_noise_is_gumbel_and_unrelated_between_seeds_and_steps():

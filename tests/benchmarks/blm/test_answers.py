@@ -46,7 +46,6 @@ def read(reply, finish="stop"):
         (f"## Final Answer\n\n**B. {B}**", "B"),
         (r"So we get $\boxed{\text{D}}$.", "D"),
         ('{"answer": "E"}', "E"),
-        ("<think>The answer is A.</think>F", "F"),
         ("The answer is C. On reflection, the correct answer is actually B.", "B"),
         ("The answer is A because it has a conjunction.", "A"),
         ("The best option is B, and C is too short.", "B"),
@@ -77,7 +76,6 @@ def read(reply, finish="stop"):
         ("Risposta: «Le chiavi dell\u2019 armadio sono perse».", "F"),
         ("La frase che continua la sequenza e' la frase A.", "A"),
         ("", "empty"),
-        ("<think>The answer is A.", "empty"),
         ("Answer: A plural subject is needed.", "no answer"),
         ("E' difficile. A volte la risposta è ambigua. È così.", "no answer"),
         ("Answer: G", "no answer"),
@@ -113,7 +111,6 @@ def test_forms_of_answer(reply, expected):
         ("Option A fits so far. Option B", "cut off"),
         (f"Take them in turn.\nA. {A} It has", "cut off"),
         (f"A. {A}\nB. The keys", "cut off"),
-        ("<think>The answer is A.", "cut off"),
     ],
 )
 def test_a_reply_that_is_cut_off_needs_a_verdict(reply, expected):
@@ -169,3 +166,13 @@ def test_replies_in_the_paper(name, sections):
     options = [re.sub(r"^(- )?[A-F] ", "", option.strip()) for option in re.findall(r"[^.]+\.", listing)]
     assert len(options) in (5, 6)
     assert read_answer(reply, options).letter == expected
+
+
+@pytest.mark.parametrize("ending", [" .", ".", "", " !"])
+@pytest.mark.parametrize("form", ["{}", "The answer is: {}", "**{}**", '"{}"'])
+def test_an_option_is_read_whatever_its_spacing_and_punctuation(ending, form):
+    options = ["If it rains , the keys are lost .", "If it rains , the key is lost .", "L' acqua è fredda ."]
+    for letter, option in zip("ABC", options, strict=True):
+        for words in (option[:-2], option[:-2].replace(" ,", ",").replace("' ", "'")):
+            assert read_answer(form.format(words + ending), options).letter == letter
+    assert read_answer(f"if it rains  the KEY is lost{ending}", options).letter == "B"

@@ -48,7 +48,7 @@ def test_the_scheme_has_as_many_codes_as_the_papers_totals_imply(problem):
     ("reply", "expected"),
     [
         ('```json\n{"match": true,\n"mismatch": false}\n```', ["match"]),
-        ("<think>match: yes</think>- **match**: No\n- **mismatch**: Yes (row 3)", ["mismatch"]),
+        ("- **match**: No\n- **mismatch**: Yes (row 3)", ["mismatch"]),
         ('{"match": 0, "mismatch": 0, "other": 1}', []),
         ('{"mismatch": true}', None),
         ('{"match": true, "mismatch": true, "match": false}', None),
@@ -102,7 +102,7 @@ def test_a_sheet_is_blind_and_safe_in_a_spreadsheet(sheet, tmp_path):
     ],
 )
 def test_a_sheet_reads_back_however_it_was_saved(sheet, tmp_path, how):
-    assert read_sheet(saved(sheet, tmp_path / "ada.csv", **how), EXPLANATIONS) == FILLED
+    assert read_sheet(saved(sheet, tmp_path / "ada.csv", **how), EXPLANATIONS, how.get("encoding")) == FILLED
 
 
 def test_faults_in_a_sheet_are_named_by_row(sheet, tmp_path):

@@ -53,10 +53,34 @@ def test_the_draw_is_seeded_balanced_and_blind_to_the_order_of_rows():
     assert len(draw([Example(str(n), str(n)) for n in range(150)], None, 0)) == 150
 
 
-def test_spellings_of_a_label_are_one_class(task):
+def test_spellings_of_a_label_are_one_class_and_that_is_said(task, caplog):
     untidy = EXAMPLES.replace("good,positive", "good,Positive").replace("bad,negative", "bad,negative ") + "blank,\n"
     messy = task(untidy, INPUTS.replace("dire,negative", "dire, NEGATIVE")).items_for(Scripted())[0]
     assert messy.digests().tolist() == task().items_for(Scripted())[0].digests().tolist()
+    assert "'Positive' as 'positive'" in caplog.text
+    assert "'NEGATIVE' counts as 'negative'" in caplog.text
+
+
+@pytest.mark.parametrize("labels", [["MB", "Mb"], ["A", "a"], ["MRNA", "mRNA"]])
+def test_symbols_that_differ_in_case_stay_apart(task, labels):
+    table = "text,label\n" + "".join(f"row {number},{label}\n" for number, label in enumerate(labels))
+    items, draws = task(table, table).items_for(Scripted())
+    assert list(draws["shots"]) == [item.data["gold"] for item in items.read(range(2))] == labels
+    assert [read_label(f"{label}.", labels) for label in labels] == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("Not billing, since the", None),
+        ("It is billing, or", None),
+        ("card", None),
+        ("card\nIt is", "card"),
+        ("billing", "billing"),
+    ],
+)
+def test_a_reply_that_was_cut_off_needs_a_whole_label_as_its_first_line(text, label):
+    assert read_label(text, ["billing", "card", "card arrival"], cut_off=True) == label
 
 
 def test_a_slip_in_a_label_is_pointed_out(task, caplog):
@@ -72,13 +96,11 @@ def test_a_slip_in_a_label_is_pointed_out(task, caplog):
         ("It could be positive or negative.\nAnswer: negative", "negative"),
         ("I would call it very positive overall.", "very positive"),
         ("It is not positive, it is negative.", "negative"),
-        ("<think>positive</think>C++", "C++"),
         ("The class is 10.", "10"),
         ("-1", "-1"),
         ("(A)", "A"),
         ("It is not positive.", None),
         ("positive or negative", None),
-        ("<think>positive", None),
         ("It is a 1.5 at best", None),
         ("positively", None),
         ("It is not really positive.", None),
@@ -106,7 +128,7 @@ def test_reading_a_reply(reply, label):
         ({"inputs": "id,text\n1,a\n2,\n"}, "inputs.csv, line 3: 'text' is empty"),
         ({"inputs": "id,text\n1,a\n1,b\n"}, "inputs.csv, line 3: the id '1' is already used on line 2"),
         ({"examples": "text,class\na,b\n"}, "examples.csv, line 1: there is no column 'label'.*--label-column"),
-        ({"examples": "text,label\na,x\nb,X\n"}, "needs two or more labels"),
+        ({"examples": "text,label\na,yes\nb,Yes\n"}, "needs two or more labels"),
         ({"examples": EXAMPLES + "so so,neutral\n", "shots": 2}, "cannot show each of the 3 classes"),
         ({"template": "{text} {Label}"}, "would show each row its own label"),
         ({"method": "probabilty"}, "did you mean 'probability'"),

@@ -134,8 +134,6 @@ async def test_a_hosted_model_holds_the_conversation_and_pays_for_each_turn_once
         ("\uff43\uff41\uff54", "cat"),
         ("hot\n dog, then", "hot dog"),
         ("cat, cat", "cat"),
-        ("<think>cat?</think>hot dog", "hot dog"),
-        ("<think>cat", None),
         ("cat or hot dog", None),
         ("cats", None),
         ("concatenate", None),

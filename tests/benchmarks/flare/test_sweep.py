@@ -106,9 +106,6 @@ def test_tests_are_the_first_of_each_label(data):
         ("0, no: 1. Done", None, 1),
         ("", None, None),
         ("\uff11", None, None),
-        ("<think>1</think>\n0", 0, 0),
-        ("surely 1</think> no idea", None, None),
-        ("<think>so it is 1", None, None),
     ],
 )
 def test_the_decoders(reply, immediate, reasoning):

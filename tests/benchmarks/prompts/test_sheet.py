@@ -188,3 +188,28 @@ async def test_2000_shuffled_prompts_compute_each_of_20_prefixes_once(read, tiny
     assert [row["prompt"] for row in results] == [row["prompt"] for row in rows]
     computing = [row["group"] for row in results if row["prompt_tokens"] - row["cached_tokens"] > 40]
     assert sorted(computing) == list(range(20))
+
+
+def test_under_a_template_every_column_is_data(read):
+    table = read(
+        "text,System,Stop,Samples,Temperature\nHello,Linux,Main St,3,21", template=Template.read("Sum up: {text}")
+    )
+    assert requests(table) == [Request("Sum up: Hello", sample=0)]
+    assert table.carried([0]).column_names == ["input_text", "System", "Stop", "Samples", "Temperature"]
+
+
+def test_a_batch_line_has_openais_defaults_unless_the_command_gives_others(read):
+    lines = [{"custom_id": "a", "body": {"messages": HELLO}}]
+    assert requests(read(lines)) == [Request("Hello", temperature=1, sample=0)]
+    assert requests(read(lines))[0].max_tokens is None
+    assert requests(read(lines, settings={"temperature": 0})) == [Request("Hello", temperature=0, sample=0)]
+
+
+@pytest.mark.parametrize(("temperature", "draws"), [(1, 10), (0, 2)])
+def test_equal_rows_are_separate_draws_if_they_are_sampled(read, temperature, draws):
+    def keys(rows, samples):
+        table = read([{"prompt": "Hello"}] * rows, settings={"temperature": temperature, "samples": samples})
+        return {request_key({}, request) for request in requests(table)}
+
+    assert len(keys(5, 2)) == draws
+    assert keys(1, 1) <= keys(5, 1) <= keys(5, 2) <= keys(6, 3)

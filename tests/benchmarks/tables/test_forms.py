@@ -36,11 +36,12 @@ def tables(draw, pieces=ANY):
     return list(map(spell, names)), [[row[name] for name in names] for row in rows], kept
 
 
-def read(content, name, zipped=False):
+def read(content, name, zipped=False, encoding=None):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name + ".gz" * zipped)
         path.write_bytes(gzip.compress(content) if zipped else content)
-        return [{k: text_of(v) for k, v in record.cells.items()} for record in open_table(path, ["text"]).records()]
+        records = open_table(path, ["text"], encoding=encoding).records()
+        return [{k: text_of(v) for k, v in record.cells.items()} for record in records]
 
 
 def delimited(header, rows, separator, newline, title=(), quoting=csv.QUOTE_MINIMAL):
@@ -69,9 +70,9 @@ def test_delimited(table, separator, newline, encoding, title, quoting, name, zi
 
 
 @given(tables(WESTERN), st.sampled_from(",;"), st.sampled_from(["cp1252", "utf-16-le", "utf-16-be"]))
-def test_encodings_with_no_mark(table, separator, encoding):
+def test_an_encoding_with_no_mark_is_named(table, separator, encoding):
     header, rows, expected = table
-    assert read(delimited(header, rows, separator, "\r\n").encode(encoding), "t.csv") == expected
+    assert read(delimited(header, rows, separator, "\r\n").encode(encoding), "t.csv", encoding=encoding) == expected
 
 
 JSON_FORMS = {

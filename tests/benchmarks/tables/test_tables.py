@@ -36,7 +36,6 @@ def cells(path):
         ("Project,Alpha\nDate,today\n\nn,text\n1,a\n", ["a"]),
         ('{"text": {"0": "a", "1": "b"}, "n": {"0": 1, "1": 2}}', ["a", "b"]),
         ('{"text": ["a", "b"]}', ["a", "b"]),
-        ("text\n„groß“\n«\xa0désolé\xa0»\nSpaß…\n".encode("cp1252"), ["„groß“", "«\xa0désolé\xa0»", "Spaß…"]),
         ('"Free\ntext",text\na,b\n', ["b"]),
         (f"text\n{'long ' * 50_000}\n", ["long " * 50_000]),
     ],
@@ -59,10 +58,10 @@ def test_files_as_people_write_them(tmp_path, content, texts):
         ("t.csv", "text,n\na,b,1\n", "line 2: it has more cells than the header"),
         ("t.csv", 'text,n\n"a\nb",1\nbroken\nline,2\n', r"line 4 \(row 3\): it has 1 of the header's 2 cells"),
         ("t.csv", 'text,n\na,1\n"b,2\nc,3\n', "line 3: a quote is misplaced"),
-        ("t.csv", ("text\n" + "Привет").encode("cp1251"), "line 2: the file is neither UTF-8 nor Windows-1252"),
-        ("t.csv", "text\ncafé\n".encode() + b"caf\xe9\n", "line 3: the file is neither"),
-        ("t.csv", b"text\ncaf\xe9\n" + "café\n".encode(), "line 2: the file is neither"),
-        ("t.csv", b"text\na\0\0\0", "line 2: this is not text"),
+        ("t.csv", ("text\n" + "Привет").encode("cp1251"), "line 2: this is not UTF-8 text.* --encoding"),
+        ("t.csv", "text\ncafé\n".encode() + b"caf\xe9\n", "line 3: this is not UTF-8"),
+        ("t.csv", b"text\ncaf\xe9\n" + "café\n".encode(), "line 2: this is not UTF-8"),
+        ("t.csv", b"text\na\0\0\0", "line 2: this is not UTF-8 text"),
         ("t.csv", "text\nab".encode("utf-16")[:-1], "is cut off or damaged"),
         ("t.csv.gz", gzip.compress(b"text\na\n")[:-5], "is cut off or damaged"),
         ("t.jsonl", '{"text": "a"}\n{"text": "b"\n', "line 2: not valid JSON"),
@@ -131,7 +130,7 @@ def test_xlsx_cells_read_as_they_show(tmp_path):
         sheet.write_datetime(1, 2, datetime(2026, 3, 1), book.add_format({"num_format": "dd/mm/yyyy"}))
         sheet.write_formula(1, 3, "=1+1", None, 2)
         sheet.write_number(1, 4, 16.0)
-    assert cells(tmp_path / "t.xlsx") == [{"text": "1e5", "code": "007", "day": "2026-03-01", "sum": "2", "n": "16"}]
+    assert cells(tmp_path / "t.xlsx") == [{"text": "1e5", "code": "007", "day": "01/03/2026", "sum": "2", "n": "16"}]
 
 
 def test_a_merged_cell_fills_its_rows(tmp_path):
@@ -167,3 +166,57 @@ def test_a_pipe_can_be_read_twice(tmp_path):
     threading.Thread(target=pipe.write_bytes, args=[gzip.compress(b"text;n\na;1\n")]).start()
     table = open_table(pipe, ["text"])
     assert [[record.cells for record in table.records()] for _ in range(2)] == [[{"text": "a", "n": "1"}]] * 2
+
+
+@pytest.mark.parametrize(
+    ("value", "form", "shown"),
+    [
+        (0.15, "0%", "15%"),
+        (2134, "00000", "02134"),
+        (1234.5, "$#,##0.00", "$1,234.50"),
+        (-5, '_("$"* #,##0_);_("$"* \\(#,##0\\)', "$(5)"),
+        (5551234567, "(000) 000-0000", "(555) 123-4567"),
+        (0.5, "# ?/?", "1/2"),
+        (1.5, "[h]:mm", "36:00"),
+        (46_082.75, "mmm d, yyyy h:mm AM/PM", "Mar 1, 2026 6:00 PM"),
+        (46_082, 14, "2026-03-01"),
+        (0.1234567890123, "General", "0.1234567890123"),
+        ("x", '"ID-"@', "ID-x"),
+        (" x", "_(* #,##0_);;;_(@_)", " x"),
+        (True, "General", "TRUE"),
+    ],
+)
+def test_a_number_format_is_applied(tmp_path, value, form, shown):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write(0, 0, "text")
+        sheet.write(1, 0, value, book.add_format({"num_format": form}))
+    assert cells(tmp_path / "t.xlsx") == [{"text": shown}]
+
+
+def test_hidden_rows_are_named_and_rounded_numbers_are_carried_whole(tmp_path, caplog):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["text", "a", "b", "c"])
+        sheet.write_column(0, 1, ["price", 1.234, 2, 1000], book.add_format({"num_format": "#,##0.00"}))
+        sheet.set_row(2, options={"hidden": True})
+    assert open_table(tmp_path / "t.xlsx", ["text"]).columns(["text"])["price"].to_pylist() == [1.234, 2, 1000]
+    assert "has hidden rows, which are read like the others: 3." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Zażółć gęślą", "cp1250"), ("Şeker değil", "cp1254"), ("„groß“", "cp1252")]
+)
+def test_a_code_page_is_never_guessed(tmp_path, text, encoding):
+    path = saved(tmp_path, "t.csv", f"text\n{text}\n".encode(encoding))
+    with pytest.raises(UsageError, match=r"line 2: this is not UTF-8 text.* --encoding"):
+        cells(path)
+    assert [record.cells for record in open_table(path, ["text"], encoding=encoding).records()] == [{"text": text}]
+
+
+def test_a_byte_order_mark_overrules_the_option_and_an_unknown_name_is_refused(tmp_path):
+    [record] = open_table(saved(tmp_path, "t.csv", "\ufefftext\nżółć"), ["text"], encoding="cp1250").records()
+    assert record.cells == {"text": "żółć"}
+    for name in ("polish", "hex"):
+        with pytest.raises(UsageError, match="is not a text encoding"):
+            open_table(saved(tmp_path, "t.csv", "text\na"), ["text"], encoding=name)

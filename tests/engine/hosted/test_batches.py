@@ -66,7 +66,7 @@ async def test_a_creation_that_goes_unanswered_makes_one_batch(server, tmp_path,
     server.inject("create", fault, after=accepted)
     await run(tmp_path, name, short(5), route="batch")
     assert sizes(server) == [5]
-    assert_answered_once(tmp_path, server, short(5))
+    assert_answered_once(tmp_path, server, short(5), doubts=not accepted)
 
 
 @pytest.mark.parametrize("name", BATCHING)
@@ -91,7 +91,7 @@ async def test_a_strangers_batch_of_the_same_size_is_neither_taken_nor_touched(s
     server.rules.hold = False
     await run(tmp_path, HAIKU, short(5), route="batch")
     assert (len(server.batches), stranger.deleted) == (2, False)
-    assert_answered_once(tmp_path, server, short(5))
+    assert_answered_once(tmp_path, server, short(5), doubts=not accepted)
 
 
 @pytest.mark.parametrize(("name", "again"), [(LUNA, 4), (HAIKU, 4), (GEMINI, 10)])
@@ -310,6 +310,7 @@ async def test_a_batch_that_the_journal_lost_after_collecting_it_counts_as_spent
     [segment] = tmp_path.glob("journal/*")
     first_reply = next(offset for offset, _, batch in scan_frames(segment) if "text" in batch.schema.names)
     segment.write_bytes(segment.read_bytes()[:first_reply])
+    (tmp_path / "results.parquet").unlink()  # Else the replies would be taken from there.
     assert statuses(await run(tmp_path, HAIKU, items, route="batch")) == {"ok": 3}
     assert len(server.batches) == 2
     assert summary_of(tmp_path)["spent_usd"] >= server.bill_usd

@@ -41,7 +41,7 @@ async def test_with_a_fifth_of_all_calls_failing_every_row_ends_ok(server, tmp_p
     assert statuses(await run(tmp_path, name, items, route=route, timeout=0.4, budget_usd=1)) == {"ok": 90}
     assert server.bill_usd - 1e-12 <= summary_of(tmp_path)["spent_usd"]
     if route == "batch":
-        assert_answered_once(tmp_path, server, items)
+        assert_answered_once(tmp_path, server, items, doubts=True)
     else:
         assert len(server.faults) >= 5
 

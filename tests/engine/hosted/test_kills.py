@@ -16,7 +16,7 @@ async def test_killed_at_each_step_of_a_batch_every_request_is_billed_once(serve
         if not killed_at(step, folder, name, items, route="batch"):
             break
         await run(folder, name, items, route="batch")
-        assert_answered_once(folder, server, items)
+        assert_answered_once(folder, server, items, doubts=True)
         server.charges.clear()
     assert step > 20
     assert name != HAIKU or all(batch.deleted for batch in server.batches)

@@ -54,4 +54,4 @@ def generate(turns, max_tokens, *, reasons=False, stops=(), override=None):
 
 def compose(seed, room):
     label = str(seed[0] % 2)
-    return label if room == 1 else " ".join([*(WORDS[byte % len(WORDS)] for byte in seed[1:39]), label])
+    return label if room == 1 else " ".join([label, *(WORDS[byte % len(WORDS)] for byte in seed[2:39]), label])

@@ -39,6 +39,7 @@ def least_bill_usd(model, requests, rules=None):
     needs = []
     for turns, max_tokens in {(tuple(canonical(turns)), max_tokens) for turns, max_tokens in requests}:
         prompt = Prompt.of(turns)
+        max_tokens = max_tokens and max(max_tokens, model.least_tokens)
         if prompt.tokens <= rules.context_tokens:
             needs.append(Need(prompt.ids, generate(prompt.turns, max_tokens, override=rules.answer).tokens))
     needs.sort(key=lambda need: need.ids)

@@ -28,6 +28,8 @@ class Model:
     routes: dict
     caches_in_batches: bool = True
     halves_off_peak: bool = False
+    least_tokens: int = 1  # The lowest output limit that it takes.
+    least_thinking: str | None = None  # Where it is not the provider's usual one. "always" cannot be turned off.
 
     def policy(self, route):
         return self.cache if route != "batch" or self.caches_in_batches else None
@@ -50,6 +52,7 @@ LUNA = Model(
     "openai",
     Breakpoints(minimum_tokens=1024, lookback=0),
     {"live": Prices(0.10, 0.01, 0.50, 0.125)} | dict.fromkeys(["flex", "batch"], Prices(0.05, 0.005, 0.25, 0.0625)),
+    least_tokens=16,
 )
 PLAIN = Model(
     "plain-model",
@@ -76,4 +79,25 @@ LITE = Model(
     Blocks(block_tokens=128, minimum_tokens=4096, seconds=300),
     {"live": Prices(0.25, 0.025, 1.50)} | dict.fromkeys(["flex", "batch"], Prices(0.125, 0.0125, 0.75)),
 )
-MODELS = {model.name: model for model in (MINI, LUNA, PLAIN, FLASH, HAIKU, LITE)}
+SONNET = Model(
+    "claude-sonnet-5-5",
+    "anthropic",
+    Breakpoints(minimum_tokens=512, lookback=19),
+    {"live": Prices(2.0, 0.2, 10.0, 2.5, 4.0), "batch": Prices(1.0, 0.1, 5.0, 1.25, 2.0)},
+    least_thinking="between_tools",
+)
+OPUS = Model(
+    "claude-opus-5-5",
+    "anthropic",
+    Breakpoints(minimum_tokens=512, lookback=19),
+    {"live": Prices(4.0, 0.2, 20.0, 5.0, 8.0), "batch": Prices(2.0, 0.1, 10.0, 2.5, 4.0)},
+    least_thinking="always",
+)
+THINKING_FLASH = Model(
+    "gemini-3.7-flash",
+    "gemini",
+    Blocks(block_tokens=128, minimum_tokens=4096, seconds=300),
+    {"live": Prices(0.75, 0.075, 3.75)} | dict.fromkeys(["flex", "batch"], Prices(0.375, 0.0375, 1.875)),
+    least_thinking="always",
+)
+MODELS = {model.name: model for model in (MINI, LUNA, PLAIN, FLASH, HAIKU, SONNET, OPUS, LITE, THINKING_FLASH)}

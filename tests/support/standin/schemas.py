@@ -46,7 +46,11 @@ def walk(value):
 def openai_chat():
     from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 
-    return Schema(CompletionCreateParamsNonStreaming)
+    class Params(CompletionCreateParamsNonStreaming, total=False):  # With vLLM's own, which OpenAI's models refuse.
+        continue_final_message: bool
+        add_generation_prompt: bool
+
+    return Schema(Params)
 
 
 @cache

@@ -57,7 +57,10 @@ class Anthropic:
         stops = body.get("stop_sequences", [])
         if not all(stop.strip() for stop in stops):
             raise self.error(400, "stop_sequences: each stop sequence must contain non-whitespace")
-        reasons = body.get("thinking", {}).get("type") != "disabled"
+        thinking = body.get("thinking", {}).get("type")
+        reasons = thinking not in ("disabled", "between_tools")
+        if not reasons and thinking != (model.least_thinking or "disabled"):
+            raise self.error(400, f'"thinking.type.{thinking}" is not supported for this model.')
         return Ask(model, route, self.read_prompt(body), body["max_tokens"], reasons, stops)
 
     def read_prompt(self, body):

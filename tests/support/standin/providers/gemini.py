@@ -82,6 +82,8 @@ class Gemini:
         if route == "live" and body.get("serviceTier", "").lower() == "flex":
             route = "flex"
         reasons = thinking.get("thinkingLevel", "").lower() != "minimal" and thinking.get("thinkingBudget") != 0
+        if model.least_thinking == "always" and not reasons:
+            raise self.unsupported("thinkingLevel", "minimal")
         stops = config.get("stopSequences", [])
         return Ask(model, route, self.read_prompt(body), config.get("maxOutputTokens"), reasons, stops, None, top)
 

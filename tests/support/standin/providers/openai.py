@@ -11,10 +11,14 @@ from ..wire import new_id
 from .openai_errors import OpenAIErrors
 
 BREAKPOINT_SECONDS = 1800
+OUTPUT_LIMIT_REACHED = (
+    "Could not finish the message because max_tokens or model output limit was reached. "
+    "Please try again with higher max_tokens."
+)
 SAMPLING = ("temperature", "top_p", "logprobs", "top_logprobs")
 UNSUPPORTED = {
-    LUNA.name: ("stop", "n", "max_tokens"),
-    MINI.name: ("reasoning_effort", "prompt_cache_options"),
+    LUNA.name: ("stop", "n", "max_tokens", "continue_final_message"),
+    MINI.name: ("reasoning_effort", "prompt_cache_options", "continue_final_message"),
 }
 RANGES = {
     "temperature": (0, 2),
@@ -56,6 +60,12 @@ class OpenAI(OpenAIErrors):
         if model is LUNA and body.get("prompt_cache_options", {}).get("mode") != "explicit":
             prompt.breakpoints.append((len(prompt.parts) - 1, BREAKPOINT_SECONDS))
         max_tokens = body.get("max_completion_tokens", body.get("max_tokens"))
+        if max_tokens in range(1, model.least_tokens):
+            raise self.error(400, OUTPUT_LIMIT_REACHED, None, None)
+        if model is LUNA and body.get("top_logprobs", 0) > 5:
+            raise self.error(
+                400, "Invalid value for 'top_logprobs': must be less than or equal to 5.", None, "top_logprobs"
+            )
         cache_key = None if model is PLAIN else body.get("prompt_cache_key")
         return Ask(model, route, prompt, max_tokens, reasons, cache_key=cache_key, **self.read_sampling(body))
 

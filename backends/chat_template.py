@@ -1,0 +1,165 @@
+"""From messages to the text of a prompt. No message is lost on the way, and no message's text acts as markup."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date
+from functools import cached_property, lru_cache
+from itertools import takewhile
+from typing import Any
+
+from jinja2 import TemplateError, TemplateSyntaxError
+
+from ..engine import Message, RequestError, UsageError
+from ..engine.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
+from ..engine.request import SYSTEM_ROLES
+
+Turn = tuple[str, str]
+Form = Callable[[Sequence[Turn]], list[dict[str, Any]]]
+"""One way to hand a conversation to a template."""
+
+_NONCE = secrets.token_hex(8)
+HIDDEN = re.compile(f"{_NONCE}([0-9a-f]+)x")
+"""Stands for control text that came from a message, until the prompt is tokenized."""
+_REASONING_BLOCK = re.compile(
+    "|".join(rf"\s*{re.escape(start)}(.*?)(?:{re.escape(end)}|\Z)" for start, end in TAGS.items()), re.DOTALL
+)
+
+
+def revealed(text: str) -> str:
+    return HIDDEN.sub(lambda match: bytes.fromhex(match[1]).decode(), text)
+
+
+class ControlText:
+    """Finds the text that a tokenizer or a template would take for markup."""
+
+    def __init__(self, tokens: Iterable[str]) -> None:
+        longest_first = sorted(tokens, key=len, reverse=True)
+        self.pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._initials = {token[0] for token in longest_first}
+
+    def is_in(self, text: str) -> bool:
+        return any(initial in text for initial in self._initials) and bool(self.pattern.search(text))
+
+    def hidden(self, text: str) -> str:
+        return self.pattern.sub(lambda match: f"{_NONCE}{match[0].encode().hex()}x", text) if self.is_in(text) else text
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any, control_tokens: Iterable[str], *, thinking: bool) -> None:
+        self.source: str = tokenizer.get_chat_template()
+        self.arguments = {"enable_thinking": thinking} if "enable_thinking" in self.source else {}
+        if thinking and not self.arguments and re.search(r"\bif (not )?thinking is defined", self.source):
+            self.arguments = {"thinking": True}
+        self._tokenizer = tokenizer
+        self._control = ControlText({*control_tokens, *(marker for marker in MARKERS if marker in self.source)})
+        self._form_for = lru_cache(maxsize=1024)(self._find_form)
+
+    @cached_property
+    def opens_reasoning(self) -> bool:
+        """Whether a reply begins before the answer does: inside a tag, or where the model has yet to pick a channel."""
+        try:
+            prompt = self.render([Message("user", "a")], None)
+        except RequestError:
+            return False
+        has_channels = ANSWER_HEADER.search(self.source) or "' to='" in self.source
+        return bool(open_tag(prompt[-40:]) or has_channels)
+
+    def render(self, messages: Sequence[Message], day: date | None) -> str:
+        """A final assistant message is continued. The text may hold `HIDDEN`."""
+        turns = [(message.role, self._content(message)) for message in messages]
+        form, (role, prefill) = self._form_for(tuple(role for role, _ in turns)), turns[-1]
+        if role != "assistant":
+            return self._apply(form(turns), day)
+        if turns[:-1] and _REASONING_BLOCK.match(prefill):
+            prompt = self._apply(form(turns[:-1]), day)
+            return (prompt.rpartition(tag)[0] if (tag := open_tag(prompt[-40:])) else prompt) + prefill
+        # A template may trim a message, and so it is only asked where this one begins.
+        return self._apply(form([*turns[:-1], (role, _probe(0))]), day).rpartition(_probe(0))[0] + prefill
+
+    def alters(self, messages: Sequence[Message]) -> bool:
+        """Whether the prompt differs from what the template makes of these messages just as they are."""
+        turns = [(message.role, message.text) for message in messages]
+        try:
+            form = self._form_for(tuple(role for role, _ in turns))
+        except RequestError:
+            return True
+        return turns[-1][0] == "assistant" or form([(m.role, self._content(m)) for m in messages]) != _as_given(turns)
+
+    def _content(self, message: Message) -> str:
+        """Reasoning at the start of an assistant's message keeps its tags, which templates know how to place."""
+        text, hidden = message.text, self._control.hidden
+        if message.role != "assistant" or not (block := _REASONING_BLOCK.match(text)):
+            return hidden(text)
+        start, end = block.span(block.lastindex or 0)
+        return text[:start] + hidden(text[start:end]) + text[end : block.end()] + hidden(text[block.end() :])
+
+    def _find_form(self, roles: Sequence[str]) -> Form:
+        """The first in which every message reaches the prompt."""
+        turns, refusal = [(role, _probe(number)) for number, role in enumerate(roles)], None
+        knows_developer = re.search("""["']developer["']""", self.source)
+        for form in [_as_given, *_FORMS] if knows_developer else _FORMS:
+            try:
+                prompt = self._apply(form(turns), None)
+            except RequestError as error:
+                refusal = refusal or error
+                continue
+            shown = "" if "'type': 'text'" in prompt else prompt  # It printed the list of parts itself.
+            if not (lost := [number for number, (_, probe) in enumerate(turns) if probe not in shown]):
+                return form
+            refusal = refusal or RequestError(
+                f"The model's chat template would drop message {lost[0] + 1}, whose role is {roles[lost[0]]}."
+            )
+        assert refusal is not None
+        raise refusal
+
+    def _apply(self, turns: list[dict[str, Any]], day: date | None) -> str:
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    turns,
+                    tokenize=False,
+                    add_generation_prompt=turns[-1]["role"] != "assistant",
+                    chat_template=_dated(self.source, day or date.today()),
+                    **self.arguments,
+                )
+            )
+        except TemplateSyntaxError as error:
+            raise UsageError(f"The model's chat template is broken at line {error.lineno}: {error.message}") from error
+        except (TemplateError, TypeError) as error:
+            raise RequestError(f"The model's chat template refuses these messages: {error}") from error
+
+
+@lru_cache(maxsize=16)
+def _dated(source: str, day: date) -> str:
+    """The template with a clock of its own, which stands at the start of this day. transformers lets none be passed."""
+    if "strftime_now" not in source:
+        return source
+    codes = sorted(set(re.findall("%-?[aAbBcCdDeFgGhHIjmMpSTuUVwWxXyYzZ]", source)))
+    filters = "".join(f"|replace({code!r}, {day.strftime(code)!r})" for code in codes)
+    return "{% macro strftime_now(form) %}{{ form" + filters + " }}{% endmacro +%}" + source
+
+
+def _probe(number: int) -> str:
+    return f"{_NONCE}x{number}x"
+
+
+def _as_given(turns: Sequence[Turn]) -> list[dict[str, Any]]:
+    return [{"role": role, "content": text} for role, text in turns]
+
+
+def _with_system(turns: Sequence[Turn]) -> list[dict[str, Any]]:
+    return _as_given([("system" if role in SYSTEM_ROLES else role, text) for role, text in turns])
+
+
+def _with_one_system(turns: Sequence[Turn]) -> list[dict[str, Any]]:
+    leading = [text for _, text in takewhile(lambda turn: turn[0] in SYSTEM_ROLES, turns)]
+    return _with_system([("system", "\n\n".join(leading)), *turns[len(leading) :]] if leading else turns)
+
+
+def _as_parts(turns: Sequence[Turn]) -> list[dict[str, Any]]:
+    """The templates of some vision models read nothing else."""
+    return [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in _with_one_system(turns)]
+
+
+_FORMS: list[Form] = [_with_system, _with_one_system, _as_parts]

@@ -1,0 +1,64 @@
+"""Reading the tokens that a local model writes. Both backends do it here, so they cannot differ in it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ..engine import Reply
+from ..engine.answers import USED_UP
+from ..engine.backend import Call
+from ..engine.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
+from .tokenizer import ChatTokenizer
+
+_TAG_TOKENS = 12
+"""Enough of a prompt's end to hold a reasoning tag that is spelt out."""
+
+
+class OutputReader:
+    def __init__(self, tokenizer: ChatTokenizer, eos_ids: frozenset[int]) -> None:
+        self._tokenizer, self._eos_ids = tokenizer, eos_ids
+        self._shown = lru_cache(maxsize=256)(self._special_tokens_in)
+
+    def reply(self, call: Call, output: Sequence[int], cached_tokens: int | None) -> Reply:
+        ended = bool(output) and output[-1] in self._eos_ids
+        reasoning, answer = self._split(call, output[:-1] if ended else output)
+        text = answer or ""
+        stops = [at for stop in call.request.stop or () if (at := text.find(stop)) >= 0]
+        return Reply(
+            text=text[: min(stops, default=None)],
+            finish_reason="stop" if ended or stops else "length",
+            prompt_tokens=len(call.tokens),
+            cached_tokens=cached_tokens,
+            output_tokens=len(output),
+            reasoning=reasoning,
+            error=USED_UP if answer is None else None,
+        )
+
+    def has_stopped(self, call: Call, output: Sequence[int]) -> bool:
+        """Whether its last token completes a stop string in the answer."""
+        if not (stops := call.request.stop):
+            return False
+        # A token is at least one byte, so a new match lies in this many. Only a hit is worth decoding everything.
+        recent = self._tokenizer.decode(output[-max(len(stop.encode()) for stop in stops) - 8 :], self._shown(stops))
+        if not any(stop in recent for stop in stops):
+            return False
+        answer = self._split(call, output).answer or ""
+        may_yet_reason = self._tokenizer.reasons and not answer.strip()
+        return not may_yet_reason and any(stop in answer for stop in stops)
+
+    def _split(self, call: Call, output: Sequence[int]) -> Split:
+        return split_reasoning(self._opened(call) + self._tokenizer.decode(output, self._shown(call.request.stop)))
+
+    def _opened(self, call: Call) -> str:
+        """The reasoning tag that the prompt leaves open: by the chat template, by a prefill, or as a raw prompt."""
+        last = call.request.messages[-1]
+        if last.role == "assistant":
+            return open_tag(last.text) if last.text.lstrip().startswith(tuple(TAGS)) else ""
+        ending = self._tokenizer.decode(call.tokens[-_TAG_TOKENS:], self._tokenizer.special).rstrip()
+        return next((tag for tag in TAGS if ending.endswith(tag)), "")
+
+    def _special_tokens_in(self, stops: tuple[str, ...] | None) -> frozenset[int]:
+        """Those that divide a reply, or are part of a stop string."""
+        special = self._tokenizer.special.items()
+        return frozenset(
+            token for token, text in special if text in MARKERS or any(text in stop for stop in stops or ())
+        )

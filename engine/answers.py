@@ -1,0 +1,86 @@
+"""From a reply as it came to its answer, or to the reason why it is none.
+
+A batch's replies are stored with no request at hand, so this is applied whenever a reply is handed out.
+"""
+
+from .choices import matched
+from .estimates import first_tokens
+from .reasoning import split_reasoning
+from .replies import amended
+from .request import Reply, Request
+from .schemas import schema_violation
+
+LEAST_SENT_TOKENS = 16
+"""Some providers take no lower limit. A reply that passes a lower one is cut to it here."""
+USED_UP = "The reply was used up by reasoning, and has no answer."
+CUT_AT_CEILING = "The reply had not ended when the room for it did; --max-tokens sets another limit."
+_BROKEN_OFF = {
+    "language", "malformed_function_call", "malformed_response", "other", "pause_turn", "schema_enforcement_failed",
+    "unexpected_tool_call",
+}  # fmt: skip
+
+
+def interpreted(reply: Reply, request: Request) -> Reply:
+    """With the answer alone as its `text`, and an `error` if it is unusable."""
+    reply = separated(reply)
+    if request.choices:
+        reply = amended(matched(reply, request), token_logprobs=None)
+    elif reply.text:
+        reply = _cut_at_stop(_cut_at_limit(reply, request), request)
+    if reply.error is None and (error := _fault(reply, request)):
+        return amended(reply, error=error)
+    return reply
+
+
+def separated(reply: Reply) -> Reply:
+    """With any reasoning moved out of its text."""
+    if reply.reasoning is not None:
+        return reply
+    reasoning, answer = split_reasoning(reply.text)
+    if reasoning is None:
+        return reply
+    return amended(reply, text=answer or "", reasoning=reasoning, error=USED_UP if answer is None else None)
+
+
+def is_used_up(reply: Reply) -> bool:
+    """Whether a separated reply reached its limit while it was still reasoning."""
+    reasoned = reply.reasoning is not None or bool(reply.reasoning_tokens)
+    return reasoned and reply.finish_reason == "length" and not (reply.text.strip() or reply.tool_calls)
+
+
+def _cut_at_limit(reply: Reply, request: Request) -> Reply:
+    limit, written = request.max_tokens, (reply.output_tokens or 0) - (reply.reasoning_tokens or 0)
+    if limit is None or limit >= min(written, LEAST_SENT_TOKENS):
+        return reply
+    text = first_tokens(reply.text, limit)
+    return reply if text == reply.text else amended(reply, text=text, finish_reason=_ended(reply, "length"))
+
+
+def _cut_at_stop(reply: Reply, request: Request) -> Reply:
+    stops = [at for stop in request.stop or () if (at := reply.text.find(stop)) >= 0]
+    return amended(reply, text=reply.text[: min(stops)], finish_reason=_ended(reply, "stop")) if stops else reply
+
+
+def _ended(reply: Reply, finish_reason: str) -> str:
+    """Cutting a refusal short leaves it a refusal."""
+    return finish_reason if reply.finish_reason in ("stop", "length") else reply.finish_reason
+
+
+def _fault(reply: Reply, request: Request) -> str | None:
+    finish, is_empty = reply.finish_reason, not (reply.text or reply.tool_calls)
+    if finish == "content_filter":
+        return "The model refused." if reply.refusal else "The provider filtered the reply."
+    if is_used_up(reply) or (is_empty and reply.reasoning and not request.stop):
+        return USED_UP
+    if finish in _BROKEN_OFF or (is_empty and finish not in ("stop", "length")):
+        return f"The provider ended the reply with {finish!r}."
+    if finish == "length" and request.max_tokens is None:
+        return CUT_AT_CEILING
+    if (
+        request.json_schema
+        and not reply.tool_calls
+        and (violation := schema_violation(request.json_schema, reply.text))
+    ):
+        cut = " was cut off at --max-tokens, and" if finish == "length" else ""
+        return f"The reply{cut} {violation}."
+    return None

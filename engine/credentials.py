@@ -1,0 +1,54 @@
+"""Recognising a credential among a model's options, so that none is ever recorded."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+_NAME = re.compile(
+    r"(^|_)(auth|authentication|authorization|bearer|cookies?|credentials?|headers?|jwt|passphrase|passwd|password"
+    r"|pwd|secrets?|signature)(_|$)|(api|access|auth|^|_)(key|token)s?$"
+)
+_HARMLESS_NAME = re.compile(r"(cache|sort|idempotency)_key$|(bos|eos|pad|stop|unk|special|start|end|max)_tokens?$")
+_VALUE = re.compile(
+    r"^(Bearer|Basic) \S{8,}$|\b(sk-|gsk_|xai-|hf_|AIza|AKIA|ghp_|eyJ)[\w-]{16,}|://[^/\s:@]+:[^/\s@]+@"
+    r"|[?&](api[_-]?key|key|(access_)?token|sig)=[^&\s]{8,}"
+)
+_SHORTEST_KEY_CHARS = 16
+_SCHEMA_FIELDS = ("properties", "$defs", "definitions")
+"""Under these, a name such as `password` is that of a field in the reply."""
+
+
+def credentials_in(options: Mapping[str, Any]) -> dict[str, str]:
+    """By dotted path, each text that has a credential's name or form, or holds one from the environment."""
+    known = [
+        value for name, value in os.environ.items() if len(value) >= _SHORTEST_KEY_CHARS and _is_key_variable(name)
+    ]
+    return {
+        ".".join(path): text
+        for path, text in _texts(options, ())
+        if text and (_is_under_credential(path) or _VALUE.search(text) or any(key in text for key in known))
+    }
+
+
+def _texts(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, Mapping | list | tuple):
+        for name, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _texts(inner, (*path, str(name)))
+
+
+def _is_under_credential(path: tuple[str, ...]) -> bool:
+    names = (re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).lower() for name in path)
+    is_named = any(_NAME.search(name) and not _HARMLESS_NAME.search(name) for name in names)
+    return is_named and not any(name in _SCHEMA_FIELDS for name in path)
+
+
+def _is_key_variable(name: str) -> bool:
+    return name.upper().endswith(("_KEY", "_TOKEN", "_SECRET", "_PASSWORD"))

@@ -1,0 +1,65 @@
+"""What a model's first replies say about the rest: whether it bills what was reserved, and whether it answers."""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ..answers import is_used_up, separated
+from ..errors import UsageError
+from ..request import Reply, Request
+from .ledger import dollars
+
+log = logging.getLogger(__name__)
+
+_MOST_USED_UP = 8
+_MARGIN = 2
+"""A bill that no limit holds may be higher next time."""
+
+
+class Caution:
+    def __init__(self, *, budgeted: bool) -> None:
+        """Under a budget one call goes alone, and each reply lets two more go at once."""
+        self._budgeted, self._window, self._in_flight = budgeted, 1 if budgeted else math.inf, 0
+        self._queue, self._call_ended = asyncio.Lock(), asyncio.Event()
+        self._used_up, self._has_answered = 0, False
+        self.excess_usd = 0.0
+        """What to reserve for each call beyond its worst case."""
+
+    @asynccontextmanager
+    async def admitted(self) -> AsyncIterator[None]:
+        async with self._queue:
+            while self._in_flight >= self._window:
+                self._call_ended.clear()
+                await self._call_ended.wait()
+            self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+            self._call_ended.set()
+
+    def billed(self, usd: float, worst_usd: float) -> None:
+        self._window += 2
+        if self._budgeted and usd > worst_usd * (1 + 1e-9):
+            if not self.excess_usd:
+                log.warning(
+                    "A reply cost %s, where its limits allow %s at most. The provider does not keep to them, so more "
+                    "is reserved from now on, and the budget can be passed only by replies far longer than those seen.",
+                    dollars(usd),
+                    dollars(worst_usd),
+                )
+            self.excess_usd = max(self.excess_usd, _MARGIN * (usd - worst_usd))
+
+    def replied(self, request: Request, reply: Reply) -> None:
+        """Stop the run if reasoning has used up every reply so far. A limit of one token leaves no doubt at all."""
+        if self._has_answered or not is_used_up(separated(reply)):
+            self._has_answered = True
+            return
+        self._used_up += 1
+        if self._used_up >= (1 if request.max_tokens == 1 else _MOST_USED_UP):
+            raise UsageError(
+                "The model reasons before it answers, and that has used up every reply so far; "
+                "give it room with --thinking, or with a higher --max-tokens."
+            )
