@@ -46,7 +46,8 @@ class OutputReader:
         return not may_yet_reason and any(stop in answer for stop in stops)
 
     def _split(self, call: Call, output: Sequence[int]) -> Split:
-        return split_reasoning(self._opened(call) + self._tokenizer.decode(output, self._shown(call.request.stop)))
+        text = self._opened(call) + self._tokenizer.decode(output, self._shown(call.request.stop))
+        return split_reasoning(text, may_be_open=self._tokenizer.reasons)
 
     def _opened(self, call: Call) -> str:
         """The reasoning tag that the prompt leaves open: by the chat template, by a prefill, or as a raw prompt."""

@@ -32,10 +32,10 @@ def execute(assignment: Assignment, how: Execution) -> None:
     resume = resume_command(assignment.folder.path, assignment.shard)
     [journal], shortfall = carry_out([assignment], resume, wait=not how.no_wait)
     stopped = shortfall and f"{shortfall} To carry on: {resume} --budget USD"
-    if not is_done(summary := report(assignment, journal, how.json, stopped)) or stopped:
-        raise typer.Exit(3)
-    if is_fruitless(summary):
+    if is_fruitless(summary := report(assignment, journal, how.json, stopped)) and not stopped:
         raise typer.Exit(2)
+    if not is_done(summary) or stopped:
+        raise typer.Exit(3)
 
 
 def carry_out(assignments: Sequence[Assignment], resume: str, *, wait: bool) -> tuple[list[Journal], str | None]:

@@ -1,6 +1,7 @@
 """Showing what `--dry-run` found."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -18,8 +19,11 @@ from ..engine.hosted.records import BatchBook
 from ..engine.jobs import Job
 from ..engine.journal import Journal
 from ..engine.plan import Plan, make_plan
+from ..engine.results import journal_is_lost
 from .quotes import show_budget, show_quote
 from .terminal import show, stdout
+
+log = logging.getLogger(__name__)
 
 _LISTED = 8
 
@@ -35,6 +39,8 @@ class Forecast:
     @classmethod
     def of(cls, assignment: Assignment) -> Self:
         budget_usd, journal = assignment.vetted_budget(), Journal(assignment.folder.journal)
+        if journal_is_lost(assignment.folder, journal):
+            log.warning("The journal is lost, so the plan also counts requests whose replies are in results.parquet.")
         book = BatchBook(journal, assignment.folder.batches)
 
         def plan(job: Job, share: NDArray[np.intp]) -> Plan:

@@ -145,7 +145,7 @@ def is_done(summary: dict[str, Any]) -> bool:
 
 def is_fruitless(summary: dict[str, Any]) -> bool:
     """Whether the run has ended without a single answer."""
-    return bool(summary["complete"] and summary["rows"] and not summary["ok"])
+    return bool(summary["rows"] and not (summary["ok"] or summary["pending"]))
 
 
 def resume_command(folder: object, shard: object = None) -> str:
@@ -159,7 +159,7 @@ def _verdict(summary: dict[str, Any]) -> str:
         return "Running now."
     own_study = summary["study"].startswith(OWN_STUDY)
     resume = "run its program again" if own_study else resume_command(summary["folder"], shard)
-    if is_fruitless(summary):
+    if is_fruitless(summary) and summary["complete"]:
         return "No row could be answered." + (f" Results: {summary['results']}" if summary["results"] else "")
     if summary["complete"]:
         return (

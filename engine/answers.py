@@ -3,6 +3,9 @@
 A batch's replies are stored with no request at hand, so this is applied whenever a reply is handed out.
 """
 
+import math
+import re
+
 from .choices import matched
 from .estimates import first_tokens
 from .reasoning import split_reasoning
@@ -14,15 +17,21 @@ LEAST_SENT_TOKENS = 16
 """Some providers take no lower limit. A reply that passes a lower one is cut to it here."""
 USED_UP = "The reply was used up by reasoning, and has no answer."
 CUT_AT_CEILING = "The reply had not ended when the room for it did; --max-tokens sets another limit."
-_BROKEN_OFF = {
-    "language", "malformed_function_call", "malformed_response", "other", "pause_turn", "schema_enforcement_failed",
-    "unexpected_tool_call",
-}  # fmt: skip
+FILTERED = re.compile("armor|block|filter|guardrail|moderat|policy|prohibit|recitation|refus|safety|sensitive|spii")
+"""This and the next are finish reasons, in the many spellings that servers have."""
+_ENDED_WELL = re.compile(
+    r"(stop|eos|end)_?(sequence|word|token|(of_)?turn)?|length|completed?|finished|done|normal|null|none"
+    r"|tool_?(calls?|use)|function_call"
+)
+_LEAST_SHARE_OF_LIMIT = 0.9
+"""A provider's count may fall a little short of a limit that the reply did reach."""
 
 
 def interpreted(reply: Reply, request: Request) -> Reply:
     """With the answer alone as its `text`, and an `error` if it is unusable."""
     reply = separated(reply)
+    if reply.route and request.stop and is_stopped_in_reasoning(reply):
+        reply = amended(reply, error=USED_UP)
     if request.choices:
         reply = amended(matched(reply, request), token_logprobs=None)
     elif reply.text:
@@ -36,7 +45,7 @@ def separated(reply: Reply) -> Reply:
     """With any reasoning moved out of its text."""
     if reply.reasoning is not None:
         return reply
-    reasoning, answer = split_reasoning(reply.text)
+    reasoning, answer = split_reasoning(reply.text, may_be_open=bool(reply.route or reply.unsplit))
     if reasoning is None:
         return reply
     return amended(reply, text=answer or "", reasoning=reasoning, error=USED_UP if answer is None else None)
@@ -44,8 +53,20 @@ def separated(reply: Reply) -> Reply:
 
 def is_used_up(reply: Reply) -> bool:
     """Whether a separated reply reached its limit while it was still reasoning."""
-    reasoned = reply.reasoning is not None or bool(reply.reasoning_tokens)
-    return reasoned and reply.finish_reason == "length" and not (reply.text.strip() or reply.tool_calls)
+    return reply.finish_reason == "length" and _only_reasons(reply)
+
+
+def is_stopped_in_reasoning(reply: Reply) -> bool:
+    """Whether a stop string, if its request had any, may have ended a separated reply before its answer."""
+    return reply.finish_reason == "stop" and _only_reasons(reply)
+
+
+def has_reasoned(reply: Reply) -> bool:
+    return reply.reasoning is not None or bool(reply.reasoning_tokens)
+
+
+def _only_reasons(reply: Reply) -> bool:
+    return has_reasoned(reply) and not (reply.text.strip() or reply.tool_calls)
 
 
 def _cut_at_limit(reply: Reply, request: Request) -> Reply:
@@ -53,11 +74,15 @@ def _cut_at_limit(reply: Reply, request: Request) -> Reply:
     if limit is None or limit >= min(written, LEAST_SENT_TOKENS):
         return reply
     text = first_tokens(reply.text, limit)
+    if not text.isascii():  # The estimate takes each letter of another script for a token.
+        text = max(text, reply.text[: math.ceil(len(reply.text) * limit / written)], key=len)
     return reply if text == reply.text else amended(reply, text=text, finish_reason=_ended(reply, "length"))
 
 
 def _cut_at_stop(reply: Reply, request: Request) -> Reply:
-    stops = [at for stop in request.stop or () if (at := reply.text.find(stop)) >= 0]
+    """The blank lines that set an answer off from its reasoning are no place to stop."""
+    start = len(reply.text) - len(reply.text.lstrip("\r\n")) if has_reasoned(reply) else 0
+    stops = [at for stop in request.stop or () if (at := reply.text.find(stop, start)) >= 0]
     return amended(reply, text=reply.text[: min(stops)], finish_reason=_ended(reply, "stop")) if stops else reply
 
 
@@ -68,14 +93,16 @@ def _ended(reply: Reply, finish_reason: str) -> str:
 
 def _fault(reply: Reply, request: Request) -> str | None:
     finish, is_empty = reply.finish_reason, not (reply.text or reply.tool_calls)
-    if finish == "content_filter":
+    if FILTERED.search(finish):
         return "The model refused." if reply.refusal else "The provider filtered the reply."
     if is_used_up(reply) or (is_empty and reply.reasoning and not request.stop):
         return USED_UP
-    if finish in _BROKEN_OFF or (is_empty and finish not in ("stop", "length")):
+    if (reply.route and not _ENDED_WELL.fullmatch(finish)) or (is_empty and finish not in ("stop", "length")):
         return f"The provider ended the reply with {finish!r}."
     if finish == "length" and request.max_tokens is None:
         return CUT_AT_CEILING
+    if finish == "length" and reply.route and _ends_early(reply, request):
+        return f"The server's own limit cut the reply, after {reply.output_tokens:,} tokens."
     if (
         request.json_schema
         and not reply.tool_calls
@@ -84,3 +111,8 @@ def _fault(reply: Reply, request: Request) -> str | None:
         cut = " was cut off at --max-tokens, and" if finish == "length" else ""
         return f"The reply{cut} {violation}."
     return None
+
+
+def _ends_early(reply: Reply, request: Request) -> bool:
+    least = _LEAST_SHARE_OF_LIMIT * (request.max_tokens or 0) - LEAST_SENT_TOKENS
+    return 0 < (reply.output_tokens or 0) < least

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from .assignment import Assignment
 from .backend import Backend, require_backend
-from .draws import separate_draws
+from .draws import drawn_by, separate_draws
 from .errors import UsageError
 from .events import Event, ItemDone, JobEnded, JobStarted, Listener, ignore
 from .folder import RunFolder
@@ -127,7 +127,10 @@ def _run(
     if not setups or len({setup.label for setup in setups}) < len(setups):
         raise UsageError("Name one or more models, each once; give one model's other set-up a folder of its own.")
     table = ItemTable.build(lambda: items)
-    jobs = [Job(setup, backend, table) for setup, backend in zip(setups, backends, strict=True)]
+    jobs = [
+        Job(setup, backend, drawn_by(backend, table) if study is ONE_REPLY else table)
+        for setup, backend in zip(setups, backends, strict=True)
+    ]
     assignment = Assignment(folder, study, jobs, budget_usd=budget_usd)
     _to_the_end(run_assignments([assignment], audience=lambda _: _bar() if progress else ignore))
     return pa.Table.from_batches(folder.read_results())

@@ -1,5 +1,6 @@
 """Results that a command would otherwise replace: they are copied to earlier/, or put back into a lost journal."""
 
+import json
 import logging
 import shutil
 from collections.abc import Iterator
@@ -16,9 +17,9 @@ from .disk import replacing
 from .errors import UsageError
 from .folder import RunFolder
 from .items import ItemTable
-from .journal import Journal
+from .journal import Journal, Kind
 from .manifest import OWN_STUDY, JobRecord, Manifest
-from .replies import add_reply
+from .replies import reply_record
 from .request import Reply
 from .results import Results, has_replies, journal_has_shrunk, journal_is_lost
 from .rows import REPLIED, add_rows, item_keys
@@ -61,11 +62,21 @@ def _only_extends(folder: RunFolder, before: Manifest, after: Manifest) -> bool:
         with suppress(UsageError):  # Damaged items cannot be compared.
             if new.items == old.items:
                 return True
-            return bool(np.isin(folder.read_items(old.items).digests(), folder.read_items(new.items).digests()).all())
+            return _holds_all(folder.read_items(new.items), folder.read_items(old.items))
         return False
 
     reads_alike = (before.format, before.study_version) == (after.format, after.study_version)
     return bool(before.jobs) and reads_alike and all(map(is_kept, before.jobs))
+
+
+def _holds_all(new: ItemTable, old: ItemTable) -> bool:
+    """With the input's own columns too."""
+    if not np.isin(old.digests(), new.digests()).all():
+        return False
+    order = np.argsort(new.digests())
+    before = old.carried(range(len(old)))
+    after = new.carried(order[np.searchsorted(new.digests(), old.digests(), sorter=order)])
+    return all(name in after.column_names and before[name].equals(after[name]) for name in before.column_names)
 
 
 async def restore_journal(folder: RunFolder, manifest: Manifest, journal: Journal) -> None:
@@ -74,17 +85,24 @@ async def restore_journal(folder: RunFolder, manifest: Manifest, journal: Journa
         return
     log.warning("%s has lost its journal, so the replies are taken from results.parquet.", folder.path)
     seen: set[str] = set()
+    of_format_1 = "refusal" not in (field.name for field in folder.result_columns())
     for job in manifest.jobs:
         items = folder.read_items(job.items)
         keys = item_keys(manifest.study, manifest.study_version, job.identity, items)
+        # Format 1's rows are worked out again from its replies. The table lacks what scored ones would need for that.
+        is_redone = of_format_1 and not any('"choices":' in settings for settings in items.settings()[0])
         for position, rows in _rows_by_item(folder, manifest, job, items):
             for row in (row for row in rows if row["status"] in REPLIED and row["key"] not in seen):
                 seen.add(row["key"])
                 values = {
                     name: row[name] for name in _REPLY_FIELDS & row.keys() if isinstance(row[name], str | int | float)
                 }
-                add_reply(journal, Reply(**values, logprobs=()))
-            add_rows(journal, keys[position].tobytes(), rows)
+                record = reply_record(Reply(**values, logprobs=()))
+                journal.add(Kind.REPLY, bytes.fromhex(row["key"]), record, in_format_1=of_format_1)
+            if is_redone:
+                journal.add(Kind.FORMAT_1_ROWS, keys[position].tobytes(), {"rows": json.dumps(rows)}, in_format_1=True)
+            else:
+                add_rows(journal, keys[position].tobytes(), rows)
             if journal.is_behind:
                 await journal.synced()
     await journal.synced()

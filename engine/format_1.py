@@ -5,8 +5,8 @@ A reply that was asked and read rightly keeps its key. Any other stays stored, a
 
 from collections.abc import Callable
 
-from .answers import USED_UP, interpreted, separated
-from .backend import Backend
+from .answers import interpreted, is_stopped_in_reasoning, separated
+from .backend import Backend, reasons
 from .journal import Journal
 from .keys import digest
 from .replies import is_of_format_1, stored_reply
@@ -14,6 +14,7 @@ from .request import Request
 
 _DEFAULT_MAX_TOKENS = 512
 """Format 1 put this in the key of a request that set none."""
+_SHORT_LIMITS, _LEAST_ROOM_TO_REASON = range(2, 129), 1000
 
 
 class Format1Keys:
@@ -30,12 +31,22 @@ class Format1Keys:
             reply = stored_reply(self._journal, capped)
             ended = reply and interpreted(reply, request).finish_reason != "length"
             return capped if self._is_waiting(capped) or (ended and not self._is_wrong(request, capped)) else key
+        if reasons(self._backend) and request.max_tokens >= _LEAST_ROOM_TO_REASON:
+            key = self._ended_early(request) or key
         return second_key(key) if self._is_wrong(request, key) else key
+
+    def _ended_early(self, request: Request) -> str | None:
+        """The key of a reply that was whole within the short limit which a study then gave such a model too."""
+        for key in (self._key_of(request.limited(limit)) for limit in _SHORT_LIMITS):
+            reply = stored_reply(self._journal, key)
+            if reply and reply.finish_reason == "stop" and is_of_format_1(self._journal, key):
+                return key
+        return None
 
     def _is_wrong(self, request: Request, key: str) -> bool:
         if not (is_of_format_1(self._journal, key) and (reply := stored_reply(self._journal, key))):
             return False
-        stopped_in_reasoning = request.stop and reply.finish_reason == "stop" and separated(reply).error == USED_UP
+        stopped_in_reasoning = request.stop and is_stopped_in_reasoning(separated(reply))
         # An API backend and a local model's tokenizer each know what else was done wrongly for them.
         judges = (getattr(part, "wrong_in_format_1", None) for part in (self._backend, self._backend.tokenizer))
         return bool(stopped_in_reasoning) or any(judge(request, reply) for judge in judges if judge)

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from enum import StrEnum
 from io import FileIO
+from itertools import takewhile
 from pathlib import Path
 
 import pyarrow as pa
@@ -61,7 +62,14 @@ _FIELDS = {
     Kind.RESERVATION: [_KEY, ("usd", pa.float64())],
     Kind.BATCH: [_KEY, ("batch", pa.large_string())],
 }
-_SCHEMAS = {kind: pa.schema(fields, {"kind": kind.value, "format": str(FORMAT)}) for kind, fields in _FIELDS.items()}
+_FORMAT_1_FIELDS = {
+    Kind.REPLY: list(takewhile(lambda field: field[0] != "reasoning", _FIELDS[Kind.REPLY])),
+    Kind.FORMAT_1_ROWS: _ROWS,
+}
+_SCHEMAS = {
+    **{(k, False): pa.schema(fields, {"kind": k.value, "format": str(FORMAT)}) for k, fields in _FIELDS.items()},
+    **{(k, True): pa.schema(fields, {"kind": k.value}) for k, fields in _FORMAT_1_FIELDS.items()},
+}
 _MOST_QUEUED = 8192
 
 
@@ -72,7 +80,7 @@ class Journal(Segments):
         super().__init__(folder)
         self._path: Path | None = None
         self._file: FileIO | None = None
-        self._queued: defaultdict[Kind, list[Record]] = defaultdict(list)
+        self._queued: defaultdict[tuple[Kind, bool], list[Record]] = defaultdict(list)
         self._queue_synced = asyncio.Event()
         self._last_synced: asyncio.Event | None = None
         self._writer: asyncio.Task[None] | None = None
@@ -83,10 +91,10 @@ class Journal(Segments):
         """Whether a writer that need not wait for its own records should wait all the same."""
         return self._failure is not None or sum(map(len, self._queued.values())) >= _MOST_QUEUED
 
-    def add(self, kind: Kind, key: bytes, record: Record) -> None:
-        """Queue a record. Those that arrive during one sync share the next."""
+    def add(self, kind: Kind, key: bytes, record: Record, *, in_format_1: bool = False) -> None:
+        """Queue a record. Those that arrive during one sync share the next. A restored one keeps its format."""
         if self._failure is None:
-            self._queued[kind].append({**record, "key": key})
+            self._queued[kind, in_format_1].append({**record, "key": key})
             self._last_synced = self._queue_synced
             if self._writer is None or self._writer.done():
                 self._writer = asyncio.create_task(self._write_queued())
@@ -128,7 +136,7 @@ class Journal(Segments):
                 self._failure = FatalError(describe(error))
             synced.set()
 
-    def _append(self, queued: dict[Kind, list[Record]]) -> list[tuple[Path, int, int, pa.RecordBatch]]:
+    def _append(self, queued: dict[tuple[Kind, bool], list[Record]]) -> list[tuple[Path, int, int, pa.RecordBatch]]:
         written = []
         with writing(self.folder):
             if self._path is None or self._file is None:

@@ -26,8 +26,8 @@ _FIRST_HEADER = re.compile(r"\s*(<\|start\|>|<\|channel\|>|to=[\w.]+<\|message\|
 _MESSAGE_END = r"<\|(?:end|return|eom|end_message)\|>"
 _MESSAGE_BODY = re.compile(rf"<\|(?:message|content_thinking)\|>(.*?)(?:{_MESSAGE_END}|\Z)", re.DOTALL)
 _OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, TAGS))})")
-_LONE_CLOSING = re.compile(r"""(?<![ `"'])</think>|</think>(?![ `"'.,])""")
-"""Where a server's chat template opened the tag. One that is set off like a word is only being talked about."""
+_LONE_CLOSING = re.compile(r"""(?<=[.!?。\n])</think>|</think>(?=\n)|(?<![ `"'])</think>(?=[\w{*#]|\Z)""")
+"""Where a server's chat template opened the tag. One that is quoted, or stands in code, is only being talked about."""
 
 
 class Split(NamedTuple):
@@ -37,14 +37,18 @@ class Split(NamedTuple):
     """None if the text ends before the answer begins."""
 
 
-def split_reasoning(text: str) -> Split:
-    """Reasoning comes first, so an opening tag further on is part of the answer."""
+def split_reasoning(text: str, *, may_be_open: bool) -> Split:
+    """Reasoning comes first, so an opening tag further on is part of the answer.
+
+    It `may_be_open` if the prompt was rendered out of our sight, and so may have opened the tag.
+    """
     if opening := _OPENING.match(text):
         reasoning, closed, answer = text[opening.end() :].partition(TAGS[opening[1]])
         return Split(reasoning.strip(), answer.lstrip() if closed else None)
     if _FIRST_HEADER.match(text):
         return _split_channels(text)
-    if "</think>" in text and (closing := _LONE_CLOSING.search(text)) and "<think>" not in text[: closing.start()]:
+    closing = may_be_open and "</think>" in text and _LONE_CLOSING.search(text)
+    if closing and "<think>" not in text[: closing.start()]:
         return Split(text[: closing.start()].strip(), text[closing.end() :].lstrip())
     return Split(None, text)
 

@@ -121,7 +121,9 @@ class Results:
 
     def _sources(self) -> bytes:
         ends = {path.name: extent.end for path, extent in self._journal.extents.items()}
-        return digest({"manifest": self._manifest.work, "journal": ends}).hex().encode()
+        return (
+            digest({"format": self._manifest.format, "manifest": self._manifest.work, "journal": ends}).hex().encode()
+        )
 
     def _rows(self) -> Iterator[Record]:
         shown = [field.name for field in self._study.columns]

@@ -20,8 +20,9 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def own_signals():
-    """A command that runs inside pytest sets handlers that would end it."""
+    """A command that runs inside pytest sets handlers that would end it. A shell's background job ignores SIGINT."""
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     for number, handler in before.items():
         signal.signal(number, handler)

@@ -59,7 +59,7 @@ class ApiBackend:
         url = checked_url(base_url or os.environ.get(provider.url_variable) or provider.default_url)
         url = url.removesuffix(provider.version_path)
         self._dialect = dialect = provider.of(name, url)
-        self.least_output_tokens = dialect.least_output_tokens
+        self.least_output_tokens, self.keeps_limits = dialect.least_output_tokens, dialect.first_party
         extra = _as_json(extra_body or {})
         self.identity: dict[str, Any] = {"backend": provider.name, "name": dialect.model, "endpoint": url}
         self.identity |= {field: value for field, value in {"extra_body": extra, "thinking": thinking}.items() if value}
@@ -109,6 +109,10 @@ class ApiBackend:
         return self._client.settings.reasons
 
     @property
+    def samples_by_default(self) -> bool:
+        return self._client.settings.samples_by_default
+
+    @property
     def most_output_tokens(self) -> int | None:
         return self._dialect.most_output_tokens
 
@@ -132,13 +136,9 @@ class ApiBackend:
 
     def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
         """Whether a reply of that format is no answer to this request, so that it must be asked again."""
-        stopped_in_reasoning = (
-            request.stop and reply.reasoning_tokens and (reply.text, reply.finish_reason) == ("", "stop")
-        )
         tokens = sum(estimated_tokens(part) for message in request.messages for part in message.parts)
         return bool(
-            stopped_in_reasoning
-            or has_failed(reply.finish_reason)
+            has_failed(reply.finish_reason)
             or self._dialect.misread_in_format_1(request)
             or self._client.counts.was_shortened(request, reply, tokens)
         )

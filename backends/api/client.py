@@ -1,12 +1,13 @@
 """One model at one provider: a request becomes a body, and what comes back becomes a reply or an error."""
 
+import asyncio
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
-from ...engine.answers import separated
+from ...engine.answers import has_reasoned, is_stopped_in_reasoning, separated
 from ...engine.backend import Call
 from ...engine.errors import ContextOverflowError, FanshotError, RequestError, UsageError
 from ...engine.hosted.faults import MissingError, ThrottledError, TransientError
@@ -34,6 +35,8 @@ class Client:
         self._url, self._timeout, self._key = url, timeout, ""
         self._transport: Transport | None = None
         self.counts = PromptCounts(first_party=dialect.first_party)
+        self._opens_reasoning = dialect.always_reasons and not dialect.first_party
+        """Whether the server's chat template may begin each reply inside a reasoning tag."""
 
     @property
     def transport(self) -> Transport:
@@ -43,6 +46,7 @@ class Client:
     def open(self) -> None:
         dialect = self.dialect
         self.limits.open()
+        self._first_with_stops = asyncio.Lock()
         self._key = read_key(dialect.key_variables, required=self._url == dialect.default_url)
         self._transport = Transport(self._url, dialect.headers(self._key), self.explain, self._timeout)
         self._completions = self._transport.url(dialect.path)
@@ -61,8 +65,16 @@ class Client:
         return self.dialect.metered(call.prompt_tokens, call.marked_tokens, call.max_tokens, 0)
 
     async def complete(self, call: Call) -> Reply:
+        """Reasoning that a stop string cut short can look like an answer, so one call first goes without them."""
+        if call.request.stop and self.settings.sends_stops is None:
+            async with self._first_with_stops:
+                if self.settings.sends_stops is None:
+                    return await self._complete(call)
+        return await self._complete(call)
+
+    async def _complete(self, call: Call) -> Reply:
         (body, dropped), max_tokens, sent_at = self.body(call), call.max_tokens, time.monotonic()
-        sent_stops = self.settings.sends_stops and "stop" in body
+        sent_stops = bool(self.settings.sends_stops) and "stop" in body
         try:
             with self.interpreting(dropped):
                 reply = self.read(await self._post(call, body))
@@ -102,16 +114,27 @@ class Client:
                 f"The server read only {reply.prompt_tokens:,} of about {call.prompt_tokens:,} prompt tokens; "
                 "raise its context length."
             )
-        if sent_stops and call.request.stop and (split := separated(reply)).reasoning is not None:
-            self.settings.sends_stops = False
-            if reply.finish_reason == "stop" and not split.text:
+        if call.request.stop and (sent_stops or self.settings.sends_stops is None):
+            if has_reasoned(split := separated(reply)):
+                self.settings.sends_stops = False
+            elif self.settings.sends_stops is None:
+                self.settings.sends_stops = True
+            if sent_stops and is_stopped_in_reasoning(split):
                 return TransientError("A stop string ended the model's reasoning.", wait_seconds=0)
         return None
+
+    def _with_open_reasoning(self, reply: Reply) -> Reply:
+        """Where the template opens the tag, a reply that was cut before it closes it is all reasoning."""
+        if has_reasoned(separated(reply)):
+            self._opens_reasoning = "</think>" in reply.text and "<think>" not in reply.text
+        elif self._opens_reasoning and reply.finish_reason == "length":
+            return amended(reply, text="", reasoning=reply.text)
+        return reply
 
     def read(self, document: Any) -> Reply:
         if (error := at(document, "error")) and not at(document, "choices"):  # Gateways send errors with a 200.
             raise self.explain(Fault(count_at(error, "code") or 500, error))
-        return _consistent(self.dialect.reply(document))
+        return self._with_open_reasoning(_consistent(self.dialect.reply(document)))
 
     def explain(self, fault: Fault) -> FanshotError:
         return self.dialect.diagnosis.explain(fault, self._key, self.dialect.key_variables[0])

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from ...engine.answers import FILTERED
 from ...engine.hosted.faults import TransientError
 from ...engine.request import Reply
 from .documents import amount_at, at, count_at, joined, json_of, list_at, text_at
@@ -10,8 +11,7 @@ from .scoring import token_logprobs, top_tokens
 
 _FINISH_REASONS = {
     **dict.fromkeys(["", "end_turn", "eos", "eos_token", "stop_sequence"], "stop"),
-    **dict.fromkeys(["max_tokens", "model_length", "model_context_window_exceeded"], "length"),
-    **dict.fromkeys(["prohibited_content", "recitation", "refusal", "safety", "sensitive"], "content_filter"),
+    "max_tokens": "length",
 }
 _FAILED = re.compile("error|abort|cancel|time_?out|insufficient_system_resource")
 _USD_A_TICK = 1e-10
@@ -22,11 +22,12 @@ def read_completion(document: Any) -> Reply:
     choice, usage = at(document, "choices", 0), at(document, "usage")
     message, finish = at(choice, "message"), (text_at(choice, "finish_reason") or "").lower()
     content, refusal = at(message, "content"), _refusal(message)
+    is_filtered = refusal or FILTERED.search(finish)
     prompt_tokens, output_tokens, reasoning_tokens = _billed_tokens(usage)
     tokens = list_at(choice, "logprobs", "content")
     reply = Reply(
         text=text_at(content) or "".join(_parts(content, "text", "text")),
-        finish_reason="content_filter" if refusal else _FINISH_REASONS.get(finish, finish),
+        finish_reason="content_filter" if is_filtered else _FINISH_REASONS.get(finish, finish),
         prompt_tokens=prompt_tokens,
         cached_tokens=_cached_tokens(usage),
         cache_write_tokens=count_at(usage, "prompt_tokens_details", "cache_write_tokens"),
@@ -43,8 +44,8 @@ def read_completion(document: Any) -> Reply:
         failure = TransientError(f"The provider broke its answer off ({text_at(error, 'code') or finish or 'error'}).")
         failure.billed = reply
         raise failure
-    is_whole = content is not None or finish or refusal or reply.tool_calls
-    if not (isinstance(message, dict) and isinstance(content, str | list | None) and is_whole):
+    is_whole = content is not None or finish or reply.tool_calls
+    if not (is_filtered or (isinstance(message, dict) and isinstance(content, str | list | None) and is_whole)):
         raise TransientError("The provider's reply held no message.")
     return reply
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, ClassVar
 from urllib.parse import quote
 
+from ...engine.answers import FILTERED
 from ...engine.backend import Call
 from ...engine.hosted.faults import TransientError
 from ...engine.hosted.terms import Caching, Route
@@ -22,9 +23,8 @@ from .gemini_batches import GeminiBatches
 from .scoring import TOP_TOKENS, token_logprobs, top_tokens
 
 _SAMPLING = {"temperature": "temperature", "top_p": "topP", "stop": "stopSequences", "seed": "seed"}
-_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 _TOOL_PARTS = ("functionCall", "executableCode", "codeExecutionResult", "toolCall", "toolResponse")
-_FINISH_REASONS = {"STOP": "stop", "MAX_TOKENS": "length", **dict.fromkeys(_FILTERS, "content_filter")}
+_FINISH_REASONS = {"STOP": "stop", "MAX_TOKENS": "length"}
 
 
 def _thinking(field: str, value: str | int) -> dict[str, Document]:
@@ -110,6 +110,7 @@ class Gemini(Dialect):
         output = max((shown or 0) + thoughts, total - (prompt or total))
         chosen, steps = (list_at(candidate, "logprobsResult", name) for name in ("chosenCandidates", "topCandidates"))
         rivals, finish = [list_at(step, "candidates") for step in steps], _FINISH_REASONS.get(finish, finish.lower())
+        finish = "content_filter" if FILTERED.search(finish) else finish
         why = text_at(candidate, "finishMessage") or text_at(document, "promptFeedback", "blockReasonMessage")
         return Reply(
             text=text,

@@ -44,10 +44,11 @@ class Settings:
         self._asks_reasoning = self._leaves_reasoning and not _OFF.search(
             json.dumps(at(self._extra, *dialect.reasoning_field.split(".")))
         )
-        self.sends_stops = True
+        self.sends_stops: bool | None = dialect.first_party or None
+        """None until another's server has shown whether it reasons."""
         self._refused: set[str] = set()
         self._told: set[str] = set()
-        self._last = ("", 0, True), Chosen({}, frozenset())
+        self._last: tuple[object, Chosen] = None, Chosen({}, frozenset())
         self.schema_fields = lru_cache(maxsize=64)(self._schema_fields)
 
     @property
@@ -60,6 +61,12 @@ class Settings:
     @property
     def reasons(self) -> bool:
         return self._asks_reasoning or self.must_reason
+
+    @property
+    def samples_by_default(self) -> bool:
+        """Whether a request with no temperature is drawn at random."""
+        path = self._dialect.sampling_fields(Request(""), reasons=self.reasons).get("temperature", "temperature")
+        return bool(at(self._extra, *path.split("."))) if self._given(path) else self.reasons
 
     def require_room(self, request: Request) -> None:
         """Refuse, before it is paid for, a reply that reasoning would use up."""

@@ -1,5 +1,7 @@
 """Noticing that a server cut a prompt to fit its context, as Ollama does with no error. Only its count shows it."""
 
+import math
+
 from ...engine.estimates import fewest_tokens
 from ...engine.request import Reply, Request
 
@@ -21,5 +23,6 @@ class PromptCounts:
             return False
         parts = [part for message in request.messages for part in message.parts]
         is_suspect = counted in _USUAL_CONTEXTS and counted >= highest and not self._first_party
-        # Estimates run far too high for other scripts.
-        return (is_suspect and all(map(str.isascii, parts))) or counted < sum(map(fewest_tokens, parts))
+        # Estimates run far too high for other scripts, so those count for nothing here.
+        foreign = sum(len(part) - len(part.encode("ascii", "ignore")) for part in parts) if is_suspect else math.inf
+        return counted < max((expected_tokens - foreign) / _ESTIMATE_ERROR, sum(map(fewest_tokens, parts)))

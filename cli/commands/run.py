@@ -51,6 +51,7 @@ def run(
     from ...benchmarks.prompts.sheet import PromptSheet
     from ...benchmarks.tables.template import Template
     from ...engine import UsageError
+    from ...engine.draws import drawn_by
     from ...engine.study import ONE_REPLY
     from ..unchanged import Reading, unless_unchanged
 
@@ -68,6 +69,6 @@ def run(
 
     def read() -> Reading:
         items = sheet.read()
-        return Reading(lambda backend: (items, {}), config | {"openai_batch": sheet.is_batch_file})
+        return Reading(lambda backend: (drawn_by(backend, items), {}), config | {"openai_batch": sheet.is_batch_file})
 
     return Proposal(ONE_REPLY, *unless_unchanged(read, [file], (sheet, config), ONE_REPLY, out), out, models, how)

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from ..answers import is_used_up, separated
 from ..errors import UsageError
 from ..request import Reply, Request
-from .ledger import dollars
+from .ledger import Ledger, dollars
 
 log = logging.getLogger(__name__)
 
@@ -19,18 +19,26 @@ _MARGIN = 2
 
 
 class Caution:
-    def __init__(self, *, budgeted: bool) -> None:
+    def __init__(self, ledger: Ledger, *, keeps_limits: bool) -> None:
         """Under a budget one call goes alone, and each reply lets two more go at once."""
-        self._budgeted, self._window, self._in_flight = budgeted, 1 if budgeted else math.inf, 0
+        self._ledger, self._keeps_limits = ledger, keeps_limits
+        self._window, self._in_flight = 1 if ledger.has_budget else math.inf, 0
         self._queue, self._call_ended = asyncio.Lock(), asyncio.Event()
         self._used_up, self._has_answered = 0, False
         self.excess_usd = 0.0
         """What to reserve for each call beyond its worst case."""
 
     @asynccontextmanager
-    async def admitted(self) -> AsyncIterator[None]:
+    async def admitted(self, runaway_usd: Callable[[], float]) -> AsyncIterator[None]:
+        """Until a server is seen to keep a limit, no more calls go at once than could all run to the ceiling."""
+
+        def has_room() -> bool:
+            if self._keeps_limits or not self._in_flight or (left_usd := self._ledger.left_usd) is None:
+                return True
+            return (self._in_flight + 1) * runaway_usd() <= left_usd
+
         async with self._queue:
-            while self._in_flight >= self._window:
+            while self._in_flight >= self._window or not has_room():
                 self._call_ended.clear()
                 await self._call_ended.wait()
             self._in_flight += 1
@@ -40,9 +48,11 @@ class Caution:
             self._in_flight -= 1
             self._call_ended.set()
 
-    def billed(self, usd: float, worst_usd: float) -> None:
+    def billed(self, reply: Reply, worst_usd: float) -> None:
         self._window += 2
-        if self._budgeted and usd > worst_usd * (1 + 1e-9):
+        if (usd := reply.cost_usd or 0) <= worst_usd * (1 + 1e-9):
+            self._keeps_limits |= reply.finish_reason == "length" and not self.excess_usd
+        else:
             if not self.excess_usd:
                 log.warning(
                     "A reply cost %s, where its limits allow %s at most. The provider does not keep to them, so more "
@@ -50,7 +60,7 @@ class Caution:
                     dollars(usd),
                     dollars(worst_usd),
                 )
-            self.excess_usd = max(self.excess_usd, _MARGIN * (usd - worst_usd))
+            self._keeps_limits, self.excess_usd = False, max(self.excess_usd, _MARGIN * (usd - worst_usd))
 
     def replied(self, request: Request, reply: Reply) -> None:
         """Stop the run if reasoning has used up every reply so far. A limit of one token leaves no doubt at all."""

@@ -186,9 +186,10 @@ class Lifecycle:
 
     async def _collect(self, batch: Batch, state: BatchState) -> Failures:
         failures: Failures = {}
+        cut: set[str] = set()
         for _ in range(_DOWNLOADS):  # A download can be short and look whole; another is cheaper than asking again.
-            await retrying()(self._download, batch, state, failures)
-            unanswered = [key for key in batch.reserved if not self._has_reply(key)]
+            await retrying()(self._download, batch, state, failures, cut)
+            unanswered = [key for key in batch.reserved if not (self._has_reply(key) or key in cut)]
             doubtful = [key for key in unanswered if key not in failures or maybe_billed(failures[key])]
             answered = batch.requests - len(unanswered)
             billed = len(doubtful) if state.succeeded is None else max(0, state.succeeded - answered)
@@ -203,11 +204,12 @@ class Lifecycle:
             lost += [key.hex()] if reply["cost_usd"] is None else []
             batch.cache_tries += bool(reply["cached_tokens"] or reply["cache_write_tokens"])
             batch.cache_hits += (reply["cached_tokens"] or 0) > (reply["cache_write_tokens"] or 0)
-        await self._end(batch, state, lost_usd=sum(batch.reserved[key] for key in lost))
+        await self._end(batch, state, lost_usd=sum(batch.reserved[key] for key in [*lost, *cut]))
         undone = () if state.queue_full else unanswered
         return {key: failures.get(key) or TransientError("The batch gave no result for it.") for key in undone}
 
-    async def _download(self, batch: Batch, state: BatchState, failures: Failures) -> None:
+    async def _download(self, batch: Batch, state: BatchState, failures: Failures, cut: set[str]) -> None:
+        """`cut` gets the keys whose reply the budget cut short."""
         stored: set[str] = set()
         try:
             async for key, result in self._service.collect(batch, state):
@@ -215,6 +217,9 @@ class Lifecycle:
                     continue
                 if not isinstance(result, Reply):
                     failures[key] = result
+                    continue
+                if key in batch.cramped and result.finish_reason == "length":
+                    cut.add(key)
                     continue
                 dropped = ",".join(batch.dropped_settings) or None
                 reply = replace(result, key=key, route=Route.BATCH.value, dropped_settings=dropped)

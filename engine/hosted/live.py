@@ -4,9 +4,11 @@ import asyncio
 import logging
 import math
 import time
+from dataclasses import replace
 
 from tenacity import RetryCallState
 
+from ..backend import ceiling_tokens
 from ..errors import FatalError, RequestError, SetAsideError, describe
 from ..request import Reply, Request
 from . import faults
@@ -34,7 +36,7 @@ class LiveRoute:
     def __init__(self, backend: Hosted, ledger: Ledger, course: Course, concurrency: int) -> None:
         self._backend, self._ledger, self._course = backend, ledger, course
         self._turns = Turns(concurrency, course.caching)
-        self.caution = Caution(budgeted=ledger.has_budget)
+        self.caution = Caution(ledger, keeps_limits=backend.keeps_limits)
         self._counted_tokens: dict[str, int] = {}
         self._told_of_loss = False
         self._failures_in_a_row = 0
@@ -92,7 +94,10 @@ class LiveRoute:
                 affordable = order.within(room_usd - caution.excess_usd, worst_usd)
             return worst_usd(affordable) + caution.excess_usd
 
-        async with caution.admitted(), backend.paced(call):
+        def runaway_usd() -> float:
+            return worst_usd(replace(order, max_tokens=max(order.max_tokens, ceiling_tokens(backend))))
+
+        async with caution.admitted(runaway_usd), backend.paced(call):
             await self._until_open(order.key)
             reservation = await ledger.reserve(to_reserve)
             call = call if affordable is order else affordable.call(request, route)
@@ -104,18 +109,26 @@ class LiveRoute:
                 error = None if sending.cancel() or sending.cancelled() else sending.exception()
                 self._book_failure(reservation, error, sent_at)
                 raise
+            if affordable.cramped and reply.finish_reason == "length":
+                self._book_unused(reservation, reply, sent_at)
+                raise ledger.shortfall(worst_usd(order))
             reply = ledger.store(reply, backend, (sent_at, time.time()), reservation)
-            caution.billed(reply.cost_usd or 0, worst_usd(affordable) if ledger.has_budget else math.inf)
+            caution.billed(reply, worst_usd(affordable) if ledger.has_budget else math.inf)
         return reply
 
     def _book_failure(self, reservation: bytes, error: BaseException | None, sent_at: float) -> None:
-        billed = error.billed if isinstance(error, RequestError) else None
-        if billed and (usd := priced(billed, self._backend, (sent_at, time.time()))[0].cost_usd) is not None:
-            self._ledger.release(reservation, usd)
-        elif error and not (billed or maybe_billed(error)):
+        if isinstance(error, RequestError) and error.billed:
+            self._book_unused(reservation, error.billed, sent_at)
+        elif error and not maybe_billed(error):
             self._ledger.release(reservation)
         else:
             self._ledger.forfeit(reservation)
+
+    def _book_unused(self, reservation: bytes, reply: Reply, sent_at: float) -> None:
+        if (usd := priced(reply, self._backend, (sent_at, time.time()))[0].cost_usd) is None:
+            self._ledger.forfeit(reservation)
+        else:
+            self._ledger.release(reservation, usd)
 
     async def _until_open(self, key: str) -> None:
         while seconds := self._backend.closed_seconds():

@@ -61,7 +61,9 @@ class Packer:
             groups, worst_usd, room_usd=ledger.room_usd, room_tokens=cap - self._queued_tokens, idle=idle
         )
         if idle and not orders and not ledger.room_may_grow:
-            orders = [groups[0][0].within(ledger.room_usd, worst_usd)]
+            first = groups[0][0]
+            was_cut = any(first.key in batch.cramped for batch in self._batches if batch.lost_usd)
+            orders = [first if was_cut else first.within(ledger.room_usd, worst_usd)]
             if worst_usd(orders[0]) > ledger.room_usd:
                 raise ledger.shortfall(worst_usd(orders[0]))
         warmups, ready = split_by_warmth(orders, self._warmth(marked_in))
@@ -96,6 +98,7 @@ class Packer:
             queued_tokens=self._queued_tokens + tokens,
             samples={mark.id: order.key for order in taken for mark in order.marks},
             dropped_settings=sorted(dropped),
+            cramped=[order.key for order in taken if order.cramped],
         )
 
     @property

@@ -90,6 +90,8 @@ class Order:
     max_tokens: int
     open_ended: bool = False
     """Its request sets no limit, so `max_tokens` is a ceiling, which a small budget may lower."""
+    cramped: bool = False
+    """A budget has lowered it. A reply that it cuts short is not kept, since a higher budget would let it end."""
 
     @property
     def least(self) -> "Order":
@@ -102,7 +104,8 @@ class Order:
         if most_usd <= room_usd or most_usd == least_usd:
             return self
         share = max(0, room_usd - least_usd) / (most_usd - least_usd)
-        return replace(self, max_tokens=least.max_tokens + int(share * (self.max_tokens - least.max_tokens)))
+        max_tokens = least.max_tokens + int(share * (self.max_tokens - least.max_tokens))
+        return replace(self, max_tokens=max_tokens, cramped=True)
 
     def worst_usd(self, backend: Hosted, route: Route, counted_tokens: Callable[[str], float]) -> float:
         """The provider's count of any whole prompt with some prefix bounds that prefix far better than its bytes."""

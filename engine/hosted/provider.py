@@ -96,6 +96,10 @@ class Hosted(Backend, Protocol):
         """A request with a lower limit is sent, and may be billed, with this one."""
 
     @property
+    def keeps_limits(self) -> bool:
+        """Whether it is known to end a reply at its limit."""
+
+    @property
     def assumptions(self) -> Sequence[str]:
         """Sentences on where its prices and counts come from."""
 

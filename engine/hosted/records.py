@@ -55,6 +55,8 @@ class Batch(BaseModel):
     samples: dict[str, str] = {}
     """The key of one request for each marked prefix in it."""
     dropped_settings: list[str] = []
+    cramped: list[str] = []
+    """The keys whose ceiling the budget lowered."""
     receipt: str | None = None
     remote_id: str | None = None
     missing_since: float | None = None

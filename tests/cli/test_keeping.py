@@ -45,6 +45,15 @@ def test_another_command_leaves_the_earlier_results_as_a_table(folder, tmp_path,
     assert earlier in fanshot("status", "runs/data").stdout
 
 
+@pytest.mark.parametrize("second", ["prompt,gold,note\nhi,neg,sure", "prompt,gold\nhi,pos"])
+def test_the_inputs_own_columns_are_kept_too(tmp_path, asked, second):
+    for table in ("prompt,gold,note\nhi,pos,sure", second):
+        (tmp_path / "data.csv").write_text(table)
+        invoke("run", "data.csv", *TOY)
+    [earlier] = tmp_path.glob("runs/data/earlier/*")
+    assert pq.read_table(earlier, columns=["gold", "note"]).to_pylist() == [{"gold": "pos", "note": "sure"}]
+
+
 def test_repeating_or_extending_a_command_keeps_no_copy(folder, tmp_path):
     invoke("run", "data.jsonl", *TOY, "--samples", 2)
     invoke("run", write_prompts(tmp_path / "data.jsonl", "abcd"), *TOY, "--samples", 3)

@@ -23,6 +23,12 @@ SECRET, THEIRS = "hunter2-hunter2", "https://theirs.example/v1"
         {"providers": [{"name": "a", "accessToken": SECRET}]},
         {"extra_headers": {"X-Custom": SECRET}},
         {"metadata": json.dumps({"password": SECRET})},
+        {"metadata": {"properties": {"api_key": SECRET}}},
+        {"metadata": {"api_key_2": SECRET}},
+        {"db": {"pass": SECRET}},
+        {"auth": {"token": 83920174655012}},
+        {"vars": [{"name": "api_key", "value": SECRET}]},
+        {"source": f"AccountName=a;AccountKey={SECRET}"},
         {"note": f"Bearer {SECRET}"},
         {"callback": f"https://me:{SECRET}@example.com"},
         {"anything": f"{SECRET}-from-the-environment"},
@@ -43,6 +49,7 @@ def test_an_option_that_only_sounds_like_one_is_taken(server, tmp_path):
     server.rules.validate = False
     schema = {"type": "object", "properties": {"password": {"type": "string"}}}
     body = {"prompt_cache_key": "mine", "stop_token_ids": [1], "thinking": {"budget_tokens": 5}, "guided_json": schema}
+    body["documents"] = [{"header": "Intro", "text": "x"}]
     assert run_prompts(load(PLAIN, extra_body=body), ["a"], out=tmp_path)["status"].to_pylist() == ["ok"]
 
 

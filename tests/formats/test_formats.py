@@ -12,10 +12,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from commands import fanshot, fanshot_json, invoke, refusal
-from hosted import PLAIN, bodies
+from hosted import OPUS, PLAIN, bodies
 from scripted import essence, rows_in
 
+from fanshot.backends import load
+from fanshot.engine import Engine, Request
 from fanshot.engine.journal import Journal, Kind
+from fanshot.engine.keys import keyer
 
 STORED = Path(__file__).parent / "1"
 SERVER = "https://stored.example/v1"
@@ -45,8 +48,9 @@ def test_the_books_of_format_1_open(tmp_path):
     assert [batch["requests"] for batch in summary["batches"]] == [2]
 
 
-def test_repeating_a_command_of_format_1_asks_only_what_was_wrong(server, sent_to, tmp_path):
-    folder = shutil.copytree(STORED / "mixed", tmp_path / "mixed")
+@pytest.mark.parametrize("lost", [(), ("journal",)])
+def test_repeating_a_command_of_format_1_asks_only_what_was_wrong(server, sent_to, tmp_path, lost):
+    folder = shutil.copytree(STORED / "mixed", tmp_path / "mixed", ignore=shutil.ignore_patterns(*lost))
     before = {row["id"]: row for row in rows_in(folder)}
     assert fanshot_json("status", folder)["ok"] == 7
     command = ["run", STORED / "mixed.jsonl", "--model", PLAIN, "--base-url", SERVER, "--out", folder]
@@ -82,3 +86,13 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
     for command in [*commands, ["run", prompts, "--model", "scripted:toy", "--out", folder, "--shard", "0/2"]]:
         assert "format 3, from a newer fanshot" in refusal(*command)
     assert files_in(folder) == before
+
+
+async def test_a_reply_that_was_whole_in_a_short_limit_serves_a_model_that_now_gets_room(server, tmp_path):
+    backend, journal = load(OPUS), Journal(tmp_path / "journal")
+    key = keyer(backend.identity)(Request("Hi", max_tokens=12))
+    journal.add(Kind.REPLY, bytes.fromhex(key), {"text": "billing", "finish_reason": "stop"}, in_format_1=True)
+    await journal.close()
+    async with Engine(tmp_path) as engine:
+        reply = await engine.model(backend).complete(Request("Hi", max_tokens=4096))
+    assert (reply.text, server.calls) == ("billing", [])

@@ -3,9 +3,13 @@
 import json
 
 import pytest
+from commands import invoke
 from hosted import BATCHING, GEMINI, HAIKU, LUNA, MINI, PLAIN, PROVIDERS, bodies, completion, run, short, summary_of
-from scripted import items_of
+from scripted import items_of, rows_in
 from standin import Canned
+
+from fanshot.backends import load
+from fanshot.engine import BudgetError, run_prompts
 
 AGE = {"type": "object", "properties": {"age": {"type": "integer"}}, "required": ["age"]}
 PRICED = {"price": [1, 0.1, 2]}
@@ -56,12 +60,26 @@ async def test_the_ceiling_leaves_a_small_budget_useful(server, tmp_path, route)
     assert ({row["status"] for row in rows}, server.bill_usd < 0.001) == ({"ok"}, True)
 
 
+@pytest.mark.parametrize(("route", "budget_usd"), [("live", 0.0004), ("batch", 0.0002)])
+async def test_a_reply_that_the_budget_cut_short_waits_for_a_higher_one(server, tmp_path, route, budget_usd):
+    server.rules.answer = lambda turns: LONG
+    with pytest.raises(BudgetError):
+        await run(tmp_path, MINI, items_of(["Hi"]), route=route, budget_usd=budget_usd)
+    assert (len(server.charges), rows_in(tmp_path)[0]["status"]) == (1, "pending")
+    assert server.bill_usd * 0.999 <= summary_of(tmp_path)["spent_usd"] <= budget_usd
+    [row] = await run(tmp_path, MINI, items_of(["Hi"]), route=route, budget_usd=1)
+    assert (row["status"], row["text"]) == ("ok", LONG)
+
+
 @pytest.mark.parametrize(
     ("name", "reply", "refusal"),
     [
         (LUNA, completion(None, refusal="No."), "No."),
         (LUNA, completion([{"type": "refusal", "refusal": "No."}]), "No."),
         (LUNA, completion("It begins", "content_filter"), None),
+        (PLAIN, completion("It begins", "content_filter: PROHIBITED_CONTENT"), None),
+        (PLAIN, completion("It begins", "guardrail_intervened"), None),
+        (PLAIN, completion(None, "content_filter", choice={"message": None}), None),
         (HAIKU, message("refusal", stop_details={"explanation": "No."}), "No."),
         (GEMINI, Canned(200, {"promptFeedback": {"blockReason": "OTHER"}}), None),
         (GEMINI, candidate("RECITATION", {"text": "It begins"}), None),
@@ -113,10 +131,19 @@ async def test_a_failure_inside_a_200_is_retried_and_its_cost_is_booked(server, 
     assert [row["status"] for row in rows] == ["ok", "ok", "error"]
 
 
-@pytest.mark.parametrize(("words", "counted", "status"), [(20_000, 4096, "context_overflow"), (4000, 4096, "ok")])
-async def test_a_prompt_that_the_server_shortened_is_an_overflow(server, tmp_path, words, counted, status):
-    server.inject("complete", completion("Fine.", usage={"prompt_tokens": counted}))
-    [row] = await run(tmp_path, PLAIN, items_of(["word " * words]))
+@pytest.mark.parametrize(
+    ("prompt", "status"),
+    [
+        ("word " * 20_000, "context_overflow"),
+        ("word " * 5000 + "It\u2019s done.", "context_overflow"),
+        ("word " * 4000, "ok"),
+        ("слово " * 3000, "ok"),
+    ],
+    ids=lambda text: text[-20:],
+)
+async def test_a_prompt_that_the_server_shortened_is_an_overflow(server, tmp_path, prompt, status):
+    server.inject("complete", completion("Fine.", usage={"prompt_tokens": 4096}))
+    [row] = await run(tmp_path, PLAIN, items_of([prompt]))
     assert row["status"] == status
 
 
@@ -129,6 +156,7 @@ async def test_a_prompt_that_the_server_shortened_is_an_overflow(server, tmp_pat
         (PLAIN, completion([{"type": "thinking", "thinking": "Maybe A."}, {"type": "text", "text": "B"}])),
         (PLAIN, completion("<think>\nMaybe A.\n</think>\n\nB")),
         (PLAIN, completion("Maybe A.\n</think>\nB")),
+        (PLAIN, completion("Maybe A.</think>B")),
         (
             PLAIN,
             completion("<|channel|>analysis<|message|>Maybe A.<|end|><|start|>assistant<|channel|>final<|message|>B"),
@@ -142,7 +170,9 @@ async def test_reasoning_has_its_own_column_however_it_arrives(server, tmp_path,
     assert (row["status"], row["text"], row["reasoning"]) == ("ok", "B", "Maybe A.")
 
 
-@pytest.mark.parametrize("text", ["Models write <think> and then </think>.", "Close it with `</think>`, always."])
+@pytest.mark.parametrize(
+    "text", ["Models write <think> and then </think>.", "Close it with `</think>`, always.", 'sub(".*</think>", "", s)']
+)
 async def test_an_answer_may_talk_about_reasoning_tags(server, tmp_path, text):
     row = await row_for(server, tmp_path, PLAIN, completion(text))
     assert (row["text"], row["reasoning"]) == (text, None)
@@ -157,10 +187,61 @@ async def test_a_reply_that_reasoning_used_up_is_unusable(server, tmp_path, repl
 
 
 @pytest.mark.parametrize("options", [{}, {"thinking": True}])
-async def test_a_stop_string_applies_only_to_the_answer(server, tmp_path, options):
-    server.rules.answer = lambda turns: "<think>One.\n\nTwo.</think>B\n\nMore."
-    [row] = await run(tmp_path, PLAIN, items_of(["Hi"], stop="\n\n"), **options)
-    assert (row["status"], row["text"], row["reasoning"]) == ("ok", "B", "One.\n\nTwo.")
+@pytest.mark.parametrize("opening", ["<think>", ""])
+async def test_a_stop_string_applies_only_to_the_answer(server, tmp_path, options, opening):
+    server.rules.answer = lambda turns: opening + "One.\n\nTwo.</think>\n\nB\n\nMore."
+    rows = await run(tmp_path, PLAIN, items_of("abc", stop="\n\n"), **options)
+    assert {(row["status"], row["text"], row["reasoning"]) for row in rows} == {("ok", "B", "One.\n\nTwo.")}
+    assert len(server.calls) == 3
+
+
+async def test_the_blank_line_after_a_reasoning_field_stops_nothing(server, tmp_path):
+    reply = completion("\n\nB\n\nMore.", reasoning_content="Maybe A.")
+    assert (await row_for(server, tmp_path, PLAIN, reply, stop="\n\n"))["text"].strip() == "B"
+
+
+async def test_a_server_that_answers_at_once_is_sent_stop_strings_after_one_call(server, tmp_path):
+    server.rules.answer = lambda turns: "B\n\nMore."
+    assert {row["text"] for row in await run(tmp_path, PLAIN, items_of("abc", stop="\n\n"))} == {"B"}
+    assert ["stop" in body for body in bodies(server)] == [False, True, True]
+
+
+async def test_hidden_reasoning_that_a_stop_string_ended_is_asked_again_without_it(server, tmp_path):
+    hidden = completion("", usage={"completion_tokens_details": {"reasoning_tokens": 5}})
+    row = await row_for(server, tmp_path, MINI, hidden, stop="\n\n")
+    assert (row["status"], bool(row["text"]), ["stop" in body for body in bodies(server)]) == (
+        "ok",
+        True,
+        [True, False],
+    )
+
+
+async def test_a_cut_reply_is_all_reasoning_where_the_template_opens_the_tag(server, tmp_path):
+    cut = completion("Maybe A", "length", usage={"completion_tokens": 300})
+    row = await row_for(server, tmp_path, "openai:deepseek-r1-distill", cut, max_tokens=300)
+    assert (row["status"], row["text"], row["reasoning"]) == ("unusable", "", "Maybe A")
+
+
+@pytest.mark.parametrize("finish", ["length", "model_context_window_exceeded", "unheard_of"])
+async def test_a_reply_that_the_server_ended_before_the_users_limit_is_unusable(server, tmp_path, finish):
+    row = await row_for(server, tmp_path, PLAIN, completion("It begins", finish), max_tokens=4000)
+    assert (row["status"], row["text"]) == ("unusable", "It begins")
+
+
+async def test_a_low_limit_leaves_as_much_of_any_script(server, tmp_path):
+    assert (await row_for(server, tmp_path, PLAIN, completion("Положительный"), max_tokens=4))["text"] == "Положительн"
+
+
+@pytest.mark.parametrize(
+    ("options", "calls"), [({}, 1), ({"thinking": True}, 3), ({"extra_body": {"temperature": 1}}, 3)]
+)
+def test_equal_rows_are_separate_draws_wherever_the_temperature_comes_from(server, tmp_path, options, calls):
+    (tmp_path / "in.csv").write_text("prompt,note\nHi,a\nHi,b\nHi,c\n")
+    flags = ["--thinking"] * ("thinking" in options) + ["--extra-body", "temperature=1"] * ("extra_body" in options)
+    invoke("run", tmp_path / "in.csv", "--model", PLAIN, *flags, "--out", tmp_path / "command")
+    assert [row["note"] for row in rows_in(tmp_path / "command")] == list("abc")
+    run_prompts(load(PLAIN, **options), ["Hi"] * 3, out=tmp_path / "program")
+    assert len(server.calls) == 2 * calls
 
 
 @pytest.mark.parametrize("name", [MINI, GEMINI])

@@ -109,3 +109,8 @@ def test_an_adapter_is_refused(tiny, tmp_path, beside_its_base):
     (tmp_path / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
     with pytest.raises(UsageError, match="holds a LoRA or other adapter"):
         load(f"hf:{tmp_path}")
+
+
+async def test_a_closing_tag_alone_divides_nothing(saying):
+    row = await saying("Repeat: a</think>b")
+    assert (row["text"].replace("</think>", ""), row["reasoning"]) == ("Repeat: ab", None)

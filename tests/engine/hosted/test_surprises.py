@@ -22,6 +22,14 @@ async def test_a_server_that_ignores_the_limit_cannot_run_past_the_budget(server
     assert "does not keep to them" in caplog.text
 
 
+async def test_short_replies_are_no_proof_that_a_server_keeps_the_limit(server, tmp_path):
+    server.inject("complete", completion("Yes"), times=40)
+    server.inject("complete", completion("Yes", usage={"completion_tokens": 5000}), times=200)
+    with pytest.raises(BudgetError):
+        await run(tmp_path, PLAIN, short(200), price=[1, 0.1, 2], budget_usd=0.05)
+    assert 0.01 < summary_of(tmp_path)["spent_usd"] <= 0.05
+
+
 @pytest.mark.parametrize("name", BATCHING)
 async def test_a_batch_that_is_listed_minutes_late_is_not_sent_twice(server, tmp_path, monkeypatch, name):
     """Here a second stands for a quarter of an hour."""
