@@ -4,7 +4,6 @@ import hashlib
 import logging
 from typing import Any
 
-import torch
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from ..engine import Reply, UsageError
@@ -14,13 +13,12 @@ from ..engine.errors import unknown
 from ..engine.reasoning import TAGS
 from .chat_template import ChatTemplate
 from .choices import ChoiceTree
+from .dtypes import DTYPES, default_dtype
 from .output import OutputReader
 from .source import Source, holds
 from .tokenizer import ChatTokenizer
 
 log = logging.getLogger(__name__)
-
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 class LocalModel:
@@ -46,7 +44,9 @@ class LocalModel:
             raise
         _refuse_adapter(self.source.location, self.source.commit)
         self.config = self.source.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
-        self.dtype = _default_dtype(self.config, on_gpu) if dtype == "auto" else dtype
+        self.dtype = default_dtype(self.config, on_gpu) if dtype == "auto" else dtype
+        self.format_1_dtype = self.dtype if on_gpu else "float32"
+        """What `auto` meant when folders had that format."""
 
         vocabulary = Source.find(tokenizer, tokenizer_revision, "tokenizer_config.json") if tokenizer else self.source
         loaded = vocabulary.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
@@ -125,10 +125,3 @@ def _refuse_adapter(name: str, revision: str | None) -> None:
 def _knows_reasoning(template: ChatTemplate) -> bool:
     """Such a model may reason with no switch, and `thinking` then gives it room."""
     return template.opens_reasoning or any(tag in template.source for tag in TAGS.values())
-
-
-def _default_dtype(config: Any, on_gpu: bool) -> str:
-    if not on_gpu:
-        return "float32"
-    old_gpu = torch.cuda.get_device_capability() < (8, 0)
-    return "float16" if old_gpu or config.dtype == torch.float16 else "bfloat16"

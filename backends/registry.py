@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,6 +42,14 @@ def load(model: str, **options: Any) -> Backend:
         recordable = {option: value for option, value in options.items() if not credentials_in({option: value})}
         arguments = json.loads(json.dumps({"name": name, **recordable}, default=os.fspath))
         made.origin = {"label": model, "backend": backend, "arguments": arguments}
+        if "dtype" in option_names(backend):
+            made.in_dtype = partial(_in_dtype, f"{backend}:{name}", options, made.origin)
+    return cast(Backend, made)
+
+
+def _in_dtype(model: str, options: dict[str, Any], origin: dict[str, Any], dtype: str) -> Backend:
+    made: Any = load(model, **options | {"dtype": dtype})
+    made.origin = origin
     return cast(Backend, made)
 
 

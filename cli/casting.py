@@ -24,7 +24,7 @@ class Cast:
             arguments = proposal.models.arguments() | proposal.how.arguments()
             for setup in new_setups({**solvers, **judges}, arguments, recorded):
                 with stdout_reserved():
-                    pinned, backend = open_backend(setup, opened)
+                    pinned, backend = open_backend(setup, self._folder, opened)
                 self._roles.append((proposal, setup.label in judges, pinned, backend))
                 if not proposal.how.dry_run:
                     remember(pinned)

@@ -11,6 +11,7 @@ from ..engine.backend import Backend
 from ..engine.folder import RunFolder
 from ..engine.jobs import Job
 from ..engine.manifest import JobRecord, Manifest, ModelSetup
+from ..engine.setups import continuing
 from .consent import objection
 from .options import flag_of
 from .terminal import stdout_reserved
@@ -69,7 +70,7 @@ def with_arguments(setups: Sequence[ModelSetup], arguments: Mapping[str, Any]) -
     return result
 
 
-def open_backend(setup: ModelSetup, opened: OpenBackends) -> tuple[ModelSetup, Backend]:
+def open_backend(setup: ModelSetup, folder: RunFolder, opened: OpenBackends) -> tuple[ModelSetup, Backend]:
     """The backend, and the set-up that will make the same one again."""
 
     def spelling(pins: Mapping[str, Any]) -> str:
@@ -79,6 +80,8 @@ def open_backend(setup: ModelSetup, opened: OpenBackends) -> tuple[ModelSetup, B
         arguments = setup.arguments | setup.pins
         backend = load(f"{setup.backend}:{arguments.pop('name')}", **arguments)
         backend = opened[spelling(setup.pins)] = opened.setdefault(spelling(backend.pins), backend)
+    if "dtype" not in setup.pins:
+        backend = continuing(folder, backend, setup.model_copy(update={"pins": backend.pins}))
     return setup.model_copy(update={"pins": dict(backend.pins)}), backend
 
 
@@ -96,7 +99,7 @@ def recorded_jobs(
     opened: OpenBackends = {}
     for record, setup in zip(records, with_arguments([record.model for record in records], arguments), strict=True):
         with stdout_reserved():
-            setup, backend = open_backend(setup, opened)
+            setup, backend = open_backend(setup, folder, opened)
         now, then = backend.identity, record.identity
         if changed := sorted(name for name in {*now, *then} if now.get(name) != then.get(name)):
             raise UsageError(

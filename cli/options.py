@@ -46,7 +46,7 @@ class ModelOptions:
     ]
     revision: Annotated[str | None, Option(metavar="REF", help="A branch, tag or commit on the hub.")] = None
     dtype: Annotated[
-        str | None, Option(metavar="TYPE", help="float32, bfloat16 or float16. [default: float32 on CPU, else half]")
+        str | None, Option(metavar="TYPE", help="float32, bfloat16 or float16. [default: by the hardware]")
     ] = None
     tokenizer: Annotated[str | None, Option(metavar="NAME", help="A tokenizer other than the model's own.")] = None
     thinking: Annotated[bool, Option("--thinking", help="Let the model reason before it answers.")] = False

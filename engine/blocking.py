@@ -19,11 +19,12 @@ from .events import Event, ItemDone, JobEnded, JobStarted, Listener, ignore
 from .folder import RunFolder
 from .items import ItemTable
 from .jobs import Job
-from .manifest import OWN_STUDY, ModelSetup
+from .manifest import OWN_STUDY
 from .request import Message, Request, is_data_frame
 from .results import schema_of
 from .rows import typed_columns
 from .run import run_assignments
+from .setups import continuing, setup_of
 from .study import ONE_REPLY, Item, Study
 from .threads import in_background
 
@@ -122,8 +123,9 @@ def _run(
     *,
     progress: bool,
 ) -> pa.Table:
-    backends = list(map(require_backend, model if isinstance(model, list | tuple) else [model]))
-    setups = list(map(_setup, backends))
+    given = map(require_backend, model if isinstance(model, list | tuple) else [model])
+    backends = [continuing(folder, backend) for backend in given]
+    setups = list(map(setup_of, backends))
     if not setups or len({setup.label for setup in setups}) < len(setups):
         raise UsageError("Name one or more models, each once; give one model's other set-up a folder of its own.")
     table = ItemTable.build(lambda: items)
@@ -134,13 +136,6 @@ def _run(
     assignment = Assignment(folder, study, jobs, budget_usd=budget_usd)
     _to_the_end(run_assignments([assignment], audience=lambda _: _bar() if progress else ignore))
     return pa.Table.from_batches(folder.read_results())
-
-
-def _setup(backend: Backend) -> ModelSetup:
-    """`load` notes how it made a backend, which lets `fanshot resume` make it again."""
-    if origin := getattr(backend, "origin", None):
-        return ModelSetup(**origin, pins=dict(backend.pins))
-    return ModelSetup(label=str(backend.identity.get("name", type(backend).__name__)), backend="", arguments={})
 
 
 def _to_the_end(work: Coroutine[Any, Any, object]) -> None:

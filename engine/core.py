@@ -18,6 +18,7 @@ from .hosted.records import model_digest
 from .journal import Journal
 from .manifest import FORMAT, Manifest
 from .model import Model
+from .setups import continuing, setup_of
 
 
 class Engine:
@@ -67,8 +68,16 @@ class Engine:
 
     def _new_model(self, backend: Backend, journal: Journal, concurrency: int | None) -> Model:
         if not is_hosted(backend):
+            self._record(backend := continuing(self._folder, backend))
             return ComputingModel(backend, journal, concurrency, day=self._folder.first_day())
         if self._budget_usd is not None:
             require_price(backend, backend.identity["name"])
         self._books = self._books or Books(self._folder, journal, self._budget_usd)
         return HostedModel(backend, self._books, unplanned_course(backend), concurrency)
+
+    def _record(self, backend: Backend) -> None:
+        """Its dtype, for when the folder moves to another machine."""
+        setup, manifest = setup_of(backend), self._folder.read_manifest()
+        if manifest and "dtype" in setup.pins and setup.label not in manifest.models_seen:
+            manifest.models_seen[setup.label] = setup
+            self._folder.write_manifest(manifest)

@@ -57,6 +57,12 @@ class RunFolder:
         written = [segment.st_mtime for segment in segment_files(self.journal).values()]
         return date.fromtimestamp(min(written)) if written else date.today()
 
+    def first_format(self) -> int:
+        """As recorded, or else that of the oldest part of the journal."""
+        if manifest := self.read_manifest():
+            return manifest.first_format
+        return 1 if self.has_begun() and Journal(self.journal).has_format_1 else FORMAT
+
     def earlier_results(self) -> list[Path]:
         """The tables that later commands would have replaced, oldest first."""
         return sorted(self.earlier.glob("results-*.parquet"))
@@ -158,7 +164,7 @@ class RunFolder:
             async with self.turn():
                 held.enter_context(self.locks.writer(shard))
                 if not self._manifest.exists():
-                    self.write_manifest(Manifest(day=self.first_day()))
+                    self.write_manifest(Manifest(first_format=self.first_format(), day=self.first_day()))
                 journal = await asyncio.to_thread(Journal, self.journal)
                 await self._compact(journal)
             try:

@@ -41,6 +41,8 @@ class JobRecord(BaseModel):
 
 class Manifest(BaseModel):
     format: int = FORMAT
+    first_format: int = 1
+    """The format in which the run began."""
     day: date | None = None
     """The day on which the run began, which chat templates print as today's for as long as it lasts."""
     study: str | None = None

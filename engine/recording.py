@@ -25,6 +25,7 @@ async def recorded(assignment: Assignment, books: Books, budget_usd: float | Non
     previous = folder.manifest_for(study.name)
     _refuse_to_strand_batches(books, previous, jobs)
     manifest = Manifest(
+        first_format=previous.first_format,
         day=folder.first_day(),
         study=study.name,
         study_version=study.version,

@@ -11,7 +11,8 @@ from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call
 from ...engine.threads import in_daemon_thread
 from ..choices import ChoiceTree
-from ..local import DTYPES, LocalModel
+from ..dtypes import DTYPES
+from ..local import LocalModel
 from .decoder import Decoder, obstacle
 from .generation import Generation, LogitsObserver, Sampler
 from .grammar import Grammars

@@ -139,7 +139,7 @@ def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> d
     """The kernels that may work here, fastest first."""
     kernels: dict[str, Kernel] = {}
     if device.type == "cpu":
-        if dtype == torch.float32 and head_size <= MAX_HEAD_SIZE and (compiled := native()):
+        if head_size <= MAX_HEAD_SIZE and (compiled := native(dtype)):
             kernels["compiled CPU"] = compiled.attend
         kernels["CPU flash"] = blended(partial(_blockwise, _cpu_flash))
     elif device.type == "cuda":

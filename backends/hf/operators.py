@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..dtypes import cpu_has_bfloat16
 from .memory import large_tensor
 from .native import Native, native
 
 _PACKED_FOR_ROWS = 512
 _MOST_PANEL_DEPTH = 4096
-"""Beyond it a panel does not fit a core's cache, and oneDNN, which also splits the depth, takes over."""
+"""Beyond it a panel of float32 does not fit a core's cache, and oneDNN, which also splits the depth, leads."""
 
 
 class Projection:
@@ -41,14 +42,23 @@ class _Joined(Projection):
 
 
 class _Packed(Projection):
-    """PyTorch gives float32 products on x86 to MKL, which is much slower on AMD's processors."""
+    """For oneDNN. Left to itself, PyTorch packs bfloat16 weights at every call, and gives float32 ones to MKL, which is
+    much slower on AMD's processors.
+    """
 
     def __init__(self, modules: Sequence[Any]) -> None:
         weight, self._bias = _joined(modules)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_FOR_ROWS)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
+    def __call__(self, inputs: Tensor, activation: str = "none") -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, activation, [], "")
+        return outputs
+
+    def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
+        return self.combined(inputs, "add", other)
+
+    def combined(self, inputs: Tensor, operation: str, other: Tensor) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise.binary(inputs, other, self._weight, self._bias, operation)
         return outputs
 
 
@@ -61,9 +71,9 @@ class _Panels(Projection):
             return halves.transpose(0, 1).flatten(1, 2)
 
         weight, bias = _joined(modules)
-        panels = dealt(weight).transpose(1, 2)
+        panels = torch.unflatten(dealt(weight), 2, (-1, kernels.elements_per_word)).transpose(1, 2)
         self._panels = large_tensor(panels.shape, weight.dtype, weight.device).copy_(panels)
-        self._bias = dealt(weight.new_zeros(len(weight)) if bias is None else bias).clone()
+        self._bias = dealt(weight.new_zeros(len(weight)) if bias is None else bias).to(torch.float32, copy=True)
         self._kernels, self._gated = kernels, gated
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -76,10 +86,10 @@ class _Panels(Projection):
 class Operators:
     def __init__(self, device: torch.device, dtype: torch.dtype, *, owns_weights: bool) -> None:
         """If it `owns_weights`, a module whose weights it has packed loses its own."""
-        cpu_float = (device.type, dtype) == ("cpu", torch.float32)
-        x86 = platform.machine() in ("x86_64", "AMD64")
-        self._has_onednn = cpu_float and x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-        self._native, self._owns_weights = native() if cpu_float else None, owns_weights
+        self._native, self._owns_weights = native(dtype) if device.type == "cpu" else None, owns_weights
+        packable = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bfloat16())
+        x86 = device.type == "cpu" and platform.machine() in ("x86_64", "AMD64")
+        self._has_onednn = packable and x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 
     def projection(self, *modules: Any) -> Projection:
         if kernels := self._panel_kernels(modules):
@@ -94,6 +104,8 @@ class Operators:
         if silu and (kernels := self._panel_kernels(modules)):
             return self._in_place_of(modules, _Panels(modules, kernels, gated=True))
         gate, up = map(self.projection, modules)
+        if silu and isinstance(gate, _Packed) and isinstance(up, _Packed):
+            return lambda inputs: up.combined(inputs, "mul", gate(inputs, "swish"))
         return lambda inputs: mlp.act_fn(gate(inputs)).mul_(up(inputs))
 
     def normalize(self, norm: Any, inputs: Tensor) -> Tensor:
@@ -111,9 +123,16 @@ class Operators:
         return None
 
     def _panel_kernels(self, modules: Sequence[Any]) -> Native | None:
-        if not (self._native and all(map(_is_plain, modules))) or modules[0].in_features > _MOST_PANEL_DEPTH:
+        if not ((kernels := self._native) and all(map(_is_plain, modules))):
             return None
-        return None if sum(module.out_features for module in modules) % self._native.panel_columns else self._native
+        depth, width = modules[0].in_features, sum(module.out_features for module in modules)
+        if depth % kernels.elements_per_word or width % kernels.panel_columns:
+            return None
+        if modules[0].weight.dtype == torch.float32:
+            onednn_leads = depth > _MOST_PANEL_DEPTH
+        else:  # It alone has the AMX instructions, and those that an old compiler lacks.
+            onednn_leads = torch.cpu.get_capabilities().get("amx_bf16", False) or kernels.elements_per_word == 1
+        return None if onednn_leads and self._has_onednn else kernels
 
     def _in_place_of(self, modules: Sequence[Any], packed: Projection) -> Projection:
         for module in modules if self._owns_weights else ():

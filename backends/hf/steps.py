@@ -14,7 +14,7 @@ from .fixed import FixedStep, Sizes, plan
 from .graphs import Graphs
 from .kernels import cuda_flash
 from .layout import Chunk, Layout, sent
-from .memory import GIB, is_out_of_memory, large_tensor
+from .memory import GIB, is_out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Steps:
         while True:
             try:
                 size = (shape.layers, 2, shape.key_heads, slots, shape.head_size)
-                store = large_tensor(size, self._decoder.dtype, self._decoder.device)
+                store = torch.empty(size, dtype=self._decoder.dtype, device=self._decoder.device)
                 break
             except Exception as error:
                 if not is_out_of_memory(error) or slots == 0:

@@ -45,6 +45,7 @@ class RayBackend:
         self.identity, self.pins = model.identity, model.pins
         self.context_limit, self.tokenizer, self.reasons = model.context_limit, model.tokenizer, reasons(model)
         self.capacity = 2 * replicas * model.capacity  # Half wait here, for whichever replica is free first.
+        self.format_1_dtype = getattr(model, "format_1_dtype", None)
         if vet_schema := getattr(model, "vet_schema", None):
             self.vet_schema = vet_schema
         self._backend, self._arguments, self._each = backend, dict(arguments), model.capacity

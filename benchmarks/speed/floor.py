@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -63,7 +64,7 @@ def probe(device: torch.device, dtype: torch.dtype) -> Rates:
     size = _CPU_MATRIX_SIZE if device.type == "cpu" else _GPU_MATRIX_SIZE
     inputs, weight = torch.randn(2, size, size, device=device).to(dtype)
     products = [partial(torch.nn.functional.linear, inputs, weight)]
-    if (device.type, dtype) == ("cpu", torch.float32) and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
+    with suppress(AttributeError, RuntimeError):  # oneDNN has it only for some processors and dtypes.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, size)
         products.append(partial(torch.ops.mkldnn._linear_pointwise, inputs, packed, None, "none", [], ""))
     block = torch.ones(size * 65_536, device=device)

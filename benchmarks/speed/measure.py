@@ -17,6 +17,7 @@ from ...engine.errors import ContextOverflowError, describe
 from ...engine.study import Item
 from ...engine.threads import in_daemon_thread
 from . import peers
+from .exactness import Exactness, exactness
 from .floor import Costs, Rates, probe
 from .outside import Outside
 from .timing import Outcome, Timing, through_the_engine
@@ -42,14 +43,9 @@ class Measurement:
     floor_seconds: float
     rates: Rates
     """The medians of the probes, which run before and after each of fanshot's turns."""
-    logit_error: float
-    logit_tolerance: float
+    exactness: Exactness
     equal_outputs: int
     """Prompts for which fanshot and the fastest peer gave the same text. Rounding can flip a near tie."""
-
-    @property
-    def correct(self) -> bool:
-        return self.logit_error <= self.logit_tolerance
 
 
 class Contest:
@@ -71,7 +67,7 @@ class Contest:
     ) -> Measurement:
         """`observe` says who is shown the backend's logits."""
         log.info("Checking fanshot's logits against plain transformers.")  # This also warms both up.
-        logit_error, tolerance = await self._check(observe)
+        checked = await self._check(observe)
         await self._probe()
         turns = await self._scout()
         rival, *others = await _ranked(turns)
@@ -91,8 +87,7 @@ class Contest:
             timings=[ours, rival, *others],
             floor_seconds=self._floor(self._prompts),
             rates=self._rates,
-            logit_error=logit_error,
-            logit_tolerance=tolerance,
+            exactness=checked,
             equal_outputs=sum(row["text"] == decode(ids) for row, ids in zip(rows, rival.outputs, strict=True)),
         )
 
@@ -151,25 +146,16 @@ class Contest:
     def _floor(self, prompts: Sequence[list[int]]) -> float:
         return self._costs.floor_seconds(prompts, self._max_tokens, self._rates)
 
-    async def _check(self, observe: Callable[[Observer | None], None]) -> tuple[float, float]:
-        """The largest difference from plain transformers fed the same tokens, and what rounding may account for."""
+    async def _check(self, observe: Callable[[Observer | None], None]) -> Exactness:
         seen: dict[tuple[int, ...], list[Tensor]] = {}
 
         def note(prompt: list[int], output: list[int], logits: Tensor) -> None:
             seen.setdefault(tuple(prompt), [])[len(output) :] = [logits.to("cpu", copy=True)]
 
-        def expected(prompt: tuple[int, ...]) -> Tensor:
-            output = [int(logits.argmax()) for logits in seen[prompt]]
-            return peers.plain_logits(self._model, [*prompt, *output[:-1]], len(output))
-
         observe(note)
         await through_the_engine(self._backend, [self._items[number] for number in self._sampled])
         observe(None)
-        ours = torch.cat([torch.stack(logits) for logits in seen.values()])
-        plain = await in_daemon_thread(lambda: torch.cat(list(map(expected, seen))))
-        # In half precision each layer's rounding is felt, in proportion to the logits' size.
-        rounding = 16 * torch.finfo(self._model.dtype).eps * float(plain.abs().max())
-        return float((ours - plain).abs().max()), 1e-3 if self._model.dtype == torch.float32 else rounding
+        return await in_daemon_thread(lambda: exactness(self._model, seen))
 
 
 async def _ranked(turns: dict[Timing, Turn]) -> list[Timing]:

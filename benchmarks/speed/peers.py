@@ -51,15 +51,6 @@ def shared_tokens(prompts: Sequence[list[int]]) -> int:
     return min(common_length(prompts[0], prompt[:-1]) for prompt in prompts)
 
 
-@torch.inference_mode()
-def plain_logits(model: Any, tokens: list[int], last: int) -> torch.Tensor:
-    """The logits after each of the last tokens, from one forward pass with no cache."""
-    logits: torch.Tensor = model(
-        torch.tensor([tokens], device=model.device), logits_to_keep=last, use_cache=False
-    ).logits
-    return logits[0].float().cpu()
-
-
 def _continue(model: Any, tokens: list[int], cache: Any, max_tokens: int) -> list[int]:
     output: list[int] = []
     while len(output) < max_tokens:

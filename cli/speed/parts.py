@@ -10,9 +10,9 @@ from random import Random
 from typing import Any
 
 from ...backends import load
+from ...backends.dtypes import DTYPES
 from ...backends.hf.backend import TransformersBackend
 from ...backends.hf.memory import Shape
-from ...backends.local import DTYPES
 from ...benchmarks.flare.study import Sweep
 from ...benchmarks.speed.host import Race, api_rate, engine_rate, preparing, short_items
 from ...benchmarks.speed.measure import Contest
@@ -35,8 +35,10 @@ async def model_part(subject: Subject, sweep: Sweep, repeats: int) -> dict[str, 
         observe = partial(setattr, backend, "logits_observer")
         result = await Contest(backend, model, items, vllm).run(repeats, observe, backend.tokenizer.decode)
     figures = asdict(result) | {"timings": _timings(result.timings), "rates": result.rates._asdict()}
+    figures |= result.exactness._asdict()
+    del figures["exactness"]
     floor = result.timings[0].median_seconds / result.floor_seconds
-    return _heading(subject, backend, sweep) | figures | {"times_floor": floor, "correct": result.correct}
+    return _heading(subject, backend, sweep) | figures | {"times_floor": floor, "correct": result.exactness.correct}
 
 
 async def host_part(subject: Subject, sweep: Sweep, repeats: int) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from ...backends.dtypes import DTYPES
 from ...backends.hf.backend import TransformersBackend
-from ...backends.local import DTYPES
 from ...backends.registry import split_name
 from ...benchmarks.speed.outside import Outside, outside
 from ...benchmarks.speed.shapes import SHAPES, random_model, save_without_weights

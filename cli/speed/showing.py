@@ -32,10 +32,12 @@ def _show_contest(report: Mapping[str, Any]) -> None:
         f"{report['rates']['bytes'] / 1e9:,.0f} GB/s. fanshot takes {report['times_floor']:.2f}× that."
     )
     show(
-        f"Logits {'agree' if report['correct'] else 'DISAGREE'} with plain transformers: "
-        f"off by {report['logit_error']:.1e}, where {report['logit_tolerance']:.1e} is allowed.",
+        f"Logits {'agree' if report['correct'] else 'DISAGREE'} with plain transformers in float32: "
+        f"off by {report['logit_error']:.2g}, where {report['logit_tolerance']:.2g} is allowed.",
         style=None if report["correct"] else "red",
     )
+    if report["dtype"] != "float32":
+        show(f"Plain transformers in {report['dtype']} is off by {report['plain_logit_error']:.2g}.")
     show(f"Texts equal the fastest peer's for {report['equal_outputs']} of {counted(report['prompts'], 'prompt')}.")
 
 

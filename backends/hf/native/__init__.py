@@ -22,8 +22,9 @@ from ..layout import Level
 log = logging.getLogger(__name__)
 
 MAX_HEAD_SIZE = 256
-_SOURCES = ("vectors.c", "attention.c", "product.c", "rows.c")
+_SOURCES = ("vectors.c", "elements.c", "attention.c", "product.c", "rows.c")
 _FLAGS = ["-O3", "-march=native", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared"]
+_DTYPE_FLAGS = {torch.float32: [], torch.bfloat16: ["-DBFLOAT16"]}
 
 
 class _Operands(ctypes.Structure):
@@ -42,13 +43,15 @@ class _Product(ctypes.Structure):
 
 
 class Native:
-    """Every tensor is float32 in main memory."""
+    """Every tensor is in main memory, and of the library's dtype. Only the output of attention is always float32."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
         library.attend.argtypes = [ctypes.POINTER(_Operands), c_void_p, c_void_p, c_int64, c_int, c_int]
         library.multiply.argtypes = [ctypes.POINTER(_Product), c_int]
         self.panel_columns: int = library.panel_columns()
+        self.elements_per_word: int = library.elements_per_word()
+        """2 where the processor multiplies bfloat16 in pairs."""
         library.normalize.argtypes = [c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_float, c_int]
         library.rotate.argtypes = [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_int]
 
@@ -64,13 +67,13 @@ class Native:
         self._library.attend(operands, rows, blocks, len(level.blocks), level.causal, torch.get_num_threads())
 
     def multiply(self, inputs: Tensor, panels: Tensor, bias: Tensor, residual: Tensor | None, *, gated: bool) -> Tensor:
-        inputs, residual = inputs.contiguous(), None if residual is None else residual.contiguous()
+        """The panels are (panels, depth in words, columns, elements of a word), and the bias is float32."""
         output = inputs.new_empty(len(inputs), bias.numel() // (1 + gated))
-        assert inputs.shape[1] == panels.shape[1]
-        pointers = (
-            None if tensor is None else tensor.data_ptr() for tensor in (inputs, panels, bias, residual, output)
-        )
-        self._library.multiply(_Product(*pointers, *inputs.shape, output.shape[1], gated), torch.get_num_threads())
+        words = (inputs.float() if self.elements_per_word == 1 else inputs).contiguous()
+        residual, depth = None if residual is None else residual.contiguous(), panels.shape[1]
+        assert (inputs.shape[1], inputs.dtype) == (depth * self.elements_per_word, panels.dtype)
+        pointers = (None if tensor is None else tensor.data_ptr() for tensor in (words, panels, bias, residual, output))
+        self._library.multiply(_Product(*pointers, len(inputs), depth, output.shape[1], gated), torch.get_num_threads())
         return output
 
     def normalize(self, inputs: Tensor, weight: Tensor, epsilon: float) -> Tensor:
@@ -88,8 +91,10 @@ class Native:
 
 
 @cache
-def native() -> Native | None:
-    compiler = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS]
+def native(dtype: torch.dtype) -> Native | None:
+    if dtype not in _DTYPE_FLAGS:
+        return None
+    compiler = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_DTYPE_FLAGS[dtype]]
     try:
         return Native(_load(compiler, b"".join((files(__package__) / name).read_bytes() for name in _SOURCES)))
     except (OSError, RuntimeError, subprocess.SubprocessError) as error:

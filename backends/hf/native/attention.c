@@ -3,10 +3,11 @@
  * Vectors run across queries. Both matrix products then take the stored keys and values as they lie, one broadcast
  * at a time, and the softmax needs no sum across a vector.
  */
-#define WIDTH 3 /* Vectors in a tile of queries. With ROWS, the sums fit in 16 registers. */
-#define ROWS 4
+#define WIDTH 3 /* Vectors in a tile of queries. With ROWS, the sums fill three quarters of the registers. */
+#define ROWS (LANES == 16 ? 8 : 4)
 #define KEYS 96 /* Keys between two updates of the softmax. */
-#define FEW (LANES / 2)
+#define FEW 4 /* Queries that `attend_few` takes at once. */
+#define AHEAD 16 /* Keys between a prefetch and its use. */
 #define MAX_SIZE 256
 
 typedef Floats Tile[WIDTH];
@@ -16,15 +17,15 @@ typedef struct {
 } Block;
 
 typedef struct {
-    const float *queries; /* (rows, heads, group, size), with `query_stride` from row to row */
-    const float *keys, *values; /* (heads, slots, size) */
+    const Element *queries; /* (rows, heads, group, size), with `query_stride` from row to row */
+    const Element *keys, *values; /* (heads, slots, size) */
     float *output, *totals; /* (rows, heads, group, size), and the log-sum-exp so far */
     int64_t query_stride, heads, group, size, slots;
     float scale;
 } Operands;
 
 /* out[r] = out[r] * keep + the sum over i of a[r * row_step + i * step] * b[i]. With no `keep`, out starts at 0. */
-INLINE void product_rows(int rows, int width, const float *a, int64_t row_step, int64_t step, const Tile *b,
+INLINE void product_rows(int rows, int width, const Word *a, int64_t row_step, int64_t step, const Tile *b,
                          int64_t depth, const Floats *keep, Tile *out) {
     Floats sums[ROWS][WIDTH];
     for (int r = 0; r < rows; r++)
@@ -32,50 +33,64 @@ INLINE void product_rows(int rows, int width, const float *a, int64_t row_step, 
 #pragma GCC unroll 4
     for (int64_t i = 0; i < depth; i++)
         for (int r = 0; r < rows; r++)
-            for (int w = 0; w < width; w++) sums[r][w] += a[r * row_step + i * step] * b[i][w];
+            for (int w = 0; w < width; w++)
+                sums[r][w] = multiply_add(sums[r][w], a[r * row_step + i * step], b[i][w]);
     for (int r = 0; r < rows; r++)
         for (int w = 0; w < width; w++) out[r][w] = sums[r][w];
 }
 
 /* `ahead` is fetched meanwhile, 4 * depth bytes a row: what the next product will read. */
-INLINE void product(int64_t rows, int width, const float *a, int64_t row_step, int64_t step, const Tile *b,
-                    int64_t depth, const Floats *keep, Tile *out, const float *ahead) {
+INLINE void product(int64_t rows, int width, const Word *a, int64_t row_step, int64_t step, const Tile *b,
+                    int64_t depth, const Floats *keep, Tile *out, const void *ahead) {
     int64_t r = 0;
     for (; r + ROWS <= rows; r += ROWS) {
-        for (int64_t i = 0; i < ROWS * depth; i += 16) __builtin_prefetch(ahead + r * depth + i, 0, 2);
+        for (int64_t i = 0; i < ROWS * depth; i += 16) __builtin_prefetch((const Word *)ahead + r * depth + i, 0, 2);
         product_rows(ROWS, width, a + r * row_step, row_step, step, b, depth, keep, out + r);
     }
     for (; r < rows; r++) product_rows(1, width, a + r * row_step, row_step, step, b, depth, keep, out + r);
 }
 
-/* Turn scores into weights, and say by how much the sums so far must shrink. */
-INLINE void weigh(int width, Tile *scores, int64_t count, Floats *best, Floats *total, Floats *keep) {
+/* Turn scores into weights, as words from the start of `scores`, and say by how much the sums so far must shrink. */
+INLINE void weigh(int width, Tile *scores, int64_t count, float scale, Floats *best, Floats *total, Floats *keep) {
     Tile top, sum = {0};
-    for (int w = 0; w < width; w++) top[w] = best[w];
-    for (int64_t k = 0; k < count; k++)
+    for (int w = 0; w < width; w++) top[w] = scores[0][w];
+    for (int64_t k = 1; k < count; k++)
         for (int w = 0; w < width; w++) top[w] = larger(scores[k][w], top[w]);
-    for (int64_t k = 0; k < count; k++)
-        for (int w = 0; w < width; w++) sum[w] += scores[k][w] = power_of_two(scores[k][w] - top[w]);
+    for (int w = 0; w < width; w++) top[w] = larger(top[w] * scale, best[w]);
+    for (int64_t k = 0; k < count; k += PER_WORD)
+        for (int w = 0; w < width; w++) {
+            Floats weights = power_of_two(scores[k][w] * scale - top[w], PER_WORD == 2);
+            sum[w] += weights;
+#if PER_WORD == 2
+            Floats next = k + 1 < count ? power_of_two(scores[k + 1][w] * scale - top[w], 1) : splat(0);
+            sum[w] += next, weights = paired(weights, next);
+#endif
+            scores[k / PER_WORD][w] = weights;
+        }
     for (int w = 0; w < width; w++) {
-        keep[w] = power_of_two(best[w] - top[w]);
+        keep[w] = power_of_two(best[w] - top[w], 0);
         total[w] = total[w] * keep[w] + sum[w];
         best[w] = top[w];
     }
 }
 
 /* A block's queries are counted through its rows, each of which has `group` of them for one key head. */
-INLINE const float *query_of(const Operands *o, const int64_t *rows, int64_t head, int64_t query) {
+INLINE const Element *query_of(const Operands *o, const int64_t *rows, int64_t head, int64_t query) {
     return o->queries + rows[query / o->group] * o->query_stride + (head * o->group + query % o->group) * o->size;
+}
+
+INLINE int64_t place_of(const Operands *o, const int64_t *rows, int64_t head, int64_t query) {
+    return (rows[query / o->group] * o->heads + head) * o->group + query % o->group;
 }
 
 /* Add one query's weighted sum of values to its output so far. `best` is its highest score, to base 2. */
 INLINE void blend(const Operands *o, const int64_t *rows, int64_t head, int64_t query, float best, float total,
-                  const float *sum, int64_t step) {
-    int64_t place = (rows[query / o->group] * o->heads + head) * o->group + query % o->group;
+                  const float *sum) {
+    int64_t place = place_of(o, rows, head, query);
     float before = o->totals[place], top = best * (float)M_LN2, higher = fmaxf(before, top);
     float old = expf(before - higher), own = expf(top - higher), both = old + own * total;
     float *out = o->output + place * o->size, old_share = old / both, own_share = own / both;
-    for (int64_t d = 0; d < o->size; d++) out[d] = out[d] * old_share + sum[d * step] * own_share;
+    for (int64_t d = 0; d < o->size; d++) out[d] = out[d] * old_share + sum[d] * own_share;
     o->totals[place] = higher + logf(both);
 }
 
@@ -83,12 +98,16 @@ INLINE void blend(const Operands *o, const int64_t *rows, int64_t head, int64_t 
 INLINE void attend_tile(int width, const Operands *o, const int64_t *rows, Block block, int causal, int64_t head,
                         int64_t first, int count) {
     Tile queries[MAX_SIZE], sums[MAX_SIZE], scores[KEYS], best, total, keep, own_key;
-    int64_t size = o->size, group = o->group;
-    for (int j = 0; j < width * LANES; j++) {
-        int64_t query = first + least(j, count - 1);
-        const float *q = query_of(o, rows, head, query);
-        for (int64_t d = 0; d < size; d++) queries[d][j / LANES][j % LANES] = q[d] * (o->scale * (float)M_LOG2E);
-        own_key[j / LANES][j % LANES] = query / group;
+    Word scratch[KEYS * MAX_SIZE] __attribute__((aligned(64)));
+    int64_t size = o->size, words = size / PER_WORD, group = o->group;
+    for (int w = 0; w < width; w++) {
+        Word own[LANES][MAX_SIZE] __attribute__((aligned(64)));
+        for (int lane = 0; lane < LANES; lane++) {
+            int64_t query = first + least(w * LANES + lane, count - 1);
+            memmove(own[lane], words_along(query_of(o, rows, head, query), 1, size, own[lane]), words * sizeof(Word));
+            own_key[w][lane] = query / group;
+        }
+        for (int64_t d = 0; d < words; d += LANES) transpose(own[0] + d, MAX_SIZE, queries[d] + w, WIDTH * LANES);
     }
     for (int w = 0; w < width; w++) {
         best[w] = splat(-INFINITY), total[w] = splat(0);
@@ -97,54 +116,90 @@ INLINE void attend_tile(int width, const Operands *o, const int64_t *rows, Block
     int64_t end = causal ? (first + count - 1) / group + 1 : block.keys;
     for (int64_t start = 0; start < end; start += KEYS) {
         int64_t keys = least(KEYS, end - start), at = (head * o->slots + block.first_key + start) * size;
-        product(keys, width, o->keys + at, size, 1, queries, size, 0, scores, o->values + at);
+        for (int j = 0; start + keys == end && j < count; j++) {
+            const float *output = o->output + place_of(o, rows, head, first + j) * size;
+            for (int64_t d = 0; d < size; d += 16) __builtin_prefetch(output + d, 1, 2);
+        }
+        const Word *key = words_along(o->keys + at, keys, size, scratch);
+        product(keys, width, key, words, 1, queries, words, 0, scores, o->values + at);
         for (int64_t k = 0; causal && start + keys > first / group && k < keys; k++)
             for (int w = 0; w < width; w++)
                 scores[k][w] = choose(own_key[w] < (float)(start + k), splat(-INFINITY), scores[k][w]);
-        weigh(width, scores, keys, best, total, keep);
-        product(size, width, o->values + at, 1, size, scores, keys, keep, sums, o->keys + at + keys * size);
+        weigh(width, scores, keys, o->scale * (float)M_LOG2E, best, total, keep);
+        const Word *value = words_down(o->values + at, keys, size, scratch);
+        int64_t depth = (keys + PER_WORD - 1) / PER_WORD;
+        product(size, width, value, 1, size, scores, depth, keep, sums, o->keys + at + keys * size);
     }
-    for (int j = 0; j < count; j++) {
-        int w = j / LANES, lane = j % LANES;
-        blend(o, rows, head, first + j, best[w][lane], total[w][lane], (float *)sums + j, WIDTH * LANES);
+    for (int w = 0; w < width; w++) {
+        float own[LANES][MAX_SIZE] __attribute__((aligned(64)));
+        for (int64_t d = 0; d < size; d += LANES) transpose(sums[d] + w, WIDTH * LANES, own[0] + d, MAX_SIZE);
+        for (int lane = 0; lane < least(LANES, count - w * LANES); lane++)
+            blend(o, rows, head, first + w * LANES + lane, best[w][lane], total[w][lane], own[lane]);
     }
 }
 
-/* A decoding sequence's own keys have too few queries to fill a vector, so here vectors run along a head. */
-static void attend_few(const Operands *o, const int64_t *rows, Block block, int64_t head, int count) {
+/* A decoding sequence's own keys have too few queries to fill a vector, so here vectors run along a head. Each key and
+ * value is loaded once for all `count` queries.
+ */
+INLINE void attend_few(int count, const Operands *o, const int64_t *rows, Block block, int64_t head, int64_t first) {
     Floats queries[FEW][MAX_SIZE / LANES], sums[FEW][MAX_SIZE / LANES], total[FEW];
     float best[FEW];
     int64_t size = o->size, vectors = size / LANES;
     for (int j = 0; j < count; j++) {
-        const Unaligned *q = (const Unaligned *)query_of(o, rows, head, j);
-        for (int64_t v = 0; v < vectors; v++) queries[j][v] = q[v] * (o->scale * (float)M_LOG2E), sums[j][v] = splat(0);
+        const Element *q = query_of(o, rows, head, first + j);
+        for (int64_t v = 0; v < vectors; v++)
+            queries[j][v] = load(q + v * LANES) * (o->scale * (float)M_LOG2E), sums[j][v] = splat(0);
         best[j] = -INFINITY, total[j] = splat(0);
     }
     for (int64_t start = 0; start < block.keys; start += LANES) {
         int64_t keys = least(LANES, block.keys - start), at = (head * o->slots + block.first_key + start) * size;
-        const Unaligned *key = (const Unaligned *)(o->keys + at), *value = (const Unaligned *)(o->values + at);
+        const Element *key = o->keys + at, *value = o->values + at;
+        Floats products[FEW][LANES], weights[FEW], keep[FEW];
+        for (int k = 0; k < LANES; k++) {
+            Floats sum[FEW] = {0};
+            for (int64_t v = 0; k < keys && v < vectors; v++) {
+                __builtin_prefetch(key + (k + AHEAD) * size + v * LANES);
+                __builtin_prefetch(value + (k + AHEAD) * size + v * LANES);
+                Floats part = load(key + k * size + v * LANES);
+                for (int j = 0; j < count; j++) sum[j] += queries[j][v] * part;
+            }
+            for (int j = 0; j < count; j++) products[j][k] = sum[j];
+        }
         for (int j = 0; j < count; j++) {
-            float top = best[j], scores[LANES];
-            *(Unaligned *)scores = splat(-INFINITY);
+            Floats scores = choose(lane_numbers() < (int)keys, sums_of(products[j]), splat(-INFINITY));
+            Floats top = larger(highest(scores), splat(best[j]));
+            weights[j] = power_of_two(scores - top, 0), keep[j] = power_of_two(best[j] - top, 0);
+            best[j] = top[0], total[j] = total[j] * keep[j] + weights[j];
+        }
+        for (int64_t v = 0; v < vectors; v++) {
+            Floats sum[FEW];
+            for (int j = 0; j < count; j++) sum[j] = sums[j][v] * keep[j];
             for (int64_t k = 0; k < keys; k++) {
-                Floats products = splat(0);
-                for (int64_t v = 0; v < vectors; v++) products += queries[j][v] * key[k * vectors + v];
-                for (int64_t v = j; v < vectors; v += count) {
-                    __builtin_prefetch(key + (k + LANES) * vectors + v);
-                    __builtin_prefetch(value + (k + LANES) * vectors + v);
-                }
-                scores[k] = sum_of(products), top = scores[k] > top ? scores[k] : top;
+                Floats part = load(value + k * size + v * LANES);
+                for (int j = 0; j < count; j++) sum[j] += weights[j][k] * part;
             }
-            Floats weights = power_of_two(*(Unaligned *)scores - top), keep = power_of_two(splat(best[j] - top));
-            best[j] = top, total[j] = total[j] * keep + weights;
-            for (int64_t v = 0; v < vectors; v++) {
-                Floats sum = sums[j][v] * keep;
-                for (int64_t k = 0; k < keys; k++) sum += weights[k] * value[k * vectors + v];
-                sums[j][v] = sum;
-            }
+            for (int j = 0; j < count; j++) sums[j][v] = sum[j];
         }
     }
-    for (int j = 0; j < count; j++) blend(o, rows, head, j, best[j], sum_of(total[j]), (float *)sums[j], 1);
+    for (int j = 0; j < count; j++) {
+        float sum = 0;
+        for (int lane = 0; lane < LANES; lane++) sum += total[j][lane];
+        blend(o, rows, head, first + j, best[j], sum, (float *)sums[j]);
+    }
+}
+
+/* With `width` and `count` as constants, the sums stay in registers. */
+static void attend_some(const Operands *o, const int64_t *rows, Block block, int causal, int64_t head, int64_t first) {
+    int count = least(WIDTH * LANES, block.rows * o->group - first);
+    if (count > 2 * LANES) attend_tile(3, o, rows, block, causal, head, first, count);
+    else if (count > LANES) attend_tile(2, o, rows, block, causal, head, first, count);
+    else if (count > LANES / 2 || causal || o->size % LANES) attend_tile(1, o, rows, block, causal, head, first, count);
+    else
+        for (; count > 0; count -= FEW, first += FEW)
+            if (count == 1) attend_few(1, o, rows, block, head, first);
+            else if (count == 2) attend_few(2, o, rows, block, head, first);
+            else if (count == 3) attend_few(3, o, rows, block, head, first);
+            else attend_few(FEW, o, rows, block, head, first);
 }
 
 /* One level. No query is in two of its blocks, so the threads need no locks: each claims the next tile. */
@@ -157,13 +212,7 @@ void attend(const Operands *o, const int64_t *rows, const Block *blocks, int64_t
             for (int64_t head = 0; head < o->heads; head++)
                 for (int64_t first = 0; first < block->rows * o->group; first += WIDTH * LANES) {
                     if (tile++ != mine) continue;
-                    int count = least(WIDTH * LANES, block->rows * o->group - first);
-                    const int64_t *own = rows + block->first_row;
-                    int few = count <= FEW && !first && !causal && o->size % LANES == 0;
-                    if (few) attend_few(o, own, *block, head, count);
-                    else if (count > 2 * LANES) attend_tile(3, o, own, *block, causal, head, first, count);
-                    else if (count > LANES) attend_tile(2, o, own, *block, causal, head, first, count);
-                    else attend_tile(1, o, own, *block, causal, head, first, count);
+                    attend_some(o, rows + block->first_row, *block, causal, head, first);
                     mine = __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED);
                 }
     }

@@ -1,15 +1,19 @@
 """Without a GPU, the CUDA operators are checked for shapes on meta tensors, and our use of them against stand-ins."""
 
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import torch
 from cuda_standins import efficient_stand_in, flash_stand_in
 from models import Reference, Watched, tokens
+from scripted import items_of
 
+from fanshot.backends import load
 from fanshot.backends.hf import attention, kernels, native, operators
 from fanshot.backends.hf.cache import Extent
 from fanshot.backends.hf.layout import Chunk, Layout
+from fanshot.benchmarks.speed.exactness import exactness
+from fanshot.benchmarks.speed.timing import through_the_engine
 
 CPU, META, CUDA = map(torch.device, ("cpu", "meta", "cuda"))
 HEADS = [(2, 3, 16), (4, 1, 32), (1, 4, 16)]
@@ -36,39 +40,69 @@ def test_cuda_kernels_have_the_right_shapes(name):
     assert (output.shape, output.dtype) == (queries.shape, queries.dtype)
 
 
+@pytest.fixture(scope="module", params=[torch.float32, torch.bfloat16], ids=str)
+def dtype(request):
+    return request.param
+
+
 @pytest.fixture(scope="module", params=["native", "haswell", "x86-64"])
-def compiled(request):
-    """At each vector width."""
+def compiled(request, dtype):
+    """At each vector width. The narrower ones widen bfloat16, on any processor."""
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if native.native() is None or not (x86 or request.param == "native"):
+    if native.native(dtype) is None or not (x86 or request.param == "native"):
         pytest.skip("It needs a C compiler with OpenMP, and for the other widths an x86 processor.")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(native, "_FLAGS", [*native._FLAGS, f"-march={request.param}"])
-        return native.native.__wrapped__()
+        return native.native.__wrapped__(dtype)
 
 
-@pytest.mark.parametrize("heads", [*HEADS, (3, 3, 64), (4, 7, 128), (1, 16, 256), (2, 1, 18)])
-def test_compiled_attention_is_right(compiled, heads):
-    assert attention.kernel_error(compiled.attend, CPU, torch.float32, heads) < 2e-5
+@pytest.mark.parametrize("heads", [*HEADS, (3, 3, 64), (4, 7, 128), (1, 16, 256), (2, 1, 18), (1, 6, 80)])
+def test_compiled_attention_is_right(compiled, dtype, heads):
+    """A bfloat16 between 2 and 4 is rounded to a 64th."""
+    assert attention.kernel_error(compiled.attend, CPU, dtype, heads) < (2e-5 if dtype == torch.float32 else 0.02)
+
+
+@pytest.mark.parametrize("keys", [1, 2, 17, 95, 97])
+@pytest.mark.parametrize("rows", [1, 40])
+def test_compiled_attention_reads_no_slot_beyond_its_own(compiled, dtype, keys, rows):
+    torch.manual_seed(0)
+    layout, store = Layout([Chunk([], Extent(1, 0, keys), rows)], CPU), torch.full((2, 1, 200, 32), torch.nan)
+    store[:, :, 1 : 1 + keys + rows].normal_()
+    arguments = torch.randn(rows, 1, 3, 32).to(dtype), *store.to(dtype), 0.2, None
+    ours, plain = (attention.PackedStep(layout, k).attend(*arguments) for k in (compiled.attend, kernels.PLAIN))
+    torch.testing.assert_close(ours, plain, rtol=0, atol=2e-5 if dtype == torch.float32 else 0.02)
 
 
 @pytest.mark.parametrize("rows", [1, 5, 6, 201])
 @torch.no_grad()
-def test_compiled_products_are_right(compiled, rows):
+def test_compiled_products_are_right(compiled, dtype, rows):
+    """Sums are float32, so the result is rounded only once."""
     torch.manual_seed(0)
-    gate, up, inputs, residual = (
-        torch.nn.Linear(37, 192),
-        torch.nn.Linear(37, 192),
-        30 * torch.randn(rows, 37),
-        torch.randn(rows, 384),
+    gate, up = (torch.nn.Linear(38, 192, dtype=dtype) for _ in range(2))
+    inputs, residual = 30 * torch.randn(rows, 38, dtype=dtype), torch.randn(rows, 384, dtype=dtype)
+    both, gated = operators._Panels([gate, up], compiled), operators._Panels([gate, up], compiled, gated=True)
+    first, second = gate.float()(inputs.float()), up.float()(inputs.float())
+    close = partial(
+        torch.testing.assert_close, rtol=max(1e-4, torch.finfo(dtype).eps / 2), atol=1e-3, check_dtype=False
     )
-    both, expected = operators._Panels([gate, up], compiled), torch.cat([gate(inputs), up(inputs)], dim=1)
-    close = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-3)
-    close(both(inputs), expected)
-    close(both.plus(inputs, residual), expected + residual)
-    close(
-        operators._Panels([gate, up], compiled, gated=True)(inputs), torch.nn.functional.silu(gate(inputs)) * up(inputs)
-    )
+    close(both(inputs), torch.cat([first, second], dim=1))
+    close(both.plus(inputs, residual), torch.cat([first, second], dim=1) + residual)
+    close(gated(inputs), torch.nn.functional.silu(first) * second)
+
+
+@pytest.mark.parametrize("way", ["compiled", "widened", "no compiler"])
+async def test_bfloat16_is_no_further_from_float32_than_plain_transformers_is(tiny, monkeypatch, way):
+    if way != "compiled":
+        monkeypatch.setenv("CC", "cc -mno-avx512bf16" if way == "widened" else "no-such-compiler")
+        for module in (kernels, operators):
+            monkeypatch.setattr(module, "native", cache(native.native.__wrapped__))
+    if way == "widened":
+        monkeypatch.setattr(operators, "cpu_has_bfloat16", lambda: False)
+    seen, backend = {}, load(f"hf:{tiny('qwen3')}", dtype="bfloat16")
+    backend.logits_observer = lambda prompt, _, logits: seen.setdefault(tuple(prompt), []).append(logits.clone())
+    await through_the_engine(backend, items_of([f"{'shared ' * 60}{n}" for n in range(6)], max_tokens=8))
+    errors = exactness(backend.load_weights(), seen)
+    assert 0 < errors.logit_error < 1.5 * errors.plain_logit_error
 
 
 async def test_without_a_compiler_the_answers_are_the_same(tiny, monkeypatch, caplog):
