@@ -64,16 +64,17 @@ bills: install
 # vLLM's fastest settings on a small CPU: compiled, in one process, and on the same threads as everything else.
 FLARE_DATA ?= published
 THREADS ?= 2
+DTYPE ?= auto
 BENCH = OMP_NUM_THREADS=$(THREADS) VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_ENABLE_V1_MULTIPROCESSING=0 \
 	$(BIN)/fanshot bench --data $(FLARE_DATA) --vllm $(VLLM)/bin/python --engine-arg max_num_batched_tokens=1024 \
 	--engine-arg kv_cache_memory_bytes=2147483648 --engine-arg gpu_memory_utilization=0.2
 
 bench: $(VLLM)/installed
 	$(BENCH) --part host --encoding one-many-5 --tests 100
-	$(BENCH) --encoding one-one --tests 24
-	$(BENCH) --encoding one-one --tests 48 --max-tokens 64
-	$(BENCH) --encoding one-many-3 --tests 12
-	$(BENCH) --part vllm --tests 8 --max-tokens 16 --engine-arg enforce_eager
+	$(BENCH) --dtype $(DTYPE) --encoding one-one --tests 24
+	$(BENCH) --dtype $(DTYPE) --encoding one-one --tests 48 --max-tokens 64
+	$(BENCH) --dtype $(DTYPE) --encoding one-many-3 --tests 12
+	$(BENCH) --dtype $(DTYPE) --part vllm --tests 8 --max-tokens 16 --engine-arg enforce_eager
 
 test-vllm: $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest --numprocesses 2 --dist worksteal -m vllm tests/vllm
