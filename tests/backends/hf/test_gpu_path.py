@@ -28,7 +28,7 @@ def like_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
     monkeypatch.setattr(attention, "fused_kernels", lambda *_: {"CUDA flash": kernels.cuda_flash})
     monkeypatch.setattr(operators, "native", lambda dtype: None)
-    monkeypatch.setattr(operators, "_Packed", operators._Joined)
+    monkeypatch.setattr(operators.platform, "machine", lambda: "one without oneDNN")
     monkeypatch.setattr(fixed, "PART_KEYS", 48)
     monkeypatch.setattr(steps, "plan", plan)
     return planned
