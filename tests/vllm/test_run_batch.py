@@ -37,6 +37,6 @@ def test_one_batch_file_gives_the_same_answers(tmp_path, vllm_environment):
     command = ["run-batch", "-i", batch, "-o", tmp_path / "theirs.jsonl", "--model", SMOL, *FLAGS.split()]
     command += ["--kv-cache-memory-bytes", str(1 << 28)]
     subprocess.run([Path(sys.executable).with_name("vllm"), *command], env=vllm_environment, check=True, timeout=600)
-    fanshot("run", batch, "--model", f"hf:{SMOL}", cwd=tmp_path)
+    fanshot("run", batch, "--model", f"hf:{SMOL}", "--dtype", "float32", cwd=tmp_path)
     ours = answers(fanshot("export", "runs/batch", cwd=tmp_path).stdout)
     assert (len(ours), ours) == (5, answers((tmp_path / "theirs.jsonl").read_text()))

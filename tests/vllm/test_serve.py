@@ -54,7 +54,7 @@ async def test_a_served_model_answers_as_it_does_locally(url, tmp_path, monkeypa
     summary = fanshot_json(*served, "--budget", 0.1, "--extra-body", "top_k=5", env={"OPENAI_API_KEY": KEY})
     unknown = [*command, "--model", "openai:nope", "--base-url", url, "--out", tmp_path / "nope"]
     assert "Unknown model 'nope'" in fanshot(*unknown, code=2, env={"OPENAI_API_KEY": KEY}).stderr
-    fanshot(*command, "--model", f"hf:{SMOL}", "--max-model-len", 1024, "--out", tmp_path / "hf")
+    fanshot(*command, "--model", f"hf:{SMOL}", "--dtype", "float32", "--max-model-len", 1024, "--out", tmp_path / "hf")
 
     rows, columns = rows_in(tmp_path / "api"), ("status", "text", "finish_reason", "output_tokens")
     assert [[row[c] for c in columns] for row in rows] == [

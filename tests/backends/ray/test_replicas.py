@@ -92,7 +92,7 @@ async def test_a_local_ray_restarts_replicas_sends_a_prefix_once_and_stays_on_lo
         with pytest.raises(RequestError, match="asked to fail"):
             await frail.complete(Request("FAIL"))
         with pytest.raises(ContextOverflowError):
-            await frail.complete(Request("word " * 100))
+            await frail.complete(Request("word " * 100, max_tokens=512))
         outcomes = await asyncio.gather(*map(frail.complete, map(Request, ["DIE", *"abcdef"])), return_exceptions=True)
         assert [type(outcome) for outcome in outcomes] == [RequestError, *[Reply] * 6]
         with pytest.raises(FatalError, match="The backend died"):
