@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ..engine import Reply
-from ..engine.answers import USED_UP
+from ..engine.answers import USED_UP, first_stop
 from ..engine.backend import Call
 from ..engine.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
 from .tokenizer import ChatTokenizer
@@ -22,10 +22,10 @@ class OutputReader:
         ended = bool(output) and output[-1] in self._eos_ids
         reasoning, answer = self._split(call, output[:-1] if ended else output)
         text = answer or ""
-        stops = [at for stop in call.request.stop or () if (at := text.find(stop)) >= 0]
+        end = first_stop(text, call.request)
         return Reply(
-            text=text[: min(stops, default=None)],
-            finish_reason="stop" if ended or stops else "length",
+            text=text[:end],
+            finish_reason="stop" if ended or end is not None else "length",
             prompt_tokens=len(call.tokens),
             cached_tokens=cached_tokens,
             output_tokens=len(output),

@@ -65,6 +65,11 @@ def has_reasoned(reply: Reply) -> bool:
     return reply.reasoning is not None or bool(reply.reasoning_tokens)
 
 
+def first_stop(text: str, request: Request, start: int = 0) -> int | None:
+    """Where the earliest of the request's stop strings begins."""
+    return min((at for stop in request.stop or () if (at := text.find(stop, start)) >= 0), default=None)
+
+
 def _only_reasons(reply: Reply) -> bool:
     return has_reasoned(reply) and not (reply.text.strip() or reply.tool_calls)
 
@@ -82,8 +87,8 @@ def _cut_at_limit(reply: Reply, request: Request) -> Reply:
 def _cut_at_stop(reply: Reply, request: Request) -> Reply:
     """The blank lines that set an answer off from its reasoning are no place to stop."""
     start = len(reply.text) - len(reply.text.lstrip("\r\n")) if has_reasoned(reply) else 0
-    stops = [at for stop in request.stop or () if (at := reply.text.find(stop, start)) >= 0]
-    return amended(reply, text=reply.text[: min(stops)], finish_reason=_ended(reply, "stop")) if stops else reply
+    end = first_stop(reply.text, request, start)
+    return reply if end is None else amended(reply, text=reply.text[:end], finish_reason=_ended(reply, "stop"))
 
 
 def _ended(reply: Reply, finish_reason: str) -> str:

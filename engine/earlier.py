@@ -71,11 +71,12 @@ def _only_extends(folder: RunFolder, before: Manifest, after: Manifest) -> bool:
 
 def _holds_all(new: ItemTable, old: ItemTable) -> bool:
     """With the input's own columns too."""
-    if not np.isin(old.digests(), new.digests()).all():
+    wanted, present = old.digests(), new.digests()
+    if not np.isin(wanted, present).all():
         return False
-    order = np.argsort(new.digests())
+    order = np.argsort(present)
     before = old.carried(range(len(old)))
-    after = new.carried(order[np.searchsorted(new.digests(), old.digests(), sorter=order)])
+    after = new.carried(order[np.searchsorted(present, wanted, sorter=order)])
     return all(name in after.column_names and before[name].equals(after[name]) for name in before.column_names)
 
 

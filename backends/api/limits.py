@@ -3,11 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 
 from asyncio_throttle.throttler import Throttler
 
+from ...engine.hosted.window import Window
 from .documents import count_at
 from .errors import seconds_in
 
@@ -45,31 +46,20 @@ class Limits:
         self._given = {"tokens": _Bucket(tpm, tpm / 60)} if tpm else {}
         self._learned: dict[str, _Bucket] = {}
         self._paused_until = self._slowed_at = 0.0
-        self._window, self._in_flight = math.inf, 0
-        self.open()
+        self._window = Window(math.inf)
 
     def open(self) -> None:
-        """What calls wait on belongs to one event loop, and a backend may be started again on another."""
-        self._queue = asyncio.Lock()  # The throttler polls and is unfair, so only one call waits on it.
-        self._call_ended = asyncio.Event()
+        self._window.open()
 
-    @asynccontextmanager
-    async def paced(self, tokens: Mapping[str, int]) -> AsyncIterator[None]:
-        async with self._queue:
-            while self._in_flight >= self._window:
-                self._call_ended.clear()
-                await self._call_ended.wait()
+    def paced(self, tokens: Mapping[str, int]) -> AbstractAsyncContextManager[None]:
+        async def pace() -> None:
             while (seconds := self._wait_seconds(tokens)) > 0:
                 await asyncio.sleep(min(seconds, 1))
             if self._requests:
-                await self._requests.acquire()
+                await self._requests.acquire()  # The throttler polls and is unfair, so only one call waits on it.
             self.use(tokens)
-            self._in_flight += 1
-        try:
-            yield
-        finally:
-            self._in_flight -= 1
-            self._call_ended.set()
+
+        return self._window.admitted(pace=pace)
 
     def use(self, tokens: Mapping[str, int]) -> None:
         """Negative amounts give back what an estimate took."""
@@ -77,14 +67,14 @@ class Limits:
             bucket.level -= tokens.get(meter, 0)
 
     def succeeded(self) -> None:
-        self._window += 1 / self._window
+        self._window.size += 1 / self._window.size
 
     def throttled(self, sent_at: float, wait_seconds: float | None) -> None:
         """All calls wait, and half as many go at once. Calls sent before the last halving are old news."""
         now = time.monotonic()
         self._paused_until = max(self._paused_until, now + (wait_seconds or 0))
         if sent_at > self._slowed_at:
-            self._window, self._slowed_at = max(1, min(self._window, self._in_flight) / 2), now
+            self._window.size, self._slowed_at = max(1, min(self._window.size, self._window.in_flight) / 2), now
 
     def learn(self, headers: Mapping[str, str]) -> None:
         if self._header is None:

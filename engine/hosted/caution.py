@@ -1,15 +1,15 @@
 """What a model's first replies say about the rest: whether it bills what was reserved, and whether it answers."""
 
-import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 
 from ..answers import is_used_up, separated
 from ..errors import UsageError
 from ..request import Reply, Request
 from .ledger import Ledger, dollars
+from .window import Window
 
 log = logging.getLogger(__name__)
 
@@ -22,34 +22,23 @@ class Caution:
     def __init__(self, ledger: Ledger, *, keeps_limits: bool) -> None:
         """Under a budget one call goes alone, and each reply lets two more go at once."""
         self._ledger, self._keeps_limits = ledger, keeps_limits
-        self._window, self._in_flight = 1 if ledger.has_budget else math.inf, 0
-        self._queue, self._call_ended = asyncio.Lock(), asyncio.Event()
+        self._window = Window(1 if ledger.has_budget else math.inf)
         self._used_up, self._has_answered = 0, False
         self.excess_usd = 0.0
         """What to reserve for each call beyond its worst case."""
 
-    @asynccontextmanager
-    async def admitted(self, runaway_usd: Callable[[], float]) -> AsyncIterator[None]:
+    def admitted(self, runaway_usd: Callable[[], float]) -> AbstractAsyncContextManager[None]:
         """Until a server is seen to keep a limit, no more calls go at once than could all run to the ceiling."""
 
         def has_room() -> bool:
-            if self._keeps_limits or not self._in_flight or (left_usd := self._ledger.left_usd) is None:
+            if self._keeps_limits or not self._window.in_flight or (left_usd := self._ledger.left_usd) is None:
                 return True
-            return (self._in_flight + 1) * runaway_usd() <= left_usd
+            return (self._window.in_flight + 1) * runaway_usd() <= left_usd
 
-        async with self._queue:
-            while self._in_flight >= self._window or not has_room():
-                self._call_ended.clear()
-                await self._call_ended.wait()
-            self._in_flight += 1
-        try:
-            yield
-        finally:
-            self._in_flight -= 1
-            self._call_ended.set()
+        return self._window.admitted(has_room=has_room)
 
     def billed(self, reply: Reply, worst_usd: float) -> None:
-        self._window += 2
+        self._window.size += 2
         if (usd := reply.cost_usd or 0) <= worst_usd * (1 + 1e-9):
             self._keeps_limits |= reply.finish_reason == "length" and not self.excess_usd
         else:
