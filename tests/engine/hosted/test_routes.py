@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 
 import pytest
+from commands import wait_until
 from hosted import (
     BATCHING,
     DEEPSEEK,
@@ -155,8 +156,12 @@ async def test_a_direct_call_collects_the_batch_that_an_earlier_program_left(ser
     assert len(server.charges) == 1
 
 
-async def test_every_model_sends_its_batches_before_any_is_waited_for(server, tmp_path):
+async def test_every_model_sends_its_batches_before_any_has_ended(server, tmp_path):
+    server.rules.hold = True
     jobs = [job_of(name, short(3), route="batch") for name in BATCHING]
-    await run_jobs(RunFolder(tmp_path), ONE_REPLY, jobs, {})
-    assert [call.step for call in server.calls if call.step in ("create", "check")][:4] == ["create"] * 3 + ["check"]
+    running = asyncio.create_task(run_jobs(RunFolder(tmp_path), ONE_REPLY, jobs, {}))
+    await asyncio.to_thread(wait_until, lambda: len(server.batches) == len(BATCHING))
+    assert not server.charges
+    server.rules.hold = False
+    await running
     assert statuses(rows_in(tmp_path)) == {"ok": 9}
