@@ -1,5 +1,5 @@
 """The models that fanshot can ask. Only `load` is public."""
 
-from .registry import load
+from ..engine.registry import load
 
 __all__ = ["load"]

@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import TemplateError, TemplateSyntaxError
 
 from ..engine import Message, RequestError, UsageError
-from ..engine.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
+from ..engine.decoding.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
 from ..engine.request import SYSTEM_ROLES
 
 Turn = tuple[str, str]

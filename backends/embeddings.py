@@ -3,13 +3,13 @@
 import json
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
 from ..engine import Reply, UsageError
 from ..engine.backend import Backend, Call
 from ..engine.errors import describe
+from ..engine.registry import split_name
 from ..engine.threads import in_daemon_thread
-from .registry import split_name
 
 _POOLED_TOKENS = {"mean": slice(None), "cls": slice(0, 1), "lasttoken": slice(-1, None)}
 _OLDER_NAMES = {"mean_tokens": "mean", "cls_token": "cls"}
@@ -26,7 +26,7 @@ def load_embedder(model: str, base_url: str | None = None) -> Backend:
         raise UsageError(f"--embeddings takes a file, hf:NAME, openai:NAME or gemini:NAME, not {model!r}.")
     embedder = EMBEDDERS[backend](name, base_url=base_url)
     embedder.identity["task"] = "embedding"
-    return embedder
+    return cast(Backend, embedder)
 
 
 class SentenceEncoder:

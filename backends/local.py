@@ -8,9 +8,9 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from ..engine import Reply, UsageError
 from ..engine.backend import Call
-from ..engine.choices import scored
+from ..engine.decoding.choices import scored
+from ..engine.decoding.reasoning import TAGS
 from ..engine.errors import unknown
-from ..engine.reasoning import TAGS
 from .chat_template import ChatTemplate
 from .choices import ChoiceTree
 from .dtypes import DTYPES, default_dtype

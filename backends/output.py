@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ..engine import Reply
-from ..engine.answers import USED_UP, first_stop
 from ..engine.backend import Call
-from ..engine.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
+from ..engine.decoding.answers import USED_UP, first_stop
+from ..engine.decoding.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
 from .tokenizer import ChatTokenizer
 
 _TAG_TOKENS = 12

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from tokenizers import Tokenizer
 
-from ..engine.prefixes import common_length
+from ..engine.items.prefixes import common_length
 
 _OVERLAP_CHARS, _OVERLAP_TOKENS = 128, 8
 """How far before the texts part the seam lies, and how many tokens after it must agree."""

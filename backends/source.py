@@ -11,8 +11,8 @@ from typing import Any, Self
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RevisionNotFoundError
 
-from ..engine.disk import user_cache
 from ..engine.errors import UsageError, describe
+from ..engine.store.disk import user_cache
 
 _MODEL_FILES = re.compile(
     r"(adapter_|generation_)?config\.json|.*\.(safetensors|model|tiktoken)|(pytorch|adapter)_model.*\.bin|.*\.index\.json"

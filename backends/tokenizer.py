@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import Any, Self
 
 from ..engine import Message, Reply, Request, RequestError, UsageError
-from ..engine.prefixes import common_length
-from ..engine.reasoning import MARKERS, TAGS
+from ..engine.decoding.reasoning import MARKERS, TAGS
+from ..engine.items.prefixes import common_length
 from .chat_template import HIDDEN, ChatTemplate, ControlText
 from .literal import LiteralEncoder
 from .seam import SeamEncoder

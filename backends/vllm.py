@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ..engine import Reply, RequestError, UsageError
-from ..engine.backend import Call
+from ..engine.backend import Call, Permission
 from ..engine.errors import FatalError, describe, unknown
 from ..engine.threads import in_daemon_thread
 from .children import OWNER_VARIABLE, Children
@@ -111,6 +111,13 @@ class VllmBackend(LocalModel):
             return self.context_limit
         short = rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
         return int(max(self.context_limit, min(short + 1, config.max_position_embeddings)))
+
+    def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
+        if not (arguments.get("engine_args") or {}).get("trust_remote_code"):
+            return []
+        return [
+            Permission("--engine-arg trust_remote_code", "execute code that comes with its model", self.pins["name"])
+        ]
 
     async def start(self) -> None:
         self._children = Children()

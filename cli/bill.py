@@ -3,12 +3,12 @@
 import time
 from typing import Any
 
-from ..benchmarks.wording import counted
-from ..engine.folder import RunFolder
-from ..engine.hosted.ledger import dollars, read_account
-from ..engine.hosted.records import BatchBook, model_digest
-from ..engine.journal import Journal, Kind
-from ..engine.manifest import Manifest
+from ..engine.hosted.batch_store import BatchStore, model_digest
+from ..engine.hosted.budget import read_spending
+from ..engine.store.folder import RunFolder
+from ..engine.store.journal import Journal, Kind
+from ..engine.store.manifest import Manifest
+from ..engine.wording import counted, dollars
 from .terminal import show, show_json
 
 _LISTED = 8
@@ -16,8 +16,8 @@ _LISTED = 8
 
 def summarize_bill(folder: RunFolder, journal: Journal, rows_usd: float | None) -> dict[str, Any]:
     manifest = folder.read_manifest() or Manifest()
-    batches = list(BatchBook(journal, folder.batches))
-    account = read_account(journal, batches)
+    batches = list(BatchStore(journal, folder.batches))
+    account = read_spending(journal, batches)
     labels = {model_digest(job.identity): job.model.label for job in manifest.jobs}
     figures = {
         "spent_usd": account.spent_usd,

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..engine.assignment import Assignment
-from ..engine.folder import RunFolder
 from ..engine.hosted.provider import is_hosted
 from ..engine.jobs import Job
+from ..engine.store.folder import RunFolder
 from .consent import remember
 from .models import OpenBackends, new_setups, open_backend
 from .proposals import Proposal

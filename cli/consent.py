@@ -12,8 +12,8 @@ from yarl import URL
 
 from ..backends.api.dialect import Dialect
 from ..backends.api.endpoint import checked_url, is_loopback
-from ..backends.registry import find_factory
-from ..engine.manifest import ModelSetup
+from ..engine.registry import find_factory
+from ..engine.store.manifest import ModelSetup
 
 
 def remember(setup: ModelSetup) -> None:

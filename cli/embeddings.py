@@ -6,18 +6,18 @@ from pathlib import Path
 from random import Random
 
 from ..backends.embeddings import load_embedder
-from ..backends.registry import split_name
 from ..benchmarks.equivalence.vectors import Space, read_vectors
-from ..benchmarks.report.timing import timed
 from ..engine import Engine, Reply, Request, RequestError
 from ..engine.backend import Backend
 from ..engine.errors import BudgetError, FatalError, UsageError
-from ..engine.folder import RunFolder
+from ..engine.hosted.pricing import Route
 from ..engine.hosted.provider import is_hosted
-from ..engine.hosted.terms import Route
-from ..engine.journal import Journal
 from ..engine.keys import request_key
-from ..engine.replies import stored_reply
+from ..engine.registry import split_name
+from ..engine.store.folder import RunFolder
+from ..engine.store.journal import Journal
+from ..engine.store.replies import stored_reply
+from ..engine.store.timing import timed
 from ..engine.study import fork
 from .options import Execution, ModelOptions
 from .signals import run_until_signal

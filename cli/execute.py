@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import typer
 
-from ..benchmarks.report.timing import timed
 from ..engine.assignment import Assignment
 from ..engine.errors import BudgetError, FatalError, UsageError
-from ..engine.journal import Journal
-from ..engine.results import schema_of
 from ..engine.run import Audience, run_assignments
+from ..engine.store.journal import Journal
+from ..engine.store.results import schema_of
+from ..engine.store.timing import timed
 from .options import Execution
 from .plans import Forecast
 from .progress import Display

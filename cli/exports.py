@@ -13,17 +13,17 @@ from typing import BinaryIO, cast
 
 import pyarrow.compute as pc
 
-from ..benchmarks.exports.formats import Batches, write_delimited, write_json_lines, write_workbook
-from ..benchmarks.exports.openai_batch import write_batch_output
-from ..benchmarks.files import STANDARD_INPUT, File, new_file
-from ..benchmarks.wording import counted
 from ..engine.errors import UsageError, unknown
-from ..engine.folder import RunFolder
-from ..engine.journal import Journal
-from ..engine.manifest import Manifest
-from ..engine.results import Results, schema_of, write_parquet
-from ..engine.segments import segment_files
+from ..engine.store.folder import RunFolder
+from ..engine.store.journal import Journal
+from ..engine.store.manifest import Manifest
+from ..engine.store.results import Results, schema_of, write_parquet
+from ..engine.store.segments import segment_files
 from ..engine.study import ONE_REPLY, Study
+from ..engine.tables.export import Batches, write_delimited, write_json_lines, write_workbook
+from ..engine.tables.files import STANDARD_INPUT, File, new_file
+from ..engine.tasks.prompts.batch_output import write_batch_output
+from ..engine.wording import counted
 from .studies import recorded_run
 from .terminal import say
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..backends.api.endpoint import checked_url
-from ..backends.registry import default_backend, load, option_names, split_name
 from ..engine import UsageError
 from ..engine.backend import Backend
-from ..engine.folder import RunFolder
 from ..engine.jobs import Job
-from ..engine.manifest import JobRecord, Manifest, ModelSetup
+from ..engine.registry import default_backend, load, option_names, split_name
 from ..engine.setups import continuing
+from ..engine.store.folder import RunFolder
+from ..engine.store.manifest import JobRecord, Manifest, ModelSetup
 from .consent import objection
 from .options import flag_of
 from .terminal import stdout_reserved

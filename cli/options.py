@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from ..engine.shards import Shard
+    from ..engine.items.shards import Shard
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run folder.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the summary or plan as JSON.")]
@@ -160,13 +160,13 @@ class Execution(ApiOptions):
     def __post_init__(self) -> None:
         """Mistakes show before any input is read, or any embedding paid for."""
         from ..engine import UsageError
-        from ..engine.shards import NO_BUDGET
+        from ..engine.items.shards import NO_BUDGET
 
         if self.own_shard() and self.budget not in (None, float("inf")):
             raise UsageError(NO_BUDGET)
 
     def own_shard(self) -> "Shard | None":
-        from ..engine.shards import Shard
+        from ..engine.items.shards import Shard
 
         return None if self.shard is None else Shard.parse(self.shard)
 

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.table import Table
 
-from ..benchmarks.wording import counted
 from ..engine.assignment import Assignment
-from ..engine.hosted.ledger import Account, read_account
-from ..engine.hosted.quote import Quote
-from ..engine.hosted.records import BatchBook
+from ..engine.hosted.batch_store import BatchStore
+from ..engine.hosted.budget import Spending, read_spending
+from ..engine.hosted.routing import Quote
 from ..engine.jobs import Job
-from ..engine.journal import Journal
 from ..engine.plan import Plan, make_plan
-from ..engine.results import journal_is_lost
+from ..engine.store.journal import Journal
+from ..engine.store.results import journal_is_lost
+from ..engine.wording import counted
 from .quotes import show_budget, show_quote
 from .terminal import show, stdout
 
@@ -34,21 +34,21 @@ class Forecast:
 
     plans: Sequence[tuple[Job, Plan]]
     budget_usd: float | None
-    account: Account
+    account: Spending
 
     @classmethod
     def of(cls, assignment: Assignment) -> Self:
         budget_usd, journal = assignment.vetted_budget(), Journal(assignment.folder.journal)
         if journal_is_lost(assignment.folder, journal):
             log.warning("The journal is lost, so the plan also counts requests whose replies are in results.parquet.")
-        book = BatchBook(journal, assignment.folder.batches)
+        book = BatchStore(journal, assignment.folder.batches)
 
         def plan(job: Job, share: NDArray[np.intp]) -> Plan:
             batches = book.of_model(job.backend.identity)
             return asyncio.run(make_plan(assignment.study, job.items, job.backend, journal, batches, share))
 
         plans = [(job, plan(job, share)) for job, share in zip(assignment.jobs, assignment.shares, strict=True)]
-        return cls(plans, budget_usd, read_account(journal, book))
+        return cls(plans, budget_usd, read_spending(journal, book))
 
     @property
     def quotes(self) -> list[Quote]:
@@ -84,8 +84,8 @@ def _show_plan(job: Job, plan: Plan) -> None:
 
 
 def _as_json(job: Job, plan: Plan) -> dict[str, Any]:
-    figures = asdict(replace(plan, course=None))
-    del figures["course"]
+    figures = asdict(replace(plan, routing=None))
+    del figures["routing"]
     quote = figures.pop("quote") or {}
     return {"model": job.setup.label, "context_limit": job.backend.context_limit, **figures, **quote}
 

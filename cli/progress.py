@@ -13,9 +13,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from ..benchmarks.wording import printable
 from ..engine.events import BackendReady, BackendStarting, Event, JobEnded, JobStarted, Listener, Routed
-from ..engine.hosted.quote import Quote
+from ..engine.hosted.routing import Quote
+from ..engine.wording import printable
 from .quotes import budget_warnings, cost_of
 from .tally import Score, Tally
 from .terminal import say, stderr

@@ -10,7 +10,7 @@ from .options import Execution, ModelOptions
 
 if TYPE_CHECKING:
     from ..engine.backend import Backend
-    from ..engine.items import ItemTable
+    from ..engine.items.table import ItemTable
     from ..engine.jobs import Job
     from ..engine.study import Study
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..engine.hosted.ledger import Account, dollars
-from ..engine.hosted.quote import Quote, RouteQuote
-from ..engine.hosted.terms import Route
+from ..engine.hosted.budget import Spending
+from ..engine.hosted.pricing import Route
+from ..engine.hosted.routing import Quote, RouteQuote
+from ..engine.wording import dollars
 from .terminal import compact_table, show, stdout
 
 _WAITS = {Route.LIVE: "seconds", Route.FLEX: "minutes", Route.BATCH: "hours"}
@@ -39,7 +40,7 @@ def show_quote(quote: Quote) -> None:
         stdout.print(assumption, style="dim")
 
 
-def show_budget(quotes: Sequence[Quote], budget_usd: float | None, account: Account) -> None:
+def show_budget(quotes: Sequence[Quote], budget_usd: float | None, account: Spending) -> None:
     chosen = [quote.chosen for quote in quotes]
     if len(chosen) > 1 and all(route.low_usd is not None for route in chosen):
         low, high = sum(route.low_usd or 0 for route in chosen), sum(route.high_usd or 0 for route in chosen)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from ..benchmarks.report.folder import ReportFolder
-from ..benchmarks.report.page import page_files
-from ..benchmarks.report.runs import Run, read_run, told_apart
 from ..engine.errors import UsageError, describe
-from ..engine.folder import RunFolder
-from ..engine.journal import Journal
-from ..engine.results import Results, schema_of
-from ..engine.segments import segment_files
+from ..engine.report.folder import ReportFolder
+from ..engine.report.page import page_files
+from ..engine.report.runs import RunData, read_run, told_apart
+from ..engine.store.folder import RunFolder
+from ..engine.store.journal import Journal
+from ..engine.store.results import Results, schema_of
+from ..engine.store.segments import segment_files
 from .studies import StudyView, recorded_run, view_of
 from .terminal import say
 
@@ -55,7 +55,7 @@ def _view(folders: Sequence[RunFolder]) -> StudyView:
     return view_of(studies[0])
 
 
-def _read(folder: RunFolder, text_rows: int | None) -> Run:
+def _read(folder: RunFolder, text_rows: int | None) -> RunData:
     study, manifest = recorded_run(folder)
     journal = Journal(folder.journal)
     return read_run(folder, manifest, Results.of_folder(study, manifest, folder, journal).batches(), journal, text_rows)

@@ -7,15 +7,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..benchmarks.groups import counts
-from ..benchmarks.wording import counted
-from ..engine.folder import RunFolder
-from ..engine.hosted.ledger import dollars
-from ..engine.journal import Journal
-from ..engine.manifest import OWN_STUDY
-from ..engine.results import BULKY_COLUMNS, STATUSES
-from ..engine.rows import REPLIED
-from ..engine.study import Study
+from ..engine.report.groups import counts
+from ..engine.store.folder import RunFolder
+from ..engine.store.journal import Journal
+from ..engine.store.manifest import OWN_STUDY
+from ..engine.store.results import BULKY_COLUMNS, STATUSES
+from ..engine.study import REPLIED, Study
+from ..engine.wording import counted, dollars
 from .bill import show_bill, summarize_bill
 from .studies import view_of
 from .terminal import say, show, show_json

@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..benchmarks.wording import counted
 from ..engine.events import BackendReady, BatchesChecked, Event, ItemDone, Replied, Spent
-from ..engine.hosted.ledger import dollars
-from ..engine.rows import REPLIED
+from ..engine.study import REPLIED
+from ..engine.wording import counted, dollars
 
 Score = Callable[[Mapping[str, Any]], bool | None]
 _LARGEST_BLOCK_TOKENS = 128

@@ -12,7 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ..benchmarks.wording import printable
+from ..engine.wording import printable
 
 
 class _Commentary(Console):

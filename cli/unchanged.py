@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import benchmarks, engine
-from ..benchmarks.files import STANDARD_INPUT
-from ..benchmarks.tables import split_sheet
+from .. import engine
 from ..engine.backend import Backend
-from ..engine.folder import RunFolder
-from ..engine.items import ItemTable
+from ..engine.items.table import ItemTable
+from ..engine.store.folder import RunFolder
 from ..engine.study import Study
+from ..engine.tables import split_sheet
+from ..engine.tables.files import STANDARD_INPUT
 
 _FINGERPRINT = "inputs"
 """Its name among a job's draws."""
@@ -53,7 +53,7 @@ def unless_unchanged(
 def _fingerprint(tables: Sequence[Path], options: object) -> str | None:
     """It covers the code that reads them too. None if one is a pipe, which cannot be read twice, or is unreadable."""
     files = [split_sheet(table)[0] for table in tables]
-    code = [path for package in (benchmarks, engine) for path in sorted(Path(*package.__path__).rglob("*.py"))]
+    code = [path for package in (engine,) for path in sorted(Path(*package.__path__).rglob("*.py"))]
     state = hashlib.sha256(ascii(([table.absolute() for table in tables], options)).encode())
     with suppress(OSError):
         if all(file != STANDARD_INPUT and file.is_file() for file in files):

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .backend import require_schema
-from .credentials import credentials_in
 from .errors import UsageError
-from .folder import RunFolder
-from .hosted.ledger import kept_budget, require_price
+from .hosted.budget import kept_budget, require_price
 from .hosted.provider import is_hosted
+from .items.shards import NO_BUDGET, Shard, divide
 from .jobs import Job
-from .journal import Journal, Kind
-from .manifest import Manifest
-from .rows import item_keys, stored_rows
-from .shards import NO_BUDGET, Shard, divide
+from .store.credentials import credentials_in
+from .store.folder import RunFolder
+from .store.journal import Journal, Kind
+from .store.manifest import Manifest
+from .store.rows import item_keys, stored_rows
 from .study import Study
 
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 from .errors import ContextOverflowError, UsageError
-from .hosted.terms import Route
 from .request import CEILING_TOKENS, REASONING_CEILING_TOKENS, Message, Reply, Request
 from .schemas import validator
 
@@ -35,14 +34,6 @@ class Call:
     key: str
     tokens: list[int]
     """The prompt's ids; empty if the backend is hosted or has no tokenizer."""
-    route: Route = Route.LIVE
-    """This and the next four are for hosted backends only."""
-    marks: tuple[int, ...] = ()
-    """The prefixes to cache, each as its number of spans."""
-    group: str = ""
-    """A name for the first of them."""
-    prompt_tokens: int = 0
-    marked_tokens: int = 0
     choice_tokens: list[list[int]] = field(default_factory=list)
     """The ids with which each of the request's choices continues `tokens`."""
     open_ended: bool = False
@@ -91,6 +82,16 @@ class Backend(Protocol):
         """Release everything, also after a `start` that failed or was cancelled."""
 
 
+class Permission(NamedTuple):
+    """Something in a model's arguments that hands over a key or runs code, and so needs this user's own word."""
+
+    option: str
+    """The command-line option that grants it."""
+    effect: str
+    subject: str
+    """What it is granted for, such as one provider or one model."""
+
+
 @runtime_checkable
 class KeepsConversations(Protocol):
     """A local backend that keeps conversations between their turns."""
@@ -113,12 +114,20 @@ def require_schema(backend: Backend, schema: str) -> None:
     if not hasattr(backend, "vet_schema"):
         raise UsageError(f"{backend.identity.get('name', 'The model')} cannot hold its replies to a JSON Schema.")
     backend.vet_schema(schema)
-    validator(schema)
+    try:
+        validator(schema)
+    except ValueError as error:
+        raise UsageError(f"The JSON Schema is not valid ({str(error).splitlines()[0][:200]}); mend it.") from None
 
 
 def reasons(backend: Backend) -> bool:
     """Whether the model reasons before it answers, because it is asked to or because it must."""
     return bool(getattr(backend, "reasons", False))
+
+
+def permissions(backend: Backend, arguments: Mapping[str, Any]) -> list[Permission]:
+    """What these arguments of the backend would need."""
+    return list(backend.permissions(arguments)) if hasattr(backend, "permissions") else []
 
 
 def ceiling_tokens(backend: Backend) -> int:

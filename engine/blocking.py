@@ -13,19 +13,18 @@ import pyarrow as pa
 
 from .assignment import Assignment
 from .backend import Backend, require_backend
-from .draws import drawn_by, separate_draws
 from .errors import UsageError
 from .events import Event, ItemDone, JobEnded, JobStarted, Listener, ignore
-from .folder import RunFolder
-from .items import ItemTable
+from .items.table import ItemTable
 from .jobs import Job
-from .manifest import OWN_STUDY
-from .request import Message, Request, is_data_frame
-from .results import schema_of
-from .rows import typed_columns
+from .request import Message, Request
 from .run import run_assignments
 from .setups import continuing, setup_of
-from .study import ONE_REPLY, Item, Study
+from .store.folder import RunFolder
+from .store.manifest import OWN_STUDY
+from .store.results import schema_of
+from .study import ONE_REPLY, Item, Study, typed_columns
+from .tasks.prompts.draws import drawn_by, separate_draws
 from .threads import in_background
 
 Prompt = str | Iterable[Message | Mapping[str, Any]] | Request
@@ -56,7 +55,7 @@ def run_prompts(
     """
     if isinstance(prompts, str | Request | Mapping):
         raise UsageError("`prompts` takes several; put a single prompt in a list.")
-    if is_data_frame(prompts):
+    if hasattr(type(prompts), "columns"):
         raise UsageError("`prompts` takes one column of a data frame, such as frame['prompt'], and not all of it.")
     try:
         shared = Request("", **settings).settings

@@ -8,14 +8,14 @@ from datetime import date
 from .backend import Backend, KeepsConversations, ceiling_tokens
 from .errors import UsageError
 from .events import Listener, Replied, ignore
-from .items import ItemTable
-from .journal import Journal
+from .items.prefixes import SharingEstimate
+from .items.table import ItemTable
 from .model import Model
 from .plan import conversation_tokens
-from .prefixes import SharingEstimate
 from .preparing import Preparer
-from .replies import add_reply, amended
-from .request import Reply, Request
+from .request import Reply, Request, amended
+from .store.journal import Journal
+from .store.replies import add_reply
 from .study import Study
 
 log = logging.getLogger(__name__)

@@ -6,19 +6,18 @@ from typing import Self
 
 from .backend import Backend, require_backend
 from .computing import ComputingModel
-from .earlier import restore_journal
 from .errors import UsageError
-from .folder import RunFolder
-from .hosted.books import Books
-from .hosted.ledger import kept_budget, require_price
+from .hosted.batch_store import model_digest
+from .hosted.budget import Books, kept_budget, require_price
 from .hosted.model import HostedModel
 from .hosted.provider import is_hosted
-from .hosted.quote import unplanned_course
-from .hosted.records import model_digest
-from .journal import Journal
-from .manifest import FORMAT, Manifest
+from .hosted.routing import default_routing
 from .model import Model
 from .setups import continuing, setup_of
+from .store.earlier import restore_journal
+from .store.folder import RunFolder
+from .store.journal import Journal
+from .store.manifest import FORMAT, Manifest
 
 
 class Engine:
@@ -73,7 +72,7 @@ class Engine:
         if self._budget_usd is not None:
             require_price(backend, backend.identity["name"])
         self._books = self._books or Books(self._folder, journal, self._budget_usd)
-        return HostedModel(backend, self._books, unplanned_course(backend), concurrency)
+        return HostedModel(backend, self._books, default_routing(backend), concurrency)
 
     def _record(self, backend: Backend) -> None:
         """Its dtype, for when the folder moves to another machine."""

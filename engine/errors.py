@@ -4,10 +4,9 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from textwrap import shorten
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from .request import Reply
+from .request import Reply
 
 T = TypeVar("T")
 
@@ -19,7 +18,7 @@ class FanshotError(Exception):
 class RequestError(FanshotError):
     """One request failed. It costs one row, and is tried again on resume."""
 
-    billed: "Reply | None" = None
+    billed: Reply | None = None
     """What a provider sent and charged for all the same."""
 
     def __init__(self, message: str, *, key: str | None = None) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .hosted.quote import Quote
+from .hosted.routing import Quote
 from .request import Reply
-from .segments import Record
+from .study import Record
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from .backend import Backend
 from .computing import ComputingModel
 from .events import JobEnded, JobStarted, Listener, Routed
-from .hosted.books import Books
+from .hosted.budget import Books
 from .hosted.model import PassModel
 from .hosted.provider import is_hosted
-from .hosted.quote import unplanned_course
-from .items import ItemTable
-from .manifest import ModelSetup
+from .hosted.routing import default_routing
+from .items.table import ItemTable
 from .model import Model
 from .plan import make_plan
-from .rows import item_keys
 from .scheduler import run_items
+from .store.manifest import ModelSetup
+from .store.rows import item_keys
 from .study import Study
 from .switch import Switch
 
@@ -69,7 +69,7 @@ class Work:
         backend = self.job.backend
         if is_hosted(backend) and any(batch.is_open for batch in self.books.batches.of_model(backend.identity)):
             self.emit(JobStarted(self.job.setup.label, len(self.share)))
-            model = PassModel(backend, self.books, unplanned_course(backend), None, self.emit, wait=wait)
+            model = PassModel(backend, self.books, default_routing(backend), None, self.emit, wait=wait)
             async with self._using(model):
                 await model.wind_down(cancel=cancel, forget=forget)
                 await self._run_items(model)
@@ -89,12 +89,12 @@ class Work:
             return ComputingModel(backend, books.journal, job.concurrency, self.emit, self.day)
         batches = books.batches.of_model(backend.identity)
         plan = await make_plan(self.study, job.items, backend, books.journal, batches, self.share)
-        assert plan.course is not None
+        assert plan.routing is not None
         sent = sum(len(batch.reserved) for batch in batches)
         if plan.quote and plan.requests > sent:
             self.emit(Routed(plan.quote, books.ledger.left_usd))
         books.ledger.move()
-        return PassModel(backend, books, plan.course, job.concurrency, self.emit, wait=wait)
+        return PassModel(backend, books, plan.routing, job.concurrency, self.emit, wait=wait)
 
     async def _run_items(self, model: Model) -> bool:
         keys = item_keys(self.study.name, self.study.version, self.job.backend.identity, self.job.items)

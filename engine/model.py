@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
-from .answers import interpreted, separated
 from .backend import Backend
+from .decoding.answers import interpreted, separated
 from .errors import ContextOverflowError, FatalError, RequestError, SetAsideError, describe
 from .events import BackendReady, BackendStarting, Listener
-from .items import ItemTable
-from .journal import Journal
-from .lookup import Lookup
+from .items.table import ItemTable
 from .request import Reply, Request
-from .rows import overflowed_keys
+from .store.journal import Journal
+from .store.replies import StoredReplies
+from .store.rows import overflowed_keys
 from .study import Study
 from .switch import Switch
 
@@ -27,7 +27,7 @@ class Model(ABC):
     def __init__(self, backend: Backend, journal: Journal, concurrency: int | None, emit: Listener) -> None:
         self.concurrency = concurrency or backend.capacity
         self._backend, self._journal, self._emit = backend, journal, emit
-        self._lookup = Lookup(backend, journal, self.is_waiting)
+        self._lookup = StoredReplies(backend, journal, self.is_waiting)
         self._switch = self._own_switch = Switch(backend)
         self._starting: asyncio.Task[None] | None = None
         self._start_ended, self._is_started = asyncio.Event(), False

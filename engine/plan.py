@@ -7,23 +7,21 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from .answers import interpreted, separated
 from .backend import Backend, ceiling_tokens, prepare_call
-from .choices import scored
+from .decoding.answers import interpreted, separated
+from .decoding.choices import scored
 from .errors import ContextOverflowError
-from .hosted.history import History
+from .hosted.batch_store import Batch
 from .hosted.provider import is_hosted
-from .hosted.quote import Course, Demand, Quote
-from .hosted.records import Batch
-from .index import KeyIndex
-from .items import ItemTable
-from .journal import Journal, Kind
-from .lookup import Lookup
-from .prefixes import SharingEstimate
+from .hosted.routing import CacheHistory, CostEstimate, Quote, Routing
+from .items.prefixes import SharingEstimate
+from .items.table import ItemTable
+from .keys import KeyIndex
 from .request import TYPICAL_TOKENS, Reply, Request
-from .rows import item_keys, solve
-from .segments import Record
-from .study import Item, Study
+from .store.journal import Journal, Kind
+from .store.replies import StoredReplies
+from .store.rows import item_keys
+from .study import Item, Record, Study, solve
 
 _ITEMS_AT_A_STRETCH = 32
 """Between two turns for the other jobs, and for a signal."""
@@ -49,7 +47,7 @@ class Plan:
     depth: int = 0
     """The longest chain of requests in which each needs the reply before."""
     quote: Quote | None = None
-    course: Course | None = None
+    routing: Routing | None = None
     """These two are for hosted models."""
 
 
@@ -79,7 +77,7 @@ async def make_plan(
                 plan.errors[item.id] = row["error"]
         plan.depth = max(plan.depth, model.depth)
     if model.demand is not None:
-        plan.quote, plan.course = model.demand.decide(plan.depth, History(batches))
+        plan.quote, plan.routing = model.demand.decide(plan.depth, CacheHistory(batches))
         plan.prompt_tokens_with_sharing = plan.prompt_tokens - plan.quote.chosen.cached_tokens
     return plan
 
@@ -101,10 +99,10 @@ class _StandIn:
         """`sent` are the keys in open batches."""
         self._plan, self._study, self._backend = plan, study, backend
         self._sharing = SharingEstimate()
-        self._lookup = Lookup(backend, journal, sent.__contains__)
+        self._lookup = StoredReplies(backend, journal, sent.__contains__)
         self._task, self._solved = asyncio.current_task(), 0
         self._counted = KeyIndex()
-        self.demand = Demand(backend) if is_hosted(backend) else None
+        self.demand = CostEstimate(backend) if is_hosted(backend) else None
         self.depth = self.expected_output_tokens = 0
 
     async def solve(self, item: Item) -> list[Record]:

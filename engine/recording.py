@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from .assignment import Assignment
-from .earlier import keep_results
 from .errors import UsageError
-from .folder import RunFolder
-from .hosted.books import Books
-from .hosted.records import model_digest
+from .hosted.batch_store import model_digest
+from .hosted.budget import Books
 from .jobs import Job
-from .journal import Kind
-from .manifest import JobRecord, Manifest, installed_versions
-from .results import Results
+from .store.earlier import keep_results
+from .store.folder import RunFolder
+from .store.journal import Kind
+from .store.manifest import JobRecord, Manifest, installed_versions
+from .store.results import Results
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 import json
 import math
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Self, SupportsIndex
+from typing import Any, NamedTuple, Self
 
+from .sampling import SETTINGS, SamplingParams, refuse_data_frame, whole_number
 from .schemas import canonical_schema
 
 CEILING_TOKENS, REASONING_CEILING_TOKENS = 8192, 32_768
@@ -20,7 +20,7 @@ canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One turn. Content given as a tuple marks shared prefixes: one ends after each part but the last."""
+    """One turn. Content may be a tuple of parts: a shared prefix then ends after each part but the last."""
 
     role: str
     content: str | tuple[str, ...]
@@ -49,74 +49,46 @@ class Piece(NamedTuple):
 
 
 Span = tuple[Piece, ...]
-"""The stretch of a conversation between two prefix marks."""
+"""The part of a conversation between the ends of two nested prefixes."""
 
 
 @dataclass(frozen=True, init=False)
-class Request:
-    """A conversation and how to continue it. A setting left as None is the backend's to choose."""
+class Request(SamplingParams):
+    """A conversation and how to continue it. It takes each field of `SamplingParams` as a keyword."""
 
-    messages: tuple[Message, ...]
-    max_tokens: int | None
-    """Reasoning included. Without it a reply runs to its end, and is unusable if a ceiling stops it first."""
-    temperature: float | None
-    top_p: float | None
-    stop: tuple[str, ...] | None
-    seed: int | None
-    sample: int | None
+    messages: tuple[Message, ...] = ()
+    sample: int | None = None
     """Keeps repeated draws of one prompt apart."""
-    choices: tuple[str, ...] | None
+    choices: tuple[str, ...] | None = None
     """Texts to score as the start of the reply. Nothing is sampled then, so the other settings are dropped."""
-    json_schema: str | None
+    json_schema: str | None = None
     """What the reply must conform to, as JSON. A backend that cannot enforce it refuses it."""
 
     def __init__(
         self,
         messages: str | Iterable[Message | Mapping[str, Any]],
         *,
-        max_tokens: int | None = None,
-        temperature: float | None = None,
-        top_p: float | None = None,
-        stop: str | Iterable[str] | None = None,
-        seed: int | None = None,
         sample: int | None = None,
         choices: Iterable[str] | None = None,
         json_schema: str | Mapping[str, Any] | None = None,
+        **sampling: Any,
     ) -> None:
-        for name, given in (("messages", messages), ("stop", stop), ("choices", choices)):
-            if is_data_frame(given):
-                raise ValueError(f"{name} cannot be a whole data frame; pass one of its columns")
-        if isinstance(messages, str):
-            messages = [Message("user", messages)]
-        if choices is not None:
-            choices = _checked_choices(choices)
-            max_tokens, temperature, top_p, stop, seed, sample, json_schema = 1, None, None, None, None, None, None
-        # Equal settings are brought to one spelling, because the key is made from them.
-        values = {
-            "messages": tuple(turn if isinstance(turn, Message) else Message(**turn) for turn in messages),
-            "max_tokens": None if max_tokens is None else _whole("max_tokens", max_tokens),
-            "temperature": None if temperature is None else float(temperature + 0.0),
-            "top_p": None if top_p is None else float(top_p + 0.0),
-            "stop": tuple(sorted({stop} if isinstance(stop, str) else set(stop or ()))) or None,
-            "seed": None if seed is None else _whole("seed", seed),
-            "sample": _whole("sample", sample or 0) or None,
-            "choices": choices,
-            "json_schema": None if json_schema is None else canonical_schema(json_schema),
-        }
-        vars(self).update(values)
-        self._validate()
-
-    def _validate(self) -> None:
+        refuse_data_frame("messages", messages)
+        if strange := sampling.keys() - SETTINGS.keys():
+            raise TypeError(f"a request has no setting {min(strange)!r}")
+        turns = [Message("user", messages)] if isinstance(messages, str) else messages
+        values = vars(self)
+        values["messages"] = tuple(turn if isinstance(turn, Message) else Message(**turn) for turn in turns)
         if not self.messages:
             raise ValueError("a request needs at least one message")
-        if self.max_tokens is not None and self.max_tokens < 1:
-            raise ValueError(f"max_tokens must be a whole number from 1 up, not {self.max_tokens!r}")
-        if self.temperature is not None and not 0 <= self.temperature < math.inf:
-            raise ValueError(f"temperature must be 0 or more, not {self.temperature}")
-        if self.top_p is not None and not 0 < self.top_p <= 1:
-            raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
-        if "" in (self.stop or ()):
-            raise ValueError("stop cannot be empty text")
+        if choices is not None:
+            values.update(max_tokens=1, choices=_checked_choices(choices))
+            return
+        for name, given in sampling.items():
+            if given is not None:
+                values[name] = SETTINGS[name].normalized(given)
+        values["sample"] = whole_number("sample", sample or 0) or None
+        values["json_schema"] = None if json_schema is None else canonical_schema(json_schema)
 
     @cached_property
     def settings(self) -> Mapping[str, Any]:
@@ -129,7 +101,7 @@ class Request:
 
     @cached_property
     def spans(self) -> tuple[Span, ...]:
-        """The conversation cut at its marks: the chain of shared prefixes, then the request's own tail."""
+        """The conversation as its chain of shared prefixes, and then the request's own tail."""
         spans: list[list[Piece]] = [[]]
         for message in self.messages:
             first, *rest = message.parts
@@ -142,7 +114,7 @@ class Request:
         return cls(_continued((), spans), **settings)
 
     def continued(self, span: Span) -> Self:
-        """With a mark at its end, and then this. What it has is not checked or cut again, so a long prefix is free."""
+        """This request as a prefix, followed by `span`. The prefix is not checked or cut again."""
         longer = object.__new__(type(self))
         vars(longer).update(vars(self), settings_json=self.settings_json, settings=self.settings)
         vars(longer).update(messages=_continued(self.messages, [span]), spans=(*self.spans, span))
@@ -159,11 +131,6 @@ class Request:
         vars(changed).update(vars(self), **settings, settings={**self.settings, **settings})
         vars(changed).pop("settings_json", None)
         return changed
-
-
-def is_data_frame(value: object) -> bool:
-    """Iterating over one gives its columns, or their names."""
-    return not isinstance(value, str | list | tuple | None) and hasattr(type(value), "columns")
 
 
 _SETTINGS = [field.name for field in fields(Request) if field.name != "messages"]
@@ -210,6 +177,15 @@ class Reply:
     unsplit: str | None = None
     """The text with its reasoning, of a reply that was stored so in format 1. Later requests quoted that."""
 
+    def __post_init__(self) -> None:
+        """A backend may count in NumPy's or torch's numbers, which the journal cannot hold."""
+        values = vars(self)
+        for name, kind in _REPLY_NUMBERS.items():
+            if (value := values[name]) is not None and type(value) is not kind:
+                values[name] = kind(value)
+        if self.logprobs is not None:
+            values["logprobs"] = tuple(map(float, self.logprobs))
+
     @property
     def answer(self) -> str:
         """The text, or nothing if the reply is unusable."""
@@ -225,6 +201,9 @@ class Reply:
         return tuple(weight / total for weight in weights)
 
 
+_REPLY_NUMBERS = {each.name: kind for each in fields(Reply) for kind in (int, float) if each.type == kind | None}
+
+
 def _continued(messages: Sequence[Message], spans: Iterable[Span]) -> tuple[Message, ...]:
     turns = list(messages)
     for span in spans:
@@ -237,15 +216,8 @@ def _continued(messages: Sequence[Message], spans: Iterable[Span]) -> tuple[Mess
     return tuple(turns)
 
 
-def _whole(name: str, value: SupportsIndex) -> int:
-    """NumPy's integers are welcome, but cannot go into a key."""
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise ValueError(f"{name} must be a whole number, not {value!r}") from None
-
-
 def _checked_choices(given: Iterable[str]) -> tuple[str, ...]:
+    refuse_data_frame("choices", given)
     choices = (given,) if isinstance(given, str) else tuple(given)
     if not all(isinstance(choice, str) and choice for choice in choices) or not 2 <= len(set(choices)) == len(choices):
         raise ValueError(f"choices must be two or more different texts, none of them empty, not {list(choices)}")
@@ -259,3 +231,10 @@ def _require_unicode(text: str) -> None:
         text.encode()
     except UnicodeEncodeError as error:
         raise ValueError(f"the text holds half a surrogate pair, {text[error.start]!r}") from None
+
+
+def amended(reply: Reply, **changes: Any) -> Reply:
+    """`dataclasses.replace`, at a tenth of its cost. Every reply passes here once or more."""
+    copy = object.__new__(Reply)
+    vars(copy).update(vars(reply), **changes)
+    return copy

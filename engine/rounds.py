@@ -5,8 +5,8 @@ from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
 from .errors import BudgetError
+from .hosted.batch_store import model_digest
 from .hosted.provider import is_hosted
-from .hosted.records import model_digest
 from .jobs import Work
 from .switch import Switch
 

@@ -6,15 +6,15 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import NamedTuple
 
 from .assignment import Assignment
-from .earlier import restore_journal
 from .events import Event, Listener, ignore
-from .hosted.books import Books, Queues
+from .hosted.budget import Books, Queues
 from .hosted.provider import is_hosted
 from .jobs import Work
-from .journal import Journal
 from .recording import recorded
-from .results import Results
 from .rounds import Rounds
+from .store.earlier import restore_journal
+from .store.journal import Journal
+from .store.results import Results
 from .switch import Switch
 
 Audience = Callable[[Assignment], Listener]

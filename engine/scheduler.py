@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from .errors import FatalError, SetAsideError
 from .events import ItemDone, Listener
-from .index import Keys
-from .items import ItemTable
-from .journal import Journal, Kind
+from .items.table import ItemTable
+from .keys import Keys
 from .model import Model
-from .rows import PENDING, add_rows, solve, stored_rows
-from .study import Study
+from .store.journal import Journal, Kind
+from .store.rows import add_rows, stored_rows
+from .study import PENDING, Study, solve
 
 PASS_ITEMS = 50_000
 """New items in one pass. Batches are sent between passes, so that few requests wait for them in memory."""

@@ -9,8 +9,6 @@ from typing import Any
 import jsonschema_rs
 from pydantic_core import from_json
 
-from .errors import UsageError
-
 ANY_OBJECT = '{"type":"object"}'
 
 
@@ -35,11 +33,8 @@ def schema_violation(schema: str, text: str) -> str | None:
 
 @lru_cache(maxsize=256)
 def validator(schema: str) -> "jsonschema_rs.Validator":
-    """It follows no `$ref` to another file or address."""
-    try:
-        return jsonschema_rs.validator_for(json.loads(schema), validate_formats=False, offline=True)
-    except ValueError as error:
-        raise UsageError(f"The JSON Schema is not valid ({str(error).splitlines()[0][:200]}); mend it.") from None
+    """It follows no `$ref` to another file or address. An invalid schema raises ValueError."""
+    return jsonschema_rs.validator_for(json.loads(schema), validate_formats=False, offline=True)
 
 
 @lru_cache(maxsize=256)

@@ -3,8 +3,8 @@
 from typing import cast
 
 from .backend import Backend
-from .folder import RunFolder
-from .manifest import ModelSetup
+from .store.folder import RunFolder
+from .store.manifest import ModelSetup
 
 
 def setup_of(backend: Backend) -> ModelSetup:

@@ -10,8 +10,8 @@ import pytest
 from commands import fanshot
 
 from fanshot.benchmarks.flare import LANGUAGES
-from fanshot.benchmarks.prompts.sheet import PromptSheet
 from fanshot.cli.sweeps.reading import read_sweep
+from fanshot.engine.tasks.prompts.sheet import PromptSheet
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from ...engine.backend import Call
 from ...engine.hosted.faults import TransientError
-from ...engine.hosted.terms import Caching, Route
+from ...engine.hosted.pricing import Caching, Route
+from ...engine.hosted.provider import HostedCall
 from ...engine.request import SYSTEM_ROLES, Reply, Request
 from .anthropic_batches import AnthropicBatches
 from .backend import ApiBackend
@@ -70,7 +70,7 @@ class Anthropic(Dialect):
     def vet(self, request: Request) -> None:
         require_leading_system(request)
 
-    def body(self, call: Call, dropped: Collection[str]) -> Document:
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         mark = {"cache_control": {"type": "ephemeral", **({"ttl": "1h"} if call.route is Route.BATCH else {})}}
         system: list[Document] = []
         messages: list[Document] = []

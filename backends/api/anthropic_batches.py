@@ -6,9 +6,9 @@ from contextlib import aclosing, suppress
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
+from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import MissingError, TransientError, retrying
 from ...engine.hosted.provider import BatchState, UnprovedError
-from ...engine.hosted.records import Batch
 from .batches import CLOCK_SKEW_SECONDS, MOST_PAGES, ApiBatches, required
 from .documents import Document, at, count_at, text_at, time_at
 from .errors import Fault, error_in

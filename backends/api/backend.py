@@ -12,16 +12,19 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from ...engine.backend import Call, Tokenizer
+from yarl import URL
+
+from ...engine.backend import Permission, Tokenizer
+from ...engine.decoding.estimates import estimated_tokens
 from ...engine.errors import UsageError, unknown
-from ...engine.estimates import estimated_tokens
-from ...engine.hosted.provider import Size
-from ...engine.hosted.terms import Offer, Rates, Route
+from ...engine.hosted.model import HostedModel
+from ...engine.hosted.pricing import Offer, Rates, Route
+from ...engine.hosted.provider import HostedCall, Size
 from ...engine.request import Reply, Request, Span
 from .client import Client
 from .completions import has_failed
 from .dialect import Dialect
-from .endpoint import checked_url
+from .endpoint import checked_url, is_loopback
 from .limits import Limits
 from .prices import Prices, listed_model
 from .scoring import require_distinct_openings
@@ -33,6 +36,8 @@ log = logging.getLogger(__name__)
 
 class ApiBackend:
     capacity = 64
+    model_class = HostedModel
+    tokenizer_is_native = False
 
     def __init__(
         self,
@@ -119,7 +124,7 @@ class ApiBackend:
     async def start(self) -> None:
         self._client.open()
 
-    async def complete(self, call: Call) -> Reply:
+    async def complete(self, call: HostedCall) -> Reply:
         return await self._client.complete(call)
 
     async def close(self) -> None:
@@ -143,6 +148,17 @@ class ApiBackend:
             or self._client.counts.was_shortened(request, reply, tokens)
         )
 
+    def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
+        provider = self._dialect
+        variables = [name for name in provider.key_variables if os.environ.get(name)]
+        if not (arguments.get("base_url") and variables):
+            return []
+        url = URL(address := checked_url(arguments["base_url"]).removesuffix(provider.version_path))
+        own = (provider.default_url, os.environ.get(provider.url_variable) or provider.default_url)
+        if is_loopback(url) or url.origin() in (URL(checked_url(text)).origin() for text in own):
+            return []
+        return [Permission(f"--base-url {address}", f"send {variables[0]} to {url.origin()}", self.identity["backend"])]
+
     def vet_schema(self, schema: str) -> None:
         self._client.settings.schema_fields(schema)
 
@@ -163,7 +179,7 @@ class ApiBackend:
     def closed_seconds(self) -> float:
         return self._prices.seconds_to_off_peak(datetime.now(UTC)) if self._off_peak else 0
 
-    def paced(self, call: Call) -> AbstractAsyncContextManager[None]:
+    def paced(self, call: HostedCall) -> AbstractAsyncContextManager[None]:
         return self._client.limits.paced(self._client.expected_tokens(call))
 
     def _look_up(self, billed: Route, sent: Route, prompt_tokens: int, minute: int, *, peak: bool) -> Rates | None:

@@ -6,11 +6,10 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Collection
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ...engine.backend import Call
 from ...engine.errors import FanshotError
+from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import MissingError, RefusedError, TransientError
-from ...engine.hosted.provider import BatchLimits, BatchService, BatchState
-from ...engine.hosted.records import Batch
+from ...engine.hosted.provider import BatchLimits, BatchService, BatchState, HostedCall
 from ...engine.request import Reply
 from .documents import Document, text_at
 from .errors import Fault
@@ -40,7 +39,7 @@ class ApiBatches(BatchService):
     def _http(self) -> Transport:
         return self._client.transport
 
-    def line(self, call: Call, token: str) -> tuple[bytes, Collection[str]]:
+    def line(self, call: HostedCall, token: str) -> tuple[bytes, Collection[str]]:
         """Its id holds the batch's token and the request's key in 60 characters, as the strictest provider allows."""
         body, dropped = self._client.body(call)
         name = f"{token}-{base64.urlsafe_b64encode(bytes.fromhex(call.key)).decode().rstrip('=')}"

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from itertools import pairwise
 from typing import Any
 
-from ...engine.backend import Call
 from ...engine.errors import RequestError
+from ...engine.hosted.provider import HostedCall
 from ...engine.request import SYSTEM_ROLES, Request
 from .documents import Document
 
 
-def contents(call: Call, mark: Document, *, unmarkable: Collection[str] = ()) -> list[str | list[Document]]:
+def contents(call: HostedCall, mark: Document, *, unmarkable: Collection[str] = ()) -> list[str | list[Document]]:
     """Each message's content: its text, or blocks with `mark` added to those that end a prefix."""
     result: list[Any] = []
     for message, cuts in zip(call.request.messages, _cuts(call, unmarkable), strict=True):
@@ -22,7 +22,7 @@ def contents(call: Call, mark: Document, *, unmarkable: Collection[str] = ()) ->
     return result
 
 
-def _cuts(call: Call, unmarkable: Collection[str]) -> list[list[int]]:
+def _cuts(call: HostedCall, unmarkable: Collection[str]) -> list[list[int]]:
     """A blank block is an error, so a mark that would make one moves back to the message before, or is left out."""
     messages, spans = call.request.messages, 0
     cuts: list[list[int]] = [[] for _ in messages]
@@ -31,7 +31,7 @@ def _cuts(call: Call, unmarkable: Collection[str]) -> list[list[int]]:
         text, offset, markable = message.text, 0, message.role not in unmarkable
         for part in message.parts[:-1]:
             spans, offset = spans + 1, offset + len(part)
-            if spans not in call.marks:
+            if spans not in call.breakpoints:
                 continue
             start = max(cuts[number], default=0)
             if markable and text[start:offset].strip() and not text[offset:].isspace():

@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
-from ...engine.answers import has_reasoned, is_stopped_in_reasoning, separated
-from ...engine.backend import Call
+from ...engine.decoding.answers import has_reasoned, is_stopped_in_reasoning, separated
 from ...engine.errors import ContextOverflowError, FanshotError, RequestError, UsageError
 from ...engine.hosted.faults import MissingError, ThrottledError, TransientError
-from ...engine.hosted.terms import Route
-from ...engine.replies import amended
-from ...engine.request import Reply
+from ...engine.hosted.pricing import Route
+from ...engine.hosted.provider import HostedCall
+from ...engine.request import Reply, amended
 from .dialect import Dialect
 from .documents import Document, at, count_at, merged, without
 from .endpoint import read_key
@@ -56,15 +55,15 @@ class Client:
             self._transport = None
             await transport.close()
 
-    def body(self, call: Call) -> tuple[Document, Collection[str]]:
+    def body(self, call: HostedCall) -> tuple[Document, Collection[str]]:
         """With the settings that it had to do without."""
         chosen = self.settings.choose(call.request)
         return merged(self.dialect.body(call, chosen.dropped), chosen.fields), chosen.dropped
 
-    def expected_tokens(self, call: Call) -> dict[str, int]:
-        return self.dialect.metered(call.prompt_tokens, call.marked_tokens, call.max_tokens, 0)
+    def expected_tokens(self, call: HostedCall) -> dict[str, int]:
+        return self.dialect.metered(call.prompt_tokens, call.breakpoint_tokens, call.max_tokens, 0)
 
-    async def complete(self, call: Call) -> Reply:
+    async def complete(self, call: HostedCall) -> Reply:
         """Reasoning that a stop string cut short can look like an answer, so one call first goes without them."""
         if call.request.stop and self.settings.sends_stops is None:
             async with self._first_with_stops:
@@ -72,7 +71,7 @@ class Client:
                     return await self._complete(call)
         return await self._complete(call)
 
-    async def _complete(self, call: Call) -> Reply:
+    async def _complete(self, call: HostedCall) -> Reply:
         (body, dropped), max_tokens, sent_at = self.body(call), call.max_tokens, time.monotonic()
         sent_stops = bool(self.settings.sends_stops) and "stop" in body
         try:
@@ -95,7 +94,7 @@ class Client:
             raise fault
         return reply
 
-    async def _post(self, call: Call, body: Document) -> Document:
+    async def _post(self, call: HostedCall, body: Document) -> Document:
         """Where a ceiling of ours is too high for the model or its context, that lower limit takes its place."""
         seconds = self._timeout or _QUEUE_SECONDS[call.route] + call.max_tokens / _SLOWEST_TOKENS_A_SECOND
         post = partial(self.transport.json, "POST", self._completions, seconds=seconds, on_headers=self.limits.learn)
@@ -107,7 +106,7 @@ class Client:
                 raise
         return await post(reduce(without, self.dialect.limit_fields, body))
 
-    def _spoilt(self, call: Call, reply: Reply, *, sent_stops: bool) -> RequestError | None:
+    def _spoilt(self, call: HostedCall, reply: Reply, *, sent_stops: bool) -> RequestError | None:
         """Why a reply that looks whole is not the answer to this request."""
         if self.counts.was_shortened(call.request, reply, call.prompt_tokens):
             return ContextOverflowError(

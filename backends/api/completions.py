@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ...engine.answers import FILTERED
+from ...engine.decoding.answers import FILTERED
 from ...engine.hosted.faults import TransientError
 from ...engine.request import Reply
 from .documents import amount_at, at, count_at, joined, json_of, list_at, text_at

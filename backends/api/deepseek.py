@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import partial
 
-from ...engine.backend import Call
-from ...engine.hosted.terms import Caching, Route
+from ...engine.hosted.pricing import Caching, Route
+from ...engine.hosted.provider import HostedCall
 from ...engine.request import Request
 from ...engine.schemas import ANY_OBJECT
 from .backend import ApiBackend
@@ -49,7 +49,7 @@ class DeepSeek(Compatible):
         """It can promise JSON, but no shape."""
         return super().schema_fields(schema) if schema == ANY_OBJECT else Dialect.schema_fields(self, schema)
 
-    def body(self, call: Call, dropped: Collection[str]) -> Document:
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         """It continues a message that is marked as a prefix, and says so if that needs its /beta address."""
         body = {name: value for name, value in super().body(call, dropped).items() if name not in self._continuing}
         if body["messages"][-1]["role"] == "assistant":

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ...engine.backend import Call
 from ...engine.errors import UsageError
-from ...engine.hosted.terms import Caching, Route
+from ...engine.hosted.pricing import Caching, Route
+from ...engine.hosted.provider import HostedCall
 from ...engine.request import Reply, Request
 from .documents import Document
 from .errors import Diagnosis
@@ -74,7 +74,7 @@ class Dialect(ABC):
         """The dotted path of each of a request's settings that the model takes."""
 
     @abstractmethod
-    def body(self, call: Call, dropped: Collection[str]) -> Document:
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         """The body, less its settings."""
 
     @abstractmethod

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from ...engine.backend import Call
 from ...engine.hosted.faults import TransientError
-from ...engine.hosted.terms import Route
+from ...engine.hosted.pricing import Route
+from ...engine.hosted.provider import HostedCall
 from ...engine.request import Reply, Request
 from .backend import ApiBackend
 from .documents import Document, at, count_at, list_at
@@ -31,7 +31,7 @@ class OpenAIEmbeddings(Compatible):
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         return {}
 
-    def body(self, call: Call, dropped: Collection[str]) -> Document:
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         return {"model": self.model, "input": call.request.messages[0].text, "encoding_format": "float"}
 
     def reply(self, document: Any) -> Reply:
@@ -50,7 +50,7 @@ class GeminiEmbeddings(Gemini):
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         return {}
 
-    def body(self, call: Call, dropped: Collection[str]) -> Document:
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         content = {"role": "user", "parts": [{"text": call.request.messages[0].text}]}
         task = {"taskType": "RETRIEVAL_DOCUMENT", "outputDimensionality": _GEMINI_DIMENSIONS}
         return {"requests": [{"model": f"models/{self.model}", "content": content, **task}]}

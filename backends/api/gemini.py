@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from ...engine.answers import FILTERED
-from ...engine.backend import Call
+from ...engine.decoding.answers import FILTERED
 from ...engine.hosted.faults import TransientError
-from ...engine.hosted.terms import Caching, Route
+from ...engine.hosted.pricing import Caching, Route
+from ...engine.hosted.provider import HostedCall
 from ...engine.request import SYSTEM_ROLES, Reply, Request
 from .backend import ApiBackend
 from .batches import ApiBatches
@@ -82,7 +82,7 @@ class Gemini(Dialect):
     def vet(self, request: Request) -> None:
         require_leading_system(request)
 
-    def body(self, call: Call, dropped: Collection[str]) -> Document:
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         messages = call.request.messages
         body: Document = {
             "contents": [

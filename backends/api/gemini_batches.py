@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Collection
 from typing import Any, BinaryIO
 
 from ...engine.errors import FatalError
+from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import TransientError
 from ...engine.hosted.provider import BatchState
-from ...engine.hosted.records import Batch
 from .batches import MOST_PAGES, ApiBatches, required
 from .documents import Document, at, count_at, list_at, text_at, time_at
 from .errors import Fault, RejectedError

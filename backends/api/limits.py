@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 
 from asyncio_throttle.throttler import Throttler
 
-from ...engine.hosted.window import Window
+from ...engine.hosted.window import ConcurrencyLimit
 from .documents import count_at
 from .errors import seconds_in
 
@@ -46,7 +46,7 @@ class Limits:
         self._given = {"tokens": _Bucket(tpm, tpm / 60)} if tpm else {}
         self._learned: dict[str, _Bucket] = {}
         self._paused_until = self._slowed_at = 0.0
-        self._window = Window(math.inf)
+        self._window = ConcurrencyLimit(math.inf)
 
     def open(self) -> None:
         self._window.open()

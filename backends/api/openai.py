@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-from ...engine.answers import LEAST_SENT_TOKENS
-from ...engine.backend import Call
+from ...engine.decoding.answers import LEAST_SENT_TOKENS
 from ...engine.errors import RequestError
-from ...engine.hosted.terms import Caching, Route
-from ...engine.replies import amended
-from ...engine.request import Reply, Request
+from ...engine.hosted.pricing import Caching, Route
+from ...engine.hosted.provider import HostedCall
+from ...engine.request import Reply, Request, amended
 from .backend import ApiBackend
 from .batches import ApiBatches
 from .blocks import contents
@@ -77,7 +76,7 @@ class Compatible(Dialect):
     def sampling_fields(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
         return _SAMPLING
 
-    def body(self, call: Call, dropped: Collection[str]) -> Document:
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         cap = "max_completion_tokens" if _OTHER_CAP in dropped else "max_tokens"
         messages = [{"role": self._role(message.role), "content": message.text} for message in call.request.messages]
         prefill = self._continuing if messages[-1]["role"] == "assistant" else {}
@@ -134,7 +133,7 @@ class OpenAI(Compatible):
         require_strict(schema)
         return super().schema_fields(schema)
 
-    def body(self, call: Call, dropped: Collection[str]) -> Document:
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         body = super().body(call, [_OTHER_CAP])
         body["max_completion_tokens"] = max(call.max_tokens, self.least_output_tokens)
         if "prompt_cache" in dropped:

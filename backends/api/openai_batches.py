@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 from urllib.parse import quote
 
 from ...engine.errors import FatalError
+from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import MissingError, TransientError
 from ...engine.hosted.provider import BatchState
-from ...engine.hosted.records import Batch
 from .batches import CLOCK_SKEW_SECONDS, MOST_PAGES, ApiBatches, required
 from .documents import Document, at, count_at, list_at, text_at, time_at
 from .errors import Fault, error_in

@@ -11,7 +11,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
 from ...engine.errors import UsageError
-from ...engine.hosted.terms import Rates, Route
+from ...engine.hosted.pricing import Rates, Route
 
 _CONTEXTS = {Route.FLEX: {"service_tier": "flex"}, Route.BATCH: {"processing": "batch"}}
 _DISCOUNT = 0.5

@@ -6,7 +6,7 @@ from itertools import combinations, zip_longest
 from typing import Any, TypeGuard
 
 from ...engine.backend import Tokenizer
-from ...engine.choices import alike_message
+from ...engine.decoding.choices import alike_message
 from ...engine.errors import UsageError
 from .documents import at, json_of, text_at
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ...engine.estimates import fewest_tokens
+from ...engine.decoding.estimates import fewest_tokens
 from ...engine.request import Reply, Request
 
 _SMALLEST_CONTEXT = 500

@@ -8,8 +8,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from ...engine import Message, UsageError
+from ...engine.decoding.estimates import estimated_tokens
 from ...engine.errors import describe
-from ...engine.estimates import estimated_tokens
 from ...engine.hosted.provider import Size
 from ...engine.request import Span
 from ...engine.threads import in_background

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from ...engine.prefixes import common_length
+from ...engine.items.prefixes import common_length
 from .slots import FreeSlots
 
 BLOCK_TOKENS = 8

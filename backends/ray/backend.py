@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ...engine.backend import Backend, Call, reasons
+from ...engine.backend import Backend, Call, Permission, permissions, reasons
 from ...engine.errors import FatalError, RequestError, UsageError
 from ...engine.request import Reply, Span
 from .cluster import LOCAL, Cluster, connection, cpus_each
@@ -48,7 +48,7 @@ class RayBackend:
         self.format_1_dtype = getattr(model, "format_1_dtype", None)
         if vet_schema := getattr(model, "vet_schema", None):
             self.vet_schema = vet_schema
-        self._backend, self._arguments, self._each = backend, dict(arguments), model.capacity
+        self._model, self._backend, self._arguments, self._each = model, backend, dict(arguments), model.capacity
         self._replicas, self._address, self._gpus = replicas, address or LOCAL, gpus
         self._actors: list[Any] = []
         self._keeping: asyncio.Task[None] | None = None
@@ -86,6 +86,12 @@ class RayBackend:
             if isinstance(outcome := await self._attempt(call, parcel), Reply):
                 return outcome
         raise RequestError(f"Each of {_INNOCENT_DEATHS + 1} replicas died with this request. {outcome}")
+
+    def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
+        needed = permissions(self._model, arguments)
+        if (cluster := arguments.get("ray_address")) not in (None, LOCAL, "auto"):
+            needed.append(Permission(f"--ray-address {cluster}", f"send your Ray token to {cluster}", self._backend))
+        return needed
 
     def cache_tokens(self) -> int | None:
         return sum(host.cache_tokens or 0 for host in self._placement.hosts) or None

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from ...engine.backend import Backend, KeepsConversations
 from ...engine.errors import FanshotError, FatalError, RequestError, UsageError, describe
 from ...engine.preparing import Preparer
+from ...engine.registry import load
 from ...engine.request import Reply, Request, Span
 from ...engine.switch import Switch
 from ...engine.threads import in_daemon_thread
-from ..registry import load
 
 KEPT_PREFIXES = 4096
 

@@ -7,8 +7,7 @@ from random import Random
 from typing import Any
 
 from ...engine import Message, Request, UsageError
-from ...engine.study import Item
-from ..answers import DEFAULT_LIMIT
+from ...engine.study import DEFAULT_LIMIT, Item
 from .prompts import HINTS, INSTRUCTIONS, LETTER, PROBABILITY, REASONING, dialogue_hints, layout, preamble
 from .puzzle import Option, Puzzle
 from .selection import Names, Selection, chosen

@@ -9,10 +9,10 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from ...engine import UsageError
-from ..files import write_new
-from ..tables import open_table
-from ..tables.cells import text_of
-from ..tables.records import MissingColumnError
+from ...engine.tables import open_table
+from ...engine.tables.cells import text_of
+from ...engine.tables.files import write_new
+from ...engine.tables.records import MissingColumnError
 from .puzzle import CORRECT, Option, Puzzle
 from .puzzles.dice import Dice
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...engine.rows import REPLIED
-from ..groups import grouped
-from ..stats import wilson
+from ...engine.report.groups import grouped
+from ...engine.report.stats import wilson
+from ...engine.study import REPLIED
 from .selection import Kind
 
 

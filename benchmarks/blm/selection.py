@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from ...engine import UsageError
 from ...engine.errors import known
-from ..groups import grouped
+from ...engine.report.groups import grouped
 from .files import read_puzzles
 from .puzzle import Puzzle
 from .puzzles import ANSWER_SETS, LANGUAGES_OF, LEXICAL_TYPES, generate

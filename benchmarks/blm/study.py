@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator
 import pyarrow as pa
 
 from ...engine import Message, Reply, Request
-from ...engine.study import Completer, Item, Row, Study
-from ..answers import judged
+from ...engine.study import Completer, Item, Row, Study, judged
 from .answers import read_answer
 from .coding.judge import code_explanation
 from .design import puzzle_in

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ...engine import Message, Reply, Request
-from ...engine.study import Completer, Item, Row, Study, fork
-from ..answers import judged
+from ...engine.study import Completer, Item, Row, Study, fork, judged
 from .design import Design, Trial
 
 PRAISE, BLAME = "Great!", "Wrong"

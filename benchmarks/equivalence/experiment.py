@@ -9,8 +9,7 @@ from typing import Any
 
 from ...engine import Message, Request, UsageError
 from ...engine.errors import known
-from ...engine.study import Item
-from ..answers import DEFAULT_LIMIT, THINKING_TOKENS
+from ...engine.study import DEFAULT_LIMIT, THINKING_TOKENS, Item
 from .conversation import introduction
 from .design import SETS, Design, Trial, Words
 from .stimuli import CONDITIONS, EMBEDDED, FIXED_WORDS, Stimuli

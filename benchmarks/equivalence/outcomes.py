@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ...engine.rows import REPLIED
-from ..groups import grouped
-from ..stats import bootstrap, sign_flip, wilson
+from ...engine.report.groups import grouped
+from ...engine.report.stats import bootstrap, sign_flip, wilson
+from ...engine.study import REPLIED
 from .design import SETS, Design
 
 _UNUSED = ("key", "text", "question", "error")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...engine import UsageError
-from ..files import read_lines
+from ...engine.tables.files import read_lines
 
 _FORM = 'each line must be a word and its numbers, or the file one JSON object like {"cat": [0.1, 0.3]}'
 

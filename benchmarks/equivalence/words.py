@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 
 from ...engine import UsageError
-from ..files import read_lines
+from ...engine.tables.files import read_lines
 from .conversation import read_choice
 from .design import SETS
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...engine import UsageError
 from ...engine.errors import unknown
-from ..files import read_lines
+from ...engine.tables.files import read_lines
 
 LABELS = ("0", "1")
 BUILT_IN_TEMPLATES = ("default", "terse", "expert", "rule", "machine", "classifier")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...engine import UsageError
-from ..files import read_lines
+from ...engine.tables.files import read_lines
 from .examples import Example
 from .languages.language import Language
 

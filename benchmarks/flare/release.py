@@ -9,9 +9,9 @@ from pathlib import Path
 import aiohttp
 
 from ...engine import UsageError
-from ...engine.disk import user_cache
 from ...engine.errors import FatalError, describe
 from ...engine.hosted.faults import TransientError, retrying
+from ...engine.store.disk import user_cache
 from .languages import LANGUAGES
 from .published import read_split, split_folder
 from .sources import SPLITS

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...engine.rows import REPLIED
-from ..groups import grouped
+from ...engine.report.groups import grouped
+from ...engine.study import REPLIED
 
 _AXES = ("model", "language", "encoding", "prompt", "template", "shots", "seed")
 

@@ -11,8 +11,7 @@ import pyarrow as pa
 from ...engine import Message, Request, UsageError
 from ...engine.backend import Tokenizer
 from ...engine.errors import distinct, known
-from ...engine.study import Completer, Item, Row, Study
-from ..answers import THINKING_TOKENS
+from ...engine.study import THINKING_TOKENS, Completer, Item, Row, Study
 from .encodings import TOKENS_PER_SYMBOL, SymbolMap, draw_symbol_map
 from .examples import Example
 from .languages import LANGUAGES

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from ...engine.prefixes import common_length
+from ...engine.items.prefixes import common_length
 
 _PROBE_SECONDS = 1.0
 _CPU_MATRIX_SIZE, _GPU_MATRIX_SIZE = 2048, 8192

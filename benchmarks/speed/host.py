@@ -13,7 +13,7 @@ import aiohttp
 
 from ...engine import Backend, Call, Item, Message, Reply, Request
 from ...engine.backend import prepare_calls
-from ...engine.items import ItemTable
+from ...engine.items.table import ItemTable
 from ...engine.keys import request_key
 from .timing import Timing, through_the_engine
 

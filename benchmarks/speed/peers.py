@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...engine.prefixes import common_length
+from ...engine.items.prefixes import common_length
 from .timing import Outcome
 
 Peer = Callable[[Any, Sequence[list[int]], int], Outcome]

@@ -15,11 +15,11 @@ import psutil
 from ...engine import UsageError
 from ...engine.assignment import Assignment
 from ...engine.backend import Backend
-from ...engine.folder import RunFolder
-from ...engine.items import ItemTable
+from ...engine.items.table import ItemTable
 from ...engine.jobs import Job
-from ...engine.manifest import ModelSetup
 from ...engine.run import run_assignments
+from ...engine.store.folder import RunFolder
+from ...engine.store.manifest import ModelSetup
 from ...engine.study import ONE_REPLY, Item
 
 _SAMPLE_SECONDS = 0.2

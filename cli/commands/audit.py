@@ -27,7 +27,7 @@ def audit(
     """
     from ...benchmarks.flare import LANGUAGES
     from ...benchmarks.flare.audit import audit
-    from ...benchmarks.wording import counted
+    from ...engine.wording import counted
     from ..terminal import say, show, show_json
 
     folder, language = data_folder(data), own.language()

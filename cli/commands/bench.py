@@ -45,9 +45,9 @@ def bench(
     Example:
       fanshot bench --shape Qwen2.5-7B --encoding one-many-5 --max-tokens 16
     """
-    from ...backends.registry import find_factory
     from ...benchmarks.flare.study import Sweep
     from ...engine.errors import unknown
+    from ...engine.registry import find_factory
     from ..signals import run_until_signal
     from ..terminal import show_json, stdout_reserved
 

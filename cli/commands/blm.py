@@ -41,11 +41,11 @@ def blm(
     from ...benchmarks.blm.files import write_puzzles
     from ...benchmarks.blm.prompts import REASONING
     from ...benchmarks.blm.study import STUDY
-    from ...benchmarks.wording import counted
     from ...engine import UsageError
     from ...engine.backend import Backend, reasons
-    from ...engine.items import ItemTable
+    from ...engine.items.table import ItemTable
     from ...engine.jobs import Job
+    from ...engine.wording import counted
     from ..terminal import show
 
     if export and (models.model or judge or how.dry_run or how.json):

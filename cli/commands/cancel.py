@@ -29,10 +29,10 @@ def cancel(
       fanshot cancel runs/flare
     """
     from ...engine.assignment import Assignment
-    from ...engine.folder import RunFolder
-    from ...engine.hosted.records import BatchBook
-    from ...engine.journal import Journal
+    from ...engine.hosted.batch_store import BatchStore
     from ...engine.run import cancel_batches
+    from ...engine.store.folder import RunFolder
+    from ...engine.store.journal import Journal
     from ..execute import report, watched
     from ..models import recorded_jobs
     from ..studies import recorded_run
@@ -41,7 +41,7 @@ def cancel(
 
     folder = RunFolder(path)
     study, manifest = recorded_run(folder)
-    book = BatchBook(Journal(folder.journal), folder.batches)
+    book = BatchStore(Journal(folder.journal), folder.batches)
     records = [job for job in manifest.jobs if any(batch.is_open for batch in book.of_model(job.identity))]
     if records:
         jobs = recorded_jobs(folder, records, {"poll_seconds": poll_seconds} if poll_seconds else {}, base_url)

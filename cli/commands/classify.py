@@ -49,10 +49,10 @@ def classify(
         --model hf:HuggingFaceTB/SmolLM2-135M-Instruct
       fanshot export runs/tickets --out predictions.xlsx
     """
-    from ...benchmarks.classify.study import STUDY
-    from ...benchmarks.classify.task import Design, Task
-    from ...benchmarks.tables.template import Template
     from ...engine import UsageError
+    from ...engine.tables.template import Template
+    from ...engine.tasks.classify.study import STUDY
+    from ...engine.tasks.classify.task import Design, Task
     from ..unchanged import Reading, unless_unchanged
 
     if tables.template is not None and tables.text_column is not None:

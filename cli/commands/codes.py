@@ -35,11 +35,11 @@ def codes(path: Folder, blank: Blank = None, filled: Filled = None, encoding: En
 
 def _explanations(path: Path) -> list["Explanation"]:
     from ...benchmarks.blm.coding.explanations import explanations_in
-    from ...benchmarks.report.runs import read_run
     from ...engine import UsageError
-    from ...engine.folder import RunFolder
-    from ...engine.journal import Journal
-    from ...engine.results import Results
+    from ...engine.report.runs import read_run
+    from ...engine.store.folder import RunFolder
+    from ...engine.store.journal import Journal
+    from ...engine.store.results import Results
     from ..studies import recorded_run
 
     folder = RunFolder(path)
@@ -54,7 +54,7 @@ def _explanations(path: Path) -> list["Explanation"]:
 
 def _export(explanations: list["Explanation"], sheet: Path) -> None:
     from ...benchmarks.blm.coding.sheets import write_blank_sheet
-    from ...benchmarks.wording import counted
+    from ...engine.wording import counted
     from ..terminal import show
 
     write_blank_sheet(explanations, sheet)
@@ -63,7 +63,7 @@ def _export(explanations: list["Explanation"], sheet: Path) -> None:
 
 def _import(explanations: list["Explanation"], sheet: Path, path: Path, encoding: str | None) -> None:
     from ...benchmarks.blm.coding.sheets import coder_of, read_sheet, store_codes
-    from ...benchmarks.wording import counted
+    from ...engine.wording import counted
     from ..reports import write_report
     from ..terminal import say, show
 

@@ -72,7 +72,7 @@ def equivalence(
     from ...benchmarks.equivalence.vectors import Space
     from ...engine import UsageError
     from ...engine.backend import reasons
-    from ...engine.items import ItemTable
+    from ...engine.items.table import ItemTable
     from ..embeddings import costs_money, embed
 
     experiment = Experiment(

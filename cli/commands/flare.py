@@ -40,7 +40,7 @@ def flare(
     """
     from ...benchmarks.flare.study import STUDY, Sweep
     from ...engine.backend import Backend, reasons
-    from ...engine.items import ItemTable
+    from ...engine.items.table import ItemTable
 
     chosen = axes.arguments(preset)
     if preset:
@@ -59,7 +59,7 @@ def flare(
 
 def _as_in_the_paper(models: ModelOptions, how: Execution) -> tuple[ModelOptions, Execution]:
     """It ran its open models in float16, with a context of 8,192 tokens, and did not limit the hosted ones."""
-    from ...backends.registry import split_name
+    from ...engine.registry import split_name
 
     backends = {split_name(label)[0] for label in models.model} - {"scratch"}
     if not (local := backends & {None, "hf", "vllm"}):

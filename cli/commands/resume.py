@@ -15,8 +15,8 @@ def resume(*, path: Folder, base_url: ConfirmedUrl = None, how: Execution) -> No
     """
     from ...engine import UsageError
     from ...engine.assignment import Assignment
-    from ...engine.folder import RunFolder
-    from ...engine.manifest import OWN_STUDY
+    from ...engine.store.folder import RunFolder
+    from ...engine.store.manifest import OWN_STUDY
     from ..consent import remember
     from ..execute import execute
     from ..models import recorded_jobs

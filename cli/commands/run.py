@@ -45,14 +45,14 @@ def run(
       fanshot run tickets.csv --template 'Sum up: {text}' \\
         --model openai:gpt-6-luna --budget 5
     """
-    from ...benchmarks.files import File
-    from ...benchmarks.prompts.messages import Opening
-    from ...benchmarks.prompts.settings import read_schema
-    from ...benchmarks.prompts.sheet import PromptSheet
-    from ...benchmarks.tables.template import Template
     from ...engine import UsageError
-    from ...engine.draws import drawn_by
     from ...engine.study import ONE_REPLY
+    from ...engine.tables.files import File
+    from ...engine.tables.template import Template
+    from ...engine.tasks.prompts.draws import drawn_by
+    from ...engine.tasks.prompts.messages import Opening
+    from ...engine.tasks.prompts.settings import read_schema
+    from ...engine.tasks.prompts.sheet import PromptSheet
     from ..unchanged import Reading, unless_unchanged
 
     settings = decoding.settings() | {"samples": asking.samples}

@@ -10,9 +10,9 @@ def status(path: Folder, json: Json = False) -> None:
     Example:
       fanshot status runs/flare
     """
-    from ...engine.folder import RunFolder
-    from ...engine.journal import Journal
-    from ...engine.results import Results
+    from ...engine.store.folder import RunFolder
+    from ...engine.store.journal import Journal
+    from ...engine.store.results import Results
     from ..bill import show_direct_calls
     from ..studies import recorded_run
     from ..summary import show_summary, summarize

@@ -9,10 +9,10 @@ import torch
 
 from ...backends.dtypes import DTYPES
 from ...backends.hf.backend import TransformersBackend
-from ...backends.registry import split_name
 from ...benchmarks.speed.outside import Outside, outside
 from ...benchmarks.speed.shapes import SHAPES, random_model, save_without_weights
 from ...engine.errors import UsageError, unknown
+from ...engine.registry import split_name
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -6,7 +6,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from ...benchmarks.wording import counted
+from ...engine.wording import counted
 from ..terminal import show, stdout
 
 

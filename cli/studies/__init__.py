@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...benchmarks.report.blocks import Page
-from ...benchmarks.report.runs import Run
 from ...engine import UsageError
 from ...engine.errors import SetAsideError
-from ...engine.folder import RunFolder
-from ...engine.manifest import OWN_STUDY, Manifest
-from ...engine.results import COLUMNS
+from ...engine.report.blocks import Page
+from ...engine.report.runs import RunData
+from ...engine.store.folder import RunFolder
+from ...engine.store.manifest import OWN_STUDY, Manifest
+from ...engine.store.results import COLUMNS
 from ...engine.study import Completer, Item, Row, Study
 
 _NAMES = ("blm", "classify", "equivalence", "flare", "run")
@@ -22,7 +22,7 @@ _NAMES = ("blm", "classify", "equivalence", "flare", "run")
 @dataclass(frozen=True)
 class StudyView:
     study: Study
-    page: Callable[[Sequence[Run]], Page]
+    page: Callable[[Sequence[RunData]], Page]
     scores: Callable[[pa.Table, Manifest], dict[str, Any]] | None = None
     """What the summary gains, as JSON, from every model's rows less their `key` and `text`."""
     show_scores: Callable[[Mapping[str, Any], str], None] | None = None

@@ -13,9 +13,9 @@ from ...benchmarks.blm.design import FULL
 from ...benchmarks.blm.report.page import blm_page
 from ...benchmarks.blm.scores import Score, Setting, read_trials
 from ...benchmarks.blm.study import STUDY
-from ...benchmarks.groups import grouped
-from ...benchmarks.wording import printable
-from ...engine.manifest import Manifest
+from ...engine.report.groups import grouped
+from ...engine.store.manifest import Manifest
+from ...engine.wording import printable
 from ..terminal import compact_table, show, stdout
 from . import StudyView
 

@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...benchmarks.classify.report import SAMPLE_ROWS, classify_page
-from ...benchmarks.classify.scores import SCORED_COLUMNS, Scores
-from ...benchmarks.classify.study import STUDY
-from ...benchmarks.wording import counted
-from ...engine.manifest import Manifest
+from ...engine.store.manifest import Manifest
+from ...engine.tasks.classify.report import SAMPLE_ROWS, classify_page
+from ...engine.tasks.classify.scores import SCORED_COLUMNS, Scores
+from ...engine.tasks.classify.study import STUDY
+from ...engine.wording import counted
 from ..terminal import show
 from . import StudyView
 

@@ -11,7 +11,7 @@ from ...benchmarks.equivalence.conversation import STUDY
 from ...benchmarks.equivalence.design import DERIVED, Design
 from ...benchmarks.equivalence.outcomes import Group, read_groups
 from ...benchmarks.equivalence.report.page import equivalence_page
-from ...engine.manifest import Manifest
+from ...engine.store.manifest import Manifest
 from ..terminal import compact_table, show, stdout
 from . import StudyView
 

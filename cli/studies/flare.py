@@ -12,8 +12,8 @@ from ...benchmarks.flare.baselines import mean_baselines
 from ...benchmarks.flare.report.page import flare_page
 from ...benchmarks.flare.scores import score_cells
 from ...benchmarks.flare.study import STUDY
-from ...benchmarks.groups import grouped
-from ...engine.manifest import Manifest
+from ...engine.report.groups import grouped
+from ...engine.store.manifest import Manifest
 from ..terminal import compact_table, show, stdout
 from . import StudyView
 

@@ -1,4 +1,4 @@
-from ...benchmarks.report.plain import SAMPLE_ROWS, plain_page
+from ...engine.report.plain import SAMPLE_ROWS, plain_page
 from ...engine.study import ONE_REPLY
 from . import StudyView
 

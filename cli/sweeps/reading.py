@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...benchmarks.files import File
+from ...engine.tables.files import File
 from .keys import COMMANDS, MODEL_OPTIONS, SHARED_OPTIONS, study_options
 from .toml import Table, parsed
 

@@ -12,7 +12,7 @@ import typer
 
 from ...engine.assignment import Assignment
 from ...engine.errors import UsageError
-from ...engine.folder import RunFolder
+from ...engine.store.folder import RunFolder
 from ..casting import Cast
 from ..execute import carry_out, report, summary_of
 from ..models import OpenBackends

@@ -5,8 +5,8 @@ import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from ...benchmarks.files import File
 from ...engine.errors import UsageError, unknown
+from ...engine.tables.files import File
 from .keys import MODEL_OPTIONS, Options, converted
 
 MAX_CHARACTERS = 1_000_000

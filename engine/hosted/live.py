@@ -4,23 +4,28 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
 from tenacity import RetryCallState
 
 from ..backend import ceiling_tokens
-from ..errors import FatalError, RequestError, SetAsideError, describe
+from ..decoding.answers import is_used_up, separated
+from ..errors import FatalError, RequestError, SetAsideError, UsageError, describe
 from ..request import Reply, Request
+from ..wording import dollars
 from . import faults
-from .caution import Caution
+from .budget import Ledger, priced
 from .faults import ThrottledError, TransientError, UnreachableError, maybe_billed, retrying
-from .ledger import Ledger, priced
-from .prompts import Order
-from .provider import Hosted
-from .quote import Course
-from .warming import Turn, Turns
+from .prompts import Outgoing
+from .provider import HostedBackend
+from .routing import Routing
+from .warming import Waiter, WarmupQueue
+from .window import ConcurrencyLimit
 
 log = logging.getLogger(__name__)
+
 
 GRACE_SECONDS = 3
 """How long a stop waits for calls in flight, which are paid for either way."""
@@ -32,11 +37,17 @@ _MOST_TROUBLE_SECONDS = 2 * 3600
 _QUIET_SECONDS, _NEWS_SECONDS = 10, 60
 
 
-class LiveRoute:
-    def __init__(self, backend: Hosted, ledger: Ledger, course: Course, concurrency: int) -> None:
-        self._backend, self._ledger, self._course = backend, ledger, course
-        self._turns = Turns(concurrency, course.caching)
-        self.caution = Caution(ledger, keeps_limits=backend.keeps_limits)
+_MOST_USED_UP = 8
+
+_MARGIN = 2
+"""A bill that no limit holds may be higher next time."""
+
+
+class LiveCalls:
+    def __init__(self, backend: HostedBackend, ledger: Ledger, routing: Routing, concurrency: int) -> None:
+        self._backend, self._ledger, self._routing = backend, ledger, routing
+        self._warmups = WarmupQueue(concurrency, routing.caching)
+        self.slow_start = SlowStart(ledger, keeps_limits=backend.keeps_limits)
         self._counted_tokens: dict[str, int] = {}
         self._told_of_loss = False
         self._failures_in_a_row = 0
@@ -45,35 +56,35 @@ class LiveRoute:
         self._told_of_closing = False
         self.waits_for_hours = True
 
-    async def ask(self, request: Request, order: Order) -> Reply:
+    async def ask(self, request: Request, outgoing: Outgoing) -> Reply:
         """The reply is queued for the journal on return."""
-        urgency = len(request.messages) if self._course.conversational else 0  # Begun conversations go first.
-        async with self._turns.turn(order, _opening(request, order), urgency) as turn:
+        urgency = len(request.messages) if self._routing.conversational else 0  # Begun conversations go first.
+        async with self._warmups.slot(outgoing, _opening(request, outgoing), urgency) as waiter:
             try:
-                reply = await self._attempt(request, order)
+                reply = await self._attempt(request, outgoing)
             except TransientError as error:
-                reply = await self._retry(request, turn, [error])
+                reply = await self._retry(request, waiter, [error])
             self._failures_in_a_row, self._trouble_since = 0, None
-            self._turns.answered(turn, reply)
-            for mark in order.marks if reply.prompt_tokens else ():
-                self._counted_tokens.setdefault(mark.id, reply.prompt_tokens or 0)
+            self._warmups.answered(waiter, reply)
+            for prefix in outgoing.breakpoints if reply.prompt_tokens else ():
+                self._counted_tokens.setdefault(prefix.id, reply.prompt_tokens or 0)
             return reply
 
-    async def _retry(self, request: Request, turn: Turn, first: list[TransientError]) -> Reply:
+    async def _retry(self, request: Request, waiter: Waiter, first: list[TransientError]) -> Reply:
         """Setting tenacity up costs as much as a call, so it is brought in only now, and shown the first failure."""
         failures = 0
 
         async def attempt() -> Reply:
             if first:
                 raise first.pop()
-            return await self._attempt(request, turn.order)
+            return await self._attempt(request, waiter.outgoing)
 
         def give_up(state: RetryCallState) -> bool:
             nonlocal failures
             error = state.outcome and state.outcome.exception()
             failures += not isinstance(error, ThrottledError)
             if failures == _LEADER_FAILURES:
-                self._turns.step_aside(turn)
+                self._warmups.step_aside(waiter)
             if isinstance(error, TransientError):
                 self._note_failure(error, exhausted=failures >= faults.ATTEMPTS)
             return failures >= faults.ATTEMPTS
@@ -81,26 +92,26 @@ class LiveRoute:
         reply: Reply = await retrying(give_up)(attempt)
         return reply
 
-    async def _attempt(self, request: Request, order: Order) -> Reply:
-        backend, ledger, caution, route = self._backend, self._ledger, self.caution, self._course.route
-        call, affordable = order.call(request, route), order
+    async def _attempt(self, request: Request, outgoing: Outgoing) -> Reply:
+        backend, ledger, slow_start, route = self._backend, self._ledger, self.slow_start, self._routing.route
+        call, affordable = outgoing.call(request, route), outgoing
 
-        def worst_usd(sent: Order) -> float:
+        def worst_usd(sent: Outgoing) -> float:
             return sent.worst_usd(backend, route, lambda name: self._counted_tokens.get(name, math.inf))
 
         def to_reserve(room_usd: float) -> float:
             nonlocal affordable
-            if order.open_ended and ledger.has_budget:
-                affordable = order.within(room_usd - caution.excess_usd, worst_usd)
-            return worst_usd(affordable) + caution.excess_usd
+            if outgoing.open_ended and ledger.has_budget:
+                affordable = outgoing.within(room_usd - slow_start.excess_usd, worst_usd)
+            return worst_usd(affordable) + slow_start.excess_usd
 
         def runaway_usd() -> float:
-            return worst_usd(replace(order, max_tokens=max(order.max_tokens, ceiling_tokens(backend))))
+            return worst_usd(replace(outgoing, max_tokens=max(outgoing.max_tokens, ceiling_tokens(backend))))
 
-        async with caution.admitted(runaway_usd), backend.paced(call):
-            await self._until_open(order.key)
+        async with slow_start.admitted(runaway_usd), backend.paced(call):
+            await self._until_open(outgoing.key)
             reservation = await ledger.reserve(to_reserve)
-            call = call if affordable is order else affordable.call(request, route)
+            call = call if affordable is outgoing else affordable.call(request, route)
             sent_at, sending = time.time(), asyncio.ensure_future(backend.complete(call))
             try:
                 await _finish(sending)
@@ -111,9 +122,9 @@ class LiveRoute:
                 raise
             if affordable.cramped and reply.finish_reason == "length":
                 self._book_unused(reservation, reply, sent_at)
-                raise ledger.shortfall(worst_usd(order))
+                raise ledger.shortfall(worst_usd(outgoing))
             reply = ledger.store(reply, backend, (sent_at, time.time()), reservation)
-            caution.billed(reply, worst_usd(affordable) if ledger.has_budget else math.inf)
+            slow_start.billed(reply, worst_usd(affordable) if ledger.has_budget else math.inf)
         return reply
 
     def _book_failure(self, reservation: bytes, error: BaseException | None, sent_at: float) -> None:
@@ -159,9 +170,11 @@ class LiveRoute:
             )
 
 
-def _opening(request: Request, order: Order) -> str:
+def _opening(request: Request, outgoing: Outgoing) -> str:
     """How the text after the last mark begins."""
-    return "".join(text[:200] for _, text in request.spans[order.marks[-1].spans]) if order.marks else ""
+    return (
+        "".join(text[:200] for _, text in request.spans[outgoing.breakpoints[-1].spans]) if outgoing.breakpoints else ""
+    )
 
 
 async def _finish(sending: asyncio.Future[Reply]) -> None:
@@ -174,3 +187,49 @@ async def _finish(sending: asyncio.Future[Reply]) -> None:
         await asyncio.wait([sending], timeout=GRACE_SECONDS)
         if not sending.done() or sending.exception():
             raise
+
+
+class SlowStart:
+    def __init__(self, ledger: Ledger, *, keeps_limits: bool) -> None:
+        """Under a budget one call goes alone, and each reply lets two more go at once."""
+        self._ledger, self._keeps_limits = ledger, keeps_limits
+        self._window = ConcurrencyLimit(1 if ledger.has_budget else math.inf)
+        self._used_up, self._has_answered = 0, False
+        self.excess_usd = 0.0
+        """What to reserve for each call beyond its worst case."""
+
+    def admitted(self, runaway_usd: Callable[[], float]) -> AbstractAsyncContextManager[None]:
+        """Until a server is seen to keep a limit, no more calls go at once than could all run to the ceiling."""
+
+        def has_room() -> bool:
+            if self._keeps_limits or not self._window.in_flight or (left_usd := self._ledger.left_usd) is None:
+                return True
+            return (self._window.in_flight + 1) * runaway_usd() <= left_usd
+
+        return self._window.admitted(has_room=has_room)
+
+    def billed(self, reply: Reply, worst_usd: float) -> None:
+        self._window.size += 2
+        if (usd := reply.cost_usd or 0) <= worst_usd * (1 + 1e-9):
+            self._keeps_limits |= reply.finish_reason == "length" and not self.excess_usd
+        else:
+            if not self.excess_usd:
+                log.warning(
+                    "A reply cost %s, where its limits allow %s at most. The provider does not keep to them, so more "
+                    "is reserved from now on, and the budget can be passed only by replies far longer than those seen.",
+                    dollars(usd),
+                    dollars(worst_usd),
+                )
+            self._keeps_limits, self.excess_usd = False, max(self.excess_usd, _MARGIN * (usd - worst_usd))
+
+    def replied(self, request: Request, reply: Reply) -> None:
+        """Stop the run if reasoning has used up every reply so far. A limit of one token leaves no doubt at all."""
+        if self._has_answered or not is_used_up(separated(reply)):
+            self._has_answered = True
+            return
+        self._used_up += 1
+        if self._used_up >= (1 if request.max_tokens == 1 else _MOST_USED_UP):
+            raise UsageError(
+                "The model reasons before it answers, and that has used up every reply so far; "
+                "give it room with --thinking, or with a higher --max-tokens."
+            )

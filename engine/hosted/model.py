@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from ..backend import ceiling_tokens
 from ..errors import SetAsideError, UsageError
 from ..events import Listener, Replied, ignore
-from ..items import ItemTable
+from ..items.table import ItemTable
 from ..model import Model
 from ..request import Reply, Request
 from ..study import Study
-from .batches import BatchRoute
-from .books import Books
-from .live import LiveRoute
-from .prompts import Order, Ruler, choose_marks
-from .provider import Hosted
-from .quote import Course
-from .terms import Route
+from .batch_queue import BatchQueue
+from .budget import Books
+from .live import LiveCalls
+from .pricing import Route
+from .prompts import Outgoing, PromptSizer, choose_breakpoints
+from .provider import HostedBackend
+from .routing import Routing
 
 IDLE_SECONDS = 1
 """Direct calls are sent as a batch once none has come for this long."""
@@ -31,13 +31,13 @@ class HostedModel(Model):
     loads_weights = False
 
     def __init__(
-        self, backend: Hosted, books: Books, course: Course, concurrency: int | None, emit: Listener = ignore
+        self, backend: HostedBackend, books: Books, routing: Routing, concurrency: int | None, emit: Listener = ignore
     ) -> None:
         super().__init__(backend, books.journal, concurrency, emit)
-        self._course, self._ruler = course, Ruler(backend)
-        self._live = LiveRoute(backend, books.ledger, course, self.concurrency)
+        self._routing, self._sizer = routing, PromptSizer(backend)
+        self._live = LiveCalls(backend, books.ledger, routing, self.concurrency)
         self._batches = (
-            BatchRoute(backend, backend.batches, books, course, emit, self._announce) if backend.batches else None
+            BatchQueue(backend, backend.batches, books, routing, emit, self._announce) if backend.batches else None
         )
         self._driver: asyncio.Task[None] | None = None
         self._spooled_at = 0.0
@@ -60,31 +60,31 @@ class HostedModel(Model):
 
     async def _ask_and_store(self, request: Request, key: str) -> Reply:
         with self._awaiting_answer(key):
-            prompt = self._ruler.measure(request)
-            marks = choose_marks(prompt.prefixes, self._course.caching, self._course.uses)
-            order = Order(
-                key, prompt, marks, request.max_tokens or ceiling_tokens(self._backend), not request.max_tokens
+            prompt = self._sizer.measure(request)
+            breakpoints = choose_breakpoints(prompt.prefixes, self._routing.caching, self._routing.uses)
+            outgoing = Outgoing(
+                key, prompt, breakpoints, request.max_tokens or ceiling_tokens(self._backend), not request.max_tokens
             )
             await self._started()
-            while self._batches and (self.is_waiting(key) or self._course.route is Route.BATCH):
+            while self._batches and (self.is_waiting(key) or self._routing.route is Route.BATCH):
                 if reply := self._lookup.reply_to(request, key):
                     return reply
                 if not self.is_waiting(key):
-                    self._batches.add(request, order)
+                    self._batches.add(request, outgoing)
                     self._spooled_at = time.monotonic()
                 await self._wait_for_batch(self._batches, key)
             if reply := self._lookup.reply_to(request, key):
                 return reply
-            reply = await self._live.ask(request, order)
+            reply = await self._live.ask(request, outgoing)
         try:
-            self._live.caution.replied(request, reply)
+            self._live.slow_start.replied(request, reply)
         except UsageError as error:
             self.halt(error)  # This reply is kept, and the calls that have none yet fail.
         await self._journal.synced()
         self._announce(reply)
         return reply
 
-    async def _wait_for_batch(self, batches: BatchRoute, key: str) -> None:
+    async def _wait_for_batch(self, batches: BatchQueue, key: str) -> None:
         async def drive() -> None:
             while (idle := time.monotonic() - self._spooled_at) < IDLE_SECONDS:
                 await asyncio.sleep(IDLE_SECONDS - idle)
@@ -98,17 +98,24 @@ class HostedModel(Model):
         return bool(self._driver and self._in_flight and self._batches and self._batches.has_open)
 
     def _announce(self, reply: Reply, warmup: bool = False) -> None:
-        self._emit(Replied(reply, 0 if warmup else round(self._course.hit_share * (reply.prompt_tokens or 0))))
+        self._emit(Replied(reply, 0 if warmup else round(self._routing.hit_share * (reply.prompt_tokens or 0))))
 
 
 class PassModel(HostedModel):
     """For the scheduler. An item whose request waits for a batch is set aside, and replayed when that has ended."""
 
     def __init__(
-        self, backend: Hosted, books: Books, course: Course, concurrency: int | None, emit: Listener, *, wait: bool
+        self,
+        backend: HostedBackend,
+        books: Books,
+        routing: Routing,
+        concurrency: int | None,
+        emit: Listener,
+        *,
+        wait: bool,
     ) -> None:
         """Without `wait`, it leaves once all that can be sent is on its way."""
-        super().__init__(backend, books, course, concurrency, emit)
+        super().__init__(backend, books, routing, concurrency, emit)
         self._wait, self._sending, self._live.waits_for_hours = wait, True, wait
 
     @property
@@ -150,5 +157,5 @@ class PassModel(HostedModel):
             raise SetAsideError(key)
         return await super()._ask_and_store(request, key)
 
-    async def _wait_for_batch(self, batches: BatchRoute, key: str) -> None:
+    async def _wait_for_batch(self, batches: BatchQueue, key: str) -> None:
         raise SetAsideError(key)

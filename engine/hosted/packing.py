@@ -1,47 +1,57 @@
-"""Turning what waits in the spool into batches."""
+"""Which waiting requests go in the next batches, given the budget, the provider's queue and its cache."""
 
 import math
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cache
 from typing import BinaryIO
 
-from ..replies import stored_reply
-from .books import Books
-from .history import TRIAL_REQUESTS, History
-from .prompts import Order
-from .provider import BatchService, Hosted
-from .quote import Course
-from .records import Batch, Purpose, model_digest
-from .spool import Spool
-from .terms import Route
-from .waves import Warmth, fitting_groups, learned_queue_tokens, split_by_warmth, warmth_of, whole_groups
+from ..store.replies import stored_reply
+from .batch_store import Batch, Purpose, model_digest
+from .budget import Books
+from .pricing import Route
+from .prompts import Outgoing
+from .provider import BatchService, HostedBackend
+from .routing import TRIAL_REQUESTS, CacheHistory, Routing
+from .spool import Spool, group_of
+
+_MEMORY_SECONDS = 2 * 86_400
+"""An account's limits change, so what a full queue taught is forgotten after this long."""
+
+
+class Warmth(Enum):
+    COLD = auto()
+    WARMING = auto()
+    WARM = auto()
+    HOPELESS = auto()
+    """It keeps going cold before it is used. Marking it would only pay for writes."""
 
 
 @dataclass(frozen=True)
 class Wave:
     """All that may be sent now."""
 
-    parts: dict[Purpose, list[Order]]
-    worst_usd: Callable[[Order], float]
+    parts: dict[Purpose, list[Outgoing]]
+    worst_usd: Callable[[Outgoing], float]
 
 
 class Packer:
     def __init__(
         self,
-        backend: Hosted,
+        backend: HostedBackend,
         service: BatchService,
         books: Books,
-        course: Course,
+        routing: Routing,
         spool: Spool,
         batches: Sequence[Batch],
     ) -> None:
         """`batches` are the model's own, and grow as they are sent."""
         self._backend, self._service, self._books = backend, service, books
-        self._course, self._spool, self._batches = course, spool, batches
+        self._routing, self._spool, self._batches = routing, spool, batches
         self._queue = books.queues.setdefault(model_digest(backend.identity), {})
         self._queue[self] = batches
 
@@ -57,48 +67,51 @@ class Packer:
         worst_usd, groups, ledger = self._worst_case(marked_in), self._spool.groups(), self._books.ledger
         cap = min(self._service.limits.queue_tokens or math.inf, learned_queue_tokens(self._in_queue, time.time()))
         idle = not any(batch.is_open for batch in self._in_queue)
-        orders = fitting_groups(
+        requests = fitting_groups(
             groups, worst_usd, room_usd=ledger.room_usd, room_tokens=cap - self._queued_tokens, idle=idle
         )
-        if idle and not orders and not ledger.room_may_grow:
+        if idle and not requests and not ledger.room_may_grow:
             first = groups[0][0]
             was_cut = any(first.key in batch.cramped for batch in self._batches if batch.lost_usd)
-            orders = [first if was_cut else first.within(ledger.room_usd, worst_usd)]
-            if worst_usd(orders[0]) > ledger.room_usd:
-                raise ledger.shortfall(worst_usd(orders[0]))
-        warmups, ready = split_by_warmth(orders, self._warmth(marked_in))
-        trial: list[Order] = []
-        if self._course.on_trial:
-            ready, marked = [order for order in ready if not order.marks], [order for order in ready if order.marks]
-            if History(self._batches).trial is None:  # From every group, which also keeps them warm.
+            requests = [first if was_cut else first.within(ledger.room_usd, worst_usd)]
+            if worst_usd(requests[0]) > ledger.room_usd:
+                raise ledger.shortfall(worst_usd(requests[0]))
+        warmups, ready = split_by_warmth(requests, self._warmth(marked_in))
+        trial: list[Outgoing] = []
+        if self._routing.on_trial:
+            ready, marked = (
+                [outgoing for outgoing in ready if not outgoing.breakpoints],
+                [outgoing for outgoing in ready if outgoing.breakpoints],
+            )
+            if CacheHistory(self._batches).trial is None:  # From every group, which also keeps them warm.
                 trial = marked[:: max(1, len(marked) // max(TRIAL_REQUESTS, len(groups)))]
         return Wave({Purpose.WARMUP: warmups, Purpose.TRIAL: trial, Purpose.BULK: ready}, worst_usd)
 
-    def pack(self, orders: Sequence[Order], purpose: Purpose, wave: Wave, lines: BinaryIO) -> Batch:
+    def pack(self, requests: Sequence[Outgoing], purpose: Purpose, wave: Wave, lines: BinaryIO) -> Batch:
         """Write one batch from the front of these orders. It is empty if the first alone is too large."""
         limits, token, ends, dropped = self._service.limits, secrets.token_hex(8), [0], set[str]()
-        for order in orders[: limits.requests]:
-            line, left_out = self._service.line(order.call(self._spool.read(order), Route.BATCH), token)
+        for outgoing in requests[: limits.requests]:
+            line, left_out = self._service.line(outgoing.call(self._spool.read(outgoing), Route.BATCH), token)
             if ends[-1] + len(line) > limits.bytes:
                 break
             ends.append(ends[-1] + lines.write(line))
             dropped.update(left_out)
-        taken = orders[: whole_groups(orders, len(ends) - 1)]
+        taken = requests[: whole_groups(requests, len(ends) - 1)]
         lines.truncate(ends[len(taken)])
-        tokens = sum(order.prompt.tokens for order in taken)
+        tokens = sum(outgoing.prompt.tokens for outgoing in taken)
         return Batch(
             token=token,
             model=model_digest(self._backend.identity),
             purpose=purpose,
             shard=self._books.batches.shard,
             begun_at=time.time(),
-            reserved={order.key: wave.worst_usd(order) for order in taken},
+            reserved={outgoing.key: wave.worst_usd(outgoing) for outgoing in taken},
             requests=len(taken),
             tokens=tokens,
             queued_tokens=self._queued_tokens + tokens,
-            samples={mark.id: order.key for order in taken for mark in order.marks},
+            samples={prefix.id: outgoing.key for outgoing in taken for prefix in outgoing.breakpoints},
             dropped_settings=sorted(dropped),
-            cramped=[order.key for order in taken if order.cramped],
+            cramped=[outgoing.key for outgoing in taken if outgoing.cramped],
         )
 
     @property
@@ -109,16 +122,16 @@ class Packer:
     def _queued_tokens(self) -> int:
         return sum(batch.tokens for batch in self._in_queue if batch.is_open)
 
-    def _worst_case(self, marked_in: dict[str, list[Batch]]) -> Callable[[Order], float]:
+    def _worst_case(self, marked_in: dict[str, list[Batch]]) -> Callable[[Outgoing], float]:
         @cache
         def counted_tokens(prefix: str) -> float:
             replies = (stored_reply(self._books.journal, batch.samples[prefix]) for batch in marked_in[prefix])
             return min((reply.prompt_tokens or math.inf for reply in replies if reply), default=math.inf)
 
-        return lambda order: order.worst_usd(self._backend, Route.BATCH, counted_tokens)
+        return lambda outgoing: outgoing.worst_usd(self._backend, Route.BATCH, counted_tokens)
 
     def _warmth(self, marked_in: dict[str, list[Batch]]) -> Callable[[str], Warmth]:
-        caching = self._course.caching
+        caching = self._routing.caching
 
         @cache
         def warmth(prefix: str) -> Warmth:
@@ -131,3 +144,74 @@ class Packer:
             )
 
         return warmth
+
+
+def fitting_groups(
+    groups: Iterable[Sequence[Outgoing]],
+    worst_usd: Callable[[Outgoing], float],
+    *,
+    room_usd: float,
+    room_tokens: float,
+    idle: bool,
+) -> list[Outgoing]:
+    """The leading groups that fit the budget and the queue. One is divided only if waiting would make no room."""
+    wave: list[Outgoing] = []
+    for group in groups:
+        fitting: list[Outgoing] = []
+        for outgoing in group:
+            room_usd -= worst_usd(outgoing)
+            room_tokens -= outgoing.prompt.tokens
+            # A cap that was only guessed does not keep a lone request from trying.
+            if room_usd < 0 or (room_tokens < 0 and (wave or fitting or not idle)):
+                return wave or (fitting if idle else [])
+            fitting.append(outgoing)
+        wave += fitting
+    return wave
+
+
+def split_by_warmth(wave: Iterable[Outgoing], warmth: Callable[[str], Warmth]) -> tuple[list[Outgoing], list[Outgoing]]:
+    """One warm-up for each cold prefix, and the requests whose prefixes are warm. The others wait."""
+    warmups, ready, led = [], [], set[str]()
+    for outgoing in wave:
+        if any(warmth(prefix.id) is Warmth.HOPELESS for prefix in outgoing.breakpoints):
+            outgoing = replace(
+                outgoing, breakpoints=tuple(m for m in outgoing.breakpoints if warmth(m.id) is not Warmth.HOPELESS)
+            )
+        unready = [prefix.id for prefix in outgoing.breakpoints if warmth(prefix.id) is not Warmth.WARM]
+        if not unready:
+            ready.append(outgoing)
+        elif all(warmth(name) is Warmth.COLD and name not in led for name in unready):
+            warmups.append(outgoing)
+            led.update(unready)
+    return warmups, ready
+
+
+def warmth_of(batches: Sequence[Batch], answered: Callable[[Batch], bool], warm_since: float) -> Warmth:
+    """A prefix's state, from the batches that marked it."""
+    if any(batch.is_open and batch.warmup for batch in batches):
+        return Warmth.WARMING
+    if any(batch.is_open or ((batch.ended_at or 0) > warm_since and answered(batch)) for batch in batches):
+        return Warmth.WARM
+    tries = [batch for batch in batches if batch.warmup and batch.remote_id and not batch.queue_full]
+    return Warmth.HOPELESS if len(tries) >= 4 or sum(map(answered, tries)) >= 2 else Warmth.COLD
+
+
+def whole_groups(requests: Sequence[Outgoing], fitting: int) -> int:
+    """How many of the leading orders to put in a batch that has room for `fitting`."""
+    count = fitting
+    while 0 < count < len(requests) and group_of(requests[count - 1]) == group_of(requests[fitting]):
+        count -= 1
+    return count or fitting
+
+
+def learned_queue_tokens(batches: Iterable[Batch], now: float) -> float:
+    """The provider's cap on queued tokens, as our counts see it. It grows back as batches go through."""
+    cap = ceiling = math.inf
+    recent = [batch for batch in batches if batch.ended_at and now - batch.ended_at < _MEMORY_SECONDS]
+    for batch in sorted(recent, key=lambda batch: batch.begun_at):
+        if batch.queue_full:
+            ceiling = 0.9 * (batch.queue_limit or math.inf)
+            cap = min(cap, ceiling if ceiling < batch.queued_tokens else batch.queued_tokens / 2)
+        elif not batch.warmup:
+            cap = min(cap * 1.2, ceiling)
+    return cap

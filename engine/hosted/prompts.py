@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from ..backend import Call, require_fit, require_schema
+from ..backend import require_fit, require_schema
 from ..request import TYPICAL_TOKENS, Request, Span
-from .provider import Hosted
-from .terms import Caching, Route
+from .pricing import Caching, Route
+from .provider import HostedBackend, HostedCall
 
 _MOST_MARKS = 4
 _SEAM_TOKENS = 16
@@ -37,10 +37,10 @@ class Prompt:
 _NOTHING = Prefix("", 0, 0, 0)
 
 
-class Ruler:
+class PromptSizer:
     """Measures requests, each prefix once."""
 
-    def __init__(self, backend: Hosted) -> None:
+    def __init__(self, backend: HostedBackend) -> None:
         self._backend = backend
         self._extended = lru_cache(maxsize=16_384)(self._extend)
 
@@ -65,28 +65,30 @@ class Ruler:
         return Prefix(name, prefix.spans + 1, prefix.tokens + size.tokens, prefix.most_tokens + size.most_tokens)
 
 
-def choose_marks(prefixes: tuple[Prefix, ...], caching: Caching | None, uses: Mapping[str, int]) -> tuple[Prefix, ...]:
+def choose_breakpoints(
+    prefixes: tuple[Prefix, ...], caching: Caching | None, uses: Mapping[str, int]
+) -> tuple[Prefix, ...]:
     """The prefixes worth caching. One that the plan did not foresee is taken to be shared, as its study says."""
     if caching is None:
         return ()
-    marks = [_NOTHING]
+    breakpoints = [_NOTHING]
     for prefix in prefixes:
         # A mark below the provider's minimum is free, so one near it gets the benefit of the doubt.
         long_enough = min(prefix.most_tokens, prefix.tokens * _ESTIMATE_SLACK) >= caching.min_tokens
-        adds_enough = prefix.tokens - marks[-1].tokens >= caching.step_tokens
+        adds_enough = prefix.tokens - breakpoints[-1].tokens >= caching.step_tokens
         if long_enough and adds_enough and caching.pays(uses.get(prefix.id)):
-            marks.append(prefix)
+            breakpoints.append(prefix)
     # The first is the most widely shared, and a conversation reads and writes at the last two.
-    return (*marks[1:2], *marks[2:][1 - _MOST_MARKS :])
+    return (*breakpoints[1:2], *breakpoints[2:][1 - _MOST_MARKS :])
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class Outgoing:
     """A request that is ready to go by some route, less its text."""
 
     key: str
     prompt: Prompt
-    marks: tuple[Prefix, ...]
+    breakpoints: tuple[Prefix, ...]
     max_tokens: int
     open_ended: bool = False
     """Its request sets no limit, so `max_tokens` is a ceiling, which a small budget may lower."""
@@ -94,11 +96,11 @@ class Order:
     """A budget has lowered it. A reply that it cuts short is not kept, since a higher budget would let it end."""
 
     @property
-    def least(self) -> "Order":
+    def least(self) -> "Outgoing":
         """With the least room that it may be sent with."""
         return replace(self, max_tokens=min(self.max_tokens, TYPICAL_TOKENS)) if self.open_ended else self
 
-    def within(self, room_usd: float, worst_usd: Callable[["Order"], float]) -> "Order":
+    def within(self, room_usd: float, worst_usd: Callable[["Outgoing"], float]) -> "Outgoing":
         """With the highest ceiling whose worst case fits, or else the least."""
         least, least_usd, most_usd = self.least, worst_usd(self.least), worst_usd(self)
         if most_usd <= room_usd or most_usd == least_usd:
@@ -107,15 +109,23 @@ class Order:
         max_tokens = least.max_tokens + int(share * (self.max_tokens - least.max_tokens))
         return replace(self, max_tokens=max_tokens, cramped=True)
 
-    def worst_usd(self, backend: Hosted, route: Route, counted_tokens: Callable[[str], float]) -> float:
+    def worst_usd(self, backend: HostedBackend, route: Route, counted_tokens: Callable[[str], float]) -> float:
         """The provider's count of any whole prompt with some prefix bounds that prefix far better than its bytes."""
         most = self.prompt.most_tokens
-        most = int(min([most, *(most - m.most_tokens + counted_tokens(m.id) + _SEAM_TOKENS for m in self.marks)]))
+        most = int(min([most, *(most - m.most_tokens + counted_tokens(m.id) + _SEAM_TOKENS for m in self.breakpoints)]))
         rates = backend.top_rates(route, most)
         return rates.worst_usd(most, max(self.max_tokens, backend.least_output_tokens)) if rates else 0
 
-    def call(self, request: Request, route: Route) -> Call:
-        first, last = (self.marks[0], self.marks[-1]) if self.marks else (_NOTHING, _NOTHING)
-        marks = tuple(mark.spans for mark in self.marks)
-        limited, tokens = request.limited(self.max_tokens), self.prompt.tokens
-        return Call(limited, self.key, [], route, marks, first.id, tokens, last.tokens, open_ended=self.open_ended)
+    def call(self, request: Request, route: Route) -> HostedCall:
+        first, last = (self.breakpoints[0], self.breakpoints[-1]) if self.breakpoints else (_NOTHING, _NOTHING)
+        return HostedCall(
+            request.limited(self.max_tokens),
+            self.key,
+            tokens=[],
+            open_ended=self.open_ended,
+            route=route,
+            breakpoints=tuple(prefix.spans for prefix in self.breakpoints),
+            group=first.id,
+            prompt_tokens=self.prompt.tokens,
+            breakpoint_tokens=last.tokens,
+        )

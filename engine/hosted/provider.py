@@ -8,8 +8,20 @@ from typing import BinaryIO, NamedTuple, Protocol, TypeGuard
 from ..backend import Backend, Call
 from ..errors import FanshotError, FatalError
 from ..request import Reply, Request, Span
-from .records import Batch
-from .terms import Offer, Rates, Route
+from .batch_store import Batch
+from .pricing import Offer, Rates, Route
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostedCall(Call):
+    route: Route = Route.LIVE
+    breakpoints: tuple[int, ...] = ()
+    """The prefixes that the provider is to cache, each as its number of spans."""
+    group: str = ""
+    """A name for the first of them, for providers that route requests by one."""
+    prompt_tokens: int = 0
+    breakpoint_tokens: int = 0
+    """The length of the last of them."""
 
 
 class Size(NamedTuple):
@@ -52,7 +64,7 @@ class BatchService(Protocol):
 
     limits: BatchLimits
 
-    def line(self, call: Call, token: str) -> tuple[bytes, Collection[str]]:
+    def line(self, call: HostedCall, token: str) -> tuple[bytes, Collection[str]]:
         """The request as a line of the batch with this token, and the settings that had to be left out of it."""
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str | None:
@@ -75,7 +87,7 @@ class BatchService(Protocol):
         """Delete whatever the batch left at the provider."""
 
 
-class Hosted(Backend, Protocol):
+class HostedBackend(Backend, Protocol):
     """Its `complete` makes one attempt, since the engine pays for each."""
 
     @property
@@ -103,6 +115,8 @@ class Hosted(Backend, Protocol):
     def assumptions(self) -> Sequence[str]:
         """Sentences on where its prices and counts come from."""
 
+    async def complete(self, call: HostedCall) -> Reply: ...  # type: ignore[override]
+
     def vet(self, request: Request) -> None:
         """Raise RequestError if the provider's protocol cannot express it, and UsageError if it cannot be scored."""
 
@@ -118,9 +132,9 @@ class Hosted(Backend, Protocol):
     def closed_seconds(self) -> float:
         """How long until it wants to be called, such as at off-peak hours."""
 
-    def paced(self, call: Call) -> AbstractAsyncContextManager[None]:
+    def paced(self, call: HostedCall) -> AbstractAsyncContextManager[None]:
         """Wait until the rate limits allow this call, which is made inside the block."""
 
 
-def is_hosted(backend: Backend) -> TypeGuard[Hosted]:
+def is_hosted(backend: Backend) -> TypeGuard[HostedBackend]:
     return hasattr(backend, "offers")

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from ..disk import writing
 from ..request import Piece, Request, Span
-from .prompts import Order
+from ..store.disk import writing
+from .prompts import Outgoing
 
 
 class Spool:
@@ -19,7 +19,7 @@ class Spool:
         self._folder = folder
         self._file: BinaryIO | None = None
         self._places: dict[str, tuple[int, int]] = {}
-        self._groups: dict[str, dict[str, Order]] = {}
+        self._groups: dict[str, dict[str, Outgoing]] = {}
         self._spans: dict[str, Span] = {}
 
     def __contains__(self, key: str) -> bool:
@@ -28,33 +28,33 @@ class Spool:
     def __len__(self) -> int:
         return len(self._places)
 
-    def groups(self) -> list[list[Order]]:
+    def groups(self) -> list[list[Outgoing]]:
         return [list(group.values()) for group in self._groups.values()]
 
-    def add(self, request: Request, order: Order) -> None:
+    def add(self, request: Request, outgoing: Outgoing) -> None:
         *spans, tail = request.spans
-        self._spans.update(zip((prefix.id for prefix in order.prompt.prefixes), spans, strict=True))
+        self._spans.update(zip((prefix.id for prefix in outgoing.prompt.prefixes), spans, strict=True))
         content = json.dumps([tail, request.settings]).encode()
         with writing(self._folder):
             self._file = self._file or self.scratch_file()
-            self._places[order.key] = self._file.seek(0, os.SEEK_END), len(content)
+            self._places[outgoing.key] = self._file.seek(0, os.SEEK_END), len(content)
             self._file.write(content)
-        self._groups.setdefault(group_of(order), {})[order.key] = order
+        self._groups.setdefault(group_of(outgoing), {})[outgoing.key] = outgoing
 
-    def read(self, order: Order) -> Request:
+    def read(self, outgoing: Outgoing) -> Request:
         assert self._file is not None
-        offset, size = self._places[order.key]
+        offset, size = self._places[outgoing.key]
         self._file.seek(offset)
         tail, settings = json.loads(self._file.read(size))
-        spans = [self._spans[prefix.id] for prefix in order.prompt.prefixes]
+        spans = [self._spans[prefix.id] for prefix in outgoing.prompt.prefixes]
         return Request.from_spans([*spans, tuple(Piece(*piece) for piece in tail)], settings)
 
-    def remove(self, orders: Iterable[Order]) -> None:
-        for order in orders:
-            group = self._groups[group_of(order)]
-            del self._places[order.key], group[order.key]
+    def remove(self, requests: Iterable[Outgoing]) -> None:
+        for outgoing in requests:
+            group = self._groups[group_of(outgoing)]
+            del self._places[outgoing.key], group[outgoing.key]
             if not group:
-                del self._groups[group_of(order)]
+                del self._groups[group_of(outgoing)]
 
     def scratch_file(self) -> BinaryIO:
         """In the run folder, since the system's temporary one may be small. It has no name, so none is left behind."""
@@ -65,7 +65,7 @@ class Spool:
             self._file.close()
 
 
-def group_of(order: Order) -> str:
+def group_of(outgoing: Outgoing) -> str:
     """Requests of one group should go in one batch."""
-    prefixes = order.marks or order.prompt.prefixes
-    return prefixes[0].id if prefixes else order.key
+    prefixes = outgoing.breakpoints or outgoing.prompt.prefixes
+    return prefixes[0].id if prefixes else outgoing.key

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 
-class Window:
+class ConcurrencyLimit:
     def __init__(self, size: float) -> None:
         self.size, self.in_flight = size, 0
         self.open()

@@ -10,8 +10,8 @@ from scripted import rows_in
 
 from fanshot.backends import dtypes, load
 from fanshot.engine import Engine, Request, run_prompts
-from fanshot.engine.journal import Journal, Kind
 from fanshot.engine.keys import keyer
+from fanshot.engine.store.journal import Journal, Kind
 
 HELLO = Request("Hello", max_tokens=2)
 

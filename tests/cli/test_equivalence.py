@@ -8,7 +8,7 @@ from scripted import essence, rows_in, run_study
 from fanshot.benchmarks.equivalence.conversation import STUDY
 from fanshot.benchmarks.equivalence.design import Design
 from fanshot.benchmarks.equivalence.experiment import Experiment
-from fanshot.engine.journal import Journal, Kind
+from fanshot.engine.store.journal import Journal, Kind
 
 
 async def test_a_run_killed_in_mid_conversation_has_the_same_transcripts_and_repeats_no_stored_turn(tmp_path):

@@ -10,9 +10,9 @@ from commands import fanshot, start
 from openai.types.chat import ChatCompletion
 from scripted import Scripted, rows_in
 
-from fanshot.benchmarks.exports.formats import write_delimited
 from fanshot.cli.exports import export_run
 from fanshot.engine import UsageError, run_prompts
+from fanshot.engine.tables.export import write_delimited
 
 CELLS = ["=1+1", " @SUM(A1)", "-1", "007", "é\u2028\x1b", "#N/A", "x" * 40_000]
 

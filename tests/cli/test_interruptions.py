@@ -10,7 +10,7 @@ import pytest
 from commands import fanshot, fanshot_json, finish, refusal, start, wait_until, write_prompts
 from scripted import essence, rows_in
 
-from fanshot.engine.journal import Journal, Kind
+from fanshot.engine.store.journal import Journal, Kind
 
 SWEEP = ["flare", "--model", "scripted:toy", "--languages", "first,parity", "--shots", 4, "--tests", 20]
 

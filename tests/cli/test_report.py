@@ -7,7 +7,7 @@ from hosted import PLAIN, prefix
 
 from fanshot.cli.reports import write_report
 from fanshot.engine import UsageError
-from fanshot.engine.folder import RunFolder
+from fanshot.engine.store.folder import RunFolder
 
 TOY = ["--model", "scripted:toy"]
 SWEEP = [*TOY, "--languages", "first", "--encodings", "one-one", "--prompts", "immediate,probability", "--tests", 4]

@@ -10,7 +10,7 @@ from scripted import rows_in
 from fanshot.backends import load
 from fanshot.cli.consent import objection
 from fanshot.engine import UsageError, run_prompts
-from fanshot.engine.manifest import ModelSetup
+from fanshot.engine.store.manifest import ModelSetup
 
 SECRET, THEIRS = "hunter2-hunter2", "https://theirs.example/v1"
 

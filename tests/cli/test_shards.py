@@ -11,7 +11,7 @@ from scripted import Sleeper, essence, rows_in
 from fanshot.cli import embeddings
 from fanshot.cli.options import Execution, ModelOptions
 from fanshot.engine import Engine, Reply, Request
-from fanshot.engine.folder import RunFolder
+from fanshot.engine.store.folder import RunFolder
 
 SWEEP = ["flare", "--model", "scripted:toy", "--languages", "first,parity", "--shots", 4, "--tests", 20]
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from commands import fanshot
 
-from fanshot.benchmarks.tables.records import Table
 from fanshot.cli.casting import Cast
 from fanshot.cli.sweeps.keys import COMMANDS, options_of
 from fanshot.engine import UsageError
+from fanshot.engine.tables.records import Table
 
 FILES = {
     "in.csv": "text,label,size\ngood,yes,1\nbad,no,2\n",

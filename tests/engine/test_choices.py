@@ -6,15 +6,14 @@ import pytest
 from scripted import Scripted, items_of, run_study
 
 from fanshot.engine import Reply, Request, RequestError
-from fanshot.engine.choices import matched
-from fanshot.engine.index import key_array
-from fanshot.engine.items import ItemTable
-from fanshot.engine.journal import Journal, Kind
-from fanshot.engine.keys import request_key
+from fanshot.engine.decoding.choices import matched
+from fanshot.engine.items.table import ItemTable
+from fanshot.engine.keys import key_array, request_key
 from fanshot.engine.plan import make_plan
-from fanshot.engine.replies import add_reply, stored_reply
-from fanshot.engine.rows import add_rows, solve, stored_rows
-from fanshot.engine.study import Row, Study
+from fanshot.engine.store.journal import Journal, Kind
+from fanshot.engine.store.replies import add_reply, stored_reply
+from fanshot.engine.store.rows import add_rows, stored_rows
+from fanshot.engine.study import Row, Study, solve
 
 INF = math.inf
 

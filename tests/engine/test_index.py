@@ -3,8 +3,8 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fanshot.engine import index
-from fanshot.engine.index import KeyIndex, key_array
+from fanshot.engine import keys as index
+from fanshot.engine.keys import KeyIndex, key_array
 
 # NumPy's byte strings are careless about zeros at either end.
 keys = st.builds(lambda first, last: first + bytes(30) + last, *[st.sampled_from([b"\0", b" ", b"a", b"\xff"])] * 2)

@@ -6,11 +6,11 @@ from scripted import Scripted, items_of, rows_in
 
 from fanshot.engine import BudgetError, UsageError
 from fanshot.engine.assignment import Assignment
-from fanshot.engine.folder import RunFolder
-from fanshot.engine.items import ItemTable
+from fanshot.engine.items.table import ItemTable
 from fanshot.engine.jobs import Job
-from fanshot.engine.manifest import ModelSetup
 from fanshot.engine.run import run_assignments
+from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 
 

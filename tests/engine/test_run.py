@@ -10,10 +10,10 @@ from scripted import Scripted, essence, items_of, rows_in, run_study
 
 from fanshot.engine import Message, Request, UsageError
 from fanshot.engine.errors import FatalError
-from fanshot.engine.folder import RunFolder
-from fanshot.engine.items import ItemTable
-from fanshot.engine.journal import Journal, Kind
+from fanshot.engine.items.table import ItemTable
 from fanshot.engine.plan import make_plan
+from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.store.journal import Journal, Kind
 from fanshot.engine.study import ONE_REPLY, Row, Study
 
 

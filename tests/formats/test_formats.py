@@ -17,8 +17,8 @@ from scripted import essence, rows_in
 
 from fanshot.backends import load
 from fanshot.engine import Engine, Request
-from fanshot.engine.journal import Journal, Kind
 from fanshot.engine.keys import keyer
+from fanshot.engine.store.journal import Journal, Kind
 
 STORED = Path(__file__).parent / "1"
 SERVER = "https://stored.example/v1"

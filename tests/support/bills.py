@@ -17,8 +17,8 @@ from scripted import run_jobs
 from standin import StandIn, least_bill_usd
 
 from fanshot.benchmarks.flare.study import STUDY, Sweep
-from fanshot.engine.folder import RunFolder
-from fanshot.engine.hosted.terms import Offer
+from fanshot.engine.hosted.pricing import Offer
+from fanshot.engine.store.folder import RunFolder
 
 MODELS = [LUNA, MINI, HAIKU, GEMINI, DEEPSEEK]
 

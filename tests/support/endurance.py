@@ -15,9 +15,9 @@ from scripted import essence, rows_in
 
 from fanshot.cli import execute
 from fanshot.cli.main import main
-from fanshot.engine import compaction
-from fanshot.engine.frames import scan_frames
-from fanshot.engine.journal import Journal, Kind
+from fanshot.engine.store import compaction
+from fanshot.engine.store.journal import Journal, Kind
+from fanshot.engine.store.segments import scan_frames
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 STUDIES = {

@@ -10,13 +10,14 @@ from scripted import items_of, rows_in, run_jobs
 
 from fanshot.backends import load
 from fanshot.cli.summary import summarize
-from fanshot.engine.folder import RunFolder
-from fanshot.engine.hosted import faults, lifecycle, live, model
-from fanshot.engine.items import ItemTable
+from fanshot.engine.hosted import batch_job as lifecycle
+from fanshot.engine.hosted import faults, live, model
+from fanshot.engine.items.table import ItemTable
 from fanshot.engine.jobs import Job
-from fanshot.engine.journal import Journal
-from fanshot.engine.manifest import ModelSetup
 from fanshot.engine.plan import make_plan
+from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.store.journal import Journal
+from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 
 from fanshot.engine import Reply, Request
 from fanshot.engine.assignment import Assignment
-from fanshot.engine.choices import scored
+from fanshot.engine.decoding.choices import scored
 from fanshot.engine.errors import FatalError
-from fanshot.engine.folder import RunFolder
-from fanshot.engine.items import ItemTable
+from fanshot.engine.items.table import ItemTable
 from fanshot.engine.jobs import Job
-from fanshot.engine.manifest import ModelSetup
 from fanshot.engine.run import run_assignments
+from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import Item
 
 

@@ -13,7 +13,7 @@ from genai_prices.data_snapshot import get_snapshot
 from hosted import hurry, run
 
 from fanshot.backends.api.transport import Transport
-from fanshot.engine.journal import Journal
+from fanshot.engine.store.journal import Journal
 
 get_snapshot()
 _CONTEXT = multiprocessing.get_context("forkserver")

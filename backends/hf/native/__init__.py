@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor
 
-from ....engine.disk import user_cache
 from ....engine.errors import describe
+from ....engine.store.disk import user_cache
 from ..layout import Level
 
 log = logging.getLogger(__name__)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ....engine.rows import REPLIED
-from ...report.runs import ModelRun, Run
+from ....engine.report.runs import ModelRun, RunData
+from ....engine.study import REPLIED
 from ..design import puzzle_in
 from ..patterns import template_of
 from ..puzzle import Puzzle
@@ -28,7 +28,7 @@ def is_judge(model: ModelRun) -> bool:
     return bool(model.rows["explanation_key"].null_count < len(model.rows))
 
 
-def explanations_in(run: Run) -> list[Explanation]:
+def explanations_in(run: RunData) -> list[Explanation]:
     found = []
     for model in run.models:
         rows = [] if is_judge(model) else model.rows.select(["id", "key", "text", "correct", "turn"]).to_pylist()

@@ -8,8 +8,7 @@ from typing import Any
 from ....engine import Message, Request
 from ....engine.jobs import Job
 from ....engine.keys import request_key
-from ....engine.study import Completer, Item, Row
-from ...answers import DEFAULT_LIMIT, judged
+from ....engine.study import DEFAULT_LIMIT, Completer, Item, Row, judged
 from ..design import FULL, puzzle_in
 from ..patterns import template_of
 from ..prompts import REASONING

@@ -10,12 +10,11 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from ....engine import UsageError
-from ....engine.disk import replacing
-from ...files import write_new
-from ...report.tables import is_formula
-from ...tables import open_table
-from ...tables.cells import text_of
-from ...tables.records import MissingColumnError
+from ....engine.store.disk import replacing
+from ....engine.tables import open_table
+from ....engine.tables.cells import is_formula, text_of
+from ....engine.tables.files import write_new
+from ....engine.tables.records import MissingColumnError
 from .explanations import Explanation
 from .scheme import MEANINGS, Coding, solution
 

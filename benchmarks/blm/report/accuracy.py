@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ...groups import grouped
-from ...report.blocks import BLANK, Block, Entry, Figure, Table, Value, columns, decimal, proportion
-from ...report.figures import CHANCE, INK, label, series_style
+from ....engine.report.blocks import BLANK, Block, Entry, Figure, Table, Value, columns, decimal, proportion
+from ....engine.report.figures import CHANCE, INK, label, series_style
+from ....engine.report.groups import grouped
 from ..scores import Score, answered
 from .published import RIGHT_ANSWERS
 from .solvers import Solver, accuracy, kind_name

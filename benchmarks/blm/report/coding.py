@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from ...groups import grouped
-from ...report.blocks import BLANK, Block, Entry, Table, columns, count, decimal
-from ...report.runs import Run
-from ...stats import cohens_kappa
-from ...wording import counted
+from ....engine.report.blocks import BLANK, Block, Entry, Table, columns, count, decimal
+from ....engine.report.groups import grouped
+from ....engine.report.runs import RunData
+from ....engine.report.stats import cohens_kappa
+from ....engine.wording import counted
 from ..coding.explanations import Explanation, explanations_in, is_judge, judge_codings
 from ..coding.scheme import ATTRIBUTES, ELEMENTS, GROUPS, MEANINGS, METHODS, ORGANISATION, PATTERN, Coding
 from ..coding.sheets import stored_codes
@@ -38,7 +38,7 @@ class Coder:
         return sum(e.key in self.codings for e in self.explanations) - len(self.coded)
 
 
-def read_coders(runs: Sequence[Run]) -> list[Coder]:
+def read_coders(runs: Sequence[RunData]) -> list[Coder]:
     coders = []
     for run in runs:
         judges, people = list(filter(is_judge, run.models)), stored_codes(run.folder.path)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...groups import grouped
-from ...report.blocks import Block, Entry, Table, Value, columns, count, p_value
-from ...stats import SIGNIFICANCE, Paired, fisher, holm, paired_test
+from ....engine.report.blocks import Block, Entry, Table, Value, columns, count, p_value
+from ....engine.report.groups import grouped
+from ....engine.report.stats import SIGNIFICANCE, Paired, fisher, holm, paired_test
 from ..design import FULL, NO_CONTEXT, SHUFFLED
 from ..prompts import LETTER, PROBABILITY, REASONING
 from ..scores import Score, Trial, answered

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...groups import grouped
-from ...report.blocks import Finding
-from ...stats import SIGNIFICANCE
-from ...wording import counted
+from ....engine.report.blocks import Finding
+from ....engine.report.groups import grouped
+from ....engine.report.stats import SIGNIFICANCE
+from ....engine.wording import counted
 from ..scores import Score, p_against_chance
 from .coding import Coder, answers_and_patterns
 from .comparisons import ALL_PROBLEMS, Comparison, TypeContrast

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from ....engine.results import STATUSES
-from ....engine.rows import REPLIED
-from ...groups import grouped
-from ...report.blocks import BLANK, Block, Entry, Table, Value, columns, count, decimal, percent
+from ....engine.report.blocks import BLANK, Block, Entry, Table, Value, columns, count, decimal, percent
+from ....engine.report.groups import grouped
+from ....engine.store.results import STATUSES
+from ....engine.study import REPLIED
 from ..design import FULL
 from ..prompts import MOST_HINTS, PROBABILITY
 from ..puzzle import CORRECT

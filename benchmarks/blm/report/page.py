@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ...groups import grouped
-from ...report.blocks import Page, Section
-from ...report.replies import reply_browser
-from ...report.runs import Run
-from ...report.usage import notices, usage_section
-from ...wording import counted
+from ....engine.report.blocks import Page, Section
+from ....engine.report.groups import grouped
+from ....engine.report.replies import reply_browser
+from ....engine.report.runs import RunData
+from ....engine.report.usage import notices, usage_section
+from ....engine.wording import counted
 from ..answers import CUT_OFF
 from ..scores import answered
 from .accuracy import accuracy_blocks
@@ -22,7 +22,7 @@ _AXES = ("problem", "language", "lexical_type", "answer_set", "prompt", "hint", 
 _FACTS = ("gold", "predicted", "chosen", "unreadable", "probability", "hints_needed", "finish_reason")
 
 
-def blm_page(runs: Sequence[Run]) -> Page:
+def blm_page(runs: Sequence[RunData]) -> Page:
     solvers, coders = read_solvers(runs), read_coders(runs)
     comparisons, contrasts = compare(solvers), contrast_types(solvers)
     sections = [
@@ -44,7 +44,7 @@ def blm_page(runs: Sequence[Run]) -> Page:
     )
 
 
-def _data(run: Run) -> str:
+def _data(run: RunData) -> str:
     config = run.manifest.config
     total = sum(config["puzzles"].values())
     source = f"{counted(total, 'puzzle')} in “{Path(config['data']).name}”" if config["data"] else None
@@ -52,7 +52,7 @@ def _data(run: Run) -> str:
     return f"run on {source or counted(total, 'generated puzzle')}{examples}"
 
 
-def _notices(runs: Sequence[Run], solvers: Sequence[Solver]) -> Iterator[str]:
+def _notices(runs: Sequence[RunData], solvers: Sequence[Solver]) -> Iterator[str]:
     if len({str([run.manifest.config[name] for name in ("puzzles", "data", "seed")]) for run in runs}) > 1:
         yield "These folders were run on different puzzles, so their models' scores compare only roughly."
     for solver in solvers:
@@ -68,6 +68,6 @@ def _notices(runs: Sequence[Run], solvers: Sequence[Solver]) -> Iterator[str]:
             yield f"{solver.label}: only the first reply counts in {counted(unended, 'unfinished dialogue')}."
 
 
-def _varied_axes(runs: Sequence[Run]) -> list[str]:
+def _varied_axes(runs: Sequence[RunData]) -> list[str]:
     tables = [model.rows for run in runs for model in run.models]
     return [axis for axis in _AXES if len({value for rows in tables for value in rows[axis].unique().to_pylist()}) > 1]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
-from ...groups import grouped
-from ...report.blocks import BLANK, Value, percent
-from ...report.runs import Run
+from ....engine.report.blocks import BLANK, Value, percent
+from ....engine.report.groups import grouped
+from ....engine.report.runs import RunData
 from ..coding.explanations import is_judge
 from ..design import FULL
 from ..scores import Score, Setting, Trial, answered, read_trials
@@ -48,7 +48,7 @@ class Series(NamedTuple):
         return fmean(self.solver.best_shortcut(trial.kind)[1] for trial in answered(self.trials))
 
 
-def read_solvers(runs: Sequence[Run]) -> list[Solver]:
+def read_solvers(runs: Sequence[RunData]) -> list[Solver]:
     return [
         Solver(m.label, read_trials(m.rows, m.label), m.job.draws["shortcuts"], run.manifest.config["dialogue"])
         for run in runs

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
-from ...stats import SIGNIFICANCE, binomial_tail, fisher, holm
+from ....engine.report.stats import SIGNIFICANCE, binomial_tail, fisher, holm
 from ..design import DERIVED, SETS
 from ..outcomes import Accuracy, Group, Instance
 from ..stimuli import EMBEDDED, is_near

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
-from ...report.blocks import Block, Figure
-from ...report.figures import INK, MUTED, label, series_style
+from ....engine.report.blocks import Block, Figure
+from ....engine.report.figures import INK, MUTED, label, series_style
 from ..design import DERIVED
 from ..outcomes import Group
 from .analysis import Analysis, arrow, shows_symmetry

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ...report.blocks import Finding
-from ...wording import counted
+from ....engine.report.blocks import Finding
+from ....engine.wording import counted
 from ..design import DERIVED
 from .analysis import Analysis, Test
 

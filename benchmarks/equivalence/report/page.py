@@ -4,11 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ...report.blocks import Block, Page, Section
-from ...report.replies import reply_browser
-from ...report.runs import Run
-from ...report.usage import notices, usage_section
-from ...wording import counted
+from ....engine.report.blocks import Block, Page, Section
+from ....engine.report.replies import reply_browser
+from ....engine.report.runs import RunData
+from ....engine.report.usage import notices, usage_section
+from ....engine.wording import counted
 from ..design import Design
 from ..outcomes import read_groups
 from .analysis import Analysis, arrow
@@ -20,7 +20,7 @@ from .tables import dependence_tables, distance_tables, learning_tables, relatio
 _WORRYING_SHARE = 0.1
 
 
-def equivalence_page(runs: Sequence[Run]) -> Page:
+def equivalence_page(runs: Sequence[RunData]) -> Page:
     analyses = [Analysis(read_groups(model.label, model.rows, _design(run))) for run in runs for model in run.models]
     controls = ["control"] * any(run.manifest.config["controls"] for run in runs)
     browser = reply_browser(runs, ["condition", *controls, "instance"], ["phase", "relation", "gold", "feedback"])
@@ -42,11 +42,11 @@ def equivalence_page(runs: Sequence[Run]) -> Page:
     return Page("Stimulus equivalence", subtitle, caveats, [f for a in analyses for f in findings(a)], sections)
 
 
-def _design(run: Run) -> Design:
+def _design(run: RunData) -> Design:
     return Design(**run.manifest.config["design"])
 
 
-def _procedure(run: Run) -> str:
+def _procedure(run: RunData) -> str:
     design = _design(run)
 
     def listed(relation: str) -> str:
@@ -64,7 +64,7 @@ def _procedure(run: Run) -> str:
     )
 
 
-def _word_maps(runs: Sequence[Run]) -> list[Block]:
+def _word_maps(runs: Sequence[RunData]) -> list[Block]:
     maps = [(run.manifest.config["words"], run.models[0].job.draws) for run in runs if run.manifest.config["words"]]
     distinct = {json.dumps(entry): entry for entry in maps}
     return [word_map(number, *entry) for number, entry in enumerate(distinct.values(), start=1)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ...report.blocks import Block, Entry, Table, Value, columns, proportion
+from ....engine.report.blocks import Block, Entry, Table, Value, columns, proportion
 from ..design import Design
 from .analysis import Analysis, Contrast, Share, learned
 from .tables import accuracy_value

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ...report.blocks import (
+from ....engine.report.blocks import (
     BLANK,
     Block,
     Column,

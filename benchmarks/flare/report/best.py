@@ -5,8 +5,8 @@ from itertools import groupby
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from ...report.blocks import BLANK, Entry, Figure, Table, Value, columns
-from ...report.figures import CHANCE, INK, MUTED, RULE, WASH, label, series_style
+from ....engine.report.blocks import BLANK, Entry, Figure, Table, Value, columns
+from ....engine.report.figures import CHANCE, INK, MUTED, RULE, WASH, label, series_style
 from .cells import Score
 from .grid import Best, Grid, class_of
 from .paper import best_published_llm

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from ....engine.rows import REPLIED
-from ...report.blocks import BLANK, Value
-from ...stats import wilson
+from ....engine.report.blocks import BLANK, Value
+from ....engine.report.stats import wilson
+from ....engine.study import REPLIED
 
 NEARLY_ALL = 0.95
 

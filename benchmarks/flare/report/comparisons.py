@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ...groups import grouped
-from ...report.blocks import Block, Entry, Table, Value, columns, count, p_value
-from ...stats import Paired, holm, paired_test
+from ....engine.report.blocks import Block, Entry, Table, Value, columns, count, p_value
+from ....engine.report.groups import grouped
+from ....engine.report.stats import Paired, holm, paired_test
 from .cells import Cell, answered
 from .grid import Grid
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from statistics import stdev
 from typing import TYPE_CHECKING
 
-from ...groups import grouped
-from ...report.blocks import BLANK, Block, Entry, Figure, Table, columns, count, decimal
-from ...report.figures import MUTED, label, series_style
+from ....engine.report.blocks import BLANK, Block, Entry, Figure, Table, columns, count, decimal
+from ....engine.report.figures import MUTED, label, series_style
+from ....engine.report.groups import grouped
 from .cells import Answer, Cell, Score
 from .grid import Grid
 

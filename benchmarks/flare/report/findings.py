@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from ...report.blocks import Finding
-from ...stats import SIGNIFICANCE, holm
-from ...wording import counted
+from ....engine.report.blocks import Finding
+from ....engine.report.stats import SIGNIFICANCE, holm
+from ....engine.wording import counted
 from .cells import Score
 from .comparisons import Axis, Comparison
 from .grid import Best, Grid, p_against_chance

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ...groups import grouped
-from ...report.runs import Run
-from ...stats import best_of_p_value, chance_best_of
+from ....engine.report.groups import grouped
+from ....engine.report.runs import RunData
+from ....engine.report.stats import best_of_p_value, chance_best_of
 from ..baselines import baseline_rows
 from ..encodings import TOKENS_PER_SYMBOL
 from ..languages import LANGUAGES
@@ -94,7 +94,7 @@ class Grid:
         return rivals
 
 
-def read_grid(runs: Sequence[Run]) -> Grid:
+def read_grid(runs: Sequence[RunData]) -> Grid:
     cells = [cell for run in runs for model in run.models for cell in read_cells(model.rows, model.label)]
     # A folder's models share examples and test strings. So may two folders, whose baselines are then shown once.
     distinct: dict[object, tuple[str, list[Cell]]] = {}

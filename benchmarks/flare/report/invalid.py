@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ....engine.rows import REPLIED
-from ...groups import grouped
-from ...report.blocks import Block, Entry, Table, Value, columns, count, percent
+from ....engine.report.blocks import Block, Entry, Table, Value, columns, count, percent
+from ....engine.report.groups import grouped
+from ....engine.study import REPLIED
 from .cells import Cell
 from .grid import Grid
 from .settings import cell_layout

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...groups import grouped
-from ...report.blocks import Block, Page, Section
-from ...report.replies import reply_browser
-from ...report.runs import Run
-from ...report.usage import notices, usage_section
-from ...wording import counted
+from ....engine.report.blocks import Block, Page, Section
+from ....engine.report.groups import grouped
+from ....engine.report.replies import reply_browser
+from ....engine.report.runs import RunData
+from ....engine.report.usage import notices, usage_section
+from ....engine.wording import counted
 from ..release import cache_folder
 from .best import best_table, overview_figure, recognized_figure
 from .comparisons import compare, comparison_tables
@@ -22,7 +22,7 @@ from .settings import heat_maps, settings_table, template_tables
 from .strings import corrected_tables, kind_tables, length_blocks
 
 
-def flare_page(runs: Sequence[Run]) -> Page:
+def flare_page(runs: Sequence[RunData]) -> Page:
     grid = read_grid(runs)
     comparisons = compare(grid)
     settings: list[Block] = [settings_table(grid)] if grid.prompted else []
@@ -48,7 +48,7 @@ def flare_page(runs: Sequence[Run]) -> Page:
     return Page("Formal languages in context", subtitle, caveats, findings(grid, comparisons), sections)
 
 
-def _data(run: Run) -> str:
+def _data(run: RunData) -> str:
     folder = run.manifest.config.get("data")
     own = run.manifest.config.get("own_language")
     if folder is None:
@@ -65,7 +65,7 @@ def _data(run: Run) -> str:
     return data + ", with near-miss negatives only" * (run.manifest.config.get("negatives") == "near-miss")
 
 
-def _data_notices(runs: Sequence[Run]) -> list[str]:
+def _data_notices(runs: Sequence[RunData]) -> list[str]:
     found = []
     if len({(run.manifest.config.get("data") is None, run.manifest.config.get("negatives")) for run in runs}) > 1:
         found.append("These folders were run on different data, so their models' scores do not compare.")
@@ -89,7 +89,7 @@ def _conventions(grid: Grid) -> str:
     return f"{conventions} Examples, unless a table says otherwise: {examples}." if shots else conventions
 
 
-def _axes(runs: Sequence[Run]) -> list[str]:
+def _axes(runs: Sequence[RunData]) -> list[str]:
     """The optional axes appear only where they vary."""
     tables = [model.rows for run in runs for model in run.models]
     varied = [axis for axis in ("template", "shots", "seed") if any(len(rows[axis].unique()) > 1 for rows in tables)]

@@ -4,7 +4,7 @@ import csv
 from dataclasses import replace
 from importlib.resources import files
 
-from ...report.blocks import Block, Entry, Table, columns
+from ....engine.report.blocks import Block, Entry, Table, columns
 from .cells import Cell, Score
 from .grid import PAPER_SHOTS, Grid, class_of
 from .settings import settings_table

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from ...groups import grouped
-from ...report.blocks import Block, Entry, Figure, Table, columns, decimal
-from ...report.figures import MUTED, label, series_style
-from ...stats import auc, brier, reliability
+from ....engine.report.blocks import Block, Entry, Figure, Table, columns, decimal
+from ....engine.report.figures import MUTED, label, series_style
+from ....engine.report.groups import grouped
+from ....engine.report.stats import auc, brier, reliability
 from .cells import Answer, Cell, Score, answered
 from .grid import Grid
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from ...groups import grouped
-from ...report.blocks import BLANK, Block, Column, Entry, Figure, Table, Value, columns, decimal
-from ...report.figures import INK, WASH, label
+from ....engine.report.blocks import BLANK, Block, Column, Entry, Figure, Table, Value, columns, decimal
+from ....engine.report.figures import INK, WASH, label
+from ....engine.report.groups import grouped
 from .cells import Cell, Score
 from .grid import Grid, class_of
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from math import ceil
 from typing import TYPE_CHECKING
 
-from ...groups import grouped
-from ...report.blocks import Block, Entry, Figure, Table, columns, count
-from ...report.figures import MUTED, label, series_style
+from ....engine.report.blocks import Block, Entry, Figure, Table, columns, count
+from ....engine.report.figures import MUTED, label, series_style
+from ....engine.report.groups import grouped
 from .cells import Answer, Cell, Score, answered
 from .grid import Best, Grid, best_of, class_of
 

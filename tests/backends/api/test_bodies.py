@@ -27,22 +27,24 @@ from scripted import items_of
 from fanshot.backends import load
 from fanshot.backends.api.blocks import contents
 from fanshot.engine import Message, Request, UsageError
-from fanshot.engine.backend import Call
+from fanshot.engine.hosted.provider import HostedCall
 
 PARTS = st.lists(st.sampled_from(["", " ", "\n", "a", "b c"]), min_size=1, max_size=4).map(tuple)
 MESSAGES = st.lists(st.builds(Message, st.sampled_from(["user", "assistant"]), PARTS), min_size=1, max_size=4)
 
 
 @given(MESSAGES, st.sets(st.integers(1, 12), max_size=4))
-def test_marks_change_no_text_and_leave_no_blank_block(messages, marks):
-    result = contents(Call(Request(messages), "", [], marks=tuple(marks)), {"mark": 1}, unmarkable=["assistant"])
+def test_marks_change_no_text_and_leave_no_blank_block(messages, breakpoints):
+    result = contents(
+        HostedCall(Request(messages), "", [], breakpoints=tuple(breakpoints)), {"mark": 1}, unmarkable=["assistant"]
+    )
     for message, content in zip(messages, result, strict=True):
         if isinstance(content, list):
             assert message.role == "user"
             assert all(block["text"].strip() for block in content)
             content = "".join(block["text"] for block in content)
         assert content == message.text
-    assert json.dumps(result).count("mark") <= len(marks)
+    assert json.dumps(result).count("mark") <= len(breakpoints)
 
 
 @pytest.mark.parametrize("name", [*PROVIDERS, MINI])

@@ -8,7 +8,7 @@ from hosted import DEEPSEEK, GEMINI, HAIKU, LUNA, MINI, SMOL, grouped, hosted, p
 from fanshot.backends import load
 from fanshot.backends.api import backend
 from fanshot.engine import UsageError
-from fanshot.engine.hosted.terms import Route
+from fanshot.engine.hosted.pricing import Route
 from fanshot.engine.request import Piece
 
 MONDAY, SATURDAY = 21, 26

@@ -11,11 +11,11 @@ from fanshot.benchmarks.blm.design import Design
 from fanshot.benchmarks.blm.prompts import layout
 from fanshot.benchmarks.blm.selection import Selection
 from fanshot.benchmarks.blm.study import STUDY
-from fanshot.benchmarks.report.runs import read_run
-from fanshot.engine.folder import RunFolder
-from fanshot.engine.items import ItemTable
+from fanshot.engine.items.table import ItemTable
 from fanshot.engine.jobs import Job
-from fanshot.engine.manifest import ModelSetup
+from fanshot.engine.report.runs import read_run
+from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.store.manifest import ModelSetup
 
 
 class Player(Scripted):

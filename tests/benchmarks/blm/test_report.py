@@ -8,8 +8,8 @@ from fanshot.benchmarks.blm.coding.explanations import explanations_in
 from fanshot.benchmarks.blm.coding.sheets import store_codes
 from fanshot.benchmarks.blm.report.page import blm_page
 from fanshot.benchmarks.blm.scores import p_against_chance, read_trials
-from fanshot.benchmarks.report.page import page_files
-from fanshot.benchmarks.report.runs import told_apart
+from fanshot.engine.report.page import page_files
+from fanshot.engine.report.runs import told_apart
 
 
 def table(page, name):

@@ -10,9 +10,9 @@ from fanshot.benchmarks.blm.puzzles import LANGUAGES_OF, generate
 from fanshot.benchmarks.blm.selection import Selection
 from fanshot.benchmarks.blm.study import STUDY
 from fanshot.engine import UsageError
-from fanshot.engine.items import ItemTable
-from fanshot.engine.journal import Journal
+from fanshot.engine.items.table import ItemTable
 from fanshot.engine.plan import make_plan
+from fanshot.engine.store.journal import Journal
 
 
 def rows_of(run):

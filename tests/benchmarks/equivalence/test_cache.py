@@ -9,7 +9,7 @@ from fanshot.backends import load
 from fanshot.benchmarks.equivalence.conversation import STUDY
 from fanshot.benchmarks.equivalence.design import Design
 from fanshot.benchmarks.equivalence.experiment import Experiment
-from fanshot.engine.prefixes import common_length
+from fanshot.engine.items.prefixes import common_length
 
 
 def distinct_tokens(prompts):

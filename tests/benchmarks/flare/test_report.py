@@ -11,7 +11,7 @@ from fanshot.benchmarks.flare.report.invalid import invalid_tables
 from fanshot.benchmarks.flare.report.probabilities import probability_blocks
 from fanshot.benchmarks.flare.report.settings import settings_table, template_tables
 from fanshot.benchmarks.flare.report.strings import corrected_tables, kind_tables, length_blocks
-from fanshot.benchmarks.stats import wilson
+from fanshot.engine.report.stats import wilson
 
 DEFAULTS = {"model": "m", "language": "first", "encoding": "one-one", "prompt": "immediate", "template": "default"}
 UNANSWERED = {"o": "context_overflow", "e": "error", "p": "pending"}

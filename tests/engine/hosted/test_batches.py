@@ -26,11 +26,11 @@ from fanshot.backends.api.openai_batches import OpenAIBatches
 from fanshot.engine import UsageError, scheduler
 from fanshot.engine.assignment import Assignment
 from fanshot.engine.errors import FatalError
-from fanshot.engine.folder import RunFolder
-from fanshot.engine.frames import scan_frames
-from fanshot.engine.hosted import lifecycle
+from fanshot.engine.hosted import batch_job as lifecycle
 from fanshot.engine.hosted.spool import Spool
 from fanshot.engine.run import cancel_batches
+from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.store.segments import scan_frames
 from fanshot.engine.study import ONE_REPLY
 
 

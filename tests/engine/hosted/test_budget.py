@@ -25,10 +25,10 @@ from standin import Canned
 
 from fanshot.backends.api.openai_batches import OpenAIBatches
 from fanshot.engine import BudgetError, Engine, FanshotError, Request, UsageError
-from fanshot.engine.folder import RunFolder
 from fanshot.engine.hosted import live
-from fanshot.engine.hosted.ledger import dollars
+from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.study import ONE_REPLY
+from fanshot.engine.wording import dollars
 
 WAYS = [*((name, "live") for name in PROVIDERS), (LUNA, "flex"), *((name, "batch") for name in BATCHING)]
 

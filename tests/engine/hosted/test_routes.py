@@ -29,7 +29,7 @@ from scripted import items_of, rows_in, run_jobs
 from fanshot.benchmarks.flare.study import STUDY as FLARE
 from fanshot.benchmarks.flare.study import Sweep
 from fanshot.engine import Engine, Message, Request, RequestError
-from fanshot.engine.folder import RunFolder
+from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.study import ONE_REPLY, Row
 
 ROUTES = {

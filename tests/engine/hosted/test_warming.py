@@ -8,9 +8,9 @@ from scripted import items_of
 
 from fanshot.engine import Message, Reply
 from fanshot.engine.hosted import packing
-from fanshot.engine.hosted.prompts import Order, Prefix, Prompt
-from fanshot.engine.hosted.terms import Caching
-from fanshot.engine.hosted.warming import Turns
+from fanshot.engine.hosted.pricing import Caching
+from fanshot.engine.hosted.prompts import Outgoing, Prefix, Prompt
+from fanshot.engine.hosted.warming import WarmupQueue
 
 
 def misses(server):
@@ -21,12 +21,12 @@ class Queue:
     """Requests that take turns, and are answered when a test says so."""
 
     def __init__(self, slots, groups):
-        self.turns, self.going = Turns(slots, Caching(0, 60)), {}
+        self.turns, self.going = WarmupQueue(slots, Caching(0, 60)), {}
         self.tasks = [asyncio.create_task(self._ask(name)) for name in groups.split()]
 
     async def _ask(self, name):
         mark = Prefix(name[0], 1, 90, 90)
-        async with self.turns.turn(Order(name, Prompt((mark,), 100, 100), (mark,), 1), "", 0) as turn:
+        async with self.turns.slot(Outgoing(name, Prompt((mark,), 100, 100), (mark,), 1), "", 0) as turn:
             self.going[name] = asyncio.get_running_loop().create_future()
             self.turns.answered(turn, Reply("", "stop", 100, await self.going[name]))
 

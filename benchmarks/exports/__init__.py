@@ -1,1 +1,0 @@
-"""A run's results in other programs' formats."""

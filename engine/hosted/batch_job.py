@@ -1,0 +1,259 @@
+"""One batch's life. Each step is recorded before the next begins, and any but creating may be repeated."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import BinaryIO
+
+from tenacity import RetryCallState
+
+from ..errors import FanshotError, FatalError, RequestError, describe
+from ..request import Reply
+from ..store.journal import Kind
+from . import faults
+from .batch_store import Batch, Stage
+from .budget import Books, priced, still_reserved_usd
+from .faults import MissingError, ThrottledError, TransientError, UnreachableError, maybe_billed, retrying
+from .pricing import Route
+from .provider import BatchService, BatchState, HostedBackend, UnprovedError
+
+log = logging.getLogger(__name__)
+
+LISTING_LAG_SECONDS = 15 * 60
+"""A batch whose creation went unconfirmed is sent again once it has been unlisted for this long, and for four polls."""
+MISSING_SECONDS = 10
+"""The same wait, for a batch whose id is known."""
+_TWIN_SECONDS = 3 * 86_400
+"""How long an abandoned batch is looked for. No provider runs one for more than two days."""
+_UNCONFIRMED = "A batch may have been created; making sure before sending it again, which can take 15 minutes."
+_THROTTLED_CREATES = 4
+_DOWNLOADS = 3
+_SYNC_EVERY = 2048
+
+Failures = dict[str, FanshotError]
+"""By key, for each request of a batch that got no reply and was not merely left undone."""
+
+
+class BatchJobs:
+    def __init__(
+        self, backend: HostedBackend, service: BatchService, books: Books, on_reply: Callable[[Reply, bool], None]
+    ) -> None:
+        self._backend, self._service, self._on_reply = backend, service, on_reply
+        self._journal, self._store, self._ledger = books.journal, books.batches, books.ledger
+        self._told: set[str] = set()
+
+    async def submit(self, batch: Batch, lines: BinaryIO) -> None:
+        """It ends as running, as creating if the outcome is unknown, or as collected with nothing done."""
+        self._ledger.move(reserved_usd=sum(batch.reserved.values()))
+        await self._store.save(batch)
+        try:
+            batch.receipt = await retrying()(self._service.prepare, batch, lines)
+            await self._enter(batch, Stage.CREATING)
+            creates = retrying(_enough_creates, on=(ThrottledError, UnreachableError))
+            batch.remote_id = await creates(self._service.create, batch, lines)
+        except FanshotError as error:
+            creating = batch.stage is Stage.CREATING
+            unheard = isinstance(error, TransientError) and not isinstance(error, ThrottledError | UnreachableError)
+            if creating and unheard:  # Even a 503 may come from a gateway, after the provider has acted.
+                self._tell(batch, f"{_UNCONFIRMED} {error}")
+                return
+            full = creating and isinstance(error, ThrottledError)
+            await self._end(batch, BatchState(ended_at=time.time(), queue_full=full))
+            await self.clean(batch)
+            if not full:
+                raise (
+                    error if isinstance(error, FatalError) else FatalError(f"A batch was not accepted. {error}")
+                ) from None
+        else:
+            await self._enter(batch, Stage.RUNNING)
+
+    async def poll(self, batch: Batch) -> tuple[BatchState, Failures]:
+        """Ask after an open batch, and collect it if it has ended."""
+        if batch.remote_id is None and not await self._find(batch):
+            return BatchState(), {}
+        try:
+            state = await self._service.check(batch)
+            if batch.twin:
+                await (self._book_twin(batch, state) if state.ended_at else self._cancel_twin(batch))
+                return state, {}
+            failures = await self._collect(batch, state) if state.ended_at else {}
+        except MissingError:
+            await self._missing(batch)
+            return BatchState(), {}
+        batch.missing_since = None
+        return state, failures
+
+    async def cancel(self, batch: Batch) -> bool:
+        """Return whether there is no point in asking again."""
+        try:
+            await retrying()(self._service.cancel, batch)
+            log.info("Cancelling batch %s.", batch.name)
+            batch.cancelled = True
+            await self._store.save(batch)
+        except TransientError as error:
+            log.warning("Batch %s could not be cancelled yet. %s", batch.name, describe(error))
+            return False
+        except RequestError as error:  # It may have just ended.
+            log.info("Batch %s was not cancelled. %s", batch.name, describe(error))
+        return True
+
+    async def give_up(self, batch: Batch) -> None:
+        """Its worst case counts as spent."""
+        stage = Stage.ABANDONED if batch.stage is Stage.CREATING else Stage.CLOSED
+        await self._end(batch, BatchState(), lost_usd=still_reserved_usd(batch, self._journal), stage=stage)
+
+    async def look_for_twin(self, batch: Batch) -> None:
+        """An abandoned batch that turns up is open again."""
+        with suppress(UnprovedError, RequestError):  # The next poll looks again.
+            batch.remote_id = await self._service.find(batch, self._remote_ids())
+            if batch.remote_id:
+                log.warning("Batch %s turned up after its requests were sent again; it is cancelled.", batch.name)
+                batch.twin = True
+                await self._enter(batch, Stage.RUNNING)
+            elif time.time() - batch.begun_at > _TWIN_SECONDS:
+                await self._enter(batch, Stage.CLOSED)
+
+    async def clean(self, batch: Batch) -> None:
+        if await self._delete_files(batch):
+            await self._enter(batch, Stage.CLOSED)
+
+    async def _delete_files(self, batch: Batch) -> bool:
+        """Return whether there is no point in the next command trying again."""
+        try:
+            await self._service.clean(batch)
+        except FanshotError as error:
+            log.warning("The files of batch %s are still at the provider. %s", batch.name, describe(error))
+            return not isinstance(error, TransientError | FatalError)
+        return True
+
+    async def _find(self, batch: Batch) -> bool:
+        try:
+            batch.remote_id = await self._service.find(batch, self._remote_ids())
+        except UnprovedError as error:
+            self._tell(batch, f"{error} Its requests are not sent again before that.")
+            return False
+        if batch.remote_id:
+            batch.missing_since = None
+            await self._enter(batch, Stage.RUNNING)
+        elif batch.stage is Stage.PREPARING:
+            await self._end(batch, BatchState())
+        elif await self._long_missing(batch, LISTING_LAG_SECONDS):
+            log.warning("An unconfirmed batch is still unlisted. It counts as spent, and its requests are sent again.")
+            await self.give_up(batch)
+            await self._delete_files(batch)
+        else:
+            self._tell(batch, _UNCONFIRMED)
+        return batch.remote_id is not None
+
+    def _remote_ids(self) -> set[str]:
+        return {batch.remote_id for batch in self._store if batch.remote_id}
+
+    async def _cancel_twin(self, batch: Batch) -> None:
+        if not batch.cancelled:
+            await self.cancel(batch)
+
+    async def _book_twin(self, batch: Batch, state: BatchState) -> None:
+        """What it billed replaces its worst case, unless some of that is unknown."""
+        costs = [
+            priced(replace(result, route=Route.BATCH.value), self._backend, [state.ended_at or time.time()])[0].cost_usd
+            async for _, result in self._service.collect(batch, state)
+            if isinstance(result, Reply)
+        ]
+        known = [usd for usd in costs if usd is not None]
+        usd = sum(known) if len(known) == len(costs) >= (state.succeeded or 0) else max(sum(known), batch.lost_usd)
+        await self._end(batch, replace(state, queue_full=False), lost_usd=usd - batch.lost_usd)
+
+    async def _missing(self, batch: Batch) -> None:
+        if all(self._has_reply(key) for key in batch.reserved):
+            await self._end(batch, BatchState())
+        elif not self._store.has_copy(batch) and await self._long_missing(batch, MISSING_SECONDS):
+            log.warning("The journal has lost some results of batch %s, and they are asked again.", batch.name)
+            await self.give_up(batch)
+        elif await self._long_missing(batch, MISSING_SECONDS):
+            raise FatalError(
+                f"The provider does not give batch {batch.name} or its results. Try later with its key, "
+                "or give it up with `fanshot cancel --forget`, after which its requests are sent again."
+            )
+
+    async def _long_missing(self, batch: Batch, seconds: float) -> bool:
+        if batch.missing_since is None:
+            batch.missing_since = time.time()
+            await self._store.save(batch)
+        return time.time() - batch.missing_since >= max(seconds, 4 * self._service.limits.poll_seconds)
+
+    async def _collect(self, batch: Batch, state: BatchState) -> Failures:
+        failures: Failures = {}
+        cut: set[str] = set()
+        for _ in range(_DOWNLOADS):  # A download can be short and look whole; another is cheaper than asking again.
+            await retrying()(self._download, batch, state, failures, cut)
+            unanswered = [key for key in batch.reserved if not (self._has_reply(key) or key in cut)]
+            doubtful = [key for key in unanswered if key not in failures or maybe_billed(failures[key])]
+            answered = batch.requests - len(unanswered)
+            billed = len(doubtful) if state.succeeded is None else max(0, state.succeeded - answered)
+            if not (billed and doubtful):
+                break
+        lost = sorted(doubtful, key=batch.reserved.__getitem__, reverse=True)[:billed]
+        if lost and state.outputs and not answered and not any(key in failures for key in doubtful):
+            raise MissingError("What came in place of the results held none of them.")
+        if lost:
+            log.warning("%d results of batch %s are missing or unreadable, and are asked again.", len(lost), batch.name)
+        for key, reply in self._journal.get_many(Kind.REPLY, map(bytes.fromhex, batch.reserved)).items():
+            lost += [key.hex()] if reply["cost_usd"] is None else []
+            batch.cache_tries += bool(reply["cached_tokens"] or reply["cache_write_tokens"])
+            batch.cache_hits += (reply["cached_tokens"] or 0) > (reply["cache_write_tokens"] or 0)
+        await self._end(batch, state, lost_usd=sum(batch.reserved[key] for key in [*lost, *cut]))
+        undone = () if state.queue_full else unanswered
+        return {key: failures.get(key) or TransientError("The batch gave no result for it.") for key in undone}
+
+    async def _download(self, batch: Batch, state: BatchState, failures: Failures, cut: set[str]) -> None:
+        """`cut` gets the keys whose reply the budget cut short."""
+        stored: set[str] = set()
+        try:
+            async for key, result in self._service.collect(batch, state):
+                if key not in batch.reserved or key in stored or self._has_reply(key):
+                    continue
+                if not isinstance(result, Reply):
+                    failures[key] = result
+                    continue
+                if key in batch.cramped and result.finish_reason == "length":
+                    cut.add(key)
+                    continue
+                dropped = ",".join(batch.dropped_settings) or None
+                reply = replace(result, key=key, route=Route.BATCH.value, dropped_settings=dropped)
+                self._on_reply(self._ledger.store(reply, self._backend, [state.ended_at or time.time()]), batch.warmup)
+                self._ledger.move(reserved_usd=-batch.reserved[key])
+                stored.add(key)
+                if len(stored) % _SYNC_EVERY == 0:
+                    await self._journal.synced()
+        finally:
+            await self._journal.synced()
+
+    async def _end(
+        self, batch: Batch, state: BatchState, *, lost_usd: float = 0, stage: Stage = Stage.COLLECTED
+    ) -> None:
+        self._ledger.move(reserved_usd=-still_reserved_usd(batch, self._journal), spent_usd=lost_usd)
+        batch.reserved, batch.lost_usd, batch.ended_at = {}, batch.lost_usd + lost_usd, state.ended_at
+        batch.queue_full, batch.queue_limit = state.queue_full, state.queue_limit
+        if state.queue_full:
+            batch.queued_tokens += self._store.others_tokens(batch.model)
+        await self._enter(batch, stage)
+
+    async def _enter(self, batch: Batch, stage: Stage) -> None:
+        batch.stage = stage
+        await self._store.save(batch)
+
+    def _has_reply(self, key: str) -> bool:
+        return self._journal.has(Kind.REPLY, bytes.fromhex(key))
+
+    def _tell(self, batch: Batch, news: str) -> None:
+        if batch.token not in self._told:
+            self._told.add(batch.token)
+            log.warning(news)
+
+
+def _enough_creates(state: RetryCallState) -> bool:
+    """A provider that keeps answering 429 to a new batch has a full queue."""
+    throttled = isinstance(state.outcome and state.outcome.exception(), ThrottledError)
+    return state.attempt_number >= (_THROTTLED_CREATES if throttled else faults.ATTEMPTS)

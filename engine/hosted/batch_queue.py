@@ -1,0 +1,229 @@
+"""The batch route of one model: requests wait in the spool, go out in waves, and are let go when their batch ends."""
+
+import asyncio
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import BinaryIO
+
+from ..errors import FanshotError, FatalError, RequestError, describe
+from ..events import BatchesChecked, Listener
+from ..request import Reply, Request
+from ..store.disk import writing
+from . import faults
+from .batch_job import BatchJobs, Failures
+from .batch_store import Batch, Purpose, Stage
+from .budget import Books
+from .faults import TransientError
+from .packing import Packer
+from .prompts import Outgoing
+from .provider import BatchService, HostedBackend
+from .routing import CacheHistory, Routing
+from .spool import Spool
+
+log = logging.getLogger(__name__)
+
+_CROWDED_POLLS = 10
+"""How long to hold back when other shards have filled the provider's queue."""
+
+
+class BatchQueue:
+    def __init__(
+        self,
+        backend: HostedBackend,
+        service: BatchService,
+        books: Books,
+        routing: Routing,
+        emit: Listener,
+        on_reply: Callable[[Reply, bool], None],
+    ) -> None:
+        self._service, self._routing, self._books, self._emit = service, routing, books, emit
+        self._jobs = BatchJobs(backend, service, books, on_reply)
+        self._batches = books.batches.of_model(backend.identity)
+        self._spool = Spool(books.folder)
+        self._packer = Packer(backend, service, books, routing, self._spool, self._batches)
+        self._sent = {batch.token: list(batch.reserved) for batch in self._open}
+        self._held = set[str]().union(*self._sent.values())
+        self._done: dict[str, int] = {}
+        self._attempts: Counter[str] = Counter()
+        self._failed: dict[str, RequestError] = {}
+        self._released = self._has_waited = False
+        self._unread = 0
+        """Items that the scheduler has yet to begin."""
+        self._crowded_polls = 0
+        self._stillborn = 0
+        """Batches in a row that never ran, and that a smaller one would not have helped."""
+
+    @property
+    def unsettled(self) -> bool:
+        return any(batch.stage is not Stage.CLOSED for batch in self._batches)
+
+    @property
+    def has_open(self) -> bool:
+        return bool(self._open)
+
+    @property
+    def needs_new_plan(self) -> bool:
+        return self._routing.on_trial and CacheHistory(self._batches).trial_ended
+
+    @property
+    def unsent(self) -> int:
+        return len(self._spool)
+
+    def holds(self, key: str) -> bool:
+        return key in self._held or key in self._spool
+
+    def add(self, request: Request, outgoing: Outgoing) -> None:
+        """Spool a request, or raise the error with which it has already failed for good."""
+        if outgoing.key in self._failed:
+            raise self._failed[outgoing.key]
+        self._spool.add(request, outgoing)
+
+    async def dispatch(self, unread: int) -> None:
+        """After the last pass, `advance` sends."""
+        self._unread = unread
+        if unread:
+            await self._submit()
+
+    async def advance(self, *, wait: bool) -> bool:
+        """Send and poll until some request is let go. False if that needs a wait that is not allowed."""
+        while not self._released:
+            await self._submit()
+            if self._released or self.needs_new_plan or not (self._open or self._spool):
+                break
+            if not wait:
+                self._report_leaving()
+                break
+            if not self._has_waited:
+                self._has_waited = True
+                log.info("A batch can take a day. After Ctrl-C it keeps running, and a resume collects it.")
+            await asyncio.sleep(self._service.limits.poll_seconds)
+            self._crowded_polls = max(0, self._crowded_polls - 1)
+            await self.poll()
+        released, self._released = self._released, False
+        return released
+
+    async def poll(self) -> None:
+        for batch in self._batches:
+            if batch.stage is Stage.ABANDONED:
+                await self._jobs.look_for_twin(batch)
+        for batch in self._open:
+            try:
+                state, failures = await self._jobs.poll(batch)
+            except TransientError as error:
+                log.warning("Batch %s could not be checked, and keeps running. %s", batch.name, describe(error))
+                continue
+            except RequestError as error:
+                raise FatalError(f"Batch {batch.name} could not be checked. {describe(error)}") from error
+            self._done[batch.token] = state.done
+            if not batch.is_open:
+                if batch.stage is Stage.COLLECTED:
+                    await self._jobs.clean(batch)
+                if not batch.twin:
+                    self._release(batch, failures, state.failure)
+        self._emit_state()
+
+    async def settle(self) -> None:
+        """Catch up with what earlier commands left."""
+        for batch in self._batches:
+            if batch.stage is Stage.COLLECTED:
+                await self._jobs.clean(batch)
+        await self.poll()
+        self._released = False
+
+    async def wind_down(self, *, wait: bool, cancel: bool, forget: bool) -> None:
+        cancelled = {batch.token for batch in self._open if batch.cancelled}
+        for batch in self._open if forget else ():
+            batch.missing_since = None  # Each gets one more look.
+        await self.settle()
+        for batch in self._open if forget else ():
+            if batch.remote_id is None or batch.missing_since:
+                await self._jobs.give_up(batch)
+                if not batch.twin:
+                    self._release(batch, {}, None)
+        while self._open:
+            for batch in self._open:
+                if cancel and batch.remote_id and batch.token not in cancelled and await self._jobs.cancel(batch):
+                    cancelled.add(batch.token)
+            await self.poll()
+            if not (wait and self._open):
+                break
+            await asyncio.sleep(min(5 if cancel else math.inf, self._service.limits.poll_seconds))
+
+    async def wait_for_twins(self) -> None:
+        while any(batch.twin for batch in self._open):
+            await asyncio.sleep(self._service.limits.poll_seconds)
+            await self.poll()
+
+    def close(self) -> None:
+        self._packer.close()
+        self._spool.close()
+
+    @property
+    def _open(self) -> list[Batch]:
+        return [batch for batch in self._batches if batch.is_open]
+
+    def _release(self, batch: Batch, failures: Failures, fatal: FanshotError | None) -> None:
+        """Its items are replayed, and those that still lack a reply ask again."""
+        self._held.difference_update(self._sent.pop(batch.token))
+        self._released = True
+        if batch.queue_full and self._books.batches.others_tokens(batch.model):
+            self._crowded_polls = _CROWDED_POLLS
+            return
+        never_ran = batch.requests == 1 if batch.queue_full else batch.remote_id is None
+        self._stillborn = self._stillborn + 1 if never_ran else self._stillborn * batch.queue_full
+        if self._stillborn >= faults.ATTEMPTS:
+            cause = "has no room for even one request" if batch.queue_full else "keeps failing to create a batch"
+            fatal = FatalError(f"The provider {cause}; try later, or use --route live.")
+        for key, error in failures.items():
+            self._attempts[key] += 1
+            if not isinstance(error, RequestError):
+                fatal = fatal or error
+            elif not isinstance(error, TransientError) or self._attempts[key] >= faults.ATTEMPTS:
+                self._failed[key] = error
+        if fatal:
+            raise fatal
+
+    async def _submit(self) -> None:
+        if not self._spool or self.needs_new_plan or self._crowded_polls:
+            return
+        wave = self._packer.next_wave()
+        for purpose, requests in wave.parts.items():
+            while requests and not self._released:
+                with writing(self._books.folder), self._spool.scratch_file() as lines:
+                    batch = self._packer.pack(requests, purpose, wave, lines)
+                    if sum(batch.reserved.values()) > self._books.ledger.room_usd + 1e-12:  # Another model took it.
+                        return
+                    taken = requests[: batch.requests or 1]
+                    self._spool.remove(taken)
+                    del requests[: len(taken)]
+                    if batch.requests:
+                        await self._send(batch, lines)
+                    else:
+                        self._failed[taken[0].key] = RequestError("The request is larger than a whole batch may be.")
+                        self._released = True
+
+    async def _send(self, batch: Batch, lines: BinaryIO) -> None:
+        self._batches.append(batch)
+        self._sent[batch.token] = list(batch.reserved)
+        self._held.update(batch.reserved)
+        await self._jobs.submit(batch, lines)
+        if not batch.is_open:
+            self._release(batch, {}, None)
+        self._emit_state()
+
+    def _emit_state(self) -> None:
+        done = sum(self._done.get(batch.token, 0) for batch in self._open)
+        requests = sum(batch.requests for batch in self._open)
+        self._emit(BatchesChecked(len(self._open), requests, done, self.unsent + self._unread))
+
+    def _report_leaving(self) -> None:
+        caching, purposes = self._routing.caching, {batch.purpose for batch in self._open}
+        if caching and purposes & {Purpose.WARMUP, Purpose.TRIAL}:
+            what = "the trial of the cache" if Purpose.TRIAL in purposes else "the warm-up"
+            reason = f"{what}; resume within {caching.lifetime_seconds / 60:.0f} minutes of its end, while it is warm"
+        else:
+            reason = "room in the provider's queue or in the budget; resume to send them"
+        if self._spool:
+            log.info("Not sent yet: %s of the requests, which wait for %s.", f"{self.unsent + self._unread:,}", reason)

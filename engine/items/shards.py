@@ -1,0 +1,104 @@
+"""Dividing items among processes that never talk. Each works out the same split from the stored items alone."""
+
+import heapq
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..errors import UsageError
+from ..request import TYPICAL_TOKENS
+from .table import ItemTable
+
+Encode = Callable[[str], list[int]]
+MOST_SHARDS = 10_000
+NO_BUDGET = "Shards cannot keep a budget between them; leave out --shard, or lift the cap with a budget of inf."
+_USUAL_TOKENS_A_CHAR = 0.25
+_SAMPLED_CHARS, _SAMPLED_TAILS, _MOST_SAMPLED_GROUPS = 4000, 8, 4096
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+        if not match or not int(match[1]) < int(match[2]) <= MOST_SHARDS:
+            raise UsageError(
+                f"--shard takes I/N with I from 0 to N-1 and N up to {MOST_SHARDS:,}, such as 0/4, not {text[:40]!r}."
+            )
+        return cls(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+
+def divide(items: ItemTable, count: int, encode: Encode | None) -> NDArray[np.intp]:
+    """Each item's shard. Groups of up to a fair share stay whole, and the larger ones' items even out the loads."""
+    parents, ranks, tails = items.parents(), items.ranks(), items.tails()
+    settings, codes = items.settings()
+    order, repeats = _by_request(ranks, tails, np.argsort(np.argsort(np.array(settings, object)))[codes])
+    prefix_tokens, tokens = _tokens(items, ranks, tails, order, encode)
+    tokens += np.array([json.loads(text).get("max_tokens", TYPICAL_TOKENS) for text in settings])[codes]
+
+    weights = prefix_tokens + np.bincount(ranks, tokens, len(parents))
+    for rank in range(len(parents) - 1, 0, -1):
+        weights[parents[rank]] += weights[rank]
+    units = np.full(len(parents), -1)  # For each prefix, the outermost one around it that stays whole.
+    for rank in range(1, len(parents)):
+        inherited = units[parents[rank]]
+        units[rank] = rank if inherited < 0 and weights[rank] <= weights[0] / count else inherited
+
+    loads, owners = [(0.0, shard) for shard in range(count)], np.zeros(len(parents), np.intp)
+    for unit in sorted(set(units.tolist()) - {-1}, key=lambda unit: (-weights[unit], unit)):
+        load, owners[unit] = loads[0]
+        heapq.heapreplace(loads, (load + weights[unit], loads[0][1]))
+    shards: NDArray[np.intp] = owners[units[ranks]]
+    loose = units[ranks[order]] < 0
+    shards[order[loose]] = _levelled(loads, tokens[order[loose]])
+    shards[order] = shards[order[np.maximum.accumulate(np.where(repeats, 0, np.arange(len(order))))]]
+    return shards
+
+
+def _by_request(
+    ranks: NDArray[np.intp], tails: pa.Array, settings: NDArray[np.intp]
+) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """Positions with equal requests side by side, and which repeat the one before. Apart, both would be asked."""
+    table = pa.table({"rank": ranks, "tail": tails, "settings": settings})
+    order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy().astype(np.intp)
+    repeats = np.arange(len(order)) > 0
+    for column in table.take(order).columns:
+        repeats[1:] &= pc.equal(column[1:], column[:-1]).to_numpy().astype(bool)
+    return order, repeats
+
+
+def _tokens(
+    items: ItemTable, ranks: NDArray[np.intp], tails: pa.Array, order: NDArray[np.intp], encode: Encode | None
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Of each prefix and each tail, from their lengths and a sample of each group: encodings differ severalfold."""
+    prefixes = items.prefix_texts()
+    rates = np.full((2, len(prefixes)), _USUAL_TOKENS_A_CHAR)
+    if encode and len(prefixes) <= _MOST_SAMPLED_GROUPS:
+        groups = np.split(order, ranks[order].searchsorted(np.arange(1, len(prefixes))))
+        for rank, (prefix, members) in enumerate(zip(prefixes, groups, strict=True)):
+            sampled = tails.take(members[:: len(members) // _SAMPLED_TAILS + 1]).to_pylist()
+            for row, text in enumerate([prefix[-_SAMPLED_CHARS:], "".join(sampled)[:_SAMPLED_CHARS]]):
+                rates[row, rank] = len(encode(text)) / len(text) if text else 0
+    return rates[0] * list(map(len, prefixes)), rates[1][ranks] * pc.utf8_length(tails).to_numpy()
+
+
+def _levelled(loads: list[tuple[float, int]], tokens: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Shards for these items, each taking one stretch of them, so that the lighter loads rise to one level."""
+    ascending, shards = map(np.array, zip(*sorted(loads), strict=True))
+    level = ((ascending.cumsum() + tokens.sum()) / np.arange(1, len(loads) + 1)).min()
+    ends = np.maximum(level - ascending, 0).cumsum()
+    chosen: NDArray[np.intp] = shards[ends[:-1].searchsorted(tokens.cumsum() - tokens / 2)]
+    return chosen

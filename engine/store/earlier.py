@@ -1,0 +1,125 @@
+"""Results that a command would otherwise replace: they are copied to earlier/, or put back into a lost journal."""
+
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ..errors import UsageError
+from ..items.table import ItemTable
+from ..request import Reply
+from ..study import ONE_REPLY, REPLIED, Record, Study, reply_record
+from .disk import replacing
+from .folder import RunFolder
+from .journal import Journal, Kind
+from .manifest import OWN_STUDY, JobRecord, Manifest
+from .results import Results, has_replies, journal_has_shrunk, journal_is_lost
+from .rows import add_rows, item_keys
+
+log = logging.getLogger(__name__)
+
+_REPLY_FIELDS = {field.name for field in fields(Reply)}
+
+
+def keep_results(folder: RunFolder, study: Study, before: Manifest, after: Manifest, journal: Journal) -> Path | None:
+    """Copy the results to earlier/ if those of the next command may lack some of them, and return the copy."""
+    if not journal_has_shrunk(folder, journal):
+        if _only_extends(folder, before, after):
+            return None
+        if before.jobs and not folder.results_are_current() and not study.name.startswith(OWN_STUDY):
+            with suppress(UsageError):  # After a kill the journal has more. Damaged items leave the table as it is.
+                Results.of_folder(study, before, folder, journal).write(folder.results)
+    if not has_replies(folder):
+        return None
+    numbers = (path.stem.removeprefix("results-") for path in folder.earlier_results())
+    number = 1 + max((int(digits) for digits in numbers if digits.isdecimal()), default=0)
+    with (
+        folder.results.open("rb") as source,
+        replacing(copy := folder.earlier / f"results-{number:03}.parquet") as file,
+    ):
+        shutil.copyfileobj(source, file)
+    return copy
+
+
+def _only_extends(folder: RunFolder, before: Manifest, after: Manifest) -> bool:
+    """Whether every item of every model is still there, just as it was."""
+    current = {job.model.label: job for job in after.jobs}
+
+    def is_kept(old: JobRecord) -> bool:
+        new = current.get(old.model.label)
+        if new is None or new.identity != old.identity:
+            return False
+        with suppress(UsageError):  # Damaged items cannot be compared.
+            if new.items == old.items:
+                return True
+            return _holds_all(folder.read_items(new.items), folder.read_items(old.items))
+        return False
+
+    reads_alike = (before.format, before.study_version) == (after.format, after.study_version)
+    return bool(before.jobs) and reads_alike and all(map(is_kept, before.jobs))
+
+
+def _holds_all(new: ItemTable, old: ItemTable) -> bool:
+    """With the input's own columns too."""
+    wanted, present = old.digests(), new.digests()
+    if not np.isin(wanted, present).all():
+        return False
+    order = np.argsort(present)
+    before = old.carried(range(len(old)))
+    after = new.carried(order[np.searchsorted(present, wanted, sorter=order)])
+    return all(name in after.column_names and before[name].equals(after[name]) for name in before.column_names)
+
+
+async def restore_journal(folder: RunFolder, manifest: Manifest, journal: Journal) -> None:
+    """Take the replies and rows back from the results table if the journal is lost, so that none is asked again."""
+    if not (manifest.study and journal_is_lost(folder, journal)):
+        return
+    log.warning("%s has lost its journal, so the replies are taken from results.parquet.", folder.path)
+    seen: set[str] = set()
+    of_format_1 = "refusal" not in (field.name for field in folder.result_columns())
+    for job in manifest.jobs:
+        items = folder.read_items(job.items)
+        keys = item_keys(manifest.study, manifest.study_version, job.identity, items)
+        # Format 1's rows are worked out again from its replies. The table lacks what scored ones would need for that.
+        is_redone = of_format_1 and not any('"choices":' in settings for settings in items.settings()[0])
+        for position, rows in _rows_by_item(folder, manifest, job, items):
+            for row in (row for row in rows if row["status"] in REPLIED and row["key"] not in seen):
+                seen.add(row["key"])
+                values = {
+                    name: row[name] for name in _REPLY_FIELDS & row.keys() if isinstance(row[name], str | int | float)
+                }
+                record = reply_record(Reply(**values, logprobs=()))
+                journal.add(Kind.REPLY, bytes.fromhex(row["key"]), record, in_format_1=of_format_1)
+            if is_redone:
+                journal.add(Kind.FORMAT_1_ROWS, keys[position].tobytes(), {"rows": json.dumps(rows)}, in_format_1=True)
+            else:
+                add_rows(journal, keys[position].tobytes(), rows)
+            if journal.is_behind:
+                await journal.synced()
+    await journal.synced()
+
+
+def _rows_by_item(
+    folder: RunFolder, manifest: Manifest, job: JobRecord, items: ItemTable
+) -> Iterator[tuple[int, list[Record]]]:
+    """Samples of one prompt are items that share an id, and a conversation is one item with many rows."""
+    carried = len(items.carried([]).column_names)
+    names = [field.name for field in folder.result_columns()][: -carried or None]
+    batches = (batch.filter(pc.equal(batch["model"], job.model.label)) for batch in folder.read_results(names))
+    rows = (row for batch in batches for row in batch.to_pylist())
+    if manifest.study == ONE_REPLY.name:
+        groups: Iterator[list[Record]] = ([row] for row in rows)
+    else:
+        groups = (list(group) for _, group in groupby(rows, itemgetter("id")))
+    ids = enumerate(items.ids().to_pylist())
+    for group in groups:
+        if (position := next((at for at, name in ids if name == group[0]["id"]), None)) is not None:
+            yield position, [{name: row[name] for name in names if name != "model"} for row in group]

@@ -1,0 +1,194 @@
+"""The run folder: its layout, its opening, and the files that are replaced whole."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import UsageError
+from ..items.shards import Shard
+from ..items.table import ItemTable
+from .compaction import compact
+from .disk import PARTIAL_SUFFIX, replacing
+from .journal import Journal
+from .locks import Locks
+from .manifest import FORMAT, OWN_STUDY, Manifest
+from .segments import segment_files
+
+_ENTRIES = (
+    ".locks", "batches", "codes", "earlier", "items", "journal", "report", "results.parquet", "run.json", "times.jsonl",
+)  # fmt: skip
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.journal = self.path / "journal"
+        self.batches = self.path / "batches"
+        self.results = self.path / "results.parquet"
+        self.earlier = self.path / "earlier"
+        self._manifest = self.path / "run.json"
+        self._items = self.path / "items"
+        self.locks = Locks(self.path)
+
+    @classmethod
+    def owning(cls, path: Path) -> Path | None:
+        """The run to which this file would belong, such as by standing in its journal. Others may lie beside those."""
+        path = path.resolve()
+        for folder in map(cls, path.parents):
+            if path.relative_to(folder.path).parts[0].lower() in _ENTRIES and folder.has_begun():
+                return folder.path
+        return None
+
+    def has_begun(self) -> bool:
+        """A folder that has lost its run.json is still known by its journal."""
+        return self._manifest.is_file() or bool(segment_files(self.journal))
+
+    def first_day(self) -> date:
+        """As recorded, or else that of the oldest part of the journal."""
+        if day := (self.read_manifest() or Manifest()).day:
+            return day
+        written = [segment.st_mtime for segment in segment_files(self.journal).values()]
+        return date.fromtimestamp(min(written)) if written else date.today()
+
+    def first_format(self) -> int:
+        """As recorded, or else that of the oldest part of the journal."""
+        if manifest := self.read_manifest():
+            return manifest.first_format
+        return 1 if self.has_begun() and Journal(self.journal).has_format_1 else FORMAT
+
+    def earlier_results(self) -> list[Path]:
+        """The tables that later commands would have replaced, oldest first."""
+        return sorted(self.earlier.glob("results-*.parquet"))
+
+    def read_manifest(self) -> Manifest | None:
+        """None if no run has begun here. A folder that holds anything else is refused."""
+        try:
+            return self._read_manifest()
+        except OSError as error:
+            raise UsageError(f"Cannot read {self.path} ({error.strerror}).") from error
+
+    def _read_manifest(self) -> Manifest | None:
+        # Looked at first, because another shard may begin the run at any moment.
+        occupied = self.path.exists() and not (self.path.is_dir() and all(map(self._is_scratch, self.path.iterdir())))
+        if not self._manifest.exists():
+            if occupied and not self.has_begun():
+                raise UsageError(f"{self.path} is not a fanshot run and holds other things; name another folder.")
+            return None
+        try:
+            content = json.loads(self._manifest.read_bytes())
+            if content["format"] > FORMAT:
+                raise UsageError(
+                    f"{self.path} has format {content['format']}, from a newer fanshot; upgrade to open it."
+                )
+            return Manifest.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(
+                f"{self._manifest} is damaged or not fanshot's; if this is a run, "
+                "delete that file and repeat the original command."
+            ) from error
+
+    def manifest_for(self, study: str) -> Manifest:
+        """What is recorded here, provided that this study may extend it."""
+        manifest = self.read_manifest() or Manifest()
+        if manifest.study not in (None, study):
+            raise UsageError(f"{self.path} belongs to {_owner(manifest.study)}; give {_owner(study)} another --out.")
+        return manifest
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        with replacing(self._manifest) as file:
+            file.write(json.dumps(manifest.model_dump(mode="json"), indent=2).encode() + b"\n")
+
+    def write_items(self, items: ItemTable) -> str:
+        """Store items under the hash of their bytes, and return the file's name."""
+        if items.stored_at and items.stored_at.parent.resolve() == self._items.resolve():
+            return items.stored_at.name
+        sink = pa.BufferOutputStream()
+        pq.write_table(items.table, sink, compression="zstd")
+        content = sink.getvalue()
+        with replacing(self._items / (name := _content_name(content))) as file:
+            file.write(content)
+        return name
+
+    def read_items(self, name: str, at_least: int | None = None) -> ItemTable:
+        """All of them, or only so many of the first."""
+        path = self._items / name
+        content = path.read_bytes() if path.is_file() else b""
+        if _content_name(content) != name:
+            raise UsageError(f"{path} is missing or damaged; repeat the original command, which keeps every reply.")
+        parquet = pq.ParquetFile(pa.BufferReader(content))
+        if at_least is None:
+            return ItemTable(parquet.read(use_threads=False), path)
+        head, batches = list[pa.RecordBatch](), parquet.iter_batches(use_threads=False)
+        while sum(len(batch["id"].drop_null()) for batch in head) < at_least and (batch := next(batches, None)):
+            head.append(batch)
+        return ItemTable(pa.Table.from_batches(head))
+
+    def results_are_current(self) -> bool:
+        """False after a kill, until a resume writes them."""
+        sources = [self._manifest.stat(), *segment_files(self.journal).values()] if self.results.exists() else []
+        return bool(sources) and all(source.st_mtime <= self.results.stat().st_mtime for source in sources)
+
+    def read_results(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        with self.results.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
+            parquet = pq.ParquetFile(file)
+            yield from parquet.iter_batches(columns=columns)
+            if not parquet.metadata.num_rows:
+                yield pa.RecordBatch.from_pylist([], parquet.read(columns).schema)
+
+    def result_columns(self) -> list[pa.Field]:
+        try:
+            with self.results.open("rb") as file:
+                return list(pq.ParquetFile(file).schema_arrow)
+        except (OSError, pa.ArrowException):
+            raise UsageError(
+                f"{self.results} is missing or damaged; run its program again, which keeps every reply."
+            ) from None
+
+    @asynccontextmanager
+    async def turn(self, name: str = "turn") -> AsyncIterator[None]:
+        self.read_manifest()  # A folder that is not ours is left untouched.
+        async with self.locks.turn(name):
+            yield
+
+    @asynccontextmanager
+    async def opened(self, shard: Shard | None = None) -> AsyncIterator[Journal]:
+        """Become the folder's only writer, or that of one shard."""
+        async with AsyncExitStack() as held:
+            async with self.turn():
+                held.enter_context(self.locks.writer(shard))
+                if not self._manifest.exists():
+                    self.write_manifest(Manifest(first_format=self.first_format(), day=self.first_day()))
+                journal = await asyncio.to_thread(Journal, self.journal)
+                await self._compact(journal)
+            try:
+                yield journal
+            finally:
+                await journal.close()
+            async with self.turn():
+                await self._compact(journal)
+
+    async def _compact(self, journal: Journal) -> None:
+        if not self.locks.others_write():
+            await journal.see_others()
+            compact(journal)  # Not on a thread, which a signal would leave running without the lock.
+
+    def in_use(self) -> bool:
+        return self.locks.others_write()
+
+    def _is_scratch(self, path: Path) -> bool:
+        return path == self.locks.path or path.name == f".{self._manifest.name}{PARTIAL_SUFFIX}"
+
+
+def _owner(study: str) -> str:
+    return f"the study {study.removeprefix(OWN_STUDY)!r}" if study.startswith(OWN_STUDY) else f"`fanshot {study}`"
+
+
+def _content_name(content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()[:32]}.parquet"

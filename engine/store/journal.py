@@ -1,0 +1,155 @@
+"""The append-only store of finished work: what its records are, and how they are written."""
+
+import asyncio
+import os
+from collections import defaultdict
+from enum import StrEnum
+from io import FileIO
+from itertools import takewhile
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..errors import FatalError, describe
+from ..study import Record
+from .disk import make_folder, sync_folder, writing
+from .manifest import FORMAT
+from .segments import FRAME_RECORDS, Segments, encode_frame, new_segment
+
+
+class Kind(StrEnum):
+    REPLY = "reply"
+    ROWS = "finished"
+    """The rows of a finished item."""
+    FAILURE = "unfinished"
+    """An item's rows so far, the last saying why there are no more. They count only while it has no ROWS."""
+    RESERVATION = "reservation"
+    """The worst case of one attempt at a paid call, or 0 once it is known to be free."""
+    BATCH = "batch"
+    FORMAT_1_ROWS, FORMAT_1_FAILURE = "rows", "failure"
+    """They are shown until the item is solved again from its stored replies, which the next command does."""
+
+
+_KEY = ("key", pa.binary(32))
+_ROWS = [_KEY, ("rows", pa.string())]
+_FIELDS = {
+    Kind.REPLY: [
+        _KEY,
+        ("text", pa.string()),
+        ("finish_reason", pa.string()),
+        ("prompt_tokens", pa.int64()),
+        ("cached_tokens", pa.int64()),
+        ("output_tokens", pa.int64()),
+        ("cost_usd", pa.float64()),
+        ("cache_write_tokens", pa.int64()),
+        ("reasoning_tokens", pa.int64()),
+        ("route", pa.string()),
+        ("dropped_settings", pa.string()),
+        ("logprobs", pa.list_(pa.float64())),
+        ("top_logprobs", pa.map_(pa.string(), pa.float64())),
+        ("saved_by_cache_usd", pa.float64()),
+        ("saved_by_route_usd", pa.float64()),
+        ("reservation", pa.binary()),
+        ("reasoning", pa.string()),
+        ("refusal", pa.string()),
+        ("tool_calls", pa.string()),
+        ("token_logprobs", pa.string()),
+        ("error", pa.string()),
+        ("context_limit", pa.int64()),
+    ],
+    Kind.ROWS: _ROWS,
+    Kind.FAILURE: _ROWS,
+    Kind.RESERVATION: [_KEY, ("usd", pa.float64())],
+    Kind.BATCH: [_KEY, ("batch", pa.large_string())],
+}
+_FORMAT_1_FIELDS = {
+    Kind.REPLY: list(takewhile(lambda field: field[0] != "reasoning", _FIELDS[Kind.REPLY])),
+    Kind.FORMAT_1_ROWS: _ROWS,
+}
+_SCHEMAS = {
+    **{(k, False): pa.schema(fields, {"kind": k.value, "format": str(FORMAT)}) for k, fields in _FIELDS.items()},
+    **{(k, True): pa.schema(fields, {"kind": k.value}) for k, fields in _FORMAT_1_FIELDS.items()},
+}
+_MOST_QUEUED = 8192
+
+
+class Journal(Segments):
+    """Reads every segment in a folder, and writes to one new segment of its own."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._path: Path | None = None
+        self._file: FileIO | None = None
+        self._queued: defaultdict[tuple[Kind, bool], list[Record]] = defaultdict(list)
+        self._queue_synced = asyncio.Event()
+        self._last_synced: asyncio.Event | None = None
+        self._writer: asyncio.Task[None] | None = None
+        self._failure: FatalError | None = None
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a writer that need not wait for its own records should wait all the same."""
+        return self._failure is not None or sum(map(len, self._queued.values())) >= _MOST_QUEUED
+
+    def add(self, kind: Kind, key: bytes, record: Record, *, in_format_1: bool = False) -> None:
+        """Queue a record. Those that arrive during one sync share the next. A restored one keeps its format."""
+        if self._failure is None:
+            self._queued[kind, in_format_1].append({**record, "key": key})
+            self._last_synced = self._queue_synced
+            if self._writer is None or self._writer.done():
+                self._writer = asyncio.create_task(self._write_queued())
+
+    async def synced(self) -> None:
+        """Return once all that was queued so far is synced."""
+        if self._last_synced is not None:
+            await self._last_synced.wait()
+        if self._failure is not None:
+            raise self._failure
+
+    async def put(self, kind: Kind, key: bytes, record: Record) -> None:
+        self.add(kind, key, record)
+        await self.synced()
+
+    async def flush(self) -> None:
+        if self._writer is not None:
+            await asyncio.shield(self._writer)
+
+    async def see_others(self) -> None:
+        """Read what the other shards have added. Its own records are indexed first, so none is read twice."""
+        await self.flush()
+        self.catch_up()
+
+    async def close(self) -> None:
+        await self.flush()
+        if self._file is not None:
+            self._file.close()
+
+    async def _write_queued(self) -> None:
+        while self._queued:
+            queued, synced = self._queued, self._queue_synced
+            self._queued, self._queue_synced = defaultdict(list), asyncio.Event()
+            try:
+                if self._failure is None:  # After a failed sync, what the file holds is unknown: add nothing to it.
+                    for frame in await asyncio.to_thread(self._append, queued):
+                        self._index(*frame)
+            except Exception as error:
+                self._failure = FatalError(describe(error))
+            synced.set()
+
+    def _append(self, queued: dict[tuple[Kind, bool], list[Record]]) -> list[tuple[Path, int, int, pa.RecordBatch]]:
+        written = []
+        with writing(self.folder):
+            if self._path is None or self._file is None:
+                make_folder(self.folder)
+                self._path = new_segment(self.folder)
+                self._file = FileIO(self._path, "x")
+                sync_folder(self.folder)
+            for kind, records in queued.items():
+                for start in range(0, len(records), FRAME_RECORDS):
+                    batch = pa.RecordBatch.from_pylist(records[start : start + FRAME_RECORDS], _SCHEMAS[kind])
+                    frame = encode_frame(batch)
+                    written.append((self._path, self._file.tell(), len(frame), batch))
+                    while frame:
+                        frame = frame[self._file.write(frame) :]
+            os.fsync(self._file.fileno())
+        return written

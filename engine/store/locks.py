@@ -1,0 +1,93 @@
+"""Who may write to a run folder: one process, or the shards of one split. The system frees a dead holder's locks."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..errors import UsageError, describe
+from ..items.shards import Shard
+from .disk import make_folder
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS, _QUIET_POLLS = 0.02, 500
+_PATIENCE_SECONDS = 1
+"""Long enough to outlast another process's look at a lock."""
+
+
+class Locks:
+    def __init__(self, run: Path) -> None:
+        self._run, self.path = run, run / ".locks"
+        self._turns: dict[str, FileLock] = {}
+        self._own: Path | None = None
+
+    @asynccontextmanager
+    async def turn(self, name: str = "turn") -> AsyncIterator[None]:
+        """Writers take turns to arrive, and to replace the files that they share. WarmupQueue may nest."""
+        lock = self._turns.setdefault(name, _lock(self.path / name))
+        polls = 0
+        while not self._acquire(lock, 0):
+            if (polls := polls + 1) == _QUIET_POLLS:
+                log.info("Waiting for another process that is at work in %s.", self._run)
+            await asyncio.sleep(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def writer(self, shard: Shard | None) -> Iterator[None]:
+        """Enter it during a turn."""
+        own = self.path / (f"{shard.index}-of-{shard.count}.writer" if shard else "whole.writer")
+        lock = _lock(own)
+        for path in self._writers():
+            sibling = shard and path != own and path.stem.endswith(f"-of-{shard.count}")
+            if not sibling and _is_held(path, _PATIENCE_SECONDS):
+                raise self._refusal(path)
+        if not self._acquire(lock, _PATIENCE_SECONDS):
+            raise self._refusal(own)
+        self._own = own
+        try:
+            yield
+        finally:
+            self._own = None
+            lock.release()
+
+    def others_write(self, *, surely: bool = False) -> bool:
+        """While it is False during a turn, the whole folder is ours. Unless `surely`, an onlooker may make it True."""
+        return any(_is_held(path, surely * _PATIENCE_SECONDS) for path in self._writers() if path != self._own)
+
+    def _writers(self) -> list[Path]:
+        return sorted(self.path.glob("*.writer"))
+
+    def _acquire(self, lock: FileLock, seconds: float) -> bool:
+        try:
+            make_folder(self.path)
+            lock.acquire(timeout=seconds)
+        except Timeout:
+            return False
+        except (OSError, NotImplementedError) as error:
+            raise UsageError(f"Cannot create or lock {self._run} ({describe(error)}); name another folder.") from error
+        return True
+
+    def _refusal(self, held: Path) -> UsageError:
+        role = f" as shard {held.stem.replace('-of-', '/')}" * ("-of-" in held.stem)
+        return UsageError(f"Another process is writing to {self._run}{role}; wait for it, or stop it first.")
+
+
+def _lock(path: Path) -> FileLock:
+    return FileLock(path, fallback_to_soft=False, preserve_lock_file=True)  # A soft lock would outlive a killed holder.
+
+
+def _is_held(path: Path, seconds: float) -> bool:
+    try:
+        with _lock(path).acquire(timeout=seconds):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # A folder that we may only read.
+        return False

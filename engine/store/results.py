@@ -1,0 +1,169 @@
+"""The results table, derived from items and journal alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ..items.table import ItemTable
+from ..keys import KeyIndex, digest
+from ..study import PENDING, REPLIED, Record, Study
+from .disk import replacing
+from .folder import RunFolder
+from .journal import Journal, Kind
+from .manifest import JobRecord, Manifest
+from .rows import item_keys, stored_rows
+
+STATUSES = ("ok", "unusable", "context_overflow", "error", "pending")
+COLUMNS = [
+    pa.field("id", pa.string()),
+    pa.field("model", pa.string()),
+    pa.field("key", pa.string()),
+    pa.field("status", pa.string()),
+    pa.field("text", pa.string()),
+    pa.field("finish_reason", pa.string()),
+    pa.field("prompt_tokens", pa.int64()),
+    pa.field("cached_tokens", pa.int64()),
+    pa.field("output_tokens", pa.int64()),
+    pa.field("cost_usd", pa.float64()),
+    pa.field("error", pa.string()),
+    pa.field("reasoning", pa.string()),
+    pa.field("refusal", pa.string()),
+    pa.field("tool_calls", pa.string()),
+    pa.field("token_logprobs", pa.string()),
+    pa.field("cache_write_tokens", pa.int64()),
+    pa.field("reasoning_tokens", pa.int64()),
+    pa.field("route", pa.string()),
+    pa.field("dropped_settings", pa.string()),
+]
+BULKY_COLUMNS = ("reasoning", "refusal", "tool_calls", "token_logprobs")
+"""No summary or report reads them. A study's own column of one of these names takes its place."""
+_ROW_KINDS = (Kind.ROWS, Kind.FAILURE, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
+_BATCH_ROWS = 16_384
+_SOURCES, _REPLIES = b"fanshot.sources", b"fanshot.replies"
+_POSITION = "\0position"
+"""Of a row's item, under a name that no column has."""
+
+
+def schema_of(study: Study) -> pa.Schema:
+    taken = {field.name for field in study.columns if field.name in BULKY_COLUMNS}
+    return pa.schema([*(field for field in COLUMNS if field.name not in taken), *study.columns])
+
+
+def has_replies(folder: RunFolder) -> bool:
+    """Whether its results table is readable, and some row there has a reply."""
+    with suppress(OSError, pa.ArrowException, KeyError):
+        return any(pc.is_in(rows["status"], pa.array(REPLIED)).true_count for rows in folder.read_results(["status"]))
+    return False
+
+
+def journal_is_lost(folder: RunFolder, journal: Journal) -> bool:
+    """Whether the results table has replies and the journal none, as in a folder that was copied without it."""
+    return not journal.count(Kind.REPLY) and not journal.count(Kind.ROWS) and has_replies(folder)
+
+
+def journal_has_shrunk(folder: RunFolder, journal: Journal) -> bool:
+    """Whether it holds fewer replies than when the results table was written."""
+    return journal.count(Kind.REPLY) < int(_notes(folder.results).get(_REPLIES, 0))
+
+
+class Results:
+    """The rows of the latest command: model by model, in input order."""
+
+    def __init__(self, study: Study, manifest: Manifest, items: Sequence[ItemTable], journal: Journal) -> None:
+        self._study, self._manifest, self._items, self._journal = study, manifest, items, journal
+        self.schema = schema_of(study)
+        self._standing: RunFolder | None = None
+        """The folder, if its results table is all that is left of the replies."""
+
+    @classmethod
+    def of_folder(cls, study: Study, manifest: Manifest, folder: RunFolder, journal: Journal) -> Self:
+        results = cls(study, manifest, [folder.read_items(job.items) for job in manifest.jobs], journal)
+        results._standing = folder if journal_is_lost(folder, journal) else None
+        return results
+
+    def batches(self, *, carried: bool = False) -> Iterator[pa.RecordBatch]:
+        """`carried` adds the input's own columns, which are the same for every model."""
+        if self._standing:
+            yield from (self._conformed(batch, carried=carried) for batch in self._standing.read_results())
+            return
+        rows = _charge_once(self._rows())
+        chunks = iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
+        for chunk in chain([next(chunks, [])], chunks):  # With no rows there is still a batch, which has the schema.
+            batch = pa.RecordBatch.from_struct_array(pa.array(chunk, pa.struct(self.schema)))
+            extra = self._items[0].carried([row[_POSITION] for row in chunk]) if carried else pa.table({})
+            for name in extra.column_names:
+                label = f"input_{name}" if name in self.schema.names else name  # Format 1 had fewer columns of its own.
+                batch = batch.append_column(label, extra[name].combine_chunks())
+            yield batch
+
+    def write(self, path: Path) -> None:
+        notes = {_SOURCES: self._sources(), _REPLIES: str(self._journal.count(Kind.REPLY)).encode()}
+        with replacing(path) as file:
+            write_parquet(self.batches(carried=True), file, notes)
+
+    def are_in(self, path: Path) -> bool:
+        """Whether that file was written from just these items and records."""
+        return _notes(path).get(_SOURCES) == self._sources()
+
+    def _conformed(self, batch: pa.RecordBatch, *, carried: bool) -> pa.RecordBatch:
+        """A table of format 1 lacks some columns."""
+        stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+        own = {field.name: stored.pop(field.name, pa.nulls(len(batch), field.type)) for field in self.schema}
+        return pa.record_batch(own | stored if carried else own)
+
+    def _sources(self) -> bytes:
+        ends = {path.name: extent.end for path, extent in self._journal.extents.items()}
+        return (
+            digest({"format": self._manifest.format, "manifest": self._manifest.work, "journal": ends}).hex().encode()
+        )
+
+    def _rows(self) -> Iterator[Record]:
+        shown = [field.name for field in self._study.columns]
+        for job, items in zip(self._manifest.jobs, self._items, strict=True):
+            keys = item_keys(self._study.name, self._manifest.study_version, job.identity, items)
+            stored = stored_rows(self._journal, keys, *_ROW_KINDS)
+            described = items.read_data(range(len(items)))
+            for position, ((name, data), rows) in enumerate(zip(described, stored, strict=True)):
+                common = {column: data[column] for column in shown if column in data}
+                common |= {"id": name, "model": job.model.label, _POSITION: position}
+                for row in [PENDING] if rows is None else rows:
+                    yield common | (PENDING if _may_fit_now(row, job) else row)
+
+
+def write_parquet(
+    batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapping[bytes, bytes] | None = None
+) -> None:
+    first = next(batches)
+    with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
+        writer.add_key_value_metadata(notes or {})
+
+
+def _notes(path: Path) -> Mapping[bytes, bytes]:
+    with suppress(OSError, pa.ArrowException), path.open("rb") as file:
+        return dict(pq.read_metadata(file).metadata or {})
+    return {}
+
+
+def _may_fit_now(row: Record, job: JobRecord) -> bool:
+    """An overflow, or a reply that the context cut short, counts as final, but only under that context limit."""
+    return row.get("context_limit") not in (None, job.context_limit)
+
+
+def _charge_once(rows: Iterator[Record]) -> Iterator[Record]:
+    """A reply's cost goes to the first row that uses it."""
+    charged = KeyIndex()
+    for row in rows:
+        if row.get("cost_usd"):
+            if charged.get(key := bytes.fromhex(row["key"])) is None:
+                charged.update([(key, 0)])
+            else:
+                row["cost_usd"] = 0.0
+        yield row

@@ -1,0 +1,47 @@
+"""What a row of a user's table brings to the results besides its prompt: its id, and its other cells."""
+
+import logging
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from ..store.results import schema_of
+from ..study import Study
+from .cells import is_blank
+from .records import Record, Table
+
+log = logging.getLogger(__name__)
+
+
+class Ids:
+    """For one pass over a table. A row that has no id takes its count, which titles and blank lines do not shift."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._first_uses: dict[str, int] = {}
+
+    def of(self, record: Record, column: str = "id") -> str:
+        given = record.cells.get(column)
+        if is_blank(given):
+            name = str(len(self._first_uses) + 1)
+        elif not (isinstance(given, str) and (name := str(given).strip()).isprintable()):
+            raise ValueError(f"the {column} must be a number or printable text")
+        if (first := self._first_uses.setdefault(name, record.number)) != record.number:
+            whose = "this row has no id, and its count" if is_blank(given) else "the id"
+            raise ValueError(f"{whose} {name!r} is already used on {self._table.unit} {first}; give each row its own")
+        return name
+
+
+def carried_columns(table: Table, study: Study, leave_out: Collection[str], bulky: Collection[str] = ()) -> pa.Table:
+    """Under the file's own names. One that the results use too, such as `text`, becomes `input_text`."""
+    columns = table.columns({"", *leave_out}, bulky)
+    for name in sorted((table.spellings.keys() & bulky) - set(columns.column_names)):
+        log.info("The column %s is too large to repeat in the results; join them to the input by id.", name)
+    ours, names = set(schema_of(study).names), []
+    for key in columns.column_names:
+        name = key
+        while name in ours or (name != key and name in table.spellings):
+            name = f"input_{name}"
+        ours.add(name)
+        names.append(table.spellings[key] if name == key else name)
+    return columns.rename_columns(names)

@@ -1,0 +1,113 @@
+"""CSV and TSV, with whichever separator the header has."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice, pairwise
+from typing import Any
+
+from ..errors import UsageError
+from .files import MAX_LINE_CHARS, File
+from .grid import HEADER_ROWS, Grid, find_header, missing_header
+from .records import MissingColumnError, Needs, Record
+
+log = logging.getLogger(__name__)
+
+_ESCAPED_CELL = re.compile(r'(?:^|\t)"[^"\t]*(?:""[^"\t]*)+"(?:\t|$)')
+_SEPARATORS = "\t,;|"
+_NO_SEPARATOR = "\udfff"
+"""For a single column, in which a spreadsheet leaves other locales' separators unquoted. No text can hold it."""
+
+
+class Delimited(Grid):
+    def __init__(self, file: File, needs: Needs, *, ragged: bool = False) -> None:
+        """`ragged` lets a row leave out its last cells."""
+        super().__init__(file.name)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+        self._file, self._ragged = file, ragged
+        self._line = self._row = 0
+        """Where the row that is being read begins, as an editor and as a spreadsheet count."""
+        top = [line for _, line in islice(file.lines(), HEADER_ROWS)] or [""]
+        views = {mark: [_first_row(top[start:], mark) for start in range(len(top))] for mark in _SEPARATORS}
+        headers = ((mark, find_header(rows, needs, _prose(top, mark))) for mark, rows in views.items())
+        if not (found := [(mark, at) for mark, at in headers if at is not None]):
+            line, problem = missing_header(views.values(), needs)
+            raise MissingColumnError(f"{self.place(line)}: {problem}")
+        mark, self._above = max(found, key=lambda header: len(views[header[0]][header[1]]))
+        names = views[mark][self._above]
+        self._take_header(self._above + 1, names, titled=any(re.search(r"\w", line) for line in top[: self._above]))
+        self._dialect: dict[str, Any] = {
+            "delimiter": mark if names[1:] else _NO_SEPARATOR,
+            "skipinitialspace": _is_spaced(top[self._above :], names, mark),
+        }
+        if self._dialect["delimiter"] == "\t" and self._has_bare_quotes():
+            log.info("%s has one row on each line and does not quote its cells, so its quotes are text.", self.name)
+            self._dialect["quoting"] = csv.QUOTE_NONE
+
+    def place(self, number: int) -> str:
+        return super().place(number) + f" (row {self._row})" * (number == self._line != self._row)
+
+    def _records(self) -> Iterator[Record]:
+        reader = _reader((line for _, line in islice(self._file.lines(), self._above, None)), **self._dialect)
+        for row in count(self._above + 1):
+            self._line, self._row = self._above + reader.line_num + 1, row
+            with self.at(self._line):
+                if (cells := _next_row(reader)) is None:
+                    return
+                self._check_width(cells)
+            if row > self._above + 1:
+                yield self._record(self._line, cells)
+
+    def _check_width(self, cells: Sequence[str]) -> None:
+        if any(map(str.strip, cells[len(self._keys) :])):
+            raise ValueError("it has more cells than the header; quote any text that holds the separator")
+        if any(self._keys[len(cells) :]) and any(map(str.strip, cells)) and not self._ragged:
+            raise ValueError(
+                f"it has {len(cells)} of the header's {len(self._keys)} cells; "
+                "quote any text that holds a line break, and give empty cells their separators"
+            )
+
+    def _has_bare_quotes(self) -> bool:
+        """Scripts write TSV with no quoting at all. Then each line is one whole row, and a quote is text."""
+        lines = (line for _, line in islice(self._file.lines(), self._above, None) if line.strip())
+        if any(line.count("\t") != len(self._keys) - 1 or _ESCAPED_CELL.search(line) for line in lines):
+            return False
+        try:
+            return any("\n" in cell for record in self._records() for cell in record.cells.values() if cell)
+        except UsageError:
+            return True
+
+
+def _reader(lines: Iterable[str], **dialect: Any) -> Any:
+    return csv.reader((f"{line}\n" for line in lines), strict=True, **dialect)
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    try:
+        return next(reader, None)
+    except csv.Error as error:
+        if "limit" in str(error):
+            raise ValueError(f"a cell is over {MAX_LINE_CHARS:,} characters long; split it") from None
+        raise ValueError('a quote is misplaced; close each quoted cell, and write " in one as ""') from None
+
+
+def _first_row(lines: Sequence[str], separator: str) -> list[str]:
+    """A title may have any quotes in it, so each line is tried as a fresh start."""
+    try:
+        return list(next(_reader(lines, delimiter=separator, skipinitialspace=True)))
+    except csv.Error:
+        return lines[0].split(separator)
+
+
+def _is_spaced(lines: Sequence[str], names: Sequence[str], separator: str) -> bool:
+    """Whether it was typed with a space after every separator, which then belongs to no cell."""
+    gap = f"{separator} "
+    typed = len(names) > 1 and lines[0].replace('"', "") == gap.join(map(str.strip, names))
+    return typed and all(gap in line for line in lines if separator in line)
+
+
+def _prose(lines: Sequence[str], separator: str) -> set[int]:
+    """The lines like `Tickets, week 3`, whose separators have a space after them where the next line's have none."""
+    spaced = [line.count(separator) == line.count(f"{separator} ") for line in lines]
+    return {number for number, (this, below) in enumerate(pairwise(spaced)) if this and not below}

@@ -1,0 +1,141 @@
+"""Users' files: reading text as people save it, and writing where nothing is lost."""
+
+import codecs
+import filecmp
+import gzip
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, BinaryIO, cast
+
+from ..errors import UsageError
+from ..store.folder import RunFolder
+
+MAX_LINE_CHARS = 64 << 20
+STANDARD_INPUT = Path("-")
+_GZIP = b"\x1f\x8b"
+_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8": (codecs.BOM_UTF8,),
+}
+
+
+class File:
+    """It can be read from the start again and again, even if it is a pipe. gzip is unpacked on the way."""
+
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        """`encoding` is given for a file to which --encoding applies. A byte-order mark overrules it."""
+        self.path, self.name = path, "standard input" if path == STANDARD_INPUT else str(path)
+        self._encoding = encoding or "utf-8"
+        self._remedy = "save it as UTF-8" + ", or name its encoding, like --encoding cp1252" * bool(encoding)
+        self._copy: IO[bytes] | None = None
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        try:
+            with self._raw() as raw:
+                zipped = raw.read(len(_GZIP)) == _GZIP
+                raw.seek(0)
+                yield cast(BinaryIO, gzip.GzipFile(fileobj=raw)) if zipped else raw
+        except FileNotFoundError:
+            raise UsageError(f"{self.name} does not exist; check the path.") from None
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            raise UsageError(f"{self.name} is cut off or damaged; save it again.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot read {self.name} ({error.strerror or error}).") from error
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Numbered lines without their ends. Only CR and LF end a line: U+2028 and U+0085 are text."""
+        return ((number, line.removesuffix("\n")) for number, line in enumerate(self._ended_lines(), start=1))
+
+    def text(self) -> str:
+        """With every line end as LF."""
+        return "".join(self._ended_lines())
+
+    def error(self, line: int, problem: object) -> UsageError:
+        return UsageError(f"{self.name}, line {line}: {problem}.")
+
+    def _ended_lines(self) -> Iterator[str]:
+        with self.opened() as file:
+            start, number = file.read(4), 0
+            file.seek(0)
+            marked = next((name for name, marks in _MARKS.items() if start.startswith(marks)), None)
+            encoding = marked or self._encoding
+            try:
+                with io.TextIOWrapper(file, encoding) as text:
+                    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARS + 1), ""), start=1):
+                        if len(line) > MAX_LINE_CHARS:
+                            raise self.error(number, f"it is over {MAX_LINE_CHARS:,} characters long; split it")
+                        if "\0" in line:
+                            raise self.error(number, f"this is not {encoding.upper()} text; {self._remedy}")
+                        yield line.removeprefix("\ufeff")  # Files that were joined have one each.
+            except LookupError:
+                raise UsageError(f"{encoding!r} is not a text encoding; name one like utf-8 or cp1252.") from None
+            except UnicodeError as error:
+                read = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+                line_number = number + 1 + len(re.findall(rb"\r\0*\n|\r|\n", read))
+                remedy = "it is cut off or damaged, so save it again" if marked else self._remedy
+                raise self.error(line_number, f"this is not {encoding.upper()} text; {remedy}") from None
+
+    def _raw(self) -> BinaryIO:
+        if self.path == STANDARD_INPUT or self.path.is_fifo():
+            self._copy = self._copy or self._copy_of_pipe()
+            raw = os.fdopen(os.dup(self._copy.fileno()), "rb")
+            raw.seek(0)
+            return raw
+        if self.path.exists() and not self.path.is_file():
+            raise UsageError(f"{self.name} is not a regular file; name one.")
+        return self.path.open("rb")
+
+    def _copy_of_pipe(self) -> IO[bytes]:
+        if self.path == STANDARD_INPUT and (sys.stdin is None or sys.stdin.isatty()):
+            raise UsageError("Nothing is piped into standard input; pipe a table in, or name a file.")
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        with nullcontext(sys.stdin.buffer) if self.path == STANDARD_INPUT else self.path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        return copy
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    return File(path).lines()
+
+
+def write_new(path: Path, content: bytes) -> None:
+    with new_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def new_file(path: Path, *, overwrite: bool = False, remedy: str = "delete it") -> Iterator[BinaryIO]:
+    """It appears whole or not at all. One that already holds just this is no obstacle, so a command can be repeated."""
+    if owner := RunFolder.owning(path):
+        raise UsageError(f"{path} is part of the run {owner}; name another file.")
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}; name a file.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{os.getpid()}.partial")
+        with ExitStack() as cleanup:
+            cleanup.callback(partial.unlink, missing_ok=True)
+            with partial.open("wb") as file:
+                yield file
+            if path.exists() and not (overwrite or filecmp.cmp(partial, path, shallow=False)):
+                raise UsageError(f"{path} exists, and holds something else; name another file, or {remedy}.")
+            partial.replace(path)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path} ({error.strerror}); name another file.") from None

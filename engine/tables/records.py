@@ -1,0 +1,126 @@
+"""What every form of table has in common: rows of cells under names that match in any case and spacing."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import lru_cache
+from textwrap import shorten
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import UsageError
+from .cells import column_of, is_blank
+
+_BULKY_CHARACTERS = 100_000_000
+
+
+@lru_cache(maxsize=4096)
+def folded(name: str) -> str:
+    """`Max tokens ` and `max_tokens` are one column."""
+    words = unicodedata.normalize("NFKC", name).casefold().replace("-", " ").replace("_", " ").split()
+    return "_" * name.startswith("_") + "_".join(words) if words else name.strip()
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The columns that a reader wants: all those of any one alternative."""
+
+    alternatives: Sequence[Sequence[str]]
+
+    def met_by(self, names: Iterable[str]) -> bool:
+        return self.fewest_missing(names) == 0
+
+    def fewest_missing(self, names: Iterable[str]) -> int:
+        present = set(map(folded, names))
+        return min(len(set(map(folded, wanted)) - present) for wanted in self.alternatives)
+
+    def lacking(self, names: Sequence[str]) -> str:
+        """Why a header with these names will not do."""
+        present = {folded(name): name.strip() for name in names if name.strip()}
+        missing = min(([n for n in wanted if folded(n) not in present] for wanted in self.alternatives), key=len)[0]
+        wanted = {folded(name) for names in self.alternatives for name in names}
+        near = get_close_matches(folded(missing), list(present.keys() - wanted), n=1)
+        among = f"{present[near[0]]!r} is the nearest" if near else f"it has {listed(present.values())}"
+        return f"there is no column {missing!r} ({among})"
+
+    def __str__(self) -> str:
+        return " or ".join(f"the column{'s' * (len(names) > 1)} {listed(names)}" for names in self.alternatives)
+
+
+def listed(names: Iterable[str]) -> str:
+    return shorten(", ".join(repr(name[:40]) for name in names), 200, placeholder=" ...") or "none"
+
+
+class MissingColumnError(UsageError):
+    """Its message has no full stop, so that a command can add the option that would mend it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    number: int
+    """The line or row at which it begins, as an editor or a spreadsheet counts."""
+    cells: dict[str, Any]
+    """By folded name: None, text, a Number, a truth value, or a list or dict of those."""
+
+
+class Table(ABC):
+    unit = "line"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.spellings: dict[str, str] = {}
+        """Each column as the file names it, by folded name. In JSON, reading adds to it."""
+
+    @abstractmethod
+    def _records(self) -> Iterator[Record]: ...
+
+    def records(self) -> Iterator[Record]:
+        """Those that are not blank. Each call starts from the top."""
+        empty = True
+        for record in self._records():
+            if not all(map(is_blank, record.cells.values())):
+                empty = False
+                yield record
+        if empty:
+            raise UsageError(f"{self.name} has no rows; put one on each line below the header.")
+
+    def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> pa.Table:
+        """The other columns, by folded name. A `bulky` one is left out too if it holds too much text."""
+        values: dict[str, list[Any]] = {}
+        room, count = dict.fromkeys(bulky, _BULKY_CHARACTERS), 0
+        for count, record in enumerate(self.records(), start=1):
+            for name, value in record.cells.items():
+                if name in room and room[name] >= 0:
+                    room[name] -= len(str(value))
+                if room.get(name, 0) < 0:
+                    values.pop(name, None)
+                elif name not in leave_out:
+                    column = values.setdefault(name, [])
+                    column += [*[None] * (count - 1 - len(column)), value]
+        return pa.table({name: column_of(cells + [None] * (count - len(cells))) for name, cells in values.items()})
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
+    @contextmanager
+    def at(self, number: int) -> Iterator[None]:
+        """A ValueError in the block is the end of a sentence that begins with the file and line."""
+        try:
+            yield
+        except ValueError as error:
+            raise UsageError(f"{self.place(number)}: {error}.") from None
+
+    def _name_columns(self, names: Iterable[str]) -> list[str]:
+        """Their folded names. One that is blank stays so."""
+        seen: dict[str, str] = {}
+        keys = []
+        for name in names:
+            keys.append(key := folded(name))
+            if key and key in seen:
+                raise ValueError(f"the column {seen[key]!r} appears twice; rename or remove one")
+            seen[key] = self.spellings.setdefault(key, " ".join(name.split()))
+        return keys

@@ -1,0 +1,84 @@
+"""The labelled rows, and the seeded, balanced draw of those that make the prefix."""
+
+import hashlib
+import logging
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from ...errors import UsageError
+from ...report.groups import grouped
+from ...tables.cells import is_blank, text_of
+from ...tables.records import Table, folded, listed
+from ...tables.template import Template
+from .labels import classes_by_spelling, tidy
+
+log = logging.getLogger(__name__)
+
+DEFAULT_SHOTS = 100
+MAX_LABEL_CHARACTERS = 200
+_RARE_ROWS = 2
+
+
+class Example(NamedTuple):
+    text: str
+    label: str
+
+
+def label_in(cells: Mapping[str, Any], column: str) -> str | None:
+    value = cells.get(folded(column))
+    if isinstance(value, list | dict):
+        raise ValueError(f"{column!r} must be one label, not several")
+    if len(text_of(value)) > MAX_LABEL_CHARACTERS:
+        raise ValueError(f"the label is over {MAX_LABEL_CHARACTERS} characters long; is {column!r} the right column?")
+    return None if is_blank(value) else text_of(value)
+
+
+def read_examples(table: Table, template: Template, label_column: str) -> list[Example]:
+    """The distinct ones. A row with no label is passed over, so one table can be both the examples and the inputs."""
+    written, unlabelled = [], 0
+    for record in table.records():
+        with table.at(record.number):
+            if (label := label_in(record.cells, label_column)) is None:
+                unlabelled += 1
+            else:
+                written.append(Example(template.fill(record.cells).strip(), label))
+    classes = classes_by_spelling(example.label for example in written)
+    if len(set(classes.values())) < 2:
+        raise UsageError(
+            f"{table.name} needs two or more labels under {label_column!r}, and has {listed(set(classes.values()))}."
+        )
+    if merged := sorted(f"{spelling!r} as {label!r}" for spelling, label in classes.items() if spelling != label):
+        log.warning("%s has labels that differ only in case, and they count as one: %s.", table.name, ", ".join(merged))
+    if unlabelled:
+        log.info("%s: %s of the rows have no label, and are not examples.", table.name, f"{unlabelled:,}")
+    examples = list(dict.fromkeys(Example(text, classes[tidy(label)]) for text, label in written))
+    if disputed := [text for text, count in Counter(example.text for example in examples).items() if count > 1]:
+        log.warning("%s gives one text different labels, and each may be shown: %s.", table.name, listed(disputed))
+    _warn_of_slips(Counter(example.label for example in examples))
+    return examples
+
+
+def _warn_of_slips(counts: Counter[str]) -> None:
+    """A typing slip becomes a class of its own."""
+    common = [label for label, count in counts.items() if count > _RARE_ROWS]
+    for label in (label for label, count in counts.items() if count <= _RARE_ROWS):
+        if near := get_close_matches(unicodedata.normalize("NFKC", label), common, n=1, cutoff=0.85):
+            log.warning("The rare label %r counts as a class of its own; mend it if %r is meant.", label, near[0])
+
+
+def draw(examples: Sequence[Example], shots: int | None, seed: int) -> list[Example]:
+    """An equal share for each class, or all that it has, shuffled. The order of the file's rows plays no part."""
+
+    def lot(purpose: str, value: object) -> bytes:
+        return hashlib.sha256(ascii((purpose, seed, value)).encode()).digest()
+
+    classes = grouped(sorted(examples, key=lambda example: lot("draw", example.text)), lambda example: example.label)
+    if shots is not None and shots < len(classes):
+        raise UsageError(f"--shots {shots} cannot show each of the {len(classes):,} classes; raise it.")
+    share, spare = divmod(shots or max(DEFAULT_SHOTS, len(classes)), len(classes))
+    by_size = sorted(classes, key=lambda label: (len(classes[label]) <= share, lot("spare", label.casefold())))
+    drawn = [example for rank, label in enumerate(by_size) for example in classes[label][: share + (rank < spare)]]
+    return sorted(drawn, key=lambda example: (lot("order", example.text), example.label))

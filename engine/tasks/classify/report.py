@@ -1,0 +1,148 @@
+"""The page of a classification: what was predicted and, where the inputs have labels, how well."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow.compute as pc
+
+from ...report.blocks import Entry, Finding, Page, Section, Table, Value, columns, count, decimal, percent, proportion
+from ...report.replies import reply_browser
+from ...report.runs import ModelRun, RunData
+from ...report.usage import notices, usage_section
+from ...wording import counted
+from .scores import Scores, scored_rows
+
+SAMPLE_ROWS = 1000
+_UNINTELLIGIBLE = "(no label)"
+_MATRIX_CLASSES = 30
+_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+Scored = Sequence[tuple[ModelRun, Scores]]
+
+
+def classify_page(runs: Sequence[RunData]) -> Page:
+    models = [(m, Scores.of(m.rows, list(m.job.draws["shots"]))) for run in runs for m in run.models]
+    scored = [(model, scores) for model, scores in models if scores.scored]
+    confusions = [_confusion(number, *pair) for number, pair in enumerate(scored, start=1)]
+    return Page(
+        "Classification",
+        ", ".join(run.name for run in runs),
+        [*notices(runs), *_left_out(models)],
+        [_finding(*pair) for pair in models],
+        [
+            Section("Accuracy", [_accuracy(scored), _per_class(scored), *confusions] if scored else []),
+            Section("Predictions", [_predictions(models), *_confidence(models)]),
+            usage_section(runs),
+            Section("Replies", [reply_browser(runs, ["predicted"], ["gold", "confidence"], SAMPLE_ROWS)]),
+        ],
+    )
+
+
+def _left_out(models: Scored) -> list[str]:
+    most = max(scores.in_prefix for _, scores in models)
+    return [f"The scores leave out {counted(most, 'input')} that the prefix shows with the label."] if most else []
+
+
+def _finding(model: ModelRun, scores: Scores) -> Finding:
+    rest = f"Unintelligible replies: {scores.predictions[None]:,}. Not answered: {scores.unanswered:,}."
+    if not scores.scored:
+        labelled = scores.predictions.total() - scores.predictions[None]
+        return Finding(f"{model.label} labelled {labelled:,} of {counted(len(model.rows), 'input')}", rest)
+    accuracy, majority = proportion(scores.correct, scores.scored), scores.majority
+    return Finding(
+        f"{model.label} is right on {accuracy.note}: accuracy {accuracy.text} {accuracy.interval_text}",
+        f"Always answering “{majority.label}” scores {majority.gold / scores.scored:.2f}. {rest}",
+    )
+
+
+def _accuracy(models: Scored) -> Table:
+    rows: list[list[Entry]] = [
+        [
+            model.label,
+            model.job.draws["method"],
+            proportion(scores.correct, scores.scored),
+            decimal(scores.macro_f1),
+            decimal(scores.majority.gold / scores.scored),
+        ]
+        for model, scores in models
+    ]
+    caption = (
+        "Over the answered inputs that have a label, with 95% Wilson intervals. An unintelligible reply counts as "
+        "wrong. Macro F1 is the mean over the classes that occur in the labels or the predictions."
+    )
+    return Table(
+        "accuracy", "Overall", caption, columns("Model", "Method", "Accuracy", "Macro F1", "Commonest class"), rows
+    )
+
+
+def _per_class(models: Scored) -> Table:
+    rows: list[list[Entry]] = [
+        [
+            model.label,
+            c.label,
+            count(c.gold),
+            proportion(c.right, c.predicted),
+            proportion(c.right, c.gold),
+            decimal(c.f1),
+        ]
+        for model, scores in models
+        for c in scores.classes
+    ]
+    caption = (
+        "Precision is the share of a class's predictions that are right, and recall the share of its inputs found."
+    )
+    return Table("classes", "By class", caption, columns("Model", "Class", "Inputs", "Precision", "Recall", "F1"), rows)
+
+
+def _confusion(number: int, model: ModelRun, scores: Scores) -> Table:
+    guesses = [*scores.labels, *[None] * any(guess is None for _, guess in scores.confusion)]
+    rows: list[list[Entry]] = [
+        [c.label, *(_shaded(scores.confusion[c.label, guess], c.gold, right=guess == c.label) for guess in guesses)]
+        for c in scores.classes
+    ]
+    return Table(
+        f"confusion-{number}",
+        f"Confusion matrix of {model.label}",
+        "Rows are the true classes. The shade is the share of the row: blue where right, red where wrong.",
+        [*columns("True class"), *columns(*(guess or _UNINTELLIGIBLE for guess in guesses), group="Predicted")],
+        rows,
+        folded=len(guesses) > _MATRIX_CLASSES,
+    )
+
+
+def _shaded(part: int, whole: int, *, right: bool) -> Value:
+    return Value(f"{part:,}", part, shade=(1 if right else -1) * part / max(whole, 1))
+
+
+def _predictions(models: Scored) -> Table:
+    rows: list[list[Entry]] = [
+        [
+            model.label,
+            label or _UNINTELLIGIBLE,
+            count(model.job.draws["shots"].get(label)),
+            count(scores.predictions[label]),
+            percent(scores.predictions[label], scores.predictions.total()),
+        ]
+        for model, scores in models
+        for label in (*scores.labels, *[None] * bool(scores.predictions[None]))
+    ]
+    caption = "Of all answered inputs, beside the examples of each class that the prefix shows."
+    return Table("predictions", "By label", caption, columns("Model", "Label", "Examples", "Predicted", "Share"), rows)
+
+
+def _confidence(models: Scored) -> list[Table]:
+    caption = (
+        "Confidence is the predicted label's probability among the labels. It is not calibrated: "
+        "choose a threshold by the accuracy beside it."
+    )
+    rows = [row for model, _ in models for row in _thresholds(model)]
+    names = columns("Model", "Confidence at least", "Share of inputs", "Accuracy")
+    return [Table("confidence", "By confidence", caption, names, rows)] if rows else []
+
+
+def _thresholds(model: ModelRun) -> Iterator[list[Entry]]:
+    rated = model.rows.select(["status", "gold", "in_prefix", "correct", "confidence"])
+    whole = len(rated["confidence"].drop_null())
+    for threshold in _THRESHOLDS if whole else ():
+        if len(sure := rated.filter(pc.field("confidence") >= threshold)):
+            correct = scored_rows(sure)["correct"].to_pylist()
+            yield [model.label, decimal(threshold), percent(len(sure), whole), proportion(sum(correct), len(correct))]

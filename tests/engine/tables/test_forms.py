@@ -1,0 +1,131 @@
+"""Any table, written in any supported form, reads back equal."""
+
+import csv
+import gzip
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xlsxwriter
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from fanshot.engine.tables import open_table
+from fanshot.engine.tables.cells import text_of
+from fanshot.engine.tables.export import write_json_lines, write_workbook
+
+TRICKY = ["007", "NA", "null", "1e5", "=1+1", "#N/A", "TRUE", '"', '""', "{x}", ",", ";", "\t", "|", "\n", " ", "text"]
+TRICKY += ["\u2028", "\x85", "\x1b", "_x0041_", "'", "[", "\\"]
+WESTERN = st.sampled_from(["café ", "a", "Größe ", "5 € ", "“q” ", *(text for text in TRICKY if text.isascii())])
+# A text file's CR is a line end, and U+FEFF at the start of a line is a byte-order mark.
+ANY = st.sampled_from(TRICKY) | st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), max_size=5)
+TITLES = st.sampled_from([[], ["Tickets, week 3"], ['The "final', ""], ["", ""], ["text", ""]])
+
+
+@st.composite
+def tables(draw, pieces=ANY):
+    names = draw(st.permutations(["text", *draw(st.lists(st.sampled_from(["id", "label", "note_2"]), unique=True))]))
+    cell = st.lists(pieces, max_size=4).map("".join)
+    rows = draw(st.lists(st.fixed_dictionaries(dict.fromkeys(names, cell)), min_size=1, max_size=5))
+    assume(kept := [row for row in rows if any(map(str.strip, row.values()))])
+    spell = draw(st.sampled_from([str, str.upper, lambda name: f" {name.replace('_', ' ').title()} "]))
+    return list(map(spell, names)), [[row[name] for name in names] for row in rows], kept
+
+
+def read(content, name, zipped=False, encoding=None):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, name + ".gz" * zipped)
+        path.write_bytes(gzip.compress(content) if zipped else content)
+        records = open_table(path, ["text"], encoding=encoding).records()
+        return [{k: text_of(v) for k, v in record.cells.items()} for record in records]
+
+
+def delimited(header, rows, separator, newline, title=(), quoting=csv.QUOTE_MINIMAL):
+    sink = io.StringIO("".join(line + "\n" for line in title))
+    sink.seek(0, io.SEEK_END)
+    csv.writer(sink, delimiter=separator, lineterminator="\n", quoting=quoting).writerows([header, *rows, []])
+    return sink.getvalue().replace("\n", newline)
+
+
+@given(
+    tables(),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    TITLES,
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["t.csv", "T.TSV", "t.txt"]),
+    st.booleans(),
+)
+@settings(max_examples=400)
+def test_delimited(table, separator, newline, encoding, title, quoting, name, zipped):
+    header, rows, expected = table
+    assume(header[1:] or title in ([], ["", ""]))  # Over a single column, a title could be the header.
+    assume(separator != "," or ", " not in ",".join(header) or title != ["Tickets, week 3"])  # Or over a spaced pair.
+    assert read(delimited(header, rows, separator, newline, title, quoting).encode(encoding), name, zipped) == expected
+
+
+@given(tables(WESTERN), st.sampled_from(",;"), st.sampled_from(["cp1252", "utf-16-le", "utf-16-be"]))
+def test_an_encoding_with_no_mark_is_named(table, separator, encoding):
+    header, rows, expected = table
+    assert read(delimited(header, rows, separator, "\r\n").encode(encoding), "t.csv", encoding=encoding) == expected
+
+
+JSON_FORMS = {
+    "lines": lambda rows, **style: "\n\n".join(json.dumps(row, **style) for row in rows),
+    "list": json.dumps,
+    "indented list": lambda rows, **style: json.dumps(rows, indent=1, **style),
+    "indented objects": lambda rows, **style: "\n".join(json.dumps(row, indent=1, **style) for row in rows),
+    "wrapped": lambda rows, **style: json.dumps({"version": 1, "data": rows}, **style),
+    "wrapped and indented": lambda rows, **style: json.dumps({"data": rows}, indent=1, **style),
+}
+
+
+@pytest.mark.parametrize("form", JSON_FORMS)
+@given(
+    tables(ANY | st.just("\r")), st.booleans(), st.sampled_from(["utf-8", "utf-16"]), st.sampled_from(["t.json", "t"])
+)
+@settings(max_examples=40)
+def test_json(form, table, escaped, encoding, name):
+    header, rows, expected = table
+    text = JSON_FORMS[form]([dict(zip(header, row, strict=True)) for row in rows], ensure_ascii=escaped)
+    assert read(text.encode(encoding), name, zipped=escaped) == expected
+
+
+def arrow(header, rows):
+    return pa.table(dict(zip(header, zip(*rows, strict=True), strict=True)))
+
+
+@given(tables(ANY | st.just("\r")), st.booleans())
+@settings(max_examples=50)
+def test_parquet(table, zipped):
+    header, rows, expected = table
+    pq.write_table(arrow(header, rows), sink := io.BytesIO(), row_group_size=2)
+    assert read(sink.getvalue(), "t.parquet", zipped) == expected
+
+
+@given(tables(ANY | st.just("\r")), TITLES, st.integers(0, 2))
+@settings(max_examples=60)
+def test_xlsx_from_another_writer(table, title, indent):
+    header, rows, expected = table
+    assume(header[1:] or "text" not in title)
+    with xlsxwriter.Workbook(sink := io.BytesIO(), {"in_memory": True}) as book:
+        book.add_worksheet("About").write_string(0, 0, "Notes")
+        sheet = book.add_worksheet("Data")
+        for number, row in enumerate([*([line] for line in title), header, *rows]):
+            for column, text in enumerate(row, start=indent):
+                sheet.write_string(number, column, text)
+    assert read(sink.getvalue(), "t.xlsx") == expected
+
+
+@pytest.mark.parametrize("write", [write_workbook, write_json_lines])
+@given(tables(ANY | st.just("\r")))
+@settings(max_examples=40)
+def test_our_own_exports(write, table):
+    header, rows, expected = table
+    write(iter(arrow(header, rows).to_batches()), sink := io.BytesIO())
+    assert read(sink.getvalue(), "export") == expected

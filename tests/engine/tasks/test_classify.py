@@ -1,0 +1,193 @@
+import json
+import shutil
+from collections import Counter
+from random import Random
+
+import pyarrow as pa
+import pytest
+from hosted import HAIKU, MINI, hosted
+from scripted import Scripted, rows_in, run_jobs
+
+from fanshot.backends import load
+from fanshot.cli.reports import write_report
+from fanshot.engine import UsageError
+from fanshot.engine.jobs import Job
+from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.store.manifest import ModelSetup
+from fanshot.engine.tables.template import Template
+from fanshot.engine.tasks.classify.examples import Example, draw
+from fanshot.engine.tasks.classify.labels import read_label
+from fanshot.engine.tasks.classify.scores import Scores
+from fanshot.engine.tasks.classify.study import STUDY
+from fanshot.engine.tasks.classify.task import Design, Task
+
+EXAMPLES = "text,label\ngood,positive\nfine,positive\nnice,positive\nbad,negative\nawful,negative\npoor,negative\n"
+INPUTS = "text,label\ngreat,positive\ndire,negative\nodd,\ngood,positive\n"
+
+
+@pytest.fixture
+def task(tmp_path):
+    def task(examples=EXAMPLES, inputs=INPUTS, method="auto", shots=None, template="{text}", **settings):
+        for name, content in {"examples.csv": examples, "inputs.csv": inputs}.items():
+            (tmp_path / name).write_text(content)
+        design = Design(Template.read(template), "label", "Sort.", shots, method, settings)
+        return Task(tmp_path / "examples.csv", tmp_path / "inputs.csv", design)
+
+    return task
+
+
+async def classified(folder, task, backend):
+    job = Job(ModelSetup(label="toy", backend="scripted", arguments={}), backend, *task.items_for(backend))
+    await run_jobs(RunFolder(folder), STUDY, [job], {})
+    return rows_in(folder)
+
+
+def test_the_draw_is_seeded_balanced_and_blind_to_the_order_of_rows():
+    pool = [Example(f"{label}{n}", label) for label, size in {"a": 500, "b": 50, "c": 40}.items() for n in range(size)]
+    drawn = draw(pool, None, 0)
+    assert sorted(Counter(example.label for example in drawn).values()) == [33, 33, 34]
+    assert len({example.label for example in drawn[:12]}) == 3
+    assert draw(Random(1).sample(pool, len(pool)), None, 0) == drawn
+    assert set(draw(pool, None, 1)) != set(drawn)
+    assert Counter(example.label for example in draw(pool, 180, 0)) == {"a": 60, "b": 50, "c": 40}
+    assert len(draw([Example(str(n), str(n)) for n in range(150)], None, 0)) == 150
+
+
+def test_spellings_of_a_label_are_one_class_and_that_is_said(task, caplog):
+    untidy = EXAMPLES.replace("good,positive", "good,Positive").replace("bad,negative", "bad,negative ") + "blank,\n"
+    messy = task(untidy, INPUTS.replace("dire,negative", "dire, NEGATIVE")).items_for(Scripted())[0]
+    assert messy.digests().tolist() == task().items_for(Scripted())[0].digests().tolist()
+    assert "'Positive' as 'positive'" in caplog.text
+    assert "'NEGATIVE' counts as 'negative'" in caplog.text
+
+
+@pytest.mark.parametrize("labels", [["MB", "Mb"], ["A", "a"], ["MRNA", "mRNA"]])
+def test_symbols_that_differ_in_case_stay_apart(task, labels):
+    table = "text,label\n" + "".join(f"row {number},{label}\n" for number, label in enumerate(labels))
+    items, draws = task(table, table).items_for(Scripted())
+    assert list(draws["shots"]) == [item.data["gold"] for item in items.read(range(2))] == labels
+    assert [read_label(f"{label}.", labels) for label in labels] == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("Not billing, since the", None),
+        ("It is billing, or", None),
+        ("card", None),
+        ("card\nIt is", "card"),
+        ("billing", "billing"),
+    ],
+)
+def test_a_reply_that_was_cut_off_needs_a_whole_label_as_its_first_line(text, label):
+    assert read_label(text, ["billing", "card", "card arrival"], cut_off=True) == label
+
+
+def test_a_slip_in_a_label_is_pointed_out(task, caplog):
+    task(EXAMPLES + "super,postive\n")
+    assert "'postive' counts as a class of its own; mend it if 'positive' is meant" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ("Positive.", "positive"),
+        ("**Label:** very positive\nIt is not negative.", "very positive"),
+        ("It could be positive or negative.\nAnswer: negative", "negative"),
+        ("I would call it very positive overall.", "very positive"),
+        ("It is not positive, it is negative.", "negative"),
+        ("The class is 10.", "10"),
+        ("-1", "-1"),
+        ("(A)", "A"),
+        ("It is not positive.", None),
+        ("positive or negative", None),
+        ("It is a 1.5 at best", None),
+        ("positively", None),
+        ("It is not really positive.", None),
+        ("positive-sounding", None),
+        ("I have no idea.", None),
+        ("I would say no.", "no"),
+        ("Class: X", "Class: X"),
+        ("", None),
+    ],
+)
+def test_reading_a_reply(reply, label):
+    assert (
+        read_label(reply, ["positive", "very positive", "negative", "C++", "1", "-1", "10", "A", "no", "Class: X"])
+        == label
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (
+            {"inputs": "text,label\na,postive\n"},
+            r"inputs.csv, line 2: no example has the label 'postive' \(the nearest",
+        ),
+        ({"inputs": "id,text\n1,a\n2,\n"}, "inputs.csv, line 3: 'text' is empty"),
+        ({"inputs": "id,text\n1,a\n1,b\n"}, "inputs.csv, line 3: the id '1' is already used on line 2"),
+        ({"examples": "text,class\na,b\n"}, "examples.csv, line 1: there is no column 'label'.*--label-column"),
+        ({"examples": "text,label\na,yes\nb,Yes\n"}, "needs two or more labels"),
+        ({"examples": EXAMPLES + "so so,neutral\n", "shots": 2}, "cannot show each of the 3 classes"),
+        ({"template": "{text} {Label}"}, "would show each row its own label"),
+        ({"method": "probabilty"}, "did you mean 'probability'"),
+        ({"method": "probability", "temperature": 1}, "generates nothing"),
+    ],
+)
+def test_a_mistake_is_named(task, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        task(**options).items_for(Scripted())
+
+
+def test_scores_equal_a_worked_example():
+    pairs = [("a", "a")] * 3 + [("a", "b"), ("b", "b"), ("b", None), (None, "c")]
+    rows = [{"status": "ok", "gold": gold, "predicted": guess, "in_prefix": False} for gold, guess in pairs]
+    rows += [{**rows[0], "in_prefix": True}, {**rows[0], "status": "error", "predicted": None}]
+    scores = Scores.of(pa.Table.from_pylist(rows), ["a", "b", "c"])
+    assert scores.classes == [("a", 3, 3, 4), ("b", 1, 2, 2), ("c", 0, 0, 0)]
+    assert scores.as_json() == {
+        "predictions": {"a": 4, "b": 2, "c": 1},
+        "unintelligible": 1,
+        "in_prefix": 1,
+        "scored": 6,
+        "correct": 4,
+        "accuracy": 4 / 6,
+        "interval": pytest.approx((0.300, 0.903), abs=1e-3),
+        "macro_f1": pytest.approx((6 / 7 + 1 / 2) / 2),
+        "majority_accuracy": 4 / 6,
+    }
+
+
+async def test_a_hosted_model_generates_its_label_and_the_report_has_the_matrix(task, server, tmp_path):
+    server.rules.answer = lambda turns: {"great": "Positive!", "dire": "positive", "odd": "Hmm"}.get(turns[-1][1], "")
+    rows = await classified(tmp_path / "run", task(), hosted(HAIKU, route="live"))
+    assert [(r["gold"], r["predicted"], r["correct"], r["confidence"], r["in_prefix"]) for r in rows] == [
+        ("positive", "positive", True, None, False),
+        ("negative", "positive", False, None, False),
+        (None, None, None, None, False),
+        ("positive", None, False, None, True),
+    ]
+    page = write_report([tmp_path / "run"])
+    assert "right on 1 of 2: accuracy 0.50 [0.09, 0.91]" in page.read_text()
+    matrix = (page.parent / "tables/confusion-1.csv").read_text().splitlines()
+    assert matrix == ["True class,Predicted negative,Predicted positive", "negative,0,1", "positive,0,1"]
+
+
+async def test_an_api_gives_a_confidence_when_asked(task, server, tmp_path):
+    labelled = "text,label\na,0\nb,1\n"
+    [row] = await classified(tmp_path / "run", task(labelled, "text\nc\n", "probability"), hosted(MINI, route="live"))
+    assert row["confidence"] == pytest.approx(json.loads(row["probabilities"])[row["predicted"]], abs=1e-6)
+    assert 0.5 < row["confidence"] < 1
+
+
+async def test_labels_that_begin_each_other_are_scored_on_a_model_with_no_chat_template(task, tiny, tmp_path):
+    labelled = "text,label\n" + "".join(f"item {n},{n}\n" for n in range(1, 13))
+    base = shutil.copytree(tiny(), tmp_path / "base", ignore=shutil.ignore_patterns("chat_template*"))
+    rows = await classified(tmp_path / "run", task(labelled, "text\nx\ny\n"), load(f"hf:{base}"))
+    for row in rows:
+        shares = json.loads(row["probabilities"])
+        assert (len(shares), sum(shares.values())) == (12, pytest.approx(1, abs=1e-4))
+        assert (row["predicted"], row["text"]) == (max(shares, key=shares.get), f" {row['predicted']}.")
+    assert rows[1]["cached_tokens"] > 0.9 * rows[1]["prompt_tokens"]
+    assert "toy labelled 2 of 2 inputs" in write_report([tmp_path / "run"]).read_text()
