@@ -37,10 +37,10 @@ class SentenceEncoder:
     tokenizer = None
 
     def __init__(self, name: str) -> None:
-        from .source import Source
+        from .local.checkpoint import Checkpoint
 
-        self._source = Source.find(name, None, "modules.json")
-        self.identity = {"backend": "hf", "task": "embedding", **self._source.identity}
+        self._checkpoint = Checkpoint.find(name, None, "modules.json")
+        self.identity = {"backend": "hf", "task": "embedding", **self._checkpoint.identity}
         self.pins: dict[str, Any] = {}
         self._encode: Callable[[str], list[float]] | None = None
 
@@ -65,8 +65,10 @@ class SentenceEncoder:
         from transformers import AutoModel, AutoTokenizer
 
         pooled = self._pooled_tokens()
-        tokenizer = self._source.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
-        model = self._source.read("weights", AutoModel.from_pretrained, dtype=torch.float32, trust_remote_code=False)
+        tokenizer = self._checkpoint.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
+        model = self._checkpoint.read(
+            "weights", AutoModel.from_pretrained, dtype=torch.float32, trust_remote_code=False
+        )
 
         @torch.inference_mode()
         def encode(text: str) -> list[float]:
@@ -76,8 +78,8 @@ class SentenceEncoder:
         return encode
 
     def _pooled_tokens(self) -> slice:
-        """Normalising is left out, since it changes no cosine."""
-        location = self._source.location
+        """The tokens whose mean is the embedding. Normalising is left out, since it changes no cosine."""
+        location = self._checkpoint.location
         try:
             modules = {module["type"].rpartition(".")[2]: module["path"] for module in self._json("modules.json")}
             config = self._json(f"{modules['Pooling']}/config.json")
@@ -92,4 +94,4 @@ class SentenceEncoder:
         return _POOLED_TOKENS[mode]
 
     def _json(self, file: str) -> Any:
-        return json.loads(self._source.path(file).read_bytes())
+        return json.loads(self._checkpoint.path(file).read_bytes())

@@ -85,15 +85,15 @@ class Counting:
             return _tiktoken(name)
         from tokenizers import Tokenizer
 
-        from ..source import Source
+        from ..local.checkpoint import Checkpoint
 
         path = Path(name).expanduser()
         if path.is_file():
             self.pins = {"tokenizer": str(path.resolve())}
         else:
-            source = Source.find(name, revision, "tokenizer.json")
-            self.pins = {"tokenizer": source.location, "tokenizer_revision": source.commit}
-            path = source.path("tokenizer.json")
+            checkpoint = Checkpoint.find(name, revision, "tokenizer.json")
+            self.pins = {"tokenizer": checkpoint.location, "tokenizer_revision": checkpoint.commit}
+            path = checkpoint.path("tokenizer.json")
         try:
             loaded = Tokenizer.from_file(str(path))
         except Exception as error:

@@ -10,11 +10,11 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call
 from ...engine.threads import in_daemon_thread
-from ..choices import ChoiceTree
-from ..dtypes import DTYPES
-from ..local import LocalModel
+from ..local.dtypes import DTYPES
+from ..local.model import LocalModel
+from ..local.scoring import ChoiceTree
 from .decoder import Decoder, obstacle
-from .generation import Generation, LogitsObserver, Sampler
+from .generation import APPLIED_SETTINGS, Generation, LogitsObserver, Sampler
 from .grammar import Grammars
 from .memory import GIB, MAX_SEQUENCES, default_budget_bytes, is_out_of_memory
 from .plain import PlainRunner
@@ -78,7 +78,7 @@ class TransformersBackend(LocalModel):
         self._lent = self._prepared(model, owns_weights=False)
 
     def load_weights(self) -> Any:
-        model, report = self.source.read(
+        model, report = self.checkpoint.read(
             "weights",
             AutoModelForCausalLM.from_pretrained,
             dtype=DTYPES[self.dtype],
@@ -87,7 +87,7 @@ class TransformersBackend(LocalModel):
         )
         if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers.
             raise UsageError(
-                f"The weights of {self.source.location} lack {missing[0]}; name a complete language model."
+                f"The weights of {self.checkpoint.location} lack {missing[0]}; name a complete language model."
             )
         try:
             return model.to(self.device).eval()
@@ -100,7 +100,7 @@ class TransformersBackend(LocalModel):
 
     def _prepared(self, model: Any, *, owns_weights: bool) -> Any:
         if reason := obstacle(model.config):
-            log.warning("%s takes the plain path, one whole prompt at a time: %s.", self.source.location, reason)
+            log.warning("%s takes the plain path, one whole prompt at a time: %s.", self.checkpoint.location, reason)
             return model
         return Decoder(model, owns_weights=owns_weights)
 
@@ -117,6 +117,7 @@ class TransformersBackend(LocalModel):
 
     async def complete(self, call: Call) -> Reply:
         assert self._worker is not None
+        self._require_settings(call.request, APPLIED_SETTINGS)
         if (highest := max(map(max, [call.tokens, *call.choice_tokens]))) >= self.config.get_text_config().vocab_size:
             raise RequestError(f"The prompt holds token {highest}, which the model lacks; is the tokenizer its own?")
         generation = Generation(call, ChoiceTree(call.choice_tokens) if call.choice_tokens else None)
@@ -124,7 +125,7 @@ class TransformersBackend(LocalModel):
             generation.grammar = self._grammars.start(call.request.json_schema)
         await self._worker.run(generation)
         if generation.tree:
-            return self._scored_reply(call, generation.tree, generation.cached_tokens)
+            return generation.tree.reply(call, generation.cached_tokens)
         return self._output.reply(call, generation.output, generation.cached_tokens)
 
     def cache_tokens(self) -> int | None:

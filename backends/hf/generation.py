@@ -12,10 +12,12 @@ from torch import Tensor
 
 from ...engine import RequestError
 from ...engine.backend import Call
-from ..choices import NOT_FINITE, ChoiceTree
+from ..local.scoring import NOT_FINITE, ChoiceTree
 from .grammar import Grammar
 from .layout import sent
 
+APPLIED_SETTINGS = {"max_tokens", "temperature", "top_p", "stop", "seed"}
+"""The sampling settings that this file applies. `hf:` refuses a request that sets any other."""
 LogitsObserver = Callable[[list[int], list[int], Tensor], None]
 """Is shown a prompt, its output so far and the logits that follow, at every step. For checks."""
 _DRAWN_LOGITS = {False: 1 << 16, True: 1 << 23}
@@ -68,7 +70,7 @@ class Sampler:
         for generation, token, sound in zip(generations, tokens.tolist(), best.isfinite().tolist(), strict=True):
             if tree := generation.tree:
                 tree.record(branch_logprobs[generation])
-                generation.output = list(tree.next_stem or generation.output)
+                generation.output = list(tree.next_node or generation.output)
             else:
                 generation.output.append(token)
             if not sound:
@@ -80,7 +82,7 @@ class Sampler:
 
     def _is_finished(self, generation: Generation) -> bool:
         if generation.tree:
-            return generation.tree.next_stem is None
+            return generation.tree.next_node is None
         call, output = generation.call, generation.output
         if len(output) >= call.max_tokens or output[-1] in self.eos_ids:
             return True

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..dtypes import cpu_has_bfloat16
+from ..local.dtypes import cpu_has_bfloat16
 from .memory import large_tensor
 from .native import Native, native
 

@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 
 from ...engine import RequestError
 from ...engine.errors import FatalError, describe
-from ..choices import ChoiceTree, Stem
+from ..local.scoring import ChoiceTree, Node
 from .generation import Generation, Sampler
 from .memory import is_out_of_memory
 
@@ -55,17 +55,17 @@ class PlainRunner:
 
     def _score(self, generation: Generation, tree: ChoiceTree) -> None:
         """Each stem continues its parent's cache. Not every kind can be cut back, so all heirs but the last copy it."""
-        last_heirs = {stem[:-1]: stem for stem in tree.branches if stem}
-        caches: dict[Stem, Any] = {}
-        for stem in tree.branches:
+        last_heirs = {node[:-1]: node for node in tree.branches if node}
+        caches: dict[Node, Any] = {}
+        for node in tree.branches:
             if generation.ended.done():
                 return
-            parent = stem[:-1]
-            cache = caches.pop(parent, None) if last_heirs.get(parent) == stem else deepcopy(caches.get(parent))
-            tokens = [*generation.call.tokens, *stem] if cache is None else [stem[-1]]
+            parent = node[:-1]
+            cache = caches.pop(parent, None) if last_heirs.get(parent) == node else deepcopy(caches.get(parent))
+            tokens = [*generation.call.tokens, *node] if cache is None else [node[-1]]
             logits, cache = self._forward(tokens, cache)
-            if stem in last_heirs:
-                caches[stem] = cache
+            if node in last_heirs:
+                caches[node] = cache
             self._sampler.advance([generation], logits)
 
     def _forward(self, tokens: list[int], cache: Any) -> tuple[Tensor, Any]:

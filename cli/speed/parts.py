@@ -10,9 +10,9 @@ from random import Random
 from typing import Any
 
 from ...backends import load
-from ...backends.dtypes import DTYPES
 from ...backends.hf.backend import TransformersBackend
 from ...backends.hf.memory import Shape
+from ...backends.local.dtypes import DTYPES
 from ...benchmarks.flare.study import Sweep
 from ...benchmarks.speed.host import Race, api_rate, engine_rate, preparing, short_items
 from ...benchmarks.speed.measure import Contest

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ...backends.dtypes import DTYPES
 from ...backends.hf.backend import TransformersBackend
+from ...backends.local.dtypes import DTYPES
 from ...benchmarks.speed.outside import Outside, outside
 from ...benchmarks.speed.shapes import SHAPES, random_model, save_without_weights
 from ...engine.errors import UsageError, unknown
@@ -63,7 +63,7 @@ class Subject:
         if self.vllm_python is None:
             raise UsageError("This benchmark needs --vllm, the Python of an environment with vLLM and fanshot.")
         setup = {
-            "model": backend.source.location,
+            "model": backend.checkpoint.location,
             "dtype": backend.dtype,
             "max_model_len": backend.context_limit,
             "engine_args": self.engine_args,

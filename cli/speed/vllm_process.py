@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ...backends.vllm import VllmBackend, prepare_environment
+from ...backends.vllm.backend import VllmBackend
+from ...backends.vllm.processes import prepare_environment
 from ...benchmarks.speed.timing import through_the_engine
 from ...engine import Item, Request
 

@@ -7,7 +7,8 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from models import SMOL
 from safetensors.torch import load_file, save_file
 
-from fanshot.backends import load, source
+from fanshot.backends import load
+from fanshot.backends.local import checkpoint
 from fanshot.engine import Engine, Request, UsageError
 
 
@@ -28,7 +29,7 @@ def test_identity_ignores_the_path_and_how_it_is_run(tiny, folder):
 
 
 def test_identity_follows_weights_template_tokenizer_and_dtype(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "_REMEMBER_FROM_BYTES", 0)
+    monkeypatch.setattr(checkpoint, "_REMEMBER_FROM_BYTES", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     identities = [
         load(f"hf:{folder}", **options).identity for options in ({}, {"dtype": "float16"}, {"tokenizer": SMOL})
@@ -115,9 +116,9 @@ def test_a_file_that_cannot_be_fetched_is_not_taken_as_absent(monkeypatch):
     def unreachable(*arguments, **options):
         raise LocalEntryNotFoundError("offline")
 
-    monkeypatch.setattr(source, "hf_hub_download", unreachable)
+    monkeypatch.setattr(checkpoint, "hf_hub_download", unreachable)
     with pytest.raises(UsageError, match="check the connection"):
-        source.Source("some/model", "0" * 40, {}).has("generation_config.json")
+        checkpoint.Checkpoint("some/model", "0" * 40, {}).has("generation_config.json")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""From messages to the text of a prompt. No message is lost on the way, and no message's text acts as markup."""
+"""Render messages as a prompt with the model's chat template.
+
+No message is dropped, and text in a message that spells a control token is escaped, so that it stays text.
+"""
 
 import re
 import secrets
@@ -10,28 +13,28 @@ from typing import Any
 
 from jinja2 import TemplateError, TemplateSyntaxError
 
-from ..engine import Message, RequestError, UsageError
-from ..engine.decoding.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
-from ..engine.request import SYSTEM_ROLES
+from ...engine import Message, RequestError, UsageError
+from ...engine.decoding.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
+from ...engine.request import SYSTEM_ROLES
 
 Turn = tuple[str, str]
-Form = Callable[[Sequence[Turn]], list[dict[str, Any]]]
-"""One way to hand a conversation to a template."""
+MessageFormat = Callable[[Sequence[Turn]], list[dict[str, Any]]]
+"""Turns a conversation into the list of dicts that a template takes. Templates differ in what they accept."""
 
 _NONCE = secrets.token_hex(8)
-HIDDEN = re.compile(f"{_NONCE}([0-9a-f]+)x")
-"""Stands for control text that came from a message, until the prompt is tokenized."""
+ESCAPED = re.compile(f"{_NONCE}([0-9a-f]+)x")
+"""Matches the escape that replaces a control token in a message's text until the prompt is tokenized."""
 _REASONING_BLOCK = re.compile(
     "|".join(rf"\s*{re.escape(start)}(.*?)(?:{re.escape(end)}|\Z)" for start, end in TAGS.items()), re.DOTALL
 )
 
 
-def revealed(text: str) -> str:
-    return HIDDEN.sub(lambda match: bytes.fromhex(match[1]).decode(), text)
+def unescape(text: str) -> str:
+    return ESCAPED.sub(lambda match: bytes.fromhex(match[1]).decode(), text)
 
 
-class ControlText:
-    """Finds the text that a tokenizer or a template would take for markup."""
+class ControlTokens:
+    """Finds and escapes text that a tokenizer or a template would read as a control token."""
 
     def __init__(self, tokens: Iterable[str]) -> None:
         longest_first = sorted(tokens, key=len, reverse=True)
@@ -41,7 +44,7 @@ class ControlText:
     def is_in(self, text: str) -> bool:
         return any(initial in text for initial in self._initials) and bool(self.pattern.search(text))
 
-    def hidden(self, text: str) -> str:
+    def escape(self, text: str) -> str:
         return self.pattern.sub(lambda match: f"{_NONCE}{match[0].encode().hex()}x", text) if self.is_in(text) else text
 
 
@@ -52,12 +55,12 @@ class ChatTemplate:
         if thinking and not self.arguments and re.search(r"\bif (not )?thinking is defined", self.source):
             self.arguments = {"thinking": True}
         self._tokenizer = tokenizer
-        self._control = ControlText({*control_tokens, *(marker for marker in MARKERS if marker in self.source)})
-        self._form_for = lru_cache(maxsize=1024)(self._find_form)
+        self._control = ControlTokens({*control_tokens, *(marker for marker in MARKERS if marker in self.source)})
+        self._format_for = lru_cache(maxsize=1024)(self._find_format)
 
     @cached_property
     def opens_reasoning(self) -> bool:
-        """Whether a reply begins before the answer does: inside a tag, or where the model has yet to pick a channel."""
+        """Whether replies start with reasoning: the prompt opens a reasoning tag, or leaves the channel unchosen."""
         try:
             prompt = self.render([Message("user", "a")], None)
         except RequestError:
@@ -66,47 +69,53 @@ class ChatTemplate:
         return bool(open_tag(prompt[-40:]) or has_channels)
 
     def render(self, messages: Sequence[Message], day: date | None) -> str:
-        """A final assistant message is continued. The text may hold `HIDDEN`."""
+        """The prompt's text, which may hold `ESCAPED`. A final assistant message is continued."""
         turns = [(message.role, self._content(message)) for message in messages]
-        form, (role, prefill) = self._form_for(tuple(role for role, _ in turns)), turns[-1]
+        formatter, (role, prefill) = self._format_for(tuple(role for role, _ in turns)), turns[-1]
         if role != "assistant":
-            return self._apply(form(turns), day)
+            return self._apply(formatter(turns), day)
         if turns[:-1] and _REASONING_BLOCK.match(prefill):
-            prompt = self._apply(form(turns[:-1]), day)
-            return (prompt.rpartition(tag)[0] if (tag := open_tag(prompt[-40:])) else prompt) + prefill
-        # A template may trim a message, and so it is only asked where this one begins.
-        return self._apply(form([*turns[:-1], (role, _probe(0))]), day).rpartition(_probe(0))[0] + prefill
+            prompt = self._apply(formatter(turns[:-1]), day)
+            if tag := open_tag(prompt[-40:]):
+                prompt = prompt.rpartition(tag)[0]
+            return prompt + prefill
+        # A template may trim a message, so render a placeholder and put the message's own text in its place.
+        return (
+            self._apply(formatter([*turns[:-1], (role, _placeholder(0))]), day).rpartition(_placeholder(0))[0] + prefill
+        )
 
     def alters(self, messages: Sequence[Message]) -> bool:
         """Whether the prompt differs from what the template makes of these messages just as they are."""
         turns = [(message.role, message.text) for message in messages]
         try:
-            form = self._form_for(tuple(role for role, _ in turns))
+            formatter = self._format_for(tuple(role for role, _ in turns))
         except RequestError:
             return True
-        return turns[-1][0] == "assistant" or form([(m.role, self._content(m)) for m in messages]) != _as_given(turns)
+        return turns[-1][0] == "assistant" or formatter([(m.role, self._content(m)) for m in messages]) != _as_given(
+            turns
+        )
 
     def _content(self, message: Message) -> str:
-        """Reasoning at the start of an assistant's message keeps its tags, which templates know how to place."""
-        text, hidden = message.text, self._control.hidden
+        """The escaped text. Reasoning that starts an assistant message keeps its tags, for the template to place."""
+        text, escape = message.text, self._control.escape
         if message.role != "assistant" or not (block := _REASONING_BLOCK.match(text)):
-            return hidden(text)
+            return escape(text)
         start, end = block.span(block.lastindex or 0)
-        return text[:start] + hidden(text[start:end]) + text[end : block.end()] + hidden(text[block.end() :])
+        return text[:start] + escape(text[start:end]) + text[end : block.end()] + escape(text[block.end() :])
 
-    def _find_form(self, roles: Sequence[str]) -> Form:
-        """The first in which every message reaches the prompt."""
-        turns, refusal = [(role, _probe(number)) for number, role in enumerate(roles)], None
+    def _find_format(self, roles: Sequence[str]) -> MessageFormat:
+        """The first format in which the template keeps every message."""
+        turns, refusal = [(role, _placeholder(number)) for number, role in enumerate(roles)], None
         knows_developer = re.search("""["']developer["']""", self.source)
-        for form in [_as_given, *_FORMS] if knows_developer else _FORMS:
+        for formatter in [_as_given, *_FORMATS] if knows_developer else _FORMATS:
             try:
-                prompt = self._apply(form(turns), None)
+                prompt = self._apply(formatter(turns), None)
             except RequestError as error:
                 refusal = refusal or error
                 continue
             shown = "" if "'type': 'text'" in prompt else prompt  # It printed the list of parts itself.
-            if not (lost := [number for number, (_, probe) in enumerate(turns) if probe not in shown]):
-                return form
+            if not (lost := [number for number, (_, placeholder) in enumerate(turns) if placeholder not in shown]):
+                return formatter
             refusal = refusal or RequestError(
                 f"The model's chat template would drop message {lost[0] + 1}, whose role is {roles[lost[0]]}."
             )
@@ -132,7 +141,7 @@ class ChatTemplate:
 
 @lru_cache(maxsize=16)
 def _dated(source: str, day: date) -> str:
-    """The template with a clock of its own, which stands at the start of this day. transformers lets none be passed."""
+    """The template with `strftime_now` fixed at the start of this day. transformers has no argument for that."""
     if "strftime_now" not in source:
         return source
     codes = sorted(set(re.findall("%-?[aAbBcCdDeFgGhHIjmMpSTuUVwWxXyYzZ]", source)))
@@ -140,7 +149,8 @@ def _dated(source: str, day: date) -> str:
     return "{% macro strftime_now(form) %}{{ form" + filters + " }}{% endmacro +%}" + source
 
 
-def _probe(number: int) -> str:
+def _placeholder(number: int) -> str:
+    """Text that stands for a message, to find where the template puts it."""
     return f"{_NONCE}x{number}x"
 
 
@@ -158,8 +168,8 @@ def _with_one_system(turns: Sequence[Turn]) -> list[dict[str, Any]]:
 
 
 def _as_parts(turns: Sequence[Turn]) -> list[dict[str, Any]]:
-    """The templates of some vision models read nothing else."""
+    """Content as a list of parts, which is all that the templates of some vision models read."""
     return [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in _with_one_system(turns)]
 
 
-_FORMS: list[Form] = [_with_system, _with_one_system, _as_parts]
+_FORMATS: list[MessageFormat] = [_with_system, _with_one_system, _as_parts]

@@ -1,10 +1,8 @@
-"""`vllm:` streams requests into vLLM's in-process engine, whose prefix cache does the sharing."""
+"""The `vllm:` backend: streams requests into vLLM's in-process engine, with prefix caching on."""
 
 import asyncio
 import dataclasses
-import os
 import re
-import socket
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
@@ -14,15 +12,21 @@ from typing import Any
 
 import torch
 
-from ..engine import Reply, RequestError, UsageError
-from ..engine.backend import Call, Permission
-from ..engine.errors import FatalError, describe, unknown
-from ..engine.threads import in_daemon_thread
-from .children import OWNER_VARIABLE, Children
-from .choices import ChoiceTree, Stem
-from .local import LocalModel
+from ...engine import Reply, RequestError, UsageError
+from ...engine.backend import Call, Permission
+from ...engine.errors import FatalError, describe, unknown
+from ...engine.threads import in_daemon_thread
+from ..local.model import LocalModel
+from ..local.scoring import ChoiceTree, Node
+from .processes import ChildProcesses, prepare_environment
 
-_OURS = {
+_SAMPLING_FIELDS = {
+    "temperature": "temperature",
+    "top_p": "top_p",
+}
+"""The sampling settings that vLLM takes as they are, each with its field in vLLM's `SamplingParams`."""
+_APPLIED_SETTINGS = {*_SAMPLING_FIELDS, "max_tokens", "stop", "seed"}
+_RESERVED_ARGUMENTS = {
     "model": "--model",
     "revision": "--revision",
     "dtype": "--dtype",
@@ -35,7 +39,7 @@ _OURS = {
 _ADAPTER_ARGUMENTS = {"enable_lora", "lora_modules", "default_mm_loras"}
 _MOST_LOGPROB_TOKENS = 128
 # Any other engine argument may change an answer, so it becomes part of the model's identity.
-_NEUTRAL = {
+_SCHEDULING_ARGUMENTS = {
     "async_scheduling", "block_size", "compilation_config", "cpu_offload_gb", "data_parallel_size",
     "disable_custom_all_reduce", "disable_log_stats", "distributed_executor_backend", "download_dir",
     "enable_chunked_prefill", "enable_expert_parallel", "enable_prefix_caching", "enforce_eager",
@@ -62,8 +66,10 @@ class VllmBackend(LocalModel):
         if find_spec("vllm") is None:
             raise UsageError("vLLM is not installed; install fanshot with its [vllm] extra, or use hf: instead.")
         engine_args = dict(engine_args or {})
-        for argument in engine_args.keys() & _OURS.keys():
-            raise UsageError(f"fanshot sets the engine argument {argument} itself; use {_OURS[argument]}.")
+        for argument in engine_args.keys() & _RESERVED_ARGUMENTS.keys():
+            raise UsageError(
+                f"fanshot sets the engine argument {argument} itself; use {_RESERVED_ARGUMENTS[argument]}."
+            )
         for argument in engine_args.keys() & _ADAPTER_ARGUMENTS:
             raise UsageError(f"No request would use an adapter, so {argument} is refused; merge it into the weights.")
         prepare_environment()
@@ -79,8 +85,8 @@ class VllmBackend(LocalModel):
             thinking=thinking,
             raw=raw,
         )
-        if decisive := {name: value for name, value in engine_args.items() if name not in _NEUTRAL}:
-            self.identity["engine_args"] = decisive
+        if in_identity := {name: value for name, value in engine_args.items() if name not in _SCHEDULING_ARGUMENTS}:
+            self.identity["engine_args"] = in_identity
         may_extend_context = max_model_len and "hf_overrides" in engine_args
         self.context_limit = max_model_len if may_extend_context else self._context_limit(max_model_len)
         sequences = engine_args.get("max_num_seqs") or 0
@@ -88,10 +94,10 @@ class VllmBackend(LocalModel):
             raise UsageError(f"The engine argument max_num_seqs must be a whole number, not {sequences!r}.")
         self.capacity = max(1024, sequences)
         self._arguments = {
-            "model": self.source.location,
-            "revision": self.source.commit,
+            "model": self.checkpoint.location,
+            "revision": self.checkpoint.commit,
             "tokenizer": self.pins.get("tokenizer"),
-            "tokenizer_revision": self.pins.get("tokenizer_revision", self.source.commit),
+            "tokenizer_revision": self.pins.get("tokenizer_revision", self.checkpoint.commit),
             "dtype": self.dtype,
             "max_model_len": self._engine_length(),
             "tensor_parallel_size": tensor_parallel_size,
@@ -101,10 +107,13 @@ class VllmBackend(LocalModel):
             **engine_args,
         }
         self._engine: Any = None
-        self._children = Children()
+        self._children = ChildProcesses()
 
     def _engine_length(self) -> int | None:
-        """vLLM picks LongRoPE's factors for all prompts by this length. A lower limit of ours must not pick others."""
+        """The `max_model_len` for vLLM.
+
+        vLLM picks LongRoPE's factors for all prompts by it, and a lower limit of the user's must not pick others.
+        """
         config = self.config.get_text_config()
         rope = getattr(config, "rope_parameters", None) or {}
         if rope.get("rope_type") != "longrope" or not self.context_limit:
@@ -120,7 +129,7 @@ class VllmBackend(LocalModel):
         ]
 
     async def start(self) -> None:
-        self._children = Children()
+        self._children = ChildProcesses()
         try:
             self._engine = await in_daemon_thread(self._start_engine)
         except Exception as error:
@@ -129,7 +138,7 @@ class VllmBackend(LocalModel):
                 "lower --max-model-len or raise --tensor-parallel-size."
             ) from error
         finally:
-            self._children.note()
+            self._children.record()
 
     def _start_engine(self) -> Any:
         from vllm.engine.arg_utils import AsyncEngineArgs
@@ -142,47 +151,54 @@ class VllmBackend(LocalModel):
 
     async def complete(self, call: Call) -> Reply:
         request = call.request
+        self._require_settings(request, _APPLIED_SETTINGS)
         if request.choices:
             return await self._score(call)
+        sampling = {"temperature": 0.0}  # vLLM's own default is not greedy.
+        for name, field in _SAMPLING_FIELDS.items():
+            if (value := getattr(request, name)) is not None:
+                sampling[field] = value
         result = await self._generate(
             call.tokens,
             partial(self._output.has_stopped, call) if request.stop else None,
             max_tokens=call.max_tokens,
-            temperature=request.temperature or 0.0,
-            top_p=request.top_p or 1.0,
             seed=call.seed,
             stop_token_ids=sorted(self.eos_ids),
             ignore_eos=not self.eos_ids,
-            structured_outputs=_structure(request.json_schema) if request.json_schema else None,
+            structured_outputs=_structured_outputs(request.json_schema) if request.json_schema else None,
+            **sampling,
         )
         return self._output.reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
 
     async def _score(self, call: Call) -> Reply:
-        """One request for each stem. Asking for the prompt's own log-probabilities would bypass the prefix cache."""
+        """One request for each node of the trie. Asking for prompt log-probabilities would bypass the prefix cache."""
         tree = ChoiceTree(call.choice_tokens)
 
-        async def ask(stem: Stem) -> tuple[list[float], int | None]:
-            branches, logprobs, cached_tokens = tree.branches[stem], [], []
+        async def ask(node: Node) -> tuple[list[float], int | None]:
+            branches, logprobs, cached_tokens = tree.branches[node], [], []
             for start in range(0, len(branches), _MOST_LOGPROB_TOKENS):
                 ids = branches[start : start + _MOST_LOGPROB_TOKENS]
                 result = await self._generate(
-                    [*call.tokens, *stem], max_tokens=1, temperature=0.0, logprob_token_ids=ids
+                    [*call.tokens, *node], max_tokens=1, temperature=0.0, logprob_token_ids=ids
                 )
                 logprobs += [result.outputs[0].logprobs[0][token].logprob for token in ids]
                 cached_tokens.append(result.num_cached_tokens)
             return logprobs, cached_tokens[0]
 
-        root, *stems = tree.branches
+        root, *nodes = tree.branches
         logprobs, cached_tokens = await ask(root)  # First and alone, so that the others find the prompt cached.
         tree.record(logprobs)
-        for logprobs, _ in await asyncio.gather(*map(ask, stems)):
+        for logprobs, _ in await asyncio.gather(*map(ask, nodes)):
             tree.record(logprobs)
-        return self._scored_reply(call, tree, cached_tokens)
+        return tree.reply(call, cached_tokens)
 
     async def _generate(
         self, tokens: list[int], has_stopped: Callable[[Sequence[int]], bool] | None = None, **settings: Any
     ) -> Any:
-        """vLLM's own stop strings are few, miss special tokens and match in the reasoning, so we watch the stream."""
+        """Run one request, and end it as soon as `has_stopped`.
+
+        vLLM's own stop strings are limited in number, miss special tokens and match in the reasoning.
+        """
         from vllm.exceptions import VLLMValidationError
         from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind, SamplingParams
@@ -218,7 +234,7 @@ class VllmBackend(LocalModel):
             await asyncio.to_thread(self._children.kill)
 
 
-def _structure(schema: str) -> Any:
+def _structured_outputs(schema: str) -> Any:
     from vllm.sampling_params import StructuredOutputsParams
 
     return StructuredOutputsParams(json=schema)
@@ -231,20 +247,3 @@ def _check_names(engine_args: Mapping[str, Any]) -> None:
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
         for argument in engine_args.keys() - known:
             raise unknown("vLLM engine argument", argument, known)
-
-
-def prepare_environment() -> None:
-    """Left alone, vLLM reports usage, probes a public address to learn its own, and logs to standard output."""
-    defaults = {
-        "VLLM_NO_USAGE_STATS": "1",
-        "DO_NOT_TRACK": "1",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "VLLM_LOGGING_LEVEL": "WARNING",
-        "VLLM_LOGGING_STREAM": "ext://sys.stderr",
-        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # A fork would inherit our threads' state and the folder's lock.
-    }
-    if "VLLM_HOST_IP" not in os.environ:  # Whoever sets it is running vLLM across machines.
-        defaults |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    for name, value in defaults.items():
-        os.environ.setdefault(name, value)
-    os.environ[OWNER_VARIABLE] = str(os.getpid())

@@ -1,4 +1,4 @@
-"""Where a model's files are, and what tells them from any other model's."""
+"""A model's files, in a folder or on the hub, and the identity that tells them from any other model's."""
 
 import hashlib
 import re
@@ -11,8 +11,8 @@ from typing import Any, Self
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RevisionNotFoundError
 
-from ..engine.errors import UsageError, describe
-from ..engine.store.disk import user_cache
+from ...engine.errors import UsageError, describe
+from ...engine.store.disk import user_cache
 
 _MODEL_FILES = re.compile(
     r"(adapter_|generation_)?config\.json|.*\.(safetensors|model|tiktoken)|(pytorch|adapter)_model.*\.bin|.*\.index\.json"
@@ -22,7 +22,7 @@ _REMEMBER_FROM_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Source:
+class Checkpoint:
     """A folder, or a hub repository at one commit."""
 
     location: str
@@ -30,19 +30,19 @@ class Source:
     identity: dict[str, str]
 
     @classmethod
-    def find(cls, name: str, revision: str | None, witness: str) -> Self:
-        """`witness` is a file that the source must hold."""
+    def find(cls, name: str, revision: str | None, required_file: str) -> Self:
+        """Resolve a folder or a hub name, which must contain `required_file`."""
         folder = Path(name).expanduser()
         if folder.is_dir():
-            if not (folder / witness).is_file():
-                raise UsageError(f"The folder {name} has no {witness}; name one that transformers saved.")
+            if not (folder / required_file).is_file():
+                raise UsageError(f"The folder {name} has no {required_file}; name one that transformers saved.")
             if revision is not None:
                 raise UsageError(f"{name} is a folder, which has no revisions; leave the revision out.")
             return cls(str(folder.resolve()), None, {"fingerprint": fingerprint(folder)})
         if name.startswith((".", "/", "~")):
             raise UsageError(f"Unknown model {name!r}: there is no such folder.")
         try:
-            commit = Path(hf_hub_download(name, witness, revision=revision)).parent.name
+            commit = Path(hf_hub_download(name, required_file, revision=revision)).parent.name
         except GatedRepoError:
             raise UsageError(f"{name} is gated; accept its terms on huggingface.co, and set HF_TOKEN.") from None
         except RevisionNotFoundError:
@@ -54,7 +54,7 @@ class Source:
         except Exception as error:
             at = f" at revision {revision!r}" if revision else ""
             raise UsageError(
-                f"Unknown model {name!r}{at}: it is not a folder, and the hub gave no {witness} for it; "
+                f"Unknown model {name!r}{at}: it is not a folder, and the hub gave no {required_file} for it; "
                 "check the name, the connection and HF_TOKEN."
             ) from error
         return cls(name, commit, {"name": name, "revision": commit})
@@ -78,17 +78,18 @@ class Source:
         return Path(hf_hub_download(self.location, file, revision=self.commit))
 
     def read(self, what: str, from_pretrained: Callable[..., Any], **arguments: Any) -> Any:
+        """Load something with one of transformers' `from_pretrained`. `what` names it in the error."""
         try:
             return from_pretrained(self.location, revision=self.commit, **arguments)
         except Exception as error:
             raise UsageError(f"Cannot load the {what} of {self.location} ({describe(error)}).") from error
 
 
-def holds(name: str, revision: str | None, file: str) -> bool:
+def has_file(name: str, revision: str | None, file: str) -> bool:
     """Whether this folder or hub repository has the file. With no hub in reach, the cache decides."""
     if (folder := Path(name).expanduser()).is_dir():
         return (folder / file).is_file()
-    with suppress(Exception):  # `Source.find` says what is wrong with a name.
+    with suppress(Exception):  # `Checkpoint.find` says what is wrong with a name.
         if (cached := try_to_load_from_cache(name, file, revision=revision)) is not None:
             return isinstance(cached, str)
         return bool(hf_hub_download(name, file, revision=revision))

@@ -1,4 +1,4 @@
-"""The number formats that a local model can run in, and the one that `auto` stands for."""
+"""The dtypes that a local model can run in, and the one that `auto` picks."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 
 def cpu_has_bfloat16() -> bool:
-    """Whether the processor multiplies it. Any other widens it to float32 first, which saves memory but no time."""
+    """Whether the CPU multiplies bfloat16 natively. Others widen it to float32, which saves memory but no time."""
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 

@@ -7,8 +7,8 @@ from models import SMOL
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from fanshot.backends.seam import SeamEncoder
-from fanshot.backends.tokenizer import ChatTokenizer
+from fanshot.backends.local.encoders import PrefixEncoder
+from fanshot.backends.local.tokenizer import ChatTokenizer
 from fanshot.benchmarks.flare.encodings import draw_symbol_map
 from fanshot.benchmarks.flare.languages import LANGUAGES
 from fanshot.benchmarks.flare.prompts import load_template
@@ -37,8 +37,8 @@ def own_ids(tokenizer, messages, **arguments):
 
 
 def test_flare_prompts_get_the_templates_own_ids_from_a_fraction_of_the_text(smol, monkeypatch):
-    read, method = [], SeamEncoder._batch
-    monkeypatch.setattr(SeamEncoder, "_batch", lambda self, texts: (read.extend(texts), method(self, texts))[1])
+    read, method = [], PrefixEncoder._batch
+    monkeypatch.setattr(PrefixEncoder, "_batch", lambda self, texts: (read.extend(texts), method(self, texts))[1])
     tokenizer, sweep = ChatTokenizer(smol), Sweep(languages=["first", "binary-addition"], tests=10)
     conversations = [item.request.messages for item in sweep.items(sweep.symbol_maps(tokenizer))]
     assert tokenizer.prompts_tokens(conversations) == [own_ids(smol, messages) for messages in conversations]
@@ -53,7 +53,7 @@ snippets = st.lists(pieces, max_size=60).map("".join)
 
 
 @pytest.mark.parametrize("kind", ["byte level", "trimmed offsets", "metaspace", "one word"])
-def test_a_seam_never_changes_the_ids(smol, kind):
+def test_reusing_a_prefix_never_changes_the_ids(smol, kind):
     tokenizer = deepcopy(smol.backend_tokenizer) if kind in ("byte level", "trimmed offsets") else None
     tokenizer = tokenizer or sentencepiece_like(split=kind == "metaspace")
     if kind == "trimmed offsets":
@@ -61,8 +61,8 @@ def test_a_seam_never_changes_the_ids(smol, kind):
 
     @given(snippets, st.lists(snippets, min_size=2, max_size=4), st.booleans())
     def check(shared, tails, together):
-        opening = load_template("default").sections["header"] * 3 + shared * 6  # The seam falls in `shared`.
-        encoder, texts = SeamEncoder(tokenizer), [opening + tail for tail in tails]
+        opening = load_template("default").sections["header"] * 3 + shared * 6  # The split falls in `shared`.
+        encoder, texts = PrefixEncoder(tokenizer), [opening + tail for tail in tails]
         ids = encoder.encode(texts) if together else [encoder.encode([text])[0] for text in texts]
         assert ids == [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 

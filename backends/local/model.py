@@ -1,21 +1,20 @@
-"""What the local backends share: all that is known about a model before its weights are loaded."""
+"""The base class of `hf:` and `vllm:`: all that is known about a model before its weights are loaded."""
 
 import hashlib
 import logging
+from collections.abc import Container
 from typing import Any
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-from ..engine import Reply, UsageError
-from ..engine.backend import Call
-from ..engine.decoding.choices import scored
-from ..engine.decoding.reasoning import TAGS
-from ..engine.errors import unknown
+from ...engine import Request, UsageError
+from ...engine.decoding.reasoning import TAGS
+from ...engine.errors import unknown
+from ...engine.sampling import SETTINGS
 from .chat_template import ChatTemplate
-from .choices import ChoiceTree
+from .checkpoint import Checkpoint, has_file
 from .dtypes import DTYPES, default_dtype
 from .output import OutputReader
-from .source import Source, holds
 from .tokenizer import ChatTokenizer
 
 log = logging.getLogger(__name__)
@@ -38,17 +37,19 @@ class LocalModel:
         if dtype not in ("auto", *DTYPES):
             raise unknown("dtype", dtype, ["auto", *DTYPES])
         try:
-            self.source = Source.find(name, revision, "config.json")
+            self.checkpoint = Checkpoint.find(name, revision, "config.json")
         except UsageError:
             _refuse_adapter(name, revision)  # On its own, an adapter has no config.json.
             raise
-        _refuse_adapter(self.source.location, self.source.commit)
-        self.config = self.source.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
+        _refuse_adapter(self.checkpoint.location, self.checkpoint.commit)
+        self.config = self.checkpoint.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
         self.dtype = default_dtype(self.config, on_gpu) if dtype == "auto" else dtype
         self.format_1_dtype = self.dtype if on_gpu else "float32"
-        """What `auto` meant when folders had that format."""
+        """The dtype that `auto` meant in run folders of format 1."""
 
-        vocabulary = Source.find(tokenizer, tokenizer_revision, "tokenizer_config.json") if tokenizer else self.source
+        vocabulary = (
+            Checkpoint.find(tokenizer, tokenizer_revision, "tokenizer_config.json") if tokenizer else self.checkpoint
+        )
         loaded = vocabulary.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
         self.tokenizer = ChatTokenizer(loaded, thinking=thinking, raw=raw)
         if not self.tokenizer.encode("a"):  # transformers makes up an empty tokenizer where it finds no files.
@@ -63,7 +64,7 @@ class LocalModel:
         self.eos_ids = self._eos_ids()
         self._output = OutputReader(self.tokenizer, self.eos_ids)
 
-        self.identity: dict[str, Any] = {"backend": backend, **self.source.identity, "dtype": self.dtype}
+        self.identity: dict[str, Any] = {"backend": backend, **self.checkpoint.identity, "dtype": self.dtype}
         if template:
             self.identity |= {
                 "chat_template": hashlib.sha256(template.source.encode()).hexdigest(),
@@ -71,7 +72,11 @@ class LocalModel:
             }
         if raw:
             self.identity["raw"] = True
-        self.pins: dict[str, Any] = {"name": self.source.location, "revision": self.source.commit, "dtype": self.dtype}
+        self.pins: dict[str, Any] = {
+            "name": self.checkpoint.location,
+            "revision": self.checkpoint.commit,
+            "dtype": self.dtype,
+        }
         if tokenizer:
             self.identity["tokenizer"] = vocabulary.identity
             self.pins |= {"tokenizer": vocabulary.location, "tokenizer_revision": vocabulary.commit}
@@ -88,10 +93,10 @@ class LocalModel:
             )
 
     def _eos_ids(self) -> frozenset[int]:
-        """Models list their end tokens in up to three places, and chat models often list several."""
+        """All end tokens. Models list them in up to three places, and chat models often list several."""
         listed = [self.tokenizer.eos_id, getattr(self.config.get_text_config(), "eos_token_id", None)]
-        if self.source.has("generation_config.json"):
-            listed.append(self.source.read("generation settings", GenerationConfig.from_pretrained).eos_token_id)
+        if self.checkpoint.has("generation_config.json"):
+            listed.append(self.checkpoint.read("generation settings", GenerationConfig.from_pretrained).eos_token_id)
         return frozenset(i for ids in listed if ids is not None for i in (ids if isinstance(ids, list) else [ids]))
 
     def _context_limit(self, max_model_len: int | None) -> int | None:
@@ -106,16 +111,17 @@ class LocalModel:
             raise UsageError(f"--max-model-len {max_model_len} is above this model's context of {native}; lower it.")
         return max_model_len or native
 
-    def _scored_reply(self, call: Call, tree: ChoiceTree, cached_tokens: int | None) -> Reply:
-        """Its output tokens are the positions at which the output head was applied."""
-        assert call.request.choices is not None
-        reply = Reply("", "stop", len(call.tokens), cached_tokens, output_tokens=len(tree.branches))
-        return scored(reply, call.request.choices, tree.totals())
+    def _require_settings(self, request: Request, applied: Container[str]) -> None:
+        """Refuse a sampling setting that the backend would otherwise ignore."""
+        for name in SETTINGS:
+            if name not in applied and getattr(request, name) is not None:
+                backend = self.identity["backend"]
+                raise UsageError(f"{backend}: cannot apply the setting {name}; leave it out, or use another backend.")
 
 
 def _refuse_adapter(name: str, revision: str | None) -> None:
-    """vLLM would ignore it, and so would transformers unless peft happens to be installed."""
-    if holds(name, revision, "adapter_config.json"):
+    """vLLM would ignore a LoRA adapter, and so would transformers unless peft happens to be installed."""
+    if has_file(name, revision, "adapter_config.json"):
         raise UsageError(
             f"{name} holds a LoRA or other adapter, which fanshot cannot apply; merge it into its base model with "
             "peft's merge_and_unload, and name the folder that you save that in."
@@ -123,5 +129,5 @@ def _refuse_adapter(name: str, revision: str | None) -> None:
 
 
 def _knows_reasoning(template: ChatTemplate) -> bool:
-    """Such a model may reason with no switch, and `thinking` then gives it room."""
+    """Whether the template has reasoning tags. Such a model may reason with no switch, and `thinking` gives it room."""
     return template.opens_reasoning or any(tag in template.source for tag in TAGS.values())

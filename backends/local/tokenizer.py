@@ -1,4 +1,4 @@
-"""A model's own tokenizer and chat template."""
+"""A local model's tokenizer with its chat template: messages to token ids, and ids back to text."""
 
 import logging
 import re
@@ -9,16 +9,15 @@ from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, Self
 
-from ..engine import Message, Reply, Request, RequestError, UsageError
-from ..engine.decoding.reasoning import MARKERS, TAGS
-from ..engine.items.prefixes import common_length
-from .chat_template import HIDDEN, ChatTemplate, ControlText
-from .literal import LiteralEncoder
-from .seam import SeamEncoder
+from ...engine import Message, Reply, Request, RequestError, UsageError
+from ...engine.decoding.reasoning import MARKERS, TAGS
+from ...engine.items.prefixes import common_length
+from .chat_template import ESCAPED, ChatTemplate, ControlTokens
+from .encoders import LiteralEncoder, PrefixEncoder
 
 log = logging.getLogger(__name__)
 
-_BARRED = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
+_BAR_DELIMITED = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
 
 
 class ChatTokenizer:
@@ -30,7 +29,7 @@ class ChatTokenizer:
         self.special = {number: token.content for number, token in added.items() if token.special}
         source = tokenizer.get_chat_template() if tokenizer.chat_template and not raw else None
         control = set() if raw else {token.content for token in added.values() if _is_control(token, source or "")}
-        self._control, self._thinking, self._raw, self._day = ControlText(control), thinking, raw, date.today()
+        self._control, self._thinking, self._raw, self._day = ControlTokens(control), thinking, raw, date.today()
         self.template = ChatTemplate(tokenizer, control, thinking=thinking) if source else None
         if not (self.template or raw):
             log.info("%s has no chat template, so it continues each prompt as plain text.", tokenizer.name_or_path)
@@ -39,7 +38,7 @@ class ChatTokenizer:
         if fast := getattr(tokenizer, "backend_tokenizer", None):
             fast.no_truncation()  # Some tokenizer files ask for it.
             fast.no_padding()
-            self._encode_prompts = SeamEncoder(fast).encode
+            self._encode_prompts = PrefixEncoder(fast).encode
         self._literal = cache(lambda: LiteralEncoder(fast, control) if fast else None)
         self._by_day: dict[date, Self] = {}
 
@@ -49,7 +48,7 @@ class ChatTokenizer:
         return self._thinking or bool(self.template and self.template.opens_reasoning)
 
     def on(self, day: date) -> Self:
-        """The same, with this day as the chat template's today."""
+        """A copy whose chat template takes this day for today."""
         if day not in self._by_day:
             self._by_day[day] = dated = copy(self)
             dated._day = day
@@ -62,7 +61,10 @@ class ChatTokenizer:
         return list(map(_require_prompt, self._tokens(list(map(self.render, conversations)))))
 
     def choice_tokens(self, messages: Sequence[Message], choices: Sequence[str]) -> tuple[list[int], list[list[int]]]:
-        """Where a choice merges with the prompt's last token, such as a space, that token moves into every choice."""
+        """The prompt's ids and each choice's.
+
+        If a choice merges with the prompt's last token, such as a space, that token moves into every choice.
+        """
         if self.reasons and messages[-1].role != "assistant":
             raise UsageError(
                 "Choices are scored as the start of the reply, before any reasoning; leave --thinking out."
@@ -71,14 +73,14 @@ class ChatTokenizer:
                 "let it generate, or use a model that can answer at once."
             )
         text = self.render(messages)
-        prompt, *wholes = self._tokens([text, *(text + self._control.hidden(choice) for choice in choices)])
+        prompt, *wholes = self._tokens([text, *(text + self._control.escape(choice) for choice in choices)])
         end = min(common_length(prompt, whole) for whole in wholes)
         tokens = [whole[end:] for whole in wholes]
-        _require_rivals(dict(zip(choices, tokens, strict=True)))
+        _refuse_nested_choices(dict(zip(choices, tokens, strict=True)))
         return _require_prompt(prompt[:end]), tokens
 
     def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
-        """Whether the model saw other tokens then, or the reply lost special ones that end or divide it."""
+        """Whether format 1 tokenized this request differently, or lost special tokens that end or split its reply."""
         special = self.special.values()
         glued = self.reasons and any(
             marker in special for marker in (*TAGS.values(), "<|message|>", "<|content_text|>")
@@ -92,22 +94,22 @@ class ChatTokenizer:
         )
 
     def render(self, messages: Sequence[Message]) -> str:
-        """Control text from a message comes in a disguise, which only `_tokens` sees through."""
+        """The prompt's text. Control tokens in a message are escaped, and only `_tokens` unescapes them."""
         if self.template:
             return self.template.render(messages, self._day)
         if len(messages) > 1:
             cause = "--raw applies no chat template" if self._raw else "The model has no chat template"
             raise RequestError(f"{cause}, so it takes one prompt and not several messages.")
-        return self._control.hidden(messages[0].text)
+        return self._control.escape(messages[0].text)
 
     def _tokens(self, texts: Sequence[str]) -> list[list[int]]:
-        """A template writes its own BOS, and so may a raw prompt."""
-        literal = [bool(HIDDEN.search(text)) for text in texts]
+        """The ids of rendered prompts. A BOS is added only if neither a template nor the prompt itself wrote one."""
+        literal = [bool(ESCAPED.search(text)) for text in texts]
         plain = iter(self._encode_prompts([text for text, flag in zip(texts, literal, strict=True) if not flag]))
         encoded = [self._literally(text) if flag else next(plain) for text, flag in zip(texts, literal, strict=True)]
         if self.template:
             return encoded
-        return [tokens if tokens[:1] == self._opening else self._opening + tokens for tokens in encoded]
+        return [tokens if tokens[:1] == self._bos else self._bos + tokens for tokens in encoded]
 
     def _literally(self, text: str) -> list[int]:
         if (encoder := self._literal()) is None:
@@ -115,7 +117,7 @@ class ChatTokenizer:
         return encoder.encode(text)
 
     @cached_property
-    def _opening(self) -> list[int]:
+    def _bos(self) -> list[int]:
         """The BOS, if the tokenizer puts one before plain text."""
         bos = [self._tokenizer.bos_token_id]
         return bos if self._tokenizer.encode("a")[:1] == bos else []
@@ -129,9 +131,8 @@ class ChatTokenizer:
         Decoded alone, SentencePiece would drop its leading space.
         """
         lead, lead_chars = self._lead
-        return self._decode([*lead, *(token for token in ids if token not in self.special or token in shown)])[
-            lead_chars:
-        ]
+        kept = (token for token in ids if token not in self.special or token in shown)
+        return self._decode([*lead, *kept])[lead_chars:]
 
     @cached_property
     def _lead(self) -> tuple[list[int], int]:
@@ -150,10 +151,15 @@ class ChatTokenizer:
 
 
 def _is_control(token: Any, template: str) -> bool:
-    """Many are not flagged as special, such as DeepSeek's roles. Other added tokens are words, spaces or HTML."""
+    """Whether an added token is a control token, and not a word, a space or HTML.
+
+    Many are not flagged as special, such as DeepSeek's roles.
+    """
     text = token.content
     is_markup = (
-        text in MARKERS or _BARRED.fullmatch(text) or (text.startswith(("<", "[")) and text[1:] and text in template)
+        text in MARKERS
+        or _BAR_DELIMITED.fullmatch(text)
+        or (text.startswith(("<", "[")) and text[1:] and text in template)
     )
     return bool(text.strip() and (token.special or is_markup))
 
@@ -164,7 +170,7 @@ def _require_prompt(tokens: list[int]) -> list[int]:
     return tokens
 
 
-def _require_rivals(tokens: dict[str, list[int]]) -> None:
+def _refuse_nested_choices(tokens: dict[str, list[int]]) -> None:
     """A choice's probability includes that of every choice which it begins, so the longer could never win."""
     for short, long in pairwise(sorted(tokens, key=tokens.__getitem__)):
         if tokens[long][: len(tokens[short])] == tokens[short]:

@@ -1,16 +1,16 @@
-"""Reading the tokens that a local model writes. Both backends do it here, so they cannot differ in it."""
+"""Turn a local model's output tokens into a reply. Both backends use this, so they cannot differ."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ..engine import Reply
-from ..engine.backend import Call
-from ..engine.decoding.answers import USED_UP, first_stop
-from ..engine.decoding.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
+from ...engine import Reply
+from ...engine.backend import Call
+from ...engine.decoding.answers import USED_UP, first_stop
+from ...engine.decoding.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
 from .tokenizer import ChatTokenizer
 
 _TAG_TOKENS = 12
-"""Enough of a prompt's end to hold a reasoning tag that is spelt out."""
+"""How many of a prompt's last tokens are searched for a reasoning tag, which may be spelt in several."""
 
 
 class OutputReader:
@@ -34,16 +34,16 @@ class OutputReader:
         )
 
     def has_stopped(self, call: Call, output: Sequence[int]) -> bool:
-        """Whether its last token completes a stop string in the answer."""
+        """Whether the last output token completes a stop string in the answer."""
         if not (stops := call.request.stop):
             return False
         # A token is at least one byte, so a new match lies in this many. Only a hit is worth decoding everything.
         recent = self._tokenizer.decode(output[-max(len(stop.encode()) for stop in stops) - 8 :], self._shown(stops))
-        if not any(stop in recent for stop in stops):
+        if first_stop(recent, call.request) is None:
             return False
         answer = self._split(call, output).answer or ""
         may_yet_reason = self._tokenizer.reasons and not answer.strip()
-        return not may_yet_reason and any(stop in answer for stop in stops)
+        return not may_yet_reason and first_stop(answer, call.request) is not None
 
     def _split(self, call: Call, output: Sequence[int]) -> Split:
         text = self._opened(call) + self._tokenizer.decode(output, self._shown(call.request.stop))
@@ -58,7 +58,7 @@ class OutputReader:
         return next((tag for tag in TAGS if ending.endswith(tag)), "")
 
     def _special_tokens_in(self, stops: tuple[str, ...] | None) -> frozenset[int]:
-        """Those that divide a reply, or are part of a stop string."""
+        """The special tokens to keep when decoding: those that mark reasoning, or are part of a stop string."""
         special = self._tokenizer.special.items()
         return frozenset(
             token for token, text in special if text in MARKERS or any(text in stop for stop in stops or ())

@@ -8,7 +8,8 @@ import pytest
 from commands import invoke, write_prompts
 from scripted import rows_in
 
-from fanshot.backends import dtypes, load
+from fanshot.backends import load
+from fanshot.backends.local import dtypes
 from fanshot.engine import Engine, Request, run_prompts
 from fanshot.engine.keys import keyer
 from fanshot.engine.store.journal import Journal, Kind

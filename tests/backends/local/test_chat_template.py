@@ -11,7 +11,7 @@ from models import SMOL
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from fanshot.backends.tokenizer import ChatTokenizer
+from fanshot.backends.local.tokenizer import ChatTokenizer
 from fanshot.engine import Message, RequestError
 
 TEMPLATES = sorted(Path(find_spec("trl").origin).with_name("chat_templates").glob("*.jinja"))

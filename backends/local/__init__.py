@@ -1,0 +1,1 @@
+"""What `hf:` and `vllm:` share: the checkpoint, the chat template, the tokenizer, output reading and scoring."""

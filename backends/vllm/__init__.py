@@ -1,0 +1,1 @@
+"""The `vllm:` backend, which runs vLLM's in-process engine."""
