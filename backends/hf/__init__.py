@@ -1,1 +1,1 @@
-"""`hf:` runs stock transformers models, with exact shared-prefix attention where their shape allows it."""
+"""The `hf:` backend, which runs transformers' weights. Its main loop is `Scheduler.step`."""

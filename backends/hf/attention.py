@@ -1,21 +1,21 @@
-"""Exact shared-prefix attention, and the check that a kernel computes it on this machine.
+"""Exact shared-prefix attention, and the start-up check that picks a kernel for it.
 
-The method is that of Hydragen (Juravsky et al., 2024): attend to each part of the context apart, and weigh the parts by
-their log-sum-exp.
+The method is that of Hydragen (Juravsky et al., 2024): attend to each part of the context separately, and weigh the
+parts by their log-sum-exp.
 """
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from ...engine.errors import describe
-from .cache import Extent
-from .decoder import Step
 from .kernels import PLAIN, Kernel, fused_kernels
+from .kv_cache import Extent
 from .layout import Chunk, Layout
 
 log = logging.getLogger(__name__)
@@ -23,18 +23,35 @@ log = logging.getLogger(__name__)
 Heads = tuple[int, int, int]
 """Key heads, query heads to each, and head size."""
 _PREFIX, _NESTED = Extent(400, 0, 301), Extent(200, 301, 45)
-DECODING = [
+DECODE_CHUNKS = [
     Chunk([_PREFIX], Extent(120, 301, 37), 1),
     Chunk([_PREFIX, _NESTED], Extent(90, 346, 0), 1),
     Chunk([], Extent(768, 0, 1100), 1),
 ]
-_PREFILLING = [Chunk([_PREFIX, _NESTED], Extent(250, 346, 9), 70), Chunk([], Extent(3, 0, 0), 33)]
+_PREFILL_CHUNKS = [Chunk([_PREFIX, _NESTED], Extent(250, 346, 9), 70), Chunk([], Extent(3, 0, 0), 33)]
 _CHECKED_SLOTS = 1900
+
+
+class Step(Protocol):
+    """The tokens of one forward pass, packed end to end, and how they attend."""
+
+    @property
+    def positions(self) -> Tensor: ...
+
+    @property
+    def slots(self) -> Tensor:
+        """Where each token's key and value go in the KV cache."""
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
+        """Queries and output are (rows, key heads, group, head size); the cache is (key heads, slots, head size)."""
+
+    def last_tokens_only(self) -> "tuple[Tensor, Step] | None":
+        """The row of each chunk's last token, and the step of those alone. None if that is every row."""
 
 
 @dataclass(frozen=True)
 class PackedStep:
-    """Any mixture of prompts and decoding."""
+    """A step with any mixture of prefill and decode."""
 
     layout: Layout
     kernel: Kernel
@@ -54,7 +71,7 @@ class PackedStep:
             (PLAIN if level.masked else self.kernel)(queries, keys, values, level, scale, output, total)
         return output.to(queries.dtype)
 
-    def narrowed(self) -> tuple[Tensor, Step] | None:
+    def last_tokens_only(self) -> tuple[Tensor, Step] | None:
         rows = self.layout.last_rows
         return None if len(rows) == len(self.slots) else (rows, PackedStep(self.layout.of_last_tokens(), self.kernel))
 
@@ -62,12 +79,13 @@ class PackedStep:
 def choose_kernel(device: torch.device, dtype: torch.dtype, heads: Heads) -> Kernel:
     """The fastest kernel that agrees with plain attention on this machine, for this model's heads."""
     for name, kernel in fused_kernels(device, dtype, heads[2]).items():
-        if passes(name, dtype, partial(kernel_error, kernel, device, dtype, heads)):
+        if passes_check(name, dtype, partial(kernel_error, kernel, device, dtype, heads)):
             return kernel
     return PLAIN
 
 
-def passes(name: str, dtype: torch.dtype, error_of: Callable[[], float]) -> bool:
+def passes_check(name: str, dtype: torch.dtype, error_of: Callable[[], float]) -> bool:
+    """Whether a kernel's error is within rounding. If not, or if it raises, a warning says so."""
     try:
         if (error := error_of()) <= max(1e-4, 8 * torch.finfo(dtype).eps):
             return True
@@ -79,8 +97,8 @@ def passes(name: str, dtype: torch.dtype, error_of: Callable[[], float]) -> bool
 
 
 def kernel_error(kernel: Kernel, device: torch.device, dtype: torch.dtype, heads: Heads) -> float:
-    """The largest difference from plain attention, on steps with nested, scattered, prefilling and decoding blocks."""
-    steps = (DECODING, DECODING + _PREFILLING)
+    """The largest difference from plain attention, on steps with nested, scattered, prefill and decode blocks."""
+    steps = (DECODE_CHUNKS, DECODE_CHUNKS + _PREFILL_CHUNKS)
     errors = [step_error(PackedStep(Layout(chunks, device), kernel), chunks, dtype, heads) for chunks in steps]
     return float(torch.tensor(errors).max())  # Unlike Python's max, it keeps a NaN.
 

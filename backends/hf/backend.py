@@ -1,7 +1,10 @@
-"""The `hf:` backend: loads the model, and picks the path that its shape allows."""
+"""The `hf:` backend: loads the model, and runs its scheduler on a thread of its own."""
 
+import asyncio
 import gc
 import logging
+import queue
+import threading
 from typing import Any
 
 import torch
@@ -9,17 +12,18 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 
 from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call
+from ...engine.errors import FatalError, describe
 from ...engine.threads import in_daemon_thread
 from ..local.dtypes import DTYPES
 from ..local.model import LocalModel
 from ..local.scoring import ChoiceTree
-from .decoder import Decoder, obstacle
-from .generation import APPLIED_SETTINGS, Generation, LogitsObserver, Sampler
-from .grammar import Grammars
+from .grammar import GrammarCompiler
 from .memory import GIB, MAX_SEQUENCES, default_budget_bytes, is_out_of_memory
+from .models.llama import LlamaDecoder, unsupported_reason
 from .plain import PlainRunner
-from .shared import SharedPrefixRunner
-from .worker import Runner, Worker
+from .sampler import APPLIED_SETTINGS, LogitsObserver, Sampler
+from .scheduler import Scheduler
+from .sequence import Sequence
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +64,8 @@ class TransformersBackend(LocalModel):
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
         self.context_limit = self._context_limit(max_model_len)
         self._memory_gib, self._cuda_graphs = memory_gib, cuda_graphs
-        self._grammars = Grammars(self.tokenizer.native, self.config.get_text_config().vocab_size, self.eos_ids)
-        self._worker: Worker | None = None
+        self._grammars = GrammarCompiler(self.tokenizer.native, self.config.get_text_config().vocab_size, self.eos_ids)
+        self._thread: _ModelThread | None = None
         self._lent: Any = None
         self.logits_observer: LogitsObserver | None = None
         """Set before `start`, it lets a benchmark check every logit."""
@@ -71,10 +75,10 @@ class TransformersBackend(LocalModel):
         self._grammars.start(schema)
 
     async def start(self) -> None:
-        self._worker = Worker(await in_daemon_thread(self._runner))
+        self._thread = _ModelThread(await in_daemon_thread(self._load))
 
     def lend(self, model: Any) -> None:
-        """Run this model from now on, and leave it fit for others to run too."""
+        """Run this already loaded model from now on, and leave its weights usable by others."""
         self._lent = self._prepared(model, owns_weights=False)
 
     def load_weights(self) -> Any:
@@ -99,45 +103,99 @@ class TransformersBackend(LocalModel):
             ) from error
 
     def _prepared(self, model: Any, *, owns_weights: bool) -> Any:
-        if reason := obstacle(model.config):
+        """Our own decoder over the model's weights, or the model itself if it must take the plain path."""
+        if reason := unsupported_reason(model.config):
             log.warning("%s takes the plain path, one whole prompt at a time: %s.", self.checkpoint.location, reason)
             return model
-        return Decoder(model, owns_weights=owns_weights)
+        return LlamaDecoder(model, owns_weights=owns_weights)
 
-    def _runner(self) -> Runner:
+    def _load(self) -> Scheduler | PlainRunner:
         model = self._lent or self._prepared(self.load_weights(), owns_weights=True)
         sampler = Sampler(self.eos_ids, self._output.has_stopped, self.logits_observer)
-        if not isinstance(model, Decoder):
+        if not isinstance(model, LlamaDecoder):
             return PlainRunner(model, sampler)
         if self._memory_gib is None:
             budget_bytes = default_budget_bytes(model.shape, self.device, self.context_limit or 0)
         else:
             budget_bytes = int(self._memory_gib * GIB)
-        return SharedPrefixRunner(model, sampler, budget_bytes, cuda_graphs=self._cuda_graphs)
+        return Scheduler(model, sampler, budget_bytes, cuda_graphs=self._cuda_graphs)
 
     async def complete(self, call: Call) -> Reply:
-        assert self._worker is not None
+        assert self._thread is not None
         self._require_settings(call.request, APPLIED_SETTINGS)
         if (highest := max(map(max, [call.tokens, *call.choice_tokens]))) >= self.config.get_text_config().vocab_size:
             raise RequestError(f"The prompt holds token {highest}, which the model lacks; is the tokenizer its own?")
-        generation = Generation(call, ChoiceTree(call.choice_tokens) if call.choice_tokens else None)
+        sequence = Sequence(call, ChoiceTree(call.choice_tokens) if call.choice_tokens else None)
         if call.request.json_schema:
-            generation.grammar = self._grammars.start(call.request.json_schema)
-        await self._worker.run(generation)
-        if generation.tree:
-            return generation.tree.reply(call, generation.cached_tokens)
-        return self._output.reply(call, generation.output, generation.cached_tokens)
+            sequence.grammar = self._grammars.start(call.request.json_schema)
+        await self._thread.run(sequence)
+        if sequence.tree:
+            return sequence.tree.reply(call, sequence.cached_tokens)
+        return self._output.reply(call, sequence.output, sequence.cached_tokens)
 
     def cache_tokens(self) -> int | None:
-        return self._worker.cache_tokens if self._worker else None
+        return self._thread.cache_tokens if self._thread else None
 
     async def close(self) -> None:
-        if self._worker is not None:
-            await self._worker.close()
-            self._worker = None
+        if self._thread is not None:
+            await self._thread.close()
+            self._thread = None
             if self._lent is None:
                 gc.collect()  # The next model needs the memory.
             torch.cuda.empty_cache()
+
+
+class _ModelThread:
+    """Feeds sequences to the scheduler and steps it, off the event loop."""
+
+    def __init__(self, scheduler: Scheduler | PlainRunner) -> None:
+        self._scheduler, self.cache_tokens = scheduler, scheduler.cache_tokens
+        self._inbox: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
+        self._loop = asyncio.get_running_loop()
+        self._unfinished: set[Sequence] = set()  # This and `_failure` belong to the event loop.
+        self._failure: FatalError | None = None
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="fanshot-model", daemon=True)
+        self._thread.start()
+
+    async def run(self, sequence: Sequence) -> None:
+        if self._failure:
+            raise self._failure
+        self._unfinished.add(sequence)
+        self._inbox.put(sequence)
+        try:
+            await asyncio.wrap_future(sequence.ended)
+        finally:
+            self._unfinished.discard(sequence)
+
+    async def close(self) -> None:
+        self._stopping.set()
+        self._inbox.put(None)
+        await asyncio.to_thread(self._thread.join)
+        del self._scheduler
+
+    def _serve(self) -> None:
+        try:
+            with torch.inference_mode():
+                while True:
+                    while not (self._scheduler.busy and self._inbox.empty()):
+                        sequence = self._inbox.get()
+                        self._check_stop()
+                        assert sequence is not None
+                        self._scheduler.add(sequence)
+                    self._scheduler.step(self._check_stop)
+        except Exception as error:
+            failure = error if isinstance(error, FatalError) else FatalError(f"The model failed ({describe(error)}).")
+            self._loop.call_soon_threadsafe(self._fail, failure)
+
+    def _check_stop(self) -> None:
+        if self._stopping.is_set():
+            raise FatalError("The model is closed.")
+
+    def _fail(self, failure: FatalError) -> None:
+        self._failure = failure.with_traceback(None)  # Its frames would keep the model's tensors alive.
+        for sequence in self._unfinished:
+            sequence.end(failure)
 
 
 def _usable_device(name: str | None) -> torch.device:

@@ -1,4 +1,4 @@
-"""Holding a reply to a JSON Schema, with llguidance."""
+"""Constrained decoding: which tokens a JSON Schema allows next, by llguidance."""
 
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
 _STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-"""Free to choose, a small model writes white space until its tokens run out."""
+"""White space is fixed, because a small model that may choose writes it until its tokens run out."""
 
 
 class Grammar:
-    """One reply's place in its schema."""
+    """The state of one sequence's output within its schema."""
 
     def __init__(self, matcher: "LLMatcher") -> None:
         self._matcher = matcher
@@ -32,13 +32,13 @@ class Grammar:
         return RequestError(f"The JSON Schema could not be followed ({_first_line(self._matcher.get_error())}).")
 
 
-class Grammars:
+class GrammarCompiler:
     def __init__(self, tokenizer: Any, vocabulary_size: int, eos_ids: frozenset[int]) -> None:
         self._source, self._size, self._eos_ids = tokenizer, vocabulary_size, eos_ids
         self._compiled = lru_cache(maxsize=64)(self._compile)
 
     def start(self, schema: str) -> Grammar:
-        """UsageError if the schema cannot be enforced."""
+        """The state for a new sequence. Raises UsageError if the schema cannot be enforced."""
         return Grammar(self._compiled(schema).deep_copy())
 
     def _compile(self, schema: str) -> "LLMatcher":

@@ -1,7 +1,7 @@
-"""Attention over one level's blocks, blended into the output so far by its log-sum-exp.
+"""Attention kernels. Each attends over one level's blocks, and merges that into the output so far by log-sum-exp.
 
-With H key heads, G query heads to each, and head size D, a `Kernel` takes the step's queries and output as
-(rows, H, G, D), and keys and values as (H, slots, D). A `_Part` takes and gives a level's own rows as (H, rows, G, D).
+With H key heads, G query heads to each, and head size D, a `Kernel` takes the step's queries and output as (rows, H, G,
+D), and keys and values as (H, slots, D). A `_PartialAttention` takes and gives a level's own rows as (H, rows, G, D).
 The log-sum-exp lacks the last axis. It and a kernel's output are float32.
 """
 
@@ -12,16 +12,18 @@ import torch
 from torch import Tensor
 
 from .layout import Bounds, Level
-from .native import MAX_HEAD_SIZE, native
+from .native import MAX_HEAD_SIZE, cpu_kernels
 
 Kernel = Callable[[Tensor, Tensor, Tensor, Level, float, Tensor, Tensor], None]
-_Part = Callable[[Tensor, Tensor, Tensor, Level, float], tuple[Tensor, Tensor]]
+_PartialAttention = Callable[[Tensor, Tensor, Tensor, Level, float], tuple[Tensor, Tensor]]
 _Dense = Callable[[Tensor, Tensor, Tensor, bool, float], tuple[Tensor, Tensor]]
 PLAIN_SCORES = 1 << 22
 """The most attention scores that `plain` holds at once."""
 
 
-def blended(part: _Part) -> Kernel:
+def merging(part: _PartialAttention) -> Kernel:
+    """The kernel that computes `part` and merges it into the output."""
+
     def kernel(
         queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float, output: Tensor, total: Tensor
     ) -> None:
@@ -39,21 +41,21 @@ def plain(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: fl
     outputs, sums = [], []
     for block in level.blocks:
         q, k, v = queries[:, block.queries], keys[:, block.keys].float(), values[:, block.keys].float()
-        hidden = block.hidden
+        mask = block.mask
         if level.causal:
             future = torch.ones(k.shape[1], k.shape[1], dtype=torch.bool, device=k.device).triu_(1)
-            hidden = future if hidden is None else hidden | future
+            mask = future if mask is None else mask | future
         step = max(1, PLAIN_SCORES // (heads * group * k.shape[1]))
         for start in range(0, q.shape[1], step):
             scores = torch.einsum("hqgd,hkd->hqgk", q[:, start : start + step].float() * scale, k)
-            if hidden is not None:
-                scores.masked_fill_(hidden[start : start + step, None], -torch.inf)
+            if mask is not None:
+                scores.masked_fill_(mask[start : start + step, None], -torch.inf)
             sums.append(scores.logsumexp(dim=-1))
             outputs.append(torch.einsum("hqgk,hkd->hqgd", scores.softmax(dim=-1), v))
     return torch.cat(outputs, dim=1), torch.cat(sums, dim=1)
 
 
-PLAIN = blended(plain)
+PLAIN = merging(plain)
 
 
 def _blockwise(
@@ -130,7 +132,7 @@ def variable_length(
     return output.transpose(0, 1).unflatten(1, (rows, group)), lse.reshape(heads, rows, group)
 
 
-@blended
+@merging
 def cuda_flash(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float) -> tuple[Tensor, Tensor]:
     return variable_length(queries, keys, values, level.bounds, scale, causal=level.causal)
 
@@ -139,11 +141,11 @@ def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> d
     """The kernels that may work here, fastest first."""
     kernels: dict[str, Kernel] = {}
     if device.type == "cpu":
-        if head_size <= MAX_HEAD_SIZE and (compiled := native(dtype)):
+        if head_size <= MAX_HEAD_SIZE and (compiled := cpu_kernels(dtype)):
             kernels["compiled CPU"] = compiled.attend
-        kernels["CPU flash"] = blended(partial(_blockwise, _cpu_flash))
+        kernels["CPU flash"] = merging(partial(_blockwise, _cpu_flash))
     elif device.type == "cuda":
         if dtype != torch.float32:
             kernels["CUDA flash"] = cuda_flash
-        kernels["CUDA memory-efficient"] = blended(partial(_blockwise, _cuda_efficient))
+        kernels["CUDA memory-efficient"] = merging(partial(_blockwise, _cuda_efficient))
     return kernels

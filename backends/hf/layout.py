@@ -1,7 +1,7 @@
-"""Which queries of a step attend to which stored keys, as blocks that a fused kernel can take whole.
+"""A step's attention metadata: which queries attend to which KV cache slots, as blocks for a fused kernel.
 
 Queries that read the same slots form one block, so a prefix is read once a step however many sequences share it. Blocks
-are dealt into levels within which no query appears twice, and a query's attention is the blend of its levels.
+are grouped into levels, within which no query appears twice. A query's attention is the merge of its levels.
 """
 
 from bisect import bisect_left
@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .cache import Extent
+from .kv_cache import Extent
 
 Integers = NDArray[np.int64]
 
@@ -26,9 +26,9 @@ Integers = NDArray[np.int64]
 class Chunk:
     """The tokens that one sequence computes in a step. A step's chunks lie end to end in one row."""
 
-    borrowed: Sequence[Extent]
+    shared: Sequence[Extent]
     own: Extent
-    """What it has computed so far. The new tokens go right behind."""
+    """Its own slots that are already computed. The new tokens go right behind them."""
     length: int
 
     @property
@@ -38,12 +38,14 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Block:
+    """Queries that all attend to the same range of slots."""
+
     queries: slice
-    """Of the level's rows."""
+    """Indexes the level's rows."""
     keys: slice
-    """Of the store's slots."""
-    hidden: Tensor | None
-    """(queries, keys), true where a sliding window hides the key. No query is hidden from all."""
+    """Indexes the KV cache's slots."""
+    mask: Tensor | None
+    """(queries, keys), true where a sliding window hides the key. Every query sees some key."""
 
 
 class Bounds(NamedTuple):
@@ -58,6 +60,8 @@ class Bounds(NamedTuple):
 
 @dataclass(frozen=True)
 class Level:
+    """Blocks that share no query, and so can go to a kernel in one call."""
+
     row_numbers: Integers
     """The step's rows that take part, block after block."""
     device: torch.device
@@ -67,13 +71,13 @@ class Level:
 
     @property
     def masked(self) -> bool:
-        return self.blocks[0].hidden is not None
+        return self.blocks[0].mask is not None
 
     @cached_property
     def rows(self) -> Tensor | slice:
-        """As a slice they need no copying."""
+        """An index for its rows: a slice if they are consecutive, which avoids a copy."""
         rows = self.row_numbers
-        return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else sent(rows, self.device)
+        return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else to_device(rows, self.device)
 
     @cached_property
     def table(self) -> Integers:
@@ -85,12 +89,12 @@ class Level:
     def bounds(self) -> Bounds:
         starts, queries, firsts, keys = self.table.T
         lists = np.append(starts, starts[-1] + queries[-1]), np.append(firsts, firsts[-1] + keys[-1]), keys
-        query_offsets, key_offsets, key_counts = (sent(values.astype(np.int32), self.device) for values in lists)
+        query_offsets, key_offsets, key_counts = (to_device(values.astype(np.int32), self.device) for values in lists)
         return Bounds(query_offsets, key_offsets, key_counts, int(queries.max()), int(keys.max()))
 
 
-def sent(values: NDArray[Any], device: torch.device) -> Tensor:
-    """To a GPU by way of pinned memory: a copy from ordinary memory would wait for all the work before it."""
+def to_device(values: NDArray[Any], device: torch.device) -> Tensor:
+    """Copy to a GPU through pinned memory. A copy from ordinary memory would wait for all the work before it."""
     tensor = torch.from_numpy(values)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
@@ -102,22 +106,22 @@ class Layout:
         offsets = [0, *accumulate(chunk.length for chunk in chunks)]
         self._rows = [np.arange(start, stop) for start, stop in pairwise(offsets)]
         self._levels: dict[int | None, list[Level]] = {}
-        self.last_rows = sent(np.array(offsets[1:]) - 1, device)
-        self.positions = sent(self._positions, device)
-        self.slots = sent(np.concatenate([np.arange(c.new.slot, c.new.slot + c.length) for c in chunks]), device)
+        self.last_rows = to_device(np.array(offsets[1:]) - 1, device)
+        self.positions = to_device(self._positions, device)
+        self.slots = to_device(np.concatenate([np.arange(c.new.slot, c.new.slot + c.length) for c in chunks]), device)
 
     def of_last_tokens(self) -> "Layout":
         """The step in which each chunk's other tokens are already computed."""
-        chunks = [Chunk(c.borrowed, c.own._replace(length=c.own.length + c.length - 1), 1) for c in self._chunks]
+        chunks = [Chunk(c.shared, c.own._replace(length=c.own.length + c.length - 1), 1) for c in self._chunks]
         return Layout(chunks, self._device)
 
     def levels(self, window: int | None) -> list[Level]:
         """The step's levels for layers in which a token sees only the last `window` tokens, itself included."""
         if window not in self._levels:
             own = [(rows, chunk.new) for rows, chunk in zip(self._rows, self._chunks, strict=True) if len(rows) > 1]
-            levels = self._deal(own, window, causal=True)
+            levels = self._to_levels(own, window, causal=True)
             for reads in self._earlier_reads:
-                levels += self._deal(reads, window, causal=False)
+                levels += self._to_levels(reads, window, causal=False)
             self._levels[window] = levels
         return self._levels[window]
 
@@ -132,10 +136,11 @@ class Layout:
                 depth[reader] = level + 1
         return list(levels.values())
 
-    def _deal(self, reads: list[tuple[Integers, Extent]], window: int | None, *, causal: bool) -> list[Level]:
+    def _to_levels(self, reads: list[tuple[Integers, Extent]], window: int | None, *, causal: bool) -> list[Level]:
         """Blocks that need a mask get a level of their own, so that the others keep the fused kernel."""
         seen = [
-            (rows, extent, None) if window is None else self._within(window, rows, extent) for rows, extent in reads
+            (rows, extent, None) if window is None else self._apply_window(window, rows, extent)
+            for rows, extent in reads
         ]
         whole = [read for read in seen if read[2] is None and len(read[0])]
         masked = [read for read in seen if read[2] is not None]
@@ -144,12 +149,12 @@ class Layout:
     def _level(self, reads: Sequence[tuple[Integers, Extent, Tensor | None]], causal: bool) -> Level:
         offsets = pairwise([0, *accumulate(len(rows) for rows, _, _ in reads)])
         blocks = [
-            Block(slice(*queries), slice(extent.slot, extent.slot + extent.length), hidden)
-            for queries, (_, extent, hidden) in zip(offsets, reads, strict=True)
+            Block(slice(*queries), slice(extent.slot, extent.slot + extent.length), mask)
+            for queries, (_, extent, mask) in zip(offsets, reads, strict=True)
         ]
         return Level(np.concatenate([rows for rows, _, _ in reads]), self._device, blocks, causal)
 
-    def _within(self, window: int, rows: Integers, extent: Extent) -> tuple[Integers, Extent, Tensor | None]:
+    def _apply_window(self, window: int, rows: Integers, extent: Extent) -> tuple[Integers, Extent, Tensor | None]:
         """Drop the queries that see none of these keys and the keys that no query sees, and mask what is left."""
         stop = extent.position + extent.length
         rows = rows[self._positions[rows] - window + 1 < stop]
@@ -160,12 +165,16 @@ class Layout:
         extent = Extent(extent.slot + start - extent.position, start, stop - start)
         if oldest_seen.max() <= start:
             return rows, extent, None
-        return rows, extent, torch.arange(start, stop, device=self._device) < sent(oldest_seen, self._device)[:, None]
+        return (
+            rows,
+            extent,
+            torch.arange(start, stop, device=self._device) < to_device(oldest_seen, self._device)[:, None],
+        )
 
 
 def readers_of(chunks: Sequence[Chunk]) -> dict[Extent, list[int]]:
-    """The chunks that read each stretch of slots, cut wherever the set of readers changes."""
-    reads = [(reader, extent) for reader, chunk in enumerate(chunks) for extent in _wholly_seen(chunk)]
+    """The chunks that read each extent. Extents are cut wherever the set of readers changes."""
+    reads = [(reader, extent) for reader, chunk in enumerate(chunks) for extent in _visible_to_all(chunk)]
     cuts = sorted({cut for _, extent in reads for cut in (extent.slot, extent.slot + extent.length)})
     readers = defaultdict(list)
     for reader, (slot, position, length) in reads:
@@ -174,7 +183,7 @@ def readers_of(chunks: Sequence[Chunk]) -> dict[Extent, list[int]]:
     return readers
 
 
-def _wholly_seen(chunk: Chunk) -> list[Extent]:
-    """What all of a chunk's queries see. A lone token sees itself too, and so needs no causal block."""
+def _visible_to_all(chunk: Chunk) -> list[Extent]:
+    """The extents that all of a chunk's queries see. A single token sees itself too, and so needs no causal block."""
     own = chunk.own._replace(length=chunk.own.length + 1) if chunk.length == 1 else chunk.own
-    return [*chunk.borrowed, own] if own.length else list(chunk.borrowed)
+    return [*chunk.shared, own] if own.length else list(chunk.shared)

@@ -1,4 +1,4 @@
-"""Dividing a memory budget between stored keys and values and the work of one step."""
+"""The memory budget: how it is divided between the KV cache, a step's activations and the logits."""
 
 import ctypes
 import logging
@@ -20,7 +20,9 @@ MAX_SEQUENCES = 256
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
+    """A model's dimensions, and the memory that they imply."""
+
     layers: int
     key_heads: int
     group: int
@@ -55,7 +57,7 @@ class Shape:
 
     @property
     def step_token_bytes(self) -> int:
-        """An upper bound on the activations alive at once. Norms and the blend of attention work in float32."""
+        """An upper bound on the activations alive at once. Norms and the merge of attention work in float32."""
         attention_width = self.key_heads * self.group * self.head_size
         return 3 * self.inner_width * self.value_bytes + 4 * (6 * self.width + 8 * attention_width)
 
@@ -72,14 +74,14 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Limits:
+class MemoryLimits:
     slots: int
     step_tokens: int
     sequences: int
 
     @classmethod
-    def within(cls, budget_bytes: int, shape: Shape, device: torch.device) -> Self:
-        """A step gets up to a quarter of the budget and logits up to an eighth. The store gets the rest."""
+    def within(cls, budget_bytes: int, shape: ModelShape, device: torch.device) -> Self:
+        """A step gets up to a quarter of the budget and logits up to an eighth. The KV cache gets the rest."""
         efficient_step = 1024 if device.type == "cpu" else 8192
         step_tokens = max(1, min(efficient_step, budget_bytes // 4 // shape.step_token_bytes))
         sequences = max(1, min(MAX_SEQUENCES, step_tokens, budget_bytes // 8 // shape.logits_bytes))
@@ -89,7 +91,10 @@ class Limits:
 
 
 class StepSize:
-    """Halves when memory runs out. It tries growing back, since the cause may pass, but waits longer each time."""
+    """The most tokens in a step. It halves when memory runs out.
+
+    It tries growing back, since the cause may pass, but waits longer after each failure.
+    """
 
     def __init__(self, most_tokens: int) -> None:
         self.tokens = self._most_tokens = most_tokens
@@ -108,8 +113,8 @@ class StepSize:
         self.tokens, self._failures, self._good_steps = tokens // 2, self._failures + 1, 0
 
 
-def default_budget_bytes(shape: Shape, device: torch.device, context_limit: int) -> int:
-    """Nearly all of a GPU's free memory. Main memory has other users: there, what serves well, and at most half."""
+def default_budget_bytes(shape: ModelShape, device: torch.device, context_limit: int) -> int:
+    """Nearly all of a GPU's free memory. On a CPU, where others need it too, a useful amount up to half."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return int(0.9 * torch.cuda.mem_get_info(device)[0])

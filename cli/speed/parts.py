@@ -11,7 +11,7 @@ from typing import Any
 
 from ...backends import load
 from ...backends.hf.backend import TransformersBackend
-from ...backends.hf.memory import Shape
+from ...backends.hf.memory import ModelShape
 from ...backends.local.dtypes import DTYPES
 from ...benchmarks.flare.study import Sweep
 from ...benchmarks.speed.host import Race, api_rate, engine_rate, preparing, short_items
@@ -75,7 +75,7 @@ async def vllm_part(subject: Subject, sweep: Sweep, repeats: int) -> dict[str, A
     shuffled = [f"Set {group}. {opening} Question {n}." for group in range(_GROUPS) for n in range(_GROUP_PROMPTS)]
     Random(0).shuffle(shuffled)
     tokens = len(backend.tokenizer.prompt_tokens(Request(shuffled[0]).messages)) + sweep.settings["max_tokens"] + 128
-    cache_bytes = int(_CACHED_GROUPS * tokens * Shape.of(backend.config, DTYPES[backend.dtype]).slot_bytes)
+    cache_bytes = int(_CACHED_GROUPS * tokens * ModelShape.of(backend.config, DTYPES[backend.dtype]).slot_bytes)
     tight = {"max_model_len": tokens, "engine_args": subject.engine_args | {"kv_cache_memory_bytes": cache_bytes}}
     races = [
         await _vllm_race("One cell", subject, backend, texts, sweep.settings["max_tokens"], repeats),

@@ -7,7 +7,7 @@ from models import SMOL, TINY
 from transformers import AutoConfig
 from typer.testing import CliRunner
 
-from fanshot.backends.hf import steps
+from fanshot.backends.hf import model_runner
 from fanshot.benchmarks.speed import floor, shapes
 from fanshot.benchmarks.speed.floor import Costs, Rates
 from fanshot.benchmarks.speed.measure import _ranked
@@ -37,13 +37,13 @@ def test_a_shape_is_measured_and_checked():
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_wrong_logits_fail_the_benchmark(dtype, monkeypatch):
-    class Shifted(steps.Layout):
+    class Shifted(model_runner.Layout):
         def __init__(self, chunks, device):
             super().__init__(chunks, device)
             self.positions = self.positions + (self.positions >= 700)
 
     assert "Logits agree" in CliRunner().invoke(app, [*BENCH, "--dtype", dtype]).stdout
-    monkeypatch.setattr(steps, "Layout", Shifted)
+    monkeypatch.setattr(model_runner, "Layout", Shifted)
     result = CliRunner().invoke(app, [*BENCH, "--dtype", dtype])
     assert (result.exit_code, "Logits DISAGREE" in result.stdout) == (1, True)
 

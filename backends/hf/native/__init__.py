@@ -1,4 +1,4 @@
-"""The CPU kernels in the C files here, compiled on first use. With no compiler that has OpenMP, torch serves."""
+"""Compile and call the C kernels for a CPU. Without a compiler that has OpenMP, torch's operators are used."""
 
 import ctypes
 import hashlib
@@ -42,7 +42,7 @@ class _Product(ctypes.Structure):
     )
 
 
-class Native:
+class CpuKernels:
     """Every tensor is in main memory, and of the library's dtype. Only the output of attention is always float32."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
@@ -68,7 +68,7 @@ class Native:
 
     def multiply(self, inputs: Tensor, panels: Tensor, bias: Tensor, residual: Tensor | None, *, gated: bool) -> Tensor:
         """The panels are (panels, depth in words, columns, elements of a word), and the bias is float32."""
-        output = inputs.new_empty(len(inputs), bias.numel() // (1 + gated))
+        output = inputs.new_empty(len(inputs), bias.numel() // 2 if gated else bias.numel())
         words = (inputs.float() if self.elements_per_word == 1 else inputs).contiguous()
         residual, depth = None if residual is None else residual.contiguous(), panels.shape[1]
         assert (inputs.shape[1], inputs.dtype) == (depth * self.elements_per_word, panels.dtype)
@@ -91,12 +91,12 @@ class Native:
 
 
 @cache
-def native(dtype: torch.dtype) -> Native | None:
+def cpu_kernels(dtype: torch.dtype) -> CpuKernels | None:
     if dtype not in _DTYPE_FLAGS:
         return None
     compiler = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_DTYPE_FLAGS[dtype]]
     try:
-        return Native(_load(compiler, b"".join((files(__package__) / name).read_bytes() for name in _SOURCES)))
+        return CpuKernels(_load(compiler, b"".join((files(__package__) / name).read_bytes() for name in _SOURCES)))
     except (OSError, RuntimeError, subprocess.SubprocessError) as error:
         log.info("fanshot's CPU kernels need a C compiler with OpenMP, so slower ones are used (%s).", describe(error))
         return None
@@ -111,7 +111,7 @@ def _load(compiler: list[str], source: bytes) -> ctypes.CDLL:
         return ctypes.CDLL(str(folder / name))
     except OSError:
         folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder) as scratch:
+    with TemporaryDirectory(dir=folder) as scratch:  # Several processes may compile at once, and hold no lock.
         _run([*compiler, "-x", "c", "-", "-lm", "-o", str(built := Path(scratch, name))], source)
         return ctypes.CDLL(str(built.replace(folder / name)))
 

@@ -7,10 +7,11 @@ import pytest
 import torch
 from models import Reference, Watched, call_of, tokens
 
-from fanshot.backends.hf.cache import PrefixCache
-from fanshot.backends.hf.decoder import Decoder
-from fanshot.backends.hf.generation import Generation, Sampler
-from fanshot.backends.hf.shared import SharedPrefixRunner
+from fanshot.backends.hf.kv_cache import PrefixCache
+from fanshot.backends.hf.models.llama import LlamaDecoder
+from fanshot.backends.hf.sampler import Sampler
+from fanshot.backends.hf.scheduler import Scheduler
+from fanshot.backends.hf.sequence import Sequence
 from fanshot.engine import Message, Request
 
 OPENING = tokens(40, "opening")
@@ -42,31 +43,31 @@ def test_a_history_stays_in_one_piece(rewritten):
     cache, histories = PrefixCache(2000), [tokens(50, n) for n in range(3)]
     for turn in range(12):
         for number, history in enumerate(histories):
-            lease = cache.acquire(history, 8)
-            assert not lease.borrowed
-            assert lease.cached_tokens == (len(history) - 30 if turn else 0)
-            cache.release(lease, history)
+            allocation = cache.allocate(history, 8)
+            assert not allocation.shared
+            assert allocation.cached_tokens == (len(history) - 30 if turn else 0)
+            cache.release(allocation, history)
             histories[number] = history[: len(history) - rewritten] + tokens(30, f"{number} {turn}")
 
 
 def test_a_request_that_must_wait_anyway_evicts_nothing():
     cache, history = PrefixCache(200), tokens(64, "history")
-    cache.release(cache.acquire(history, 1), history)
-    assert cache.acquire(tokens(100, "running"), 1)
-    assert cache.acquire(tokens(150, "too large for now"), 1) is None
-    assert cache.holds_history([*history, 7])
+    cache.release(cache.allocate(history, 1), history)
+    assert cache.allocate(tokens(100, "running"), 1)
+    assert cache.allocate(tokens(150, "too large for now"), 1) is None
+    assert cache.has_history([*history, 7])
 
 
 @torch.inference_mode()
 def test_a_cached_conversation_goes_before_a_newcomer_that_would_evict_it(tiny):
-    runner = SharedPrefixRunner(Decoder(Reference(tiny()).model, owns_weights=True), Sampler(frozenset(), str), 600_000)
-    size = runner.cache_tokens * 2 // 3
+    scheduler = Scheduler(LlamaDecoder(Reference(tiny()).model, owns_weights=True), Sampler(frozenset(), str), 600_000)
+    size = scheduler.cache_tokens * 2 // 3
     history = tokens(size, "history")
-    next_turn = Generation(replace(call_of([*history, 7, 8]), request=LATER_TURN))
-    newcomer = Generation(call_of(tokens(size, "newcomer"), max_tokens=1))
-    for arrivals in ([Generation(call_of(history, max_tokens=1))], [newcomer, next_turn]):
-        for generation in arrivals:
-            runner.add(generation)
-        while runner.busy:
-            runner.step(lambda: None)
+    next_turn = Sequence(replace(call_of([*history, 7, 8]), request=LATER_TURN))
+    newcomer = Sequence(call_of(tokens(size, "newcomer"), max_tokens=1))
+    for arrivals in ([Sequence(call_of(history, max_tokens=1))], [newcomer, next_turn]):
+        for sequence in arrivals:
+            scheduler.add(sequence)
+        while scheduler.busy:
+            scheduler.step(lambda: None)
     assert (next_turn.cached_tokens, len(newcomer.output)) == (size, 1)

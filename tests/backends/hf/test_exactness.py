@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from models import FAST_SHAPES, PLAIN_SHAPES, SMOL, Reference, Watched, tokens
 
-from fanshot.backends.hf import memory, steps
+from fanshot.backends.hf import memory, model_runner
 from fanshot.benchmarks.flare.study import Sweep
 
 A, B, C = tokens(130, "a"), tokens(70, "b"), tokens(45, "c")
@@ -21,8 +21,10 @@ WORKLOADS = {
 
 @pytest.fixture(params=[2048, 23], ids=["large steps", "small steps"])
 def step_tokens(request, monkeypatch):
-    within = memory.Limits.within
-    monkeypatch.setattr(memory.Limits, "within", lambda *given: replace(within(*given), step_tokens=request.param))
+    within = memory.MemoryLimits.within
+    monkeypatch.setattr(
+        memory.MemoryLimits, "within", lambda *given: replace(within(*given), step_tokens=request.param)
+    )
 
 
 async def check(model, prompts, max_tokens):
@@ -79,11 +81,11 @@ async def test_smollm2_equals_plain_transformers():
 
 @pytest.mark.parametrize("shape", [*FAST_SHAPES, "SmolLM2"])
 async def test_these_checks_notice_positions_that_are_off_by_one(tiny, shape, monkeypatch):
-    class Shifted(steps.Layout):
+    class Shifted(model_runner.Layout):
         def __init__(self, chunks, device):
             super().__init__(chunks, device)
             self.positions = self.positions + (self.positions >= 128)  # Rotary attention sees only relative shifts.
 
-    monkeypatch.setattr(steps, "Layout", Shifted)
+    monkeypatch.setattr(model_runner, "Layout", Shifted)
     with pytest.raises(AssertionError, match=r"< 0\.001"):
         await check(SMOL if shape == "SmolLM2" else tiny(shape), WORKLOADS["one prefix"], 2)

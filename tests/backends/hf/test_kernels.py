@@ -9,9 +9,10 @@ from models import Reference, Watched, tokens
 from scripted import items_of
 
 from fanshot.backends import load
-from fanshot.backends.hf import attention, kernels, native, operators
-from fanshot.backends.hf.cache import Extent
+from fanshot.backends.hf import attention, kernels, native
+from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import Chunk, Layout
+from fanshot.backends.hf.models import operators
 from fanshot.benchmarks.speed.exactness import exactness
 from fanshot.benchmarks.speed.timing import through_the_engine
 
@@ -49,11 +50,11 @@ def dtype(request):
 def compiled(request, dtype):
     """At each vector width. The narrower ones widen bfloat16, on any processor."""
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if native.native(dtype) is None or not (x86 or request.param == "native"):
+    if native.cpu_kernels(dtype) is None or not (x86 or request.param == "native"):
         pytest.skip("It needs a C compiler with OpenMP, and for the other widths an x86 processor.")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(native, "_FLAGS", [*native._FLAGS, f"-march={request.param}"])
-        return native.native.__wrapped__(dtype)
+        return native.cpu_kernels.__wrapped__(dtype)
 
 
 @pytest.mark.parametrize("heads", [*HEADS, (3, 3, 64), (4, 7, 128), (1, 16, 256), (2, 1, 18), (1, 6, 80)])
@@ -66,9 +67,9 @@ def test_compiled_attention_is_right(compiled, dtype, heads):
 @pytest.mark.parametrize("rows", [1, 40])
 def test_compiled_attention_reads_no_slot_beyond_its_own(compiled, dtype, keys, rows):
     torch.manual_seed(0)
-    layout, store = Layout([Chunk([], Extent(1, 0, keys), rows)], CPU), torch.full((2, 1, 200, 32), torch.nan)
-    store[:, :, 1 : 1 + keys + rows].normal_()
-    arguments = torch.randn(rows, 1, 3, 32).to(dtype), *store.to(dtype), 0.2, None
+    layout, kv_cache = Layout([Chunk([], Extent(1, 0, keys), rows)], CPU), torch.full((2, 1, 200, 32), torch.nan)
+    kv_cache[:, :, 1 : 1 + keys + rows].normal_()
+    arguments = torch.randn(rows, 1, 3, 32).to(dtype), *kv_cache.to(dtype), 0.2, None
     ours, plain = (attention.PackedStep(layout, k).attend(*arguments) for k in (compiled.attend, kernels.PLAIN))
     torch.testing.assert_close(ours, plain, rtol=0, atol=2e-5 if dtype == torch.float32 else 0.02)
 
@@ -80,7 +81,10 @@ def test_compiled_products_are_right(compiled, dtype, rows):
     torch.manual_seed(0)
     gate, up = (torch.nn.Linear(38, 192, dtype=dtype) for _ in range(2))
     inputs, residual = 30 * torch.randn(rows, 38, dtype=dtype), torch.randn(rows, 384, dtype=dtype)
-    both, gated = operators._Panels([gate, up], compiled), operators._Panels([gate, up], compiled, gated=True)
+    both, gated = (
+        operators._CompiledProjection([gate, up], compiled),
+        operators._CompiledProjection([gate, up], compiled, gated=True),
+    )
     first, second = gate.float()(inputs.float()), up.float()(inputs.float())
     close = partial(
         torch.testing.assert_close, rtol=max(1e-4, torch.finfo(dtype).eps / 2), atol=1e-3, check_dtype=False
@@ -95,7 +99,7 @@ async def test_bfloat16_is_no_further_from_float32_than_plain_transformers_is(ti
     if way != "compiled":
         monkeypatch.setenv("CC", "cc -mno-avx512bf16" if way == "widened" else "no-such-compiler")
         for module in (kernels, operators):
-            monkeypatch.setattr(module, "native", cache(native.native.__wrapped__))
+            monkeypatch.setattr(module, "cpu_kernels", cache(native.cpu_kernels.__wrapped__))
     if way == "widened":
         monkeypatch.setattr(operators, "cpu_has_bfloat16", lambda: False)
     seen, backend = {}, load(f"hf:{tiny('qwen3')}", dtype="bfloat16")
@@ -109,7 +113,7 @@ async def test_without_a_compiler_the_answers_are_the_same(tiny, monkeypatch, ca
     caplog.set_level("INFO")
     monkeypatch.setenv("CC", "no-such-compiler")
     for module in (kernels, operators):
-        monkeypatch.setattr(module, "native", native.native.__wrapped__)
+        monkeypatch.setattr(module, "cpu_kernels", native.cpu_kernels.__wrapped__)
     async with Watched(tiny("qwen3")) as watched:
         await watched.ask([tokens(100, 0) + tokens(20, n) for n in range(3)], max_tokens=3)
     assert Reference(tiny("qwen3")).error(watched) < 1e-3
@@ -137,7 +141,7 @@ def faulty(fault, *arguments):
 def test_a_faulty_kernel_is_passed_over(fault, dtype, monkeypatch, caplog):
     sound = kernels.fused_kernels(CPU, dtype, 16)["CPU flash"]
     monkeypatch.setattr(
-        attention, "fused_kernels", lambda *_: {"faulty": kernels.blended(partial(faulty, fault)), "sound": sound}
+        attention, "fused_kernels", lambda *_: {"faulty": kernels.merging(partial(faulty, fault)), "sound": sound}
     )
     assert attention.choose_kernel(CPU, dtype, HEADS[0]) is sound
     assert "faulty attention kernel failed its start-up check" in caplog.text

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from models import Reference, Watched, call_of, count_rows, save_tiny, tokens
 from torch.profiler import ProfilerActivity, profile
 
-from fanshot.backends.hf.cache import PrefixCache
-from fanshot.backends.hf.decoder import Decoder
-from fanshot.backends.hf.generation import Generation, Sampler
+from fanshot.backends.hf.kv_cache import PrefixCache
 from fanshot.backends.hf.memory import GIB, StepSize
-from fanshot.backends.hf.shared import SharedPrefixRunner
+from fanshot.backends.hf.models.llama import LlamaDecoder
+from fanshot.backends.hf.sampler import Sampler
+from fanshot.backends.hf.scheduler import Scheduler
+from fanshot.backends.hf.sequence import Sequence
 from fanshot.engine import FanshotError, RequestError
 
 PREFIX = tokens(400, "prefix")
@@ -33,7 +34,7 @@ def lend(watched, hook):
 
 
 @given(st.randoms(use_true_random=False))
-def test_a_lease_always_reads_its_own_prompt(rng):
+def test_an_allocation_always_reads_its_own_prompt(rng):
     """Each slot is given the history that its keys would stand for."""
     cache, slots, running, earlier = PrefixCache(300), {}, [], []
     for _ in range(40):
@@ -41,23 +42,26 @@ def test_a_lease_always_reads_its_own_prompt(rng):
         if earlier and rng.random() < 0.5:
             prompt = rng.choice(earlier[-3:])[: rng.choice([None, -3, -20])] + tokens(rng.randint(1, 12), "turn")
         output = tokens(rng.randint(0, 40), 0)
-        if lease := cache.acquire(prompt, len(output) + rng.randint(1, 9)):
-            sequence, own = prompt + output, lease.own
-            slots |= {own.slot + n: slots[lease.history.slot + n] for n in range(lease.history.length)}
-            new = range(lease.cached_tokens, len(sequence))
+        if allocation := cache.allocate(prompt, len(output) + rng.randint(1, 9)):
+            sequence, own = prompt + output, allocation.own
+            slots |= {own.slot + n: slots[allocation.history.slot + n] for n in range(allocation.history.length)}
+            new = range(allocation.cached_tokens, len(sequence))
             slots |= {own.slot + at - own.position: sequence[: at + 1] for at in new}
             earlier.append(sequence)
-            running.append((lease, sequence))
-        for lease, sequence in running:
-            extents = [*(extent for _, extent in lease.borrowed), lease.own.extent(lease.own.position, len(sequence))]
+            running.append((allocation, sequence))
+        for allocation, sequence in running:
+            extents = [
+                *(extent for _, extent in allocation.shared),
+                allocation.own.extent(allocation.own.position, len(sequence)),
+            ]
             seen = [slots[extent.slot + n] for extent in extents for n in range(extent.length)]
             assert seen == [sequence[: at + 1] for at in range(len(sequence))]
         if running and rng.random() < 0.6:
             cache.release(*running.pop(rng.randrange(len(running))))
-    for lease, sequence in running:
-        cache.release(lease, sequence)
+    for allocation, sequence in running:
+        cache.release(allocation, sequence)
     assert max(slots) < 300
-    assert cache.acquire(tokens(300, "all of it"), 1)
+    assert cache.allocate(tokens(300, "all of it"), 1)
 
 
 async def test_the_prefix_is_computed_once_and_the_head_only_where_sampled(tiny):
@@ -82,21 +86,21 @@ async def test_a_small_budget_evicts_and_stays_exact(tiny):
 @pytest.mark.parametrize(("shape", "budget"), [({}, 8 << 20), ({"sliding_window": 1000}, 96 << 20)])
 def test_tensors_stay_within_the_budget(tmp_path, shape, budget):
     model = Reference(save_tiny(tmp_path, model_type="mistral", **{"sliding_window": None, **shape})).model
-    decoder = Decoder(model, owns_weights=True)
-    generations = [Generation(call_of(PREFIX * 4 + tokens(600, n), max_tokens=2)) for n in range(30)]
+    decoder = LlamaDecoder(model, owns_weights=True)
+    sequences = [Sequence(call_of(PREFIX * 4 + tokens(600, n), max_tokens=2)) for n in range(30)]
     with torch.inference_mode(), profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
-        runner = SharedPrefixRunner(decoder, Sampler(frozenset(), str), budget)
-        for generation in generations:
-            runner.add(generation)
-        while runner.busy:
-            runner.step(lambda: None)
+        scheduler = Scheduler(decoder, Sampler(frozenset(), str), budget)
+        for sequence in sequences:
+            scheduler.add(sequence)
+        while scheduler.busy:
+            scheduler.step(lambda: None)
     changes = [event for event in trace.profiler.kineto_results.events() if event.name() == "[memory]"]
     held = torch.tensor([event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())]).cumsum(0)
     assert budget / 2 < held.max() <= budget
-    assert all(len(generation.output) == 2 for generation in generations)
+    assert all(len(sequence.output) == 2 for sequence in sequences)
 
 
-async def test_the_store_holds_one_copy_of_a_prefix_whatever_the_batch(tiny):
+async def test_the_kv_cache_holds_one_copy_of_a_prefix_whatever_the_batch(tiny):
     prompts, room = [PREFIX + tokens(3, n) for n in range(40)], 1 << 20
     async with Watched(tiny(), memory_gib=room / GIB) as watched:
         assert watched.backend.cache_tokens() < 4 * len(PREFIX)

@@ -11,7 +11,7 @@ from scripted import items_of, run_study
 from transformers import AutoTokenizer
 
 from fanshot.backends import load
-from fanshot.backends.hf.generation import Sampler
+from fanshot.backends.hf.sampler import Sampler
 from fanshot.engine import UsageError
 from fanshot.engine.study import ONE_REPLY
 
@@ -32,16 +32,16 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def saying(model, monkeypatch, tmp_path):
-    advance = Sampler.advance
+    sample = Sampler.sample
 
     async def saying(text, options=None, **settings):
         script = AutoTokenizer.from_pretrained(model).encode(text + "<|im_end|>")
 
-        def scripted(sampler, generations, logits):
-            wanted = torch.tensor([script[len(generation.output)] for generation in generations])
-            advance(sampler, generations, torch.nn.functional.one_hot(wanted, logits.shape[1]))
+        def scripted(sampler, sequences, logits):
+            wanted = torch.tensor([script[len(sequence.output)] for sequence in sequences])
+            sample(sampler, sequences, torch.nn.functional.one_hot(wanted, logits.shape[1]))
 
-        monkeypatch.setattr(Sampler, "advance", scripted)
+        monkeypatch.setattr(Sampler, "sample", scripted)
         backend = load(f"hf:{model}", **options or {})
         [row] = await run_study(tmp_path / "run", ONE_REPLY, items_of(["Hi"], **settings), backend)
         return row
@@ -84,7 +84,7 @@ async def test_with_no_limit_a_reply_runs_to_its_end_if_the_context_allows(sayin
 
 
 async def test_a_reply_that_outgrows_its_room_is_still_exact(tiny, monkeypatch, tmp_path):
-    monkeypatch.setattr("fanshot.backends.hf.shared._FIRST_ROOM_TOKENS", 4)
+    monkeypatch.setattr("fanshot.backends.hf.scheduler._FIRST_RESERVED_TOKENS", 4)
     watched = Watched(tiny(), max_model_len=150)
     prompts = [watched.backend.tokenizer.decode(tokens(30, "shared")[:20]) + f" {n}" for n in range(4)]
     rows = await run_study(tmp_path, ONE_REPLY, items_of(prompts), watched.backend)

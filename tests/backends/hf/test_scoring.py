@@ -47,8 +47,8 @@ async def test_a_recurrent_model_is_scored_too(tmp_path):
 
 
 async def test_scoring_shares_steps_with_sampling_and_leaves_a_sound_cache(tiny, monkeypatch):
-    within = memory.Limits.within
-    monkeypatch.setattr(memory.Limits, "within", lambda *given: replace(within(*given), step_tokens=23))
+    within = memory.MemoryLimits.within
+    monkeypatch.setattr(memory.MemoryLimits, "within", lambda *given: replace(within(*given), step_tokens=23))
     choices = [tokens(20, "first"), tokens(20, "second")]
     sequels = [PROMPTS[2] + choice + [5] for choice in choices]
     async with Watched(tiny()) as watched:

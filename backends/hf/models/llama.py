@@ -1,21 +1,22 @@
-"""The forward pass of the Llama family over a packed step, on the weights of a model that transformers loaded."""
+"""The forward pass of the Llama family (Llama, Mistral, Qwen2, Qwen3), on weights that transformers loaded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .memory import Shape
+from ..attention import Step
+from ..memory import ModelShape
 from .operators import Operators, Projection
 
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 _FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")
 
 
-def obstacle(config: Any) -> str | None:
-    """Why a model cannot share prefixes this way, if it cannot."""
+def unsupported_reason(config: Any) -> str | None:
+    """Why `LlamaDecoder` cannot run this model, or None if it can."""
     if config.model_type not in _FAMILIES:
         return f"shared-prefix attention covers {', '.join(_FAMILIES)} models, and this is {config.model_type}"
     if (rotation := config.rope_parameters["rope_type"]) not in _FIXED_ROTATIONS:
@@ -23,23 +24,6 @@ def obstacle(config: Any) -> str | None:
     if config.rope_parameters.get("partial_rotary_factor", 1) != 1:
         return "it rotates only a part of each head"
     return None
-
-
-class Step(Protocol):
-    """The tokens that one forward pass computes, end to end, and how they attend."""
-
-    @property
-    def positions(self) -> Tensor: ...
-
-    @property
-    def slots(self) -> Tensor:
-        """Where each token's key and value are stored."""
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
-        """Queries and output are (rows, key heads, group, head size); the store is (key heads, slots, head size)."""
-
-    def narrowed(self) -> "tuple[Tensor, Step] | None":
-        """The rows whose output is read, and the step of those alone. None if that is every row."""
 
 
 @dataclass(frozen=True)
@@ -52,29 +36,29 @@ class _Layer:
     down: Projection
 
 
-class Decoder:
+class LlamaDecoder:
     def __init__(self, model: Any, *, owns_weights: bool) -> None:
         """If it `owns_weights`, the model may be unfit for its own forward pass afterwards."""
-        self.device, self.dtype, self.shape = model.device, model.dtype, Shape.of(model.config, model.dtype)
+        self.device, self.dtype, self.shape = model.device, model.dtype, ModelShape.of(model.config, model.dtype)
         self._trunk = model.model
         self._operators = Operators(self.device, self.dtype, owns_weights=owns_weights)
         self._layers = [self._layer(modules, model.config) for modules in self._trunk.layers]
         self.head = self._operators.projection(model.lm_head)
 
-    def __call__(self, tokens: Tensor, step: Step, store: Tensor, between_layers: Callable[[], None]) -> Tensor:
-        """The final state of each chunk's last token. The store is (layers, 2, key heads, slots, head size)."""
+    def __call__(self, tokens: Tensor, step: Step, kv_cache: Tensor, between_layers: Callable[[], None]) -> Tensor:
+        """The final state of each chunk's last token. `kv_cache` is (layers, 2, key heads, slots, head size)."""
         normalize, hidden = self._operators.normalize, self._trunk.embed_tokens(tokens)
         cos, sin = (table[0].contiguous() for table in self._trunk.rotary_emb(hidden, step.positions[None]))
-        for layer, (keys, values) in zip(self._layers, store, strict=True):
+        for layer, (keys, values) in zip(self._layers, kv_cache, strict=True):
             between_layers()
             queries, new_keys, new_values = self._heads(
                 layer, normalize(layer.modules.input_layernorm, hidden), cos, sin
             )
-            # Stored before anything is read, so a prefix and the suffixes that borrow it can share a step.
+            # Stored before anything is read, so a prefix and the sequences that share it can be in one step.
             keys.index_copy_(1, step.slots, new_keys.transpose(0, 1))
             values.index_copy_(1, step.slots, new_values.transpose(0, 1))
-            if layer is self._layers[-1] and (narrowed := step.narrowed()):  # Nothing reads the other rows' output.
-                rows, step = narrowed
+            if layer is self._layers[-1] and (last := step.last_tokens_only()):  # Nothing reads the other rows' output.
+                rows, step = last
                 hidden, queries = hidden[rows], queries[rows]
             attended = step.attend(queries, keys, values, layer.modules.self_attn.scaling, layer.window)
             hidden = layer.output.plus(attended.flatten(1), hidden)

@@ -1,4 +1,4 @@
-"""A model's operators other than attention, each in the fastest form that the device has."""
+"""Linear layers, norms and rotary embedding, each in the fastest form that the device has."""
 
 import platform
 from collections.abc import Callable, Sequence
@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..local.dtypes import cpu_has_bfloat16
-from .memory import large_tensor
-from .native import Native, native
+from ...local.dtypes import cpu_has_bfloat16
+from ..memory import large_tensor
+from ..native import CpuKernels, cpu_kernels
 
 _PACKED_FOR_ROWS = 512
 _MOST_PANEL_DEPTH = 4096
@@ -25,13 +25,15 @@ class Projection:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         outputs = [module(inputs) for module in self._modules]
-        return torch.cat(outputs, dim=-1) if outputs[1:] else outputs[0]
+        return torch.cat(outputs, dim=-1) if len(outputs) > 1 else outputs[0]
 
     def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
         return self(inputs).add_(other)
 
 
-class _Joined(Projection):
+class _MergedProjection(Projection):
+    """The modules' weights concatenated into one matrix."""
+
     def __init__(self, modules: Sequence[Any]) -> None:
         self._weight, self._bias = _joined(modules)
         for module, part in zip(modules, self._weight.split([m.out_features for m in modules]), strict=True):
@@ -41,9 +43,11 @@ class _Joined(Projection):
         return functional.linear(inputs, self._weight, self._bias)
 
 
-class _Packed(Projection):
-    """For oneDNN. Left to itself, PyTorch packs bfloat16 weights at every call, and gives float32 ones to MKL, which is
-    much slower on AMD's processors.
+class _OneDnnProjection(Projection):
+    """Weights packed once for oneDNN.
+
+    Otherwise PyTorch packs bfloat16 weights at every call, and gives float32 ones to MKL, which is much slower on AMD's
+    processors.
     """
 
     def __init__(self, modules: Sequence[Any]) -> None:
@@ -62,18 +66,19 @@ class _Packed(Projection):
         return outputs
 
 
-class _Panels(Projection):
-    """For the compiled product. If `gated`, it gives silu(first module) * second module."""
+class _CompiledProjection(Projection):
+    """Weights in panels, for the C kernel. If `gated`, it gives silu(first module) * second module."""
 
-    def __init__(self, modules: Sequence[Any], kernels: Native, *, gated: bool = False) -> None:
-        def dealt(tensor: Tensor) -> Tensor:
-            halves = torch.unflatten(tensor, 0, (1 + gated, -1, kernels.panel_columns // (1 + gated)))
+    def __init__(self, modules: Sequence[Any], kernels: CpuKernels, *, gated: bool = False) -> None:
+        def interleaved(tensor: Tensor) -> Tensor:
+            parts = 2 if gated else 1  # A gated panel has half of its columns from each module.
+            halves = torch.unflatten(tensor, 0, (parts, -1, kernels.panel_columns // parts))
             return halves.transpose(0, 1).flatten(1, 2)
 
         weight, bias = _joined(modules)
-        panels = torch.unflatten(dealt(weight), 2, (-1, kernels.elements_per_word)).transpose(1, 2)
+        panels = torch.unflatten(interleaved(weight), 2, (-1, kernels.elements_per_word)).transpose(1, 2)
         self._panels = large_tensor(panels.shape, weight.dtype, weight.device).copy_(panels)
-        self._bias = dealt(weight.new_zeros(len(weight)) if bias is None else bias).to(torch.float32, copy=True)
+        self._bias = interleaved(weight.new_zeros(len(weight)) if bias is None else bias).to(torch.float32, copy=True)
         self._kernels, self._gated = kernels, gated
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -86,68 +91,73 @@ class _Panels(Projection):
 class Operators:
     def __init__(self, device: torch.device, dtype: torch.dtype, *, owns_weights: bool) -> None:
         """If it `owns_weights`, a module whose weights it has packed loses its own."""
-        self._native, self._owns_weights = native(dtype) if device.type == "cpu" else None, owns_weights
+        self._kernels, self._owns_weights = cpu_kernels(dtype) if device.type == "cpu" else None, owns_weights
         packable = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bfloat16())
         x86 = device.type == "cpu" and platform.machine() in ("x86_64", "AMD64")
         self._has_onednn = packable and x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 
     def projection(self, *modules: Any) -> Projection:
         if kernels := self._panel_kernels(modules):
-            return self._in_place_of(modules, _Panels(modules, kernels))
+            return self._replacing_weights(modules, _CompiledProjection(modules, kernels))
         if not all(map(_is_plain, modules)):
             return Projection(modules)
-        return self._in_place_of(modules, _Packed(modules)) if self._has_onednn else _Joined(modules)
+        return (
+            self._replacing_weights(modules, _OneDnnProjection(modules))
+            if self._has_onednn
+            else _MergedProjection(modules)
+        )
 
     def gated(self, mlp: Any, *, silu: bool) -> Callable[[Tensor], Tensor]:
         """The first half of a feed-forward block: its activated gate, times its other projection."""
         modules = mlp.gate_proj, mlp.up_proj
         if silu and (kernels := self._panel_kernels(modules)):
-            return self._in_place_of(modules, _Panels(modules, kernels, gated=True))
+            return self._replacing_weights(modules, _CompiledProjection(modules, kernels, gated=True))
         gate, up = map(self.projection, modules)
-        if silu and isinstance(gate, _Packed) and isinstance(up, _Packed):
+        if silu and isinstance(gate, _OneDnnProjection) and isinstance(up, _OneDnnProjection):
             return lambda inputs: up.combined(inputs, "mul", gate(inputs, "swish"))
         return lambda inputs: mlp.act_fn(gate(inputs)).mul_(up(inputs))
 
     def normalize(self, norm: Any, inputs: Tensor) -> Tensor:
-        if self._native:
-            return self._native.normalize(inputs, norm.weight, norm.variance_epsilon)
+        if self._kernels:
+            return self._kernels.normalize(inputs, norm.weight, norm.variance_epsilon)
         return functional.rms_norm(inputs, norm.weight.shape, norm.weight, norm.variance_epsilon)
 
     def rotate(self, vectors: Tensor, cos: Tensor, sin: Tensor) -> None:
         """In place. `vectors` are (rows, heads, head size), and the angles (rows, head size)."""
-        if self._native:
-            return self._native.rotate(vectors, cos, sin)
+        if self._kernels:
+            return self._kernels.rotate(vectors, cos, sin)
         first, second = vectors.chunk(2, dim=-1)
         turned = torch.cat([-second, first], dim=-1)
         vectors.mul_(cos[:, None]).addcmul_(turned, sin[:, None])
         return None
 
-    def _panel_kernels(self, modules: Sequence[Any]) -> Native | None:
-        if not ((kernels := self._native) and all(map(_is_plain, modules))):
+    def _panel_kernels(self, modules: Sequence[Any]) -> CpuKernels | None:
+        if not ((kernels := self._kernels) and all(map(_is_plain, modules))):
             return None
         depth, width = modules[0].in_features, sum(module.out_features for module in modules)
         if depth % kernels.elements_per_word or width % kernels.panel_columns:
             return None
         if modules[0].weight.dtype == torch.float32:
             onednn_leads = depth > _MOST_PANEL_DEPTH
-        else:  # It alone has the AMX instructions, and those that an old compiler lacks.
+        else:  # Only oneDNN has the AMX instructions, and those that an old compiler lacks.
             onednn_leads = torch.cpu.get_capabilities().get("amx_bf16", False) or kernels.elements_per_word == 1
         return None if onednn_leads and self._has_onednn else kernels
 
-    def _in_place_of(self, modules: Sequence[Any], packed: Projection) -> Projection:
-        for module in modules if self._owns_weights else ():
-            module.weight = None
+    def _replacing_weights(self, modules: Sequence[Any], packed: Projection) -> Projection:
+        if self._owns_weights:
+            for module in modules:
+                module.weight = None
         return packed
 
 
 def _is_plain(module: Any) -> bool:
-    """A quantized one is not."""
+    """Whether it is an ordinary linear layer, which a quantized one is not."""
     return type(module) is torch.nn.Linear and type(module.weight.data) is Tensor
 
 
 def _joined(modules: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
     def join(parts: list[Tensor]) -> Tensor:
-        return torch.cat(parts) if parts[1:] else parts[0]
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
 
     biased = modules[0].bias is not None
     return join([m.weight.data for m in modules]), join([m.bias.data for m in modules]) if biased else None

@@ -6,10 +6,11 @@ from cuda_standins import flash_stand_in
 from models import Reference, Watched, tokens
 from transformers import AutoConfig
 
-from fanshot.backends.hf import attention, fixed, graphs, kernels, operators, steps
-from fanshot.backends.hf.cache import Extent
-from fanshot.backends.hf.decoder import Decoder
+from fanshot.backends.hf import attention, cuda_graph, kernels, model_runner
+from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import Chunk, Layout
+from fanshot.backends.hf.models import operators
+from fanshot.backends.hf.models.llama import LlamaDecoder
 from fanshot.benchmarks.speed.shapes import SHAPES, random_model
 
 PROMPTS = [tokens(130, "a") + tokens(70, n % 2) + tokens(5 + n, f"tail {n}") for n in range(5)] + [[5]]
@@ -21,16 +22,16 @@ def like_a_gpu(monkeypatch):
     """It gives the sizes of each fixed-shape step."""
     planned = []
 
-    def plan(*arguments):
-        planned.append((result := fixed.plan(*arguments))[0])
+    def plan_step(*arguments):
+        planned.append((result := cuda_graph.plan_step(*arguments))[0])
         return result
 
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
     monkeypatch.setattr(attention, "fused_kernels", lambda *_: {"CUDA flash": kernels.cuda_flash})
-    monkeypatch.setattr(operators, "native", lambda dtype: None)
+    monkeypatch.setattr(operators, "cpu_kernels", lambda dtype: None)
     monkeypatch.setattr(operators.platform, "machine", lambda: "one without oneDNN")
-    monkeypatch.setattr(fixed, "PART_KEYS", 48)
-    monkeypatch.setattr(steps, "plan", plan)
+    monkeypatch.setattr(cuda_graph, "PART_KEYS", 48)
+    monkeypatch.setattr(model_runner, "plan_step", plan_step)
     return planned
 
 
@@ -51,7 +52,7 @@ async def test_it_equals_plain_transformers_in_few_shapes(like_a_gpu, tiny, shap
 
 
 async def test_a_faulty_fixed_step_is_passed_over(like_a_gpu, tiny, monkeypatch, caplog):
-    monkeypatch.setattr(fixed.FixedStep, "attend", lambda self, queries, *rest: queries)
+    monkeypatch.setattr(cuda_graph.FixedShapeStep, "attend", lambda self, queries, *rest: queries)
     assert await error_of(tiny()) < 1e-3
     assert "fixed-shape attention kernel failed its start-up check" in caplog.text
 
@@ -66,7 +67,7 @@ async def test_a_graph_is_replayed_only_if_it_follows_its_input(like_a_gpu, tiny
         first = work()
         return lambda: (replays.append(1), work() if capture == "sound" else first)[1]
 
-    monkeypatch.setattr(graphs.Graphs, "_capture", captured)
+    monkeypatch.setattr(cuda_graph.CudaGraphs, "_capture", captured)
     assert await error_of(tiny(), cuda_graphs=True) < 1e-3
     assert ("failed its check" in caplog.text, len(replays) > 6) == (capture != "sound", capture == "sound")
 
@@ -76,16 +77,16 @@ async def test_a_graph_is_replayed_only_if_it_follows_its_input(like_a_gpu, tiny
 def test_a_7b_step_has_the_right_shapes_and_never_reads_a_tensors_values(dtype):
     """A meta tensor has none, so anything that would make the host wait for the device raises."""
     config = AutoConfig.for_model(**SHAPES["Qwen2.5-7B"] | {"num_hidden_layers": 2})
-    decoder = Decoder(random_model(config, dtype, META), owns_weights=True)
-    store, prefix = torch.empty(2, 2, 4, 200_000, 128, dtype=dtype, device=META), Extent(0, 0, 11_000)
+    decoder = LlamaDecoder(random_model(config, dtype, META), owns_weights=True)
+    kv_cache, prefix = torch.empty(2, 2, 4, 200_000, 128, dtype=dtype, device=META), Extent(0, 0, 11_000)
     chunks = [Chunk([prefix], Extent(11_000 + 1500 * n, 11_000, 1250), 1) for n in range(100)]
-    sizes, table = fixed.plan(chunks, [0] * 100, 199_999)
-    step = fixed.FixedStep(sizes, torch.from_numpy(table).to(META))
-    assert decoder.head(decoder(step.tokens, step, store, lambda: None)).shape == (128, 152_064)
+    sizes, table = cuda_graph.plan_step(chunks, [0] * 100, 199_999)
+    step = cuda_graph.FixedShapeStep(sizes, torch.from_numpy(table).to(META))
+    assert decoder.head(decoder(step.tokens, step, kv_cache, lambda: None)).shape == (128, 152_064)
     packed = attention.PackedStep(
         Layout([Chunk([prefix], c.own._replace(length=0), 80) for c in chunks], META), kernels.cuda_flash
     )
-    assert decoder(packed.slots, packed, store, lambda: None).shape == (100, 3584)
+    assert decoder(packed.slots, packed, kv_cache, lambda: None).shape == (100, 3584)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
@@ -96,8 +97,8 @@ async def test_on_a_real_gpu(tiny, cuda_graphs, caplog):
 
 
 def test_one_sequences_overflow_stays_its_own(like_a_gpu):
-    sizes, table = fixed.plan([Chunk([], Extent(start, 0, 5), 1) for start in (0, 10, 20)], [0] * 3, 30)
+    sizes, table = cuda_graph.plan_step([Chunk([], Extent(start, 0, 5), 1) for start in (0, 10, 20)], [0] * 3, 30)
     queries, (keys, values) = torch.ones(sizes.rows, 1, 2, 8), torch.ones(2, 1, 31, 8)
     values[0, 0] = torch.inf
-    outputs = fixed.FixedStep(sizes, torch.from_numpy(table)).attend(queries, keys, values, 1, None)
+    outputs = cuda_graph.FixedShapeStep(sizes, torch.from_numpy(table)).attend(queries, keys, values, 1, None)
     assert outputs.isfinite().flatten(1).all(dim=1).tolist()[:3] == [False, True, True]

@@ -5,17 +5,18 @@ import pytest
 import torch
 from models import Reference, Watched, call_of, tokens
 
-from fanshot.backends.hf.generation import Generation, Sampler, _gumbel_noise
-from fanshot.engine import RequestError
+from fanshot.backends.hf.sampler import Sampler, _gumbel_noise
+from fanshot.backends.hf.sequence import Sequence
+from fanshot.engine import RequestError, UsageError
 
 PROMPT = tokens(30, "prompt")
 both_paths = pytest.mark.parametrize("shape", ["llama", "gemma2"])
 
 
 def frequencies(probabilities, **settings):
-    generations = [Generation(call_of([], sample=n, **settings)) for n in range(4000)]
-    Sampler(frozenset(), str).advance(generations, torch.tensor(probabilities).log().expand(4000, -1))
-    return (torch.tensor([g.output[0] for g in generations]).bincount(minlength=len(probabilities)) / 4000).tolist()
+    sequences = [Sequence(call_of([], sample=n, **settings)) for n in range(4000)]
+    Sampler(frozenset(), str).sample(sequences, torch.tensor(probabilities).log().expand(4000, -1))
+    return (torch.tensor([s.output[0] for s in sequences]).bincount(minlength=len(probabilities)) / 4000).tolist()
 
 
 @pytest.mark.parametrize(
@@ -34,16 +35,16 @@ def test_tokens_are_drawn_with_the_right_probabilities(settings, expected):
 
 
 def test_each_step_draws_new_noise():
-    generation = Generation(call_of([], temperature=1))
+    sequence = Sequence(call_of([], temperature=1))
     for _ in range(50):
-        Sampler(frozenset(), str).advance([generation], torch.zeros(1, 1000))
-    assert len(set(generation.output)) > 40
+        Sampler(frozenset(), str).sample([sequence], torch.zeros(1, 1000))
+    assert len(set(sequence.output)) > 40
 
 
 def test_logits_that_overflowed_are_an_error_and_no_answer():
-    generation = Generation(call_of([]))
-    Sampler(frozenset(), str).advance([generation], torch.tensor([[0, torch.nan]]))
-    assert isinstance(generation.ended.exception(0), RequestError)
+    sequence = Sequence(call_of([]))
+    Sampler(frozenset(), str).sample([sequence], torch.tensor([[0, torch.nan]]))
+    assert isinstance(sequence.ended.exception(0), RequestError)
 
 
 @both_paths
@@ -111,3 +112,11 @@ def test_the_noise_is_finite_at_the_end_of_its_range():
         bits ^= (bits >> shift) ^ (bits >> 2 * shift)
     noise = _gumbel_noise(torch.tensor([[bits - 2**64 * (bits >> 63)]]), torch.tensor([[0]]), 1)
     assert -3 < noise < -2.7
+
+
+async def test_a_setting_that_the_sampler_does_not_apply_is_refused(tiny, monkeypatch):
+    monkeypatch.setattr("fanshot.backends.hf.backend.APPLIED_SETTINGS", {"max_tokens"})
+    async with Watched(tiny()) as watched:
+        await watched.ask([PROMPT], max_tokens=1)
+        with pytest.raises(UsageError, match="hf: cannot apply the setting top_p"):
+            await watched.ask([PROMPT], max_tokens=1, top_p=0.5)

@@ -1,0 +1,123 @@
+"""The sampler: picks each sequence's next token from its logits, or scores its choices."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...engine import RequestError
+from ...engine.backend import Call
+from ..local.scoring import NOT_FINITE
+from .layout import to_device
+from .sequence import Sequence
+
+APPLIED_SETTINGS = {"max_tokens", "temperature", "top_p", "stop", "seed"}
+"""The sampling settings that this file applies. `hf:` refuses a request that sets any other."""
+LogitsObserver = Callable[[list[int], list[int], Tensor], None]
+"""Called at every step with a prompt, its output so far and the next logits. Tests and benchmarks use it."""
+_CPU_LOGITS_AT_ONCE, _GPU_LOGITS_AT_ONCE = 1 << 16, 1 << 23
+"""How many logits are sampled together: what a CPU's cache holds, and what keeps a GPU busy."""
+
+
+@dataclass(frozen=True)
+class Sampler:
+    eos_ids: frozenset[int]
+    has_stopped: Callable[[Call, list[int]], bool]
+    observer: LogitsObserver | None = None
+
+    def sample(self, sequences: list[Sequence], logits: Tensor) -> None:
+        """Advance each sequence by its row of `logits`, (sequences, vocabulary), and end those that are finished."""
+        logits = logits.float()
+        _mask_by_grammar(logits, sequences)
+        best, tokens = logits.max(dim=-1)
+        if self.observer:
+            for sequence, own in zip(sequences, logits, strict=True):
+                self.observer(sequence.call.tokens, sequence.output, own)
+        drawing = [row for row, sequence in enumerate(sequences) if sequence.call.request.temperature]
+        together = max(1, (_GPU_LOGITS_AT_ONCE if logits.is_cuda else _CPU_LOGITS_AT_ONCE) // logits.shape[1])
+        for start in range(0, len(drawing), together):
+            group = drawing[start : start + together]
+            rows = to_device(np.array(group), logits.device)
+            tokens[rows] = _draw(logits[rows] - best[rows, None], [sequences[row] for row in group])
+        branch_logprobs = _branch_logprobs(sequences, logits)
+        # No sequence changes before this line, so a step that ran out of memory can simply be repeated.
+        for sequence, token, is_finite in zip(sequences, tokens.tolist(), best.isfinite().tolist(), strict=True):
+            if tree := sequence.tree:
+                tree.record(branch_logprobs[sequence])
+                sequence.output = list(tree.next_node or sequence.output)
+            else:
+                sequence.output.append(token)
+            if not is_finite:
+                sequence.end(RequestError(NOT_FINITE))
+            elif sequence.grammar and (error := sequence.grammar.advance(token)):
+                sequence.end(error)
+            elif self._is_finished(sequence):
+                sequence.end()
+
+    def _is_finished(self, sequence: Sequence) -> bool:
+        if sequence.tree:
+            return sequence.tree.next_node is None
+        call, output = sequence.call, sequence.output
+        if len(output) >= call.max_tokens or output[-1] in self.eos_ids:
+            return True
+        return bool(call.request.stop) and self.has_stopped(call, output)
+
+
+def _mask_by_grammar(logits: Tensor, sequences: list[Sequence]) -> None:
+    """Set the logits of tokens that a sequence's JSON Schema forbids to -inf, in place."""
+    if masks := {row: s.grammar.forbidden(logits.shape[1]) for row, s in enumerate(sequences) if s.grammar}:
+        rows = to_device(np.array(list(masks)), logits.device)
+        forbidden = to_device(np.stack(list(masks.values())), logits.device)
+        logits[rows] = logits[rows].masked_fill_(forbidden, -torch.inf)
+
+
+def _branch_logprobs(sequences: list[Sequence], logits: Tensor) -> dict[Sequence, list[float]]:
+    """For each scored sequence, the log-probabilities of its node's branches, in one transfer from the device."""
+    branches = {row: s.tree.branches[tuple(s.output)] for row, s in enumerate(sequences) if s.tree}
+    if not branches:
+        return {}
+    rows = [row for row, tokens in branches.items() for _ in tokens]
+    values = iter((logits[rows, list(chain(*branches.values()))] - logits.logsumexp(dim=-1)[rows]).tolist())
+    return {sequences[row]: list(islice(values, len(tokens))) for row, tokens in branches.items()}
+
+
+def _draw(logits: Tensor, sequences: list[Sequence]) -> Tensor:
+    """Sample by the Gumbel-max trick, with noise that depends only on the request and the step.
+
+    Unlike a walk along cumulative probabilities, its outcome shifts with rounding only if the top two all but tie.
+    """
+
+    def column(values: Iterable[float], dtype: type) -> Tensor:
+        return to_device(np.fromiter(values, dtype), logits.device)[:, None]
+
+    requests = [sequence.call.request for sequence in sequences]
+    logits = logits / column((max(request.temperature or 0, 1e-6) for request in requests), np.float32)
+    top_ps = [math.inf if request.top_p in (None, 1) else request.top_p or 0 for request in requests]
+    if min(top_ps) < 1:
+        ranked, order = logits.softmax(dim=-1).sort(descending=True)
+        beyond = ranked.cumsum(dim=-1) - ranked >= column(top_ps, np.float32)
+        logits = logits.masked_fill(torch.empty_like(beyond).scatter_(1, order, beyond), -torch.inf)
+    seeds = column((sequence.call.seed for sequence in sequences), np.int64)
+    steps = column((len(sequence.output) for sequence in sequences), np.int64)
+    return (logits + _gumbel_noise(seeds, steps, logits.shape[1])).argmax(dim=-1)
+
+
+def _gumbel_noise(seeds: Tensor, steps: Tensor, size: int) -> Tensor:
+    """Gumbel noise from SplitMix64, in wrapping integers.
+
+    torch's generators would give other samples to a run that resumes on another device.
+    """
+    bits = (steps * size + torch.arange(size, device=steps.device)).mul_(_signed(0x9E3779B97F4A7C15)).add_(seeds)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(_signed(factor))
+    uniform = bits.float().abs_().add_(1).mul_(2.0**-63)  # Finest near 0, which is where the winners come from.
+    uniform.clamp_(max=1 - 2.0**-24)  # At 1 the noise is infinite, and would rule out even a certain token.
+    return uniform.neg_().log1p_().neg_().log_().neg_()
+
+
+def _signed(value: int) -> int:
+    return value - 2**64
