@@ -20,7 +20,7 @@ def load_embedder(model: str, base_url: str | None = None) -> Backend:
     backend, name = split_name(model)
     if backend in (None, "hf"):
         return SentenceEncoder(name)
-    from .api.embeddings import EMBEDDERS
+    from .api.providers.embeddings import EMBEDDERS
 
     if backend not in EMBEDDERS:
         raise UsageError(f"--embeddings takes a file, hf:NAME, openai:NAME or gemini:NAME, not {model!r}.")

@@ -10,8 +10,8 @@ from typing import Any
 from platformdirs import user_state_path
 from yarl import URL
 
-from ..backends.api.dialect import Dialect
 from ..backends.api.endpoint import checked_url, is_loopback
+from ..backends.api.provider import Provider
 from ..engine.registry import find_factory
 from ..engine.store.manifest import ModelSetup
 
@@ -47,10 +47,10 @@ def _grants(backend: str, arguments: Mapping[str, Any]) -> Iterator[tuple[str, s
         yield "--engine-arg trust_remote_code", "execute code that comes with its model"
 
 
-def _provider(backend: str) -> type[Dialect] | None:
-    """A hosted model's factory is `ApiBackend` with the provider's dialect filled in."""
+def _provider(backend: str) -> Provider | None:
+    """A hosted model's factory is `ApiBackend` with the provider filled in."""
     filled = getattr(find_factory(backend), "args", ())
-    return next((each for each in filled if isinstance(each, type) and issubclass(each, Dialect)), None)
+    return next((each for each in filled if isinstance(each, Provider)), None)
 
 
 def _mark(setup: ModelSetup, option: str) -> Path:

@@ -1,1 +1,1 @@
-"""Hosted APIs: one transport and one backend, with a dialect for each provider."""
+"""Hosted APIs: one backend and one HTTP client for all of them, and in `providers/` what differs."""

@@ -1,22 +1,20 @@
-"""What the providers' batch APIs share: a line's id, and reading a result."""
+"""What the providers' batch APIs share: the id of a request's line, and reading a result."""
 
 import base64
 import re
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Collection
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ...engine.errors import FanshotError
 from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import MissingError, RefusedError, TransientError
 from ...engine.hosted.provider import BatchLimits, BatchService, BatchState, HostedCall
 from ...engine.request import Reply
+from .client import Client
 from .documents import Document, text_at
-from .errors import Fault
+from .errors import ErrorResponse
 from .transport import Transport, encode
-
-if TYPE_CHECKING:
-    from .client import Client
 
 MOST_PAGES = 200
 CLOCK_SKEW_SECONDS = 86_400
@@ -24,13 +22,13 @@ CLOCK_SKEW_SECONDS = 86_400
 
 
 class ApiBatches(BatchService):
-    """A provider adds the rest of the service."""
+    """A provider's subclass adds the calls of `BatchService` that prepare, create, find, check and end a batch."""
 
     most_requests: ClassVar[int]
     most_bytes: ClassVar[int]
     id_field: ClassVar[str] = "custom_id"
 
-    def __init__(self, client: "Client", queue_tokens: int | None, poll_seconds: float) -> None:
+    def __init__(self, client: Client, queue_tokens: int | None, poll_seconds: float) -> None:
         self._client = client
         self.limits = BatchLimits(self.most_requests, self.most_bytes, queue_tokens, poll_seconds)
         self._model_checked = False
@@ -47,17 +45,18 @@ class ApiBatches(BatchService):
 
     async def collect(self, batch: Batch, state: BatchState) -> AsyncIterator[tuple[str, Reply | FanshotError]]:
         self._client.settings.remember(batch.dropped_settings)
-        async for line in self._lines(batch, state):
-            if name := re.fullmatch(rf"{batch.token}-([\w-]{{43}})", text_at(line, self.id_field) or "", re.ASCII):
-                yield base64.urlsafe_b64decode(name[1] + "=").hex(), self._result(line, batch)
+        for output in state.outputs:
+            async for line in self._lines(output):
+                if name := re.fullmatch(rf"{batch.token}-([\w-]{{43}})", text_at(line, self.id_field) or "", re.ASCII):
+                    yield base64.urlsafe_b64decode(name[1] + "=").hex(), self._result(line, batch)
 
     def _result(self, line: Any, batch: Batch) -> Reply | FanshotError:
         outcome = self._unwrap(line)
         try:
-            with self._client.interpreting(batch.dropped_settings):
+            with self._client.completion_errors(batch.dropped_settings):
                 if outcome is None:
                     raise RefusedError("The batch ended before this request ran.")
-                if isinstance(outcome, Fault):
+                if isinstance(outcome, ErrorResponse):
                     error = self._client.explain(outcome)
                     # A line that failed is not billed, whatever its status.
                     raise RefusedError(str(error)) if isinstance(error, TransientError) else error
@@ -67,29 +66,31 @@ class ApiBatches(BatchService):
 
     async def _check_model(self, path: str) -> None:
         """An unknown model would otherwise show only when its batch ends. A proxy may lack this call."""
-        if not self._model_checked and self._client.dialect.first_party:
+        if not self._model_checked and self._client.provider.first_party:
             try:
                 await self._http.get(path)
             except MissingError as error:
-                if self._client.dialect.model in str(error) and "/models/" not in str(error):
+                if self._client.provider.model in str(error) and "/models/" not in str(error):
                     raise self._client.unknown_model(error) from None
             except FanshotError:  # A key may be allowed batches and nothing else. A bad one fails at the next call.
                 pass
             self._model_checked = True
 
     @abstractmethod
-    def _wrap(self, body: Document) -> Document: ...
+    def _wrap(self, body: Document) -> Document:
+        """A request's body as a line of a batch, without its id."""
 
     @abstractmethod
     def _unwrap(self, line: Any) -> Any:
-        """The reply's document, a Fault, or None for a request that never ran."""
+        """The reply's document, an ErrorResponse, or None for a request that never ran."""
 
     @abstractmethod
-    def _lines(self, batch: Batch, state: BatchState) -> AsyncIterator[Any]: ...
+    def _lines(self, output: str) -> AsyncIterator[Any]:
+        """The results in one of `BatchState.outputs`."""
 
 
-def required(document: Any, *path: str) -> str:
-    """An id that goes into later paths, and so may hold nothing that leaves its place there."""
+def id_at(document: Any, *path: str) -> str:
+    """The id at this path. It goes into later URLs, so it may hold nothing that would change their meaning."""
     value = text_at(document, *path) or ""
     if not re.fullmatch(r"((files|batches)/)?\w[\w.:-]*", value, re.ASCII):
         raise TransientError(f"The provider's reply had no usable {path[-1]}.")

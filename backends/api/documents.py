@@ -49,7 +49,7 @@ def amount_at(document: Any, *path: str | int) -> float | None:
 
 
 def joined(texts: Iterable[str | None]) -> str | None:
-    """As paragraphs."""
+    """The texts as paragraphs, or None if all are empty."""
     return "\n\n".join(filter(None, texts)) or None
 
 
@@ -79,7 +79,7 @@ def merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
 
 
 def without(document: Mapping[str, Any], path: str) -> Document:
-    """Less the field at this dotted path."""
+    """A copy without the field at this dotted path."""
     name, dot, rest = path.partition(".")
     return {
         key: without(value, rest) if key == name else value for key, value in document.items() if key != name or dot

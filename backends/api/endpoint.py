@@ -1,4 +1,4 @@
-"""Where a provider is, and the key for it."""
+"""A provider's base URL, API key and proxy."""
 
 import ipaddress
 import os
@@ -12,7 +12,7 @@ from ...engine.errors import UsageError
 
 
 def checked_url(text: str) -> str:
-    """In one spelling, because it is part of every key. It is recorded too, so it may hold no credential."""
+    """The URL in one spelling, because it is part of every key. It is recorded too, so it may hold no credential."""
     try:
         url = URL(text.strip())
     except ValueError:

@@ -1,4 +1,4 @@
-"""From a provider's error to the engine's: what it costs, and whether to try again."""
+"""Classify a provider's error response as one of the engine's errors, which says what it costs and whether to retry."""
 
 import json
 import re
@@ -14,6 +14,8 @@ from ...engine.errors import ContextOverflowError, FanshotError, FatalError, Req
 from ...engine.hosted.faults import MissingError, RefusedError, ThrottledError, TransientError
 from .documents import at, text_at, time_at
 
+FAILED = re.compile("error|abort|cancel|time_?out|insufficient_system_resource")
+"""Finish reasons by which a server reports a failure inside a response with status 200."""
 _LONGEST_WAIT_SECONDS = 3600
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _OVERFLOW = re.compile(
@@ -22,7 +24,7 @@ _OVERFLOW = re.compile(
 
 
 @dataclass(frozen=True)
-class Fault:
+class ErrorResponse:
     """An error as it came, from a call or from a line of a batch."""
 
     status: int
@@ -36,51 +38,55 @@ class Fault:
         return text or (json.dumps(self.error) if self.error else "no explanation")
 
     def matches(self, pattern: str) -> bool:
-        """Anywhere in it: codes and types move between fields from one provider and year to the next."""
+        """Search the whole error, since codes and types move between fields from one provider and year to the next."""
         return re.search(pattern, json.dumps(self.error)[:10_000], re.IGNORECASE) is not None
 
 
 class RejectedError(RequestError):
     """The provider found something wrong in the body. It may be a setting that can be left out."""
 
-    def __init__(self, message: str, fault: Fault) -> None:
+    def __init__(self, message: str, response: ErrorResponse) -> None:
         super().__init__(message)
-        self.fault = fault
+        self.response = response
 
 
 @dataclass(frozen=True)
-class Diagnosis:
-    """One provider's ways of saying things, as patterns."""
+class ErrorPatterns:
+    """The patterns by which one provider's errors are recognised."""
 
     no_credit: str
     bad_key: str = "invalid_api_key"
     missing: str = "model_not_found"
     """A model or a file that does not exist, where the status is not 404."""
 
-    def explain(self, fault: Fault, secret: str, key_variable: str) -> FanshotError:
-        status = fault.status
-        message = fault.message.replace(secret, "***") if len(secret) >= 8 else fault.message
+    def explain(self, response: ErrorResponse, secret: str, key_variable: str) -> FanshotError:
+        status = response.status
+        message = response.message.replace(secret, "***") if len(secret) >= 8 else response.message
         said = f'The provider said {status}: "{shorten(message[:2000], 300, placeholder=" ...") or message[:300]}"'
-        if status == 402 or (status < 500 and fault.matches(self.no_credit)):
+        if status == 402 or (status < 500 and response.matches(self.no_credit)):
             return FatalError(f"The account has no credit or quota left. {said}")
-        if status == 404 or (status < 500 and fault.matches(self.missing)):
+        if status == 404 or (status < 500 and response.matches(self.missing)):
             return MissingError(said)
-        if status == 401 or fault.matches(self.bad_key) or (status == 403 and not fault.matches("moderation|flagged")):
+        if (
+            status == 401
+            or response.matches(self.bad_key)
+            or (status == 403 and not response.matches("moderation|flagged"))
+        ):
             cause = f"The key was refused; check {key_variable}." if secret else f"A key is needed; set {key_variable}."
             return UsageError(f"{cause} {said}")
-        if status == 429 and not fault.matches("request too large"):  # That one will never fit the limit.
-            return ThrottledError(said, wait_seconds=_hint_seconds(fault))
-        if status in (408, 409, 529) or (status == 503 and isinstance(fault.error, dict)):  # Not a gateway's 503.
-            return RefusedError(said, wait_seconds=_hint_seconds(fault))
-        if status >= 500 or status < 300 or fault.headers.get("x-should-retry") == "true":
-            return TransientError(said, wait_seconds=_hint_seconds(fault))
+        if status == 429 and not response.matches("request too large"):  # That would never fit.
+            return ThrottledError(said, wait_seconds=_hint_seconds(response))
+        if status in (408, 409, 529) or (status == 503 and isinstance(response.error, dict)):  # Not a gateway's.
+            return RefusedError(said, wait_seconds=_hint_seconds(response))
+        if status >= 500 or status < 300 or response.headers.get("x-should-retry") == "true":
+            return TransientError(said, wait_seconds=_hint_seconds(response))
         if status < 400:
             return UsageError(
                 f"The server redirects elsewhere ({status}), where the key is not sent; check --base-url."
             )
-        if _OVERFLOW.search(message) or fault.matches("context_length_exceeded"):
+        if _OVERFLOW.search(message) or response.matches("context_length_exceeded"):
             return ContextOverflowError(said)
-        return RejectedError(said, fault)
+        return RejectedError(said, response)
 
 
 def error_in(body: Any) -> Any:
@@ -103,7 +109,9 @@ def seconds_in(text: str | None) -> float | None:
     return None if seconds is None else min(max(seconds, 0), _LONGEST_WAIT_SECONDS)
 
 
-def _hint_seconds(fault: Fault) -> float | None:
-    in_body = re.search(r'"retryDelay": "([^"]*)"', json.dumps(fault.error))
-    hints = (f"{fault.headers.get('retry-after-ms')}ms", fault.headers.get("retry-after"), in_body and in_body[1])
+def _hint_seconds(response: ErrorResponse) -> float | None:
+    """How long the provider asks to wait before the next attempt."""
+    hints = [f"{response.headers.get('retry-after-ms')}ms", response.headers.get("retry-after")]
+    if in_body := re.search(r'"retryDelay": "([^"]*)"', json.dumps(response.error)):
+        hints.append(in_body[1])
     return next((seconds for hint in hints if (seconds := seconds_in(hint))), None)

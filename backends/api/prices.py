@@ -1,8 +1,8 @@
-"""What a model charges: the user's figures, or genai-prices' with its traps avoided."""
+"""A model's prices: the user's figures, or else those in genai-prices."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import Any
@@ -12,10 +12,11 @@ from genai_prices.types import ModelInfo, TieredPrices
 
 from ...engine.errors import UsageError
 from ...engine.hosted.pricing import Rates, Route
+from .provider import Provider
 
 _CONTEXTS = {Route.FLEX: {"service_tier": "flex"}, Route.BATCH: {"processing": "batch"}}
 _DISCOUNT = 0.5
-"""Of every provider's flex and batch routes, where no price is listed."""
+"""The share of the live price that flex and batch routes cost, where no price is listed for them."""
 _PEAK_HOUR, _OFF_PEAK_HOUR = 2, 12
 _PEAK_MARGIN = timedelta(minutes=10)
 """A call sent this close to peak hours may end in them."""
@@ -28,6 +29,7 @@ _RETIRED = {
 
 
 def provider_at(url: str) -> str | None:
+    """The id in genai-prices of the provider at this address."""
     return next((provider.id for provider in get_snapshot().providers if re.match(provider.api_pattern, url)), None)
 
 
@@ -39,25 +41,19 @@ def listed_model(provider: str | None, name: str) -> ModelInfo | None:
 
 
 class Prices:
-    def __init__(
-        self,
-        listed: ModelInfo | None,
-        given: Sequence[float] | None,
-        is_peak: Callable[[datetime], bool] | None,
-        flex_as_batch: bool,
-        bills_output: bool = True,
-    ) -> None:
+    def __init__(self, provider: Provider, given: Sequence[float] | None) -> None:
         if given is not None and (len(given) != 3 or not all(0 <= usd < math.inf for usd in given)):
             raise UsageError("--price takes three figures in USD a million tokens, such as 0.1,0.01,0.5.")
-        self.listed, self._given, self._is_peak, self._flex_as_batch = listed, given, is_peak, flex_as_batch
-        self._bills_output = bills_output
+        self.listed, self._given = listed_model(provider.price_list, provider.model), given
+        self._is_peak, self._flex_as_batch = provider.is_peak, provider.flex_as_batch
+        self._bills_output = provider.bills_output
 
     def lists(self, route: Route) -> bool:
-        """The list answers an unknown route with its standard prices, so ask it first."""
+        """Whether the list has a price for this route. Asked for one that it lacks, it gives the live price."""
         return self._context(route, datetime.now(UTC)) is not None
 
     def rates(self, route: Route, prompt_tokens: int, write_factor: float, when: datetime | None) -> Rates | None:
-        """Without a time, at peak hours."""
+        """The rates at that time, or without one at peak hours."""
         factor = 1 if route is Route.LIVE else _DISCOUNT
         if self._given is not None:
             plain, cached, output = (usd * factor for usd in self._given)

@@ -1,4 +1,7 @@
-"""Which settings go into a body. One that the model rejects is left out from then on, and named in every reply."""
+"""Which sampling and reasoning settings go into a request's body, and what the replies teach about them.
+
+A setting that the model lacks or rejects is left out, and named in each reply's `dropped_settings`.
+"""
 
 import json
 import logging
@@ -8,12 +11,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from ...engine.decoding.answers import has_reasoned, is_stopped_in_reasoning, separated
 from ...engine.errors import FanshotError, UsageError
-from ...engine.hosted.faults import RefusedError
-from ...engine.request import Request
-from .dialect import Dialect
+from ...engine.hosted.faults import RefusedError, TransientError
+from ...engine.request import Reply, Request, amended
+from ...engine.sampling import SETTINGS
+from ...engine.wording import WarnOnce
 from .documents import Document, at, merged, nested, text_at
 from .errors import RejectedError
+from .provider import Provider
 
 log = logging.getLogger(__name__)
 
@@ -21,42 +27,46 @@ _UNSUPPORTED = (
     r"unsupported|(not|n't) (\w+ )?(support|permitted|allowed|enabled|available)|unrecognized|unknown|deprecated"
     r"|only (\w+ )?(support|work|allow|be )|should be '|invalid value|must be one of|mandatory|cannot be"
 )
-_CLUES = {"temperature": "temperature", "top_p": "top_?p", "stop": r"\bstop", "seed": r"\bseed"}
 _OFF = re.compile(r'"(none|minimal|disabled|between_tools)"|budget": 0\b', re.IGNORECASE)
-"""In the JSON of the user's own reasoning field."""
+"""Matches the JSON of a reasoning field in `--extra-body` that turns reasoning off."""
 _LEAST_REASONING_TOKENS = 256
 
 
 @dataclass(frozen=True)
-class Chosen:
+class BodyFields:
     fields: Document
     dropped: frozenset[str]
 
 
-class Settings:
-    def __init__(self, dialect: Dialect, extra_body: Mapping[str, Any], *, thinking: bool) -> None:
-        self._dialect, self._extra = dialect, dict(extra_body)
-        for path in dialect.own_fields:
-            if self._given(path):
+class RequestSettings:
+    def __init__(self, provider: Provider, extra_body: Mapping[str, Any], *, thinking: bool) -> None:
+        self._provider, self._extra = provider, dict(extra_body)
+        for path in provider.reserved_fields:
+            if self._in_extra_body(path):
                 raise UsageError(f"--extra-body cannot set {path}: fanshot sets it, and prices requests by it.")
-        self._leaves_reasoning = thinking or self._given(dialect.reasoning_field)
-        """To the model's default, or to the user's own field."""
+        self._leaves_reasoning = thinking or self._in_extra_body(provider.reasoning_field)
+        """Whether reasoning is left to the model's default, or to the user's own field."""
         self._asks_reasoning = self._leaves_reasoning and not _OFF.search(
-            json.dumps(at(self._extra, *dialect.reasoning_field.split(".")))
+            json.dumps(at(self._extra, *provider.reasoning_field.split(".")))
         )
-        self.sends_stops: bool | None = dialect.first_party or None
-        """None until another's server has shown whether it reasons."""
+        self.sends_stops: bool | None = True if provider.first_party else None
+        """Whether stop strings go to the server. None until a compatible server has shown whether it reasons.
+
+        Reasoning that a stop string cut short can look like an answer, so the first call goes without them.
+        """
+        self._opens_reasoning = provider.always_reasons and not provider.first_party
+        """Whether the server's chat template may begin each reply inside a reasoning tag."""
         self._refused: set[str] = set()
-        self._told: set[str] = set()
-        self._last: tuple[object, Chosen] = None, Chosen({}, frozenset())
+        self._warn = WarnOnce(log)
+        self._last: tuple[object, BodyFields] = None, BodyFields({}, frozenset())
         self.schema_fields = lru_cache(maxsize=64)(self._schema_fields)
 
     @property
     def must_reason(self) -> bool:
         """Whether it reasons unasked: it is known to, or it has rejected every way of turning that off."""
-        dialect = self._dialect
-        has_no_off = bool(dialect.least_reasoning) and self._refused.issuperset(dialect.no_reasoning)
-        return not self._leaves_reasoning and (dialect.always_reasons or has_no_off)
+        provider = self._provider
+        has_no_off = bool(provider.least_reasoning) and self._refused.issuperset(provider.no_reasoning)
+        return not self._leaves_reasoning and (provider.always_reasons or has_no_off)
 
     @property
     def reasons(self) -> bool:
@@ -65,125 +75,161 @@ class Settings:
     @property
     def samples_by_default(self) -> bool:
         """Whether a request with no temperature is drawn at random."""
-        path = self._dialect.sampling_fields(Request(""), reasons=self.reasons).get("temperature", "temperature")
-        return bool(at(self._extra, *path.split("."))) if self._given(path) else self.reasons
+        path = self._provider.sampling_fields_for(Request(""), reasons=self.reasons).get("temperature", "temperature")
+        return bool(at(self._extra, *path.split("."))) if self._in_extra_body(path) else self.reasons
 
     def require_room(self, request: Request) -> None:
         """Refuse, before it is paid for, a reply that reasoning would use up."""
-        least = _LEAST_REASONING_TOKENS if self.must_reason else 2 if self.reasons and self._dialect.bills_output else 1
+        least = 1
+        if self.must_reason:
+            least = _LEAST_REASONING_TOKENS
+        elif self.reasons and self._provider.bills_output:
+            least = 2
         if (request.max_tokens or least) < least:
             cause = "cannot stop reasoning" if self.must_reason else "is to reason"
             raise UsageError(
-                f"{self._dialect.model} {cause}, which would use up a limit of {request.max_tokens}; raise "
+                f"{self._provider.model} {cause}, which would use up a limit of {request.max_tokens}; raise "
                 f"--max-tokens to {_LEAST_REASONING_TOKENS} or leave it out. Under --thinking, a study makes room."
             )
 
     def require_scoring(self) -> None:
-        if self._dialect.scoring_fields is None:
+        if self._provider.scoring_fields is None:
             raise UsageError(
-                f"{self._dialect.name}: models return no log-probabilities, so they cannot score choices; "
+                f"{self._provider.name}: models return no log-probabilities, so they cannot score choices; "
                 "let the model generate, or use another."
             )
         if self.must_reason:
             raise UsageError(
-                f"{self._dialect.model} cannot stop reasoning, so it cannot score choices; let it generate."
+                f"{self._provider.model} cannot stop reasoning, so it cannot score choices; let it generate."
             )
         if self.reasons:
             raise UsageError(
                 "Choices are scored as the start of the reply, before any reasoning; "
-                f"leave out --thinking and --extra-body {self._dialect.reasoning_field}."
+                f"leave out --thinking and --extra-body {self._provider.reasoning_field}."
             )
 
-    def choose(self, request: Request) -> Chosen:
-        """Requests in a row mostly have the same settings."""
+    def choose(self, request: Request) -> BodyFields:
+        """The fields for this request. The last result is cached, since requests in a row mostly have the same."""
         if (state := (request.settings_json, len(self._refused), self.sends_stops)) != self._last[0]:
             self._last = state, self._choose(request)
         return self._last[1]
 
-    def _choose(self, request: Request) -> Chosen:
-        dialect, fields, dropped = self._dialect, Document(), self._refused & set(self._dialect.fallbacks)
+    def _choose(self, request: Request) -> BodyFields:
+        provider, fields, dropped = self._provider, Document(), self._refused & set(self._provider.fallbacks)
         if request.choices:
             self.require_scoring()
-            fields = merged(fields, dialect.scoring_fields or {})
+            fields = merged(fields, provider.scoring_fields or {})
         self.require_room(request)
         if request.json_schema:
             fields = merged(fields, self.schema_fields(request.json_schema))
-        taken = dialect.sampling_fields(request, reasons=self.reasons)
+        taken = provider.sampling_fields_for(request, reasons=self.reasons)
         for name, value in self._wanted(request).items():
             if name in taken and name not in self._refused:
                 fields = merged(fields, nested(taken[name], value))
-            elif not (self._given(taken.get(name, name)) or (name == "temperature" and value == 1)):  # The default.
+            elif not (
+                self._in_extra_body(taken.get(name, name)) or (name == "temperature" and value == 1)
+            ):  # The default.
                 dropped.add(name)
-        for name, level in self._levels.items():
+        for name, level in self._reasoning_levels.items():
             if name not in self._refused:
                 fields = merged(fields, level)
                 break
             dropped.add(name)
-        if news := dropped - self._told:
-            self._told |= news
-            log.warning(
-                "%s does not take %s; the results' dropped_settings column records that.",
-                dialect.model,
-                ", ".join(sorted(news)),
-            )
-        return Chosen(merged(fields, self._extra), frozenset(dropped))
+        for name in sorted(dropped):
+            self._warn(f"{provider.model} does not take {name}; the results' dropped_settings column records that.")
+        return BodyFields(merged(fields, self._extra), frozenset(dropped))
 
     def remember(self, dropped: Collection[str]) -> None:
+        """Leave these settings out from now on, as an earlier batch had to."""
         self._refused.update(dropped)
 
+    def check_stops(self, request: Request, reply: Reply, sent_stops: bool) -> TransientError | None:
+        """Learn from a reply whether stop strings can be sent. It returns an error if one ended the reasoning."""
+        if request.stop and (sent_stops or self.sends_stops is None):
+            if has_reasoned(split := separated(reply)):
+                self.sends_stops = False
+            elif self.sends_stops is None:
+                self.sends_stops = True
+            if sent_stops and is_stopped_in_reasoning(split):
+                return TransientError("A stop string ended the model's reasoning.", wait_seconds=0)
+        return None
+
+    def with_open_reasoning(self, reply: Reply) -> Reply:
+        """Where the template opens the tag, a reply that was cut before it closes it is all reasoning."""
+        if has_reasoned(separated(reply)):
+            self._opens_reasoning = "</think>" in reply.text and "<think>" not in reply.text
+        elif self._opens_reasoning and reply.finish_reason == "length":
+            return amended(reply, text="", reasoning=reply.text)
+        return reply
+
     def blame(self, error: RejectedError, dropped: Collection[str]) -> FanshotError:
-        """What a rejection comes to, for a body from which `dropped` were already left out."""
-        fault, dialect = error.fault, self._dialect
-        clues = {name: clue for name, clue in (_CLUES | dict(dialect.fallbacks)).items() if name not in dropped}
-        if level := next((name for name in self._levels if name not in dropped), None):
-            clues[level] = "reasoning|thinking|effort"
-        clues = {name: clue for name, clue in clues.items() if not self._given(name)}
-        clues |= {f"--extra-body {name}": rf"\b{re.escape(name)}\b" for name in _leaves(self._extra)}
+        """Find the field that a rejection names, in a body from which `dropped` were already left out.
+
+        A setting is dropped from then on, and its call is tried again. What the user asked for by name stops the run.
+        """
+        response, provider = error.response, self._provider
+        clues = self._droppable_clues(dropped)
+        clues |= {f"--extra-body {name}": rf"\b{re.escape(name)}\b" for name in _field_names(self._extra)}
         clues["--route flex"] = "service_?tier|flex"
         clues["logprobs"] = "(top_|response_?)?logprobs"
         clues["the JSON Schema"] = r"response_format|output_config\.format|response_?(json_?schema|mime_?type)"
         # A message may go on to name settings that are not at fault.
-        text = f"{text_at(fault.error, 'param') or ''} {fault.message}"
+        text = f"{text_at(response.error, 'param') or ''} {response.message}"
         found = {name: m.start() for name, clue in clues.items() if (m := re.search(clue, text, re.IGNORECASE))}
         culprit = min(found, key=found.__getitem__, default=None)
         if culprit == "logprobs":
-            return UsageError(f"{dialect.model} rejects log-probabilities, so it cannot score choices. {error}")
+            return UsageError(f"{provider.model} rejects log-probabilities, so it cannot score choices. {error}")
         if culprit and culprit.startswith(("--", "the ")):
             remedy = "use --route batch or --route live" if culprit == "--route flex" else "mend it or leave it out"
-            return UsageError(f"{dialect.model} rejects {culprit}; {remedy}. {error}")
-        if culprit and fault.matches(_UNSUPPORTED):
+            return UsageError(f"{provider.model} rejects {culprit}; {remedy}. {error}")
+        if culprit and response.matches(_UNSUPPORTED):
             self._refused.add(culprit)
             return RefusedError(str(error), wait_seconds=0)
         return error
 
+    def _droppable_clues(self, dropped: Collection[str]) -> dict[str, str]:
+        """For each thing that a body could still do without, the pattern by which an error names it."""
+        clues = {}
+        for name in _sampling_settings():
+            path = self._provider.sampling_fields.get(name, name)
+            if not self._in_extra_body(path):
+                # Either name, in snake case or camel case, at the start of a word.
+                clues[name] = rf"(?<![a-z])({name}|{path.rpartition('.')[2]})".replace("_", "_?")
+        clues = {name: clue for name, clue in {**clues, **self._provider.fallbacks}.items() if name not in dropped}
+        if level := next((name for name in self._reasoning_levels if name not in dropped), None):
+            clues[level] = "reasoning|thinking|effort"
+        return {name: clue for name, clue in clues.items() if not self._in_extra_body(name)}
+
     @property
-    def _levels(self) -> Mapping[str, Document]:
-        """The ways to hold reasoning down, best first."""
-        return {} if self._leaves_reasoning else {**self._dialect.no_reasoning, **self._dialect.least_reasoning}
+    def _reasoning_levels(self) -> Mapping[str, Document]:
+        """The ways to turn reasoning off or down, best first."""
+        return {} if self._leaves_reasoning else {**self._provider.no_reasoning, **self._provider.least_reasoning}
 
     def _schema_fields(self, schema: str) -> Document:
-        fields = self._dialect.schema_fields(schema)
+        fields = self._provider.schema_fields(schema)
         if merged(fields, self._extra) != merged(self._extra, fields) or "response_format" in self._extra:
             raise UsageError("--extra-body and the JSON Schema both set the reply's format; keep one.")
         return fields
 
     def _wanted(self, request: Request) -> dict[str, Any]:
-        """Replies are greedy by default, as they are from a local model; a reasoning model keeps its own default."""
+        """The value to send for each sampling setting. All but these four go just as the request has them."""
         if request.choices:
             return {"temperature": 1.0}  # Some servers report log-probabilities after the temperature is applied.
-        # A server would match stop strings in the reasoning too. The answer is cut at every one of them in any case.
-        stops = request.stop if self.sends_stops and not self.reasons else None
-        greedy = request.temperature is None and not (self._leaves_reasoning or self.must_reason)
-        wanted = {
-            "temperature": 0.0 if greedy else request.temperature,
-            "top_p": None if request.top_p == 1 else request.top_p,
-            "stop": stops and list(stops[: self._dialect.most_stops or None]),
-            "seed": None if request.seed is None else (request.seed + (request.sample or 0)) % (1 << 31),
-        }
+        wanted = {name: getattr(request, name) for name in _sampling_settings()}
+        if request.temperature is None and not (self._leaves_reasoning or self.must_reason):
+            wanted["temperature"] = 0.0  # Greedy, as a local model is. A reasoning model keeps its own default.
+        if request.top_p == 1:
+            wanted["top_p"] = None
+        if request.stop:
+            # A server would match stop strings in the reasoning too. The answer is cut at every one in any case.
+            is_sent = self.sends_stops and not self.reasons
+            wanted["stop"] = list(request.stop[: self._provider.most_stops]) if is_sent else None
+        if request.seed is not None:
+            wanted["seed"] = (request.seed + (request.sample or 0)) % (1 << 31)
         return {name: value for name, value in wanted.items() if value is not None}
 
-    def _given(self, path: str) -> bool:
-        """Whether the user's fields set it, or put something other than an object above it."""
+    def _in_extra_body(self, path: str) -> bool:
+        """Whether `--extra-body` sets this dotted path, or puts something other than an object above it."""
         value: Any = self._extra
         for name in path.split("."):
             if not isinstance(value, dict):
@@ -194,9 +240,14 @@ class Settings:
         return True
 
 
-def _leaves(document: Mapping[str, Any]) -> list[str]:
+def _sampling_settings() -> list[str]:
+    """All but the output limit, which `Provider.body` writes."""
+    return [name for name in SETTINGS if name != "max_tokens"]
+
+
+def _field_names(document: Mapping[str, Any]) -> list[str]:
     return [
-        leaf
+        inner
         for name, value in document.items()
-        for leaf in [name, *(_leaves(value) if isinstance(value, dict) else ())]
+        for inner in [name, *(_field_names(value) if isinstance(value, dict) else ())]
     ]

@@ -1,6 +1,7 @@
-"""Counting a hosted model's tokens: with the user's tokenizer, with the model's own where it is public, or by rule."""
+"""Count a hosted model's tokens, with a tokenizer or by estimate, and notice when a server truncated a prompt."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,22 +9,28 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from ...engine import Message, UsageError
-from ...engine.decoding.estimates import estimated_tokens
+from ...engine.decoding.estimates import estimated_tokens, fewest_tokens
 from ...engine.errors import describe
 from ...engine.hosted.provider import Size
-from ...engine.request import Span
+from ...engine.request import Reply, Request, Span
 from ...engine.threads import in_background
 
 log = logging.getLogger(__name__)
 
+
 _MESSAGE, _REQUEST = Size(3, 16), Size(3, 256)
-"""What a provider adds. The bound leaves room for a short system prompt of the server's own."""
+"""The tokens that a provider adds to each message and request. The bound allows for a short system prompt of its own.
+"""
 _DOWNLOAD_SECONDS = 20
+_SMALLEST_CONTEXT = 500
+"""A lower count is not a context's size. Some servers count only what they did not find in their cache."""
+_USUAL_CONTEXTS = {2**power - spare for power in range(11, 19) for spare in (0, 1)}
+_ESTIMATE_ERROR = 1.05
 
 
 @dataclass(frozen=True)
 class TextTokenizer:
-    """It knows no chat template, which a provider keeps to itself."""
+    """A tokenizer with no chat template, since providers do not publish theirs."""
 
     encode: Callable[[str], list[int]]
     vocabulary: Callable[[], Sequence[str]]
@@ -35,7 +42,9 @@ class TextTokenizer:
         return self.prompt_tokens(messages), [self.encode(choice) for choice in choices]
 
 
-class Counting:
+class TokenCounter:
+    """Counts with the user's tokenizer, else with the model's own where it is public, else by estimate."""
+
     def __init__(self, model: str | None, tokenizer: str | None, revision: str | None) -> None:
         """`model` is given where tiktoken may know it."""
         self._model, self._name = model, tokenizer
@@ -124,3 +133,22 @@ def _tiktoken(name: str) -> TextTokenizer:
         encoding.encode_ordinary,
         cache(lambda: [token.decode(errors="replace") for token in encoding.token_byte_values()]),
     )
+
+
+class TruncationCheck:
+    """Notices that a server cut a prompt to fit its context, as Ollama does with no error. Only its count shows it."""
+
+    def __init__(self, *, first_party: bool) -> None:
+        self._first_party, self._highest = first_party, 0
+
+    def was_truncated(self, request: Request, reply: Reply, expected_tokens: int) -> bool:
+        """The count is below any tokenizer's, or it is just a context's size and below what was expected."""
+        counted = reply.prompt_tokens or 0
+        highest, self._highest = self._highest, max(self._highest, counted)
+        if not _SMALLEST_CONTEXT <= counted < expected_tokens / _ESTIMATE_ERROR:
+            return False
+        parts = [part for message in request.messages for part in message.parts]
+        is_suspect = counted in _USUAL_CONTEXTS and counted >= highest and not self._first_party
+        # Estimates run far too high for other scripts, so those count for nothing here.
+        foreign = sum(len(part) - len(part.encode("ascii", "ignore")) for part in parts) if is_suspect else math.inf
+        return counted < max((expected_tokens - foreign) / _ESTIMATE_ERROR, sum(map(fewest_tokens, parts)))

@@ -18,14 +18,14 @@ from ...engine.errors import FanshotError, UsageError
 from ...engine.hosted.faults import MissingError, RefusedError, TransientError, UnreachableError, retrying
 from .documents import Document, parse
 from .endpoint import proxy_for
-from .errors import Fault, error_in
+from .errors import ErrorResponse, error_in
 
 _CONNECT_SECONDS = 30
 _CONTROL_SECONDS = 120
 _SLOWEST_BYTES_A_SECOND = 50_000
 _DOWNLOAD_SECONDS = 6 * 3600
 _MOST_BYTES = 64 << 20
-"""Of one reply, or one line of results."""
+"""The most that is read of one reply, or of one line of results."""
 _CHUNK_BYTES = 1 << 20
 
 
@@ -45,7 +45,8 @@ class Upload:
 
     @property
     def _length(self) -> int:
-        return self.lines.seek(0, os.SEEK_END) - self.as_array
+        length = self.lines.seek(0, os.SEEK_END)
+        return length - 1 if self.as_array else length  # An array has no comma after its last element.
 
     async def chunks(self) -> AsyncIterator[bytes]:
         yield self.before
@@ -60,7 +61,11 @@ class Upload:
 
 class Transport:
     def __init__(
-        self, root: str, headers: Mapping[str, str], explain: Callable[[Fault], FanshotError], timeout: float | None
+        self,
+        root: str,
+        headers: Mapping[str, str],
+        explain: Callable[[ErrorResponse], FanshotError],
+        timeout: float | None,
     ) -> None:
         self._root, self._explain = URL(root), explain
         self._seconds = timeout or _CONTROL_SECONDS
@@ -90,7 +95,7 @@ class Transport:
         return await self.json("POST", self.url(path), body)
 
     async def delete(self, path: str) -> None:
-        """What is gone already is no error."""
+        """Deleting what is already gone is no error."""
         async for attempt in retrying():
             with attempt, suppress(MissingError):
                 async with self.call("DELETE", self.url(path)) as response:
@@ -112,7 +117,8 @@ class Transport:
                 for end in ends:
                     yield parse(bytes(line + end))
                     line.clear()
-                line += rest if len(line) < _MOST_BYTES else b""
+                if len(line) < _MOST_BYTES:
+                    line += rest
             yield parse(bytes(line))
 
     @asynccontextmanager
@@ -158,7 +164,7 @@ class Transport:
                     if self._succeeded and response.status in (403, 404) and parse(content) is None:
                         raise RefusedError(f"Something on the way to the provider answered {response.status}.")
                     error = error_in(parse(content)) or content[:2000].decode(errors="replace")
-                    raise self._explain(Fault(response.status, error, response.headers))
+                    raise self._explain(ErrorResponse(response.status, error, response.headers))
                 self._succeeded = True
                 yield response
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:

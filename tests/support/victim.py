@@ -17,8 +17,7 @@ from fanshot.engine.store.journal import Journal
 
 get_snapshot()
 _CONTEXT = multiprocessing.get_context("forkserver")
-_PROVIDERS = [f"fanshot.backends.api.{name}" for name in ("openai", "anthropic", "gemini")]
-_CONTEXT.set_forkserver_preload(["victim", "endurance", *_PROVIDERS])
+_CONTEXT.set_forkserver_preload(["victim", "endurance", "fanshot.backends.api.providers"])
 
 
 def exit_code(work, *arguments):

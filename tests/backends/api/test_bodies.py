@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 from scripted import items_of
 
 from fanshot.backends import load
-from fanshot.backends.api.blocks import contents
+from fanshot.backends.api.providers.breakpoints import with_breakpoints
 from fanshot.engine import Message, Request, UsageError
 from fanshot.engine.hosted.provider import HostedCall
 
@@ -34,9 +34,9 @@ MESSAGES = st.lists(st.builds(Message, st.sampled_from(["user", "assistant"]), P
 
 
 @given(MESSAGES, st.sets(st.integers(1, 12), max_size=4))
-def test_marks_change_no_text_and_leave_no_blank_block(messages, breakpoints):
-    result = contents(
-        HostedCall(Request(messages), "", [], breakpoints=tuple(breakpoints)), {"mark": 1}, unmarkable=["assistant"]
+def test_cache_breakpoints_change_no_text_and_leave_no_blank_block(messages, breakpoints):
+    result = with_breakpoints(
+        HostedCall(Request(messages), "", [], breakpoints=tuple(breakpoints)), {"mark": 1}, excluded_roles=["assistant"]
     )
     for message, content in zip(messages, result, strict=True):
         if isinstance(content, list):
@@ -119,7 +119,7 @@ async def test_deepseek_ignores_sampling_while_it_thinks_and_that_is_said(server
     assert row["dropped_settings"] == "temperature"
 
 
-async def test_a_proxy_that_rejects_cache_marks_is_asked_without_them(server, tmp_path):
+async def test_a_proxy_that_rejects_cache_breakpoints_is_asked_without_them(server, tmp_path):
     server.rules.reject = {"prompt_cache_options"}
     assert {row["dropped_settings"] for row in await run(tmp_path, LUNA, grouped(1, 3))} == {"prompt_cache"}
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scripted import items_of, rows_in
 from standin import Canned, StandIn
 
-from fanshot.backends.api.errors import Fault, seconds_in
+from fanshot.backends.api.errors import ErrorResponse, seconds_in
 from fanshot.engine import RequestError, UsageError
 from fanshot.engine.errors import FatalError
 from fanshot.engine.hosted.faults import ThrottledError
@@ -220,6 +220,6 @@ def test_any_hint_is_a_bounded_wait_or_none(text):
 )
 def test_each_form_of_retry_hint_is_read(headers, error):
     headers = {name: formatdate(time.time() + 30) if value == "date" else value for name, value in headers.items()}
-    throttled = hosted(GEMINI)._client.explain(Fault(429, error, headers))
+    throttled = hosted(GEMINI)._client.explain(ErrorResponse(429, error, headers))
     assert isinstance(throttled, ThrottledError)
     assert 25 < throttled.wait_seconds <= 30

@@ -20,9 +20,9 @@ from hosted import (
 from scripted import items_of, rows_in
 from standin import Canned
 
-from fanshot.backends.api.anthropic_batches import AnthropicBatches
-from fanshot.backends.api.gemini_batches import GeminiBatches
-from fanshot.backends.api.openai_batches import OpenAIBatches
+from fanshot.backends.api.providers.anthropic import AnthropicBatches
+from fanshot.backends.api.providers.gemini import GeminiBatches
+from fanshot.backends.api.providers.openai import OpenAIBatches
 from fanshot.engine import UsageError, scheduler
 from fanshot.engine.assignment import Assignment
 from fanshot.engine.errors import FatalError

@@ -23,7 +23,7 @@ from hosted import (
 from scripted import items_of, rows_in, run_jobs
 from standin import Canned
 
-from fanshot.backends.api.openai_batches import OpenAIBatches
+from fanshot.backends.api.providers.openai import OpenAIBatches
 from fanshot.engine import BudgetError, Engine, FanshotError, Request, UsageError
 from fanshot.engine.hosted import live
 from fanshot.engine.store.folder import RunFolder

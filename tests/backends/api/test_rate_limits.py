@@ -4,13 +4,13 @@ import time
 import pytest
 from hosted import DEEPSEEK, GEMINI, HAIKU, LUNA, grouped, run, short, statuses
 
-from fanshot.backends.api import limits
+from fanshot.backends.api import rate_limits
 
 
 @pytest.fixture(autouse=True)
 def short_minute(server, monkeypatch):
     server.rules.minute_seconds = 0.3
-    monkeypatch.setattr(limits, "MINUTE_SECONDS", 0.3)
+    monkeypatch.setattr(rate_limits, "MINUTE_SECONDS", 0.3)
 
 
 def refused(server):
@@ -38,7 +38,7 @@ async def test_limits_are_learned_from_headers(server, tmp_path, name, limit):
 
 
 async def test_anthropics_cache_reads_take_nothing_from_the_limit(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MINUTE_SECONDS", 3600)  # Nothing comes back, and 20 whole prompts would not fit.
+    monkeypatch.setattr(rate_limits, "MINUTE_SECONDS", 3600)  # Nothing comes back, and 20 whole prompts would not fit.
     server.rules.tpm, server.rules.minute_seconds = 4000, 3600
     rows = await asyncio.wait_for(run(tmp_path, HAIKU, grouped(1, 20), route="live"), 60)
     assert (statuses(rows), refused(server)) == ({"ok": 20}, 0)
@@ -52,7 +52,7 @@ async def test_without_headers_429s_slow_the_run_and_use_up_no_attempt(server, t
 
 
 async def test_a_429_holds_every_call_and_halves_those_in_flight():
-    pace, started = limits.Limits(None, None, None), []
+    pace, started = rate_limits.RateLimiter(None, None, None), []
 
     async def call():
         async with pace.paced({}):

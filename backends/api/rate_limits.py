@@ -1,4 +1,4 @@
-"""Keeping under a provider's rate limits: the user's figures, those in its headers, and its 429s."""
+"""The rate limiter: keeps under the user's limits and those in a provider's headers, and backs off at a 429."""
 
 import asyncio
 import math
@@ -14,11 +14,11 @@ from .errors import seconds_in
 
 MINUTE_SECONDS = 60.0
 _MARGIN = 0.95
-"""Of a limit in a header, since other programs share it and token counts may be estimates."""
+"""The share of a header's limit that is used, since other programs share it and token counts may be estimates."""
 
 
 class _Bucket:
-    """Tokens a minute. A request larger than the bucket goes when it is full, and leaves a debt."""
+    """A token bucket. A request larger than the bucket goes when it is full, and leaves a debt."""
 
     def __init__(self, per_minute: float, capacity: float) -> None:
         self.per_minute, self.capacity = per_minute, capacity
@@ -36,7 +36,7 @@ class _Bucket:
         return (min(tokens, self.capacity) - self.level) * MINUTE_SECONDS / self.per_minute
 
 
-class Limits:
+class RateLimiter:
     def __init__(self, rpm: float | None, tpm: float | None, header: str | None) -> None:
         """`header` has the fields `meter` and `figure`, as in x-ratelimit-{figure}-{meter}."""
         self._header, self._given_rpm = header, rpm or math.inf
@@ -70,7 +70,7 @@ class Limits:
         self._window.size += 1 / self._window.size
 
     def throttled(self, sent_at: float, wait_seconds: float | None) -> None:
-        """All calls wait, and half as many go at once. Calls sent before the last halving are old news."""
+        """After a 429, all calls wait and half as many go at once. A call sent before the last halving adds none."""
         now = time.monotonic()
         self._paused_until = max(self._paused_until, now + (wait_seconds or 0))
         if sent_at > self._slowed_at:

@@ -1,0 +1,193 @@
+"""The wire format of OpenAI's Chat Completions, as OpenAI and the servers that imitate it speak it."""
+
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ....engine.decoding.answers import FILTERED
+from ....engine.hosted.faults import TransientError
+from ....engine.hosted.pricing import Caching, Route
+from ....engine.hosted.provider import HostedCall
+from ....engine.request import Reply, Request, amended
+from ....engine.schemas import ANY_OBJECT
+from ..documents import Document, amount_at, at, count_at, joined, json_of, list_at, text_at
+from ..errors import FAILED, ErrorPatterns
+from ..prices import provider_at
+from ..provider import Provider
+from ..scoring import TOP_TOKENS, token_logprobs, top_tokens
+
+_FINISH_REASONS = {
+    **dict.fromkeys(["", "end_turn", "eos", "eos_token", "stop_sequence"], "stop"),
+    "max_tokens": "length",
+}
+_USD_A_TICK = 1e-10
+_ALWAYS_REASONS = re.compile(r"gpt-oss|deepseek-r1|qwq|-thinking\b", re.IGNORECASE)
+RENAMED_LIMIT = "max_tokens (sent as max_completion_tokens)"
+TYPICAL_CACHING = Caching(min_tokens=128, lifetime_seconds=300, block_tokens=16)
+"""What is assumed of a server whose prefix cache is not documented."""
+_SAMPLING_FIELDS = {
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "stop": "stop",
+    "seed": "seed",
+}
+_RESERVED_FIELDS = ("model", "messages", "max_tokens", "max_completion_tokens", "n", "stream", "service_tier")
+_ERRORS = ErrorPatterns(
+    no_credit="insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit"
+    "|(spend|usage)_limit_exceeded"
+)
+
+
+def reasoning_effort(effort: str) -> dict[str, Document]:
+    return {f"reasoning_effort={effort}": {"reasoning_effort": effort}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatCompletions(Provider):
+    """It sends only what such servers agree on. vLLM, for one, would put a line break between text blocks."""
+
+    first_party: bool = False
+    routes: Mapping[Route, Caching | None] = field(default_factory=lambda: {Route.LIVE: TYPICAL_CACHING})
+    path: str = "/chat/completions"
+    sampling_fields: Mapping[str, str] = field(default_factory=_SAMPLING_FIELDS.copy)
+    reserved_fields: Sequence[str] = _RESERVED_FIELDS
+    scoring_fields: Document | None = field(default_factory=lambda: {"logprobs": True, "top_logprobs": TOP_TOKENS})
+    most_stops: int | None = 4
+    limit_fields: Sequence[str] = ("max_tokens", "max_completion_tokens")
+    fallbacks: Mapping[str, str] = field(
+        default_factory=lambda: {RENAMED_LIMIT: "max_tokens.*max_completion_tokens.* instead"}
+    )
+    reasoning_field: str = "reasoning_effort"
+    no_reasoning: Mapping[str, Document] = field(default_factory=lambda: reasoning_effort("none"))
+    errors: ErrorPatterns = _ERRORS
+    rate_limit_header: str | None = "x-ratelimit-{figure}-{meter}"
+    continuation_fields: Document = field(default_factory=dict)
+    """What makes the server continue a final assistant message, if it must be told to."""
+
+    def for_model(self, model: str, url: str) -> Provider:
+        provider = replace(self, model=model, url=url, price_list=self.price_list or provider_at(url))
+        if not _ALWAYS_REASONS.search(model):
+            return provider
+        if self.reasoning_field == "reasoning_effort":
+            provider = replace(provider, no_reasoning={}, least_reasoning=reasoning_effort("low"))
+        return replace(provider, always_reasons=True)
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
+        limit_field = "max_completion_tokens" if RENAMED_LIMIT in dropped else "max_tokens"
+        messages = [{"role": self._role(message.role), "content": message.text} for message in call.request.messages]
+        body: Document = {"model": self.model, "messages": messages, limit_field: call.max_tokens}
+        if call.route is Route.FLEX:
+            body["service_tier"] = "flex"
+        if messages[-1]["role"] == "assistant":
+            body |= self.continuation_fields
+        return body
+
+    def schema_fields(self, schema: str) -> Document:
+        if schema == ANY_OBJECT:
+            return {"response_format": {"type": "json_object"}}
+        named = {"name": "reply", "schema": json.loads(schema), "strict": True}
+        return {"response_format": {"type": "json_schema", "json_schema": named}}
+
+    def reply(self, document: Any) -> Reply:
+        reply, tier = _read_completion(document), text_at(document, "service_tier")
+        route = Route.FLEX if tier == "flex" and Route.FLEX in self.routes else Route.LIVE
+        return amended(reply, route=route.value) if tier else reply
+
+    def misread_in_format_1(self, request: Request) -> bool:
+        """It sent `developer` as it was, and let an unknown server close a final assistant message."""
+        was_closed = request.messages[-1].role == "assistant" and provider_at(self.url) is None
+        return was_closed or any(message.role == "developer" for message in request.messages)
+
+    def _role(self, role: str) -> str:
+        """A server's chat template may drop a role that it does not know."""
+        return "system" if role == "developer" else role
+
+
+def _read_completion(document: Any) -> Reply:
+    """A failure that came with status 200 raises TransientError."""
+    choice, usage = at(document, "choices", 0), at(document, "usage")
+    message, finish = at(choice, "message"), (text_at(choice, "finish_reason") or "").lower()
+    content, refusal = at(message, "content"), _refusal(message)
+    is_filtered = refusal or FILTERED.search(finish)
+    prompt_tokens, output_tokens, reasoning_tokens = _billed_tokens(usage)
+    tokens = list_at(choice, "logprobs", "content")
+    reply = Reply(
+        text=text_at(content) or "".join(_parts(content, "text", "text")),
+        finish_reason="content_filter" if is_filtered else _FINISH_REASONS.get(finish, finish),
+        prompt_tokens=prompt_tokens,
+        cached_tokens=_cached_tokens(usage),
+        cache_write_tokens=count_at(usage, "prompt_tokens_details", "cache_write_tokens"),
+        output_tokens=output_tokens,
+        reasoning_tokens=reasoning_tokens,
+        cost_usd=_stated_usd(usage),
+        reasoning=_reasoning(message),
+        refusal=refusal,
+        tool_calls=json_of(list_at(message, "tool_calls") or _function_call(message)),
+        top_logprobs=top_tokens(list_at(tokens, 0, "top_logprobs"), "logprob"),
+        token_logprobs=token_logprobs(tokens, [list_at(token, "top_logprobs") for token in tokens], "logprob"),
+    )
+    if (error := at(choice, "error") or at(document, "error")) or FAILED.search(finish):
+        failure = TransientError(f"The provider broke its answer off ({text_at(error, 'code') or finish or 'error'}).")
+        failure.billed = reply
+        raise failure
+    is_whole = content is not None or finish or reply.tool_calls
+    if not (is_filtered or (isinstance(message, dict) and isinstance(content, str | list | None) and is_whole)):
+        raise TransientError("The provider's reply held no message.")
+    return reply
+
+
+def _parts(content: Any, kind: str, key: str) -> list[str]:
+    return [text_at(part, key) or "" for part in list_at(content) if at(part, "type") == kind]
+
+
+def _reasoning(message: Any) -> str | None:
+    """Some hosts give the same text in two of these forms."""
+    content, details = at(message, "content"), at(message, "reasoning_details")
+    thoughts = [
+        text_at(part, "thinking") or "".join(_parts(at(part, "thinking"), "text", "text"))
+        for part in list_at(content)
+        if at(part, "type") == "thinking"
+    ]
+    return (
+        text_at(message, "reasoning_content")
+        or text_at(message, "reasoning")
+        or joined(text_at(detail, "text") or text_at(detail, "summary") for detail in list_at(details))
+        or joined([*thoughts, *_parts(content, "reasoning", "text")])
+    )
+
+
+def _refusal(message: Any) -> str | None:
+    return text_at(message, "refusal") or joined(_parts(at(message, "content"), "refusal", "refusal"))
+
+
+def _function_call(message: Any) -> list[Any]:
+    call = at(message, "function_call")
+    return [{"type": "function", "function": call}] if at(call, "name") else []
+
+
+def _billed_tokens(usage: Any) -> tuple[int | None, int | None, int | None]:
+    """The tokens of the prompt, the output and its reasoning. Some hosts count reasoning only in the total."""
+    prompt, output = count_at(usage, "prompt_tokens"), count_at(usage, "completion_tokens")
+    reasoning = count_at(usage, "completion_tokens_details", "reasoning_tokens") or count_at(usage, "reasoning_tokens")
+    if prompt and (beyond := (count_at(usage, "total_tokens") or 0) - prompt - (output or 0)) > 0:
+        return prompt, (output or 0) + beyond, reasoning if output is None else reasoning or beyond
+    return prompt, output, reasoning or count_at(usage, "completion_tokens_details", "reasoning_tokens")
+
+
+def _cached_tokens(usage: Any) -> int | None:
+    paths = [("prompt_cache_hit_tokens",), ("prompt_tokens_details", "cached_tokens"), ("num_cached_tokens",)]
+    return max((count for path in paths if (count := count_at(usage, *path)) is not None), default=None)
+
+
+def _stated_usd(usage: Any) -> float | None:
+    """The cost that the response states. With the user's own key behind it, OpenRouter's `cost` is only its fee."""
+    if (ticks := amount_at(usage, "cost_in_usd_ticks")) is not None:
+        return ticks * _USD_A_TICK
+    cost = amount_at(usage, "cost", "total_cost") or amount_at(usage, "cost")
+    upstream = amount_at(usage, "cost_details", "upstream_inference_cost") if at(usage, "is_byok") else 0
+    return None if cost is None or upstream is None else cost + upstream

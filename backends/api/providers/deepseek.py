@@ -1,0 +1,58 @@
+"""`deepseek:`, which is Chat Completions with no batches, a cache that needs two warm-ups, and dearer peak hours."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from ....engine.hosted.pricing import Caching, Route
+from ....engine.hosted.provider import HostedCall
+from ....engine.request import Request
+from ....engine.schemas import ANY_OBJECT
+from ..documents import Document
+from ..errors import ErrorPatterns
+from ..provider import Provider
+from .chat_completions import ChatCompletions
+
+
+def is_peak(utc: datetime) -> bool:
+    """Chinese public holidays are off-peak too, but are not known here."""
+    return utc.weekday() < 5 and (1 <= utc.hour < 4 or 6 <= utc.hour < 10)
+
+
+class DeepSeek(ChatCompletions):
+    def sampling_fields_for(self, request: Request, *, reasons: bool) -> Mapping[str, str]:
+        """While it thinks, it accepts sampling settings and ignores them."""
+        return {"stop": "stop"} if reasons else self.sampling_fields
+
+    def schema_fields(self, schema: str) -> Document:
+        """It can promise JSON, but no particular schema."""
+        return super().schema_fields(schema) if schema == ANY_OBJECT else Provider.schema_fields(self, schema)
+
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
+        """It continues a final message that has `prefix` set, and says so if that needs its /beta address."""
+        body = super().body(call, dropped)
+        if body["messages"][-1]["role"] == "assistant":
+            body["messages"][-1]["prefix"] = True
+        return body
+
+
+DEEPSEEK = DeepSeek(
+    name="deepseek",
+    default_url="https://api.deepseek.com",
+    url_variable="DEEPSEEK_BASE_URL",
+    key_variables=("DEEPSEEK_API_KEY",),
+    first_party=True,
+    # It caches a prefix when it sees two requests share it.
+    routes={Route.LIVE: Caching(min_tokens=64, lifetime_seconds=3600, block_tokens=64, warmups=2, settle_seconds=3)},
+    price_list="deepseek",
+    is_peak=is_peak,
+    sampling_fields={
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "stop": "stop",
+    },
+    most_stops=16,
+    reasoning_field="thinking",
+    no_reasoning={"thinking=disabled": {"thinking": {"type": "disabled"}}},
+    errors=ErrorPatterns(no_credit="insufficient balance", missing="model not exist|supported api model names"),
+    rate_limit_header=None,
+)

@@ -1,0 +1,63 @@
+"""OpenAI's and Gemini's embeddings as providers, so that they are retried, priced and stored like any other call."""
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ....engine.hosted.faults import TransientError
+from ....engine.hosted.pricing import Route
+from ....engine.hosted.provider import HostedCall
+from ....engine.request import Reply
+from ..backend import ApiBackend
+from ..documents import Document, at, count_at, list_at
+from ..prices import provider_at
+from ..provider import Provider
+from .chat_completions import ChatCompletions
+from .gemini import GEMINI, Gemini
+from .openai import OPENAI
+
+_GEMINI_DIMENSIONS = 768
+
+
+class OpenAIEmbeddings(ChatCompletions):
+    def for_model(self, model: str, url: str) -> Provider:
+        price_list = provider_at(url) or "openai"
+        return replace(self, model=model, url=url, path="/embeddings", price_list=price_list, fallbacks={})
+
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
+        return {"model": self.model, "input": call.request.messages[0].text, "encoding_format": "float"}
+
+    def reply(self, document: Any) -> Reply:
+        return _reply(at(document, "data", 0, "embedding"), count_at(document, "usage", "prompt_tokens"))
+
+
+class GeminiEmbeddings(Gemini):
+    def for_model(self, model: str, url: str) -> Provider:
+        provider = super().for_model(model, url)
+        return replace(
+            provider, path=provider.path.replace(":generateContent", ":batchEmbedContents"), routes=self.routes
+        )
+
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
+        content = {"role": "user", "parts": [{"text": call.request.messages[0].text}]}
+        task = {"taskType": "RETRIEVAL_DOCUMENT", "outputDimensionality": _GEMINI_DIMENSIONS}
+        return {"requests": [{"model": f"models/{self.model}", "content": content, **task}]}
+
+    def reply(self, document: Any) -> Reply:
+        return _reply(at(document, "embeddings", 0, "values"), count_at(document, "usageMetadata", "promptTokenCount"))
+
+
+def _reply(vector: Any, prompt_tokens: int | None) -> Reply:
+    if not list_at(vector) or not all(isinstance(number, int | float) for number in vector):
+        raise TransientError("The provider's reply held no embedding.")
+    return Reply(json.dumps(vector), "stop", prompt_tokens, output_tokens=0)
+
+
+_CHANGES: Document = {"routes": {Route.LIVE: None}, "batches": None, "bills_output": False, "sampling_fields": {}}
+# With `thinking`, no temperature is added to a body.
+EMBEDDERS = {
+    "openai": partial(ApiBackend, OpenAIEmbeddings(**vars(OPENAI) | _CHANGES), thinking=True),
+    "gemini": partial(ApiBackend, GeminiEmbeddings(**vars(GEMINI) | _CHANGES), thinking=True),
+}
