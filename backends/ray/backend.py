@@ -1,10 +1,9 @@
-"""A backend that wraps another: it has the same identity, and hands each call to one of that backend's replicas."""
+"""`RayBackend`: wraps a local backend, has its identity, and sends each call to one of its replicas."""
 
 import asyncio
 import logging
 import math
 import os
-import time
 from collections.abc import Mapping
 from functools import lru_cache
 from importlib.util import find_spec
@@ -15,16 +14,16 @@ from ...engine.backend import Backend, Call, Permission, permissions, reasons
 from ...engine.errors import FatalError, RequestError, UsageError
 from ...engine.request import Reply, Span
 from .cluster import LOCAL, Cluster, connection, cpus_each
-from .keeping import keep, lost, warn_once
-from .placement import Host, Placement
-from .replica import KEPT_PREFIXES, Parcel, Replica
+from .replica import CACHED_PREFIXES, RemoteCall, Replica
+from .router import ReplicaHandle, Router
+from .supervisor import Supervisor, ignore_failure, replica_lost
 
 log = logging.getLogger(__name__)
 
 _INLINE_CHARS = 1000
-_INNOCENT_DEATHS = 2
-"""Calls that have seen so many go one at a time, so that the next death shows which of them is the cause."""
-_LEAST_GATHERING_SECONDS, _CLOSING_SECONDS, _POLL_SECONDS = 10, 3, 0.05
+_UNSUSPECTED_ATTEMPTS = 2
+"""A call whose replica has died this often goes alone, so that the next death shows whether it is the cause."""
+_CLOSING_SECONDS = 3
 
 
 class RayBackend:
@@ -48,10 +47,10 @@ class RayBackend:
         self.format_1_dtype = getattr(model, "format_1_dtype", None)
         if vet_schema := getattr(model, "vet_schema", None):
             self.vet_schema = vet_schema
-        self._model, self._backend, self._arguments, self._each = model, backend, dict(arguments), model.capacity
+        self._model, self._backend, self._arguments = model, backend, dict(arguments)
         self._replicas, self._address, self._gpus = replicas, address or LOCAL, gpus
         self._actors: list[Any] = []
-        self._keeping: asyncio.Task[None] | None = None
+        self._supervisor: Supervisor | None = None
 
     async def start(self) -> None:
         cluster = await connection().join(self, self._address)
@@ -61,7 +60,7 @@ class RayBackend:
         cpus, gpus = cpus_each(cluster.nodes, self._replicas), self._gpus_each(cluster)
         # Our own Ray has a scratch home, and reserves no CPUs, so that a program can have two models on it.
         own = {"HOME": str(Path.home()), "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(cpus, 1)))}
-        recipe = f"{self._backend}:{options.pop('name')}", options, self.identity, own if cluster.is_own else {}
+        name, environment = f"{self._backend}:{options.pop('name')}", own if cluster.is_own else {}
         actor = ray.remote(Replica).options(
             num_gpus=gpus,
             num_cpus=0 if cluster.is_own else min(cpus, math.ceil(gpus) or cpus),
@@ -69,23 +68,23 @@ class RayBackend:
             max_concurrency=2 * self.capacity,
             scheduling_strategy="SPREAD",
         )
-        self._actors = [actor.remote(*recipe) for _ in range(self._replicas)]
-        self._placement, self._stored = Placement(self._each), lru_cache(maxsize=KEPT_PREFIXES)(ray.put)
-        self._left, self._suspects = self._replicas, asyncio.Lock()
-        self._keeping = asyncio.create_task(self._keep_all())
-        await self._gathered(self._keeping)
+        self._actors = [actor.remote(name, options, self.identity, environment) for _ in range(self._replicas)]
+        self._router, self._put = Router(self._model.capacity), lru_cache(maxsize=CACHED_PREFIXES)(ray.put)
+        self._suspects = asyncio.Lock()
+        self._supervisor = Supervisor(self._actors, self._router)
+        await self._supervisor.wait_for_replicas()
 
     async def complete(self, call: Call) -> Reply:
         *prefixes, tail = call.request.spans
         settings = {**call.request.settings, **({"max_tokens": None} if call.open_ended else {})}
-        parcel = Parcel(call.key, [*map(self._packed, prefixes), tail], settings, call.day)
-        for _ in range(_INNOCENT_DEATHS):
-            if isinstance(outcome := await self._attempt(call, parcel), Reply):
+        remote_call = RemoteCall(call.key, [*map(self._inline_or_reference, prefixes), tail], settings, call.day)
+        for _ in range(_UNSUSPECTED_ATTEMPTS):
+            if isinstance(outcome := await self._attempt(call, remote_call), Reply):
                 return outcome
         async with self._suspects:
-            if isinstance(outcome := await self._attempt(call, parcel), Reply):
+            if isinstance(outcome := await self._attempt(call, remote_call), Reply):
                 return outcome
-        raise RequestError(f"Each of {_INNOCENT_DEATHS + 1} replicas died with this request. {outcome}")
+        raise RequestError(f"Each of {_UNSUSPECTED_ATTEMPTS + 1} replicas died with this request. {outcome}")
 
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
         needed = permissions(self._model, arguments)
@@ -94,32 +93,33 @@ class RayBackend:
         return needed
 
     def cache_tokens(self) -> int | None:
-        return sum(host.cache_tokens or 0 for host in self._placement.hosts) or None
+        return sum(replica.cache_tokens or 0 for replica in self._router.replicas) or None
 
     async def close(self) -> None:
-        if keeping := self._keeping:
+        if supervisor := self._supervisor:
             import ray
 
-            self._keeping = None
-            keeping.cancel()
-            closing = asyncio.gather(*(h.actor.close.remote() for h in self._placement.hosts), return_exceptions=True)
-            await asyncio.wait([asyncio.gather(keeping, closing, return_exceptions=True)], timeout=_CLOSING_SECONDS)
-            self._stored.cache_clear()
+            self._supervisor = None
+            supervisor.task.cancel()
+            closing = asyncio.gather(*(r.actor.close.remote() for r in self._router.replicas), return_exceptions=True)
+            ended = asyncio.gather(supervisor.task, closing, return_exceptions=True)
+            await asyncio.wait([ended], timeout=_CLOSING_SECONDS)
+            self._put.cache_clear()
             while self._actors:
                 ray.kill(self._actors.pop())
         await connection().leave(self)
 
-    async def _attempt(self, call: Call, parcel: Parcel) -> Reply | FatalError:
-        """The reply, or what its replica died of."""
-        host = await self._placement.take(call.request)
+    async def _attempt(self, call: Call, remote_call: RemoteCall) -> Reply | FatalError:
+        """The reply, or the error of which its replica died."""
+        replica = await self._router.acquire(call.request)
         try:
-            outcome = await _ask(host, parcel)
+            outcome = await _ask(replica, remote_call)
         finally:
-            self._placement.release(host)
+            self._router.release(replica)
         if isinstance(outcome, Reply):
-            host.has_answered = True
+            replica.has_answered = True
         elif isinstance(outcome, FatalError) and not isinstance(outcome, UsageError):
-            self._placement.remove(host, outcome)
+            self._router.remove(replica, outcome)
         else:
             raise outcome
         return outcome
@@ -138,51 +138,20 @@ class RayBackend:
             log.warning("The dtype is float32, as chosen on a machine with no GPU; --dtype bfloat16 is faster.")
         return float(gpus)
 
-    async def _keep_all(self) -> None:
-        """It ends, and so does the run, when the last replica is given up."""
-        told: set[str] = set()
-
-        async def until_given_up(actor: Any) -> None:
-            cause = await keep(actor, self._placement, told)
-            self._left -= 1
-            if not self._left:
-                self._placement.fail(cause)
-                raise cause
-            warn_once(f"A replica is given up. {cause}", told)
-
-        await asyncio.gather(*map(until_given_up, self._actors))
-
-    async def _gathered(self, keeping: asyncio.Task[None]) -> None:
-        """The first replica would take every group, so the others get as long again as it took."""
-        began, deadline = time.monotonic(), math.inf
-        keeping.add_done_callback(_seen)
-        while time.monotonic() < deadline and not 0 < self._left == len(self._placement.hosts):
-            await asyncio.sleep(_POLL_SECONDS)
-            if keeping.done():
-                keeping.result()
-            if self._placement.hosts and deadline == math.inf:
-                deadline = time.monotonic() + max(_LEAST_GATHERING_SECONDS, time.monotonic() - began)
-
-    def _packed(self, span: Span) -> Any:
-        """Ray sends an object once to each node that asks for it."""
-        return self._stored(span) if sum(len(text) for _, text in span) > _INLINE_CHARS else span
+    def _inline_or_reference(self, span: Span) -> Any:
+        """A long prefix goes into Ray's object store, which sends it once to each node that asks for it."""
+        return self._put(span) if sum(len(text) for _, text in span) > _INLINE_CHARS else span
 
 
-async def _ask(host: Host, parcel: Parcel) -> Reply | Exception:
-    """Once one call has seen its replica fail, the others do not wait to see it too."""
+async def _ask(replica: ReplicaHandle, remote_call: RemoteCall) -> Reply | Exception:
+    """Call a replica. Once any call has seen that replica fail, this one stops waiting too."""
     from ray.exceptions import RayError
 
-    answer: asyncio.Future[Any] = asyncio.wrap_future(host.actor.complete.remote(parcel).future())
-    answer.add_done_callback(_seen)
-    await asyncio.wait([answer, host.ended], return_when=asyncio.FIRST_COMPLETED)
+    answer: asyncio.Future[Any] = asyncio.wrap_future(replica.actor.complete.remote(remote_call).future())
+    answer.add_done_callback(ignore_failure)
+    await asyncio.wait([answer, replica.ended], return_when=asyncio.FIRST_COMPLETED)
     try:
-        outcome: Reply | Exception = answer.result() if answer.done() else host.ended.result()
+        outcome: Reply | Exception = answer.result() if answer.done() else replica.ended.result()
     except RayError as error:
-        return lost(error)
+        return replica_lost(error)
     return outcome
-
-
-def _seen(future: asyncio.Future[Any]) -> None:
-    """So that asyncio does not warn of a failure that nobody waits for any more."""
-    if not future.cancelled():
-        future.exception()

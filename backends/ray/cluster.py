@@ -17,7 +17,7 @@ from ...engine.errors import UsageError, describe
 
 LOCAL = "local"
 _STORE_BYTES = 256 << 20
-"""It holds only prefixes."""
+"""The size of Ray's object store, which holds only prefixes."""
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1"}
 
 
@@ -25,11 +25,11 @@ class Cluster(NamedTuple):
     nodes: list[dict[str, float]]
     """Each one's resources."""
     is_own: bool
-    """fanshot started it, on this machine."""
+    """Whether fanshot started it, on this machine."""
 
 
 class Connection:
-    """Ray allows a process one, so its users are counted. One that the program made itself is left as it is."""
+    """Ray allows one connection a process, so its users are counted. One that the program made is left alone."""
 
     def __init__(self) -> None:
         # Ray's processes die with the thread that started them, and on the main thread it would take over SIGTERM.
@@ -80,7 +80,7 @@ connection = cache(Connection)
 
 
 def cpus_each(nodes: Sequence[Mapping[str, float]], replicas: int) -> int:
-    """The most with which all fit, or 0, which lets them share."""
+    """The most CPUs for each replica with which all replicas fit, or 0, which lets them share."""
     counts = [int(node.get("CPU", 0)) for node in nodes]
     fitting = (each for each in range(max(counts), 0, -1) if sum(count // each for count in counts) >= replicas)
     return next(fitting, 0)

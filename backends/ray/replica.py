@@ -1,4 +1,4 @@
-"""The actor: one copy of a backend. It gets text and tokenizes it, and returns its errors, which Ray would wrap."""
+"""The Ray actor that holds one replica. It tokenizes its own calls, and returns errors, which Ray would wrap."""
 
 import asyncio
 import logging
@@ -17,10 +17,12 @@ from ...engine.request import Reply, Request, Span
 from ...engine.switch import Switch
 from ...engine.threads import in_daemon_thread
 
-KEPT_PREFIXES = 4096
+CACHED_PREFIXES = 4096
 
 
-class Parcel(NamedTuple):
+class RemoteCall(NamedTuple):
+    """A call as it is sent to a replica: text, and no token ids."""
+
     key: str
     spans: list[Any]
     """Each is a span, or a reference to a long shared one in Ray's object store."""
@@ -40,13 +42,13 @@ class Replica:
         os.environ.update(environment)  # Before the backend's libraries are imported.
         self._model, self._options, self._identity = model, options, identity
         self._loaded: tuple[Backend, Switch, dict[date | None, Preparer]] | None = None
-        self._fetched = lru_cache(maxsize=KEPT_PREFIXES)(_fetch)
+        self._fetched = lru_cache(maxsize=CACHED_PREFIXES)(_fetch)
 
     async def ping(self) -> None:
-        """It is answered once Ray has found the actor a place."""
+        """Returns once Ray has placed the actor."""
 
     async def start(self) -> Started | FanshotError:
-        """Afresh, if it was started before."""
+        """Load the model, closing it first if it was loaded before."""
         await self.close()
         logging.getLogger("fanshot").addHandler(warnings := BufferingHandler(100))
         try:
@@ -63,15 +65,17 @@ class Replica:
         cache_tokens = backend.cache_tokens() if isinstance(backend, KeepsConversations) else None
         return Started(cache_tokens, [record.getMessage() for record in warnings.buffer])
 
-    async def complete(self, parcel: Parcel) -> Reply | FanshotError:
+    async def complete(self, remote_call: RemoteCall) -> Reply | FanshotError:
         if self._loaded is None:
             return FatalError("Its process was restarted.")
         backend, _, preparers = self._loaded
-        if parcel.day not in preparers:
-            preparers[parcel.day] = Preparer(backend, parcel.day)
+        if remote_call.day not in preparers:
+            preparers[remote_call.day] = Preparer(backend, remote_call.day)
         try:
-            spans = [span if isinstance(span, tuple) else await self._fetched(span) for span in parcel.spans]
-            call = await preparers[parcel.day].prepared(Request.from_spans(spans, parcel.settings), parcel.key)
+            spans = [span if isinstance(span, tuple) else await self._fetched(span) for span in remote_call.spans]
+            call = await preparers[remote_call.day].prepared(
+                Request.from_spans(spans, remote_call.settings), remote_call.key
+            )
             return await backend.complete(call)
         except FanshotError as error:
             return error
