@@ -68,13 +68,13 @@ def sent_to(server, monkeypatch):
     """The hosts that were called. Whatever its name, each is really the stand-in."""
     from yarl import URL
 
-    from fanshot.backends.api.transport import Transport
+    from fanshot.backends.api.client import HttpClient
 
-    hosts, connect = [], Transport.__init__
+    hosts, connect = [], HttpClient.__init__
 
-    def redirected(transport, url, *arguments):
+    def redirected(client, url, *arguments):
         hosts.append(URL(url).host)
-        connect(transport, server.url("openai"), *arguments)
+        connect(client, server.url("openai"), *arguments)
 
-    monkeypatch.setattr(Transport, "__init__", redirected)
+    monkeypatch.setattr(HttpClient, "__init__", redirected)
     return hosts

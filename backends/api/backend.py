@@ -1,37 +1,39 @@
-"""`ApiBackend`: a hosted model as the engine sees it. Making one needs no key, and makes no call."""
+"""`ApiBackend`: a hosted model as the engine sees it, and its live calls. Making one needs no key or network."""
 
+import asyncio
 import json
-import logging
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
-from datetime import UTC, datetime
-from functools import lru_cache
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import partial, reduce
 from typing import Any
 
 from yarl import URL
 
 from ...engine.backend import Permission, Tokenizer
 from ...engine.decoding.estimates import estimated_tokens
-from ...engine.errors import UsageError, unknown
+from ...engine.errors import ContextOverflowError, FanshotError, UsageError
+from ...engine.hosted.faults import MissingError, ThrottledError
 from ...engine.hosted.model import HostedModel
-from ...engine.hosted.pricing import Offer, Rates, Route
+from ...engine.hosted.pricing import Route
 from ...engine.hosted.provider import HostedCall, Size
-from ...engine.request import Reply, Request, Span
-from .client import Client
-from .endpoint import checked_url, is_loopback
-from .errors import FAILED
+from ...engine.request import Reply, Request, Span, amended
+from .client import HttpClient
+from .documents import Document, at, count_at, merged, without
+from .endpoint import checked_url, is_loopback, read_key
+from .errors import FAILED, ErrorResponse, RejectedError
 from .prices import Prices
 from .provider import Provider
 from .rate_limits import RateLimiter
-from .scoring import require_distinct_openings
 from .settings import RequestSettings
-from .tokens import TokenCounter
+from .tokens import TokenCounter, TruncationCheck, require_distinct_openings
 
-log = logging.getLogger(__name__)
+_QUEUE_SECONDS = {Route.LIVE: 660, Route.FLEX: 900}
+"""DeepSeek may hold a call for ten minutes before it begins, and a flex tier for fifteen."""
+_SLOWEST_TOKENS_A_SECOND = 10
+_LIMIT_TOO_HIGH = r"max_?(completion_|output_?|new_)?tokens.*(too large|at most|less than|<=|range)|request too large"
 
 
 class ApiBackend:
@@ -63,8 +65,9 @@ class ApiBackend:
         _require_positive(rpm=rpm, tpm=tpm, queue_tokens=queue_tokens, poll_seconds=poll_seconds, timeout=timeout)
         url = checked_url(base_url or os.environ.get(provider.url_variable) or provider.default_url)
         url = url.removesuffix(provider.version_path)
-        self._provider = provider = provider.for_model(name, url)
+        self.provider = provider = provider.for_model(name, url)
         self.least_output_tokens, self.keeps_limits = provider.least_output_tokens, provider.first_party
+        self.most_output_tokens = provider.most_output_tokens
         extra = _as_json(extra_body or {})
         self.identity: dict[str, Any] = {"backend": provider.name, "name": provider.model, "endpoint": url}
         self.identity |= {field: value for field, value in {"extra_body": extra, "thinking": thinking}.items() if value}
@@ -77,19 +80,16 @@ class ApiBackend:
         self._max_model_len = max_model_len
         self._vetted_choices: Sequence[str] = ()
 
-        self._prices = Prices(provider, price)
-        if provider.first_party and self._prices.listed is None and price is None:
-            log.warning("%s is not in the price list; check the name, or give --price.", name)
-        self._rates = lru_cache(maxsize=16_384)(self._look_up)
-        self.offers = self._offers(batch_hit_rate)
-        self.route = self._route(route, priced=price is not None)
-        self._off_peak = off_peak
-        if off_peak and not provider.is_peak:
-            log.warning("%s costs the same at all hours, so --off-peak does nothing for it.", name)
+        self._prices = prices = Prices(provider, price, batch_hit_rate, off_peak=off_peak)
+        self.offers, self.route = prices.offers, prices.route_named(route)
+        self.rates, self.top_rates, self.closed_seconds = prices.rates, prices.top_rates, prices.closed_seconds
 
-        self._settings = RequestSettings(provider, extra, thinking=thinking)
-        self._client = Client(provider, self._settings, RateLimiter(rpm, tpm, provider.rate_limit_header), timeout)
-        self.batches = provider.batches(self._client, queue_tokens, poll_seconds) if provider.batches else None
+        self.settings = RequestSettings(provider, extra, thinking=thinking)
+        self._rate_limiter = RateLimiter(rpm, tpm, provider.rate_limit_header)
+        self._truncation = TruncationCheck(first_party=provider.first_party)
+        self._timeout, self._key = timeout, ""
+        self._http: HttpClient | None = None
+        self.batches = provider.batches(self, queue_tokens, poll_seconds) if provider.batches else None
 
     @property
     def context_limit(self) -> int | None:
@@ -104,51 +104,38 @@ class ApiBackend:
     @property
     def assumptions(self) -> list[str]:
         notes = [self._counter.note, *self._prices.notes(self.route)]
-        if self._settings.must_reason:
-            notes.append(f"{self._provider.model} cannot stop reasoning, so the output above includes room for that.")
+        if self.settings.must_reason:
+            notes.append(f"{self.provider.model} cannot stop reasoning, so the output above includes room for that.")
         return notes
 
     @property
     def reasons(self) -> bool:
-        return self._settings.reasons
+        return self.settings.reasons
 
     @property
     def samples_by_default(self) -> bool:
-        return self._settings.samples_by_default
-
-    @property
-    def most_output_tokens(self) -> int | None:
-        return self._provider.most_output_tokens
-
-    async def start(self) -> None:
-        self._client.open()
-
-    async def complete(self, call: HostedCall) -> Reply:
-        return await self._client.complete(call)
-
-    async def close(self) -> None:
-        await self._client.close()
+        return self.settings.samples_by_default
 
     def vet(self, request: Request) -> None:
-        self._provider.vet(request)
+        self.provider.vet(request)
         if request.choices:
-            self._settings.require_scoring()
+            self.settings.require_scoring()
             if request.choices != self._vetted_choices:
                 require_distinct_openings(request.choices, self._counter.tokenizer)
                 self._vetted_choices = request.choices
-        self._settings.require_room(request)
+        self.settings.require_room(request)
 
     def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
         """Whether a reply of that format is no answer to this request, so that it must be asked again."""
         tokens = sum(estimated_tokens(part) for message in request.messages for part in message.parts)
         return bool(
             FAILED.search(reply.finish_reason)
-            or self._provider.misread_in_format_1(request)
-            or self._client.truncation.was_truncated(request, reply, tokens)
+            or self.provider.misread_in_format_1(request)
+            or self._truncation.was_truncated(request, reply, tokens)
         )
 
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
-        provider = self._provider
+        provider = self.provider
         variables = [name for name in provider.key_variables if os.environ.get(name)]
         if not (arguments.get("base_url") and variables):
             return []
@@ -159,58 +146,118 @@ class ApiBackend:
         return [Permission(f"--base-url {address}", f"send {variables[0]} to {url.origin()}", self.identity["backend"])]
 
     def vet_schema(self, schema: str) -> None:
-        self._settings.schema_fields(schema)
+        self.settings.schema_fields(schema)
 
     def size(self, span: Span, *, opening: bool) -> Size:
         tokens, most = self._counter.size(span, opening=opening)
         extra = self.identity.get("extra_body") if opening else None  # Schemas and tools are read as prompt.
         return Size(tokens, most + (len(json.dumps(extra)) if extra else 0))
 
-    def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
-        moment = at or datetime.now(UTC).timestamp() + self.closed_seconds()
-        return self._rates(route, route, prompt_tokens, int(moment // 60), peak=False)
+    # Live calls
 
-    def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
-        """A flex call may be served, and billed, as a live one."""
-        billed = route if route is Route.BATCH and self.offers[route].confirmed else Route.LIVE
-        return self._rates(billed, route, prompt_tokens, int(time.time() // 60), peak=True)
+    async def start(self) -> None:
+        provider = self.provider
+        self._rate_limiter.open()
+        self._first_with_stops = asyncio.Lock()
+        self._key = read_key(provider.key_variables, required=provider.url == provider.default_url)
+        self._http = HttpClient(provider.url, provider.headers(self._key), self.explain, self._timeout)
+        self._completions = self._http.url(provider.path)
 
-    def closed_seconds(self) -> float:
-        return self._prices.seconds_to_off_peak(datetime.now(UTC)) if self._off_peak else 0
+    async def close(self) -> None:
+        if http := self._http:
+            self._http = None
+            await http.close()
 
     def paced(self, call: HostedCall) -> AbstractAsyncContextManager[None]:
-        return self._client.rate_limiter.paced(self._client.expected_tokens(call))
+        return self._rate_limiter.paced(self._expected_tokens(call))
 
-    def _look_up(self, billed: Route, sent: Route, prompt_tokens: int, minute: int, *, peak: bool) -> Rates | None:
-        when = None if peak else datetime.fromtimestamp(60 * minute, UTC)
-        return self._prices.rates(billed, prompt_tokens, self._write_factor(sent), when)
+    async def complete(self, call: HostedCall) -> Reply:
+        """Make one attempt. Until it is known whether stop strings can be sent, calls with them go one at a time."""
+        if call.request.stop and self.settings.sends_stops is None:
+            async with self._first_with_stops:
+                if self.settings.sends_stops is None:
+                    return await self._complete(call)
+        return await self._complete(call)
 
-    def _write_factor(self, route: Route) -> float:
-        caching = self._provider.routes.get(route)
-        return caching.write_factor if caching else 1
+    async def _complete(self, call: HostedCall) -> Reply:
+        (body, dropped), sent_at = self.body(call), time.monotonic()
+        sent_stops = bool(self.settings.sends_stops) and "stop" in body
+        try:
+            with self.completion_errors(dropped):
+                reply = self.read(await self._post(call, body))
+        except ThrottledError as error:
+            self._rate_limiter.throttled(sent_at, error.wait_seconds)
+            raise
+        self._rate_limiter.succeeded()
+        if reply.prompt_tokens is not None:
+            cached, output, expected = reply.cached_tokens or 0, reply.output_tokens or 0, self._expected_tokens(call)
+            used = self.provider.rate_limited_tokens(reply.prompt_tokens, cached, call.max_tokens, output)
+            self._rate_limiter.use({meter: used[meter] - tokens for meter, tokens in expected.items()})
+        # A compatible server may ignore the tier that it was asked for.
+        route = reply.route or (call.route if self.provider.first_party else Route.LIVE).value
+        reply = amended(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
+        if failure := self._truncation.error(call, reply) or self.settings.check_stops(call.request, reply, sent_stops):
+            failure.billed = reply
+            raise failure
+        return reply
 
-    def _offers(self, batch_hit_rate: float | None) -> dict[Route, Offer]:
-        if batch_hit_rate is not None and not 0 <= batch_hit_rate <= 1:
-            raise UsageError(f"--batch-hit-rate is a share from 0 to 1, not {batch_hit_rate}.")
-        offers, prices = {}, self._prices
-        for route, caching in self._provider.routes.items():
-            if route is Route.BATCH and caching and batch_hit_rate is not None:
-                caching = replace(caching, hit_rate=batch_hit_rate)
-            offered = prices.lists(route) or (route is Route.BATCH and prices.listed is None)
-            offers[route] = Offer(caching, confirmed=route is Route.LIVE or (offered and self._provider.first_party))
-        return offers
+    async def _post(self, call: HostedCall, body: Document) -> Document:
+        """If fanshot's own output ceiling is too high for the model or its context, ask again with no limit."""
+        seconds = self._timeout or _QUEUE_SECONDS[call.route] + call.max_tokens / _SLOWEST_TOKENS_A_SECOND
+        post = partial(self.http.json, "POST", self._completions, seconds=seconds, on_headers=self._rate_limiter.learn)
+        try:
+            return await post(body)
+        except (ContextOverflowError, RejectedError) as error:
+            too_high = isinstance(error, ContextOverflowError) or error.response.matches(_LIMIT_TOO_HIGH)
+            if not (call.open_ended and too_high and self.provider.limit_fields):
+                raise
+        return await post(reduce(without, self.provider.limit_fields, body))
 
-    def _route(self, name: str, *, priced: bool) -> Route | None:
-        if name == "auto":
-            return None
-        if name not in list(Route):
-            raise unknown("route", name, ["auto", *map(str, Route)])
-        route = Route(name)
-        unlisted = self._provider.first_party and self._prices.listed and not (priced or self._prices.lists(route))
-        if route not in self.offers or (route is Route.FLEX and unlisted):
-            others = " or ".join(route for route, offer in self.offers.items() if offer.confirmed)
-            raise UsageError(f"{self._provider.model} has no {route} route; use --route {others}.")
-        return route
+    def _expected_tokens(self, call: HostedCall) -> dict[str, int]:
+        return self.provider.rate_limited_tokens(call.prompt_tokens, call.breakpoint_tokens, call.max_tokens, 0)
+
+    # What live calls and batches share
+
+    @property
+    def http(self) -> HttpClient:
+        assert self._http is not None, "the backend has not been started"
+        return self._http
+
+    def body(self, call: HostedCall) -> tuple[Document, Collection[str]]:
+        """The request's body, and the settings that were dropped from it."""
+        fields, dropped = self.settings.choose(call.request)
+        return merged(self.provider.body(call, dropped), fields), dropped
+
+    def read(self, document: Any) -> Reply:
+        if (error := at(document, "error")) and not at(document, "choices"):  # Gateways send errors with a 200.
+            raise self.explain(ErrorResponse(count_at(error, "code") or 500, error))
+        return self.settings.with_open_reasoning(_without_impossible_counts(self.provider.reply(document)))
+
+    def explain(self, response: ErrorResponse) -> FanshotError:
+        return self.provider.errors.explain(response, self._key, self.provider.key_variables[0])
+
+    @contextmanager
+    def completion_errors(self, dropped: Collection[str]) -> Iterator[None]:
+        """In a completion, a rejection may be a setting's fault, and a missing thing is the model."""
+        try:
+            yield
+        except RejectedError as error:
+            raise self.settings.blame(error, dropped) from None
+        except MissingError as error:
+            raise self.unknown_model(error) from None
+
+    def unknown_model(self, error: MissingError) -> UsageError:
+        provider = self.provider
+        also = "" if provider.url == provider.default_url else " and the base URL"
+        return UsageError(f"Unknown model {provider.model!r} at {provider.url}; check the name{also}. {error}")
+
+
+def _without_impossible_counts(reply: Reply) -> Reply:
+    """Counts that cannot be true are not priced. A prompt is never free, so 0 means that the server did not count."""
+    parts = (reply.cached_tokens or 0) + (reply.cache_write_tokens or 0)
+    if reply.prompt_tokens and parts <= reply.prompt_tokens:
+        return reply
+    return amended(reply, prompt_tokens=None, cached_tokens=None, cache_write_tokens=None)
 
 
 def _require_positive(**values: float | None) -> None:

@@ -11,10 +11,10 @@ from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import MissingError, RefusedError, TransientError
 from ...engine.hosted.provider import BatchLimits, BatchService, BatchState, HostedCall
 from ...engine.request import Reply
-from .client import Client
+from .backend import ApiBackend
+from .client import HttpClient, encode
 from .documents import Document, text_at
 from .errors import ErrorResponse
-from .transport import Transport, encode
 
 MOST_PAGES = 200
 CLOCK_SKEW_SECONDS = 86_400
@@ -28,23 +28,23 @@ class ApiBatches(BatchService):
     most_bytes: ClassVar[int]
     id_field: ClassVar[str] = "custom_id"
 
-    def __init__(self, client: Client, queue_tokens: int | None, poll_seconds: float) -> None:
-        self._client = client
+    def __init__(self, backend: ApiBackend, queue_tokens: int | None, poll_seconds: float) -> None:
+        self._backend = backend
         self.limits = BatchLimits(self.most_requests, self.most_bytes, queue_tokens, poll_seconds)
         self._model_checked = False
 
     @property
-    def _http(self) -> Transport:
-        return self._client.transport
+    def _http(self) -> HttpClient:
+        return self._backend.http
 
     def line(self, call: HostedCall, token: str) -> tuple[bytes, Collection[str]]:
         """Its id holds the batch's token and the request's key in 60 characters, as the strictest provider allows."""
-        body, dropped = self._client.body(call)
+        body, dropped = self._backend.body(call)
         name = f"{token}-{base64.urlsafe_b64encode(bytes.fromhex(call.key)).decode().rstrip('=')}"
         return encode({self.id_field: name, **self._wrap(body)}) + b"\n", dropped
 
     async def collect(self, batch: Batch, state: BatchState) -> AsyncIterator[tuple[str, Reply | FanshotError]]:
-        self._client.settings.remember(batch.dropped_settings)
+        self._backend.settings.remember(batch.dropped_settings)
         for output in state.outputs:
             async for line in self._lines(output):
                 if name := re.fullmatch(rf"{batch.token}-([\w-]{{43}})", text_at(line, self.id_field) or "", re.ASCII):
@@ -53,25 +53,25 @@ class ApiBatches(BatchService):
     def _result(self, line: Any, batch: Batch) -> Reply | FanshotError:
         outcome = self._unwrap(line)
         try:
-            with self._client.completion_errors(batch.dropped_settings):
+            with self._backend.completion_errors(batch.dropped_settings):
                 if outcome is None:
                     raise RefusedError("The batch ended before this request ran.")
                 if isinstance(outcome, ErrorResponse):
-                    error = self._client.explain(outcome)
+                    error = self._backend.explain(outcome)
                     # A line that failed is not billed, whatever its status.
                     raise RefusedError(str(error)) if isinstance(error, TransientError) else error
-                return self._client.read(outcome)
+                return self._backend.read(outcome)
         except FanshotError as error:
             return error.with_traceback(None)
 
     async def _check_model(self, path: str) -> None:
         """An unknown model would otherwise show only when its batch ends. A proxy may lack this call."""
-        if not self._model_checked and self._client.provider.first_party:
+        if not self._model_checked and self._backend.provider.first_party:
             try:
                 await self._http.get(path)
             except MissingError as error:
-                if self._client.provider.model in str(error) and "/models/" not in str(error):
-                    raise self._client.unknown_model(error) from None
+                if self._backend.provider.model in str(error) and "/models/" not in str(error):
+                    raise self._backend.unknown_model(error) from None
             except FanshotError:  # A key may be allowed batches and nothing else. A bad one fails at the next call.
                 pass
             self._model_checked = True

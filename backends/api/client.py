@@ -1,147 +1,205 @@
-"""The client for one model at one provider: sends a request, and turns the response into a reply or an error."""
+"""The HTTP client, held to one origin. Every call has a time-out, and fails only with the engine's errors.
+
+`get` and `delete` cost nothing, and retry. The others make one attempt.
+"""
 
 import asyncio
-import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from functools import partial, reduce
-from typing import Any
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, BinaryIO
 
-from ...engine.errors import ContextOverflowError, FanshotError, UsageError
-from ...engine.hosted.faults import MissingError, ThrottledError
-from ...engine.hosted.pricing import Route
-from ...engine.hosted.provider import HostedCall
-from ...engine.request import Reply, amended
-from .documents import Document, at, count_at, merged, without
-from .endpoint import read_key
-from .errors import ErrorResponse, RejectedError
-from .provider import Provider
-from .rate_limits import RateLimiter
-from .settings import RequestSettings
-from .tokens import TruncationCheck
-from .transport import Transport
+import aiohttp
+from pydantic_core import to_json
+from yarl import URL
 
-_QUEUE_SECONDS = {Route.LIVE: 660, Route.FLEX: 900}
-"""DeepSeek may hold a call for ten minutes before it begins, and a flex tier for fifteen."""
-_SLOWEST_TOKENS_A_SECOND = 10
-_LIMIT_TOO_HIGH = r"max_?(completion_|output_?|new_)?tokens.*(too large|at most|less than|<=|range)|request too large"
+from ...engine.errors import FanshotError, UsageError
+from ...engine.hosted.faults import MissingError, RefusedError, TransientError, UnreachableError, retrying
+from .documents import Document, parse
+from .endpoint import proxy_for
+from .errors import ErrorResponse, error_in
+
+_CONNECT_SECONDS = 30
+_CONTROL_SECONDS = 120
+_SLOWEST_BYTES_A_SECOND = 50_000
+_DOWNLOAD_SECONDS = 6 * 3600
+_MOST_BYTES = 64 << 20
+"""The most that is read of one reply, or of one line of results."""
+_CHUNK_BYTES = 1 << 20
 
 
-class Client:
-    def __init__(
-        self, provider: Provider, settings: RequestSettings, rate_limiter: RateLimiter, timeout: float | None
-    ) -> None:
-        self.provider, self.settings, self.rate_limiter = provider, settings, rate_limiter
-        self.truncation = TruncationCheck(first_party=provider.first_party)
-        self._timeout, self._key = timeout, ""
-        self._transport: Transport | None = None
+@dataclass(frozen=True)
+class Upload:
+    """A body that is streamed from a file of lines, and can be sent again."""
+
+    lines: BinaryIO
+    before: bytes = b""
+    after: bytes = b""
+    as_array: bool = False
+    """Commas take the place of the line breaks."""
 
     @property
-    def transport(self) -> Transport:
-        assert self._transport is not None, "the backend has not been started"
-        return self._transport
+    def size(self) -> int:
+        return len(self.before) + self._length + len(self.after)
 
-    def open(self) -> None:
-        provider = self.provider
-        self.rate_limiter.open()
-        self._first_with_stops = asyncio.Lock()
-        self._key = read_key(provider.key_variables, required=provider.url == provider.default_url)
-        self._transport = Transport(provider.url, provider.headers(self._key), self.explain, self._timeout)
-        self._completions = self._transport.url(provider.path)
+    @property
+    def _length(self) -> int:
+        length = self.lines.seek(0, os.SEEK_END)
+        return length - 1 if self.as_array else length  # An array has no comma after its last element.
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        yield self.before
+        length = self._length
+        for offset in range(0, length, _CHUNK_BYTES):
+            self.lines.seek(offset)
+            chunk = self.lines.read(min(_CHUNK_BYTES, length - offset))
+            yield chunk.replace(b"\n", b",") if self.as_array else chunk
+            await asyncio.sleep(0)
+        yield self.after
+
+
+class HttpClient:
+    def __init__(
+        self,
+        root: str,
+        headers: Mapping[str, str],
+        explain: Callable[[ErrorResponse], FanshotError],
+        timeout: float | None,
+    ) -> None:
+        self._root, self._explain = URL(root), explain
+        self._seconds = timeout or _CONTROL_SECONDS
+        self._reached = self._succeeded = False
+        self._session = aiohttp.ClientSession(
+            headers={"user-agent": "fanshot", **headers},
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=proxy_for(self._root),
+        )
 
     async def close(self) -> None:
-        if transport := self._transport:
-            self._transport = None
-            await transport.close()
+        await self._session.close()
 
-    def body(self, call: HostedCall) -> tuple[Document, Collection[str]]:
-        """The request's body, and the settings that were dropped from it."""
-        chosen = self.settings.choose(call.request)
-        return merged(self.provider.body(call, chosen.dropped), chosen.fields), chosen.dropped
+    def url(self, path: str, **query: Any) -> URL:
+        return URL(f"{self._root}".rstrip("/") + path).with_query({k: v for k, v in query.items() if v is not None})
 
-    def expected_tokens(self, call: HostedCall) -> dict[str, int]:
-        return self.provider.rate_limited_tokens(call.prompt_tokens, call.breakpoint_tokens, call.max_tokens, 0)
+    def on_origin(self, address: str) -> URL:
+        """An address that the provider gave, held to the configured origin."""
+        return URL(f"{self._root.origin()}/{URL(address).raw_path_qs.lstrip('/')}", encoded=True)
 
-    async def complete(self, call: HostedCall) -> Reply:
-        """Make one attempt. Until it is known whether stop strings can be sent, calls with them go one at a time."""
-        if call.request.stop and self.settings.sends_stops is None:
-            async with self._first_with_stops:
-                if self.settings.sends_stops is None:
-                    return await self._complete(call)
-        return await self._complete(call)
+    async def get(self, path: str, **query: Any) -> Document:
+        document: Document = await retrying()(self.json, "GET", self.url(path, **query))
+        return document
 
-    async def _complete(self, call: HostedCall) -> Reply:
-        (body, dropped), max_tokens, sent_at = self.body(call), call.max_tokens, time.monotonic()
-        sent_stops = bool(self.settings.sends_stops) and "stop" in body
-        try:
-            with self.completion_errors(dropped):
-                reply = self.read(await self._post(call, body))
-        except ThrottledError as error:
-            self.rate_limiter.throttled(sent_at, error.wait_seconds)
-            raise
-        self.rate_limiter.succeeded()
-        if reply.prompt_tokens is not None:
-            used = self.provider.rate_limited_tokens(
-                reply.prompt_tokens, reply.cached_tokens or 0, max_tokens, reply.output_tokens or 0
-            )
-            self.rate_limiter.use({meter: used[meter] - tokens for meter, tokens in self.expected_tokens(call).items()})
-        # A compatible server may ignore the tier that it was asked for.
-        route = reply.route or (call.route if self.provider.first_party else Route.LIVE).value
-        reply = amended(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
-        if failure := self._truncation_error(call, reply) or self.settings.check_stops(call.request, reply, sent_stops):
-            failure.billed = reply
-            raise failure
-        return reply
+    async def post(self, path: str, body: Document | Upload | None = None) -> Document:
+        return await self.json("POST", self.url(path), body)
 
-    async def _post(self, call: HostedCall, body: Document) -> Document:
-        """If fanshot's own output ceiling is too high for the model or its context, ask again with no limit."""
-        seconds = self._timeout or _QUEUE_SECONDS[call.route] + call.max_tokens / _SLOWEST_TOKENS_A_SECOND
-        post = partial(
-            self.transport.json, "POST", self._completions, seconds=seconds, on_headers=self.rate_limiter.learn
+    async def delete(self, path: str) -> None:
+        """Deleting what is already gone is no error."""
+        async for attempt in retrying():
+            with attempt, suppress(MissingError):
+                async with self.call("DELETE", self.url(path)) as response:
+                    await _read(response)
+
+    async def json(self, method: str, url: URL, body: Document | Upload | None = None, **options: Any) -> Document:
+        async with self.call(method, url, body, **options) as response:
+            document = parse(await _read(response))
+        if not isinstance(document, dict):  # DeepSeek sends only blank lines when it gives up on a queued call.
+            raise TransientError("The provider's reply was not a JSON object.")
+        return document
+
+    async def lines(self, path: str, **query: Any) -> AsyncGenerator[Any]:
+        """Each line's JSON, or None. Only a line feed ends a line: U+2028 and its kind are text."""
+        async with self.call("GET", self.url(path, **query), streamed=True) as response:
+            line = bytearray()
+            async for chunk in response.content.iter_any():
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    yield parse(bytes(line + end))
+                    line.clear()
+                if len(line) < _MOST_BYTES:
+                    line += rest
+            yield parse(bytes(line))
+
+    @asynccontextmanager
+    async def call(
+        self,
+        method: str,
+        url: URL,
+        body: Document | Upload | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        seconds: float | None = None,
+        streamed: bool = False,
+        on_headers: Callable[[Mapping[str, str]], None] | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        seconds = seconds or self._seconds
+        sent = {} if body is None else {"content-type": "application/json"}
+        data: Any = None if body is None or isinstance(body, Upload) else encode(body)
+        if isinstance(body, Upload):
+            data, sent["content-length"] = body.chunks(), str(body.size)
+            seconds += body.size / _SLOWEST_BYTES_A_SECOND
+        limit = aiohttp.ClientTimeout(
+            _DOWNLOAD_SECONDS if streamed else seconds,
+            sock_read=seconds if streamed else None,
+            sock_connect=_CONNECT_SECONDS,
         )
+        if method != "GET":  # It follows no redirect, and so is checked once.
+            self._require_origin(url)
         try:
-            return await post(body)
-        except (ContextOverflowError, RejectedError) as error:
-            too_high = isinstance(error, ContextOverflowError) or error.response.matches(_LIMIT_TOO_HIGH)
-            if not (call.open_ended and too_high and self.provider.limit_fields):
-                raise
-        return await post(reduce(without, self.provider.limit_fields, body))
+            async with self._session.request(
+                method,
+                url,
+                data=data,
+                headers=sent | dict(headers or {}),
+                timeout=limit,
+                allow_redirects=method == "GET",
+                middlewares=(self._stay_on_origin,) if method == "GET" else None,
+            ) as response:
+                self._reached = True
+                if on_headers:
+                    on_headers(response.headers)
+                if response.status >= 300:
+                    content = await _read(response)
+                    if self._succeeded and response.status in (403, 404) and parse(content) is None:
+                        raise RefusedError(f"Something on the way to the provider answered {response.status}.")
+                    error = error_in(parse(content)) or content[:2000].decode(errors="replace")
+                    raise self._explain(ErrorResponse(response.status, error, response.headers))
+                self._succeeded = True
+                yield response
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            if not self._reached:
+                raise UsageError(
+                    f"Cannot reach {self._root.origin()} ({cause}); check the address and the network."
+                ) from None
+            raise UnreachableError(f"Cannot reach {self._root.origin()} ({cause}).") from None
+        except TimeoutError:
+            raise TransientError(f"No answer came within {seconds:g} s; --timeout sets that limit.") from None
+        except (aiohttp.ClientError, OSError) as error:  # Its text is left out: some hold the request's headers.
+            raise TransientError(f"The connection broke ({type(error).__name__}).") from None
 
-    def _truncation_error(self, call: HostedCall, reply: Reply) -> ContextOverflowError | None:
-        if not self.truncation.was_truncated(call.request, reply, call.prompt_tokens):
-            return None
-        return ContextOverflowError(
-            f"The server read only {reply.prompt_tokens:,} of about {call.prompt_tokens:,} prompt tokens; "
-            "raise its context length."
-        )
+    async def _stay_on_origin(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """It sees every hop of a redirect. aiohttp itself would withhold only `Authorization` from another origin."""
+        self._require_origin(request.url)
+        return await send(request)
 
-    def read(self, document: Any) -> Reply:
-        if (error := at(document, "error")) and not at(document, "choices"):  # Gateways send errors with a 200.
-            raise self.explain(ErrorResponse(count_at(error, "code") or 500, error))
-        return self.settings.with_open_reasoning(_without_impossible_counts(self.provider.reply(document)))
-
-    def explain(self, response: ErrorResponse) -> FanshotError:
-        return self.provider.errors.explain(response, self._key, self.provider.key_variables[0])
-
-    @contextmanager
-    def completion_errors(self, dropped: Collection[str]) -> Iterator[None]:
-        """In a completion, a rejection may be a setting's fault, and a missing thing is the model."""
-        try:
-            yield
-        except RejectedError as error:
-            raise self.settings.blame(error, dropped) from None
-        except MissingError as error:
-            raise self.unknown_model(error) from None
-
-    def unknown_model(self, error: MissingError) -> UsageError:
-        provider = self.provider
-        also = "" if provider.url == provider.default_url else " and the base URL"
-        return UsageError(f"Unknown model {provider.model!r} at {provider.url}; check the name{also}. {error}")
+    def _require_origin(self, url: URL) -> None:
+        if (url.scheme, url.raw_host, url.port) != (self._root.scheme, self._root.raw_host, self._root.port):
+            raise UsageError(f"The provider redirects to {url.origin()}, where the key is not sent.")
 
 
-def _without_impossible_counts(reply: Reply) -> Reply:
-    """Counts that cannot be true are not priced. A prompt is never free, so 0 means that the server did not count."""
-    parts = (reply.cached_tokens or 0) + (reply.cache_write_tokens or 0)
-    if reply.prompt_tokens and parts <= reply.prompt_tokens:
-        return reply
-    return amended(reply, prompt_tokens=None, cached_tokens=None, cache_write_tokens=None)
+def encode(document: Document) -> bytes:
+    """Several times as fast as the standard library on a long prompt, which every call carries whole."""
+    return to_json(document)
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    content = bytearray()
+    async for chunk in response.content.iter_any():
+        content += chunk
+        if len(content) > _MOST_BYTES:
+            raise TransientError("The provider's reply had no end.")
+    return bytes(content)

@@ -1,18 +1,25 @@
-"""A model's prices: the user's figures, or else those in genai-prices."""
+"""A model's routes and their prices: the user's figures, or else those in genai-prices."""
 
+import logging
 import math
 import re
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
-from ...engine.errors import UsageError
-from ...engine.hosted.pricing import Rates, Route
+from ...engine.errors import UsageError, unknown
+from ...engine.hosted.pricing import Offer, Rates, Route
 from .provider import Provider
+
+log = logging.getLogger(__name__)
+
 
 _CONTEXTS = {Route.FLEX: {"service_tier": "flex"}, Route.BATCH: {"processing": "batch"}}
 _DISCOUNT = 0.5
@@ -41,47 +48,54 @@ def listed_model(provider: str | None, name: str) -> ModelInfo | None:
 
 
 class Prices:
-    def __init__(self, provider: Provider, given: Sequence[float] | None) -> None:
+    def __init__(
+        self, provider: Provider, given: Sequence[float] | None, batch_hit_rate: float | None, *, off_peak: bool
+    ) -> None:
         if given is not None and (len(given) != 3 or not all(0 <= usd < math.inf for usd in given)):
             raise UsageError("--price takes three figures in USD a million tokens, such as 0.1,0.01,0.5.")
         self.listed, self._given = listed_model(provider.price_list, provider.model), given
-        self._is_peak, self._flex_as_batch = provider.is_peak, provider.flex_as_batch
-        self._bills_output = provider.bills_output
+        if provider.first_party and self.listed is None and given is None:
+            log.warning("%s is not in the price list; check the name, or give --price.", provider.model)
+        if off_peak and not provider.is_peak:
+            log.warning("%s costs the same at all hours, so --off-peak does nothing for it.", provider.model)
+        self._provider, self._is_peak, self._off_peak = provider, provider.is_peak, off_peak
+        self._rates = lru_cache(maxsize=16_384)(self._look_up)
+        self.offers = self._offers(batch_hit_rate)
+
+    def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
+        moment = at or datetime.now(UTC).timestamp() + self.closed_seconds()
+        return self._rates(route, route, prompt_tokens, int(moment // 60))
+
+    def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
+        """A flex call may be served, and billed, as a live one."""
+        billed = route if route is Route.BATCH and self.offers[route].confirmed else Route.LIVE
+        return self._rates(billed, route, prompt_tokens, int(time.time() // 60), peak=True)
 
     def lists(self, route: Route) -> bool:
         """Whether the list has a price for this route. Asked for one that it lacks, it gives the live price."""
         return self._context(route, datetime.now(UTC)) is not None
 
-    def rates(self, route: Route, prompt_tokens: int, write_factor: float, when: datetime | None) -> Rates | None:
-        """The rates at that time, or without one at peak hours."""
-        factor = 1 if route is Route.LIVE else _DISCOUNT
-        if self._given is not None:
-            plain, cached, output = (usd * factor for usd in self._given)
-            return Rates(plain, cached, plain * write_factor, output)
-        if self.listed is None:
-            return None
-        moment = when or datetime.now(UTC)
-        if self._is_peak:  # The list knows hours but not weekends, so it is shown an hour of the right kind.
-            moment = moment.replace(hour=_PEAK_HOUR if when is None or self._is_peak(when) else _OFF_PEAK_HOUR)
-        context = self._context(route, moment)
-        prices = self.listed.get_prices(moment, context)
-
-        def usd(name: str) -> float | None:
-            price = getattr(prices, f"{name}_mtok")
-            return None if price is None else _at_length(price, prompt_tokens) * (1 if context else factor)
-
-        listed_plain, listed_output = usd("input"), usd("output") if self._bills_output else 0
-        if listed_plain is None or listed_output is None:
-            return None
-        written = usd("cache_write_1h" if write_factor >= 2 else "cache_write") or listed_plain * write_factor
-        read = usd("cache_read")
-        return Rates(listed_plain, listed_plain if read is None else read, written, listed_output)
-
-    def seconds_to_off_peak(self, now: datetime) -> float:
-        moment = now
+    def closed_seconds(self) -> float:
+        """How long `--off-peak` holds calls back."""
+        if not self._off_peak:
+            return 0
+        moment = now = datetime.now(UTC)
         while self._is_peak and (self._is_peak(moment) or self._is_peak(moment + _PEAK_MARGIN)):
             moment = moment.replace(second=0, microsecond=0) + timedelta(minutes=1)
         return (moment - now).total_seconds()
+
+    def route_named(self, name: str) -> Route | None:
+        """The route that `--route` names, which the model must have. None leaves it to the plan."""
+        if name == "auto":
+            return None
+        if name not in list(Route):
+            raise unknown("route", name, ["auto", *map(str, Route)])
+        route = Route(name)
+        unlisted = self._provider.first_party and self.listed and not (self._given or self.lists(route))
+        if route not in self.offers or (route is Route.FLEX and unlisted):
+            others = " or ".join(route for route, offer in self.offers.items() if offer.confirmed)
+            raise UsageError(f"{self._provider.model} has no {route} route; use --route {others}.")
+        return route
 
     def notes(self, asked: Route | None) -> list[str]:
         if self._given is not None:
@@ -97,10 +111,48 @@ class Prices:
             notes.append(f"{self.listed.id} {fate}.")
         return notes
 
+    def _look_up(self, route: Route, sent: Route, prompt_tokens: int, minute: int, peak: bool = False) -> Rates | None:
+        """The rates of a call that is billed as `route`, in that minute or else at peak hours."""
+        caching = self._provider.routes.get(sent)
+        write_factor = caching.write_factor if caching else 1
+        factor = 1 if route is Route.LIVE else _DISCOUNT
+        if self._given is not None:
+            plain, cached, output = (usd * factor for usd in self._given)
+            return Rates(plain, cached, plain * write_factor, output)
+        if self.listed is None:
+            return None
+        moment = datetime.now(UTC) if peak else datetime.fromtimestamp(60 * minute, UTC)
+        if self._is_peak:  # The list knows hours but not weekends, so it is shown an hour of the right kind.
+            moment = moment.replace(hour=_PEAK_HOUR if peak or self._is_peak(moment) else _OFF_PEAK_HOUR)
+        context = self._context(route, moment)
+        prices = self.listed.get_prices(moment, context)
+
+        def usd(name: str) -> float | None:
+            price = getattr(prices, f"{name}_mtok")
+            return None if price is None else _at_length(price, prompt_tokens) * (1 if context else factor)
+
+        listed_plain, listed_output = usd("input"), usd("output") if self._provider.bills_output else 0
+        if listed_plain is None or listed_output is None:
+            return None
+        written = usd("cache_write_1h" if write_factor >= 2 else "cache_write") or listed_plain * write_factor
+        read = usd("cache_read")
+        return Rates(listed_plain, listed_plain if read is None else read, written, listed_output)
+
+    def _offers(self, batch_hit_rate: float | None) -> dict[Route, Offer]:
+        if batch_hit_rate is not None and not 0 <= batch_hit_rate <= 1:
+            raise UsageError(f"--batch-hit-rate is a share from 0 to 1, not {batch_hit_rate}.")
+        offers = {}
+        for route, caching in self._provider.routes.items():
+            if route is Route.BATCH and caching and batch_hit_rate is not None:
+                caching = replace(caching, hit_rate=batch_hit_rate)
+            offered = self.lists(route) or (route is Route.BATCH and self.listed is None)
+            offers[route] = Offer(caching, confirmed=route is Route.LIVE or (offered and self._provider.first_party))
+        return offers
+
     def _context(self, route: Route, when: datetime) -> dict[str, str] | None:
         variants = (self.listed and self.listed.price_variants) or ()
         active = [variant.when for variant in variants if not variant.constraint or variant.constraint.active(when)]
-        routes = [route, Route.BATCH] if route is Route.FLEX and self._flex_as_batch else [route]
+        routes = [route, Route.BATCH] if route is Route.FLEX and self._provider.flex_as_batch else [route]
         return next((_CONTEXTS[option] for option in routes if _CONTEXTS.get(option) in active), None)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from ...engine.errors import RequestError, UsageError
+from ...engine.errors import UsageError
 from ...engine.hosted.pricing import Caching, Route
 from ...engine.hosted.provider import BatchService, HostedCall
-from ...engine.request import SYSTEM_ROLES, Reply, Request
+from ...engine.request import Reply, Request
 from .documents import Document
 from .errors import ErrorPatterns
 
@@ -109,11 +109,3 @@ class Provider(ABC):
     def rate_limited_tokens(self, prompt: int, cached: int, max_tokens: int, output: int) -> dict[str, int]:
         """What a call counts against each limit on tokens a minute."""
         return {"tokens": prompt + max_tokens}
-
-
-def require_leading_system(request: Request) -> None:
-    """For providers that take the system prompt apart from the turns. Moving one would change what the model reads."""
-    roles = [message.role for message in request.messages]
-    turns = roles[sum(role in SYSTEM_ROLES for role in roles) :]
-    if not turns or set(turns) - {"user", "assistant"}:
-        raise RequestError("This provider takes system messages first, then one or more user and assistant messages.")

@@ -6,8 +6,7 @@ A setting that the model lacks or rejects is left out, and named in each reply's
 import json
 import logging
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -32,12 +31,6 @@ _OFF = re.compile(r'"(none|minimal|disabled|between_tools)"|budget": 0\b', re.IG
 _LEAST_REASONING_TOKENS = 256
 
 
-@dataclass(frozen=True)
-class BodyFields:
-    fields: Document
-    dropped: frozenset[str]
-
-
 class RequestSettings:
     def __init__(self, provider: Provider, extra_body: Mapping[str, Any], *, thinking: bool) -> None:
         self._provider, self._extra = provider, dict(extra_body)
@@ -58,7 +51,7 @@ class RequestSettings:
         """Whether the server's chat template may begin each reply inside a reasoning tag."""
         self._refused: set[str] = set()
         self._warn = WarnOnce(log)
-        self._last: tuple[object, BodyFields] = None, BodyFields({}, frozenset())
+        self._last: tuple[object, tuple[Document, frozenset[str]]] = None, ({}, frozenset())
         self.schema_fields = lru_cache(maxsize=64)(self._schema_fields)
 
     @property
@@ -108,13 +101,13 @@ class RequestSettings:
                 f"leave out --thinking and --extra-body {self._provider.reasoning_field}."
             )
 
-    def choose(self, request: Request) -> BodyFields:
-        """The fields for this request. The last result is cached, since requests in a row mostly have the same."""
+    def choose(self, request: Request) -> tuple[Document, frozenset[str]]:
+        """The fields to send, and the settings dropped. The last result is cached: requests in a row are alike."""
         if (state := (request.settings_json, len(self._refused), self.sends_stops)) != self._last[0]:
             self._last = state, self._choose(request)
         return self._last[1]
 
-    def _choose(self, request: Request) -> BodyFields:
+    def _choose(self, request: Request) -> tuple[Document, frozenset[str]]:
         provider, fields, dropped = self._provider, Document(), self._refused & set(self._provider.fallbacks)
         if request.choices:
             self.require_scoring()
@@ -126,10 +119,8 @@ class RequestSettings:
         for name, value in self._wanted(request).items():
             if name in taken and name not in self._refused:
                 fields = merged(fields, nested(taken[name], value))
-            elif not (
-                self._in_extra_body(taken.get(name, name)) or (name == "temperature" and value == 1)
-            ):  # The default.
-                dropped.add(name)
+            elif (name, value) != ("temperature", 1) and not self._in_extra_body(taken.get(name, name)):
+                dropped.add(name)  # A temperature of 1 is the default, so nothing is lost without it.
         for name, level in self._reasoning_levels.items():
             if name not in self._refused:
                 fields = merged(fields, level)
@@ -137,7 +128,7 @@ class RequestSettings:
             dropped.add(name)
         for name in sorted(dropped):
             self._warn(f"{provider.model} does not take {name}; the results' dropped_settings column records that.")
-        return BodyFields(merged(fields, self._extra), frozenset(dropped))
+        return merged(fields, self._extra), frozenset(dropped)
 
     def remember(self, dropped: Collection[str]) -> None:
         """Leave these settings out from now on, as an earlier batch had to."""
@@ -245,9 +236,8 @@ def _sampling_settings() -> list[str]:
     return [name for name in SETTINGS if name != "max_tokens"]
 
 
-def _field_names(document: Mapping[str, Any]) -> list[str]:
-    return [
-        inner
-        for name, value in document.items()
-        for inner in [name, *(_field_names(value) if isinstance(value, dict) else ())]
-    ]
+def _field_names(document: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in document.items():
+        yield name
+        if isinstance(value, dict):
+            yield from _field_names(value)

@@ -6,12 +6,15 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import combinations
 from pathlib import Path
 
 from ...engine import Message, UsageError
+from ...engine.backend import Tokenizer
+from ...engine.decoding.choices import alike_message
 from ...engine.decoding.estimates import estimated_tokens, fewest_tokens
-from ...engine.errors import describe
-from ...engine.hosted.provider import Size
+from ...engine.errors import ContextOverflowError, describe
+from ...engine.hosted.provider import HostedCall, Size
 from ...engine.request import Reply, Request, Span
 from ...engine.threads import in_background
 
@@ -19,13 +22,13 @@ log = logging.getLogger(__name__)
 
 
 _MESSAGE, _REQUEST = Size(3, 16), Size(3, 256)
-"""The tokens that a provider adds to each message and request. The bound allows for a short system prompt of its own.
-"""
+"""What a provider adds to each message and request. The bound allows for a short system prompt of its own."""
 _DOWNLOAD_SECONDS = 20
 _SMALLEST_CONTEXT = 500
 """A lower count is not a context's size. Some servers count only what they did not find in their cache."""
 _USUAL_CONTEXTS = {2**power - spare for power in range(11, 19) for spare in (0, 1)}
 _ESTIMATE_ERROR = 1.05
+_FIRST_WORD = re.compile(r"\s*([^\W\d_]+|.?)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class TokenCounter:
     def _load(self, name: str, revision: str | None) -> TextTokenizer:
         if re.fullmatch(r"[a-z]+\d+k_[a-z]+", name):
             return _tiktoken(name)
-        from tokenizers import Tokenizer
+        import tokenizers
 
         from ..local.checkpoint import Checkpoint
 
@@ -104,7 +107,7 @@ class TokenCounter:
             self.pins = {"tokenizer": checkpoint.location, "tokenizer_revision": checkpoint.commit}
             path = checkpoint.path("tokenizer.json")
         try:
-            loaded = Tokenizer.from_file(str(path))
+            loaded = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:
             raise UsageError(f"Cannot read the tokenizer {name} ({describe(error)}); name a tokenizer.json.") from None
         loaded.no_truncation()
@@ -141,6 +144,14 @@ class TruncationCheck:
     def __init__(self, *, first_party: bool) -> None:
         self._first_party, self._highest = first_party, 0
 
+    def error(self, call: HostedCall, reply: Reply) -> ContextOverflowError | None:
+        if not self.was_truncated(call.request, reply, call.prompt_tokens):
+            return None
+        return ContextOverflowError(
+            f"The server read only {reply.prompt_tokens:,} of about {call.prompt_tokens:,} prompt tokens; "
+            "raise its context length."
+        )
+
     def was_truncated(self, request: Request, reply: Reply, expected_tokens: int) -> bool:
         """The count is below any tokenizer's, or it is just a context's size and below what was expected."""
         counted = reply.prompt_tokens or 0
@@ -152,3 +163,18 @@ class TruncationCheck:
         # Estimates run far too high for other scripts, so those count for nothing here.
         foreign = sum(len(part) - len(part.encode("ascii", "ignore")) for part in parts) if is_suspect else math.inf
         return counted < max((expected_tokens - foreign) / _ESTIMATE_ERROR, sum(map(fewest_tokens, parts)))
+
+
+def require_distinct_openings(choices: Sequence[str], tokenizer: Tokenizer | None) -> None:
+    """An API shows only its likeliest first tokens, so the choices to score must differ in theirs."""
+    for first, second in combinations(choices, 2):
+        if _open_alike(first, second, tokenizer):
+            raise UsageError(alike_message(first, second))
+
+
+def _open_alike(first: str, second: str, tokenizer: Tokenizer | None) -> bool:
+    """Without the tokenizer, a first token is taken to be at most the first word, digit or sign."""
+    if tokenizer:
+        return tokenizer.encode(first)[:1] == tokenizer.encode(second)[:1]
+    shorter, longer = sorted((first, second), key=len)
+    return longer.startswith(shorter) or _FIRST_WORD.findall(first)[0] == _FIRST_WORD.findall(second)[0]

@@ -1,12 +1,15 @@
-"""Exact shared-prefix attention, and the start-up check that picks a kernel for it.
+"""Exact shared-prefix attention: the kernels, and the start-up check that picks one.
 
 The method is that of Hydragen (Juravsky et al., 2024): attend to each part of the context separately, and weigh the
-parts by their log-sum-exp.
+parts by their log-sum-exp. A kernel attends over one level's blocks, and merges that into the output so far.
+
+With H key heads, G query heads to each, and head size D, a `Kernel` takes the step's queries and output as (rows, H, G,
+D), and keys and values as (H, slots, D). A `_PartialAttention` takes and gives a level's own rows as (H, rows, G, D).
+The log-sum-exp lacks the last axis. It and a kernel's output are float32.
 """
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -14,33 +17,149 @@ import torch
 from torch import Tensor
 
 from ...engine.errors import describe
-from .kernels import PLAIN, Kernel, fused_kernels
 from .kv_cache import Extent
-from .layout import Chunk, Layout
+from .layout import Bounds, Chunk, Layout, Level
+from .native import MAX_HEAD_SIZE, cpu_kernels
 
 log = logging.getLogger(__name__)
 
-Heads = tuple[int, int, int]
-"""Key heads, query heads to each, and head size."""
-_PREFIX, _NESTED = Extent(400, 0, 301), Extent(200, 301, 45)
-DECODE_CHUNKS = [
-    Chunk([_PREFIX], Extent(120, 301, 37), 1),
-    Chunk([_PREFIX, _NESTED], Extent(90, 346, 0), 1),
-    Chunk([], Extent(768, 0, 1100), 1),
-]
-_PREFILL_CHUNKS = [Chunk([_PREFIX, _NESTED], Extent(250, 346, 9), 70), Chunk([], Extent(3, 0, 0), 33)]
-_CHECKED_SLOTS = 1900
+Kernel = Callable[[Tensor, Tensor, Tensor, Level, float, Tensor, Tensor], None]
+_PartialAttention = Callable[[Tensor, Tensor, Tensor, Level, float], tuple[Tensor, Tensor]]
+_Dense = Callable[[Tensor, Tensor, Tensor, bool, float], tuple[Tensor, Tensor]]
+PLAIN_SCORES = 1 << 22
+"""The most attention scores that `plain` holds at once."""
+
+
+def merging(part: _PartialAttention) -> Kernel:
+    """The kernel that computes `part` and merges it into the output."""
+
+    def kernel(
+        queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float, output: Tensor, total: Tensor
+    ) -> None:
+        rows = level.rows
+        attended, lse = (x.transpose(0, 1) for x in part(queries[rows].transpose(0, 1), keys, values, level, scale))
+        output[rows] = output[rows].lerp_(attended.float(), (lse - total[rows]).sigmoid_()[..., None])
+        total[rows] = torch.logaddexp(total[rows], lse)
+
+    return kernel
+
+
+def plain(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float) -> tuple[Tensor, Tensor]:
+    """Matrix products in float32: the reference for the fused kernels, and the one that takes window masks."""
+    heads, _, group, _ = queries.shape
+    outputs, sums = [], []
+    for block in level.blocks:
+        q, k, v = queries[:, block.queries], keys[:, block.keys].float(), values[:, block.keys].float()
+        mask = block.mask
+        if level.causal:
+            future = torch.ones(k.shape[1], k.shape[1], dtype=torch.bool, device=k.device).triu_(1)
+            mask = future if mask is None else mask | future
+        step = max(1, PLAIN_SCORES // (heads * group * k.shape[1]))
+        for start in range(0, q.shape[1], step):
+            scores = torch.einsum("hqgd,hkd->hqgk", q[:, start : start + step].float() * scale, k)
+            if mask is not None:
+                scores.masked_fill_(mask[start : start + step, None], -torch.inf)
+            sums.append(scores.logsumexp(dim=-1))
+            outputs.append(torch.einsum("hqgk,hkd->hqgd", scores.softmax(dim=-1), v))
+    return torch.cat(outputs, dim=1), torch.cat(sums, dim=1)
+
+
+PLAIN = merging(plain)
+
+
+def _blockwise(
+    dense: _Dense, queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float
+) -> tuple[Tensor, Tensor]:
+    """One call of a (batch, heads, tokens, D) operator for each block. Keys are never copied."""
+    group = queries.shape[2]
+    if level.causal:
+        by_head = queries.transpose(1, 2)
+        keys, values = keys[:, None].expand(-1, group, -1, -1), values[:, None].expand(-1, group, -1, -1)
+        parts = [
+            dense(by_head[:, :, b.queries], keys[:, :, b.keys], values[:, :, b.keys], True, scale) for b in level.blocks
+        ]
+        output, lse = _joined(parts)
+        return output.transpose(1, 2), lse.transpose(1, 2)
+    # With no mask, a group's heads are just more queries, and the keys are read once for all of them.
+    folded, keys, values = queries.flatten(1, 2)[None], keys[None], values[None]
+    parts = []
+    for b in level.blocks:
+        rows = slice(b.queries.start * group, b.queries.stop * group)
+        parts.append(dense(folded[:, :, rows], keys[:, :, b.keys], values[:, :, b.keys], False, scale))
+    output, lse = _joined(parts)
+    return output[0].unflatten(1, (-1, group)), lse[0].unflatten(1, (-1, group))
+
+
+def _joined(parts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    if len(parts) == 1:
+        return parts[0]
+    return torch.cat([output for output, _ in parts], dim=2), torch.cat([lse for _, lse in parts], dim=2)
+
+
+def _cpu_flash(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
+    # This operator kills the process on empty queries or keys. A layout has no such block.
+    output, lse = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, is_causal=causal, scale=scale)
+    return output, lse
+
+
+def _cuda_efficient(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
+    output, lse, *_ = torch.ops.aten._scaled_dot_product_efficient_attention(
+        q, k, v, None, True, is_causal=causal, scale=scale
+    )
+    return output, lse[:, :, : q.shape[2]]  # It pads the queries to a multiple of 32.
+
+
+def variable_length(
+    queries: Tensor, keys: Tensor, values: Tensor, bounds: Bounds, scale: float, *, causal: bool = False
+) -> tuple[Tensor, Tensor]:
+    """All blocks in one call of flash attention, which reads keys where they lie. Half precision only."""
+    heads, rows, group, size = queries.shape
+    fold = 1 if causal else group
+    packed = queries.transpose(0, 1).flatten(1, 2) if causal else queries.flatten(1, 2).transpose(0, 1).contiguous()
+    output, lse, *_ = torch.ops.aten._flash_attention_forward(
+        packed,
+        keys.transpose(0, 1),
+        values.transpose(0, 1),
+        bounds.query_offsets * fold,
+        bounds.key_offsets,
+        max_q=bounds.most_queries * fold,
+        max_k=bounds.most_keys,
+        dropout_p=0.0,
+        is_causal=causal,
+        return_debug_mask=False,
+        scale=scale,
+        seqused_k=bounds.key_counts,
+    )  # output is (tokens, heads, D) and lse is (heads, tokens).
+    if causal:
+        return output.reshape(rows, heads, group, size).transpose(0, 1), lse.reshape(heads, group, rows).transpose(1, 2)
+    return output.transpose(0, 1).unflatten(1, (rows, group)), lse.reshape(heads, rows, group)
+
+
+@merging
+def cuda_flash(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float) -> tuple[Tensor, Tensor]:
+    return variable_length(queries, keys, values, level.bounds, scale, causal=level.causal)
+
+
+def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> dict[str, Kernel]:
+    """The kernels that may work here, fastest first."""
+    kernels: dict[str, Kernel] = {}
+    if device.type == "cpu":
+        if head_size <= MAX_HEAD_SIZE and (compiled := cpu_kernels(dtype)):
+            kernels["compiled CPU"] = compiled.attend
+        kernels["CPU flash"] = merging(partial(_blockwise, _cpu_flash))
+    elif device.type == "cuda":
+        if dtype != torch.float32:
+            kernels["CUDA flash"] = cuda_flash
+        kernels["CUDA memory-efficient"] = merging(partial(_blockwise, _cuda_efficient))
+    return kernels
 
 
 class Step(Protocol):
     """The tokens of one forward pass, packed end to end, and how they attend."""
 
-    @property
-    def positions(self) -> Tensor: ...
-
-    @property
-    def slots(self) -> Tensor:
-        """Where each token's key and value go in the KV cache."""
+    positions: Tensor
+    slots: Tensor
+    """Where each token's key and value go in the KV cache."""
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
         """Queries and output are (rows, key heads, group, head size); the cache is (key heads, slots, head size)."""
@@ -49,20 +168,11 @@ class Step(Protocol):
         """The row of each chunk's last token, and the step of those alone. None if that is every row."""
 
 
-@dataclass(frozen=True)
 class PackedStep:
     """A step with any mixture of prefill and decode."""
 
-    layout: Layout
-    kernel: Kernel
-
-    @property
-    def positions(self) -> Tensor:
-        return self.layout.positions
-
-    @property
-    def slots(self) -> Tensor:
-        return self.layout.slots
+    def __init__(self, layout: Layout, kernel: Kernel) -> None:
+        self.layout, self.kernel, self.positions, self.slots = layout, kernel, layout.positions, layout.slots
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
         output = queries.new_zeros(queries.shape, dtype=torch.float32)
@@ -74,6 +184,20 @@ class PackedStep:
     def last_tokens_only(self) -> tuple[Tensor, Step] | None:
         rows = self.layout.last_rows
         return None if len(rows) == len(self.slots) else (rows, PackedStep(self.layout.of_last_tokens(), self.kernel))
+
+
+# The start-up check
+
+Heads = tuple[int, int, int]
+"""Key heads, query heads to each, and head size."""
+_PREFIX, _NESTED = Extent(400, 0, 301), Extent(200, 301, 45)
+DECODE_CHUNKS = [
+    Chunk([_PREFIX], Extent(120, 301, 37), 1),
+    Chunk([_PREFIX, _NESTED], Extent(90, 346, 0), 1),
+    Chunk([], Extent(768, 0, 1100), 1),
+]
+_PREFILL_CHUNKS = [Chunk([_PREFIX, _NESTED], Extent(250, 346, 9), 70), Chunk([], Extent(3, 0, 0), 33)]
+_CHECKED_SLOTS = 1900
 
 
 def choose_kernel(device: torch.device, dtype: torch.dtype, heads: Heads) -> Kernel:

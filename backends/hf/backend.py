@@ -14,8 +14,7 @@ from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call
 from ...engine.errors import FatalError, describe
 from ...engine.threads import in_daemon_thread
-from ..local.dtypes import DTYPES
-from ..local.model import LocalModel
+from ..local.model import DTYPES, LocalModel
 from ..local.scoring import ChoiceTree
 from .grammar import GrammarCompiler
 from .memory import GIB, MAX_SEQUENCES, default_budget_bytes, is_out_of_memory
@@ -49,17 +48,8 @@ class TransformersBackend(LocalModel):
         self.device = _usable_device(device)
         if memory_gib is not None and not 0 < memory_gib < float("inf"):
             raise UsageError(f"--memory must be a number of GiB above 0, not {memory_gib}.")
-        super().__init__(
-            "hf",
-            name,
-            revision=revision,
-            tokenizer=tokenizer,
-            tokenizer_revision=tokenizer_revision,
-            dtype=dtype,
-            on_gpu=self.device.type == "cuda",
-            thinking=thinking,
-            raw=raw,
-        )
+        on_gpu = self.device.type == "cuda"
+        super().__init__("hf", name, revision, tokenizer, tokenizer_revision, dtype, thinking, raw, on_gpu)
         if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING or self.config.is_encoder_decoder:
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
         self.context_limit = self._context_limit(max_model_len)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...engine.errors import describe
-from .kernels import variable_length
+from .attention import variable_length
 from .layout import Bounds, Chunk, readers_of
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from ...engine import UsageError
-from .kernels import PLAIN_SCORES
+from .attention import PLAIN_SCORES
 
 log = logging.getLogger(__name__)
 

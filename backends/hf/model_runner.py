@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .attention import DECODE_CHUNKS, Heads, PackedStep, choose_kernel, passes_check, step_error
+from .attention import DECODE_CHUNKS, Heads, PackedStep, choose_kernel, cuda_flash, passes_check, step_error
 from .cuda_graph import CudaGraphs, FixedShapeStep, StepShape, plan_step
-from .kernels import cuda_flash
 from .layout import Chunk, Layout, to_device
 from .memory import GIB, is_out_of_memory
 from .models.llama import LlamaDecoder

@@ -107,10 +107,7 @@ def _draw(logits: Tensor, sequences: list[Sequence]) -> Tensor:
 
 
 def _gumbel_noise(seeds: Tensor, steps: Tensor, size: int) -> Tensor:
-    """Gumbel noise from SplitMix64, in wrapping integers.
-
-    torch's generators would give other samples to a run that resumes on another device.
-    """
+    """From SplitMix64 in wrapping integers. torch's generators would change the samples on another device."""
     bits = (steps * size + torch.arange(size, device=steps.device)).mul_(_signed(0x9E3779B97F4A7C15)).add_(seeds)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(_signed(factor))

@@ -15,10 +15,7 @@ class Sequence:
     """The trie of its choices, if it is scored and not sampled."""
     grammar: Grammar | None = None
     output: list[int] = field(default_factory=list)
-    """What follows the prompt: the tokens sampled so far, or the trie node to score next.
-
-    The last of them is not yet in the KV cache.
-    """
+    """The tokens sampled so far, or the trie node to score next. The last of them is not yet in the KV cache."""
     cached_tokens: int = 0
     ended: Future[None] = field(default_factory=Future)
     """Done once it is finished, failed, or cancelled by its caller."""

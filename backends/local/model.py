@@ -1,10 +1,11 @@
-"""The base class of `hf:` and `vllm:`: all that is known about a model before its weights are loaded."""
+"""The base class of `hf:` and `vllm:`: a model's identity, dtype and limits, all known before its weights load."""
 
 import hashlib
 import logging
 from collections.abc import Container
 from typing import Any
 
+import torch
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from ...engine import Request, UsageError
@@ -13,11 +14,13 @@ from ...engine.errors import unknown
 from ...engine.sampling import SETTINGS
 from .chat_template import ChatTemplate
 from .checkpoint import Checkpoint, has_file
-from .dtypes import DTYPES, default_dtype
 from .output import OutputReader
 from .tokenizer import ChatTokenizer
 
 log = logging.getLogger(__name__)
+
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 class LocalModel:
@@ -25,14 +28,13 @@ class LocalModel:
         self,
         backend: str,
         name: str,
-        *,
         revision: str | None,
         tokenizer: str | None,
         tokenizer_revision: str | None,
         dtype: str,
-        on_gpu: bool,
         thinking: bool,
         raw: bool,
+        on_gpu: bool,
     ) -> None:
         if dtype not in ("auto", *DTYPES):
             raise unknown("dtype", dtype, ["auto", *DTYPES])
@@ -43,7 +45,7 @@ class LocalModel:
             raise
         _refuse_adapter(self.checkpoint.location, self.checkpoint.commit)
         self.config = self.checkpoint.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
-        self.dtype = default_dtype(self.config, on_gpu) if dtype == "auto" else dtype
+        self.dtype = _default_dtype(self.config, on_gpu) if dtype == "auto" else dtype
         self.format_1_dtype = self.dtype if on_gpu else "float32"
         """The dtype that `auto` meant in run folders of format 1."""
 
@@ -131,3 +133,18 @@ def _refuse_adapter(name: str, revision: str | None) -> None:
 def _knows_reasoning(template: ChatTemplate) -> bool:
     """Whether the template has reasoning tags. Such a model may reason with no switch, and `thinking` gives it room."""
     return template.opens_reasoning or any(tag in template.source for tag in TAGS.values())
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the CPU multiplies bfloat16 natively. Others widen it to float32, which saves memory but no time."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def _default_dtype(config: Any, on_gpu: bool) -> str:
+    """The dtype that `auto` picks."""
+    if not on_gpu:
+        saved = config.dtype or config.get_text_config().dtype
+        return "bfloat16" if saved == torch.bfloat16 and cpu_has_bfloat16() else "float32"
+    old_gpu = torch.cuda.get_device_capability() < (8, 0)
+    return "float16" if old_gpu or config.dtype == torch.float16 else "bfloat16"

@@ -61,10 +61,7 @@ class ChatTokenizer:
         return list(map(_require_prompt, self._tokens(list(map(self.render, conversations)))))
 
     def choice_tokens(self, messages: Sequence[Message], choices: Sequence[str]) -> tuple[list[int], list[list[int]]]:
-        """The prompt's ids and each choice's.
-
-        If a choice merges with the prompt's last token, such as a space, that token moves into every choice.
-        """
+        """If a choice merges with the prompt's last token, such as a space, that token moves into every choice."""
         if self.reasons and messages[-1].role != "assistant":
             raise UsageError(
                 "Choices are scored as the start of the reply, before any reasoning; leave --thinking out."
@@ -151,10 +148,7 @@ class ChatTokenizer:
 
 
 def _is_control(token: Any, template: str) -> bool:
-    """Whether an added token is a control token, and not a word, a space or HTML.
-
-    Many are not flagged as special, such as DeepSeek's roles.
-    """
+    """Many control tokens are not flagged as special, such as DeepSeek's roles. Words, spaces and HTML are none."""
     text = token.content
     is_markup = (
         text in MARKERS

@@ -20,10 +20,7 @@ from ..local.model import LocalModel
 from ..local.scoring import ChoiceTree, Node
 from .processes import ChildProcesses, prepare_environment
 
-_SAMPLING_FIELDS = {
-    "temperature": "temperature",
-    "top_p": "top_p",
-}
+_SAMPLING_FIELDS = {"temperature": "temperature", "top_p": "top_p"}
 """The sampling settings that vLLM takes as they are, each with its field in vLLM's `SamplingParams`."""
 _APPLIED_SETTINGS = {*_SAMPLING_FIELDS, "max_tokens", "stop", "seed"}
 _RESERVED_ARGUMENTS = {
@@ -74,17 +71,8 @@ class VllmBackend(LocalModel):
             raise UsageError(f"No request would use an adapter, so {argument} is refused; merge it into the weights.")
         prepare_environment()
         _check_names(engine_args)
-        super().__init__(
-            "vllm",
-            name,
-            revision=revision,
-            tokenizer=tokenizer,
-            tokenizer_revision=tokenizer_revision,
-            dtype=dtype,
-            on_gpu=torch.cuda.is_available(),
-            thinking=thinking,
-            raw=raw,
-        )
+        on_gpu = torch.cuda.is_available()
+        super().__init__("vllm", name, revision, tokenizer, tokenizer_revision, dtype, thinking, raw, on_gpu)
         if in_identity := {name: value for name, value in engine_args.items() if name not in _SCHEDULING_ARGUMENTS}:
             self.identity["engine_args"] = in_identity
         may_extend_context = max_model_len and "hf_overrides" in engine_args
@@ -110,10 +98,7 @@ class VllmBackend(LocalModel):
         self._children = ChildProcesses()
 
     def _engine_length(self) -> int | None:
-        """The `max_model_len` for vLLM.
-
-        vLLM picks LongRoPE's factors for all prompts by it, and a lower limit of the user's must not pick others.
-        """
+        """vLLM picks LongRoPE's factors for all prompts by this length, so a lower limit must not change them."""
         config = self.config.get_text_config()
         rope = getattr(config, "rope_parameters", None) or {}
         if rope.get("rope_type") != "longrope" or not self.context_limit:
@@ -195,10 +180,7 @@ class VllmBackend(LocalModel):
     async def _generate(
         self, tokens: list[int], has_stopped: Callable[[Sequence[int]], bool] | None = None, **settings: Any
     ) -> Any:
-        """Run one request, and end it as soon as `has_stopped`.
-
-        vLLM's own stop strings are limited in number, miss special tokens and match in the reasoning.
-        """
+        """Stop strings are checked here: vLLM's own are few, miss special tokens and match in the reasoning."""
         from vllm.exceptions import VLLMValidationError
         from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind, SamplingParams

@@ -1,7 +1,4 @@
-"""vLLM's processes: their environment, and ending them with the run.
-
-One that outlived the run would hold the GPU that a resume needs.
-"""
+"""vLLM's processes: their environment, and ending them with the run, so that none holds the GPU from a resume."""
 
 import multiprocessing
 import os
@@ -39,10 +36,7 @@ class ChildProcesses:
 
 
 def exit_with_parent() -> None:
-    """End this process if fanshot is killed outright.
-
-    vLLM calls this plugin in each of its processes. It acts only in those that fanshot started.
-    """
+    """A plugin that vLLM calls in each of its processes. It ends those of a fanshot that is killed outright."""
     parent = multiprocessing.parent_process()
     if parent is None or os.environ.get(OWNER_VARIABLE) in (None, str(os.getpid())):
         return

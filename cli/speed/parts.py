@@ -12,7 +12,7 @@ from typing import Any
 from ...backends import load
 from ...backends.hf.backend import TransformersBackend
 from ...backends.hf.memory import ModelShape
-from ...backends.local.dtypes import DTYPES
+from ...backends.local.model import DTYPES
 from ...benchmarks.flare.study import Sweep
 from ...benchmarks.speed.host import Race, api_rate, engine_rate, preparing, short_items
 from ...benchmarks.speed.measure import Contest

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...backends.hf.backend import TransformersBackend
-from ...backends.local.dtypes import DTYPES
+from ...backends.local.model import DTYPES
 from ...benchmarks.speed.outside import Outside, outside
 from ...benchmarks.speed.shapes import SHAPES, random_model, save_without_weights
 from ...engine.errors import UsageError, unknown

@@ -51,7 +51,7 @@ async def all_at_once_usd(server, folder, name, items):
     """Live, with no marks and no warm-up, every request sent before any reply is back."""
     job = job_of(name, items, route="live")
     job.backend.offers = {route: Offer(None) for route in job.backend.offers}
-    job.backend._client.settings.remember(["prompt_cache"])
+    job.backend.settings.remember(["prompt_cache"])
     server.rules.latency = 10
     await run_jobs(RunFolder(folder), STUDY, [job], {}, concurrency=len(items))
     return server.bill_usd

@@ -12,7 +12,7 @@ from commands import SUPPORT
 from genai_prices.data_snapshot import get_snapshot
 from hosted import hurry, run
 
-from fanshot.backends.api.transport import Transport
+from fanshot.backends.api.client import HttpClient
 from fanshot.engine.store.journal import Journal
 
 get_snapshot()
@@ -40,7 +40,7 @@ def killed_at(step, *arguments, **options):
 def _work(environment, step, arguments, options):
     os.environ.update(environment)
     hurry(setattr)
-    steps, append, call = itertools.count(), Journal._append, Transport.call
+    steps, append, call = itertools.count(), Journal._append, HttpClient.call
 
     def tick():
         if next(steps) == step:
@@ -58,5 +58,5 @@ def _work(environment, step, arguments, options):
             tick()
             yield response
 
-    Journal._append, Transport.call = appending, calling
+    Journal._append, HttpClient.call = appending, calling
     asyncio.run(run(*arguments, **options))

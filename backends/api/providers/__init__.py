@@ -1,15 +1,6 @@
 """The table of hosted providers, which the entry point in `fanshot.providers` names.
 
-A provider that speaks OpenAI's Chat Completions needs one more entry in it, and nothing else:
-
-    ChatCompletions(
-        name="acme",
-        default_url="https://api.acme.example/v1",
-        url_variable="ACME_BASE_URL",
-        key_variables=("ACME_API_KEY",),
-    ),
-
-`Provider` lists what else an entry can say, such as `price_list`, and its cache's rules in `routes`.
+One that speaks OpenAI's protocol needs only a `ChatCompletions(...)` entry here; docs/apis.md has an example.
 """
 
 from functools import partial

@@ -15,11 +15,11 @@ from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import BatchState, HostedCall, UnprovedError
 from ....engine.request import SYSTEM_ROLES, Reply, Request
 from ..batches import CLOCK_SKEW_SECONDS, MOST_PAGES, ApiBatches, id_at
+from ..client import Upload
 from ..documents import Document, at, count_at, joined, json_of, list_at, text_at, time_at
 from ..errors import ErrorPatterns, ErrorResponse, error_in
-from ..provider import Provider, require_leading_system
-from ..transport import Upload
-from .breakpoints import with_breakpoints
+from ..provider import Provider
+from .wire import require_leading_system, with_breakpoints
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -121,7 +121,7 @@ class AnthropicBatches(ApiBatches):
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str | None:
         """The receipt is the newest batch before ours: a search need go no further back."""
-        await self._check_model(f"/v1/models/{quote(self._client.provider.model, safe='')}")
+        await self._check_model(f"/v1/models/{quote(self._backend.provider.model, safe='')}")
         return text_at(await self._http.get(_BATCHES, limit=1), "data", 0, "id")
 
     async def create(self, batch: Batch, lines: BinaryIO) -> str:
@@ -208,9 +208,7 @@ ANTHROPIC = Anthropic(
     batches=AnthropicBatches,
     price_list="anthropic",
     path="/v1/messages",
-    sampling_fields={
-        "stop": "stop_sequences",
-    },
+    sampling_fields={"stop": "stop_sequences"},
     reserved_fields=("model", "messages", "system", "max_tokens", "stream", "speed", "cache_control"),
     reasoning_field="thinking",
     least_reasoning={"effort=low": {"output_config": {"effort": "low"}}},

@@ -16,7 +16,7 @@ from ..documents import Document, amount_at, at, count_at, joined, json_of, list
 from ..errors import FAILED, ErrorPatterns
 from ..prices import provider_at
 from ..provider import Provider
-from ..scoring import TOP_TOKENS, token_logprobs, top_tokens
+from .wire import TOP_TOKENS, token_logprobs, top_tokens
 
 _FINISH_REASONS = {
     **dict.fromkeys(["", "end_turn", "eos", "eos_token", "stop_sequence"], "stop"),
@@ -27,12 +27,7 @@ _ALWAYS_REASONS = re.compile(r"gpt-oss|deepseek-r1|qwq|-thinking\b", re.IGNORECA
 RENAMED_LIMIT = "max_tokens (sent as max_completion_tokens)"
 TYPICAL_CACHING = Caching(min_tokens=128, lifetime_seconds=300, block_tokens=16)
 """What is assumed of a server whose prefix cache is not documented."""
-_SAMPLING_FIELDS = {
-    "temperature": "temperature",
-    "top_p": "top_p",
-    "stop": "stop",
-    "seed": "seed",
-}
+_SAMPLING_FIELDS = {"temperature": "temperature", "top_p": "top_p", "stop": "stop", "seed": "seed"}
 _RESERVED_FIELDS = ("model", "messages", "max_tokens", "max_completion_tokens", "n", "stream", "service_tier")
 _ERRORS = ErrorPatterns(
     no_credit="insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit"

@@ -45,11 +45,7 @@ DEEPSEEK = DeepSeek(
     routes={Route.LIVE: Caching(min_tokens=64, lifetime_seconds=3600, block_tokens=64, warmups=2, settle_seconds=3)},
     price_list="deepseek",
     is_peak=is_peak,
-    sampling_fields={
-        "temperature": "temperature",
-        "top_p": "top_p",
-        "stop": "stop",
-    },
+    sampling_fields={"temperature": "temperature", "top_p": "top_p", "stop": "stop"},
     most_stops=16,
     reasoning_field="thinking",
     no_reasoning={"thinking=disabled": {"thinking": {"type": "disabled"}}},

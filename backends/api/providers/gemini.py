@@ -16,11 +16,11 @@ from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import BatchState, HostedCall
 from ....engine.request import SYSTEM_ROLES, Reply, Request
 from ..batches import MOST_PAGES, ApiBatches, id_at
+from ..client import Upload
 from ..documents import Document, at, count_at, joined, json_of, list_at, text_at, time_at
 from ..errors import ErrorPatterns, ErrorResponse, RejectedError
-from ..provider import Provider, require_leading_system
-from ..scoring import TOP_TOKENS, token_logprobs, top_tokens
-from ..transport import Upload
+from ..provider import Provider
+from .wire import TOP_TOKENS, require_leading_system, token_logprobs, top_tokens
 
 _TOOL_PARTS = ("functionCall", "executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 _FINISH_REASONS = {"STOP": "stop", "MAX_TOKENS": "length"}
@@ -162,7 +162,9 @@ class GeminiBatches(ApiBatches):
         done = (succeeded or 0) + (count_at(counts, "failedRequestCount") or 0)
         if state not in _ENDED:
             return BatchState(done)
-        failure = FatalError(f"Batch {batch.name} failed. {self._client.explain(_error_response(at(remote, 'error')))}")
+        failure = FatalError(
+            f"Batch {batch.name} failed. {self._backend.explain(_error_response(at(remote, 'error')))}"
+        )
         ended_at = time_at(remote, "metadata", "endTime") or time.time()
         return BatchState(
             done, ended_at, succeeded, _result_files(remote), failure=failure if state == "FAILED" else None
@@ -186,7 +188,7 @@ class GeminiBatches(ApiBatches):
 
     @property
     def _model_path(self) -> str:
-        return self._client.provider.path.removesuffix(":generateContent")
+        return self._backend.provider.path.removesuffix(":generateContent")
 
     def _wrap(self, body: Document) -> Document:
         return {"request": body}

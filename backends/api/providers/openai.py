@@ -17,14 +17,13 @@ from ....engine.hosted.provider import BatchState, HostedCall
 from ....engine.request import Request
 from ....engine.schemas import ANY_OBJECT
 from ..batches import CLOCK_SKEW_SECONDS, MOST_PAGES, ApiBatches, id_at
+from ..client import Upload
 from ..documents import Document, at, count_at, list_at, text_at, time_at
 from ..errors import ErrorResponse, error_in
 from ..prices import listed_model, provider_at
 from ..provider import Provider
-from ..scoring import TOP_TOKENS
-from ..transport import Upload
-from .breakpoints import with_breakpoints
 from .chat_completions import RENAMED_LIMIT, TYPICAL_CACHING, ChatCompletions, reasoning_effort
+from .wire import TOP_TOKENS, with_breakpoints
 
 _ALWAYS_REASONS = re.compile(r"o\d|gpt-[\d.]+-(astra|pro)")
 _LOW_OUTPUT_LIMIT = re.compile(r"(ft:)?(gpt-3|gpt-4($|[-:])|gpt-4o-2024-05-13)")
@@ -103,7 +102,7 @@ class OpenAIBatches(ApiBatches):
     most_requests, most_bytes = 50_000, 199_000_000
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str:
-        await self._check_model(f"/models/{quote(self._client.provider.model, safe=':')}")
+        await self._check_model(f"/models/{quote(self._backend.provider.model, safe=':')}")
         edge = f"--fanshot-{batch.token}"  # A boundary begins a line, and each of ours begins with a brace.
         before = (
             f'{edge}\r\nContent-Disposition: form-data; name="purpose"\r\n\r\nbatch\r\n'
@@ -139,8 +138,8 @@ class OpenAIBatches(ApiBatches):
             limit = re.search(r"limit\D{0,12}(\d[\d,]*)", response.message, re.IGNORECASE)
             queue_limit = count_at(limit[1].replace(",", "")) if limit else None
             return BatchState(0, ended_at, 0, queue_full=True, queue_limit=queue_limit)
-        error = self._client.explain(response)
-        error = self._client.unknown_model(error) if isinstance(error, MissingError) else error
+        error = self._backend.explain(response)
+        error = self._backend.unknown_model(error) if isinstance(error, MissingError) else error
         failure = error if isinstance(error, FatalError) else FatalError(f"Batch {batch.name} failed. {error}")
         return BatchState(done, ended_at, succeeded or 0, _result_files(remote), failure=failure)
 

@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 from scripted import items_of
 
 from fanshot.backends import load
-from fanshot.backends.api.providers.breakpoints import with_breakpoints
+from fanshot.backends.api.providers.wire import with_breakpoints
 from fanshot.engine import Message, Request, UsageError
 from fanshot.engine.hosted.provider import HostedCall
 

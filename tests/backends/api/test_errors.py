@@ -93,13 +93,13 @@ async def test_one_overlong_prompt_costs_one_row(server, tmp_path, name, route):
 
 @pytest.mark.parametrize("name", REPLIES)
 def test_no_reply_however_malformed_is_more_than_a_failed_request(name):
-    client = hosted(name)._client
-    sound = client.read(REPLIES[name])
+    backend = hosted(name)
+    sound = backend.read(REPLIES[name])
     assert (sound.text, sound.finish_reason, sound.prompt_tokens, sound.cached_tokens) == ("1", "stop", 9, 2)
     failed = 0
     for document in spoiled(REPLIES[name]):
         try:
-            reply = client.read(document)
+            reply = backend.read(document)
         except RequestError:
             failed += 1
             continue
@@ -220,6 +220,6 @@ def test_any_hint_is_a_bounded_wait_or_none(text):
 )
 def test_each_form_of_retry_hint_is_read(headers, error):
     headers = {name: formatdate(time.time() + 30) if value == "date" else value for name, value in headers.items()}
-    throttled = hosted(GEMINI)._client.explain(ErrorResponse(429, error, headers))
+    throttled = hosted(GEMINI).explain(ErrorResponse(429, error, headers))
     assert isinstance(throttled, ThrottledError)
     assert 25 < throttled.wait_seconds <= 30

@@ -6,7 +6,7 @@ import tiktoken
 from hosted import DEEPSEEK, GEMINI, HAIKU, LUNA, MINI, SMOL, grouped, hosted, plan, run, short, statuses
 
 from fanshot.backends import load
-from fanshot.backends.api import backend
+from fanshot.backends.api import prices
 from fanshot.engine import UsageError
 from fanshot.engine.hosted.pricing import Route
 from fanshot.engine.request import Piece
@@ -63,7 +63,7 @@ async def test_off_peak_waits_for_the_cheaper_hours(server, tmp_path, monkeypatc
         def now(cls, zone):
             return cls.time
 
-    monkeypatch.setattr(backend, "datetime", Clock)
+    monkeypatch.setattr(prices, "datetime", Clock)
     caplog.set_level("INFO")
     assert hosted(DEEPSEEK, off_peak=True).closed_seconds() == 30 * 60
     dear, cheap = [(await plan(tmp_path, DEEPSEEK, short(3), off_peak=flag)).quote.chosen for flag in (False, True)]

@@ -6,7 +6,7 @@ from cuda_standins import flash_stand_in
 from models import Reference, Watched, tokens
 from transformers import AutoConfig
 
-from fanshot.backends.hf import attention, cuda_graph, kernels, model_runner
+from fanshot.backends.hf import attention, cuda_graph, model_runner
 from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import Chunk, Layout
 from fanshot.backends.hf.models import operators
@@ -27,7 +27,7 @@ def like_a_gpu(monkeypatch):
         return result
 
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
-    monkeypatch.setattr(attention, "fused_kernels", lambda *_: {"CUDA flash": kernels.cuda_flash})
+    monkeypatch.setattr(attention, "fused_kernels", lambda *_: {"CUDA flash": attention.cuda_flash})
     monkeypatch.setattr(operators, "cpu_kernels", lambda dtype: None)
     monkeypatch.setattr(operators.platform, "machine", lambda: "one without oneDNN")
     monkeypatch.setattr(cuda_graph, "PART_KEYS", 48)
@@ -84,7 +84,7 @@ def test_a_7b_step_has_the_right_shapes_and_never_reads_a_tensors_values(dtype):
     step = cuda_graph.FixedShapeStep(sizes, torch.from_numpy(table).to(META))
     assert decoder.head(decoder(step.tokens, step, kv_cache, lambda: None)).shape == (128, 152_064)
     packed = attention.PackedStep(
-        Layout([Chunk([prefix], c.own._replace(length=0), 80) for c in chunks], META), kernels.cuda_flash
+        Layout([Chunk([prefix], c.own._replace(length=0), 80) for c in chunks], META), attention.cuda_flash
     )
     assert decoder(packed.slots, packed, kv_cache, lambda: None).shape == (100, 3584)
 

@@ -9,7 +9,6 @@ from commands import invoke, write_prompts
 from scripted import rows_in
 
 from fanshot.backends import load
-from fanshot.backends.local import dtypes
 from fanshot.engine import Engine, Request, run_prompts
 from fanshot.engine.keys import keyer
 from fanshot.engine.store.journal import Journal, Kind
@@ -30,7 +29,7 @@ def saved_in(tiny, tmp_path):
 @pytest.fixture
 def processor(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    return lambda *, bfloat16: monkeypatch.setattr(dtypes, "cpu_has_bfloat16", lambda: bfloat16)
+    return lambda *, bfloat16: monkeypatch.setattr("fanshot.backends.local.model.cpu_has_bfloat16", lambda: bfloat16)
 
 
 @pytest.mark.parametrize(

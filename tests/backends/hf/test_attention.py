@@ -9,7 +9,7 @@ from models import Reference, Watched, tokens
 from scripted import items_of
 
 from fanshot.backends import load
-from fanshot.backends.hf import attention, kernels, native
+from fanshot.backends.hf import attention, native
 from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import Chunk, Layout
 from fanshot.backends.hf.models import operators
@@ -21,22 +21,23 @@ HEADS = [(2, 3, 16), (4, 1, 32), (1, 4, 16)]
 
 
 @pytest.mark.parametrize("heads", HEADS)
-@pytest.mark.parametrize("name", kernels.fused_kernels(CUDA, torch.bfloat16, 64))
+@pytest.mark.parametrize("name", attention.fused_kernels(CUDA, torch.bfloat16, 64))
 def test_cuda_kernels_are_right_on_stand_ins(name, heads, monkeypatch):
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
     monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_efficient_attention", efficient_stand_in)
     assert (
-        attention.kernel_error(kernels.fused_kernels(CUDA, torch.bfloat16, 64)[name], CPU, torch.float32, heads) < 1e-4
+        attention.kernel_error(attention.fused_kernels(CUDA, torch.bfloat16, 64)[name], CPU, torch.float32, heads)
+        < 1e-4
     )
 
 
-@pytest.mark.parametrize("name", kernels.fused_kernels(CUDA, torch.bfloat16, 64))
+@pytest.mark.parametrize("name", attention.fused_kernels(CUDA, torch.bfloat16, 64))
 def test_cuda_kernels_have_the_right_shapes(name):
     prefix = Extent(0, 0, 100)
     layout = Layout([Chunk([prefix], Extent(100, 100, 5), 1), Chunk([prefix], Extent(200, 100, 0), 40)], META)
     keys = torch.empty(2, 300, 64, dtype=torch.bfloat16, device=META)
     queries = keys.new_empty(41, 2, 3, 64)
-    step = attention.PackedStep(layout, kernels.fused_kernels(CUDA, torch.bfloat16, 64)[name])
+    step = attention.PackedStep(layout, attention.fused_kernels(CUDA, torch.bfloat16, 64)[name])
     output = step.attend(queries, keys, keys, 0.1, None)
     assert (output.shape, output.dtype) == (queries.shape, queries.dtype)
 
@@ -70,7 +71,7 @@ def test_compiled_attention_reads_no_slot_beyond_its_own(compiled, dtype, keys, 
     layout, kv_cache = Layout([Chunk([], Extent(1, 0, keys), rows)], CPU), torch.full((2, 1, 200, 32), torch.nan)
     kv_cache[:, :, 1 : 1 + keys + rows].normal_()
     arguments = torch.randn(rows, 1, 3, 32).to(dtype), *kv_cache.to(dtype), 0.2, None
-    ours, plain = (attention.PackedStep(layout, k).attend(*arguments) for k in (compiled.attend, kernels.PLAIN))
+    ours, plain = (attention.PackedStep(layout, k).attend(*arguments) for k in (compiled.attend, attention.PLAIN))
     torch.testing.assert_close(ours, plain, rtol=0, atol=2e-5 if dtype == torch.float32 else 0.02)
 
 
@@ -98,7 +99,7 @@ def test_compiled_products_are_right(compiled, dtype, rows):
 async def test_bfloat16_is_no_further_from_float32_than_plain_transformers_is(tiny, monkeypatch, way):
     if way != "compiled":
         monkeypatch.setenv("CC", "cc -mno-avx512bf16" if way == "widened" else "no-such-compiler")
-        for module in (kernels, operators):
+        for module in (attention, operators):
             monkeypatch.setattr(module, "cpu_kernels", cache(native.cpu_kernels.__wrapped__))
     if way == "widened":
         monkeypatch.setattr(operators, "cpu_has_bfloat16", lambda: False)
@@ -112,7 +113,7 @@ async def test_bfloat16_is_no_further_from_float32_than_plain_transformers_is(ti
 async def test_without_a_compiler_the_answers_are_the_same(tiny, monkeypatch, caplog):
     caplog.set_level("INFO")
     monkeypatch.setenv("CC", "no-such-compiler")
-    for module in (kernels, operators):
+    for module in (attention, operators):
         monkeypatch.setattr(module, "cpu_kernels", native.cpu_kernels.__wrapped__)
     async with Watched(tiny("qwen3")) as watched:
         await watched.ask([tokens(100, 0) + tokens(20, n) for n in range(3)], max_tokens=3)
@@ -125,12 +126,12 @@ async def test_without_a_compiler_the_answers_are_the_same(tiny, monkeypatch, ca
 def test_the_fastest_kernel_passes_its_start_up_check(device, dtype, caplog):
     if device == CUDA and not torch.cuda.is_available():
         pytest.skip("There is no GPU.")
-    assert attention.choose_kernel(device, dtype, (4, 7, 128)) is not kernels.PLAIN
+    assert attention.choose_kernel(device, dtype, (4, 7, 128)) is not attention.PLAIN
     assert not caplog.text
 
 
 def faulty(fault, *arguments):
-    output, lse = kernels.plain(*arguments)
+    output, lse = attention.plain(*arguments)
     if fault == "raises":
         raise RuntimeError("no kernel image")
     return (output, lse / 0.6931) if fault == "base 2" else (output * torch.nan, lse)
@@ -139,9 +140,9 @@ def faulty(fault, *arguments):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("fault", ["raises", "base 2", "not a number"])
 def test_a_faulty_kernel_is_passed_over(fault, dtype, monkeypatch, caplog):
-    sound = kernels.fused_kernels(CPU, dtype, 16)["CPU flash"]
+    sound = attention.fused_kernels(CPU, dtype, 16)["CPU flash"]
     monkeypatch.setattr(
-        attention, "fused_kernels", lambda *_: {"faulty": kernels.merging(partial(faulty, fault)), "sound": sound}
+        attention, "fused_kernels", lambda *_: {"faulty": attention.merging(partial(faulty, fault)), "sound": sound}
     )
     assert attention.choose_kernel(CPU, dtype, HEADS[0]) is sound
     assert "faulty attention kernel failed its start-up check" in caplog.text
