@@ -99,7 +99,7 @@ class ApiBackend:
 
     @property
     def tokens_estimated(self) -> bool:
-        return self._counter.estimated
+        return self._counter.tokenizer is None
 
     @property
     def assumptions(self) -> list[str]:

@@ -27,6 +27,9 @@ class ApiBatches(BatchService):
     most_requests: ClassVar[int]
     most_bytes: ClassVar[int]
     id_field: ClassVar[str] = "custom_id"
+    body_field: ClassVar[str]
+    other_fields: ClassVar[Document] = {}
+    """A line has its id, these, and the request's body."""
 
     def __init__(self, backend: ApiBackend, queue_tokens: int | None, poll_seconds: float) -> None:
         self._backend = backend
@@ -41,7 +44,7 @@ class ApiBatches(BatchService):
         """Its id holds the batch's token and the request's key in 60 characters, as the strictest provider allows."""
         body, dropped = self._backend.body(call)
         name = f"{token}-{base64.urlsafe_b64encode(bytes.fromhex(call.key)).decode().rstrip('=')}"
-        return encode({self.id_field: name, **self._wrap(body)}) + b"\n", dropped
+        return encode({self.id_field: name, **self.other_fields, self.body_field: body}) + b"\n", dropped
 
     async def collect(self, batch: Batch, state: BatchState) -> AsyncIterator[tuple[str, Reply | FanshotError]]:
         self._backend.settings.remember(batch.dropped_settings)
@@ -75,10 +78,6 @@ class ApiBatches(BatchService):
             except FanshotError:  # A key may be allowed batches and nothing else. A bad one fails at the next call.
                 pass
             self._model_checked = True
-
-    @abstractmethod
-    def _wrap(self, body: Document) -> Document:
-        """A request's body as a line of a batch, without its id."""
 
     @abstractmethod
     def _unwrap(self, line: Any) -> Any:

@@ -20,7 +20,6 @@ from .provider import Provider
 
 log = logging.getLogger(__name__)
 
-
 _CONTEXTS = {Route.FLEX: {"service_tier": "flex"}, Route.BATCH: {"processing": "batch"}}
 _DISCOUNT = 0.5
 """The share of the live price that flex and batch routes cost, where no price is listed for them."""

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from ...engine.errors import UsageError
+from ...engine.errors import RequestError, UsageError
 from ...engine.hosted.pricing import Caching, Route
 from ...engine.hosted.provider import BatchService, HostedCall
-from ...engine.request import Reply, Request
+from ...engine.request import SYSTEM_ROLES, Reply, Request
 from .documents import Document
 from .errors import ErrorPatterns
+
+_SYSTEM_COMES_FIRST = "This provider takes system messages first, then one or more user and assistant messages."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,8 @@ class Provider(ABC):
 
     # Requests
     path: str = ""
+    system_comes_first: bool = False
+    """It takes the system prompt apart from the turns. Moving a later one there would change what the model reads."""
     sampling_fields: Mapping[str, str]
     """The dotted path in a body of each sampling setting that it takes. Any other is reported as dropped."""
     reserved_fields: Sequence[str]
@@ -99,8 +103,13 @@ class Provider(ABC):
         """The fields that hold the model to a JSON Schema. Raises UsageError if there are none."""
         raise UsageError(f"{self.name}: models cannot hold their replies to a JSON Schema; use another provider.")
 
-    def vet(self, request: Request) -> None:  # noqa: B027
+    def vet(self, request: Request) -> None:
         """Raise RequestError for a conversation that its wire format cannot express."""
+        if self.system_comes_first:
+            roles = [message.role for message in request.messages]
+            turns = roles[sum(role in SYSTEM_ROLES for role in roles) :]
+            if not turns or set(turns) - {"user", "assistant"}:
+                raise RequestError(_SYSTEM_COMES_FIRST)
 
     def misread_in_format_1(self, request: Request) -> bool:
         """Whether format 1 sent this request in a way that the model read wrongly."""

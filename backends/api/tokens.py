@@ -59,12 +59,8 @@ class TokenCounter:
         return self.given or self._own
 
     @property
-    def estimated(self) -> bool:
-        return self.tokenizer is None
-
-    @property
     def note(self) -> str:
-        if self.estimated:
+        if self.tokenizer is None:
             return "Tokens are only estimated, from the text; --tokenizer counts them."
         return f"Tokens are counted with {self._name or 'tiktoken'}."
 

@@ -15,14 +15,13 @@ from ...engine.backend import Call
 from ...engine.errors import FatalError, describe
 from ...engine.threads import in_daemon_thread
 from ..local.model import DTYPES, LocalModel
-from ..local.scoring import ChoiceTree
-from .grammar import GrammarCompiler
+from ..local.output import ChoiceTree
 from .memory import GIB, MAX_SEQUENCES, default_budget_bytes, is_out_of_memory
 from .models.llama import LlamaDecoder, unsupported_reason
 from .plain import PlainRunner
 from .sampler import APPLIED_SETTINGS, LogitsObserver, Sampler
 from .scheduler import Scheduler
-from .sequence import Sequence
+from .sequence import GrammarCompiler, Sequence
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 
 from ...engine import RequestError
 from ...engine.errors import FatalError, describe
-from ..local.scoring import ChoiceTree, Node
+from ..local.output import ChoiceTree, Node
 from .memory import is_out_of_memory
 from .sampler import Sampler
 from .sequence import Sequence

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...engine import RequestError
 from ...engine.backend import Call
-from ..local.scoring import NOT_FINITE
+from ..local.output import NOT_FINITE
 from .layout import to_device
 from .sequence import Sequence
 

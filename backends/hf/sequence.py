@@ -1,11 +1,22 @@
-"""A sequence: one request's state while the model works on it."""
+"""A sequence: one request's state while the model works on it, with its place in a JSON Schema (by llguidance)."""
 
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ...engine import RequestError, UsageError
 from ...engine.backend import Call
-from ..local.scoring import ChoiceTree
-from .grammar import Grammar
+from ..local.output import ChoiceTree
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher, LLTokenizer
+
+_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+"""White space is fixed, because a small model that may choose writes it until its tokens run out."""
 
 
 @dataclass(eq=False)
@@ -13,7 +24,7 @@ class Sequence:
     call: Call
     tree: ChoiceTree | None = None
     """The trie of its choices, if it is scored and not sampled."""
-    grammar: Grammar | None = None
+    grammar: "Grammar | None" = None
     output: list[int] = field(default_factory=list)
     """The tokens sampled so far, or the trie node to score next. The last of them is not yet in the KV cache."""
     cached_tokens: int = 0
@@ -26,3 +37,51 @@ class Sequence:
                 self.ended.set_result(None)
             else:
                 self.ended.set_exception(error)
+
+
+class Grammar:
+    """The state of one sequence's output within its schema."""
+
+    def __init__(self, matcher: "LLMatcher") -> None:
+        self._matcher = matcher
+
+    def forbidden(self, size: int) -> NDArray[np.bool_]:
+        """For each token, whether it cannot come next."""
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        return ~np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
+
+    def advance(self, token: int) -> RequestError | None:
+        if self._matcher.consume_token(token):
+            return None
+        return RequestError(f"The JSON Schema could not be followed ({_first_line(self._matcher.get_error())}).")
+
+
+class GrammarCompiler:
+    def __init__(self, tokenizer: Any, vocabulary_size: int, eos_ids: frozenset[int]) -> None:
+        self._source, self._size, self._eos_ids = tokenizer, vocabulary_size, eos_ids
+        self._compiled = lru_cache(maxsize=64)(self._compile)
+
+    def start(self, schema: str) -> Grammar:
+        """The state for a new sequence. Raises UsageError if the schema cannot be enforced."""
+        return Grammar(self._compiled(schema).deep_copy())
+
+    def _compile(self, schema: str) -> "LLMatcher":
+        from llguidance import LLMatcher
+
+        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_json_schema(schema, _STYLE), log_level=0)
+        if matcher.is_error():
+            raise UsageError(f"hf: cannot enforce this JSON Schema ({_first_line(matcher.get_error())}); mend it.")
+        return matcher
+
+    @cached_property
+    def _tokenizer(self) -> "LLTokenizer":
+        from llguidance.hf import from_tokenizer
+
+        try:
+            return from_tokenizer(self._source, max(self._size, len(self._source)), sorted(self._eos_ids))
+        except ValueError as error:
+            raise UsageError(f"hf: cannot enforce a JSON Schema with this tokenizer ({error}); try vllm:.") from None
+
+
+def _first_line(message: str) -> str:
+    return message.partition("\n")[0][:200]

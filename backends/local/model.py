@@ -39,18 +39,18 @@ class LocalModel:
         if dtype not in ("auto", *DTYPES):
             raise unknown("dtype", dtype, ["auto", *DTYPES])
         try:
-            self.checkpoint = Checkpoint.find(name, revision, "config.json")
+            self.checkpoint = checkpoint = Checkpoint.find(name, revision, "config.json")
         except UsageError:
             _refuse_adapter(name, revision)  # On its own, an adapter has no config.json.
             raise
-        _refuse_adapter(self.checkpoint.location, self.checkpoint.commit)
-        self.config = self.checkpoint.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
+        _refuse_adapter(checkpoint.location, checkpoint.commit)
+        self.config = checkpoint.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
         self.dtype = _default_dtype(self.config, on_gpu) if dtype == "auto" else dtype
         self.format_1_dtype = self.dtype if on_gpu else "float32"
         """The dtype that `auto` meant in run folders of format 1."""
 
         vocabulary = (
-            Checkpoint.find(tokenizer, tokenizer_revision, "tokenizer_config.json") if tokenizer else self.checkpoint
+            Checkpoint.find(tokenizer, tokenizer_revision, "tokenizer_config.json") if tokenizer else checkpoint
         )
         loaded = vocabulary.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
         self.tokenizer = ChatTokenizer(loaded, thinking=thinking, raw=raw)
@@ -66,19 +66,13 @@ class LocalModel:
         self.eos_ids = self._eos_ids()
         self._output = OutputReader(self.tokenizer, self.eos_ids)
 
-        self.identity: dict[str, Any] = {"backend": backend, **self.checkpoint.identity, "dtype": self.dtype}
+        self.identity: dict[str, Any] = {"backend": backend, **checkpoint.identity, "dtype": self.dtype}
         if template:
-            self.identity |= {
-                "chat_template": hashlib.sha256(template.source.encode()).hexdigest(),
-                **template.arguments,
-            }
+            self.identity["chat_template"] = hashlib.sha256(template.source.encode()).hexdigest()
+            self.identity |= template.arguments
         if raw:
             self.identity["raw"] = True
-        self.pins: dict[str, Any] = {
-            "name": self.checkpoint.location,
-            "revision": self.checkpoint.commit,
-            "dtype": self.dtype,
-        }
+        self.pins: dict[str, Any] = {"name": checkpoint.location, "revision": checkpoint.commit, "dtype": self.dtype}
         if tokenizer:
             self.identity["tokenizer"] = vocabulary.identity
             self.pins |= {"tokenizer": vocabulary.location, "tokenizer_revision": vocabulary.commit}

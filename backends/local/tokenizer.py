@@ -23,7 +23,7 @@ _BAR_DELIMITED = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
 class ChatTokenizer:
     def __init__(self, tokenizer: Any, *, thinking: bool = False, raw: bool = False) -> None:
         """With `raw`, a prompt gets no chat template, and the control tokens that it spells are read as such."""
-        self._tokenizer = self.native = tokenizer
+        self.native = tokenizer
         self.eos_id: int | None = tokenizer.eos_token_id
         added = tokenizer.added_tokens_decoder
         self.special = {number: token.content for number, token in added.items() if token.special}
@@ -116,11 +116,11 @@ class ChatTokenizer:
     @cached_property
     def _bos(self) -> list[int]:
         """The BOS, if the tokenizer puts one before plain text."""
-        bos = [self._tokenizer.bos_token_id]
-        return bos if self._tokenizer.encode("a")[:1] == bos else []
+        bos = [self.native.bos_token_id]
+        return bos if self.native.encode("a")[:1] == bos else []
 
     def encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return list(self.native.encode(text, add_special_tokens=False, verbose=False))
 
     def decode(self, ids: Sequence[int], shown: Container[int] = ()) -> str:
         """The text as it continues other text, with no special tokens but those that are to be `shown`.
@@ -137,14 +137,14 @@ class ChatTokenizer:
         return lead, len(self._decode(lead))
 
     def _decode(self, ids: list[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        return str(self.native.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
     def vocabulary(self) -> Sequence[str]:
         return self._vocabulary
 
     @cached_property
     def _vocabulary(self) -> list[str]:
-        return [self.decode([token]) for token in range(len(self._tokenizer))]
+        return [self.decode([token]) for token in range(len(self.native))]
 
 
 def _is_control(token: Any, template: str) -> bool:

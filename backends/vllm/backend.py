@@ -17,7 +17,7 @@ from ...engine.backend import Call, Permission
 from ...engine.errors import FatalError, describe, unknown
 from ...engine.threads import in_daemon_thread
 from ..local.model import LocalModel
-from ..local.scoring import ChoiceTree, Node
+from ..local.output import ChoiceTree, Node
 from .processes import ChildProcesses, prepare_environment
 
 _SAMPLING_FIELDS = {"temperature": "temperature", "top_p": "top_p"}
@@ -63,14 +63,8 @@ class VllmBackend(LocalModel):
         if find_spec("vllm") is None:
             raise UsageError("vLLM is not installed; install fanshot with its [vllm] extra, or use hf: instead.")
         engine_args = dict(engine_args or {})
-        for argument in engine_args.keys() & _RESERVED_ARGUMENTS.keys():
-            raise UsageError(
-                f"fanshot sets the engine argument {argument} itself; use {_RESERVED_ARGUMENTS[argument]}."
-            )
-        for argument in engine_args.keys() & _ADAPTER_ARGUMENTS:
-            raise UsageError(f"No request would use an adapter, so {argument} is refused; merge it into the weights.")
         prepare_environment()
-        _check_names(engine_args)
+        _check_engine_args(engine_args)
         on_gpu = torch.cuda.is_available()
         super().__init__("vllm", name, revision, tokenizer, tokenizer_revision, dtype, thinking, raw, on_gpu)
         if in_identity := {name: value for name, value in engine_args.items() if name not in _SCHEDULING_ARGUMENTS}:
@@ -109,9 +103,8 @@ class VllmBackend(LocalModel):
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
         if not (arguments.get("engine_args") or {}).get("trust_remote_code"):
             return []
-        return [
-            Permission("--engine-arg trust_remote_code", "execute code that comes with its model", self.pins["name"])
-        ]
+        effect = "execute code that comes with its model"
+        return [Permission("--engine-arg trust_remote_code", effect, self.pins["name"])]
 
     async def start(self) -> None:
         self._children = ChildProcesses()
@@ -222,10 +215,15 @@ def _structured_outputs(schema: str) -> Any:
     return StructuredOutputsParams(json=schema)
 
 
-def _check_names(engine_args: Mapping[str, Any]) -> None:
+def _check_engine_args(engine_args: Mapping[str, Any]) -> None:
+    for argument in engine_args:
+        if remedy := _RESERVED_ARGUMENTS.get(argument):
+            raise UsageError(f"fanshot sets the engine argument {argument} itself; use {remedy}.")
+        if argument in _ADAPTER_ARGUMENTS:
+            raise UsageError(f"No request would use an adapter, so {argument} is refused; merge it into the weights.")
     if engine_args:
         from vllm.engine.arg_utils import AsyncEngineArgs
 
         known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
-        for argument in engine_args.keys() - known:
-            raise unknown("vLLM engine argument", argument, known)
+        if strange := engine_args.keys() - known:
+            raise unknown("vLLM engine argument", min(strange), known)

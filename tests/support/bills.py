@@ -48,7 +48,7 @@ async def measure(server, folder, name, items):
 
 
 async def all_at_once_usd(server, folder, name, items):
-    """Live, with no marks and no warm-up, every request sent before any reply is back."""
+    """Live, with no cache breakpoints and no warm-up, every request sent before any reply is back."""
     job = job_of(name, items, route="live")
     job.backend.offers = {route: Offer(None) for route in job.backend.offers}
     job.backend.settings.remember(["prompt_cache"])

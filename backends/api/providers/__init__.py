@@ -1,6 +1,6 @@
 """The table of hosted providers, which the entry point in `fanshot.providers` names.
 
-One that speaks OpenAI's protocol needs only a `ChatCompletions(...)` entry here; docs/apis.md has an example.
+One that speaks OpenAI's protocol needs only a `ChatCompletions(...)` entry in it; docs/apis.md has an example.
 """
 
 from functools import partial
@@ -11,12 +11,5 @@ from .deepseek import DEEPSEEK
 from .gemini import GEMINI
 from .openai import OPENAI
 
-PROVIDERS = {
-    provider.name: partial(ApiBackend, provider)
-    for provider in (
-        ANTHROPIC,
-        DEEPSEEK,
-        GEMINI,
-        OPENAI,
-    )
-}
+_TABLE = [ANTHROPIC, DEEPSEEK, GEMINI, OPENAI]
+PROVIDERS = {provider.name: partial(ApiBackend, provider) for provider in _TABLE}

@@ -19,7 +19,7 @@ from ..client import Upload
 from ..documents import Document, at, count_at, joined, json_of, list_at, text_at, time_at
 from ..errors import ErrorPatterns, ErrorResponse, error_in
 from ..provider import Provider
-from .wire import require_leading_system, with_breakpoints
+from .wire import with_breakpoints
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -72,9 +72,6 @@ class Anthropic(Provider):
     def schema_fields(self, schema: str) -> Document:
         return {"output_config": {"format": {"type": "json_schema", "schema": json.loads(schema)}}}
 
-    def vet(self, request: Request) -> None:
-        require_leading_system(request)
-
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         cache_control = {"type": "ephemeral", "ttl": "1h"} if call.route is Route.BATCH else {"type": "ephemeral"}
         contents = with_breakpoints(call, {"cache_control": cache_control})
@@ -118,6 +115,7 @@ class AnthropicBatches(ApiBatches):
     """A batch has no name or metadata: only the ids in its results prove whose it is."""
 
     most_requests, most_bytes = 100_000, 255_000_000
+    body_field = "params"
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str | None:
         """The receipt is the newest batch before ours: a search need go no further back."""
@@ -154,9 +152,6 @@ class AnthropicBatches(ApiBatches):
     async def clean(self, batch: Batch) -> None:
         if batch.remote_id:
             await self._http.delete(f"{_BATCHES}/{batch.remote_id}")
-
-    def _wrap(self, body: Document) -> Document:
-        return {"params": body}
 
     def _unwrap(self, line: Any) -> Any:
         kind = at(line, "result", "type")
@@ -208,6 +203,7 @@ ANTHROPIC = Anthropic(
     batches=AnthropicBatches,
     price_list="anthropic",
     path="/v1/messages",
+    system_comes_first=True,
     sampling_fields={"stop": "stop_sequences"},
     reserved_fields=("model", "messages", "system", "max_tokens", "stream", "speed", "cache_control"),
     reasoning_field="thinking",

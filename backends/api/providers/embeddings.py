@@ -36,9 +36,8 @@ class OpenAIEmbeddings(ChatCompletions):
 class GeminiEmbeddings(Gemini):
     def for_model(self, model: str, url: str) -> Provider:
         provider = super().for_model(model, url)
-        return replace(
-            provider, path=provider.path.replace(":generateContent", ":batchEmbedContents"), routes=self.routes
-        )
+        path = provider.path.replace(":generateContent", ":batchEmbedContents")
+        return replace(provider, path=path, routes=self.routes)
 
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         content = {"role": "user", "parts": [{"text": call.request.messages[0].text}]}

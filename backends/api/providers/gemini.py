@@ -14,13 +14,13 @@ from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import BatchState, HostedCall
-from ....engine.request import SYSTEM_ROLES, Reply, Request
+from ....engine.request import SYSTEM_ROLES, Reply
 from ..batches import MOST_PAGES, ApiBatches, id_at
 from ..client import Upload
 from ..documents import Document, at, count_at, joined, json_of, list_at, text_at, time_at
 from ..errors import ErrorPatterns, ErrorResponse, RejectedError
 from ..provider import Provider
-from .wire import TOP_TOKENS, require_leading_system, token_logprobs, top_tokens
+from .wire import TOP_TOKENS, token_logprobs, top_tokens
 
 _TOOL_PARTS = ("functionCall", "executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 _FINISH_REASONS = {"STOP": "stop", "MAX_TOKENS": "length"}
@@ -69,9 +69,6 @@ class Gemini(Provider):
 
     def schema_fields(self, schema: str) -> Document:
         return {"generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": json.loads(schema)}}
-
-    def vet(self, request: Request) -> None:
-        require_leading_system(request)
 
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         messages = call.request.messages
@@ -125,7 +122,7 @@ class GeminiBatches(ApiBatches):
 
     # A file may hold 2 GB, but an upload that breaks begins again, and a batch that expires gives nothing.
     most_requests, most_bytes = 100_000, 200_000_000
-    id_field = "key"
+    id_field, body_field = "key", "request"
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str:
         await self._check_model(self._model_path)
@@ -190,9 +187,6 @@ class GeminiBatches(ApiBatches):
     def _model_path(self) -> str:
         return self._backend.provider.path.removesuffix(":generateContent")
 
-    def _wrap(self, body: Document) -> Document:
-        return {"request": body}
-
     def _unwrap(self, line: Any) -> Any:
         if error := at(line, "error") or at(line, "status"):
             return _error_response(error)
@@ -237,6 +231,7 @@ GEMINI = Gemini(
     batches=GeminiBatches,
     price_list="google",
     flex_as_batch=True,
+    system_comes_first=True,
     sampling_fields={
         "temperature": "generationConfig.temperature",
         "top_p": "generationConfig.topP",

@@ -100,6 +100,7 @@ class OpenAIBatches(ApiBatches):
     """A batch is found again by the token in its metadata."""
 
     most_requests, most_bytes = 50_000, 199_000_000
+    body_field, other_fields = "body", {"method": "POST", "url": _ENDPOINT}
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str:
         await self._check_model(f"/models/{quote(self._backend.provider.model, safe=':')}")
@@ -156,9 +157,6 @@ class OpenAIBatches(ApiBatches):
         listing = self._listing("/files", batch, purpose="batch", order="desc", limit=1000)
         for file in [id_at(listed, "id") async for listed in listing if at(listed, "filename") == _filename(batch)]:
             await self._http.delete(f"/files/{file}")
-
-    def _wrap(self, body: Document) -> Document:
-        return {"method": "POST", "url": _ENDPOINT, "body": body}
 
     def _unwrap(self, line: Any) -> Any:
         status, body = count_at(line, "response", "status_code"), at(line, "response", "body")

@@ -1,12 +1,10 @@
-"""Parts of the wire format that providers share: log-probabilities, cache breakpoints and system messages."""
+"""Parts of the wire format that providers share: log-probabilities and cache breakpoints."""
 
 from collections.abc import Collection, Sequence
 from itertools import pairwise, zip_longest
 from typing import Any, TypeGuard
 
-from ....engine.errors import RequestError
 from ....engine.hosted.provider import HostedCall
-from ....engine.request import SYSTEM_ROLES, Request
 from ..documents import Document, at, json_of, text_at
 
 TOP_TOKENS = 20
@@ -75,11 +73,3 @@ def _cuts(call: HostedCall, excluded_roles: Collection[str]) -> list[list[int]]:
         if is_allowed and text.strip():
             last_whole = number
     return cuts
-
-
-def require_leading_system(request: Request) -> None:
-    """For providers that take the system prompt apart from the turns. Moving one would change what the model reads."""
-    roles = [message.role for message in request.messages]
-    turns = roles[sum(role in SYSTEM_ROLES for role in roles) :]
-    if not turns or set(turns) - {"user", "assistant"}:
-        raise RequestError("This provider takes system messages first, then one or more user and assistant messages.")
