@@ -20,7 +20,6 @@ from ...engine.threads import in_background
 
 log = logging.getLogger(__name__)
 
-
 _MESSAGE, _REQUEST = Size(3, 16), Size(3, 256)
 """What a provider adds to each message and request. The bound allows for a short system prompt of its own."""
 _DOWNLOAD_SECONDS = 20

@@ -80,9 +80,8 @@ class ChatTemplate:
                 prompt = prompt.rpartition(tag)[0]
             return prompt + prefill
         # A template may trim a message, so render a placeholder and put the message's own text in its place.
-        return (
-            self._apply(formatter([*turns[:-1], (role, _placeholder(0))]), day).rpartition(_placeholder(0))[0] + prefill
-        )
+        prompt = self._apply(formatter([*turns[:-1], (role, _placeholder(0))]), day)
+        return prompt.rpartition(_placeholder(0))[0] + prefill
 
     def alters(self, messages: Sequence[Message]) -> bool:
         """Whether the prompt differs from what the template makes of these messages just as they are."""
@@ -91,9 +90,8 @@ class ChatTemplate:
             formatter = self._format_for(tuple(role for role, _ in turns))
         except RequestError:
             return True
-        return turns[-1][0] == "assistant" or formatter([(m.role, self._content(m)) for m in messages]) != _as_given(
-            turns
-        )
+        escaped = [(message.role, self._content(message)) for message in messages]
+        return turns[-1][0] == "assistant" or formatter(escaped) != _as_given(turns)
 
     def _content(self, message: Message) -> str:
         """The escaped text. Reasoning that starts an assistant message keeps its tags, for the template to place."""

@@ -19,7 +19,6 @@ from .tokenizer import ChatTokenizer
 
 log = logging.getLogger(__name__)
 
-
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -49,9 +48,9 @@ class LocalModel:
         self.format_1_dtype = self.dtype if on_gpu else "float32"
         """The dtype that `auto` meant in run folders of format 1."""
 
-        vocabulary = (
-            Checkpoint.find(tokenizer, tokenizer_revision, "tokenizer_config.json") if tokenizer else checkpoint
-        )
+        vocabulary = checkpoint
+        if tokenizer:
+            vocabulary = Checkpoint.find(tokenizer, tokenizer_revision, "tokenizer_config.json")
         loaded = vocabulary.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
         self.tokenizer = ChatTokenizer(loaded, thinking=thinking, raw=raw)
         if not self.tokenizer.encode("a"):  # transformers makes up an empty tokenizer where it finds no files.
