@@ -1,5 +1,5 @@
 """The models that fanshot can ask. Only `load` is public."""
 
-from ..engine.registry import load
+from ..engine.loading.registry import load
 
 __all__ = ["load"]

@@ -8,7 +8,7 @@ from typing import Any, cast
 from ..engine import Reply, UsageError
 from ..engine.backend import Backend, Call
 from ..engine.errors import describe
-from ..engine.registry import split_name
+from ..engine.loading.registry import split_name
 from ..engine.threads import in_daemon_thread
 
 _POOLED_TOKENS = {"mean": slice(None), "cls": slice(0, 1), "lasttoken": slice(-1, None)}

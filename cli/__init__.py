@@ -1,4 +1,1 @@
-"""The command line: the one place that joins the engine, the backends and the studies.
-
-Commands import what they need when they run, so that `fanshot --help` answers at once.
-"""
+"""The command line: options, the live display and printing. What a command does is in the engine."""

@@ -1,96 +1,101 @@
-"""What every command that asks a model does once its items are ready: plan them, or run them and report."""
+"""Plan some run specs, or run them under the live display and report on them."""
 
-from collections.abc import Callable, Coroutine, Sequence
-from contextlib import ExitStack
-from typing import Any, TypeVar
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import typer
 
-from ..engine.assignment import Assignment
-from ..engine.errors import BudgetError, FatalError, UsageError
-from ..engine.run import Audience, run_assignments
+from ..engine.errors import BudgetError, FatalError, UsageError, describe
+from ..engine.events import Listener
+from ..engine.run import Run
+from ..engine.runner import Progress, Runner, plan_run
+from ..engine.spec import RunSpec
+from ..engine.store.folder import RunFolder
 from ..engine.store.journal import Journal
-from ..engine.store.results import schema_of
-from ..engine.store.timing import timed
+from ..engine.tasks.task import task_of
+from ..engine.threads import run_to_end
 from .options import Execution
-from .plans import Forecast
+from .plans import show_plan
 from .progress import Display
-from .reports import refresh_report
-from .signals import run_until_signal
-from .studies import view_of
-from .summary import is_done, is_fruitless, resume_command, show_summary, summarize
-from .terminal import show_json, stdout_reserved
+from .signals import exit_after_signal
+from .status import is_done, is_fruitless, resume_command, show_status
+from .terminal import say, show_json, stdout_reserved
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
-def execute(assignment: Assignment, how: Execution) -> None:
+def execute(spec: RunSpec, how: Execution) -> None:
     if how.dry_run:
-        forecast = Forecast.of(assignment)
-        show_json(forecast.as_json()) if how.json else forecast.show()
+        plan = run_to_end(plan_run(spec))
+        show_json(plan.as_json()) if how.json else show_plan(plan)
         return
-    resume = resume_command(assignment.folder.path, assignment.shard)
-    [journal], shortfall = carry_out([assignment], resume, wait=not how.no_wait)
+    resume = resume_command(spec.folder.path, spec.shard)
+    [(run, summary)], shortfall = run_specs([spec], resume, wait=not how.no_wait)
     stopped = shortfall and f"{shortfall} To carry on: {resume} --budget USD"
-    if is_fruitless(summary := report(assignment, journal, how.json, stopped)) and not stopped:
+    show_status(summary, how.json, stopped)
+    refresh_report(run)
+    if is_fruitless(summary) and not stopped:
         raise typer.Exit(2)
     if not is_done(summary) or stopped:
         raise typer.Exit(3)
 
 
-def carry_out(assignments: Sequence[Assignment], resume: str, *, wait: bool) -> tuple[list[Journal], str | None]:
-    """The journals, and the reason if a budget stopped some of the work. `resume` is the command that carries on."""
+def run_specs(
+    specs: Sequence[RunSpec], resume: str, *, wait: bool
+) -> tuple[list[tuple[Run, dict[str, Any]]], str | None]:
+    """Each run with its status, and the reason if a budget stopped some work. `resume` is the command to carry on."""
+    shortfall = None
     try:
-        return watched(
-            assignments, resume, lambda audience: run_assignments(assignments, wait=wait, audience=audience)
-        ), None
+        with watched([spec.folder for spec in specs], resume) as progress:
+            journals = run_to_end(Runner(wait=wait, progress=progress).run(specs))
     except BudgetError as error:
-        return [Journal(assignment.folder.journal) for assignment in assignments], str(error)
+        journals, shortfall = [Journal(spec.folder.journal) for spec in specs], str(error)
     except UsageError:
         raise
     except FatalError:
-        for folder in (assignment.folder for assignment in assignments if assignment.folder.results_are_current()):
-            refresh_report(folder, Journal(folder.journal))
+        for folder in (spec.folder for spec in specs):
+            if (manifest := folder.read_manifest()) and folder.results_are_current(manifest):
+                refresh_report(Run(folder.path, Journal(folder.journal)))
         raise
+    outcomes = []
+    for spec, journal in zip(specs, journals, strict=True):
+        summary = (run := Run(spec.folder.path, journal)).status() | {"results": str(spec.folder.results)}
+        if spec.shard:
+            summary |= {"shard": str(spec.shard), "shard_complete": spec.shard_is_complete(journal)}
+        outcomes.append((run, summary))
+    return outcomes, shortfall
 
 
-def watched(assignments: Sequence[Assignment], resume: str, work: Callable[[Audience], Coroutine[Any, Any, T]]) -> T:
-    """Run under the live display, until the end or a signal."""
-    folders = [assignment.folder for assignment in assignments]
-
-    async def run() -> T:
-        with stdout_reserved(), Display() as display:
-            return await work(
-                lambda a: display.listener(
-                    f"{a.folder.path.name}: " if folders[1:] else "", view_of(a.study.name).score
-                )
-            )
+@contextmanager
+def watched(folders: Sequence[RunFolder], resume: str) -> Iterator[Progress]:
+    """The live display. If the work in the block is stopped, the user is told how to carry on."""
 
     def farewell() -> str:
         left_open = any(any(folder.batches.glob("*.json")) for folder in folders)
-        batches = " Its batches keep running at the provider." * left_open
+        batches = " Its batches keep running at the provider." if left_open else ""
         return f"Stopped. The run is incomplete, and what finished is kept.{batches} To carry on: {resume}"
 
+    def listener(spec: RunSpec) -> Listener:
+        heading = f"{spec.folder.path.name}: " if folders[1:] else ""
+        return display.listener(heading, task_of(spec.study.name).is_correct)
+
     try:
-        with ExitStack() as timers:
-            for folder in folders:
-                timers.enter_context(timed(folder))
-            return run_until_signal(run(), farewell=farewell)
+        with exit_after_signal(farewell), stdout_reserved(), Display() as display:
+            yield listener
     except (UsageError, BudgetError):
         raise
     except FatalError as error:
         raise FatalError(f"{error} To carry on: {resume}") from error
 
 
-def summary_of(assignment: Assignment, journal: Journal) -> dict[str, Any]:
-    """From the results that the run has just written."""
-    study, folder, shard = assignment.study, assignment.folder, assignment.shard
-    rows, running = folder.read_results(schema_of(study).names), bool(shard) and folder.in_use()
-    summary = summarize(study, folder, rows, journal, running=running, written=True)
-    return summary | ({"shard": str(shard), "shard_complete": assignment.share_is_complete(journal)} if shard else {})
-
-
-def report(assignment: Assignment, journal: Journal, as_json: bool, stopped: str | None = None) -> dict[str, Any]:
-    show_summary(summary := summary_of(assignment, journal), as_json, stopped)
-    refresh_report(assignment.folder, journal)
-    return summary
+def refresh_report(run: Run) -> None:
+    """After a run. Of shards, the last to end does it."""
+    try:
+        if not RunFolder(run.path).in_use():
+            say(f"Report: {run.report()}")
+    except Exception as error:  # The results are safe by now, and no fault here may fail the run.
+        log.warning(
+            "The results are stored, but the report was not written; `fanshot report` tries again. %s", describe(error)
+        )

@@ -1,16 +1,24 @@
-"""Options that several commands share, in groups that reach a command as one argument each."""
+"""The options that several commands share."""
 
+import inspect
 import json
 import logging
 import re
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-if TYPE_CHECKING:
-    from ..engine.items.shards import Shard
+from ..engine.errors import UsageError
+from ..engine.loading.setups import Models
+from ..engine.request import Request
+from ..engine.sampling import SETTINGS, Setting
+from ..engine.tasks.options import Options, called_with
+
+log = logging.getLogger(__name__)
+
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run folder.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the summary or plan as JSON.")]
@@ -23,9 +31,6 @@ PollSeconds = Annotated[float | None, Option(metavar="N", help="API: time betwee
 ShardOption = Annotated[
     str | None, Option(metavar="I/N", help="Do only part I of N, from 0. The others may run at the same time.")
 ]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of a table with no byte-order mark, such as cp1250. [default: utf-8]")
-]
 ConfirmedUrl = Annotated[
     str | None, Option("--base-url", metavar="URL", help="API: the run's own server, to let your key go there.")
 ]
@@ -37,13 +42,13 @@ class ModelOptions:
     """What is asked. These change answers."""
 
     model: Annotated[
-        list[str],
+        list[str] | None,
         Option(
             metavar="NAME",
-            help="hf:NAME or vllm:NAME (a hub name or a folder), openai:NAME, anthropic:NAME, gemini:NAME or "
-            "deepseek:NAME. Repeat for several.",
+            help="hf:NAME or vllm:NAME (a hub name or a folder), or a provider's, such as openai:NAME, "
+            "anthropic:NAME or gemini:NAME. Repeat for several.",
         ),
-    ]
+    ] = None
     revision: Annotated[str | None, Option(metavar="REF", help="A branch, tag or commit on the hub.")] = None
     dtype: Annotated[
         str | None, Option(metavar="TYPE", help="float32, bfloat16 or float16. [default: by the hardware]")
@@ -68,30 +73,6 @@ class ModelOptions:
             base_url=self.base_url,
             extra_body=_body_fields(self.extra_body) if self.extra_body else None,
         )
-
-
-@dataclass(frozen=True)
-class Decoding:
-    max_tokens: Annotated[int | None, Option(metavar="N", help="The most tokens in a reply, reasoning included.")] = (
-        None
-    )
-    temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.")] = None
-    top_p: Annotated[float | None, Option(metavar="P", help="Sample from this much probability.")] = None
-    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="End a reply here. Repeat for several.")] = None
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds every random draw.")] = None
-
-    def settings(self) -> dict[str, Any]:
-        from ..engine import Request, UsageError
-
-        settings = _given(**asdict(self))
-        try:
-            Request("", **settings)
-        except ValueError as error:
-            name, _, problem = str(error).partition(" ")
-            raise UsageError(f"--{name.replace('_', '-')} {problem}.") from None
-        if any("\\n" in stop for stop in self.stop or ()):
-            logging.getLogger(__name__).warning("--stop has a backslash and an n; for a line break, write $'\\n'.")
-        return settings
 
 
 @dataclass(frozen=True)
@@ -157,19 +138,6 @@ class Execution(ApiOptions):
     dry_run: DryRun = False
     json: Json = False
 
-    def __post_init__(self) -> None:
-        """Mistakes show before any input is read, or any embedding paid for."""
-        from ..engine import UsageError
-        from ..engine.items.shards import NO_BUDGET
-
-        if self.own_shard() and self.budget not in (None, float("inf")):
-            raise UsageError(NO_BUDGET)
-
-    def own_shard(self) -> "Shard | None":
-        from ..engine.items.shards import Shard
-
-        return None if self.shard is None else Shard.parse(self.shard)
-
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | _given(
             max_model_len=self.max_model_len,
@@ -184,21 +152,32 @@ class Execution(ApiOptions):
         )
 
 
-def folder_for(file: Path) -> Path:
-    """The run folder that is named after an input, such as runs/reviews for reviews.csv.gz."""
-    name = re.sub(r"\.\w{1,7}(\.gz)?$|\.xls[xm](?=#)", "", file.name, flags=re.IGNORECASE).replace("#", "-")
-    return Path("runs", "stdin" if name == "-" or file.parent == Path("/dev/fd") else name.strip(".") or "run")
+def models_of(names: Mapping[str, str], values: Mapping[str, Any]) -> Models:
+    """From the values of the options above."""
+    how = called_with(Execution, values)
+    return Models(names, called_with(ModelOptions, values).arguments() | how.arguments(), how.concurrency)
 
 
-def flag_of(argument: str) -> str:
-    """The option that sets a backend's argument."""
-    return {"memory_gib": "--memory", "engine_args": "--engine-arg"}.get(argument, "--" + argument.replace("_", "-"))
+def _sampling_option(setting: Setting) -> inspect.Parameter:
+    kind, metavar = {int: (int, "N"), float: (float, "X"), tuple: (list[str], "TEXT")}[setting.kind]
+    annotation = Annotated[kind | None, Option(metavar=metavar, help=setting.help)]  # type: ignore[valid-type]
+    return inspect.Parameter(setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def split_lists(texts: list[str], *, at_spaces: bool = True) -> list[str]:
-    """An option's values, given by repeating it or with commas between them."""
-    parts = [part.strip() for text in texts for part in text.split(",")]
-    return " ".join(parts).split() if at_spaces else [part for part in parts if part]
+SAMPLING_OPTIONS: Options = {name: _sampling_option(setting) for name, setting in SETTINGS.items()}
+
+
+def sampling_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """From the values of `SAMPLING_OPTIONS`."""
+    settings = _given(**{name: values.get(name) for name in SETTINGS})
+    try:
+        Request("", **settings)
+    except ValueError as error:
+        name, _, problem = str(error).partition(" ")
+        raise UsageError(f"--{name.replace('_', '-')} {problem}.") from None
+    if any("\\n" in stop for stop in settings.get("stop", ())):
+        log.warning("--stop has a backslash and an n; for a line break, write $'\\n'.")
+    return settings
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -213,7 +192,6 @@ def _engine_argument(text: str) -> tuple[str, Any]:
 def _body_fields(texts: list[str]) -> dict[str, Any]:
     """Each is a JSON object, or NAME=VALUE where a dotted name reaches inside one."""
     from ..backends.api.documents import merged, nested, parse
-    from ..engine import UsageError
 
     body: dict[str, Any] = {}
     for text in texts:
@@ -236,8 +214,6 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 
 def _price(text: str | None) -> list[float] | None:
-    from ..engine import UsageError
-
     try:
         return None if text is None else [float(figure.strip().lstrip("$")) for figure in text.split(",")]
     except ValueError:

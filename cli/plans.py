@@ -1,93 +1,45 @@
-"""Showing what `--dry-run` found."""
+"""Showing a plan: what a run would ask, and what that would cost."""
 
-import asyncio
-import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
 from rich.table import Table
 
-from ..engine.assignment import Assignment
-from ..engine.hosted.batch_store import BatchStore
-from ..engine.hosted.budget import Spending, read_spending
-from ..engine.hosted.routing import Quote
-from ..engine.jobs import Job
-from ..engine.plan import Plan, make_plan
-from ..engine.store.journal import Journal
-from ..engine.store.results import journal_is_lost
-from ..engine.wording import counted
-from .quotes import show_budget, show_quote
-from .terminal import show, stdout
+from ..engine.hosted.ledger import Spending
+from ..engine.hosted.pricing import Route
+from ..engine.plan import Plan, Quote, RouteQuote
+from ..engine.report.terminal import compact_table
+from ..engine.runner import RunPlan
+from ..engine.spec import Job
+from ..engine.wording import counted, dollars
+from .terminal import show, show_list, stdout
 
-log = logging.getLogger(__name__)
-
-_LISTED = 8
+_WAITS = {"live": "seconds", "flex": "minutes", "batch": "hours"}
 
 
-@dataclass(frozen=True)
-class Forecast:
-    """One folder's plans, and its money so far."""
-
-    plans: Sequence[tuple[Job, Plan]]
-    budget_usd: float | None
-    account: Spending
-
-    @classmethod
-    def of(cls, assignment: Assignment) -> Self:
-        budget_usd, journal = assignment.vetted_budget(), Journal(assignment.folder.journal)
-        if journal_is_lost(assignment.folder, journal):
-            log.warning("The journal is lost, so the plan also counts requests whose replies are in results.parquet.")
-        book = BatchStore(journal, assignment.folder.batches)
-
-        def plan(job: Job, share: NDArray[np.intp]) -> Plan:
-            batches = book.of_model(job.backend.identity)
-            return asyncio.run(make_plan(assignment.study, job.items, job.backend, journal, batches, share))
-
-        plans = [(job, plan(job, share)) for job, share in zip(assignment.jobs, assignment.shares, strict=True)]
-        return cls(plans, budget_usd, read_spending(journal, book))
-
-    @property
-    def quotes(self) -> list[Quote]:
-        return [plan.quote for _, plan in self.plans if plan.quote and plan.requests]
-
-    def as_json(self) -> dict[str, Any]:
-        money = {"spent_usd": self.account.spent_usd, "reserved_usd": self.account.reserved_usd}
-        return {"models": [_as_json(job, plan) for job, plan in self.plans], "budget_usd": self.budget_usd, **money}
-
-    def show(self) -> None:
-        for number, (job, plan) in enumerate(self.plans):
-            if number:
-                show()
-            _show_plan(job, plan)
-        show_budget(self.quotes, self.budget_usd, self.account)
+def show_plan(run_plan: RunPlan) -> None:
+    for number, (job, plan) in enumerate(run_plan.plans):
+        if number:
+            show()
+        _show_job(job, plan)
+    _show_budget(run_plan.quotes, run_plan.budget_usd, run_plan.spending)
 
 
-def _show_plan(job: Job, plan: Plan) -> None:
+def _show_job(job: Job, plan: Plan) -> None:
     show(f"Plan for {job.setup.label}", style="bold")
     stdout.print(_figures(plan))
     if plan.quote and plan.requests:
-        show_quote(plan.quote)
+        _show_quote(plan.quote)
     if plan.overflow:
         show(
             f"{counted(len(plan.overflow), 'item')} will overflow the context of {job.backend.context_limit:,} "
             f"tokens; {plan.context_needed:,} would hold them all.",
             style="yellow",
         )
-        _list(_by_group(plan.overflow))
+        show_list(_by_group(plan.overflow), "item")
     if plan.errors:
         show(f"{counted(len(plan.errors), 'item')} will fail.", style="yellow")
-        _list([f"{item}: {error}" for item, error in plan.errors.items()])
-
-
-def _as_json(job: Job, plan: Plan) -> dict[str, Any]:
-    figures = asdict(replace(plan, routing=None))
-    del figures["routing"]
-    quote = figures.pop("quote") or {}
-    return {"model": job.setup.label, "context_limit": job.backend.context_limit, **figures, **quote}
+        show_list([f"{item}: {error}" for item, error in plan.errors.items()], "item")
 
 
 def _figures(plan: Plan) -> Table:
@@ -112,8 +64,86 @@ def _by_group(ids: list[str]) -> list[str]:
     return [f"{group}: {count:,}" if group.endswith("/*") else group for group, count in groups.items()]
 
 
-def _list(lines: list[str]) -> None:
-    for line in lines[:_LISTED]:
-        show(f"  {line}")
-    if len(lines) > _LISTED:
-        show(f"  and {len(lines) - _LISTED:,} more; --json lists every item")
+def _show_quote(quote: Quote) -> None:
+    table = compact_table()
+    table.add_column("route")
+    table.add_column("wait")
+    for title in ("cached tokens", "cost", "with no cache hits"):
+        table.add_column(title, justify="right")
+    for route in quote.routes:
+        worst = "" if route.no_hits_usd is None else dollars(route.no_hits_usd)
+        table.add_row(
+            route.route,
+            _WAITS[route.route],
+            f"{route.cached_tokens:,}",
+            cost_of(route),
+            worst,
+            style="bold" if route is quote.chosen else "",
+        )
+    show()
+    stdout.print(table)
+    show()
+    show(f"The run takes the {quote.route} route, {quote.reason}.")
+    ranged = (
+        ["A range runs from one-token replies to replies that fill all their room."]
+        if " to " in cost_of(quote.chosen)
+        else []
+    )
+    for assumption in [*ranged, *quote.assumptions]:
+        stdout.print(assumption, style="dim")
+
+
+def _show_budget(quotes: Sequence[Quote], budget_usd: float | None, spending: Spending) -> None:
+    chosen = [quote.chosen for quote in quotes]
+    if len(chosen) > 1 and all(route.low_usd is not None for route in chosen):
+        low, high = sum(route.low_usd or 0 for route in chosen), sum(route.high_usd or 0 for route in chosen)
+        show()
+        show(f"In all: {_range(low, high)}.", style="bold")
+    if spending.reserved_usd:
+        show(f"This includes what open batches hold, which is not sent again: up to {dollars(spending.reserved_usd)}.")
+    if budget_usd is not None and quotes:
+        left_usd = budget_usd - spending.spent_usd
+        for warning in (warnings := budget_warnings(quotes, left_usd)):
+            stdout.print(warning, style="yellow")
+        if not warnings:
+            show(f"The {dollars(left_usd)} left in the budget should cover this.")
+
+
+def budget_warnings(quotes: Sequence[Quote], left_usd: float | None) -> list[str]:
+    if left_usd is None:
+        return []
+    chosen, warnings = [quote.chosen for quote in quotes], []
+    headroom = max(route.headroom_usd or 0 for route in chosen)
+    low, high = (headroom + sum(getattr(route, end) or 0 for route in chosen) for end in ("low_usd", "high_usd"))
+    if high > left_usd:
+        verdict = "is likely to stop the run" if low > left_usd else "covers this only if replies are short"
+        warnings.append(
+            f"The {dollars(left_usd)} left in the budget {verdict}; with room for one request's worst case, "
+            f"it takes {_range(low, high)}."
+        )
+    if (reserved := sum(route.reserved_usd or 0 for route in chosen if route.route == Route.BATCH)) > left_usd:
+        warnings.append(
+            f"Batches reserve their worst case, up to {dollars(reserved)} in all, so they may go in several waves. "
+            "A larger budget or another route is quicker."
+        )
+    return warnings
+
+
+def total_of(quotes: Sequence[Quote]) -> str:
+    priced = [
+        (r.low_usd, r.high_usd)
+        for quote in quotes
+        if (r := quote.chosen).low_usd is not None and r.high_usd is not None
+    ]
+    unpriced = ", and more for the models with no price" if len(priced) < len(quotes) else ""
+    return _range(sum(low for low, _ in priced), sum(high for _, high in priced)) + unpriced
+
+
+def cost_of(route: RouteQuote) -> str:
+    if route.low_usd is None or route.high_usd is None:
+        return "unknown"
+    return _range(route.low_usd, route.high_usd)
+
+
+def _range(low_usd: float, high_usd: float) -> str:
+    return " to ".join(dict.fromkeys([dollars(low_usd), dollars(high_usd)]))

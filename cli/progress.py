@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from ..engine.events import BackendReady, BackendStarting, Event, JobEnded, JobStarted, Listener, Routed
-from ..engine.hosted.routing import Quote
+from ..engine.plan import Quote
 from ..engine.wording import printable
-from .quotes import budget_warnings, cost_of
+from .plans import budget_warnings, cost_of
 from .tally import Score, Tally
 from .terminal import say, stderr
 

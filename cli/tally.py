@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..engine.events import BackendReady, BatchesChecked, Event, ItemDone, Replied, Spent
-from ..engine.study import REPLIED
+from ..engine.solving import REPLIED
 from ..engine.wording import counted, dollars
 
 Score = Callable[[Mapping[str, Any]], bool | None]

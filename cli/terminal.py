@@ -4,15 +4,17 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ..engine.report.terminal import Line
 from ..engine.wording import printable
+
+_LISTED = 8
 
 
 class _Commentary(Console):
@@ -36,12 +38,15 @@ def say(text: str, *, style: str | None = None) -> None:
     stderr.print(printable(text), style=style, soft_wrap=True)
 
 
-def show(text: str = "", *, style: str | None = None) -> None:
-    stdout.print(printable(text), style=style, soft_wrap=True)
+def show(line: Line = "", *, style: str | None = None) -> None:
+    stdout.print(printable(line) if isinstance(line, str) else line, style=style, soft_wrap=not isinstance(line, Table))
 
 
-def compact_table(**options: Any) -> Table:
-    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, **options)
+def show_list(lines: Sequence[str], what: str) -> None:
+    for line in lines[:_LISTED]:
+        show(f"  {line}")
+    if len(lines) > _LISTED:
+        show(f"  and {len(lines) - _LISTED:,} more; --json lists every {what}")
 
 
 def show_json(value: Any) -> None:

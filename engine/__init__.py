@@ -1,32 +1,19 @@
 """Ask each request once, remember the reply, and turn a study's items into one table.
 
-The names in `__all__` are the public interface. Everything else in this package may change.
+The names in `__all__` are the public interface. docs/architecture.md is the map of the rest, which may change.
 """
 
+from .api import classify, open_run, run_prompts, run_study
 from .backend import Backend, Call
-from .blocking import run_prompts, run_study
-from .core import Engine
+from .direct import Engine
 from .errors import BudgetError, ContextOverflowError, FanshotError, FatalError, RequestError, UsageError
 from .request import Message, Reply, Request
+from .run import Run
 from .study import Completer, Item, Row, Study
+from .tasks.task import Command, Dataset, Task
 
 __all__ = [
-    "Backend",
-    "BudgetError",
-    "Call",
-    "Completer",
-    "ContextOverflowError",
-    "Engine",
-    "FanshotError",
-    "FatalError",
-    "Item",
-    "Message",
-    "Reply",
-    "Request",
-    "RequestError",
-    "Row",
-    "Study",
-    "UsageError",
-    "run_prompts",
-    "run_study",
-]
+    "Backend", "BudgetError", "Call", "Command", "Completer", "ContextOverflowError", "Dataset", "Engine",
+    "FanshotError", "FatalError", "Item", "Message", "Reply", "Request", "RequestError", "Row", "Run", "Study", "Task",
+    "UsageError", "classify", "open_run", "run_prompts", "run_study",
+]  # fmt: skip

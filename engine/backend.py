@@ -1,4 +1,4 @@
-"""What the engine needs from a model."""
+"""The protocol of a backend, the members that it may also have, and turning a request into a call to it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ class Call:
     """Its `max_tokens` is always set: to the room that there is, if the user set none."""
     key: str
     tokens: list[int]
-    """The prompt's ids; empty if the backend is hosted or has no tokenizer."""
+    """The prompt's ids; empty if the backend does not read them."""
     choice_tokens: list[list[int]] = field(default_factory=list)
     """The ids with which each of the request's choices continues `tokens`."""
     open_ended: bool = False
@@ -125,6 +125,16 @@ def reasons(backend: Backend) -> bool:
     return bool(getattr(backend, "reasons", False))
 
 
+def samples_by_default(backend: Backend) -> bool:
+    """Whether a request with no temperature is drawn at random."""
+    return bool(getattr(backend, "samples_by_default", False))
+
+
+def native_tokenizer(backend: Backend) -> Tokenizer | None:
+    """The tokenizer, unless it only stands in for the model's own, and so is no part of the identity."""
+    return backend.tokenizer if getattr(backend, "tokenizer_is_native", True) else None
+
+
 def permissions(backend: Backend, arguments: Mapping[str, Any]) -> list[Permission]:
     """What these arguments of the backend would need."""
     return list(backend.permissions(arguments)) if hasattr(backend, "permissions") else []
@@ -189,6 +199,6 @@ def require_fit(prompt_tokens: int, max_tokens: int, context_limit: int | None) 
             f"{prompt_tokens:,} prompt tokens and {max_tokens:,} for the output "
             f"exceed the context of {context_limit:,}."
         )
-        error.prompt_tokens, error.context_limit = prompt_tokens, context_limit
+        error.prompt_tokens, error.context_limit = prompt_tokens, int(context_limit)
         error.context_needed = prompt_tokens + max_tokens
         raise error

@@ -1,7 +1,8 @@
-"""What can go wrong, sorted by what it costs: one row, or the rest of the run."""
+"""The errors, by what they cost: one row, or the rest of the run."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from textwrap import shorten
 from typing import TypeVar
@@ -84,3 +85,14 @@ def distinct(what: str, values: Sequence[T]) -> list[T]:
     if not values:
         raise UsageError(f"No {what} is named; give one or more, separated by commas.")
     return list(dict.fromkeys(values))
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Begin a UsageError of the block with the place, such as a file and line, if there is one."""
+    try:
+        yield
+    except UsageError as error:
+        if place:
+            raise UsageError(f"{place}: {error}") from error
+        raise

@@ -1,11 +1,11 @@
-"""What the engine tells its listeners. Warnings go through `logging`, under the name `fanshot`."""
+"""The events of a job, for progress displays. Warnings go through `logging`, under the name `fanshot`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .hosted.routing import Quote
+from .plan import Quote
 from .request import Reply
-from .study import Record
+from .solving import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,3 +75,21 @@ Listener = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The listener of a run that nobody watches."""
+
+
+def progress_bar() -> Listener:
+    """For one job of a Python call."""
+    from tqdm import tqdm
+
+    bars = []
+
+    def listen(event: Event) -> None:
+        match event:
+            case JobStarted(model, total_items):
+                bars.append(tqdm(desc=model, total=total_items, unit="item", smoothing=0))
+            case ItemDone():
+                bars[-1].update()
+            case JobEnded():
+                bars[-1].close()
+
+    return listen

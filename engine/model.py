@@ -1,90 +1,123 @@
-"""The one call that everything goes through, and that remembers its answers."""
+"""`Model.complete`, which every request goes through: the journal, else the call in flight, else the backend."""
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import ClassVar, Protocol
 
 from .backend import Backend
 from .decoding.answers import interpreted, separated
-from .errors import ContextOverflowError, FatalError, RequestError, SetAsideError, describe
+from .errors import ContextOverflowError, FatalError, RequestError, SetAsideError, UsageError, describe
 from .events import BackendReady, BackendStarting, Listener
-from .items.table import ItemTable
+from .plan import Plan
 from .request import Reply, Request
+from .scheduler import Scheduler
+from .store.folder import RunFolder
 from .store.journal import Journal
 from .store.replies import StoredReplies
 from .store.rows import overflowed_keys
-from .study import Study
-from .switch import Switch
+
+
+class Storage(Protocol):
+    """A run folder that is open for writing."""
+
+    folder: RunFolder
+    journal: Journal
+
+
+class LazyBackend:
+    """Starts a backend at its first call, once however many wait. It may serve several jobs before it is closed."""
+
+    def __init__(self, backend: Backend, veto: str | None = None) -> None:
+        """`veto` says why it must not be started."""
+        self.backend, self._veto = backend, veto
+        self._starting: asyncio.Task[None] | None = None
+
+    @property
+    def is_started(self) -> bool:
+        return self._starting is not None
+
+    async def start(self) -> None:
+        if (starting := self._starting) is None:
+            starting = self._starting = asyncio.create_task(self._start())
+            self._ended, self._has_waiters = (ended := asyncio.Event()), True
+            starting.add_done_callback(lambda _: ended.set())
+        if self._has_waiters:
+            await self._ended.wait()  # Those who waited are woken at once and in order, so none is overtaken.
+            self._has_waiters = False
+        starting.result()
+
+    async def close(self) -> None:
+        if starting := self._starting:
+            self._starting = None
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
+            await self.backend.close()
+
+    async def _start(self) -> None:
+        if self._veto:
+            raise UsageError(self._veto)
+        try:
+            await self.backend.start()
+        except FatalError:
+            raise
+        except Exception as error:
+            raise FatalError(f"The model did not start ({describe(error)}).") from error
 
 
 class Model(ABC):
-    """A backend behind a journal. Get one from `Engine.model`."""
+    """A backend behind a journal. It is a `LocalModel`, unless the backend names another class as `model_class`."""
 
-    loads_weights = True
+    loads_weights: ClassVar[bool]
+    """Such models take turns on the machine, where the others run side by side."""
 
-    def __init__(self, backend: Backend, journal: Journal, concurrency: int | None, emit: Listener) -> None:
-        self.concurrency = concurrency or backend.capacity
-        self._backend, self._journal, self._emit = backend, journal, emit
-        self._lookup = StoredReplies(backend, journal, self.is_waiting)
-        self._switch = self._own_switch = Switch(backend)
-        self._starting: asyncio.Task[None] | None = None
-        self._start_ended, self._is_started = asyncio.Event(), False
+    def __init__(self, lazy: LazyBackend, storage: Storage, concurrency: int | None, emit: Listener) -> None:
+        self.concurrency = concurrency or lazy.backend.capacity
+        self._lazy, self._backend, self._journal, self._emit = lazy, lazy.backend, storage.journal, emit
+        self._stored = StoredReplies(self._backend, self._journal)
         self._in_flight: dict[str, asyncio.Task[Reply]] = {}
         self._unanswered: set[str] = set()
         self._halted: FatalError | None = None
+        self._is_starting = self._is_ready = False
 
     async def complete(self, request: Request) -> Reply:
         """Answer from the journal, or join the same call in flight, or else ask. The reply is synced on return."""
-        key = self._lookup.key_of(request)
+        key = self._stored.key_of(request)
         if key not in self._in_flight:
-            if reply := self._lookup.reply_to(request, key):
+            if reply := self._stored.reply_to(request, key):
                 return interpreted(reply, request)
             self._in_flight[key] = asyncio.create_task(self._ask_and_store(request, key))
             self._in_flight[key].add_done_callback(lambda task: self._forget(key, task))
         return interpreted(await asyncio.shield(self._in_flight[key]), request)
 
     async def recall(self, key: str) -> Reply:
-        if reply := self._lookup.recall(key):
+        if reply := self._stored.recall(key):
             return separated(reply)
         if key in self._overflowed:
             raise ContextOverflowError("The request whose reply it needs did not fit its model's context.")
         raise SetAsideError(key)
 
-    def borrow(self, switch: Switch) -> None:
-        """Start the backend through this switch, and leave closing it to the switch's owner."""
-        self._switch = switch
+    @abstractmethod
+    async def _ask_and_store(self, request: Request, key: str) -> Reply:
+        """Ask the backend, inside `_awaiting_answer`, and return once the reply is synced."""
 
-    async def window_for(self, study: Study, items: ItemTable, positions: Sequence[int]) -> int:
-        """How many of these items to run at once. One that waits for the disk leaves its slot to the next."""
-        return 2 * self.concurrency
+    @abstractmethod
+    async def plan(self, scheduler: Scheduler) -> Plan: ...
 
-    @property
-    def needs_new_plan(self) -> bool:
-        """Whether it left items aside because it has learned something that may change their route."""
-        return False
+    @abstractmethod
+    async def run(self, scheduler: Scheduler, *, wait: bool) -> None:
+        """Solve the scheduler's items. Without `wait`, return once nothing is left to do but wait for others."""
 
-    async def settle(self) -> None:  # noqa: B027
-        """Collect what earlier commands left under way."""
+    async def collect(self, scheduler: Scheduler, *, wait: bool, cancel: bool, forget: bool) -> None:
+        """Turn the requests that are under way elsewhere into rows, and ask nothing new."""
+        raise NotImplementedError
 
-    async def close_books(self) -> None:  # noqa: B027
-        """Wait for what no item needs, and whose cost is not yet known."""
-
-    @property
-    def unsent(self) -> int:
-        """How many requests wait to go in a batch."""
-        return 0
-
-    async def dispatch(self, unread: int) -> None:  # noqa: B027
-        """After a pass, with so many items not yet begun: send what need not wait for those."""
-
-    async def advance(self) -> bool:
-        """Work until some item that was set aside can go on. False if none will in this command."""
-        return False
-
-    def is_waiting(self, key: str) -> bool:
-        return False
+    @classmethod
+    def instance_key(cls, backend: Backend) -> Hashable:
+        """In one folder, backends with equal keys must not be asked side by side."""
+        return id(backend)
 
     def halt(self, reason: FatalError) -> None:
         """Fail every call that has no answer yet, and all later ones. Answers on their way to disk are kept."""
@@ -96,32 +129,19 @@ class Model(ABC):
     async def close(self) -> None:
         self.halt(FatalError("The model is closed."))
         await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
-        if starting := self._starting:
-            self._starting = None
-            starting.cancel()
-            await asyncio.gather(starting, return_exceptions=True)
-        await self._own_switch.off()
 
-    @abstractmethod
-    async def _ask_and_store(self, request: Request, key: str) -> Reply: ...
+    async def _start_backend(self) -> None:
+        if not self._is_starting:
+            self._is_starting = True
+            self._emit(BackendStarting(self.loads_weights and not self._lazy.is_started))
+        await self._lazy.start()
+        if not self._is_ready:
+            self._is_ready = True
+            self._emit(BackendReady())
 
     @cached_property
     def _overflowed(self) -> set[str]:
         return overflowed_keys(self._journal)
-
-    async def _started(self) -> None:
-        if self._starting is None:
-            self._starting = asyncio.create_task(self._start())
-            self._starting.add_done_callback(lambda task: self._start_ended.set())
-        if not self._is_started:
-            await self._start_ended.wait()  # Those who waited are woken at once and in order, so none is overtaken.
-            self._is_started = True
-        self._starting.result()
-
-    async def _start(self) -> None:
-        self._emit(BackendStarting(self.loads_weights and not self._switch.is_on))
-        await self._switch.on()
-        self._emit(BackendReady())
 
     @contextmanager
     def _awaiting_answer(self, key: str) -> Iterator[None]:

@@ -1,30 +1,59 @@
-"""What a run would ask, found by solving its items against a stand-in that loads and stores nothing."""
+"""What a job would ask, found by solving its items with placeholder replies. Nothing is loaded or stored."""
 
 import asyncio
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .backend import Backend, ceiling_tokens, prepare_call
 from .decoding.answers import interpreted, separated
 from .decoding.choices import scored
 from .errors import ContextOverflowError
-from .hosted.batch_store import Batch
-from .hosted.provider import is_hosted
-from .hosted.routing import CacheHistory, CostEstimate, Quote, Routing
-from .items.prefixes import SharingEstimate
 from .items.table import ItemTable
 from .keys import KeyIndex
 from .request import TYPICAL_TOKENS, Reply, Request
-from .store.journal import Journal, Kind
+from .solving import Record, solve
 from .store.replies import StoredReplies
-from .store.rows import item_keys
-from .study import Item, Record, Study, solve
+from .study import Item, Study
 
-_ITEMS_AT_A_STRETCH = 32
-"""Between two turns for the other jobs, and for a signal."""
+_ITEMS_BETWEEN_YIELDS = 32
+"""So that the other jobs, and a signal, get their turn."""
+
+
+@dataclass
+class RouteQuote:
+    """The dollars are None where there is no price."""
+
+    route: str
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    low_usd: float | None = None
+    """With one token in each reply."""
+    high_usd: float | None = None
+    """With every reply at its `max_tokens`, or at the ceiling."""
+    expected_usd: float | None = None
+    """Halfway to replies at their `max_tokens` or, where none is set, of a typical length. It picks the route."""
+    no_hits_usd: float | None = None
+    """As `high_usd`, if the cache never hits."""
+    reserved_usd: float | None = None
+    """What a budget sets aside for these requests, in all."""
+    headroom_usd: float | None = None
+    """What it sets aside for the dearest one, and so must have to spare until the end."""
+
+
+@dataclass
+class Quote:
+    route: str
+    reason: str
+    routes: list[RouteQuote]
+    tokens_estimated: bool
+    assumptions: list[str]
+
+    @property
+    def chosen(self) -> RouteQuote:
+        return next(quote for quote in self.routes if quote.route == self.route)
 
 
 @dataclass
@@ -47,87 +76,71 @@ class Plan:
     depth: int = 0
     """The longest chain of requests in which each needs the reply before."""
     quote: Quote | None = None
-    routing: Routing | None = None
-    """These two are for hosted models."""
+    """For a model that charges."""
 
 
-async def make_plan(
-    study: Study,
-    items: ItemTable,
-    backend: Backend,
-    journal: Journal,
-    batches: Sequence[Batch] = (),
-    share: NDArray[np.intp] | None = None,
-) -> Plan:
-    """`batches` are the model's own, so far. `share` is a shard's positions."""
-    keys, share = (
-        item_keys(study.name, study.version, backend.identity, items),
-        items.grouped() if share is None else share,
-    )
-    positions = share[~journal.has_each(Kind.ROWS, keys[share])]
-    plan = Plan(items=len(share), finished_items=len(share) - len(positions))
-    model = _StandIn(
-        plan, study, backend, journal, {key for batch in batches if batch.is_open for key in batch.reserved}
-    )
-    for item in items.read(positions):
-        for row in await model.solve(item):
-            if row["status"] == "context_overflow":
-                plan.overflow.append(item.id)
-            elif row["status"] == "error":
-                plan.errors[item.id] = row["error"]
-        plan.depth = max(plan.depth, model.depth)
-    if model.demand is not None:
-        plan.quote, plan.routing = model.demand.decide(plan.depth, CacheHistory(batches))
-        plan.prompt_tokens_with_sharing = plan.prompt_tokens - plan.quote.chosen.cached_tokens
-    return plan
+class RequestSize(NamedTuple):
+    prompt_tokens: int
+    prefill_tokens: int
+    """Those that no earlier prompt has computed."""
+    max_output_tokens: int
 
 
-async def conversation_tokens(study: Study, items: Iterable[Item], backend: Backend, journal: Journal) -> int:
-    """The most that one of these items will put in a local backend's cache over its turns; 0 if none takes turns."""
-    plan, most = Plan(items=0), 0
-    model = _StandIn(plan, study, backend, journal)
-    for item in items:
-        plan.prompt_tokens_with_sharing = model.expected_output_tokens = 0
-        await model.solve(item)
-        if model.depth > 1:
-            most = max(most, plan.prompt_tokens_with_sharing + model.expected_output_tokens)
-    return most
+class Planner:
+    """It takes a model's place in a study's `solve`: a stored reply is given, and any other request is counted."""
 
+    def __init__(self, study: Study, stored: StoredReplies, measure: Callable[[Request, str], RequestSize]) -> None:
+        """`measure` gets a request and its key, and raises what asking would raise before the call."""
+        self._study, self._stored, self._measure = study, stored, measure
+        self._plan, self._counted = Plan(items=0), KeyIndex()
+        self._task = asyncio.current_task()
+        self._depth = self._expected_output_tokens = 0
 
-class _StandIn:
-    def __init__(self, plan: Plan, study: Study, backend: Backend, journal: Journal, sent: Container[str] = ()) -> None:
-        """`sent` are the keys in open batches."""
-        self._plan, self._study, self._backend = plan, study, backend
-        self._sharing = SharingEstimate()
-        self._lookup = StoredReplies(backend, journal, sent.__contains__)
-        self._task, self._solved = asyncio.current_task(), 0
-        self._counted = KeyIndex()
-        self.demand = CostEstimate(backend) if is_hosted(backend) else None
-        self.depth = self.expected_output_tokens = 0
+    async def plan(self, items: ItemTable, positions: NDArray[np.intp], is_finished: NDArray[np.bool_]) -> Plan:
+        plan = self._plan
+        plan.items, plan.finished_items = len(positions), int(is_finished.sum())
+        for number, item in enumerate(items.read(positions[~is_finished]), start=1):
+            if number % _ITEMS_BETWEEN_YIELDS == 0:
+                await asyncio.sleep(0)
+            for row in await self._solve(item):
+                if row["status"] == "context_overflow":
+                    plan.overflow.append(item.id)
+                elif row["status"] == "error":
+                    plan.errors[item.id] = row["error"]
+            plan.depth = max(plan.depth, self._depth)
+        return plan
 
-    async def solve(self, item: Item) -> list[Record]:
-        self._item, self.depth, self._solved = item, 0, self._solved + 1
-        if self._solved % _ITEMS_AT_A_STRETCH == 0:
-            await asyncio.sleep(0)
-        return await solve(self._study, item, self)
-
-    async def recall(self, key: str) -> Reply:
-        reply = self._lookup.recall(key)
-        return separated(reply) if reply else self._placeholder(self._item.request, key)
+    async def conversation_tokens(self, items: Iterable[Item]) -> int:
+        """The most that one of these items will put in the KV cache over its turns; 0 if none takes turns."""
+        most = 0
+        for item in items:
+            self._plan.prompt_tokens_with_sharing = self._expected_output_tokens = 0
+            await self._solve(item)
+            if self._depth > 1:
+                most = max(most, self._plan.prompt_tokens_with_sharing + self._expected_output_tokens)
+        return most
 
     async def complete(self, request: Request) -> Reply:
-        key = self._lookup.key_of(request)
-        if reply := self._lookup.reply_to(request, key):
+        key = self._stored.key_of(request)
+        if reply := self._stored.reply_to(request, key):
             return interpreted(reply, request)
         if self._counted.get(raw := bytes.fromhex(key)) is None:
             self._count(request, key)
             self._counted.update([(raw, 0)])
-        depth = self.depth + 1
+        depth = self._depth + 1
         if asyncio.current_task() is not self._task:
             await asyncio.sleep(0)  # Calls made together all begin before one ends, and so add one to the depth.
-        self.depth = max(self.depth, depth)
+        self._depth = max(self._depth, depth)
         reply, choices = self._placeholder(request, key), request.choices
         return scored(reply, choices, (-1.0 - (choice != reply.text) for choice in choices)) if choices else reply
+
+    async def recall(self, key: str) -> Reply:
+        reply = self._stored.recall(key)
+        return separated(reply) if reply else self._placeholder(self._item.request, key)
+
+    async def _solve(self, item: Item) -> list[Record]:
+        self._item, self._depth = item, 0
+        return await solve(self._study, item, self)
 
     def _placeholder(self, request: Request, key: str) -> Reply:
         text = self._study.placeholder
@@ -136,20 +149,13 @@ class _StandIn:
     def _count(self, request: Request, key: str) -> None:
         plan = self._plan
         try:
-            tokens, max_tokens = self._measure(request, key)
+            tokens, prefill_tokens, max_tokens = self._measure(request, key)
         except ContextOverflowError as error:
             plan.context_needed = max(plan.context_needed, error.context_needed)
             raise
         plan.requests += 1
         plan.prompt_tokens += tokens
+        plan.prompt_tokens_with_sharing += prefill_tokens
         plan.max_output_tokens += max_tokens
         plan.context_needed = max(plan.context_needed, tokens + (max_tokens if request.max_tokens else 1))
-        self.expected_output_tokens += max_tokens if request.max_tokens else min(max_tokens, TYPICAL_TOKENS)
-
-    def _measure(self, request: Request, key: str) -> tuple[int, int]:
-        """The prompt's tokens, and the output allowance."""
-        if self.demand is not None:
-            return self.demand.add(request), request.max_tokens or ceiling_tokens(self._backend)
-        call = prepare_call(self._backend, request, key)
-        self._plan.prompt_tokens_with_sharing += len(call.tokens) - self._sharing.shared_tokens(call.tokens)
-        return len(call.tokens), call.max_tokens
+        self._expected_output_tokens += max_tokens if request.max_tokens else min(max_tokens, TYPICAL_TOKENS)

@@ -194,11 +194,15 @@ class Reply:
     @property
     def probabilities(self) -> tuple[float, ...] | None:
         """Normalised over the choices. None if there are none, or none was seen."""
-        if not self.logprobs or (best := max(self.logprobs)) == -math.inf:
-            return None
-        weights = [math.exp(logprob - best) for logprob in self.logprobs]
-        total = sum(weights)
-        return tuple(weight / total for weight in weights)
+        return normalized(self.logprobs)
+
+
+def normalized(logprobs: Sequence[float] | None) -> tuple[float, ...] | None:
+    if not logprobs or (best := max(logprobs)) == -math.inf:
+        return None
+    weights = [math.exp(logprob - best) for logprob in logprobs]
+    total = sum(weights)
+    return tuple(weight / total for weight in weights)
 
 
 _REPLY_NUMBERS = {each.name: kind for each in fields(Reply) for kind in (int, float) if each.type == kind | None}

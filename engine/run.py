@@ -1,110 +1,185 @@
-"""One command's work: each study's items for each of its models, from storing them to results.parquet."""
+"""`Run`: a run folder, with its status, results, resume, export and report."""
 
-import gc
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import NamedTuple
+import json
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, BinaryIO
 
-from .assignment import Assignment
-from .events import Event, Listener, ignore
-from .hosted.budget import Books, Queues
-from .hosted.provider import is_hosted
-from .jobs import Work
-from .recording import recorded
-from .rounds import Rounds
-from .store.earlier import restore_journal
-from .store.journal import Journal
-from .store.results import Results
-from .switch import Switch
+import pyarrow as pa
 
-Audience = Callable[[Assignment], Listener]
-"""Gives each job a listener of its own."""
-
-
-def _nobody(assignment: Assignment) -> Listener:
-    return ignore
-
-
-async def run_assignments(
-    assignments: Sequence[Assignment], *, wait: bool = True, audience: Audience = _nobody
-) -> list[Journal]:
-    """Store the items, solve them, and write the results, however that ends. Jobs may share a backend.
-
-    The journals are returned for reading, which spares a second scan of them.
-    """
-    budgets = [assignment.vetted_budget() for assignment in assignments]
-    async with _sharing(assignments) as shared, AsyncExitStack() as folders:  # Closing a model can be slow: last.
-        journals, works = list[Journal](), list[Work]()
-        for assignment, budget_usd in zip(assignments, budgets, strict=True):
-            async with assignment.folder.turn():
-                journals.append(await folders.enter_async_context(assignment.folder.opened(assignment.shard)))
-                await restore_journal(
-                    assignment.folder, assignment.folder.manifest_for(assignment.study.name), journals[-1]
-                )
-                works += _works(assignment, journals[-1], budget_usd, shared, audience)
-                await folders.enter_async_context(recorded(assignment, works[-1].books, budget_usd))
-        await Rounds(works, wait=wait).run()
-    return journals
+from .errors import SetAsideError, UsageError
+from .events import progress_bar
+from .hosted.account import Account
+from .items.shards import Shard
+from .keys import digest
+from .loading.consent import remember
+from .loading.setups import recorded_jobs
+from .report.folder import ReportFolder
+from .report.page import page_files
+from .report.plain import PLAIN_PAGE_REPLIES, plain_page
+from .report.runs import RunData, read_run, told_apart
+from .report.status import summarize, summarize_bill
+from .runner import Progress, Runner, plan_run
+from .spec import RunSpec
+from .store.folder import RunFolder
+from .store.journal import Journal, Kind
+from .store.manifest import OWN_STUDY, Manifest
+from .store.results import COLUMNS, Results, schema_of
+from .study import Completer, Item, Row, Study
+from .tables.export import export_results
+from .tasks.task import Task, find_task, task_names
+from .threads import run_to_end
 
 
-async def cancel_batches(assignment: Assignment, *, wait: bool, forget: bool, audience: Audience = _nobody) -> None:
-    """Cancel the open batches, and keep what they finished."""
-    folder, study = assignment.folder, assignment.study
-    async with _sharing([assignment]) as shared, folder.opened() as journal:
-        await restore_journal(folder, manifest := folder.manifest_for(study.name), journal)
-        results = Results.of_folder(study, manifest, folder, journal)
-        try:
-            for work in _works(assignment, journal, None, shared, audience):
-                await work.collect(wait=wait, cancel=True, forget=forget)
-        finally:
-            results.write(folder.results)
+class Run:
+    """Get one from `open_run`. Reading needs no model, and works while the run is going."""
+
+    def __init__(self, path: str | Path, journal: Journal | None = None) -> None:
+        """`journal` is that of a command which has just written the results. Neither is then read a second time."""
+        self.path, self._folder, self._fresh_journal = Path(path), RunFolder(path), journal
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def status(self) -> dict[str, Any]:
+        """What `fanshot status --json` prints."""
+        folder, journal = self._folder, self._journal()
+        if (manifest := folder.read_manifest()) and manifest.study is None and folder.journal.is_dir():
+            return {"replies": journal.count(Kind.REPLY), **summarize_bill(folder, manifest, journal, None)}
+        task, manifest = self.recorded()
+        return summarize(folder, manifest, self._rows(journal), journal, task.summary)
+
+    def results(self) -> pa.Table:
+        """The rows as they stand now, also where a kill has left results.parquet behind."""
+        return pa.Table.from_batches(self._results(self._journal()).batches(carried=True))
+
+    def resume(
+        self,
+        *,
+        budget_usd: float | None = None,
+        progress: bool = True,
+        dry_run: bool = False,
+        wait: bool = True,
+        **options: Any,
+    ) -> Any:
+        """Ask what is not stored yet, and return the results or, with `dry_run`, the plan.
+
+        It takes `shard`, `concurrency`, and those options of `load` that change no answer, such as `max_model_len`.
+        """
+        spec = self.spec(budget_usd=budget_usd, dry_run=dry_run, **options)
+        return carry_out(spec, progress=progress, dry_run=dry_run, wait=wait)
+
+    def cancel(
+        self, *, wait: bool = True, forget: bool = False, progress: Progress | None = None, **options: Any
+    ) -> bool:
+        """Cancel the batches at the provider, and keep what they finished. It returns whether any was open."""
+        task, manifest = self.recorded()
+        account = Account(self._folder, self._journal(), None)
+        if records := [job for job in manifest.jobs if account.open_batches(job.identity)]:
+            base_url = options.pop("base_url", None)
+            spec = RunSpec(self._folder, task.study, recorded_jobs(self._folder, records, options, base_url))
+            run_to_end(Runner(wait=wait, progress=progress).cancel(spec, forget=forget))
+        return bool(records)
+
+    def export(
+        self,
+        file: str | Path | BinaryIO,
+        *,
+        format: str | None = None,
+        model: str | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write the results as csv, tsv, jsonl, xlsx, parquet or openai. The default goes by the file's name."""
+        target, results = Path(file) if isinstance(file, str) else file, self._results(self._journal())
+        export_results(self._folder, self.recorded()[1], results, target, format, model, overwrite=overwrite)
+
+    def report(self, *others: "Run", out: str | Path | None = None) -> Path:
+        """Write the report, on this run and any `others` of its study, and return the page's path."""
+        runs = list({run.path.resolve(): run for run in (self, *others)}.values())
+        if len(studies := sorted({run.recorded()[0].study.name for run in runs})) > 1:
+            raise UsageError(f"These folders hold different studies ({', '.join(studies)}); report on one at a time.")
+        task, target = self.recorded()[0], ReportFolder(Path(out or self.path / "report"))
+        sources = digest({"fanshot": version("fanshot"), "runs": [run._report_sources() for run in runs]}).hex()
+        if not (self._fresh_journal and target.is_current(sources)):
+            page, replies = (task.page, task.page_replies) if task.page else (plain_page, PLAIN_PAGE_REPLIES)
+            target.write(page_files(page(told_apart([run.data(replies) for run in runs]))), sources)
+        return target.index
+
+    def spec(
+        self,
+        *,
+        budget_usd: float | None = None,
+        shard: str | None = None,
+        concurrency: int | None = None,
+        dry_run: bool = False,
+        base_url: str | None = None,
+        **options: Any,
+    ) -> RunSpec:
+        """What run.json records, with its models opened."""
+        task, manifest = self.recorded()
+        if task.study.name.startswith(OWN_STUDY):
+            raise UsageError(f"The study in {self.path} is a Python program's own; run that program again to resume.")
+        own_shard = Shard.parse(shard)
+        jobs = recorded_jobs(self._folder, manifest.jobs, options, base_url, concurrency)
+        for job in jobs:
+            if not (job.veto or dry_run):
+                remember(job.setup, job.backend)
+        return RunSpec(self._folder, task.study, jobs, manifest.config, budget_usd, own_shard)
+
+    def recorded(self) -> tuple[Task, Manifest]:
+        folder, manifest = self._folder, self._folder.read_manifest()
+        if manifest and manifest.study is None and any(folder.batches.glob("*.json")):
+            raise UsageError(
+                f"A Python program sent the batches in {self.path}; run it again to collect them, "
+                "or cancel them at the provider by the ids that `fanshot status` shows."
+            )
+        if manifest is None or manifest.study is None:
+            raise UsageError(f"No run is recorded in {self.path}; check the path, or repeat the original command.")
+        if manifest.study.startswith(OWN_STUDY):
+            columns = folder.result_columns()
+            own_columns = columns[[column.name for column in columns].index(COLUMNS[-1].name) + 1 :]
+            return Task(
+                Study(manifest.study, _unavailable, own_columns, manifest.study_version), lambda: None
+            ), manifest
+        if manifest.study not in task_names():
+            raise UsageError(f"{self.path} holds the study {manifest.study!r}; install the package that has it.")
+        return find_task(manifest.study), manifest
+
+    def data(self, replies: int | None = None) -> RunData:
+        """As a report reads it."""
+        journal = self._journal()
+        return read_run(self._folder, self.recorded()[1], self._rows(journal), journal, replies)
+
+    def _journal(self) -> Journal:
+        if self._fresh_journal is None:
+            return Journal(self._folder.journal)
+        self._fresh_journal.catch_up()
+        return self._fresh_journal
+
+    def _results(self, journal: Journal) -> Results:
+        task, manifest = self.recorded()
+        return Results.of_folder(task.study, manifest, self._folder, journal)
+
+    def _rows(self, journal: Journal) -> Iterator[pa.RecordBatch]:
+        if self._fresh_journal:
+            return self._folder.read_results(schema_of(self.recorded()[0].study).names)
+        return self._results(journal).batches()
+
+    def _report_sources(self) -> object:
+        folder, manifest = self._folder, self.recorded()[1]
+        codes = {path.name: ascii(path.read_bytes()) for path in folder.path.glob("codes/*") if path.is_file()}
+        return [folder.fingerprint(manifest), manifest.model_dump(mode="json"), folder.in_use(), codes]
 
 
-class _Shared(NamedTuple):
-    """What the folders of one command have in common."""
-
-    switches: Mapping[int, Switch]
-    """By the `id` of their backends."""
-    queues: Queues
-
-
-@asynccontextmanager
-async def _sharing(assignments: Sequence[Assignment]) -> AsyncIterator[_Shared]:
-    switches = {id(job.backend): Switch(job.backend, job.veto) for each in assignments for job in each.jobs}
-    async with AsyncExitStack() as cleanup:
-        cleanup.enter_context(_rare_collections())
-        for switch in switches.values():
-            cleanup.push_async_callback(switch.off)
-        yield _Shared(switches, {})
+def carry_out(spec: RunSpec, *, progress: bool, dry_run: bool, wait: bool) -> Any:
+    """For a Python call: the results, or the plan as `--dry-run --json` prints it."""
+    if dry_run:
+        return json.loads(json.dumps(run_to_end(plan_run(spec)).as_json()))
+    run_to_end(Runner(wait=wait, progress=(lambda spec: progress_bar()) if progress else None).run([spec]))
+    return pa.Table.from_batches(spec.folder.read_results())
 
 
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Thousands of requests are alive at once. At its usual pace, the collector would take a third of the time."""
-    before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], 100_000), *before[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
-
-
-def _works(
-    assignment: Assignment,
-    journal: Journal,
-    budget_usd: float | None,
-    shared: _Shared,
-    audience: Audience,
-) -> list[Work]:
-    def tell_of_spending(event: Event) -> None:
-        for work in works:
-            if is_hosted(work.job.backend):
-                work.emit(event)
-
-    books = Books(assignment.folder, journal, budget_usd, tell_of_spending, shared.queues, assignment.shard)
-    day = assignment.folder.first_day()
-    works = [
-        Work(assignment.study, job, share, books, shared.switches[id(job.backend)], audience(assignment), day)
-        for job, share in zip(assignment.jobs, assignment.shares, strict=True)
-    ]
-    return works
+async def _unavailable(item: Item, model: Completer) -> list[Row]:
+    """A user's own study is in their program. Without it, stored rows can be read, but no more made."""
+    raise SetAsideError("")

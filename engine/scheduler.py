@@ -1,106 +1,119 @@
-"""Runs the unfinished items of one model: a bounded window of them, prefix group by prefix group."""
+"""Solves one job's unfinished items: a bounded window of them at a time, prefix group by prefix group."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .errors import FatalError, SetAsideError
-from .events import ItemDone, Listener
-from .items.table import ItemTable
-from .keys import Keys
-from .model import Model
+from .events import ItemDone, Listener, ignore
+from .plan import Plan, Planner
+from .solving import PENDING, solve
+from .spec import Job
 from .store.journal import Journal, Kind
-from .store.rows import add_rows, stored_rows
-from .study import PENDING, Study, solve
+from .store.rows import add_rows, item_keys, stored_rows
+from .study import Completer, Item, Study
 
-PASS_ITEMS = 50_000
-"""New items in one pass. Batches are sent between passes, so that few requests wait for them in memory."""
 _GRACE_SECONDS = 4
 
 
-async def run_items(
-    study: Study, items: ItemTable, share: NDArray[np.intp], keys: Keys, model: Model, journal: Journal, emit: Listener
-) -> bool:
-    """Return whether every item has its rows. One that waits for a batch is set aside, and replayed in a later pass."""
-    unread = await _unfinished(share, keys, journal, emit)
-    aside: dict[int, str] = {}
-    while len(unread) or aside:
-        if len(unread) and model.unsent < 2 * PASS_ITEMS:
-            positions, unread = unread[:PASS_ITEMS].tolist(), unread[PASS_ITEMS:]
-        elif await model.advance():
-            positions = [position for position, key in aside.items() if not model.is_waiting(key)]
-            for position in positions:
-                del aside[position]
-        else:
-            return False
-        aside |= await _run_pass(study, items, positions, keys, model, journal, emit)
-        await model.dispatch(len(unread))
-    return True
+class Haltable(Completer, Protocol):
+    def halt(self, reason: FatalError) -> None:
+        """Fail every call that has no answer yet, and all later ones."""
 
 
-async def _unfinished(share: NDArray[np.intp], keys: Keys, journal: Journal, emit: Listener) -> NDArray[np.intp]:
-    finished = np.zeros(len(share), bool)
-    for number, rows in enumerate(stored_rows(journal, keys[share], Kind.ROWS)):
-        if rows is not None:
-            finished[number] = True
-            emit(ItemDone(rows, stored=True))
-        if number % PASS_ITEMS == PASS_ITEMS - 1:
-            await asyncio.sleep(0)  # For a signal.
-    return share[~finished]
+class Scheduler:
+    pass_items = 50_000
+    """New items in one pass. A model can send batches between passes, so that few requests wait for them in memory."""
 
+    def __init__(
+        self, study: Study, job: Job, positions: NDArray[np.intp], journal: Journal, emit: Listener = ignore
+    ) -> None:
+        """`positions` are those of the items that this process solves, in order."""
+        self.study, self.items = study, job.items
+        self.unread = positions
+        self.set_aside: dict[int, str] = {}
+        """The items that wait for a reply from a batch or from another item, each with that reply's key."""
+        self._keys = item_keys(study.name, study.version, job.backend.identity, job.items)
+        self._positions, self._journal, self._emit = positions, journal, emit
 
-async def _run_pass(
-    study: Study,
-    items: ItemTable,
-    positions: Sequence[int],
-    keys: Keys,
-    model: Model,
-    journal: Journal,
-    emit: Listener,
-) -> dict[int, str]:
-    """Return the items set aside, each with the key that it waits for."""
-    queue = zip(positions, items.read(positions), strict=True)
-    aside: dict[int, str] = {}
-    stopping = False
+    async def run_pass(self, model: Haltable, positions: Sequence[int], window: int) -> None:
+        """Solve these items, `window` of them at a time. After a fault or a signal, those with a reply still end."""
+        queue, stopping = zip(positions, self.items.read(positions), strict=True), False
 
-    async def work() -> None:
-        # A worker keeps its item to the end, so a begun conversation is never displaced by a new one.
-        for position, item in queue:
-            key = keys[position].tobytes()
-            try:
-                rows = await solve(study, item, model, keep=partial(add_rows, journal, key))
-            except SetAsideError as waiting:
-                aside[position] = waiting.key
-                if journal.has_format_1 and journal.has(Kind.FORMAT_1_ROWS, key):  # It was not rightly finished.
-                    add_rows(journal, key, [PENDING])
-            else:
-                add_rows(journal, key, rows)  # If they are lost, the stored replies give them again.
-                emit(ItemDone(rows))
-                if journal.is_behind:
-                    await journal.synced()
-            if stopping:
-                return
+        async def work() -> None:
+            # A worker keeps its item to the end, so a begun conversation is never displaced by a new one.
+            for position, item in queue:
+                await self._solve(position, item, model)
+                if stopping:
+                    return
 
-    window = await model.window_for(study, items, positions)
-    workers = [asyncio.create_task(work()) for _ in range(min(window, len(positions)))]
-    try:
-        ended, _ = await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION) if workers else ((), ())
-        for worker in ended:
-            worker.result()
-        await journal.synced()
-    except BaseException:
-        # After a fault or a signal, items whose reply has come still get their rows.
-        stopping = True
-        model.halt(FatalError("The run was stopped."))
+        workers = [asyncio.create_task(work()) for _ in range(min(window, len(positions)))]
+        try:
+            ended, _ = await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION) if workers else ((), ())
+            for worker in ended:
+                worker.result()
+            await self._journal.synced()
+        except BaseException:
+            stopping = True
+            model.halt(FatalError("The run was stopped."))
+            await self._wind_down(workers)
+            raise
+
+    async def _solve(self, position: int, item: Item, model: Completer) -> None:
+        journal, key = self._journal, self._keys[position].tobytes()
+        try:
+            rows = await solve(self.study, item, model, keep=partial(add_rows, journal, key))
+        except SetAsideError as waiting:
+            self.set_aside[position] = waiting.key
+            if journal.has_format_1 and journal.has(Kind.FORMAT_1_ROWS, key):  # It was not rightly finished.
+                add_rows(journal, key, [PENDING])
+            return
+        add_rows(journal, key, rows)  # They need no sync: if they are lost, the stored replies give them again.
+        self._emit(ItemDone(rows))
+        if journal.is_behind:
+            await journal.synced()
+
+    async def _wind_down(self, workers: Sequence[asyncio.Task[None]]) -> None:
         try:
             await asyncio.wait(workers, timeout=_GRACE_SECONDS)
         finally:  # A fault that hits two jobs at once also cancels one of them here.
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
-            await journal.flush()
-        raise
-    return aside
+            await self._journal.flush()
+
+    async def skip_finished(self) -> None:
+        """Report the items that earlier commands finished, and leave the others unread."""
+        finished = np.zeros(len(self.unread), bool)
+        for number, rows in enumerate(stored_rows(self._journal, self._keys[self.unread], Kind.ROWS)):
+            if rows is not None:
+                finished[number] = True
+                self._emit(ItemDone(rows, stored=True))
+            if number % self.pass_items == self.pass_items - 1:
+                await asyncio.sleep(0)  # For a signal.
+        self.unread = self.unread[~finished]
+
+    def take_unread(self) -> list[int]:
+        """The items of the next pass."""
+        taken, self.unread = self.unread[: self.pass_items], self.unread[self.pass_items :]
+        return list(taken.tolist())
+
+    def take_set_aside(self, is_waiting: Callable[[str], bool]) -> list[int]:
+        """The items that can go on. Solving one again replays it from its stored replies."""
+        ready = [position for position, key in self.set_aside.items() if not is_waiting(key)]
+        for position in ready:
+            del self.set_aside[position]
+        return ready
+
+    def rewind(self) -> None:
+        """Put the items that are set aside back among the unread ones, in their first order."""
+        left = np.isin(self._positions, [*self.set_aside, *self.unread.tolist()])
+        self.unread, self.set_aside = self._positions[left], {}
+
+    async def plan(self, planner: Planner) -> Plan:
+        """What solving the unread items would ask."""
+        return await planner.plan(self.items, self.unread, self._journal.has_each(Kind.ROWS, self._keys[self.unread]))

@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import CoroutineType
 from typing import Any, Protocol
 
 import pyarrow as pa
 
-from .errors import ContextOverflowError, FatalError, RequestError, SetAsideError, describe
+from .errors import FatalError, SetAsideError
 from .request import Reply, Request
 
 
@@ -68,69 +67,6 @@ async def _ask_once(item: Item, model: Completer) -> list[Row]:
 
 ONE_REPLY = Study("run", _ask_once, [pa.field("sample", pa.int64())])
 """For plain prompts: `fanshot run` and `run_prompts`."""
-
-
-Record = dict[str, Any]
-
-
-PENDING: Record = {"status": "pending"}
-
-REPLIED = ("ok", "unusable")
-"""The statuses of a row that has a reply. A study scores both, and the second as unintelligible."""
-
-
-async def solve(
-    study: Study, item: Item, model: Completer, keep: Callable[[list[Record]], None] = lambda rows: None
-) -> list[Record]:
-    """The item's rows. Whatever goes wrong with this item alone becomes one more. `keep` gets them after each stage."""
-    rows: list[Record] = []
-    try:
-        stages = study.solve(item, model)
-        if isinstance(stages, CoroutineType) or not isinstance(stages, AsyncIterator):
-            return _records(study, await stages)
-        async for stage in stages:
-            rows += _records(study, stage)
-            keep([*rows, PENDING])
-        return rows
-    except (FatalError, SetAsideError):
-        raise
-    except Exception as error:
-        return [*rows, _failure(error)]
-
-
-def _records(study: Study, rows: Sequence[Row]) -> list[Record]:
-    return [{**_shown(row.reply, study), **(row.columns and typed_columns(study, row.columns))} for row in rows]
-
-
-def _failure(error: Exception) -> Record:
-    row: Record = {"status": "error", "error": describe(error)}
-    if isinstance(error, RequestError):
-        row["key"] = error.key
-    if isinstance(error, ContextOverflowError):
-        row.update(status="context_overflow", prompt_tokens=error.prompt_tokens, context_limit=error.context_limit)
-    return row
-
-
-def _shown(reply: Reply, study: Study) -> Record:
-    """What is bulky and in no column is stored only with the reply. A study's own `reasoning` column is its own."""
-    record = reply_record(reply)
-    for name in ("top_logprobs", "unsplit", *(column.name for column in study.columns)):
-        record.pop(name, None)
-    record["status"] = "unusable" if reply.error else "ok"
-    return record
-
-
-def typed_columns(study: Study, columns: Mapping[str, Any]) -> Record:
-    """Check values against the declared columns now, so that a wrong one costs its row and not the whole table."""
-    types = {field.name: field.type for field in study.columns}
-    if undeclared := sorted(columns.keys() - types.keys()):
-        raise ValueError(f"the study declares no column {undeclared[0]!r}")
-    return {name: pa.scalar(value, types[name]).as_py() for name, value in columns.items()}
-
-
-def reply_record(reply: Reply) -> Record:
-    """What is not known is left out."""
-    return {name: value for name, value in vars(reply).items() if value is not None}
 
 
 THINKING_TOKENS = 4096

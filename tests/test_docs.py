@@ -10,8 +10,8 @@ import pytest
 from commands import fanshot
 
 from fanshot.benchmarks.flare import LANGUAGES
-from fanshot.cli.sweeps.reading import read_sweep
-from fanshot.engine.tasks.prompts.sheet import PromptSheet
+from fanshot.cli.sweep_file import read_sweep
+from fanshot.engine.tasks.prompts.table import PromptTable
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,7 +24,7 @@ def blocks(page, language):
     ("page", "expected"),
     [
         ("README.md", "Paris"),
-        ("docs/python.md", r"Paris.*Tokyo.*\n.*Lima.*\nYes"),
+        ("docs/python.md", r"Paris.*Tokyo.*\nTrue 2\nruns/capitals/report/index.html\n8\n.*Lima.*\nYes"),
         ("docs/extending.md", r"Paris.*Tokyo.*\n\['HELLO', 'WORLD'\]"),
         ("docs/languages.md", "True"),
     ],
@@ -54,6 +54,6 @@ def test_every_language_is_listed_with_a_true_example():
 def test_the_example_files_read(tmp_path):
     (tmp_path / "rows").write_text(blocks("docs/prompts.md", "json")[0])
     paths = [ROOT / "examples/reviews.jsonl", ROOT / "examples/batch.jsonl", tmp_path / "rows"]
-    assert [len(PromptSheet(path).read()) for path in paths] == [3, 3, 2]
+    assert [len(PromptTable(path).read()) for path in paths] == [3, 3, 2]
     (tmp_path / "sweep.toml").write_text(blocks("docs/sweeps.md", "toml")[0])
-    assert [len(study.models) for study in read_sweep(tmp_path / "sweep.toml").studies] == [2, 1]
+    assert [len(command.models) for command in read_sweep(tmp_path / "sweep.toml").commands.values()] == [2, 1]

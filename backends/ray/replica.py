@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from ...engine.backend import Backend, KeepsConversations
 from ...engine.errors import FanshotError, FatalError, RequestError, UsageError, describe
-from ...engine.preparing import Preparer
-from ...engine.registry import load
+from ...engine.loading.registry import load
+from ...engine.local import TokenizerThread
+from ...engine.model import LazyBackend
 from ...engine.request import Reply, Request, Span
-from ...engine.switch import Switch
 from ...engine.threads import in_daemon_thread
 
 KEPT_PREFIXES = 4096
@@ -39,7 +39,7 @@ class Replica:
     ) -> None:
         os.environ.update(environment)  # Before the backend's libraries are imported.
         self._model, self._options, self._identity = model, options, identity
-        self._loaded: tuple[Backend, Switch, dict[date | None, Preparer]] | None = None
+        self._loaded: tuple[Backend, LazyBackend, dict[date | None, TokenizerThread]] | None = None
         self._fetched = lru_cache(maxsize=KEPT_PREFIXES)(_fetch)
 
     async def ping(self) -> None:
@@ -53,8 +53,8 @@ class Replica:
             backend = await in_daemon_thread(lambda: load(self._model, **self._options))
             if backend.identity != self._identity:
                 raise UsageError(f"A worker has another {self._model} than this machine; give all the same files.")
-            self._loaded = backend, (switch := Switch(backend)), {}
-            await switch.on()
+            self._loaded = backend, (lazy := LazyBackend(backend)), {}
+            await lazy.start()
         except Exception as error:
             await self.close()
             return (UsageError if isinstance(error, UsageError) else FatalError)(describe(error))
@@ -68,7 +68,7 @@ class Replica:
             return FatalError("Its process was restarted.")
         backend, _, preparers = self._loaded
         if parcel.day not in preparers:
-            preparers[parcel.day] = Preparer(backend, parcel.day)
+            preparers[parcel.day] = TokenizerThread(backend, parcel.day)
         try:
             spans = [span if isinstance(span, tuple) else await self._fetched(span) for span in parcel.spans]
             call = await preparers[parcel.day].prepared(Request.from_spans(spans, parcel.settings), parcel.key)
@@ -80,10 +80,10 @@ class Replica:
 
     async def close(self) -> None:
         if self._loaded:
-            (_, switch, preparers), self._loaded = self._loaded, None
+            (_, lazy, preparers), self._loaded = self._loaded, None
             for preparer in preparers.values():
                 preparer.close()
-            await switch.off()
+            await lazy.close()
 
 
 def _fetch(reference: Any) -> asyncio.Future[Span]:

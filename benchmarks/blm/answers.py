@@ -47,7 +47,7 @@ def _with_lists_flagged(lines: list[str]) -> list[str]:
         in_order = CLASH in (mark, following) or ord(following) == ord(mark) + 1
         if in_order and (first in listed or letter_of(mark) == "A"):
             listed |= {first, second}
-    return [_LISTED * (number in listed) + line for number, line in enumerate(lines)]
+    return [(_LISTED if number in listed else "") + line for number, line in enumerate(lines)]
 
 
 def _statements(lines: Sequence[str]) -> list[str]:
@@ -60,7 +60,7 @@ def _statements(lines: Sequence[str]) -> list[str]:
 def _verdict(statement: str) -> Reading | None:
     if not re.search(MENTION, statement):
         return Reading(None, NONE_FITS) if phrases.NOTHING_FITS.search(statement) else None
-    patterns = [*phrases.VERDICTS, *[phrases.APPROVAL] * bool(phrases.CONCLUDING.match(statement))]
+    patterns = [*phrases.VERDICTS, *([phrases.APPROVAL] if phrases.CONCLUDING.match(statement) else [])]
     matches = [match for pattern in patterns for match in pattern.finditer(statement) if not _denied(match)]
     if matches:
         return _named(max(matches, key=lambda match: (match.end("pick"), -match.start("pick")))["pick"])

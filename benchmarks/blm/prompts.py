@@ -28,7 +28,7 @@ _TASK = (
 def preamble(hint: str, examples: Sequence[Puzzle]) -> str:
     """What every puzzle of a kind shares."""
     solved = "".join(f"Solved example\n{layout(e, e.context)}\nAnswer: {e.gold}\n\n" for e in examples)
-    return f"{_TASK}{HINTS[hint]}\n\n{solved}" + "Your puzzle\n" * bool(examples)
+    return f"{_TASK}{HINTS[hint]}\n\n{solved}" + ("Your puzzle\n" if examples else "")
 
 
 def layout(puzzle: Puzzle, context: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ...engine.report.groups import grouped
 from ...engine.report.stats import wilson
-from ...engine.study import REPLIED
+from ...engine.solving import REPLIED
 from .selection import Kind
 
 

@@ -50,8 +50,8 @@ def _scored(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
 
 def _longest_miss(item: Item, request: Request) -> str:
     """No answer, at full length: a plan then covers every hint, and the longest explanation that a judge can get."""
-    tokens = item.data.get("explanation_tokens") or (request.max_tokens or 0) * bool(item.data["follow_ups"])
-    return " so" * int(tokens)
+    tokens = item.data.get("explanation_tokens") or (request.max_tokens if item.data["follow_ups"] else 0)
+    return " so" * int(tokens or 0)
 
 
 STUDY = Study(

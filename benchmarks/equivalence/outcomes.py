@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...engine.report.groups import grouped
 from ...engine.report.stats import bootstrap, sign_flip, wilson
-from ...engine.study import REPLIED
+from ...engine.solving import REPLIED
 from .design import SETS, Design
 
 _UNUSED = ("key", "text", "question", "error")

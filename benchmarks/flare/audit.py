@@ -19,7 +19,7 @@ class Finding:
     wrong_negatives: list[int]
 
 
-def audit(data: Path, languages: Mapping[str, Language]) -> Iterator[Finding]:
+def audit_folder(data: Path, languages: Mapping[str, Language]) -> Iterator[Finding]:
     """Every split of every language that has a checker."""
     if not (present := [name for name in languages if (data / name).is_dir()]):
         raise UsageError(f"{data} holds no folder of a language with a checker, such as {next(iter(languages))}.")

@@ -15,7 +15,6 @@ from .languages.language import String
 TOKENS_PER_SYMBOL = {"many-one": None, "one-one": 1, **{f"one-many-{t}": t for t in range(2, 6)}}
 """`many-one` runs letters together, and leaves it to the tokenizer how many make a token."""
 
-MOST_SYMBOLS = len(ascii_letters)
 _COMMON_WORDS = "air bed bird boat cat cup dog door egg fish hat hill key lake map milk moon rain road salt sun tree"
 _LEAD = "string:"
 

@@ -6,9 +6,8 @@ from random import Random
 
 from ...engine import UsageError
 from .examples import Example
-from .languages.language import Language, String, random_string
+from .languages.language import MAX_LENGTHS, Language, String, random_string
 
-MAX_LENGTHS = {"train": 40, "test": 500}
 _NEGATIVE_TRIES = 10_000
 
 
@@ -38,7 +37,9 @@ def _negative(language: Language, rng: Random, max_length: int) -> tuple[String,
 
 
 def _edit(string: String, language: Language, rng: Random, max_length: int) -> String:
-    edit = rng.choice(["insert"] * (len(string) < max_length) + ["replace", "delete"] * (len(string) > 0))
+    edit = rng.choice(
+        (["insert"] if len(string) < max_length else []) + (["replace", "delete"] if len(string) > 0 else [])
+    )
     if edit == "insert":
         at = rng.randint(0, len(string))
         return (*string[:at], rng.choice(language.alphabet), *string[at:])

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...engine.report.groups import grouped
-from ...engine.study import REPLIED
+from ...engine.solving import REPLIED
 
 _AXES = ("model", "language", "encoding", "prompt", "template", "shots", "seed")
 

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from ...engine import UsageError
 from ...engine.errors import unknown
-from .encodings import MOST_SYMBOLS
 from .examples import Example
 from .generated import generate
-from .languages.language import Language, String
+from .languages.language import MOST_SYMBOLS, Language, String
 from .published import read_split, split_folder
 
 SPLITS = ("train", "test")

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 import psutil
 
 from ...engine import UsageError
-from ...engine.assignment import Assignment
 from ...engine.backend import Backend
 from ...engine.items.table import ItemTable
-from ...engine.jobs import Job
-from ...engine.run import run_assignments
+from ...engine.runner import Runner
+from ...engine.spec import Job, RunSpec
 from ...engine.store.folder import RunFolder
 from ...engine.store.manifest import ModelSetup
 from ...engine.study import ONE_REPLY, Item
@@ -74,7 +73,7 @@ async def through_the_engine(backend: Backend, items: Sequence[Item]) -> tuple[f
     with TemporaryDirectory() as path:
         folder, start = RunFolder(path), time.perf_counter()
         job = Job(setup, backend, ItemTable.build(lambda: items))
-        await run_assignments([Assignment(folder, ONE_REPLY, [job])])
+        await Runner().run([RunSpec(folder, ONE_REPLY, [job])])
         seconds = time.perf_counter() - start
         rows = [row for batch in folder.read_results() for row in batch.to_pylist()]
     for row in rows:

@@ -12,7 +12,7 @@ from ...backends.hf.backend import TransformersBackend
 from ...benchmarks.speed.outside import Outside, outside
 from ...benchmarks.speed.shapes import SHAPES, random_model, save_without_weights
 from ...engine.errors import UsageError, unknown
-from ...engine.registry import split_name
+from ...engine.loading.registry import split_name
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

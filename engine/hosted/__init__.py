@@ -1,1 +1,1 @@
-"""Asking a model that charges: routes, its cache, the budget and batch jobs. It knows no provider."""
+"""Hosted models: routes, prompt caching, the budget and batch jobs. The providers' protocols are in backends/api."""

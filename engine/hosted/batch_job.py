@@ -1,4 +1,4 @@
-"""One batch's life. Each step is recorded before the next begins, and any but creating may be repeated."""
+"""A batch job's stages. Each is recorded before the next begins, and any but creating may be repeated."""
 
 import logging
 import time
@@ -12,10 +12,12 @@ from tenacity import RetryCallState
 from ..errors import FanshotError, FatalError, RequestError, describe
 from ..request import Reply
 from ..store.journal import Kind
+from ..wording import WarnOnce
 from . import faults
+from .account import Account
 from .batch_store import Batch, Stage
-from .budget import Books, priced, still_reserved_usd
 from .faults import MissingError, ThrottledError, TransientError, UnreachableError, maybe_billed, retrying
+from .ledger import priced, still_reserved_usd
 from .pricing import Route
 from .provider import BatchService, BatchState, HostedBackend, UnprovedError
 
@@ -25,7 +27,7 @@ LISTING_LAG_SECONDS = 15 * 60
 """A batch whose creation went unconfirmed is sent again once it has been unlisted for this long, and for four polls."""
 MISSING_SECONDS = 10
 """The same wait, for a batch whose id is known."""
-_TWIN_SECONDS = 3 * 86_400
+_DUPLICATE_SECONDS = 3 * 86_400
 """How long an abandoned batch is looked for. No provider runs one for more than two days."""
 _UNCONFIRMED = "A batch may have been created; making sure before sending it again, which can take 15 minutes."
 _THROTTLED_CREATES = 4
@@ -38,11 +40,11 @@ Failures = dict[str, FanshotError]
 
 class BatchJobs:
     def __init__(
-        self, backend: HostedBackend, service: BatchService, books: Books, on_reply: Callable[[Reply, bool], None]
+        self, backend: HostedBackend, service: BatchService, account: Account, on_reply: Callable[[Reply, bool], None]
     ) -> None:
         self._backend, self._service, self._on_reply = backend, service, on_reply
-        self._journal, self._store, self._ledger = books.journal, books.batches, books.ledger
-        self._told: set[str] = set()
+        self._journal, self._store, self._ledger = account.journal, account.batches, account.ledger
+        self._warn_once = WarnOnce(log)
 
     async def submit(self, batch: Batch, lines: BinaryIO) -> None:
         """It ends as running, as creating if the outcome is unknown, or as collected with nothing done."""
@@ -57,7 +59,7 @@ class BatchJobs:
             creating = batch.stage is Stage.CREATING
             unheard = isinstance(error, TransientError) and not isinstance(error, ThrottledError | UnreachableError)
             if creating and unheard:  # Even a 503 may come from a gateway, after the provider has acted.
-                self._tell(batch, f"{_UNCONFIRMED} {error}")
+                self._warn_once(f"{_UNCONFIRMED} {error}", about=batch.token)
                 return
             full = creating and isinstance(error, ThrottledError)
             await self._end(batch, BatchState(ended_at=time.time(), queue_full=full))
@@ -75,8 +77,8 @@ class BatchJobs:
             return BatchState(), {}
         try:
             state = await self._service.check(batch)
-            if batch.twin:
-                await (self._book_twin(batch, state) if state.ended_at else self._cancel_twin(batch))
+            if batch.is_duplicate:
+                await (self._bill_duplicate(batch, state) if state.ended_at else self._cancel_duplicate(batch))
                 return state, {}
             failures = await self._collect(batch, state) if state.ended_at else {}
         except MissingError:
@@ -104,15 +106,15 @@ class BatchJobs:
         stage = Stage.ABANDONED if batch.stage is Stage.CREATING else Stage.CLOSED
         await self._end(batch, BatchState(), lost_usd=still_reserved_usd(batch, self._journal), stage=stage)
 
-    async def look_for_twin(self, batch: Batch) -> None:
+    async def look_for_duplicate(self, batch: Batch) -> None:
         """An abandoned batch that turns up is open again."""
         with suppress(UnprovedError, RequestError):  # The next poll looks again.
             batch.remote_id = await self._service.find(batch, self._remote_ids())
             if batch.remote_id:
                 log.warning("Batch %s turned up after its requests were sent again; it is cancelled.", batch.name)
-                batch.twin = True
+                batch.is_duplicate = True
                 await self._enter(batch, Stage.RUNNING)
-            elif time.time() - batch.begun_at > _TWIN_SECONDS:
+            elif time.time() - batch.begun_at > _DUPLICATE_SECONDS:
                 await self._enter(batch, Stage.CLOSED)
 
     async def clean(self, batch: Batch) -> None:
@@ -132,7 +134,7 @@ class BatchJobs:
         try:
             batch.remote_id = await self._service.find(batch, self._remote_ids())
         except UnprovedError as error:
-            self._tell(batch, f"{error} Its requests are not sent again before that.")
+            self._warn_once(f"{error} Its requests are not sent again before that.", about=batch.token)
             return False
         if batch.remote_id:
             batch.missing_since = None
@@ -144,17 +146,17 @@ class BatchJobs:
             await self.give_up(batch)
             await self._delete_files(batch)
         else:
-            self._tell(batch, _UNCONFIRMED)
+            self._warn_once(_UNCONFIRMED, about=batch.token)
         return batch.remote_id is not None
 
     def _remote_ids(self) -> set[str]:
         return {batch.remote_id for batch in self._store if batch.remote_id}
 
-    async def _cancel_twin(self, batch: Batch) -> None:
+    async def _cancel_duplicate(self, batch: Batch) -> None:
         if not batch.cancelled:
             await self.cancel(batch)
 
-    async def _book_twin(self, batch: Batch, state: BatchState) -> None:
+    async def _bill_duplicate(self, batch: Batch, state: BatchState) -> None:
         """What it billed replaces its worst case, unless some of that is unknown."""
         costs = [
             priced(replace(result, route=Route.BATCH.value), self._backend, [state.ended_at or time.time()])[0].cost_usd
@@ -217,7 +219,7 @@ class BatchJobs:
                 if not isinstance(result, Reply):
                     failures[key] = result
                     continue
-                if key in batch.cramped and result.finish_reason == "length":
+                if key in batch.lowered and result.finish_reason == "length":
                     cut.add(key)
                     continue
                 dropped = ",".join(batch.dropped_settings) or None
@@ -246,11 +248,6 @@ class BatchJobs:
 
     def _has_reply(self, key: str) -> bool:
         return self._journal.has(Kind.REPLY, bytes.fromhex(key))
-
-    def _tell(self, batch: Batch, news: str) -> None:
-        if batch.token not in self._told:
-            self._told.add(batch.token)
-            log.warning(news)
 
 
 def _enough_creates(state: RetryCallState) -> bool:

@@ -1,4 +1,4 @@
-"""The batch route of one model: requests wait in the spool, go out in waves, and are let go when their batch ends."""
+"""One model's batch route: requests wait in the spool, go out in waves, and are released when their batch ends."""
 
 import asyncio
 import logging
@@ -12,9 +12,9 @@ from ..events import BatchesChecked, Listener
 from ..request import Reply, Request
 from ..store.disk import writing
 from . import faults
+from .account import Account
 from .batch_job import BatchJobs, Failures
 from .batch_store import Batch, Purpose, Stage
-from .budget import Books
 from .faults import TransientError
 from .packing import Packer
 from .prompts import Outgoing
@@ -33,16 +33,16 @@ class BatchQueue:
         self,
         backend: HostedBackend,
         service: BatchService,
-        books: Books,
+        account: Account,
         routing: Routing,
         emit: Listener,
         on_reply: Callable[[Reply, bool], None],
     ) -> None:
-        self._service, self._routing, self._books, self._emit = service, routing, books, emit
-        self._jobs = BatchJobs(backend, service, books, on_reply)
-        self._batches = books.batches.of_model(backend.identity)
-        self._spool = Spool(books.folder)
-        self._packer = Packer(backend, service, books, routing, self._spool, self._batches)
+        self._service, self._routing, self._account, self._emit = service, routing, account, emit
+        self._jobs = BatchJobs(backend, service, account, on_reply)
+        self._batches = account.batches.of_model(backend.identity)
+        self._spool = Spool(account.folder.path)
+        self._packer = Packer(backend, service, account, routing, self._spool, self._batches)
         self._sent = {batch.token: list(batch.reserved) for batch in self._open}
         self._held = set[str]().union(*self._sent.values())
         self._done: dict[str, int] = {}
@@ -52,7 +52,7 @@ class BatchQueue:
         self._unread = 0
         """Items that the scheduler has yet to begin."""
         self._crowded_polls = 0
-        self._stillborn = 0
+        self._failed_creates = 0
         """Batches in a row that never ran, and that a smaller one would not have helped."""
 
     @property
@@ -107,7 +107,7 @@ class BatchQueue:
     async def poll(self) -> None:
         for batch in self._batches:
             if batch.stage is Stage.ABANDONED:
-                await self._jobs.look_for_twin(batch)
+                await self._jobs.look_for_duplicate(batch)
         for batch in self._open:
             try:
                 state, failures = await self._jobs.poll(batch)
@@ -120,7 +120,7 @@ class BatchQueue:
             if not batch.is_open:
                 if batch.stage is Stage.COLLECTED:
                     await self._jobs.clean(batch)
-                if not batch.twin:
+                if not batch.is_duplicate:
                     self._release(batch, failures, state.failure)
         self._emit_state()
 
@@ -140,7 +140,7 @@ class BatchQueue:
         for batch in self._open if forget else ():
             if batch.remote_id is None or batch.missing_since:
                 await self._jobs.give_up(batch)
-                if not batch.twin:
+                if not batch.is_duplicate:
                     self._release(batch, {}, None)
         while self._open:
             for batch in self._open:
@@ -151,8 +151,8 @@ class BatchQueue:
                 break
             await asyncio.sleep(min(5 if cancel else math.inf, self._service.limits.poll_seconds))
 
-    async def wait_for_twins(self) -> None:
-        while any(batch.twin for batch in self._open):
+    async def wait_for_duplicates(self) -> None:
+        while any(batch.is_duplicate for batch in self._open):
             await asyncio.sleep(self._service.limits.poll_seconds)
             await self.poll()
 
@@ -168,12 +168,15 @@ class BatchQueue:
         """Its items are replayed, and those that still lack a reply ask again."""
         self._held.difference_update(self._sent.pop(batch.token))
         self._released = True
-        if batch.queue_full and self._books.batches.others_tokens(batch.model):
+        if batch.queue_full and self._account.batches.others_tokens(batch.model):
             self._crowded_polls = _CROWDED_POLLS
             return
         never_ran = batch.requests == 1 if batch.queue_full else batch.remote_id is None
-        self._stillborn = self._stillborn + 1 if never_ran else self._stillborn * batch.queue_full
-        if self._stillborn >= faults.ATTEMPTS:
+        if never_ran:
+            self._failed_creates += 1
+        elif not batch.queue_full:
+            self._failed_creates = 0
+        if self._failed_creates >= faults.ATTEMPTS:
             cause = "has no room for even one request" if batch.queue_full else "keeps failing to create a batch"
             fatal = FatalError(f"The provider {cause}; try later, or use --route live.")
         for key, error in failures.items():
@@ -191,9 +194,9 @@ class BatchQueue:
         wave = self._packer.next_wave()
         for purpose, requests in wave.parts.items():
             while requests and not self._released:
-                with writing(self._books.folder), self._spool.scratch_file() as lines:
+                with writing(self._account.folder.path), self._spool.scratch_file() as lines:
                     batch = self._packer.pack(requests, purpose, wave, lines)
-                    if sum(batch.reserved.values()) > self._books.ledger.room_usd + 1e-12:  # Another model took it.
+                    if sum(batch.reserved.values()) > self._account.ledger.room_usd + 1e-12:  # Another model took it.
                         return
                     taken = requests[: batch.requests or 1]
                     self._spool.remove(taken)

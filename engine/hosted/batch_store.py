@@ -1,4 +1,4 @@
-"""What the run folder knows of the provider's batch jobs."""
+"""The run folder's records of batch jobs."""
 
 import asyncio
 import hashlib
@@ -53,16 +53,16 @@ class Batch(BaseModel):
     queued_tokens: int
     """Ours at the provider, its own included, when it was sent."""
     samples: dict[str, str] = {}
-    """The key of one request for each marked prefix in it."""
+    """The key of one request for each cached prefix in it."""
     dropped_settings: list[str] = []
-    cramped: list[str] = []
+    lowered: list[str] = []
     """The keys whose ceiling the budget lowered."""
     receipt: str | None = None
     remote_id: str | None = None
     missing_since: float | None = None
     """When it was first looked for at the provider in vain."""
     cancelled: bool = False
-    twin: bool = False
+    is_duplicate: bool = False
     """It turned up after it was abandoned. It is cancelled, and its results serve only to learn its cost."""
     ended_at: float | None = None
     queue_full: bool = False

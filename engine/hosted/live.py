@@ -1,4 +1,4 @@
-"""The live and flex routes: a call takes its turn, and each attempt at it is paid for on its own."""
+"""The live and flex routes: a call waits for a slot, and each attempt at it is reserved and settled on its own."""
 
 import asyncio
 import logging
@@ -14,10 +14,10 @@ from ..backend import ceiling_tokens
 from ..decoding.answers import is_used_up, separated
 from ..errors import FatalError, RequestError, SetAsideError, UsageError, describe
 from ..request import Reply, Request
-from ..wording import dollars
+from ..wording import WarnOnce, dollars
 from . import faults
-from .budget import Ledger, priced
 from .faults import ThrottledError, TransientError, UnreachableError, maybe_billed, retrying
+from .ledger import Ledger, priced
 from .prompts import Outgoing
 from .provider import HostedBackend
 from .routing import Routing
@@ -49,7 +49,7 @@ class LiveCalls:
         self._warmups = WarmupQueue(concurrency, routing.caching)
         self.slow_start = SlowStart(ledger, keeps_limits=backend.keeps_limits)
         self._counted_tokens: dict[str, int] = {}
-        self._told_of_loss = False
+        self._warn_once = WarnOnce(log)
         self._failures_in_a_row = 0
         self._trouble_since: float | None = None
         self._next_news_at = 0.0
@@ -118,24 +118,24 @@ class LiveCalls:
                 reply = sending.result()
             except BaseException:
                 error = None if sending.cancel() or sending.cancelled() else sending.exception()
-                self._book_failure(reservation, error, sent_at)
+                self._settle_failure(reservation, error, sent_at)
                 raise
-            if affordable.cramped and reply.finish_reason == "length":
-                self._book_unused(reservation, reply, sent_at)
+            if affordable.lowered and reply.finish_reason == "length":
+                self._settle_unused(reservation, reply, sent_at)
                 raise ledger.shortfall(worst_usd(outgoing))
             reply = ledger.store(reply, backend, (sent_at, time.time()), reservation)
             slow_start.billed(reply, worst_usd(affordable) if ledger.has_budget else math.inf)
         return reply
 
-    def _book_failure(self, reservation: bytes, error: BaseException | None, sent_at: float) -> None:
+    def _settle_failure(self, reservation: bytes, error: BaseException | None, sent_at: float) -> None:
         if isinstance(error, RequestError) and error.billed:
-            self._book_unused(reservation, error.billed, sent_at)
+            self._settle_unused(reservation, error.billed, sent_at)
         elif error and not maybe_billed(error):
             self._ledger.release(reservation)
         else:
             self._ledger.forfeit(reservation)
 
-    def _book_unused(self, reservation: bytes, reply: Reply, sent_at: float) -> None:
+    def _settle_unused(self, reservation: bytes, reply: Reply, sent_at: float) -> None:
         if (usd := priced(reply, self._backend, (sent_at, time.time()))[0].cost_usd) is None:
             self._ledger.forfeit(reservation)
         else:
@@ -155,9 +155,9 @@ class LiveCalls:
     def _note_failure(self, error: TransientError, *, exhausted: bool) -> None:
         """Stop the run if the fault is hitting every call."""
         now = time.monotonic()
-        if maybe_billed(error) and not (error.billed or self._told_of_loss):
-            self._told_of_loss = True
-            log.warning("A call failed and is repeated. Such calls count at their worst case. %s", describe(error))
+        if maybe_billed(error) and not error.billed:
+            warning = "A call failed and is repeated. Such calls count at their worst case."
+            self._warn_once(f"{warning} {describe(error)}", about=warning)
         self._trouble_since = self._trouble_since or now
         self._failures_in_a_row += not isinstance(error, ThrottledError)
         outage = isinstance(error, UnreachableError) or self._failures_in_a_row >= _OUTAGE_FAILURES
@@ -171,7 +171,7 @@ class LiveCalls:
 
 
 def _opening(request: Request, outgoing: Outgoing) -> str:
-    """How the text after the last mark begins."""
+    """How the text after the last breakpoint begins."""
     return (
         "".join(text[:200] for _, text in request.spans[outgoing.breakpoints[-1].spans]) if outgoing.breakpoints else ""
     )
@@ -190,6 +190,8 @@ async def _finish(sending: asyncio.Future[Reply]) -> None:
 
 
 class SlowStart:
+    """Learns from a model's first replies whether it bills what was reserved, and whether it answers at all."""
+
     def __init__(self, ledger: Ledger, *, keeps_limits: bool) -> None:
         """Under a budget one call goes alone, and each reply lets two more go at once."""
         self._ledger, self._keeps_limits = ledger, keeps_limits

@@ -1,23 +1,25 @@
-"""A hosted model behind a journal: each request goes by the route that the plan chose."""
+"""A hosted model behind a journal: each request goes by the route that the plan chose, live or in a batch."""
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable
+from typing import cast
 
-from ..backend import ceiling_tokens
+from ..backend import Backend, ceiling_tokens
 from ..errors import SetAsideError, UsageError
-from ..events import Listener, Replied, ignore
-from ..items.table import ItemTable
-from ..model import Model
+from ..events import Listener, Replied, Routed
+from ..model import LazyBackend, Model
+from ..plan import Plan, Planner, RequestSize
 from ..request import Reply, Request
-from ..study import Study
+from ..scheduler import Scheduler
+from .account import Account
 from .batch_queue import BatchQueue
-from .budget import Books
+from .batch_store import model_digest
 from .live import LiveCalls
 from .pricing import Route
 from .prompts import Outgoing, PromptSizer, choose_breakpoints
 from .provider import HostedBackend
-from .routing import Routing
+from .routing import CacheHistory, CostEstimate, Routing, default_routing
 
 IDLE_SECONDS = 1
 """Direct calls are sent as a batch once none has come for this long."""
@@ -26,54 +28,91 @@ _WINDOW_FACTOR = 16
 
 
 class HostedModel(Model):
-    """For direct calls, which wait for their batch."""
-
     loads_weights = False
 
-    def __init__(
-        self, backend: HostedBackend, books: Books, routing: Routing, concurrency: int | None, emit: Listener = ignore
-    ) -> None:
-        super().__init__(backend, books.journal, concurrency, emit)
-        self._routing, self._sizer = routing, PromptSizer(backend)
-        self._live = LiveCalls(backend, books.ledger, routing, self.concurrency)
-        self._batches = (
-            BatchQueue(backend, backend.batches, books, routing, emit, self._announce) if backend.batches else None
-        )
-        self._driver: asyncio.Task[None] | None = None
+    def __init__(self, lazy: LazyBackend, account: Account, concurrency: int | None, emit: Listener) -> None:
+        super().__init__(lazy, account, concurrency, emit)
+        self._hosted, self._account = cast(HostedBackend, lazy.backend), account
+        self._sizer, self._stored.is_waiting = PromptSizer(self._hosted), self._is_waiting
+        self._batches: BatchQueue | None = None
+        self._take_route(default_routing(self._hosted))
+        self._is_scheduled = False
+        """A scheduler's item is set aside until its batch ends, where a direct call waits for it."""
+        self._may_send = True
+        self._polling: asyncio.Task[None] | None = None
         self._spooled_at = 0.0
-        books.ledger.watchers.append(self._watches_batches)
+        account.ledger.watchers.append(self._polls_for_a_caller)
+        account.ledger.listeners.append(emit)
 
-    async def window_for(self, study: Study, items: ItemTable, positions: Sequence[int]) -> int:
-        return _WINDOW_FACTOR * self.concurrency
+    @classmethod
+    def instance_key(cls, backend: Backend) -> Hashable:
+        """Two of one model would each pay for a request that both are asked."""
+        return model_digest(backend.identity)
 
-    def is_waiting(self, key: str) -> bool:
-        return self._batches is not None and self._batches.holds(key)
+    async def run(self, scheduler: Scheduler, *, wait: bool) -> None:
+        self._is_scheduled = True
+        while True:
+            await self._choose_route(scheduler)
+            self._live.waits_for_hours = wait
+            if self._batches and self._batches.unsettled:
+                await self._start_backend()
+                await self._batches.settle()
+            await self._run_passes(scheduler, wait=wait)
+            scheduler.rewind()
+            if not (len(scheduler.unread) and self._batches and self._batches.needs_new_plan):
+                break
+        if self._batches and wait:
+            await self._batches.wait_for_duplicates()
+
+    async def _run_passes(self, scheduler: Scheduler, *, wait: bool) -> None:
+        """Read new items while few requests wait to be sent, and otherwise replay those whose batch has ended."""
+        batches = self._batches if self._may_send else None
+        while len(scheduler.unread) or scheduler.set_aside:
+            if len(scheduler.unread) and not (batches and batches.unsent >= 2 * scheduler.pass_items):
+                positions = scheduler.take_unread()
+            elif batches and await batches.advance(wait=wait):
+                positions = scheduler.take_set_aside(self._is_waiting)
+            else:
+                return
+            await scheduler.run_pass(self, positions, _WINDOW_FACTOR * self.concurrency)
+            await asyncio.gather(*self._in_flight.values(), return_exceptions=True)  # An item's other calls join in.
+            if self._halted:
+                raise self._halted
+            if batches:
+                await batches.dispatch(len(scheduler.unread))
+
+    async def collect(self, scheduler: Scheduler, *, wait: bool, cancel: bool, forget: bool) -> None:
+        self._may_send = False
+        if self._batches:
+            await self._start_backend()
+            await self._batches.wind_down(wait=wait, cancel=cancel, forget=forget)
+        await self._run_passes(scheduler, wait=wait)
+
+    async def plan(self, scheduler: Scheduler) -> Plan:
+        return (await self._plan(scheduler))[0]
 
     async def close(self) -> None:
-        if self._driver is not None:
-            self._driver.cancel()
+        self._account.ledger.listeners.remove(self._emit)
+        if self._polling is not None:
+            self._polling.cancel()
         await super().close()
-        if self._driver is not None:
-            await asyncio.gather(self._driver, return_exceptions=True)
+        if self._polling is not None:
+            await asyncio.gather(self._polling, return_exceptions=True)
         if self._batches is not None:
             self._batches.close()
 
     async def _ask_and_store(self, request: Request, key: str) -> Reply:
+        if not self._may_send:
+            raise SetAsideError(key)
         with self._awaiting_answer(key):
             prompt = self._sizer.measure(request)
             breakpoints = choose_breakpoints(prompt.prefixes, self._routing.caching, self._routing.uses)
-            outgoing = Outgoing(
-                key, prompt, breakpoints, request.max_tokens or ceiling_tokens(self._backend), not request.max_tokens
-            )
-            await self._started()
-            while self._batches and (self.is_waiting(key) or self._routing.route is Route.BATCH):
-                if reply := self._lookup.reply_to(request, key):
-                    return reply
-                if not self.is_waiting(key):
-                    self._batches.add(request, outgoing)
-                    self._spooled_at = time.monotonic()
-                await self._wait_for_batch(self._batches, key)
-            if reply := self._lookup.reply_to(request, key):
+            max_tokens = request.max_tokens or ceiling_tokens(self._backend)
+            outgoing = Outgoing(key, prompt, breakpoints, max_tokens, open_ended=not request.max_tokens)
+            await self._start_backend()
+            while not (reply := self._stored.reply_to(request, key)) and self._goes_in_a_batch(key):
+                await self._wait_for_batch(request, outgoing)
+            if reply:
                 return reply
             reply = await self._live.ask(request, outgoing)
         try:
@@ -84,78 +123,60 @@ class HostedModel(Model):
         self._announce(reply)
         return reply
 
-    async def _wait_for_batch(self, batches: BatchQueue, key: str) -> None:
-        async def drive() -> None:
+    async def _wait_for_batch(self, request: Request, outgoing: Outgoing) -> None:
+        batches = cast(BatchQueue, self._batches)
+        if not batches.holds(outgoing.key):
+            batches.add(request, outgoing)
+            self._spooled_at = time.monotonic()
+        if self._is_scheduled:
+            raise SetAsideError(outgoing.key)
+
+        async def send_and_poll() -> None:
             while (idle := time.monotonic() - self._spooled_at) < IDLE_SECONDS:
                 await asyncio.sleep(IDLE_SECONDS - idle)
             await batches.advance(wait=True)
 
-        if self._driver is None or self._driver.done():
-            self._driver = asyncio.create_task(drive())
-        await asyncio.shield(self._driver)
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(send_and_poll())
+        await asyncio.shield(self._polling)
 
-    def _watches_batches(self) -> bool:
-        return bool(self._driver and self._in_flight and self._batches and self._batches.has_open)
+    async def _plan(self, scheduler: Scheduler) -> tuple[Plan, Routing]:
+        estimate = CostEstimate(self._hosted)
+
+        def measure(request: Request, key: str) -> RequestSize:
+            tokens = estimate.add(request)
+            return RequestSize(tokens, tokens, request.max_tokens or ceiling_tokens(self._backend))
+
+        plan = await scheduler.plan(Planner(scheduler.study, self._stored, measure))
+        history = CacheHistory(self._account.batches.of_model(self._backend.identity))
+        plan.quote, routing = estimate.decide(plan.depth, history)
+        plan.prompt_tokens_with_sharing -= plan.quote.chosen.cached_tokens
+        return plan, routing
+
+    async def _choose_route(self, scheduler: Scheduler) -> None:
+        plan, routing = await self._plan(scheduler)
+        sent = sum(len(batch.reserved) for batch in self._account.open_batches(self._backend.identity))
+        if plan.quote and plan.requests > sent:
+            self._emit(Routed(plan.quote, self._account.ledger.left_usd))
+        self._account.ledger.move()  # So that the display shows what is spent already.
+        self._take_route(routing)
+
+    def _take_route(self, routing: Routing) -> None:
+        backend, account, self._routing = self._hosted, self._account, routing
+        self._live = LiveCalls(backend, account.ledger, routing, self.concurrency)
+        if self._batches:
+            self._batches.close()
+        if backend.batches:
+            self._batches = BatchQueue(backend, backend.batches, account, routing, self._emit, self._announce)
+
+    def _is_waiting(self, key: str) -> bool:
+        return self._batches is not None and self._batches.holds(key)
+
+    def _goes_in_a_batch(self, key: str) -> bool:
+        return self._batches is not None and (self._routing.route is Route.BATCH or self._batches.holds(key))
+
+    def _polls_for_a_caller(self) -> bool:
+        return bool(self._polling and self._in_flight and self._batches and self._batches.has_open)
 
     def _announce(self, reply: Reply, warmup: bool = False) -> None:
         self._emit(Replied(reply, 0 if warmup else round(self._routing.hit_share * (reply.prompt_tokens or 0))))
-
-
-class PassModel(HostedModel):
-    """For the scheduler. An item whose request waits for a batch is set aside, and replayed when that has ended."""
-
-    def __init__(
-        self,
-        backend: HostedBackend,
-        books: Books,
-        routing: Routing,
-        concurrency: int | None,
-        emit: Listener,
-        *,
-        wait: bool,
-    ) -> None:
-        """Without `wait`, it leaves once all that can be sent is on its way."""
-        super().__init__(backend, books, routing, concurrency, emit)
-        self._wait, self._sending, self._live.waits_for_hours = wait, True, wait
-
-    @property
-    def needs_new_plan(self) -> bool:
-        return self._batches is not None and self._batches.needs_new_plan
-
-    async def settle(self) -> None:
-        if self._batches and self._batches.unsettled:
-            await self._started()
-            await self._batches.settle()
-
-    async def close_books(self) -> None:
-        if self._batches and self._wait:
-            await self._batches.wait_for_twins()
-
-    async def wind_down(self, *, cancel: bool, forget: bool) -> None:
-        """Collect the open batches, cancelled first if so asked. From here on nothing is sent."""
-        self._sending = False
-        if self._batches:
-            await self._started()
-            await self._batches.wind_down(wait=self._wait, cancel=cancel, forget=forget)
-
-    @property
-    def unsent(self) -> int:
-        return self._batches.unsent if self._batches else 0
-
-    async def dispatch(self, unread: int) -> None:
-        await asyncio.gather(*self._in_flight.values(), return_exceptions=True)  # An item's other calls join the wave.
-        if self._halted:
-            raise self._halted
-        if self._sending and self._batches:
-            await self._batches.dispatch(unread)
-
-    async def advance(self) -> bool:
-        return self._sending and self._batches is not None and await self._batches.advance(wait=self._wait)
-
-    async def _ask_and_store(self, request: Request, key: str) -> Reply:
-        if not self._sending:
-            raise SetAsideError(key)
-        return await super()._ask_and_store(request, key)
-
-    async def _wait_for_batch(self, batches: BatchQueue, key: str) -> None:
-        raise SetAsideError(key)

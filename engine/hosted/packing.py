@@ -11,8 +11,8 @@ from functools import cache
 from typing import BinaryIO
 
 from ..store.replies import stored_reply
+from .account import Account
 from .batch_store import Batch, Purpose, model_digest
-from .budget import Books
 from .pricing import Route
 from .prompts import Outgoing
 from .provider import BatchService, HostedBackend
@@ -28,7 +28,7 @@ class Warmth(Enum):
     WARMING = auto()
     WARM = auto()
     HOPELESS = auto()
-    """It keeps going cold before it is used. Marking it would only pay for writes."""
+    """It keeps going cold before it is used. A breakpoint would only pay for writes."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,15 @@ class Packer:
         self,
         backend: HostedBackend,
         service: BatchService,
-        books: Books,
+        account: Account,
         routing: Routing,
         spool: Spool,
         batches: Sequence[Batch],
     ) -> None:
         """`batches` are the model's own, and grow as they are sent."""
-        self._backend, self._service, self._books = backend, service, books
+        self._backend, self._service, self._account = backend, service, account
         self._routing, self._spool, self._batches = routing, spool, batches
-        self._queue = books.queues.setdefault(model_digest(backend.identity), {})
+        self._queue = account.queues.setdefault(model_digest(backend.identity), {})
         self._queue[self] = batches
 
     def close(self) -> None:
@@ -60,11 +60,11 @@ class Packer:
         self._queue.pop(self, None)
 
     def next_wave(self) -> Wave:
-        marked_in: defaultdict[str, list[Batch]] = defaultdict(list)
+        cached_in: defaultdict[str, list[Batch]] = defaultdict(list)
         for batch in self._batches:
             for prefix in batch.samples:
-                marked_in[prefix].append(batch)
-        worst_usd, groups, ledger = self._worst_case(marked_in), self._spool.groups(), self._books.ledger
+                cached_in[prefix].append(batch)
+        worst_usd, groups, ledger = self._worst_case(cached_in), self._spool.groups(), self._account.ledger
         cap = min(self._service.limits.queue_tokens or math.inf, learned_queue_tokens(self._in_queue, time.time()))
         idle = not any(batch.is_open for batch in self._in_queue)
         requests = fitting_groups(
@@ -72,23 +72,23 @@ class Packer:
         )
         if idle and not requests and not ledger.room_may_grow:
             first = groups[0][0]
-            was_cut = any(first.key in batch.cramped for batch in self._batches if batch.lost_usd)
+            was_cut = any(first.key in batch.lowered for batch in self._batches if batch.lost_usd)
             requests = [first if was_cut else first.within(ledger.room_usd, worst_usd)]
             if worst_usd(requests[0]) > ledger.room_usd:
                 raise ledger.shortfall(worst_usd(requests[0]))
-        warmups, ready = split_by_warmth(requests, self._warmth(marked_in))
+        warmups, ready = split_by_warmth(requests, self._warmth(cached_in))
         trial: list[Outgoing] = []
         if self._routing.on_trial:
-            ready, marked = (
+            ready, cached = (
                 [outgoing for outgoing in ready if not outgoing.breakpoints],
                 [outgoing for outgoing in ready if outgoing.breakpoints],
             )
             if CacheHistory(self._batches).trial is None:  # From every group, which also keeps them warm.
-                trial = marked[:: max(1, len(marked) // max(TRIAL_REQUESTS, len(groups)))]
+                trial = cached[:: max(1, len(cached) // max(TRIAL_REQUESTS, len(groups)))]
         return Wave({Purpose.WARMUP: warmups, Purpose.TRIAL: trial, Purpose.BULK: ready}, worst_usd)
 
     def pack(self, requests: Sequence[Outgoing], purpose: Purpose, wave: Wave, lines: BinaryIO) -> Batch:
-        """Write one batch from the front of these orders. It is empty if the first alone is too large."""
+        """Write one batch from the front of these requests. It is empty if the first alone is too large."""
         limits, token, ends, dropped = self._service.limits, secrets.token_hex(8), [0], set[str]()
         for outgoing in requests[: limits.requests]:
             line, left_out = self._service.line(outgoing.call(self._spool.read(outgoing), Route.BATCH), token)
@@ -103,7 +103,7 @@ class Packer:
             token=token,
             model=model_digest(self._backend.identity),
             purpose=purpose,
-            shard=self._books.batches.shard,
+            shard=self._account.batches.shard,
             begun_at=time.time(),
             reserved={outgoing.key: wave.worst_usd(outgoing) for outgoing in taken},
             requests=len(taken),
@@ -111,7 +111,7 @@ class Packer:
             queued_tokens=self._queued_tokens + tokens,
             samples={prefix.id: outgoing.key for outgoing in taken for prefix in outgoing.breakpoints},
             dropped_settings=sorted(dropped),
-            cramped=[outgoing.key for outgoing in taken if outgoing.cramped],
+            lowered=[outgoing.key for outgoing in taken if outgoing.lowered],
         )
 
     @property
@@ -122,15 +122,15 @@ class Packer:
     def _queued_tokens(self) -> int:
         return sum(batch.tokens for batch in self._in_queue if batch.is_open)
 
-    def _worst_case(self, marked_in: dict[str, list[Batch]]) -> Callable[[Outgoing], float]:
+    def _worst_case(self, cached_in: dict[str, list[Batch]]) -> Callable[[Outgoing], float]:
         @cache
         def counted_tokens(prefix: str) -> float:
-            replies = (stored_reply(self._books.journal, batch.samples[prefix]) for batch in marked_in[prefix])
+            replies = (stored_reply(self._account.journal, batch.samples[prefix]) for batch in cached_in[prefix])
             return min((reply.prompt_tokens or math.inf for reply in replies if reply), default=math.inf)
 
         return lambda outgoing: outgoing.worst_usd(self._backend, Route.BATCH, counted_tokens)
 
-    def _warmth(self, marked_in: dict[str, list[Batch]]) -> Callable[[str], Warmth]:
+    def _warmth(self, cached_in: dict[str, list[Batch]]) -> Callable[[str], Warmth]:
         caching = self._routing.caching
 
         @cache
@@ -138,8 +138,8 @@ class Packer:
             if not (caching and caching.warmups):
                 return Warmth.WARM
             return warmth_of(
-                marked_in[prefix],
-                lambda batch: stored_reply(self._books.journal, batch.samples[prefix]) is not None,
+                cached_in[prefix],
+                lambda batch: stored_reply(self._account.journal, batch.samples[prefix]) is not None,
                 warm_since=time.time() - 0.9 * caching.lifetime_seconds,
             )
 
@@ -187,7 +187,7 @@ def split_by_warmth(wave: Iterable[Outgoing], warmth: Callable[[str], Warmth]) -
 
 
 def warmth_of(batches: Sequence[Batch], answered: Callable[[Batch], bool], warm_since: float) -> Warmth:
-    """A prefix's state, from the batches that marked it."""
+    """A prefix's state, from the batches that had a breakpoint on it."""
     if any(batch.is_open and batch.warmup for batch in batches):
         return Warmth.WARMING
     if any(batch.is_open or ((batch.ended_at or 0) > warm_since and answered(batch)) for batch in batches):
@@ -197,7 +197,7 @@ def warmth_of(batches: Sequence[Batch], answered: Callable[[Batch], bool], warm_
 
 
 def whole_groups(requests: Sequence[Outgoing], fitting: int) -> int:
-    """How many of the leading orders to put in a batch that has room for `fitting`."""
+    """How many of the leading requests to put in a batch that has room for `fitting`."""
     count = fitting
     while 0 < count < len(requests) and group_of(requests[count - 1]) == group_of(requests[fitting]):
         count -= 1

@@ -1,4 +1,4 @@
-"""A provider's terms: what each route charges, and how its cache behaves."""
+"""What each route of a provider charges, and how its prompt cache behaves."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -39,7 +39,7 @@ class Caching:
     lifetime_seconds: float
     block_tokens: int = 1
     write_factor: float = 1
-    """What a marked token costs on a miss, as a multiple of a plain one."""
+    """What a cached token costs on a miss, as a multiple of a plain one."""
     hit_rate: float = 1
     """The share of requests that read a prefix once it is there."""
     warmups: int = 1

@@ -1,4 +1,4 @@
-"""A prompt as a provider's cache sees it: its size, its prefixes, and which of them to mark."""
+"""Sizing a request for a provider, and choosing its cache breakpoints: the prefixes that the provider is to cache."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -73,7 +73,7 @@ def choose_breakpoints(
         return ()
     breakpoints = [_NOTHING]
     for prefix in prefixes:
-        # A mark below the provider's minimum is free, so one near it gets the benefit of the doubt.
+        # A breakpoint below the provider's minimum is free, so one near it gets the benefit of the doubt.
         long_enough = min(prefix.most_tokens, prefix.tokens * _ESTIMATE_SLACK) >= caching.min_tokens
         adds_enough = prefix.tokens - breakpoints[-1].tokens >= caching.step_tokens
         if long_enough and adds_enough and caching.pays(uses.get(prefix.id)):
@@ -92,7 +92,7 @@ class Outgoing:
     max_tokens: int
     open_ended: bool = False
     """Its request sets no limit, so `max_tokens` is a ceiling, which a small budget may lower."""
-    cramped: bool = False
+    lowered: bool = False
     """A budget has lowered it. A reply that it cuts short is not kept, since a higher budget would let it end."""
 
     @property
@@ -107,7 +107,7 @@ class Outgoing:
             return self
         share = max(0, room_usd - least_usd) / (most_usd - least_usd)
         max_tokens = least.max_tokens + int(share * (self.max_tokens - least.max_tokens))
-        return replace(self, max_tokens=max_tokens, cramped=True)
+        return replace(self, max_tokens=max_tokens, lowered=True)
 
     def worst_usd(self, backend: HostedBackend, route: Route, counted_tokens: Callable[[str], float]) -> float:
         """The provider's count of any whole prompt with some prefix bounds that prefix far better than its bytes."""

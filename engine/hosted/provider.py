@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, Protocol, TypeGuard
+from typing import BinaryIO, NamedTuple, Protocol
 
 from ..backend import Backend, Call
 from ..errors import FanshotError, FatalError
@@ -134,7 +134,3 @@ class HostedBackend(Backend, Protocol):
 
     def paced(self, call: HostedCall) -> AbstractAsyncContextManager[None]:
         """Wait until the rate limits allow this call, which is made inside the block."""
-
-
-def is_hosted(backend: Backend) -> TypeGuard[HostedBackend]:
-    return hasattr(backend, "offers")

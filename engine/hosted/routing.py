@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..backend import ceiling_tokens
+from ..plan import Quote, RouteQuote
 from ..request import TYPICAL_TOKENS, Request
 from .batch_store import Batch, Purpose
 from .pricing import Caching, Route
@@ -53,7 +54,7 @@ class CacheHistory:
 
 @dataclass(frozen=True)
 class Routing:
-    """What a plan decides for a run."""
+    """How a job's requests are sent, as its plan decides."""
 
     route: Route
     caching: Caching | None
@@ -66,40 +67,6 @@ class Routing:
     """It holds only until a trial batch has measured the cache. Then the rest is planned again."""
 
 
-@dataclass
-class RouteQuote:
-    """The dollars are None where there is no price."""
-
-    route: Route
-    cached_tokens: int = 0
-    cache_write_tokens: int = 0
-    low_usd: float | None = None
-    """With one token in each reply."""
-    high_usd: float | None = None
-    """With every reply at its `max_tokens`, or at the ceiling."""
-    expected_usd: float | None = None
-    """Halfway to replies at their `max_tokens` or, where none is set, of a typical length. It picks the route."""
-    no_hits_usd: float | None = None
-    """As `high_usd`, if the cache never hits."""
-    reserved_usd: float | None = None
-    """What a budget sets aside for these requests, in all."""
-    headroom_usd: float | None = None
-    """What it sets aside for the dearest one, and so must have to spare until the end."""
-
-
-@dataclass
-class Quote:
-    route: Route
-    reason: str
-    routes: list[RouteQuote]
-    tokens_estimated: bool
-    assumptions: list[str]
-
-    @property
-    def chosen(self) -> RouteQuote:
-        return next(quote for quote in self.routes if quote.route is self.route)
-
-
 @dataclass(slots=True)
 class _Bucket:
     """Requests that are priced alike."""
@@ -110,7 +77,7 @@ class _Bucket:
 
 
 class CostEstimate:
-    """The requests that a run will make."""
+    """Counts the requests that a job will make, and then prices them by each route."""
 
     def __init__(self, backend: HostedBackend) -> None:
         self._backend, self._sizer = backend, PromptSizer(backend)
@@ -146,16 +113,16 @@ class CostEstimate:
 
     def _is_a_bet(self, quote: Quote, caching: Caching | None) -> bool:
         """Whether a warmed batch wins only by its hits, with enough at stake to be worth one more wait."""
-        if quote.route is not Route.BATCH or not (caching and caching.warmups):
+        if quote.route != Route.BATCH or not (caching and caching.warmups):
             return False
         buckets = self._buckets.items()
-        marked = sum(
+        cached = sum(
             bucket.requests for (prefixes, *_), bucket in buckets if choose_breakpoints(prefixes, caching, self._uses)
         )
         chosen = quote.chosen
         others_usd = min(other.expected_usd or 0 for other in quote.routes if other is not chosen)
         missed_usd = (chosen.expected_usd or 0) + (chosen.no_hits_usd or 0) - (chosen.high_usd or 0)
-        return marked >= 4 * TRIAL_REQUESTS and missed_usd > others_usd
+        return cached >= 4 * TRIAL_REQUESTS and missed_usd > others_usd
 
     def _quote(self, route: Route, caching: Caching | None, warm: Iterable[str]) -> RouteQuote:
         seen = Counter(warm)
@@ -191,9 +158,9 @@ def default_routing(backend: HostedBackend) -> Routing:
 
 def cheapest(quotes: list[RouteQuote], depth: int) -> tuple[Route, str]:
     """Of equals, the quicker."""
-    costs = {quote.route: quote.expected_usd for quote in quotes if quote.expected_usd is not None}
+    costs = {Route(quote.route): quote.expected_usd for quote in quotes if quote.expected_usd is not None}
     if len(quotes) == 1:
-        return quotes[0].route, "the only one"
+        return Route(quotes[0].route), "the only one"
     if not costs:
         return Route.LIVE, "since no price is known"
     ranked = sorted(costs, key=lambda route: round(costs[route], 12))
@@ -205,7 +172,7 @@ def cheapest(quotes: list[RouteQuote], depth: int) -> tuple[Route, str]:
 def _cache_use(
     breakpoints: tuple[Prefix, ...], requests: int, caching: Caching, seen: Counter[str]
 ) -> tuple[float, float]:
-    """The marked tokens that these requests will hit, and those that they will miss."""
+    """The tokens before a breakpoint that these requests will hit, and those that they will miss."""
     cached, covered = 0.0, 0
     for prefix in breakpoints:
         if prefix.tokens >= caching.min_tokens:

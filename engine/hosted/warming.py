@@ -1,4 +1,4 @@
-"""Who may call next on a live route. A cold prefix lets only its warm-ups through, and other groups fill the wait."""
+"""The order of live calls. An uncached prefix lets only its warm-ups through, and other groups go meanwhile."""
 
 import asyncio
 import heapq

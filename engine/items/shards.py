@@ -29,7 +29,9 @@ class Shard:
     count: int
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str | None) -> Self | None:
+        if text is None:
+            return None
         match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
         if not match or not int(match[1]) < int(match[2]) <= MOST_SHARDS:
             raise UsageError(

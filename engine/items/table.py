@@ -67,6 +67,9 @@ class ItemTable:
         """The JSON Schemas of the items' requests."""
         return {json.loads(text)["json_schema"] for text in self.settings()[0] if '"json_schema":' in text}
 
+    def has_choices(self) -> bool:
+        return any('"choices":' in text and "choices" in json.loads(text) for text in self.settings()[0])
+
     def __len__(self) -> int:
         return len(self._item_rows)
 

@@ -4,8 +4,6 @@ import hashlib
 from base64 import b64encode
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
-
 from .blocks import Figure, Page, Table, Value
 from .figures import render
 from .tables import column_groups, to_csv, to_latex
@@ -26,6 +24,8 @@ def page_files(page: Page) -> dict[str, bytes]:
 
 
 def _html(page: Page, written: dict[str, bytes]) -> str:
+    from jinja2 import Environment, StrictUndefined
+
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     script = _asset("browser.js")
     return environment.from_string(_asset("page.html")).render(

@@ -8,11 +8,11 @@ from .replies import reply_browser
 from .runs import ModelRun, RunData, statuses
 from .usage import notices, usage_section
 
-SAMPLE_ROWS = 200
+PLAIN_PAGE_REPLIES = 200
 
 
 def plain_page(runs: Sequence[RunData]) -> Page:
-    browser = reply_browser(runs, [], ["finish_reason", "prompt_tokens", "output_tokens"], SAMPLE_ROWS)
+    browser = reply_browser(runs, [], ["finish_reason", "prompt_tokens", "output_tokens"], PLAIN_PAGE_REPLIES)
     return Page(
         "Prompts and replies",
         ", ".join(run.name for run in runs),

@@ -87,7 +87,7 @@ def _cells(
             }
             | (
                 {"turn": row["turn"], "question": _cut(row["question"] or "", _TAIL_CAP)}
-                if row.get("turn") is not None
+                if row.get("turn") is not None and isinstance(row.get("question", 0), str | None)
                 else {}
             )
         )
@@ -99,7 +99,9 @@ def _outcome(row: dict[str, Any]) -> str:
         return str(row["status"]).removeprefix("context_")
     if row.get("correct") is None:
         return "answered"
-    return "unintelligible" if row["predicted"] is None else "correct" if row["correct"] else "wrong"
+    if "predicted" in row and row["predicted"] is None:
+        return "unintelligible"
+    return "correct" if row["correct"] else "wrong"
 
 
 def _reply_cap(texts: pa.ChunkedArray) -> int:

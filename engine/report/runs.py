@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..hosted.batch_store import BatchStore
-from ..hosted.budget import Spending, read_spending
+from ..hosted.ledger import Spending, read_spending
 from ..store.folder import RunFolder
 from ..store.journal import Journal
 from ..store.manifest import JobRecord, Manifest
-from ..store.results import BULKY_COLUMNS
+from ..store.results import bulky_columns
 from ..store.timing import Times, read_times
 from .groups import counts
 
@@ -33,7 +33,7 @@ class RunData:
     folder: RunFolder
     manifest: Manifest
     models: Sequence[ModelRun]
-    account: Spending
+    spending: Spending
     times: Times
     running: bool
 
@@ -49,14 +49,14 @@ def read_run(
     parts: dict[str, list[pa.RecordBatch]] = {job.model.label: [] for job in manifest.jobs}
     for batch in batches:
         for label, kept in parts.items():
-            rows = batch.filter(pc.equal(batch["model"], label)).drop_columns(list(BULKY_COLUMNS))
+            rows = batch.filter(pc.equal(batch["model"], label)).drop_columns(bulky_columns(batch.schema))
             if text_rows is not None and sum(map(len, kept)) >= text_rows:
                 for name in ("id", "key", "text"):
                     rows = rows.set_column(rows.schema.get_field_index(name), name, pa.nulls(len(rows), pa.string()))
             kept.append(rows)
     models = [ModelRun(job.model.label, job, pa.Table.from_batches(parts[job.model.label])) for job in manifest.jobs]
-    account = read_spending(journal, BatchStore(journal, folder.batches)) if journal else Spending(0, 0, 0, 0, 0, 0)
-    return RunData(folder.path.resolve().name, folder, manifest, models, account, read_times(folder), folder.in_use())
+    spending = read_spending(journal, BatchStore(journal, folder.batches)) if journal else Spending(0, 0, 0, 0, 0, 0)
+    return RunData(folder.path.resolve().name, folder, manifest, models, spending, read_times(folder), folder.in_use())
 
 
 def told_apart(runs: Sequence[RunData]) -> list[RunData]:

@@ -53,7 +53,7 @@ def _csv_value(value: str | float | None) -> str | float | None:
     if not isinstance(value, str):
         return value
     # A spreadsheet would run such text as a formula.
-    return "'" * is_formula(value) + printable(value)
+    return ("'" if is_formula(value) else "") + printable(value)
 
 
 def to_latex(table: Table) -> str:
@@ -61,7 +61,7 @@ def to_latex(table: Table) -> str:
     alignment = "".join(_alignment(table, number) for number in range(len(table.columns)))
     caption = rf"\caption{{{_latex(table.title)}. {_latex(table.caption)}}}\label{{tab:{table.name}}}"
     groups = [rf"\multicolumn{{{width}}}{{c}}{{{_latex(name)}}}" for name, width in column_groups(table)]
-    names = [groups] * bool(groups) + [[_latex(column.name) for column in table.columns]]
+    names = ([groups] if groups else []) + [[_latex(column.name) for column in table.columns]]
     head = [r"\toprule", *(" & ".join(row) + r" \\" for row in names), r"\midrule"]
     body = [*(" & ".join(map(_latex, row)) + r" \\" for row in table.rows), r"\bottomrule"]
     if len(table.rows) > _ROWS_A_PAGE:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..solving import REPLIED
 from ..store.results import STATUSES
-from ..study import REPLIED
 from ..wording import counted, dollars
 from .blocks import BLANK, Block, Entry, Section, Table, Value, columns, count, percent
 from .groups import counts
@@ -74,7 +74,7 @@ def _model_row(model: ModelRun) -> list[Entry]:
 
 
 def _run_row(run: RunData) -> list[Entry]:
-    bill = run.account
+    bill = run.spending
     usd = (bill.replies_usd, bill.unconfirmed_usd, bill.saved_by_cache_usd, bill.saved_by_route_usd)
     money = [_dollars(figure) for figure in usd] if any(usd) else [BLANK] * 4
     seconds, timed, untimed = run.times

@@ -47,7 +47,7 @@ def _merge(journal: Segments, paths: Sequence[Path]) -> None:
         merged.unlink()
         raise FatalError("Some of its records did not read back; check the disk.")
     written_ns = max(path.stat().st_mtime_ns for path in paths)
-    os.utime(merged, ns=(written_ns, written_ns))  # It tells whether the results are current.
+    os.utime(merged, ns=(written_ns, written_ns))  # Exports give it as the time of the last reply.
     for path in paths:
         path.unlink()
     sync_folder(journal.folder)

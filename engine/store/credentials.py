@@ -7,6 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from ..errors import UsageError
+from .manifest import Manifest, ModelSetup
+
 _NAME = re.compile(
     r"(^|_)(auth|authentication|authorization|bearer|connection_string|cookies?|credentials?|headers|jwt|passphrase"
     r"|passwd|password|pwd|secrets?|signature)(_|$)|((api|access|auth|^|_)(key|token)s?|(^|_)pass)(_?\d+)?$"
@@ -64,3 +67,15 @@ def _is_under_credential(path: tuple[str, ...]) -> bool:
 
 def _is_key_variable(name: str) -> bool:
     return name.upper().endswith(("_KEY", "_TOKEN", "_SECRET", "_PASSWORD"))
+
+
+def refuse_credentials(setup: ModelSetup, identity: Mapping[str, Any], recorded: Manifest) -> None:
+    """One that run.json holds already is no new leak, and its replies' keys depend on it."""
+    known = {text for old in recorded.jobs for text in credentials_in(old.model.arguments | old.identity).values()}
+    for options in (setup.arguments, setup.pins, identity):
+        for path, text in credentials_in(options).items():
+            if text not in known:
+                raise UsageError(
+                    f"{path} looks like a credential, and a model's options are recorded in run.json; "
+                    "a key goes in its environment variable, such as OPENAI_API_KEY or HF_TOKEN."
+                )

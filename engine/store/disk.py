@@ -26,19 +26,25 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place once it is whole and synced. The caller holds the run folder's lock."""
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
-    with writing(path):
-        try:
-            make_folder(path.parent)
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-            sync_folder(path.parent)
-        finally:
-            partial.unlink(missing_ok=True)
+    """Write a file of a run folder. The caller holds its lock, so a killed writer's partial file is reused."""
+    with writing(path), atomic_file(path, f".{path.name}{PARTIAL_SUFFIX}") as file:
+        yield file
+
+
+@contextmanager
+def atomic_file(path: Path, partial_name: str) -> Iterator[BinaryIO]:
+    """A file that is written beside `path`, and takes its place once it is whole and synced."""
+    partial = path.with_name(partial_name)
+    make_folder(path.parent)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+        sync_folder(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def make_folder(path: Path) -> None:

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from ..errors import UsageError
 from ..items.table import ItemTable
 from ..request import Reply
-from ..study import ONE_REPLY, REPLIED, Record, Study, reply_record
+from ..solving import REPLIED, Record, reply_record
+from ..study import ONE_REPLY, Study
 from .disk import replacing
 from .folder import RunFolder
 from .journal import Journal, Kind
@@ -32,11 +33,11 @@ _REPLY_FIELDS = {field.name for field in fields(Reply)}
 def keep_results(folder: RunFolder, study: Study, before: Manifest, after: Manifest, journal: Journal) -> Path | None:
     """Copy the results to earlier/ if those of the next command may lack some of them, and return the copy."""
     if not journal_has_shrunk(folder, journal):
-        if _only_extends(folder, before, after):
+        if folder.results_are_current(after) or _only_extends(folder, before, after):
             return None
-        if before.jobs and not folder.results_are_current() and not study.name.startswith(OWN_STUDY):
+        if before.jobs and not folder.results_are_current(before) and not study.name.startswith(OWN_STUDY):
             with suppress(UsageError):  # After a kill the journal has more. Damaged items leave the table as it is.
-                Results.of_folder(study, before, folder, journal).write(folder.results)
+                Results.of_folder(study, before, folder, journal).write(folder)
     if not has_replies(folder):
         return None
     numbers = (path.stem.removeprefix("results-") for path in folder.earlier_results())
@@ -89,7 +90,7 @@ async def restore_journal(folder: RunFolder, manifest: Manifest, journal: Journa
         items = folder.read_items(job.items)
         keys = item_keys(manifest.study, manifest.study_version, job.identity, items)
         # Format 1's rows are worked out again from its replies. The table lacks what scored ones would need for that.
-        is_redone = of_format_1 and not any('"choices":' in settings for settings in items.settings()[0])
+        is_redone = of_format_1 and not items.has_choices()
         for position, rows in _rows_by_item(folder, manifest, job, items):
             for row in (row for row in rows if row["status"] in REPLIED and row["key"] not in seen):
                 seen.add(row["key"])

@@ -1,10 +1,10 @@
-"""The run folder: its layout, its opening, and the files that are replaced whole."""
+"""The run folder's layout, and reading and writing the files in it other than the journal."""
 
 import asyncio
 import hashlib
 import json
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import date
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from ..errors import UsageError
 from ..items.shards import Shard
 from ..items.table import ItemTable
+from ..keys import digest
 from .compaction import compact
 from .disk import PARTIAL_SUFFIX, replacing
 from .journal import Journal
@@ -24,6 +25,8 @@ from .segments import segment_files
 _ENTRIES = (
     ".locks", "batches", "codes", "earlier", "items", "journal", "report", "results.parquet", "run.json", "times.jsonl",
 )  # fmt: skip
+SOURCES_NOTE, REPLIES_NOTE = "fanshot.sources", "fanshot.replies"
+"""In the metadata of results.parquet: the folder's fingerprint, and its number of replies, when that was written."""
 
 
 class RunFolder:
@@ -130,10 +133,23 @@ class RunFolder:
             head.append(batch)
         return ItemTable(pa.Table.from_batches(head))
 
-    def results_are_current(self) -> bool:
+    def fingerprint(self, manifest: Manifest) -> str:
+        """Of all that results derive from, since items are named by their content and segments only grow.
+
+        Take it before reading the journal, so that whatever is added meanwhile makes the outcome stale.
+        """
+        sizes = {path.name: stat.st_size for path, stat in segment_files(self.journal).items()}
+        version = {"format": manifest.format} if manifest.format > 1 else {}
+        return digest({**version, "manifest": manifest.work, "journal": sizes}).hex()
+
+    def results_are_current(self, manifest: Manifest) -> bool:
         """False after a kill, until a resume writes them."""
-        sources = [self._manifest.stat(), *segment_files(self.journal).values()] if self.results.exists() else []
-        return bool(sources) and all(source.st_mtime <= self.results.stat().st_mtime for source in sources)
+        return self.results_note(SOURCES_NOTE) == self.fingerprint(manifest)
+
+    def results_note(self, name: str) -> str | None:
+        with suppress(OSError, pa.ArrowException, KeyError), self.results.open("rb") as file:
+            return str((pq.read_metadata(file).metadata or {})[name.encode()].decode())
+        return None
 
     def read_results(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         with self.results.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
@@ -166,17 +182,17 @@ class RunFolder:
                 if not self._manifest.exists():
                     self.write_manifest(Manifest(first_format=self.first_format(), day=self.first_day()))
                 journal = await asyncio.to_thread(Journal, self.journal)
-                await self._compact(journal)
+                await self.compact(journal)
             try:
                 yield journal
             finally:
                 await journal.close()
-            async with self.turn():
-                await self._compact(journal)
 
-    async def _compact(self, journal: Journal) -> None:
+    async def compact(self, journal: Journal) -> None:
+        """Call it during a turn, before the journal's first record or after its last."""
+        await journal.flush()
         if not self.locks.others_write():
-            await journal.see_others()
+            journal.catch_up()
             compact(journal)  # Not on a thread, which a signal would leave running without the lock.
 
     def in_use(self) -> bool:

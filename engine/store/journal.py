@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..errors import FatalError, describe
-from ..study import Record
+from ..solving import Record
 from .disk import make_folder, sync_folder, writing
 from .manifest import FORMAT
 from .segments import FRAME_RECORDS, Segments, encode_frame, new_segment
@@ -113,11 +113,6 @@ class Journal(Segments):
     async def flush(self) -> None:
         if self._writer is not None:
             await asyncio.shield(self._writer)
-
-    async def see_others(self) -> None:
-        """Read what the other shards have added. Its own records are indexed first, so none is read twice."""
-        await self.flush()
-        self.catch_up()
 
     async def close(self) -> None:
         await self.flush()

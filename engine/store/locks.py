@@ -59,7 +59,7 @@ class Locks:
 
     def others_write(self, *, surely: bool = False) -> bool:
         """While it is False during a turn, the whole folder is ours. Unless `surely`, an onlooker may make it True."""
-        return any(_is_held(path, surely * _PATIENCE_SECONDS) for path in self._writers() if path != self._own)
+        return any(_is_held(path, _PATIENCE_SECONDS if surely else 0) for path in self._writers() if path != self._own)
 
     def _writers(self) -> list[Path]:
         return sorted(self.path.glob("*.writer"))
@@ -75,7 +75,7 @@ class Locks:
         return True
 
     def _refusal(self, held: Path) -> UsageError:
-        role = f" as shard {held.stem.replace('-of-', '/')}" * ("-of-" in held.stem)
+        role = f" as shard {held.stem.replace('-of-', '/')}" if "-of-" in held.stem else ""
         return UsageError(f"Another process is writing to {self._run}{role}; wait for it, or stop it first.")
 
 

@@ -8,10 +8,14 @@ from ..backend import Backend, reasons
 from ..decoding.answers import interpreted, is_stopped_in_reasoning, separated
 from ..keys import digest, keyer
 from ..request import Reply, Request
-from ..study import Record, reply_record
+from ..solving import Record, reply_record
 from .journal import Journal, Kind
 
 _FIELDS = [field.name for field in fields(Reply)]
+_DEFAULT_MAX_TOKENS = 512
+"""Format 1 put this in the key of a request that set none."""
+
+_SHORT_LIMITS, _LEAST_ROOM_TO_REASON = range(2, 129), 1000
 
 
 def add_reply(journal: Journal, reply: Reply, **billing: Any) -> None:
@@ -35,12 +39,13 @@ def is_of_format_1(journal: Journal, key: str) -> bool:
 
 
 class StoredReplies:
-    def __init__(self, backend: Backend, journal: Journal, is_waiting: Callable[[str], bool]) -> None:
-        """`is_waiting` says whether a key is in an open batch."""
-        self._backend, self._journal = backend, journal
-        self.key_of = keyer(backend.identity)
-        if journal.has_format_1:
-            self.key_of = Format1Keys(backend, journal, self.key_of, is_waiting)
+    """One model's."""
+
+    def __init__(self, backend: Backend, journal: Journal) -> None:
+        self._backend, self._journal, self._key_of = backend, journal, keyer(backend.identity)
+        self.key_of = self._key_since_format_1 if journal.has_format_1 else self._key_of
+        self.is_waiting: Callable[[str], bool] = lambda key: False
+        """Whether the reply to a key is on its way in a batch."""
 
     def reply_to(self, request: Request, key: str) -> Reply | None:
         if (reply := stored_reply(self._journal, key)) is None:
@@ -55,26 +60,14 @@ class StoredReplies:
         """By a key that was worked out from its request alone."""
         return stored_reply(self._journal, second_key(key)) or stored_reply(self._journal, key)
 
-
-_DEFAULT_MAX_TOKENS = 512
-"""Format 1 put this in the key of a request that set none."""
-_SHORT_LIMITS, _LEAST_ROOM_TO_REASON = range(2, 129), 1000
-
-
-class Format1Keys:
-    def __init__(
-        self, backend: Backend, journal: Journal, key_of: Callable[[Request], str], is_waiting: Callable[[str], bool]
-    ) -> None:
-        self._backend, self._journal, self._key_of, self._is_waiting = backend, journal, key_of, is_waiting
-
-    def __call__(self, request: Request) -> str:
-        """The key under which this request's reply is stored, or is to be."""
+    def _key_since_format_1(self, request: Request) -> str:
+        """A reply that format 1 asked and read rightly keeps its key. The request of any other gets a new one."""
         key = self._key_of(request)
         if request.max_tokens is None:
             capped = self._key_of(request.limited(_DEFAULT_MAX_TOKENS))
             reply = stored_reply(self._journal, capped)
             ended = reply and interpreted(reply, request).finish_reason != "length"
-            return capped if self._is_waiting(capped) or (ended and not self._is_wrong(request, capped)) else key
+            return capped if self.is_waiting(capped) or (ended and not self._is_wrong(request, capped)) else key
         if reasons(self._backend) and request.max_tokens >= _LEAST_ROOM_TO_REASON:
             key = self._ended_early(request) or key
         return second_key(key) if self._is_wrong(request, key) else key

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from pathlib import Path
 from typing import BinaryIO, Self
 
 import pyarrow as pa
@@ -11,10 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..items.table import ItemTable
-from ..keys import KeyIndex, digest
-from ..study import PENDING, REPLIED, Record, Study
+from ..keys import KeyIndex
+from ..request import normalized
+from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
+from ..study import ONE_REPLY, Study
 from .disk import replacing
-from .folder import RunFolder
+from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
 from .journal import Journal, Kind
 from .manifest import JobRecord, Manifest
 from .rows import item_keys, stored_rows
@@ -43,9 +44,12 @@ COLUMNS = [
 ]
 BULKY_COLUMNS = ("reasoning", "refusal", "tool_calls", "token_logprobs")
 """No summary or report reads them. A study's own column of one of these names takes its place."""
+OWN_COLUMNS = [column.name for column in COLUMNS if column.name not in BULKY_COLUMNS]
+"""No study may have these."""
+_SCORE_COLUMNS = [pa.field(name, pa.list_(pa.float64())) for name in ("probabilities", "logprobs")]
+"""Of plain prompts, if some have choices."""
 _ROW_KINDS = (Kind.ROWS, Kind.FAILURE, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
 _BATCH_ROWS = 16_384
-_SOURCES, _REPLIES = b"fanshot.sources", b"fanshot.replies"
 _POSITION = "\0position"
 """Of a row's item, under a name that no column has."""
 
@@ -53,6 +57,11 @@ _POSITION = "\0position"
 def schema_of(study: Study) -> pa.Schema:
     taken = {field.name for field in study.columns if field.name in BULKY_COLUMNS}
     return pa.schema([*(field for field in COLUMNS if field.name not in taken), *study.columns])
+
+
+def bulky_columns(schema: pa.Schema) -> list[str]:
+    """Less those whose place a study's own column has taken, which comes after all of ours."""
+    return [name for name in BULKY_COLUMNS if schema.names.index(name) < schema.names.index(COLUMNS[-1].name)]
 
 
 def has_replies(folder: RunFolder) -> bool:
@@ -69,7 +78,7 @@ def journal_is_lost(folder: RunFolder, journal: Journal) -> bool:
 
 def journal_has_shrunk(folder: RunFolder, journal: Journal) -> bool:
     """Whether it holds fewer replies than when the results table was written."""
-    return journal.count(Kind.REPLY) < int(_notes(folder.results).get(_REPLIES, 0))
+    return journal.count(Kind.REPLY) < int(folder.results_note(REPLIES_NOTE) or 0)
 
 
 class Results:
@@ -77,7 +86,8 @@ class Results:
 
     def __init__(self, study: Study, manifest: Manifest, items: Sequence[ItemTable], journal: Journal) -> None:
         self._study, self._manifest, self._items, self._journal = study, manifest, items, journal
-        self.schema = schema_of(study)
+        self._has_scores = study.name == ONE_REPLY.name and any(table.has_choices() for table in items)
+        self.schema = pa.schema([*schema_of(study), *(_SCORE_COLUMNS if self._has_scores else ())])
         self._standing: RunFolder | None = None
         """The folder, if its results table is all that is left of the replies."""
 
@@ -102,26 +112,19 @@ class Results:
                 batch = batch.append_column(label, extra[name].combine_chunks())
             yield batch
 
-    def write(self, path: Path) -> None:
-        notes = {_SOURCES: self._sources(), _REPLIES: str(self._journal.count(Kind.REPLY)).encode()}
-        with replacing(path) as file:
+    def write(self, folder: RunFolder) -> None:
+        """The journal must be flushed."""
+        fingerprint = folder.fingerprint(self._manifest)
+        self._journal.catch_up()
+        notes = {SOURCES_NOTE: fingerprint, REPLIES_NOTE: str(self._journal.count(Kind.REPLY))}
+        with replacing(folder.results) as file:
             write_parquet(self.batches(carried=True), file, notes)
-
-    def are_in(self, path: Path) -> bool:
-        """Whether that file was written from just these items and records."""
-        return _notes(path).get(_SOURCES) == self._sources()
 
     def _conformed(self, batch: pa.RecordBatch, *, carried: bool) -> pa.RecordBatch:
         """A table of format 1 lacks some columns."""
         stored = dict(zip(batch.schema.names, batch.columns, strict=True))
         own = {field.name: stored.pop(field.name, pa.nulls(len(batch), field.type)) for field in self.schema}
         return pa.record_batch(own | stored if carried else own)
-
-    def _sources(self) -> bytes:
-        ends = {path.name: extent.end for path, extent in self._journal.extents.items()}
-        return (
-            digest({"format": self._manifest.format, "manifest": self._manifest.work, "journal": ends}).hex().encode()
-        )
 
     def _rows(self) -> Iterator[Record]:
         shown = [field.name for field in self._study.columns]
@@ -133,12 +136,12 @@ class Results:
                 common = {column: data[column] for column in shown if column in data}
                 common |= {"id": name, "model": job.model.label, _POSITION: position}
                 for row in [PENDING] if rows is None else rows:
+                    if self._has_scores:
+                        row = row | {"probabilities": normalized(row.get("logprobs"))}
                     yield common | (PENDING if _may_fit_now(row, job) else row)
 
 
-def write_parquet(
-    batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapping[bytes, bytes] | None = None
-) -> None:
+def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapping[str, str] | None = None) -> None:
     first = next(batches)
     with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
         for batch in chain([first], batches):
@@ -146,15 +149,9 @@ def write_parquet(
         writer.add_key_value_metadata(notes or {})
 
 
-def _notes(path: Path) -> Mapping[bytes, bytes]:
-    with suppress(OSError, pa.ArrowException), path.open("rb") as file:
-        return dict(pq.read_metadata(file).metadata or {})
-    return {}
-
-
 def _may_fit_now(row: Record, job: JobRecord) -> bool:
     """An overflow, or a reply that the context cut short, counts as final, but only under that context limit."""
-    return row.get("context_limit") not in (None, job.context_limit)
+    return row.get(CONTEXT_LIMIT) not in (None, job.context_limit)
 
 
 def _charge_once(rows: Iterator[Record]) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""An item's rows, from what a study returned or raised to the journal and back."""
+"""Storing an item's rows in the journal, and reading them back."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from typing import Any
 
 from ..items.table import ItemTable
 from ..keys import Keys, digest, key_array, keys_in
-from ..study import REPLIED, Record
+from ..solving import CONTEXT_LIMIT, REPLIED, Record
 from .journal import Journal, Kind
 
 _CHUNK_ITEMS = 16_384
@@ -22,7 +22,7 @@ def item_keys(study: str, version: int, identity: Mapping[str, Any], items: Item
 
 def add_rows(journal: Journal, key: bytes, rows: list[Record]) -> None:
     """A reply that the context cut short leaves its item unfinished, since a longer context asks it again."""
-    finished = all(row["status"] in REPLIED and "context_limit" not in row for row in rows)
+    finished = all(row["status"] in REPLIED and CONTEXT_LIMIT not in row for row in rows)
     journal.add(Kind.ROWS if finished else Kind.FAILURE, key, {"rows": json.dumps(rows)})
 
 

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 from ..errors import FatalError
 from ..keys import KeyIndex, Keys, key_array, keys_in
-from ..study import Record
+from ..solving import Record
 
 FRAME_RECORDS = 256
 """The most records in a frame, and so the most that one damaged byte costs."""
@@ -121,7 +121,7 @@ class Segments:
         self.catch_up()
 
     def catch_up(self) -> None:
-        """Read what other processes have added."""
+        """Read what other processes have added. A writer flushes first, so that none of its records is read twice."""
         paths = sorted(self.folder.glob("*.journal"))
         try:
             for path in paths:

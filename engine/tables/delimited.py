@@ -46,7 +46,7 @@ class Delimited(Grid):
             self._dialect["quoting"] = csv.QUOTE_NONE
 
     def place(self, number: int) -> str:
-        return super().place(number) + f" (row {self._row})" * (number == self._line != self._row)
+        return super().place(number) + (f" (row {self._row})" if number == self._line != self._row else "")
 
     def _records(self) -> Iterator[Record]:
         reader = _reader((line for _, line in islice(self._file.lines(), self._above, None)), **self._dialect)

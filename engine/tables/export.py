@@ -1,133 +1,107 @@
-"""Rows as CSV, TSV, JSON Lines or xlsx. No text becomes a formula in a spreadsheet."""
+"""A run's results as one file, in the format that the user named or that the file's name implies."""
 
 import codecs
-import csv
-import json
+import gzip
 import logging
-import math
-import re
-from base64 import b64encode
-from collections.abc import Iterator
-from datetime import date, datetime
-from decimal import Decimal
-from itertools import chain
-from typing import Any, BinaryIO
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, cast
 
-import pyarrow as pa
+import pyarrow.compute as pc
 
-from ..errors import UsageError
-from .cells import is_formula, python_values
+from ..errors import UsageError, unknown
+from ..store.folder import RunFolder
+from ..store.manifest import Manifest
+from ..store.results import COLUMNS, Results, write_parquet
+from ..store.segments import segment_files
+from ..study import ONE_REPLY
+from ..wording import counted
+from .batch_output import write_batch_output
+from .files import File, new_file
+from .writers import Batches, write_delimited, write_json_lines, write_workbook
 
 log = logging.getLogger(__name__)
 
-Batches = Iterator[pa.RecordBatch]
-SHEET_ROWS, CELL_CHARACTERS = 1_048_576, 32_767
-_CUT = " [… cut to fit a cell]"
-_EXACT_DIGITS = 15
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
-_INNER_FORMULA = re.compile(r'(?<=[;,\t\r\n])(?="*(?:=|[-+@][\w.]{1,40}[(|]))')
-"""Where a cell would begin, and with a formula, if the file were opened with another separator."""
-_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+Writer = Callable[[Batches, BinaryIO], None]
+_WRITERS: dict[str, Writer] = {
+    "csv": partial(write_delimited, separator=","),
+    "tsv": partial(write_delimited, separator="\t"),
+    "jsonl": write_json_lines,
+    "xlsx": write_workbook,
+    "parquet": write_parquet,
+}
+_OPENAI = "openai"
 
 
-def write_delimited(batches: Batches, file: BinaryIO, separator: str) -> None:
-    """Text that a spreadsheet would run gets a leading apostrophe. Numbers such as -1 need none."""
-    writer, guarded = csv.writer(codecs.getwriter("utf-8")(file), delimiter=separator), 0
-    for row in _grid(batches):
-        inert = [_inert(cell) if isinstance(cell, str) else cell for cell in row]
-        writer.writerow(inert)
-        guarded += sum(isinstance(cell, str) and cell != safe for cell, safe in zip(row, inert, strict=True))
-    if guarded:
-        log.info("Cells that could run as a formula have an apostrophe added: %s. xlsx needs none.", f"{guarded:,}")
+def export_results(
+    folder: RunFolder,
+    manifest: Manifest,
+    results: Results,
+    target: Path | BinaryIO,
+    form: str | None,
+    model: str | None,
+    *,
+    overwrite: bool,
+) -> None:
+    labels, path = [job.model.label for job in manifest.jobs], target if isinstance(target, Path) else None
+    if model is not None and model not in labels:
+        raise unknown("model", model, labels)
+    form = _format(form, path, manifest)
+    write = _batch_writer(folder, manifest, model) if form == _OPENAI else _WRITERS[form]
+    statuses = Counter[str]()
+
+    def batches() -> Batches:
+        for batch in results.batches(carried=True):
+            rows = batch.filter(pc.equal(batch["model"], model)) if model else batch
+            statuses.update(rows["status"].to_pylist())
+            yield rows if form == "parquet" else rows.select(_for_reading(rows.schema.names, results.schema.names))
+
+    with _file(target, overwrite=overwrite) if isinstance(target, Path) else nullcontext(target) as file:
+        if path and form in ("csv", "tsv"):
+            file.write(codecs.BOM_UTF8)  # Without it, Excel garbles accents.
+        write(batches(), file)
+    if path:
+        shape = ", as an OpenAI batch output" if form == _OPENAI else ""
+        log.info("Wrote %s to %s%s.", counted(statuses.total(), "row"), path, shape)
+    if missing := ", ".join(f"{count:,} {status}" for status, count in statuses.items() if status != "ok"):
+        log.warning("Not every row has an answer: %s.", missing)
 
 
-def write_json_lines(batches: Batches, file: BinaryIO) -> None:
-    for batch in batches:
-        for row in _rows(batch):
-            file.write(json_line(dict(zip(batch.schema.names, row, strict=True))))
+def _for_reading(names: list[str], own: list[str]) -> list[str]:
+    """The input and what the study made of it come first, and the accounts last."""
+    carried, of_study = names[len(own) :], own[own.index(COLUMNS[-1].name) + 1 :]
+    return list(dict.fromkeys(["id", *carried, *of_study, "text", "status", *names]))
 
 
-def write_workbook(batches: Batches, file: BinaryIO) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-
-    book, cut = Workbook(write_only=True), 0
-    sheet = book.create_sheet("results")
-    sheet.freeze_panes = "A2"
-
-    def cell_of(value: Any) -> Any:
-        nonlocal cut
-        if _is_native(value):
-            return value
-        text = _escaped(str(value))
-        cut += len(text.encode("utf-16-le")) > 2 * CELL_CHARACTERS
-        cell = WriteOnlyCell(sheet, _fitted(text))
-        cell.data_type = "s"  # Else =1+1 would be a formula, and #N/A an error.
-        return cell
-
-    try:
-        for number, row in enumerate(_grid(batches), start=1):
-            if number > SHEET_ROWS:
-                raise UsageError(f"A sheet holds {SHEET_ROWS:,} rows, and the results have more; export CSV.")
-            sheet.append(list(map(cell_of, row)))
-    finally:
-        book.save(file)
-    if cut:
-        log.warning(
-            "Texts over a cell's %s characters are cut: %s. CSV has them whole.", f"{CELL_CHARACTERS:,}", f"{cut:,}"
-        )
+def _format(given: str | None, out: Path | None, manifest: Manifest) -> str:
+    if given is not None:
+        if given.lower() not in (*_WRITERS, _OPENAI):
+            raise unknown("format", given, [*_WRITERS, _OPENAI])
+        return given.lower()
+    suffix = File(out).suffix.removeprefix(".") if out else ""
+    if out and suffix not in _WRITERS:
+        raise UsageError(f"The name {out.name} implies no format; end it in .{', .'.join(_WRITERS)}, or give --format.")
+    return _OPENAI if manifest.config.get("openai_batch") and suffix in ("", "jsonl") else suffix or "csv"
 
 
-def json_line(value: Any) -> bytes:
-    """What some readers take for a line's end is escaped."""
-    text = json.dumps(_writable(value), ensure_ascii=False, default=str)
-    return (re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n").encode()
+def _batch_writer(folder: RunFolder, manifest: Manifest, model: str | None) -> Writer:
+    if manifest.study != ONE_REPLY.name:
+        raise UsageError("Only `fanshot run` has results in the shape of an OpenAI batch; choose another --format.")
+    job, *others = (job for job in manifest.jobs if model in (None, job.model.label))
+    if others:
+        raise UsageError(f"An OpenAI batch is one model's; name it, like --model {job.model.label}.")
+    finished_at = max((segment.st_mtime for segment in segment_files(folder.journal).values()), default=0)
+    return partial(write_batch_output, model=job.model.arguments.get("name", job.model.label), created=int(finished_at))
 
 
-def _inert(text: str) -> str:
-    return "'" * (is_formula(text) and not _NUMBER.fullmatch(text)) + _INNER_FORMULA.sub("'", text)
-
-
-def _grid(batches: Batches) -> Iterator[list[Any]]:
-    """The header and the rows, with nested values as JSON."""
-    first = next(batches)
-    yield first.schema.names
-    for batch in chain([first], batches):
-        for row in _rows(batch):
-            yield [json_line(cell).decode()[:-1] if isinstance(cell, list | dict) else _writable(cell) for cell in row]
-
-
-def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
-    return zip(*map(python_values, batch.columns), strict=True)
-
-
-def _writable(value: Any) -> Any:
-    """Bytes are base64, and NaN and infinity, which JSON lacks, are null."""
-    if isinstance(value, bytes):
-        return b64encode(value).decode()
-    if isinstance(value, dict):
-        return {name: _writable(inner) for name, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_writable, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _is_native(value: Any) -> bool:
-    """Whether a cell can hold it as other than text, and lose nothing."""
-    if isinstance(value, int | Decimal):
-        return len(Decimal(value).as_tuple().digits) <= _EXACT_DIGITS
-    if isinstance(value, date):
-        return value.year > 1900 and not (isinstance(value, datetime) and value.tzinfo)
-    return value is None or isinstance(value, float)
-
-
-def _escaped(text: str) -> str:
-    return _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
-
-
-def _fitted(text: str) -> str:
-    """Excel counts in UTF-16."""
-    units = text.encode("utf-16-le")
-    if len(units) <= 2 * CELL_CHARACTERS:
-        return text
-    return units[: 2 * (CELL_CHARACTERS - len(_CUT))].decode("utf-16-le", errors="ignore") + _CUT
+@contextmanager
+def _file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
+    with new_file(path, overwrite=overwrite, remedy="give --overwrite") as file:
+        if path.suffix.lower() == ".gz":
+            with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as zipped:
+                yield cast(BinaryIO, zipped)
+        else:
+            yield file

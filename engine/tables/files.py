@@ -12,11 +12,12 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
 from ..errors import UsageError
+from ..store.disk import PARTIAL_SUFFIX, atomic_file
 from ..store.folder import RunFolder
 
 MAX_LINE_CHARS = 64 << 20
@@ -36,7 +37,7 @@ class File:
         """`encoding` is given for a file to which --encoding applies. A byte-order mark overrules it."""
         self.path, self.name = path, "standard input" if path == STANDARD_INPUT else str(path)
         self._encoding = encoding or "utf-8"
-        self._remedy = "save it as UTF-8" + ", or name its encoding, like --encoding cp1252" * bool(encoding)
+        self._remedy = "save it as UTF-8" + (", or name its encoding, like --encoding cp1252" if encoding else "")
         self._copy: IO[bytes] | None = None
 
     @property
@@ -128,14 +129,10 @@ def new_file(path: Path, *, overwrite: bool = False, remedy: str = "delete it") 
     try:
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}; name a file.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{os.getpid()}.partial")
-        with ExitStack() as cleanup:
-            cleanup.callback(partial.unlink, missing_ok=True)
-            with partial.open("wb") as file:
-                yield file
-            if path.exists() and not (overwrite or filecmp.cmp(partial, path, shallow=False)):
+        with atomic_file(path, f".{os.getpid()}{PARTIAL_SUFFIX}") as file:
+            yield file
+            file.flush()
+            if path.exists() and not (overwrite or filecmp.cmp(file.name, path, shallow=False)):
                 raise UsageError(f"{path} exists, and holds something else; name another file, or {remedy}.")
-            partial.replace(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path} ({error.strerror}); name another file.") from None

@@ -36,7 +36,7 @@ def missing_header(views: Iterable[Sequence[Sequence[str]]], needs: Needs) -> tu
 
     rows = sorted((entry for view in views for entry in enumerate(view, start=1)), key=rank)
     number, names = next(entry for entry in rows if not needs.met_by(entry[1]))
-    hint = ", and a header further down needs a blank row above it" * needs.met_by(rows[0][1])
+    hint = ", and a header further down needs a blank row above it" if needs.met_by(rows[0][1]) else ""
     return number, needs.lacking(names) + hint
 
 

@@ -22,7 +22,7 @@ _BULKY_CHARACTERS = 100_000_000
 def folded(name: str) -> str:
     """`Max tokens ` and `max_tokens` are one column."""
     words = unicodedata.normalize("NFKC", name).casefold().replace("-", " ").replace("_", " ").split()
-    return "_" * name.startswith("_") + "_".join(words) if words else name.strip()
+    return ("_" if name.startswith("_") else "") + "_".join(words) if words else name.strip()
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Needs:
         return f"there is no column {missing!r} ({among})"
 
     def __str__(self) -> str:
-        return " or ".join(f"the column{'s' * (len(names) > 1)} {listed(names)}" for names in self.alternatives)
+        return " or ".join(
+            ("the columns " if names[1:] else "the column ") + listed(names) for names in self.alternatives
+        )
 
 
 def listed(names: Iterable[str]) -> str:

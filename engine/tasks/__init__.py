@@ -1,1 +1,1 @@
-"""The two tasks that are not published studies: `run`, for your own prompts, and `classify`."""
+"""Studies as commands: how one is declared and turned into a run spec, and the two that are built in."""

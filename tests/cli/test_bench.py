@@ -12,7 +12,7 @@ from fanshot.benchmarks.speed import floor, shapes
 from fanshot.benchmarks.speed.floor import Costs, Rates
 from fanshot.benchmarks.speed.measure import _ranked
 from fanshot.benchmarks.speed.timing import Outcome, Timing
-from fanshot.cli.main import app
+from fanshot.cli.app import make_app
 from fanshot.cli.speed import parts
 
 BENCH = ["bench", "--shape", "tiny", "--shots", "10", "--tests", "5", "--max-tokens", "4", "--repeats", "2"]
@@ -26,7 +26,7 @@ def tiny_shape(monkeypatch):
 
 
 def test_a_shape_is_measured_and_checked():
-    result = CliRunner().invoke(app, [*BENCH, "--dtype", "float32", "--json"], catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), [*BENCH, "--dtype", "float32", "--json"], catch_exceptions=False)
     report = json.loads(result.stdout)
     assert (result.exit_code, report["correct"], report["equal_outputs"]) == (0, True, 5)
     rounds = [(len(t["seconds"]), t["scaled_from_prompts"]) for t in report["timings"]]
@@ -42,16 +42,18 @@ def test_wrong_logits_fail_the_benchmark(dtype, monkeypatch):
             super().__init__(chunks, device)
             self.positions = self.positions + (self.positions >= 700)
 
-    assert "Logits agree" in CliRunner().invoke(app, [*BENCH, "--dtype", dtype]).stdout
+    assert "Logits agree" in CliRunner().invoke(make_app(), [*BENCH, "--dtype", dtype]).stdout
     monkeypatch.setattr(steps, "Layout", Shifted)
-    result = CliRunner().invoke(app, [*BENCH, "--dtype", dtype])
+    result = CliRunner().invoke(make_app(), [*BENCH, "--dtype", dtype])
     assert (result.exit_code, "Logits DISAGREE" in result.stdout) == (1, True)
 
 
 def test_the_host_is_measured_with_equal_ids(monkeypatch):
     monkeypatch.setattr(parts, "ENGINE_REQUESTS", 30)
     monkeypatch.setattr(parts, "API_REQUESTS", 20)
-    report = json.loads(CliRunner().invoke(app, [*BENCH, "--part", "host", "--json"], catch_exceptions=False).stdout)
+    report = json.loads(
+        CliRunner().invoke(make_app(), [*BENCH, "--part", "host", "--json"], catch_exceptions=False).stdout
+    )
     assert [(race["count"], race["agree"]) for race in report["races"]] == [
         (5, True),
         (30, True),

@@ -3,8 +3,6 @@ import os
 import pty
 import re
 import shutil
-import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
@@ -12,7 +10,7 @@ from commands import fanshot, fanshot_json, refusal, start, write_prompts
 from scripted import rows_in
 from typer.testing import CliRunner
 
-from fanshot.cli.main import app
+from fanshot.cli.app import make_app
 
 TOY = ["--model", "scripted:toy"]
 SMALL = ["--languages", "first,", "--languages", "missing-duplicate-string", "--shots", 4, "--tests", 4]
@@ -144,14 +142,16 @@ def test_a_label_outside_the_terminals_encoding_is_escaped(tmp_path):
     assert r"\xe9" in fanshot(*command, cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, fanshot.cli.main; print({'torch', 'pyarrow', 'numpy', 'pydantic'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+def test_help_imports_no_library_of_a_model_or_a_figure():
+    imports = fanshot("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "transformers", "vllm", "ray", "matplotlib", "genai_prices", "openpyxl"}
 
 
 def test_every_command_has_an_example_in_its_help():
-    for name in (command.callback.__name__ for command in app.registered_commands):
-        assert re.search(rf"Examples?:\s+fanshot {name}\b", CliRunner().invoke(app, [name, "--help"]).stdout)
+    for name in (command.name for command in make_app().registered_commands):
+        assert re.search(rf"Examples?:\s+fanshot {name}\b", CliRunner().invoke(make_app(), [name, "--help"]).stdout)
 
 
 def test_a_branch_and_a_model_that_sat_out_keep_their_commit(tmp_path):

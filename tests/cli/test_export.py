@@ -10,15 +10,14 @@ from commands import fanshot, start
 from openai.types.chat import ChatCompletion
 from scripted import Scripted, rows_in
 
-from fanshot.cli.exports import export_run
-from fanshot.engine import UsageError, run_prompts
-from fanshot.engine.tables.export import write_delimited
+from fanshot.engine import UsageError, open_run, run_prompts
+from fanshot.engine.tables.writers import write_delimited
 
 CELLS = ["=1+1", " @SUM(A1)", "-1", "007", "é\u2028\x1b", "#N/A", "x" * 40_000]
 
 
 def export(folder, out, form=None, model=None, overwrite=False):
-    export_run(folder, out, form, model, overwrite=overwrite)
+    open_run(folder).export(out, format=form, model=model, overwrite=overwrite)
     return out
 
 

@@ -8,14 +8,16 @@ from itertools import islice
 
 import pytest
 from commands import fanshot, fanshot_json, refusal
+from hosted import SMOL
 from scripted import rows_in
 
+from fanshot.backends import load
 from fanshot.benchmarks.flare import LANGUAGES
 from fanshot.benchmarks.flare.generated import generate
-from fanshot.cli.commands.flare import _as_in_the_paper
-from fanshot.cli.flare_options import Axes
-from fanshot.cli.options import Execution, ModelOptions
+from fanshot.benchmarks.flare.task import PAPER_MODEL_OPTIONS, Axes
 from fanshot.engine import UsageError
+from fanshot.engine.loading.setups import Models, open_models
+from fanshot.engine.store.folder import RunFolder
 
 
 @pytest.fixture
@@ -89,17 +91,13 @@ def test_an_audit_finds_a_flipped_label(release):
     assert f"parity, test: 1 wrongly labelled 1 (lines {zero + 1})" in found
 
 
-@pytest.mark.parametrize(
-    ("names", "dtype", "context"),
-    [
-        (["vllm:a", "scratch:transformer"], "float16", 8192),
-        (["openai:a"], None, None),
-        (["openai:a", "hf:b"], "float16", None),
-    ],
-)
-def test_the_preset_limits_only_local_models(names, dtype, context):
-    models, how = _as_in_the_paper(ModelOptions(names), Execution())
-    assert (models.dtype, how.max_model_len) == (dtype, context)
+def test_the_preset_limits_only_local_models(tmp_path):
+    names = {name: name for name in (f"hf:{SMOL}", "scratch:transformer", "openai:a")}
+    setups = [setup for setup, _ in open_models(Models(names), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), {})]
+    limits = [(setup.arguments.get("dtype"), setup.arguments.get("max_model_len")) for setup in setups]
+    assert limits == [("float16", 8192), (None, None), (None, None)]
+    [(_, backend)] = open_models(Models(backends=[load(f"hf:{SMOL}")]), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), {})
+    assert backend.pins["dtype"] == "float16"
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,7 @@ import pytest
 from commands import fanshot, fanshot_json, refusal, write_prompts
 from hosted import PLAIN, prefix
 
-from fanshot.cli.reports import write_report
-from fanshot.engine import UsageError
+from fanshot.engine import UsageError, open_run
 from fanshot.engine.store.folder import RunFolder
 
 TOY = ["--model", "scripted:toy"]
@@ -43,7 +42,7 @@ async def test_one_label_in_two_folders_stays_two_models_even_while_one_runs(fin
     begun = tmp_path / "two"
     shutil.copytree(finished, begun, ignore=shutil.ignore_patterns("journal", "report", "results.parquet"))
     async with RunFolder(begun).opened():
-        page = write_report([begun, finished, finished], tmp_path / "both")
+        page = open_run(begun).report(open_run(finished), open_run(finished), out=tmp_path / "both")
     assert "“two” is still running: 0 of 32 rows answered" in page.read_text()
     usage = [(row["Model"], row["Answered"], row["Not answered Pending"]) for row in table(page.parent, "usage")]
     assert usage == [("scripted:toy (two)", "0", "32"), ("scripted:toy (one)", "32", "0")]
@@ -56,7 +55,7 @@ def test_a_run_that_stops_early_is_reported_and_a_report_that_fails_is_a_warning
     fanshot(*command, code=3)
     assert "“run” is unfinished" in (out / "report/index.html").read_text()
     with pytest.raises(UsageError, match="different studies"):
-        write_report([finished, out])
+        open_run(finished).report(open_run(out))
 
     shutil.rmtree(out / "report")
     fanshot(*command, "--dry-run")

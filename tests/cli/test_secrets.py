@@ -8,9 +8,9 @@ from hosted import PLAIN
 from scripted import rows_in
 
 from fanshot.backends import load
-from fanshot.cli.consent import objection
 from fanshot.engine import UsageError, run_prompts
-from fanshot.engine.store.manifest import ModelSetup
+from fanshot.engine.loading.consent import objection
+from fanshot.engine.loading.setups import setup_of
 
 SECRET, THEIRS = "hunter2-hunter2", "https://theirs.example/v1"
 
@@ -89,15 +89,17 @@ def test_the_variable_names_it_too_and_a_finished_run_needs_nothing(unfinished, 
     assert {row["status"] for row in rows_in(unfinished)} == {"ok"}
 
 
-def test_naming_a_server_for_one_key_names_it_for_no_other(unfinished):
-    def setup(backend):
-        return ModelSetup(label="a", backend=backend, arguments={"name": "a"}, pins={"base_url": THEIRS})
+def objection_to(model, given, **options):
+    backend = load(model, **options)
+    return objection(setup_of(backend), backend, given)
 
-    assert objection(setup("openai"), {}) is None
-    assert "DEEPSEEK_API_KEY" in objection(setup("deepseek"), {})
+
+def test_naming_a_server_for_one_key_names_it_for_no_other(unfinished):
+    assert objection_to("openai:a", {}, base_url=THEIRS) is None
+    assert "DEEPSEEK_API_KEY" in objection_to("deepseek:a", {}, base_url=THEIRS)
 
 
 def test_a_recorded_ray_cluster_is_not_joined_unasked():
-    setup = ModelSetup(label="a", backend="scripted", arguments={"name": "a", "ray": 2, "ray_address": "theirs:6379"})
-    assert "--ray-address theirs:6379" in objection(setup, {})
-    assert objection(setup, {"ray_address": "theirs:6379"}) is None
+    cluster = {"ray_address": "theirs:6379"}
+    assert "--ray-address theirs:6379" in objection_to("scripted:a", {}, ray=2, **cluster)
+    assert objection_to("scripted:a", cluster, ray=2, **cluster) is None

@@ -8,10 +8,12 @@ from pathlib import Path
 from commands import FANSHOT, SUPPORT, fanshot, fanshot_json, finish, start, wait_until
 from scripted import Sleeper, essence, rows_in
 
-from fanshot.cli import embeddings
-from fanshot.cli.options import Execution, ModelOptions
+from fanshot.benchmarks.equivalence import embedding
 from fanshot.engine import Engine, Reply, Request
+from fanshot.engine.items.shards import Shard
+from fanshot.engine.loading.setups import Models
 from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.tasks.task import Command, find_task
 
 SWEEP = ["flare", "--model", "scripted:toy", "--languages", "first,parity", "--shots", 4, "--tests", 20]
 
@@ -64,12 +66,12 @@ def test_a_shard_waits_for_the_one_that_embeds_to_leave_the_folder(tmp_path, mon
             stored.set()
             await asyncio.sleep(0.5)
 
-    monkeypatch.setattr(embeddings, "load_embedder", lambda *_: Embedder("0"))
-    monkeypatch.setattr(embeddings, "run_until_signal", lambda work, farewell: asyncio.run(work))
+    monkeypatch.setattr(embedding, "load_embedder", lambda *_: Embedder("0"))
     stored = threading.Event()
     (first := threading.Thread(target=asyncio.run, args=[first_shard()])).start()
     assert stored.wait(60)
-    embeddings.embed("hf:any", ["cat"], tmp_path, ModelOptions([]), Execution(shard="1/2"))
+    command = Command(find_task("equivalence"), {}, {}, [Models({"toy": "scripted:toy"})], tmp_path, shard=Shard(1, 2))
+    embedding.embed("hf:any", ["cat"], command)
     assert not RunFolder(tmp_path).in_use()
     first.join()
 

@@ -8,7 +8,7 @@ from hosted import statuses
 from models import SMOL
 from scripted import essence, rows_in
 
-from fanshot.cli.sweeps.running import run_sweep
+from fanshot.cli.sweep import sweep as sweep_command
 from fanshot.engine import UsageError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -18,7 +18,7 @@ FLARE = '[[studies]]\ncommand = "flare"\n'
 
 def sweep(tmp_path, text, **options):
     (tmp_path / "s.toml").write_bytes(text.encode() if isinstance(text, str) else text)
-    run_sweep(tmp_path / "s.toml", tmp_path / "out", **{"dry_run": False, "wait": True, "as_json": True, **options})
+    sweep_command(tmp_path / "s.toml", tmp_path / "out", **{"json": True, **options})
 
 
 def test_studies_equal_their_commands_and_each_model_loads_once(tmp_path):

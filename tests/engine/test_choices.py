@@ -3,17 +3,16 @@
 import math
 
 import pytest
-from scripted import Scripted, items_of, run_study
+from scripted import Scripted, items_of, plan_of, run_study
 
 from fanshot.engine import Reply, Request, RequestError
 from fanshot.engine.decoding.choices import matched
-from fanshot.engine.items.table import ItemTable
 from fanshot.engine.keys import key_array, request_key
-from fanshot.engine.plan import make_plan
+from fanshot.engine.solving import solve
 from fanshot.engine.store.journal import Journal, Kind
 from fanshot.engine.store.replies import add_reply, stored_reply
 from fanshot.engine.store.rows import add_rows, stored_rows
-from fanshot.engine.study import Row, Study, solve
+from fanshot.engine.study import Row, Study
 
 INF = math.inf
 
@@ -90,7 +89,7 @@ async def test_scores_are_read_back_equal(tmp_path):
 async def test_the_longest_choice_is_the_output_allowance_in_plans_and_runs(tmp_path):
     items = items_of(["one two", "one two three"], choices=["yes", "not at all"], max_tokens=99)
     backend = Scripted(max_model_len=5)
-    plan = await make_plan(STUDY, ItemTable.build(lambda: items), backend, Journal(tmp_path / "none"))
+    plan = await plan_of(tmp_path, STUDY, items, backend)
     assert (plan.max_output_tokens, plan.context_needed, plan.overflow, plan.errors) == (3, 6, ["1"], {})
     rows = await run_study(tmp_path, STUDY, items, backend)
     assert [row["status"] for row in rows] == ["ok", "context_overflow"]

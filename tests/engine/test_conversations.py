@@ -11,8 +11,8 @@ from scripted import Scripted, items_of, rows_in, run_jobs, run_study
 from fanshot.engine import Message, Request
 from fanshot.engine.errors import FatalError
 from fanshot.engine.items.table import ItemTable
-from fanshot.engine.jobs import Job
 from fanshot.engine.keys import request_key
+from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import Item, Row, Study, fork

@@ -1,194 +1,140 @@
-import asyncio
-import shutil
-from dataclasses import replace
-from random import Random
+"""All that the command line does with a run folder, from Python."""
 
-import pyarrow as pa
+import csv
+import io
+import json
+from pathlib import Path
+
 import pyarrow.parquet as pq
 import pytest
-from scripted import Scripted, essence, items_of, rows_in, run_study
+from commands import fanshot, fanshot_json, write_prompts
+from hosted import LUNA, hosted
+from scripted import Scripted, essence, rows_in
 
-from fanshot.engine import Message, Request, UsageError
-from fanshot.engine.errors import FatalError
-from fanshot.engine.items.table import ItemTable
-from fanshot.engine.plan import make_plan
-from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.journal import Journal, Kind
-from fanshot.engine.study import ONE_REPLY, Row, Study
+from fanshot.backends import load
+from fanshot.engine import BudgetError, Engine, Request, UsageError, classify, open_run, run_prompts, run_study
+from fanshot.engine.store.segments import scan_frames
 
-
-async def converse(item, model):
-    messages, rows = list(item.request.messages), []
-    for turn in range(3):
-        reply = await model.complete(Request(messages))
-        messages += [Message("assistant", reply.text), Message("user", "Go on.")]
-        rows.append(Row(reply, {"turn": turn}))
-    return rows
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-CHAT = Study("chat", converse, [pa.field("turn", pa.int64())])
+@pytest.fixture
+def unfinished(tmp_path):
+    prompts = write_prompts(tmp_path / "in.jsonl", ["a", "FAIL", "=1+1"])
+    fanshot("run", prompts, "--model", "scripted:toy", "--out", tmp_path / "run", code=3)
+    return open_run(tmp_path / "run")
 
 
-async def test_rows_come_in_input_order_and_requests_by_prefix(tmp_path):
-    prompts = [f"{'ab'[n % 2] * 300} {n}" for n in range(20)]
-    backend = Scripted()
-    rows = await run_study(tmp_path, ONE_REPLY, items_of(prompts), backend)
-    assert [row["id"] for row in rows] == [str(n) for n in range(20)]
-    asked = {call.key: call.request.messages[0].text for call in backend.calls}
-    assert [asked[row["key"]] for row in rows] == prompts
-    assert "".join(text[0] for text in asked.values()) == "a" * 10 + "b" * 10
+def test_status_and_plan_are_what_the_commands_print(unfinished):
+    assert unfinished.status() == fanshot_json("status", unfinished.path)
+    plan = unfinished.resume(dry_run=True)
+    assert plan == fanshot_json("resume", unfinished.path, "--dry-run")
+    assert (plan["models"][0]["requests"], unfinished.status()["error"]) == (1, 1)
 
 
-async def test_the_window_is_bounded_and_the_backend_kept_full(tmp_path):
-    open_items, most_open = set(), 0
-
-    async def solve(item, model):
-        nonlocal most_open
-        open_items.add(item.id)
-        most_open = max(most_open, len(open_items))
-        rows = await converse(item, model)
-        open_items.remove(item.id)
-        return rows
-
-    backend = Scripted()
-    backend.delay = 0.02
-    rows = await run_study(tmp_path, replace(CHAT, solve=solve), items_of(map(str, range(30))), backend, concurrency=3)
-    assert (len(rows), most_open, backend.most_in_flight) == (90, 6, 3)
-
-
-async def test_one_bad_item_costs_one_row_and_is_tried_again(tmp_path, monkeypatch):
-    items = items_of(["FAIL", "long " * 10, *map(str, range(98))], max_tokens=1)
-    rows = await run_study(tmp_path, ONE_REPLY, items, Scripted(max_model_len=10))
-    assert [row["status"] for row in rows] == ["error", "context_overflow", *["ok"] * 98]
-    assert (rows[0]["error"], rows[0]["text"], rows[1]["prompt_tokens"]) == ("ValueError: asked to fail", None, 10)
-
+def test_resume_asks_only_what_is_left(unfinished, tmp_path, monkeypatch):
     monkeypatch.setenv("SCRIPTED_MENDED", "1")
-    backend = Scripted(max_model_len=11)
-    mended = await run_study(tmp_path, ONE_REPLY, items, backend)
-    assert {(row["status"], row["error"]) for row in mended} == {("ok", None)}
-    assert [call.key for call in backend.calls] == [row["key"] for row in rows[:2]]
+    monkeypatch.setenv("SCRIPTED_LOG", str(log := tmp_path / "log"))
+    table = unfinished.resume(progress=False, concurrency=1, max_model_len=9000)
+    assert table["status"].to_pylist() == ["ok"] * 3
+    assert log.read_text().split() == ["start", table["key"][1].as_py(), "close"]
+    assert (unfinished.status()["complete"], unfinished.results()) == (True, table)
 
 
-@pytest.mark.parametrize("columns", [{"turn": "not a number"}, {"undeclared": 1}])
-async def test_a_wrong_value_from_a_study_costs_its_row_alone(tmp_path, columns):
-    async def solve(item, model):
-        return [Row(await model.complete(item.request), columns if item.id == "0" else {"turn": 1})]
-
-    rows = await run_study(tmp_path, replace(CHAT, solve=solve), items_of("ab"), Scripted())
-    assert [row["status"] for row in rows] == ["error", "ok"]
+def test_resume_refuses_an_option_that_changes_answers(unfinished):
+    with pytest.raises(UsageError, match="--thinking does not apply"):
+        unfinished.resume(thinking=True)
 
 
-async def test_a_fatal_fault_leaves_results_with_the_rest_pending(tmp_path):
-    with pytest.raises(FatalError, match="died"):
-        await run_study(tmp_path, ONE_REPLY, items_of(["a", "b", "DIE", "c"]), Scripted(), concurrency=1)
-    assert [row["status"] for row in rows_in(tmp_path)] == ["ok", "ok", "pending", "pending"]
+def test_results_need_no_results_file(unfinished):
+    rows = rows_in(unfinished.path)
+    (unfinished.path / "results.parquet").unlink()
+    assert (unfinished.results().to_pylist(), unfinished.status()["results"]) == (rows, None)
 
 
-async def test_a_stopped_conversation_resumes_where_it_was(tmp_path):
-    class Stalling(Scripted):
-        async def complete(self, call):
-            if len(call.request.messages) == 5:
-                run.cancel()
-                await asyncio.Event().wait()
-            return await super().complete(call)
-
-    run = asyncio.create_task(run_study(tmp_path / "broken", CHAT, items_of("a"), Stalling()))
-    with pytest.raises(asyncio.CancelledError):
-        await run
-    backend = Scripted()
-    rows = await run_study(tmp_path / "broken", CHAT, items_of("a"), backend)
-    assert [len(call.request.messages) for call in backend.calls] == [5]
-    assert rows == await run_study(tmp_path / "whole", CHAT, items_of("a"), Scripted())
+def test_export_writes_a_file_or_a_stream_and_replaces_nothing(unfinished, tmp_path):
+    unfinished.export(str(file := tmp_path / "out.csv"))
+    with file.open(encoding="utf-8-sig") as text:
+        assert [row["prompt"] for row in csv.DictReader(text)] == ["a", "FAIL", "'=1+1"]
+    with pytest.raises(UsageError, match="exists"):
+        unfinished.export(file, format="jsonl")
+    unfinished.export(stream := io.BytesIO(), format="jsonl")
+    assert [json.loads(line)["id"] for line in stream.getvalue().splitlines()] == ["p0", "p1", "p2"]
 
 
-async def test_a_damaged_journal_resumes_to_the_same_rows(tmp_path):
-    items, rng, asked_again = items_of("abcdef"), Random(0), 0
-    whole = await run_study(tmp_path / "whole", CHAT, items, Scripted(), concurrency=1)
-    for trial in range(90):
-        folder = shutil.copytree(tmp_path / "whole", tmp_path / str(trial))
-        [segment] = (folder / "journal").iterdir()
-        data = segment.read_bytes()
-        at = rng.randrange(len(data))
-        flipped = data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :]
-        segment.write_bytes([data[:at], data[:at].ljust(len(data), b"\0"), flipped][trial % 3])
-        survivors, backend = Journal(folder / "journal"), Scripted()
-        assert essence(await run_study(folder, CHAT, items, backend)) == essence(whole)
-        assert not any(survivors.has(Kind.REPLY, bytes.fromhex(call.key)) for call in backend.calls)
-        asked_again += len(backend.calls)
-    assert asked_again
+def test_report_returns_its_page(unfinished, tmp_path):
+    assert unfinished.report() == unfinished.path / "report/index.html"
+    assert "answered 2 of 3" in unfinished.report(out=str(tmp_path / "elsewhere")).read_text()
 
 
-async def test_changed_items_extend_a_run(tmp_path):
-    await run_study(tmp_path, ONE_REPLY, items_of("ab"), Scripted())
-    for prompts, settings, new in [("bc", {}, 1), ("bc", {"temperature": 1}, 2), ("abc", {}, 0)]:
-        backend = Scripted()
-        rows = await run_study(tmp_path, ONE_REPLY, items_of(prompts, **settings), backend)
-        assert (len(rows), len(backend.calls)) == (len(prompts), new)
-    assert len(RunFolder(tmp_path).earlier_results()) == 3
-    await run_study(tmp_path, ONE_REPLY, items_of("abcd"), Scripted())
-    assert len(RunFolder(tmp_path).earlier_results()) == 3
+def test_a_budget_is_raised_and_batches_are_left_and_cancelled(server, tmp_path):
+    with pytest.raises(BudgetError):
+        run_prompts(hosted(LUNA, route="live"), ["a"], out=tmp_path / "poor", budget_usd=1e-9)
+    assert open_run(tmp_path / "poor").resume(budget_usd=5)["status"].to_pylist() == ["ok"]
+
+    server.rules.hold = True
+    table = run_prompts(hosted(LUNA, route="batch"), ["a", "b"], out=tmp_path / "left", wait=False)
+    run = open_run(tmp_path / "left")
+    assert (table["status"].to_pylist(), len(run.status()["batches"])) == (["pending"] * 2, 1)
+    assert (run.cancel(), run.status()["batches"], run.cancel()) == (True, [], False)
 
 
-async def test_a_new_version_of_a_study_scores_again_with_no_model(tmp_path):
-    async def solve(item, model):
-        return [Row(await model.complete(item.request), {"turn": 7})]
-
-    await run_study(tmp_path, CHAT, items_of("a"), Scripted())
-    backend = Scripted()
-    [row] = await run_study(tmp_path, replace(CHAT, solve=solve, version=2), items_of("a"), backend)
-    assert (row["turn"], backend.events) == (7, [])
+def test_a_dry_run_asks_and_writes_nothing(tmp_path):
+    plan = run_prompts(backend := Scripted(), ["a b", "a c"], out=tmp_path / "run", max_tokens=3, dry_run=True)
+    [figures] = plan["models"]
+    assert (figures["requests"], figures["prompt_tokens_with_sharing"], figures["max_output_tokens"]) == (2, 3, 6)
+    assert (backend.events, list(tmp_path.iterdir())) == ([], [])
 
 
-async def test_another_study_is_refused(tmp_path):
-    rows = await run_study(tmp_path, CHAT, items_of("a"), Scripted())
-    with pytest.raises(UsageError, match="belongs to `fanshot chat`"):
-        await run_study(tmp_path, ONE_REPLY, items_of("a"), Scripted())
-    assert rows_in(tmp_path) == rows
+def test_a_registered_study_takes_its_commands_options(tmp_path):
+    options = {"languages": "first,parity", "encodings": ["one-one"], "shots": 4, "tests": 2, "max_tokens": 3}
+    table = run_study(load("scripted:toy"), "flare", out=tmp_path / "python", **options)
+    flags = ["--languages", "first,parity", "--encodings", "one-one", "--shots", 4, "--tests", 2, "--max-tokens", 3]
+    fanshot("flare", "--model", "scripted:toy", *flags, "--out", tmp_path / "command")
+    assert essence(table.to_pylist()) == essence(rows_in(tmp_path / "command"))
+    assert len(open_run(tmp_path / "python").status()["cells"]) == 4
 
 
-async def test_a_cost_goes_to_the_first_row_and_is_null_when_unknown(tmp_path):
-    paid = Scripted()
-    paid.cost_usd = 0.5
-    for name, backend, costs in [("paid", paid, [0.5, 0.5, 0.0]), ("local", Scripted(), [None] * 3)]:
-        assert [
-            row["cost_usd"] for row in await run_study(tmp_path / name, ONE_REPLY, items_of("aba"), backend)
-        ] == costs
+def test_classify_is_the_command(tmp_path):
+    files = EXAMPLES / "labelled.csv", str(EXAMPLES / "tickets.csv")
+    table = classify(load("scripted:toy"), *files, out=tmp_path / "python", shots=6, seed=1)
+    flags = ["--examples", files[0], "--inputs", files[1], "--shots", 6, "--seed", 1, "--out", tmp_path / "command"]
+    fanshot("classify", "--model", "scripted:toy", *flags)
+    assert table.to_pylist() == rows_in(tmp_path / "command")
 
 
-async def test_the_schema_does_not_depend_on_the_values(tmp_path):
-    for prompt in ("FAIL", "fine"):
-        await run_study(tmp_path / prompt, CHAT, items_of([prompt]), Scripted())
-    assert pq.read_schema(tmp_path / "FAIL/results.parquet") == pq.read_schema(tmp_path / "fine/results.parquet")
+@pytest.mark.parametrize(
+    ("study", "options", "cause"),
+    [
+        ("flair", {}, "did you mean 'flare'"),
+        ("flare", {"test": 2}, "did you mean 'tests'"),
+        ("flare", {"tests": "two"}, "tests must be a whole number"),
+        ("flare", {"tests": 0}, "1 or more"),
+        ("flare", {"top_p": 2}, "top_p must be above 0"),
+        ("classify", {"inputs": "in.csv"}, "needs the option examples"),
+    ],
+)
+def test_a_wrong_option_is_named(tmp_path, study, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        run_study(Scripted(), study, out=tmp_path / "run", **options)
+    assert not list(tmp_path.iterdir())
 
 
-async def test_a_plan_counts_what_is_left_to_ask(tmp_path):
-    shared = "word " * 100
-    items = items_of([shared + tail for tail in ("a", "b b", "c", "c", "d " * 50)], max_tokens=5)
-    await run_study(tmp_path, ONE_REPLY, items[:1], Scripted())
-    backend = Scripted(max_model_len=120)
-    plan = await make_plan(ONE_REPLY, ItemTable.build(lambda: items), backend, Journal(tmp_path / "journal"))
-    assert (plan.items, plan.finished_items, plan.requests, plan.max_output_tokens) == (5, 1, 2, 10)
-    assert (plan.prompt_tokens, plan.prompt_tokens_with_sharing) == (203, 103)
-    assert (plan.overflow, plan.context_needed, backend.events) == (["4"], 155, [])
+async def test_only_a_run_is_opened(tmp_path):
+    with pytest.raises(UsageError, match="No run is recorded"):
+        open_run(tmp_path / "none")
+    async with Engine(tmp_path / "direct") as engine:
+        await engine.model(Scripted()).complete(Request("a"))
+    assert open_run(tmp_path / "direct").status()["replies"] == 1
 
 
-async def test_an_overflow_is_pending_again_once_the_limit_changes(tmp_path):
-    items = items_of(["a DIE", "b b"], max_tokens=1)
-    await run_study(tmp_path, ONE_REPLY, items, Scripted(max_model_len=2))
-    with pytest.raises(FatalError):
-        await run_study(tmp_path, ONE_REPLY, items, Scripted(max_model_len=9), concurrency=1)
-    assert [row["status"] for row in rows_in(tmp_path)] == ["pending", "pending"]
-
-
-async def test_a_command_that_cannot_begin_leaves_the_previous_one_standing(tmp_path):
-    class Unloadable(Scripted):
-        async def start(self):
-            raise UsageError("No weights.")
-
-    rows, manifest = (
-        await run_study(tmp_path, ONE_REPLY, items_of("ab"), Scripted()),
-        (tmp_path / "run.json").read_text(),
-    )
-    with pytest.raises(UsageError):
-        await run_study(tmp_path, ONE_REPLY, items_of("c"), Unloadable("other"))
-    assert (rows_in(tmp_path), (tmp_path / "run.json").read_text()) == (rows, manifest)
+def test_results_are_kept_if_the_middle_of_the_journal_is_damaged(tmp_path):
+    before = run_prompts(Scripted(), ["a", "b"], out=tmp_path)
+    [segment] = tmp_path.glob("journal/*")
+    offset, size, _ = next(scan_frames(segment))
+    content = bytearray(segment.read_bytes())
+    content[offset + size - 1] ^= 1
+    segment.write_bytes(content)
+    run_prompts(Scripted(), ["a", "b"], out=tmp_path)
+    [kept] = open_run(tmp_path).status()["earlier_results"]
+    assert pq.read_table(kept) == before

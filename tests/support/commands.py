@@ -56,6 +56,6 @@ def write_prompts(path, prompts):
 
 def invoke(*arguments):
     """The command in this process, so that the test's patches hold. Its exit code; a mistake is raised."""
-    from fanshot.cli.main import app
+    from fanshot.cli.app import make_app
 
-    return app(list(map(str, arguments)), standalone_mode=False) or 0
+    return make_app(str(arguments[0]))(list(map(str, arguments)), standalone_mode=False) or 0

@@ -6,17 +6,15 @@ from random import Random
 
 import pytest
 import tiktoken
-from scripted import items_of, rows_in, run_jobs
+from scripted import items_of, plan_of, rows_in, run_jobs
 
 from fanshot.backends import load
-from fanshot.cli.summary import summarize
+from fanshot.engine import open_run
 from fanshot.engine.hosted import batch_job as lifecycle
 from fanshot.engine.hosted import faults, live, model
 from fanshot.engine.items.table import ItemTable
-from fanshot.engine.jobs import Job
-from fanshot.engine.plan import make_plan
+from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.journal import Journal
 from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 
@@ -63,13 +61,11 @@ async def run(folder, name, items, *, study=ONE_REPLY, concurrency=None, budget_
 
 
 async def plan(folder, name, items, *, study=ONE_REPLY, **options):
-    job = job_of(name, items, **options)
-    return await make_plan(study, job.items, job.backend, Journal(folder / "journal"))
+    return await plan_of(folder, study, items, hosted(name, **options))
 
 
 def summary_of(folder):
-    folder = RunFolder(folder)
-    return summarize(ONE_REPLY, folder, folder.read_results(), Journal(folder.journal), running=False, written=True)
+    return open_run(folder).status()
 
 
 def prefix(group, words=1500):

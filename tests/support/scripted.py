@@ -12,12 +12,11 @@ from random import Random
 import pyarrow.parquet as pq
 
 from fanshot.engine import Reply, Request
-from fanshot.engine.assignment import Assignment
 from fanshot.engine.decoding.choices import scored
 from fanshot.engine.errors import FatalError
 from fanshot.engine.items.table import ItemTable
-from fanshot.engine.jobs import Job
-from fanshot.engine.run import run_assignments
+from fanshot.engine.runner import Runner, plan_run
+from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import Item
@@ -125,13 +124,19 @@ def items_of(prompts, **settings):
 
 async def run_jobs(folder, study, jobs, config, *, concurrency=None, budget_usd=None, wait=True):
     jobs = [replace(job, concurrency=concurrency) for job in jobs]
-    await run_assignments([Assignment(folder, study, jobs, config, budget_usd)], wait=wait)
+    await Runner(wait=wait).run([RunSpec(folder, study, jobs, config, budget_usd)])
 
 
 async def run_study(folder, study, items, backend, **options):
     job = Job(ModelSetup(label="toy", backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
     await run_jobs(RunFolder(folder), study, [job], {}, **options)
     return rows_in(folder)
+
+
+async def plan_of(folder, study, items, backend):
+    job = Job(ModelSetup(label="toy", backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
+    [(_, plan)] = (await plan_run(RunSpec(RunFolder(folder), study, [job]))).plans
+    return plan
 
 
 def rows_in(folder):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ....engine.report.runs import ModelRun, RunData
-from ....engine.study import REPLIED
+from ....engine.solving import REPLIED
 from ..design import puzzle_in
 from ..patterns import template_of
 from ..puzzle import Puzzle

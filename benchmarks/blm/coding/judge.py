@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ....engine import Message, Request
-from ....engine.jobs import Job
 from ....engine.keys import request_key
+from ....engine.spec import Job
 from ....engine.study import DEFAULT_LIMIT, Completer, Item, Row, judged
 from ..design import FULL, puzzle_in
 from ..patterns import template_of

@@ -97,7 +97,7 @@ def _inert(text: str) -> str:
     text = re.sub(r"[\x00-\x08\x0b-\x1f]", "", text).strip()
     if len(text) > _CELL_CHARACTERS:
         text = f"{text[: _CELL_CHARACTERS // 2]}\n[… cut to fit a cell …]\n{text[-_CELL_CHARACTERS // 2 :]}"
-    return "'" * is_formula(text) + text
+    return ("'" if is_formula(text) else "") + text
 
 
 def _rows(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, str]]]:

@@ -71,7 +71,7 @@ class Causative:
         """
         echoes = dice.pick((True, False))
         unrelated = dice.shuffled(state for state in last.domain.states if state not in last.change.states)
-        states = [last.change.final, *[last.change.initial] * echoes, *unrelated][:_PRESENT_OPTIONS]
+        states = [last.change.final, *([last.change.initial] if echoes else []), *unrelated][:_PRESENT_OPTIONS]
         other, another, *_ = dice.shuffled(theme for theme in last.domain.themes if theme != last.theme)
         return [
             *(self._option(last, last.theme, state, past=False) for state in states[1:]),

@@ -11,7 +11,7 @@ def phrase(entry: str, plural: bool = False) -> str:
     """A regular noun, after its preposition if it has one: `to locker` gives `to the lockers`."""
     *preposition, noun = entry.split()
     if plural:
-        noun = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + "e" * noun.endswith(("s", "x", "ch", "sh")) + "s"
+        noun = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("e" if noun.endswith(("s", "x", "ch", "sh")) else "") + "s"
     return " ".join([*preposition, "the", noun])
 
 

@@ -92,7 +92,7 @@ def _figure(solvers: Sequence[Solver]) -> Figure:
             lows, highs = zip(*(score.interval or (0, 0) for score in scores.values()), strict=True)
             axes.hlines(list(scores), lows, highs, style["color"], alpha=0.4)
             handles += axes.plot([s.accuracy or 0 for s in scores.values()], list(scores), linestyle="", **style)
-            names.append(f"{label(model)}\n" * (len(solvers) > 1) + setting.wording)
+            names.append((f"{label(model)}\n" if len(solvers) > 1 else "") + setting.wording)
         if paper := {places[k]: right / of for k, (right, of) in RIGHT_ANSWERS.items() if k in places}:
             handles += axes.plot(list(paper.values()), list(paper), "|", color=INK, markersize=13, markeredgewidth=1.8)
             names.append("ChatGPT-4, published")

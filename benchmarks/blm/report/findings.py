@@ -44,8 +44,9 @@ def _against_chance(leader: Series, rivals: int) -> Finding:
     """The leader was picked from its rivals, so the p-value is multiplied by their number."""
     score, value = Score.of(leader.trials), accuracy(leader.trials)
     is_clear = p_against_chance(leader.trials) * rivals < SIGNIFICANCE
+    name = f"{leader.name}, the best of {rivals} set-ups," if rivals > 1 else leader.name
     detail = (
-        f"{leader.name}{f', the best of {rivals} set-ups,' * (rivals > 1)} gets {score.correct:,} of "
+        f"{name} gets {score.correct:,} of "
         f"{counted(score.answered, 'puzzle')} right {value.interval_text}. Guessing would get {score.chance:.2f}."
     )
     if score.unreadable:
@@ -68,10 +69,11 @@ def _patterns(coders: Sequence[Coder]) -> Iterator[Finding]:
     if usable := [(coder, figures) for coder, figures in counts if figures[0]]:
         coder, (total, answers, patterns, both) = max(usable, key=lambda entry: (entry[1][0], not entry[0].is_judge))
         models = len({explanation.model for explanation, _ in coder.coded})
+        source = f" from {models} models" if models > 1 else ""
         yield Finding(
             f"{counted(answers, 'right answer')}, {counted(patterns, 'right pattern')}"
-            + " (model-labelled)" * coder.is_judge,
-            f"Of {counted(total, 'explanation')}{f' from {models} models' * (models > 1)} coded by {coder.name}; "
+            + (" (model-labelled)" if coder.is_judge else ""),
+            f"Of {counted(total, 'explanation')}{source} coded by {coder.name}; "
             f"{both:,} with both. The paper has 11 against 1 for causatives, and 9 against 6 for the mixture.",
         )
     elif unreadable := sum(coder.unreadable for coder in coders):

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from ....engine.report.blocks import BLANK, Block, Entry, Table, Value, columns, count, decimal, percent
 from ....engine.report.groups import grouped
+from ....engine.solving import REPLIED
 from ....engine.store.results import STATUSES
-from ....engine.study import REPLIED
 from ..design import FULL
 from ..prompts import MOST_HINTS, PROBABILITY
 from ..puzzle import CORRECT
@@ -60,7 +60,7 @@ def reading_table(solvers: Sequence[Solver]) -> Table:
         rows.append(
             [
                 model,
-                setting.wording + f", {setting.context}" * (setting.context != FULL),
+                setting.wording + (f", {setting.context}" if setting.context != FULL else ""),
                 count(letters.total()),
                 favourite,
                 *(count(unreadable[reason]) for reason in reasons),

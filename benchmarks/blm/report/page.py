@@ -48,7 +48,7 @@ def _data(run: RunData) -> str:
     config = run.manifest.config
     total = sum(config["puzzles"].values())
     source = f"{counted(total, 'puzzle')} in “{Path(config['data']).name}”" if config["data"] else None
-    examples = f", each after {counted(config['shots'], 'solved example')}" * bool(config["shots"])
+    examples = f", each after {counted(config['shots'], 'solved example')}" if config["shots"] else ""
     return f"run on {source or counted(total, 'generated puzzle')}{examples}"
 
 

@@ -41,7 +41,8 @@ class Series(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.solver.label} ({self.setting.wording}{', hard answer sets' * (self.answer_set == 'hard')})"
+        hard = ", hard answer sets" if self.answer_set == "hard" else ""
+        return f"{self.solver.label} ({self.setting.wording}{hard})"
 
     @property
     def shortcut_accuracy(self) -> float:
@@ -71,7 +72,9 @@ def accuracy(trials: Sequence[Trial]) -> Value:
     score = Score.of(trials)
     if score.accuracy is None or score.interval is None:
         return Value(BLANK.text, note="not answered")
-    note = f"{score.correct:,} of {score.answered:,}" + f", of {score.asked:,} asked" * (score.asked > score.answered)
+    note = f"{score.correct:,} of {score.answered:,}" + (
+        f", of {score.asked:,} asked" if score.asked > score.answered else ""
+    )
     is_clear = not score.interval[0] <= score.chance <= score.interval[1]
     shade = is_clear * (score.accuracy - score.chance) / (1 - score.chance)
     return Value(f"{score.accuracy:.2f}", score.accuracy, score.interval, note, shade)

@@ -22,7 +22,7 @@ _WORRYING_SHARE = 0.1
 
 def equivalence_page(runs: Sequence[RunData]) -> Page:
     analyses = [Analysis(read_groups(model.label, model.rows, _design(run))) for run in runs for model in run.models]
-    controls = ["control"] * any(run.manifest.config["controls"] for run in runs)
+    controls = ["control"] if any(run.manifest.config["controls"] for run in runs) else []
     browser = reply_browser(runs, ["condition", *controls, "instance"], ["phase", "relation", "gold", "feedback"])
     learning = learning_tables(analyses)
     sections = [
@@ -59,7 +59,7 @@ def _procedure(run: RunData) -> str:
         f"The criterion is {'a probe of' if design.criterion == 'probes' else 'the last attempt at'} each pair. "
         f"Probes without feedback, {'in one conversation' if design.running_tests else 'each on its own'}, then test "
         f"identity, symmetry ({listed('symmetry')}) and transitivity ({listed('transitivity')}). "
-        + "Every reply is the option with the highest probability. " * design.forced_choice
+        + ("Every reply is the option with the highest probability. " if design.forced_choice else "")
         + "Brackets hold 95% intervals."
     )
 

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
+from string import ascii_letters
 
 String = tuple[str, ...]
 BITS = ("0", "1")
+MAX_LENGTHS = {"train": 40, "test": 500}
+MOST_SYMBOLS = len(ascii_letters)
+"""An encoding gives each symbol a letter."""
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ import greenery
 
 from ....engine import UsageError
 from ....engine.errors import describe
-from ..encodings import MOST_SYMBOLS
 from . import LANGUAGES
-from .language import Language, String
+from .language import MOST_SYMBOLS, Language, String
 from .regular import Automaton
 from .search import MemberSearch
 

@@ -6,8 +6,7 @@ from functools import cached_property
 from itertools import chain, count, islice, product
 from random import Random
 
-from ..generated import MAX_LENGTHS
-from .language import String, random_string
+from .language import MAX_LENGTHS, String, random_string
 
 _SHORTEST, _RANDOM, _GROWN = 20_000, 4_000, 60_000
 _KEPT_A_LENGTH = 200

@@ -56,7 +56,9 @@ def best_table(grid: Grid) -> Table:
 
 def _mean(scores: Mapping[str, Score], grid: Grid) -> Value:
     covered, languages = sum(score.answered > 0 for score in scores.values()), len(grid.languages)
-    return Score.mean(scores.values()).value(note=f"{covered} of {languages} languages" * (covered < languages))
+    return Score.mean(scores.values()).value(
+        note=(f"{covered} of {languages} languages" if covered < languages else "")
+    )
 
 
 def _chance(grid: Grid) -> dict[str, Best]:

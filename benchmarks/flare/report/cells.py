@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ....engine.report.blocks import BLANK, Value
 from ....engine.report.stats import wilson
-from ....engine.study import REPLIED
+from ....engine.solving import REPLIED
 
 NEARLY_ALL = 0.95
 

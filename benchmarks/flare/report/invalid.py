@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ....engine.report.blocks import Block, Entry, Table, Value, columns, count, percent
 from ....engine.report.groups import grouped
-from ....engine.study import REPLIED
+from ....engine.solving import REPLIED
 from .cells import Cell
 from .grid import Grid
 from .settings import cell_layout

@@ -62,7 +62,7 @@ def _data(run: RunData) -> str:
     if own:
         made = "generated " if folder and own["generated"] else ""
         data += f", with the {made}language {own['name']} ({own['definition']}, over {' '.join(own['alphabet'])})"
-    return data + ", with near-miss negatives only" * (run.manifest.config.get("negatives") == "near-miss")
+    return data + (", with near-miss negatives only" if run.manifest.config.get("negatives") == "near-miss" else "")
 
 
 def _data_notices(runs: Sequence[RunData]) -> list[str]:

@@ -97,7 +97,7 @@ def _heat_map(model: str, table: Table) -> Figure:
         axes.pcolormesh(numbers, cmap="RdBu", vmin=0, vmax=1, edgecolors="white", linewidth=1)
         for y, row in enumerate(values):
             for x, value in enumerate(row):
-                text = value.text + "*" * bool(value.note and value.interval)
+                text = value.text + ("*" if value.note and value.interval else "")
                 colour = "white" if abs(value.shade) > 0.6 else INK
                 axes.text(x + 0.5, y + 0.5, text, ha="center", va="center", size=8, color=colour, in_layout=False)
         names = [label(f"{column.group}, {column.name}") for column in settings]

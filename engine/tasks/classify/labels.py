@@ -90,5 +90,7 @@ def _by_key(labels: tuple[str, ...]) -> dict[str, list[str]]:
 def _mention(labels: tuple[str, ...]) -> re.Pattern[str]:
     """The longest label matches first. In prose, `a` is no mention, and nor is the `no` of `no idea`."""
     words = sorted((label for label in labels if not re.fullmatch("[A-Za-z]", label)), key=len, reverse=True)
-    alternatives = "|".join(re.escape(word) + r"(?! \w)" * (word.lower() in ("no", "none", "other")) for word in words)
+    alternatives = "|".join(
+        re.escape(word) + (r"(?! \w)" if word.lower() in ("no", "none", "other") else "") for word in words
+    )
     return re.compile(rf"(?<![\w-])(?<!\d[.,])(?:{alternatives or '(?!)'})(?!-?\w|[.,]\d)", re.IGNORECASE)

@@ -61,6 +61,6 @@ class Prompter:
     @cached_property
     def _settings(self) -> dict[str, Any]:
         if self.method == PROBABILITY:
-            return {"choices": [" " * (not self.chat) + label + self._closing for label in self.labels]}
+            return {"choices": [(" " if not self.chat else "") + label + self._closing for label in self.labels]}
         room = THINKING_TOKENS if self.thinking else _SPARE_TOKENS + max(len(label.encode()) for label in self.labels)
         return {"max_tokens": room, "stop": None if self.chat else "\n", **self.settings}

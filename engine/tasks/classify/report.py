@@ -94,7 +94,7 @@ def _per_class(models: Scored) -> Table:
 
 
 def _confusion(number: int, model: ModelRun, scores: Scores) -> Table:
-    guesses = [*scores.labels, *[None] * any(guess is None for _, guess in scores.confusion)]
+    guesses = [*scores.labels, *([None] if any(guess is None for _, guess in scores.confusion) else [])]
     rows: list[list[Entry]] = [
         [c.label, *(_shaded(scores.confusion[c.label, guess], c.gold, right=guess == c.label) for guess in guesses)]
         for c in scores.classes
@@ -123,7 +123,7 @@ def _predictions(models: Scored) -> Table:
             percent(scores.predictions[label], scores.predictions.total()),
         ]
         for model, scores in models
-        for label in (*scores.labels, *[None] * bool(scores.predictions[None]))
+        for label in (*scores.labels, *([None] if scores.predictions[None] else []))
     ]
     caption = "Of all answered inputs, beside the examples of each class that the prefix shows."
     return Table("predictions", "By label", caption, columns("Model", "Label", "Examples", "Predicted", "Share"), rows)

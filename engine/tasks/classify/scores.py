@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ...report.groups import counts
 from ...report.stats import wilson
-from ...study import REPLIED
+from ...solving import REPLIED
 
 SCORED_COLUMNS = ["status", "gold", "predicted", "in_prefix"]
 

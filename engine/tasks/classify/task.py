@@ -1,167 +1,116 @@
-"""Two tables, checked and ready to become any model's items."""
+"""The task of `fanshot classify`: its options, and its summary of how the labels fell."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from difflib import get_close_matches
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from typer import Option
 
-from ...backend import Backend, reasons
-from ...errors import FanshotError, RequestError, UsageError, unknown
-from ...hosted.provider import is_hosted
-from ...items.table import ItemTable
-from ...request import Message
-from ...study import DEFAULT_LIMIT, Item
-from ...tables import open_table
-from ...tables.carrying import Ids, carried_columns
-from ...tables.records import MissingColumnError, folded, listed
+from ...errors import UsageError
+from ...report.terminal import Line, note, warning
+from ...store.manifest import Manifest
 from ...tables.template import Template
-from .examples import draw, label_in, read_examples
-from .labels import class_of, label_key, tidy
-from .prompts import GENERATION, METHODS, PROBABILITY, Prompter
+from ...wording import counted
+from ..options import Encoding
+from ..task import Command, Dataset, Task
+from ..unchanged import unless_unchanged
+from .inputs import Design, Inputs
+from .report import SAMPLE_ROWS, classify_page
+from .scores import SCORED_COLUMNS, Scores
 from .study import STUDY
 
-log = logging.getLogger(__name__)
-
-_LISTED_CLASSES = 12
-_CHUNK_ROWS = 1024
+_LISTED_LABELS = 10
 
 
 @dataclass(frozen=True)
-class Design:
-    template: Template
-    label_column: str
-    instruction: str
-    shots: int | None
-    method: str
-    settings: Mapping[str, Any]
-    encoding: str | None = None
+class Tables:
+    examples: Annotated[Path, Option(metavar="FILE", help="Labelled rows, from which the prefix is drawn.")]
+    inputs: Annotated[Path, Option(metavar="FILE", help="The rows to label. Any labels there are scored against.")]
+    text_column: Annotated[str | None, Option(metavar="NAME", help="In both tables. [default: text]")] = None
+    label_column: Annotated[str, Option(metavar="NAME", help="In both tables.")] = "label"
+    template: Annotated[
+        str | None, Option(metavar="TEXT", help="A text made of several columns, like '{title}: {body}'; or its file.")
+    ] = None
+    encoding: Encoding = None
 
 
-class Task:
-    def __init__(self, examples: Path, inputs: Path, design: Design) -> None:
-        if design.method not in ("auto", *METHODS):
-            raise unknown("method", design.method, ["auto", *METHODS])
-        if folded(design.label_column) in design.template.keys:
-            raise UsageError(f"The text would show each row its own label; leave {design.label_column!r} out of it.")
-        self._design, self._seed = design, design.settings.get("seed", 0)
-        with _naming_options():
-            labelled = open_table(examples, [*design.template.names, design.label_column], encoding=design.encoding)
-            pool = read_examples(labelled, design.template, design.label_column)
-            self._inputs = (
-                labelled if inputs == examples else open_table(inputs, design.template.names, encoding=design.encoding)
-            )
-            self._shown = draw(pool, design.shots, self._seed)
-            self._labels = tuple(sorted({e.label for e in pool}, key=lambda label: (label_key(label), label)))
-            self._respelt: set[str] = set()
-            rows = self._read_inputs()
-            chunks = iter(lambda: list(islice(rows, _CHUNK_ROWS)), [])
-            self._rows = [pa.array(chunk, pa.list_(pa.large_string())) for chunk in chunks]
-        if self._respelt:
-            log.warning(
-                "%s has labels in another case than the examples: %s.",
-                self._inputs.name,
-                ", ".join(sorted(self._respelt)),
-            )
-        self._carried = carried_columns(self._inputs, STUDY, ["id"])
-        self._tables: dict[tuple[str, bool, bool], ItemTable] = {}
-        self._tell_of_prefix(len(pool))
-
-    def items_for(self, backend: Backend) -> tuple[ItemTable, dict[str, Any]]:
-        """With what the run records of them."""
-        design, labels = self._design, list(self._labels)
-        chat, thinking = _takes_turns(backend), reasons(backend)
-        scorer = Prompter(design.instruction, labels, self._shown, PROBABILITY, chat, design.settings, thinking)
-        prompter = replace(scorer, method=self._method(backend, scorer))
-        if (kind := (prompter.method, chat, thinking)) not in self._tables:
-            shown = {example.text for example in self._shown}
-            limit = (
-                {DEFAULT_LIMIT: True} if prompter.method == GENERATION and "max_tokens" not in design.settings else {}
-            )
-            items = (
-                Item(
-                    name, prompter.request(text), {"labels": labels, "gold": gold, "in_prefix": text in shown, **limit}
-                )
-                for chunk in self._rows
-                for name, text, gold in chunk.to_pylist()
-            )
-            self._tables[kind] = ItemTable.build(lambda: items).carrying(self._carried)
-        counts = Counter(example.label for example in self._shown)
-        draws = {"method": prompter.method, "seed": self._seed, "shots": {label: counts[label] for label in labels}}
-        return self._tables[kind], draws
-
-    def _method(self, backend: Backend, scorer: Prompter) -> str:
-        """An API may turn log-probabilities down only once it is called, so it is not asked for them unbidden."""
-        generating = scorer.thinking or self._design.settings.keys() - {"seed"}
-        if self._design.method == PROBABILITY and generating:
-            raise UsageError(
-                "--method probability generates nothing; leave out --thinking and the decoding options, "
-                "and use a model that can answer at once."
-            )
-        if self._design.method != "auto":
-            return self._design.method
-        if generating or is_hosted(backend) or backend.tokenizer is None:
-            return GENERATION
-        request = replace(scorer, examples=self._shown[:1]).request("a")
-        try:
-            backend.tokenizer.choice_tokens(request.messages, request.choices or ())
-        except FanshotError as error:
-            log.info("The labels are generated, since they cannot be scored. %s", error)
-            return GENERATION
-        return PROBABILITY
-
-    def _read_inputs(self) -> Iterator[tuple[str, str, str | None]]:
-        """Each one's id, text and gold label."""
-        ids, design = Ids(self._inputs), self._design
-        for record in self._inputs.records():
-            with self._inputs.at(record.number):
-                label = label_in(record.cells, design.label_column)
-                row = ids.of(record), design.template.fill(record.cells).strip(), label and self._class_of(label)
-            yield row
-
-    def _class_of(self, label: str) -> str:
-        if (found := class_of(label, self._labels)) is None:
-            by_key = {label_key(known): known for known in self._labels}
-            near = get_close_matches(label_key(label), by_key, n=1)
-            known = f"the nearest is {by_key[near[0]]!r}" if near else f"they have {listed(self._labels)}"
-            raise ValueError(
-                f"no example has the label {label!r} ({known}); mend it, add an example, or empty the cell"
-            )
-        if found != tidy(label):
-            self._respelt.add(f"{tidy(label)!r} counts as {found!r}")
-        return found
-
-    def _tell_of_prefix(self, available: int) -> None:
-        counts = Counter(example.label for example in self._shown)
-        least, most = min(counts.values()), max(counts.values())
-        shares = ", ".join(f"{counts[label]:,} {label}" for label in self._labels)
-        if len(counts) > _LISTED_CLASSES:
-            shares = f"{' to '.join(map(str, sorted({least, most})))} of each of {len(counts):,} classes"
-        log.info("The prefix has %d of the %s examples: %s.", len(self._shown), f"{available:,}", shares)
-        if most > least + 1:
-            log.warning(
-                "Some classes have too few examples for their share; --shots %d is balanced.", least * len(counts)
-            )
+@dataclass(frozen=True)
+class Prefix:
+    shots: Annotated[
+        int | None, Option(min=2, metavar="N", help="Examples in the prefix, shared equally. [default: 100]")
+    ] = None
+    instruction: Annotated[str, Option(metavar="TEXT", help="What the labels mean.")] = "Classify each text."
+    method: Annotated[
+        str,
+        Option(metavar="NAME", help="probability, which gives a confidence; generation; auto for the first if local."),
+    ] = "auto"
 
 
-def _takes_turns(backend: Backend) -> bool:
-    try:
-        if backend.tokenizer:
-            backend.tokenizer.prompt_tokens([Message(role, "a") for role in ("user", "assistant", "user")])
-    except RequestError:
-        return False
-    return True
+def dataset(command: Command, tables: Tables, prefix: Prefix) -> Dataset:
+    """Label a table's rows from your labelled examples.
+
+    The tables are CSV, TSV, xlsx, Parquet, JSON or JSON Lines. The examples become one shared prefix, drawn by --seed
+    with an equal share for each class. If the inputs have labels, the report scores the predictions. The run folder is
+    named after the inputs, under runs/.
+
+    \b
+    Example:
+      fanshot classify --examples labelled.csv --inputs tickets.csv \\
+        --model hf:HuggingFaceTB/SmolLM2-135M-Instruct
+      fanshot export runs/tickets --out predictions.xlsx
+    """
+    if tables.template is not None and tables.text_column is not None:
+        raise UsageError("--template and --text-column both say what the text is; keep one.")
+    template = (
+        Template.of_column(tables.text_column or "text") if tables.template is None else Template.read(tables.template)
+    )
+    design = Design(template, tables.label_column, **vars(prefix), settings=command.settings, encoding=tables.encoding)
+    given = {name: value for name, value in (vars(tables) | vars(prefix)).items() if value is not None}
+    config = given | {name: str(given[name].absolute()) for name in ("examples", "inputs")} | dict(design.settings)
+    files = tables.examples, tables.inputs
+    return unless_unchanged(command, lambda: Dataset(Inputs(*files, design).items_for, config), files, (design, config))
 
 
-@contextmanager
-def _naming_options() -> Iterator[None]:
-    try:
-        yield
-    except MissingColumnError as error:
-        raise UsageError(f"{error}; rename one, or name it with --text-column, --template or --label-column.") from None
+def summary(rows: pa.Table, manifest: Manifest) -> dict[str, Any]:
+    scored = rows.select(SCORED_COLUMNS)
+    cells = [
+        {
+            "model": job.model.label,
+            "method": job.draws["method"],
+            **Scores.of(scored.filter(pc.equal(rows["model"], job.model.label)), list(job.draws["shots"])).as_json(),
+        }
+        for job in manifest.jobs
+    ]
+    return {"cells": cells}
+
+
+def summary_lines(status: Mapping[str, Any], model: str) -> Iterator[Line]:
+    [cell] = [cell for cell in status["cells"] if cell["model"] == model]
+    if predicted := (+Counter(cell["predictions"])).most_common():
+        rest = f", and {len(predicted) - _LISTED_LABELS:,} more labels" if predicted[_LISTED_LABELS:] else ""
+        yield f"By {cell['method']}: " + ", ".join(f"{n:,} {label}" for label, n in predicted[:_LISTED_LABELS]) + rest
+    if cell["unintelligible"]:
+        yield warning(f"{counted(cell['unintelligible'], 'reply', 'replies')} named no single label.")
+    if cell["scored"]:
+        interval = "95% interval {:.2f} to {:.2f}".format(*cell["interval"])
+        yield f"Accuracy {cell['accuracy']:.2f}, {cell['correct']:,} of {cell['scored']:,} ({interval})"
+        yield f"Macro F1 {cell['macro_f1']:.2f}; the commonest class alone has accuracy {cell['majority_accuracy']:.2f}"
+    if cell["in_prefix"]:
+        yield note(f"Not scored: {counted(cell['in_prefix'], 'input')} that the prefix shows with the label.")
+
+
+TASK = Task(
+    STUDY,
+    dataset,
+    summary,
+    summary_lines,
+    classify_page,
+    page_replies=SAMPLE_ROWS,
+    is_correct=lambda row: None if row.get("in_prefix") else row.get("correct"),
+    named_after="inputs",
+    sweep_settings=["seed"],  # Any other would turn its probabilities into generation.
+)

@@ -4,16 +4,17 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ...sampling import SETTINGS
 from ...schemas import ANY_OBJECT
 from ...tables.cells import json_of
 from ...tables.documents import parse_json
 from ...tables.records import folded
 
 COLUMNS = ("custom_id", "method", "url", "body")
-SETTINGS = {"temperature": 1.0}
+DEFAULT_SETTINGS = {"temperature": 1.0}
 """OpenAI's defaults, where they differ from ours."""
 _URL = "/v1/chat/completions"
-_CELLS = {name: name for name in ("messages", "max_tokens", "temperature", "top_p", "stop", "seed")} | {
+_CELLS = {name: name for name in ("messages", *SETTINGS)} | {
     "max_completion_tokens": "max_tokens",  # After `max_tokens`, which it overrides.
     "n": "samples",
 }
@@ -38,14 +39,17 @@ def batch_cells(cells: Mapping[str, Any], extra_body: Mapping[str, Any]) -> dict
     if not isinstance(body, dict) or body.get("messages") is None:
         raise ValueError('"body" must be an object with "messages"')
     given = {folded(name): value for name, value in body.items() if value is not None}
-    for name in sorted(given.keys() - _CELLS.keys() - _NO_EFFECT_ON_ANSWERS - {"response_format"}):
-        if json.loads(json_of(given[name])) not in (_DEFAULTS.get(name), extra_body.get(name)):
+    others = sorted(given.keys() - _CELLS.keys() - _NO_EFFECT_ON_ANSWERS - {"response_format"})
+    extra = {name: value for name in others if (value := json.loads(json_of(given[name]))) != _DEFAULTS.get(name)}
+    for name, value in extra.items():
+        if value != extra_body.get(name):
             raise ValueError(
                 f"fanshot has no setting {name[:40]!r}, and will not drop it; remove it, "
                 "or for an API give the same value to every request with --extra-body"
             )
     row = {cell: given[name] for name, cell in _CELLS.items() if name in given}
-    return row | {"json_schema": _schema(given.get("response_format", {"type": "text"})), "model": given.get("model")}
+    schema = _schema(given.get("response_format", {"type": "text"}))
+    return row | {"json_schema": schema, "model": given.get("model"), "extra_body": extra}
 
 
 def _schema(form: Any) -> Any:

@@ -12,7 +12,7 @@ _ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 
 
 @dataclass(frozen=True)
-class Opening:
+class SharedPart:
     """What comes before every row's own text."""
 
     system: str | None = None

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UsageError
+from ...items.draws import MAX_SAMPLES
+from ...sampling import SETTINGS
 from ...schemas import canonical_schema
 from ...tables.cells import as_stored, is_blank, text_of
 from ...tables.documents import parse_json
 from ...tables.files import File
-from .draws import MAX_SAMPLES
 from .messages import read_text
 
 
@@ -56,10 +57,10 @@ def _fraction(value: Any, name: str) -> float:
     return number
 
 
-def _stop(value: Any, name: str) -> list[str]:
+def _texts(value: Any, name: str) -> list[str]:
     if isinstance(value, str) and re.fullmatch(r'\s*\[\s*".*"\s*\]\s*', value, re.DOTALL):
         value = parse_json(value)
-    return [read_text(stop, name) for stop in (value if isinstance(value, list) else [value])]
+    return [read_text(text, name) for text in (value if isinstance(value, list) else [value])]
 
 
 def _schema(value: Any, name: str) -> str:
@@ -72,11 +73,7 @@ def _schema(value: Any, name: str) -> str:
 
 
 READERS: dict[str, Callable[[Any, str], Any]] = {
-    "max_tokens": _whole,
-    "temperature": _fraction,
-    "top_p": _fraction,
-    "stop": _stop,
-    "seed": _whole,
+    **{name: {int: _whole, float: _fraction, tuple: _texts}[setting.kind] for name, setting in SETTINGS.items()},
     "samples": _samples,
     "json_schema": _schema,
     "system": read_text,

@@ -12,8 +12,8 @@ from fanshot.benchmarks.blm.prompts import layout
 from fanshot.benchmarks.blm.selection import Selection
 from fanshot.benchmarks.blm.study import STUDY
 from fanshot.engine.items.table import ItemTable
-from fanshot.engine.jobs import Job
 from fanshot.engine.report.runs import read_run
+from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 

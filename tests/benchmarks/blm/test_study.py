@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from scripted import Scripted
+from scripted import Scripted, plan_of
 
 from fanshot.benchmarks.blm.design import Design, puzzle_in
 from fanshot.benchmarks.blm.files import write_puzzles
@@ -10,9 +10,6 @@ from fanshot.benchmarks.blm.puzzles import LANGUAGES_OF, generate
 from fanshot.benchmarks.blm.selection import Selection
 from fanshot.benchmarks.blm.study import STUDY
 from fanshot.engine import UsageError
-from fanshot.engine.items.table import ItemTable
-from fanshot.engine.plan import make_plan
-from fanshot.engine.store.journal import Journal
 
 
 def rows_of(run):
@@ -89,10 +86,10 @@ def test_hints_give_away_no_letter_and_no_candidate(problem):
 
 
 async def test_a_plan_covers_the_longest_dialogue(design_of, tmp_path):
-    items = ItemTable.build(design_of(items=2, dialogue=True, settings={"max_tokens": 400}).items)
-    plan = await make_plan(STUDY, items, Scripted(), Journal(tmp_path))
+    items = list(design_of(items=2, dialogue=True, settings={"max_tokens": 400}).items())
+    plan = await plan_of(tmp_path, STUDY, items, Scripted())
     assert (plan.requests, plan.depth) == (8, 4)
-    cramped = await make_plan(STUDY, items, Scripted(max_model_len=1600), Journal(tmp_path))
+    cramped = await plan_of(tmp_path, STUDY, items, Scripted(max_model_len=1600))
     assert len(cramped.overflow) == 2
 
 

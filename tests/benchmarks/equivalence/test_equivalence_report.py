@@ -12,10 +12,10 @@ from fanshot.benchmarks.equivalence.experiment import Experiment
 from fanshot.benchmarks.equivalence.report.page import equivalence_page
 from fanshot.benchmarks.equivalence.vectors import Space
 from fanshot.engine.items.table import ItemTable
-from fanshot.engine.jobs import Job
 from fanshot.engine.report.blocks import Table
 from fanshot.engine.report.page import page_files
 from fanshot.engine.report.runs import read_run
+from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 

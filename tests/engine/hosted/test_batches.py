@@ -23,12 +23,13 @@ from standin import Canned
 from fanshot.backends.api.anthropic_batches import AnthropicBatches
 from fanshot.backends.api.gemini_batches import GeminiBatches
 from fanshot.backends.api.openai_batches import OpenAIBatches
-from fanshot.engine import UsageError, scheduler
-from fanshot.engine.assignment import Assignment
+from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError
 from fanshot.engine.hosted import batch_job as lifecycle
 from fanshot.engine.hosted.spool import Spool
-from fanshot.engine.run import cancel_batches
+from fanshot.engine.runner import Runner
+from fanshot.engine.scheduler import Scheduler
+from fanshot.engine.spec import RunSpec
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.segments import scan_frames
 from fanshot.engine.study import ONE_REPLY
@@ -44,7 +45,7 @@ def limit_batches(monkeypatch, name, value):
 
 
 async def cancel(folder, name, items, *, forget=False):
-    await cancel_batches(Assignment(RunFolder(folder), ONE_REPLY, [job_of(name, items)]), wait=True, forget=forget)
+    await Runner().cancel(RunSpec(RunFolder(folder), ONE_REPLY, [job_of(name, items)]), forget=forget)
 
 
 @pytest.mark.parametrize("name", BATCHING)
@@ -294,7 +295,7 @@ async def test_a_batch_lost_from_both_records_is_named(server, tmp_path):
 @pytest.mark.parametrize("name", [MINI, HAIKU])
 async def test_many_requests_go_in_passes_and_few_wait_in_memory(server, tmp_path, monkeypatch, name):
     items, waiting, add = grouped(2, 20), [], Spool.add
-    monkeypatch.setattr(scheduler, "PASS_ITEMS", 4)
+    monkeypatch.setattr(Scheduler, "pass_items", 4)
     monkeypatch.setattr(Spool, "add", lambda spool, *rest: (add(spool, *rest), waiting.append(len(spool))))
     server.rules.hold = True
     await run(tmp_path, name, items, route="batch", wait=False)

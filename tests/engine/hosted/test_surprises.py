@@ -41,24 +41,24 @@ async def test_a_batch_that_is_listed_minutes_late_is_not_sent_twice(server, tmp
 
 
 @pytest.mark.parametrize("name", BATCHING)
-@pytest.mark.parametrize("twin_has_ended", [False, True])
-async def test_a_twin_is_cancelled_and_booked(server, tmp_path, name, twin_has_ended):
+@pytest.mark.parametrize("has_ended", [False, True])
+async def test_a_duplicate_is_cancelled_and_billed(server, tmp_path, name, has_ended):
     server.rules.list_lag, server.rules.hold, server.rules.cancel_after = 1000, True, 2
     server.inject("create", "reset", after=True)
     while len(server.batches) < 2:
         await run(tmp_path, name, short(5), route="batch", wait=False)
         await asyncio.sleep(0.03)
     assert summary_of(tmp_path)["unconfirmed_usd"] > 0
-    server.rules.list_lag, server.rules.hold = 0, not twin_has_ended
+    server.rules.list_lag, server.rules.hold = 0, not has_ended
     await run(tmp_path, name, short(5), route="batch", wait=False)
     server.rules.hold = False
     assert statuses(await run(tmp_path, name, short(5), route="batch")) == {"ok": 5}
     if name != "anthropic:claude-haiku-5-5":  # There only its results prove whose a batch is.
-        assert [bool(batch.cancelled_at) for batch in server.batches] == [not twin_has_ended, False]
+        assert [bool(batch.cancelled_at) for batch in server.batches] == [not has_ended, False]
     assert (len(server.batches), summary_of(tmp_path)["spent_usd"]) == (2, pytest.approx(server.bill_usd))
 
 
-async def test_a_twin_that_turns_up_after_the_run_is_booked_by_a_resume(server, tmp_path):
+async def test_a_duplicate_that_turns_up_after_the_run_is_billed_by_a_resume(server, tmp_path):
     server.rules.list_lag = 1000
     server.inject("create", "reset", after=True)
     assert statuses(await run(tmp_path, BATCHING[0], short(5), route="batch")) == {"ok": 5}

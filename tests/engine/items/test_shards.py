@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from scripted import Scripted, Words, items_of, rows_in
 
 from fanshot.engine import Item, Message, Request, UsageError
-from fanshot.engine.assignment import Assignment
 from fanshot.engine.items.shards import Shard, divide
 from fanshot.engine.items.table import ItemTable
-from fanshot.engine.jobs import Job
-from fanshot.engine.run import run_assignments
+from fanshot.engine.runner import Runner
+from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
@@ -73,9 +72,9 @@ def test_a_bad_shard_is_refused(text):
 
 
 async def shard_of(folder, job, shard, *, wait=True, budget_usd=None):
-    assignment = Assignment(RunFolder(folder), ONE_REPLY, [job], {}, budget_usd, shard and Shard.parse(shard))
-    [journal] = await run_assignments([assignment], wait=wait)
-    return assignment.share_is_complete(journal)
+    spec = RunSpec(RunFolder(folder), ONE_REPLY, [job], {}, budget_usd, shard and Shard.parse(shard))
+    [journal] = await Runner(wait=wait).run([spec])
+    return spec.shard_is_complete(journal)
 
 
 def scripted(prompts):

@@ -9,9 +9,9 @@ from fanshot.benchmarks.equivalence import conversation
 from fanshot.benchmarks.equivalence.design import Design
 from fanshot.benchmarks.equivalence.experiment import Experiment
 from fanshot.benchmarks.flare.study import STUDY, Sweep
-from fanshot.cli.reports import write_report
+from fanshot.engine import open_run
 from fanshot.engine.items.table import ItemTable
-from fanshot.engine.jobs import Job
+from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 
@@ -37,7 +37,7 @@ def test_the_page_works_offline_at_both_widths_and_keeps_hostile_text_as_text(ch
     items = ItemTable.build(lambda: sweep.items(maps))
     job = Job(ModelSetup(label=HOSTILE, backend="scripted", arguments={}), backend, items, sweep.draws(maps))
     asyncio.run(run_jobs(RunFolder(tmp_path / "run"), STUDY, [job], sweep.config))
-    alone = write_report([tmp_path / "run"]).rename(tmp_path / "alone.html")
+    alone = open_run(tmp_path / "run").report().rename(tmp_path / "alone.html")
     wanted = [item for item in sweep.items(maps) if item.id.startswith("parity/one-one/reasoning/")][2]
 
     for width in (1280, 390):
@@ -67,7 +67,7 @@ def test_a_probe_is_shown_after_the_turns_that_it_forks_from(chromium, tmp_path)
         ItemTable.build(lambda: experiment.items(None)),
     )
     asyncio.run(run_jobs(RunFolder(tmp_path / "run"), conversation.STUDY, [job], experiment.config))
-    chromium.open(write_report([tmp_path / "run"]), 390)
+    chromium.open(open_run(tmp_path / "run").report(), 390)
     choose(chromium, "instance", "1")
     chromium.evaluate("list.selectedIndex = list.length - 1; list.dispatchEvent(new Event('change')); queue")
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from scripted import Scripted, items_of, run_study
 
-from fanshot.cli.reports import write_report
+from fanshot.engine import open_run
 from fanshot.engine.study import ONE_REPLY
 
 
@@ -20,7 +20,7 @@ def test_a_large_run_shows_a_sample_with_each_prefix_once_and_long_replies_cut(t
     prefix = "shared words " * 500
     items = items_of([prefix + "FAIL", *(f"{prefix}{number}" for number in range(300))])
     asyncio.run(run_study(tmp_path, ONE_REPLY, items, Verbose()))
-    page = write_report([tmp_path]).read_text()
+    page = open_run(tmp_path).report().read_text()
 
     content = json.loads(re.search(r'id="replies">(.*?)</script>', page)[1])
     [cell], [shelf] = content["cells"], content["shelves"]

@@ -6,12 +6,17 @@ from pathlib import Path
 import pytest
 from scripted import Scripted, essence, items_of, run_study
 
-from fanshot.engine.hosted.budget import read_spending
+from fanshot.engine import open_run
+from fanshot.engine.hosted.ledger import read_spending
 from fanshot.engine.items.shards import Shard
+from fanshot.engine.items.table import ItemTable
+from fanshot.engine.recording import recording
+from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store import compaction
 from fanshot.engine.store.compaction import compact
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.journal import Journal, Kind
+from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.store.segments import scan_frames
 from fanshot.engine.study import ONE_REPLY
 
@@ -85,10 +90,11 @@ async def test_nothing_is_removed_if_a_record_no_longer_reads(tmp_path, caplog):
 
 
 async def test_it_waits_for_the_last_shard(tmp_path):
-    async with RunFolder(tmp_path).opened(Shard(0, 2)):
+    job = Job(ModelSetup(label="toy", backend="", arguments={}), Scripted(), ItemTable.build(lambda: items_of("a")))
+    async with recording(RunSpec(RunFolder(tmp_path), ONE_REPLY, [job], shard=Shard(0, 2)), None, {}):
         await scatter(tmp_path / "journal")
-        async with RunFolder(tmp_path).opened(Shard(1, 2)):
-            pass
+        async with (other := RunFolder(tmp_path)).opened(Shard(1, 2)) as journal:
+            await other.compact(journal)
         assert len(list(tmp_path.glob("journal/*"))) == SEGMENTS
     assert len(list(tmp_path.glob("journal/*"))) == 1
     assert_whole(Journal(tmp_path / "journal"))
@@ -100,6 +106,6 @@ async def test_a_slow_runs_sparse_frames_are_filled_as_it_ends(tmp_path, monkeyp
     rows = await run_study(tmp_path, ONE_REPLY, items, Scripted(), concurrency=1)
     [segment] = tmp_path.glob("journal/*")
     assert [len(batch) for _, _, batch in scan_frames(segment)] == [50, 50]
-    assert RunFolder(tmp_path).results_are_current()
+    assert open_run(tmp_path).status()["results"]
     assert essence(await run_study(tmp_path, ONE_REPLY, items, again := Scripted())) == essence(rows)
     assert not again.events

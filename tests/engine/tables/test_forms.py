@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from fanshot.engine.tables import open_table
 from fanshot.engine.tables.cells import text_of
-from fanshot.engine.tables.export import write_json_lines, write_workbook
+from fanshot.engine.tables.writers import write_json_lines, write_workbook
 
 TRICKY = ["007", "NA", "null", "1e5", "=1+1", "#N/A", "TRUE", '"', '""', "{x}", ",", ";", "\t", "|", "\n", " ", "text"]
 TRICKY += ["\u2028", "\x85", "\x1b", "_x0041_", "'", "[", "\\"]

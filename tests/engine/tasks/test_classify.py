@@ -9,17 +9,16 @@ from hosted import HAIKU, MINI, hosted
 from scripted import Scripted, rows_in, run_jobs
 
 from fanshot.backends import load
-from fanshot.cli.reports import write_report
-from fanshot.engine import UsageError
-from fanshot.engine.jobs import Job
+from fanshot.engine import UsageError, open_run
+from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.tables.template import Template
 from fanshot.engine.tasks.classify.examples import Example, draw
+from fanshot.engine.tasks.classify.inputs import Design, Inputs
 from fanshot.engine.tasks.classify.labels import read_label
 from fanshot.engine.tasks.classify.scores import Scores
 from fanshot.engine.tasks.classify.study import STUDY
-from fanshot.engine.tasks.classify.task import Design, Task
 
 EXAMPLES = "text,label\ngood,positive\nfine,positive\nnice,positive\nbad,negative\nawful,negative\npoor,negative\n"
 INPUTS = "text,label\ngreat,positive\ndire,negative\nodd,\ngood,positive\n"
@@ -31,7 +30,7 @@ def task(tmp_path):
         for name, content in {"examples.csv": examples, "inputs.csv": inputs}.items():
             (tmp_path / name).write_text(content)
         design = Design(Template.read(template), "label", "Sort.", shots, method, settings)
-        return Task(tmp_path / "examples.csv", tmp_path / "inputs.csv", design)
+        return Inputs(tmp_path / "examples.csv", tmp_path / "inputs.csv", design)
 
     return task
 
@@ -168,7 +167,7 @@ async def test_a_hosted_model_generates_its_label_and_the_report_has_the_matrix(
         (None, None, None, None, False),
         ("positive", None, False, None, True),
     ]
-    page = write_report([tmp_path / "run"])
+    page = open_run(tmp_path / "run").report()
     assert "right on 1 of 2: accuracy 0.50 [0.09, 0.91]" in page.read_text()
     matrix = (page.parent / "tables/confusion-1.csv").read_text().splitlines()
     assert matrix == ["True class,Predicted negative,Predicted positive", "negative,0,1", "positive,0,1"]
@@ -190,4 +189,4 @@ async def test_labels_that_begin_each_other_are_scored_on_a_model_with_no_chat_t
         assert (len(shares), sum(shares.values())) == (12, pytest.approx(1, abs=1e-4))
         assert (row["predicted"], row["text"]) == (max(shares, key=shares.get), f" {row['predicted']}.")
     assert rows[1]["cached_tokens"] > 0.9 * rows[1]["prompt_tokens"]
-    assert "toy labelled 2 of 2 inputs" in write_report([tmp_path / "run"]).read_text()
+    assert "toy labelled 2 of 2 inputs" in open_run(tmp_path / "run").report().read_text()

@@ -7,16 +7,16 @@ from scripted import Scripted, rows_in, run_jobs
 
 from fanshot.backends import load
 from fanshot.engine import Message, Request, UsageError
-from fanshot.engine.jobs import Job
 from fanshot.engine.keys import request_key
+from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 from fanshot.engine.tables import records
 from fanshot.engine.tables.template import Template
-from fanshot.engine.tasks.prompts.messages import Opening
+from fanshot.engine.tasks.prompts.messages import SharedPart
 from fanshot.engine.tasks.prompts.settings import read_schema
-from fanshot.engine.tasks.prompts.sheet import PromptSheet
+from fanshot.engine.tasks.prompts.table import PromptTable
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -26,7 +26,7 @@ def read(tmp_path):
     def read(content, **options):
         lines = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
         (tmp_path / "in").write_text(lines)
-        return PromptSheet(tmp_path / "in", **options).read()
+        return PromptTable(tmp_path / "in", **options).read()
 
     return read
 
@@ -82,7 +82,7 @@ def test_a_bad_template_is_refused(read, template, cause):
 def test_the_shared_part_changes_no_key_and_groups_are_found_behind_it(read):
     prefix, groups = "Examples.\n" * 50, [f"group {n} " * 40 for n in range(2)]
     prompts = [f"{groups[n % 2]}{n}" for n in range(6)]
-    table = read([{"prompt": prompt} for prompt in prompts], opening=Opening("Be brief.", prefix))
+    table = read([{"prompt": prompt} for prompt in prompts], shared=SharedPart("Be brief.", prefix))
     whole = [Request([Message("system", "Be brief."), Message("user", prefix + prompt)]) for prompt in prompts]
     assert [request_key({}, r) for r in requests(table)] == [request_key({}, r) for r in whole]
     assert table.grouped().tolist() == [0, 2, 4, 1, 3, 5]

@@ -1,1 +1,0 @@
-"""`fanshot sweep`: several studies and models from one TOML file."""

@@ -1,0 +1,172 @@
+"""Opening the models that a command names or a folder records, with the choices that the folder has pinned."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..backend import Backend, require_backend
+from ..errors import UsageError
+from ..spec import Job
+from ..store.credentials import credentials_in
+from ..store.folder import RunFolder
+from ..store.manifest import JobRecord, Manifest, ModelSetup
+from .consent import objection
+from .registry import default_backend, load, option_names, origin_of, split_name
+
+OpenBackends = dict[str, Backend]
+"""By their set-up. Studies that set a model up alike share one backend, which is then loaded once."""
+OpenModel = tuple[ModelSetup, Backend]
+"""A backend, and the set-up that makes the same one again."""
+
+
+@dataclass(frozen=True)
+class Models:
+    """Models that are given the same options. Each takes those that its backend has."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    """As `load` takes them, by what the results call them."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    concurrency: int | None = None
+    backends: Sequence[Backend] = ()
+    """Those that a program has made already."""
+
+
+def open_models(
+    models: Models, defaults: Mapping[str, Any], folder: RunFolder, opened: OpenBackends
+) -> list[OpenModel]:
+    """`defaults` are a study's own options, for each backend that takes all of them."""
+    seen = (folder.read_manifest() or Manifest()).models_seen
+    setups = [_setup(label, name, models.options, defaults, seen.get(label)) for label, name in models.names.items()]
+    named = [_open(setup, folder, opened) for setup in _with_options(setups, models.options)] if setups else []
+    given = (_with_defaults(require_backend(backend), defaults) for backend in models.backends)
+    return named + [with_folders_dtype(folder, setup_of(backend), backend) for backend in given]
+
+
+def recorded_jobs(
+    folder: RunFolder,
+    records: Sequence[JobRecord],
+    options: Mapping[str, Any],
+    base_url: str | None,
+    concurrency: int | None = None,
+) -> list[Job]:
+    """The jobs as the run folder has them. `options` replace the recorded ones, and `base_url` only confirms."""
+    if own := [record.model.label for record in records if not record.model.backend]:
+        raise UsageError(f"The model {own[0]} is a Python program's own; run that program again to resume.")
+    jobs, opened = [], OpenBackends()
+    for record, setup in zip(records, _with_options([record.model for record in records], options), strict=True):
+        setup, backend = _open(setup, folder, opened)
+        now, then = backend.identity, record.identity
+        if changed := sorted(name for name in {*now, *then} if now.get(name) != then.get(name)):
+            raise UsageError(
+                f"{setup.label} is not the model that this run began with: its {changed[0]} has changed. "
+                "Restore it, or repeat the original command to ask the new one afresh."
+            )
+        items, veto = folder.read_items(record.items), objection(setup, backend, {**options, "base_url": base_url})
+        jobs.append(Job(setup, backend, items, record.draws, record.follows, concurrency, veto))
+    endpoints = [job.backend.identity["endpoint"] for job in jobs if "endpoint" in job.backend.identity]
+    if base_url and not base_url.strip().lower().startswith(tuple(map(str.lower, endpoints))):
+        raise UsageError(
+            f"--base-url only confirms the address that the run has ({', '.join(endpoints) or 'none'}); "
+            "to ask another server, repeat the original command."
+        )
+    return jobs
+
+
+def setup_of(backend: Backend) -> ModelSetup:
+    """Of a backend that a program hands over."""
+    if origin := origin_of(backend):
+        recordable = {name: value for name, value in origin.options.items() if not credentials_in({name: value})}
+        with suppress(TypeError, ValueError):
+            arguments = json.loads(json.dumps({"name": origin.name, **recordable}, default=os.fspath))
+            return ModelSetup(label=origin.label, backend=origin.backend, arguments=arguments, pins=dict(backend.pins))
+    return ModelSetup(label=str(backend.identity.get("name", type(backend).__name__)), backend="", arguments={})
+
+
+def with_folders_dtype(folder: RunFolder, setup: ModelSetup, backend: Backend) -> OpenModel:
+    """`dtype="auto"` goes by the machine, and is part of every key. So a folder keeps to what it first meant there."""
+    origin = origin_of(backend)
+    if not (origin and _is_automatic(setup) and "dtype" in option_names(origin.backend)):
+        return setup, backend
+    earlier = (
+        seen.pins["dtype"]
+        for seen in (folder.read_manifest() or Manifest()).models_seen.values()
+        if _is_automatic(seen) and (seen.backend, seen.pins.get("name")) == (setup.backend, setup.pins.get("name"))
+    )
+    # Format 1 recorded no model for direct calls.
+    unrecorded = getattr(backend, "format_1_dtype", None) if folder.first_format() == 1 else None
+    if (dtype := next(earlier, unrecorded)) not in (None, setup.pins["dtype"]):
+        backend = load(f"{origin.backend}:{origin.name}", **{**origin.options, "dtype": dtype})
+    return setup.model_copy(update={"pins": dict(backend.pins)}), backend
+
+
+def _is_automatic(setup: ModelSetup) -> bool:
+    return "dtype" in setup.pins and setup.arguments.get("dtype", "auto") == "auto"
+
+
+def _with_defaults(backend: Backend, defaults: Mapping[str, Any]) -> Backend:
+    if (origin := origin_of(backend)) and (taken := _taken(defaults, origin.backend)):
+        return load(origin.label, **{**taken, **origin.options})
+    return backend
+
+
+def _taken(defaults: Mapping[str, Any], backend: str) -> Mapping[str, Any]:
+    return defaults if defaults.keys() <= set(option_names(backend)) else {}
+
+
+def _setup(
+    label: str, model: str, options: Mapping[str, Any], defaults: Mapping[str, Any], earlier: ModelSetup | None
+) -> ModelSetup:
+    """A model that ran here before keeps its backend, revision, dtype and price, unless it is given others."""
+    backend, name = split_name(model)
+    if not (earlier and earlier.arguments.get("name") == name and backend in (None, earlier.backend)):
+        earlier = ModelSetup(label=label, backend=backend or default_backend(name), arguments={"name": name})
+    defaults, before = _taken(defaults, earlier.backend), earlier.arguments
+    given = {**defaults, **options}
+    kept = {"name", *(option for option in ("revision", "dtype") if given.get(option) in (None, before.get(option)))}
+    if given.get("tokenizer") == before.get("tokenizer"):
+        kept.add("tokenizer_revision")
+    if given.get("base_url") == before.get("base_url"):
+        kept.add("price")  # The budget holds too, and rests on it.
+    return ModelSetup(
+        label=label,
+        backend=earlier.backend,
+        arguments={**{option: value for option, value in before.items() if option in kept}, **defaults},
+        pins={option: value for option, value in earlier.pins.items() if option in kept - {"name"}},
+    )
+
+
+def _with_options(setups: Sequence[ModelSetup], options: Mapping[str, Any]) -> list[ModelSetup]:
+    """Give each backend the options that it takes. One that none takes is refused, not dropped."""
+    taken = {setup.backend: option_names(setup.backend) for setup in setups}
+    for option in options:
+        if not any(option in names for names in taken.values()):
+            flag = {"memory_gib": "memory", "engine_args": "engine-arg"}.get(option, option.replace("_", "-"))
+            raise UsageError(f"--{flag} does not apply to {' or '.join(taken)} models; leave it out.")
+    if "base_url" in options and len(served := [name for name in taken if "base_url" in taken[name]]) > 1:
+        raise UsageError(
+            f"--base-url would send the keys of {' and '.join(served)} to one server; "
+            "set each provider's own variable instead, such as OPENAI_BASE_URL."
+        )
+    result = []
+    for setup in setups:
+        merged = dict(setup.arguments)
+        for name in options.keys() & taken[setup.backend]:
+            value = options[name]
+            merged[name] = merged.get(name, {}) | value if isinstance(value, dict) else value
+        result.append(setup.model_copy(update={"arguments": merged}))
+    return result
+
+
+def _open(setup: ModelSetup, folder: RunFolder, opened: OpenBackends) -> OpenModel:
+    def spelling(pins: Mapping[str, Any]) -> str:
+        return json.dumps([setup.backend, {**setup.arguments, **pins}], sort_keys=True, default=str)
+
+    if not (backend := opened.get(spelling(setup.pins))):
+        arguments = setup.arguments | setup.pins
+        backend = load(f"{setup.backend}:{arguments.pop('name')}", **arguments)
+        backend = opened[spelling(setup.pins)] = opened.setdefault(spelling(backend.pins), backend)
+    pinned = setup.model_copy(update={"pins": dict(backend.pins)})
+    return (pinned, backend) if "dtype" in setup.pins else with_folders_dtype(folder, pinned, backend)

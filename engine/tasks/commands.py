@@ -1,0 +1,79 @@
+"""From commands to run specs: check every input, then open every model, and only then make the items."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..backend import Backend
+from ..errors import UsageError, located
+from ..items.table import ItemTable
+from ..loading.consent import remember
+from ..loading.setups import OpenBackends, open_models
+from ..runner import check_spec
+from ..solving import checked_item
+from ..spec import Job, RunSpec
+from ..store.manifest import ModelSetup
+from ..study import Item, Study
+from .options import called_with
+from .task import Command, Dataset, JobInputs
+
+
+def make_specs(commands: Sequence[Command]) -> list[RunSpec]:
+    """Making items can take minutes or cost money, so it comes last. A command that asks for no run gives no spec."""
+    datasets, models, specs, opened = [], [], [], OpenBackends()
+    for command in commands:
+        with located(command.place):
+            if dataset := called_with(command.task.dataset, {**command.options, "command": command}):
+                datasets.append((command, dataset))
+    for command, dataset in datasets:
+        with located(command.place):
+            models.append(_open_models(command, dataset, opened))
+    for (command, dataset), own in zip(datasets, models, strict=True):
+        with located(command.place):
+            specs.append(_spec(command, dataset, own))
+            check_spec(specs[-1])
+    return specs
+
+
+class _Opened(NamedTuple):
+    setup: ModelSetup
+    backend: Backend
+    concurrency: int | None
+
+
+def _open_models(command: Command, dataset: Dataset, opened: OpenBackends) -> list[_Opened]:
+    """The judge is the last."""
+    folder, groups = command.folder, list(command.models)
+    folder.manifest_for(command.task.study.name)
+    judge = {f"{dataset.judge.model} (judge)": dataset.judge.model} if dataset.judge else {}
+    if judge and command.judge:
+        groups.append(replace(command.judge, names=judge))
+    elif judge:
+        groups[0] = replace(groups[0], names={**groups[0].names, **judge})
+    models = [
+        _Opened(setup, backend, group.concurrency)
+        for group in groups
+        for setup, backend in open_models(group, dataset.model_options, folder, opened)
+    ]
+    if len({model.setup.label for model in models}) < len(models):
+        raise UsageError("Name one or more models, each once; give one model's other set-up a folder of its own.")
+    for model in () if command.dry_run else models:
+        remember(model.setup, model.backend)
+    return sorted(models, key=lambda model: model.setup.label in judge)
+
+
+def _spec(command: Command, dataset: Dataset, models: Sequence[_Opened]) -> RunSpec:
+    study, jobs = command.task.study, list[Job]()
+    for number, (setup, backend, concurrency) in enumerate(models, start=1):
+        if dataset.judge and number == len(models):
+            jobs.append(Job(setup, backend, dataset.judge.items(jobs, backend), follows=True, concurrency=concurrency))
+        else:
+            jobs.append(Job(setup, backend, *job_inputs(dataset.items(backend), study), concurrency=concurrency))
+    return RunSpec(command.folder, study, jobs, dataset.config, command.budget_usd, command.shard, dataset.costs_money)
+
+
+def job_inputs(given: Iterable[Item] | JobInputs, study: Study) -> JobInputs:
+    if isinstance(given, JobInputs):
+        return given
+    items = [checked_item(item, study) for item in given]
+    return JobInputs(ItemTable.build(lambda: items), {})

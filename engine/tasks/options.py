@@ -1,0 +1,101 @@
+"""A function's parameters as the options of a command, the keys of a sweep file and the keywords of a Python call.
+
+A parameter is declared as typer takes it. One whose type is a dataclass stands for all the fields of that class.
+"""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import is_dataclass
+from enum import EnumType
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+from typer import Option
+
+T = TypeVar("T")
+Options = Mapping[str, inspect.Parameter]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of a table with no byte-order mark, such as cp1250. [default: utf-8]")
+]
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
+
+
+def options_of(function: Callable[..., Any], *, leave_out: Collection[str] = ()) -> Options:
+    options: dict[str, inspect.Parameter] = {}
+    for name, parameter in _parameters(function).items():
+        if name not in leave_out:
+            options |= _parameters(parameter.annotation) if _is_group(parameter) else {name: parameter}
+    return options
+
+
+def called_with(function: Callable[..., T], values: Mapping[str, Any]) -> T:
+    """Call it with those of these values that are its options."""
+    return function(
+        **{
+            name: values[name] if name in values else called_with(parameter.annotation, values)
+            for name, parameter in _parameters(function).items()
+            if name in values or _is_group(parameter)
+        }
+    )
+
+
+def with_options(function: Callable[..., T], options: Options) -> Callable[..., T]:
+    """The function, which takes any keywords, with these as the signature that typer reads."""
+    parameters = [option.replace(kind=option.KEYWORD_ONLY) for option in options.values()]
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return function
+
+
+def converted(option: inspect.Parameter, value: Any) -> Any:
+    """A value from TOML or Python as the command line would have given it. A ValueError says what the option takes."""
+    kind, *notes = get_args(option.annotation) if get_origin(option.annotation) is Annotated else [option.annotation]
+    if isinstance(kind, UnionType):
+        [kind] = (member for member in get_args(kind) if member is not NoneType)
+    value = _spelt_out(option.name, value)
+    if get_origin(kind) is list:
+        entries = value if isinstance(value, list | tuple) else [value]
+        if not entries or not all(type(entry) in (str, int) for entry in entries):
+            raise ValueError("text, or a list of one or more")
+        return list(map(get_args(kind)[0], entries))
+    if kind not in _KINDS:
+        return kind(value) if isinstance(kind, EnumType) else value
+    if type(value) not in {float: (float, int), Path: (str,)}.get(kind, (kind,)):
+        raise ValueError(_KINDS[kind])
+    for bounds in notes:
+        if getattr(bounds, "min", None) is not None and value < bounds.min:
+            raise ValueError(f"{bounds.min} or more")
+        if getattr(bounds, "max", None) is not None and value > bounds.max:
+            raise ValueError(f"at most {bounds.max:,}")
+    return Path(value).expanduser() if kind is Path else kind(value)
+
+
+def split_lists(texts: list[str], *, at_spaces: bool = True) -> list[str]:
+    """An option's values, given by repeating it or with commas between them."""
+    parts = [part.strip() for text in texts for part in text.split(",")]
+    return " ".join(parts).split() if at_spaces else [part for part in parts if part]
+
+
+def _parameters(function: Callable[..., Any]) -> Options:
+    return inspect.signature(function, eval_str=True).parameters
+
+
+def _is_group(parameter: inspect.Parameter) -> bool:
+    return isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation)
+
+
+def _spelt_out(name: str, value: Any) -> Any:
+    """What is natural in TOML or Python, in the form that its flag takes."""
+    match name, value:
+        case _, os.PathLike():
+            return os.fspath(value)
+        case "extra_body" | "json_schema", dict():
+            return json.dumps(value, default=str)
+        case "engine_arg", dict():
+            return [f"{argument}={json.dumps(setting, default=str)}" for argument, setting in value.items()]
+        case "price", list():
+            return ",".join(map(str, value))
+    return value

@@ -1,0 +1,92 @@
+"""The task of `fanshot run`: its options, and the table of prompts that they describe."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ...backend import Backend
+from ...errors import UsageError
+from ...items.draws import drawn_by
+from ...study import ONE_REPLY
+from ...tables.files import File
+from ...tables.template import Template
+from ..options import Encoding
+from ..task import Command, Dataset, JobInputs, Task
+from ..unchanged import unless_unchanged
+from .messages import SharedPart
+from .settings import read_schema
+from .table import PromptTable
+
+Input = Annotated[Path, Argument(metavar="FILE", help="A table, or - for standard input.", show_default=False)]
+
+
+@dataclass(frozen=True)
+class Asking:
+    template: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="The prompt, with {column} for each row's cells; or a file that holds it."),
+    ] = None
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system message for every row.")] = None
+    prefix_file: Annotated[Path | None, Option(metavar="FILE", help="Text that begins every prompt.")] = None
+    samples: Annotated[
+        int, Option(min=1, max=100_000, metavar="N", help="Replies to each row, at temperature 1 unless one is given.")
+    ] = 1
+    json_schema: Annotated[
+        str | None, Option(metavar="FILE", help="A JSON Schema that replies must follow: a file, or the JSON itself.")
+    ] = None
+    encoding: Encoding = None
+
+
+def dataset(command: Command, file: Input, asking: Asking) -> Dataset:
+    """Answer a file of prompts, computing what they share once.
+
+    FILE is JSON Lines, JSON, CSV, TSV, Parquet or xlsx, gzipped or not, or an OpenAI batch file. Each row has a
+    `prompt`, or `messages`, or the columns that --template names, and may have an `id`. Its other columns are carried
+    into the results. Replies are greedy and run to their end unless you say otherwise. The run folder is named after
+    the file, under runs/.
+
+    \b
+    Examples:
+      fanshot run reviews.jsonl --model hf:HuggingFaceTB/SmolLM2-135M-Instruct
+      fanshot run tickets.csv --template 'Sum up: {text}' \\
+        --model openai:gpt-6-luna --budget 5
+    """
+    settings = {**command.settings, "samples": asking.samples}
+    if asking.json_schema is not None:
+        settings["json_schema"] = read_schema(asking.json_schema)
+    prefix = File(asking.prefix_file).text() if asking.prefix_file else ""
+    if asking.prefix_file and not prefix:
+        raise UsageError(f"{asking.prefix_file} is empty; put the shared text in it, or leave out --prefix-file.")
+    template = None if asking.template is None else Template.read(asking.template)
+    table = PromptTable(
+        file, settings, SharedPart(asking.system, prefix), template, _extra_body(command), asking.encoding
+    )
+    given = {name: str(value) for name, value in vars(asking).items() if value is not None}
+    config = {"file": str(file.absolute()), **given, **settings}
+
+    def read() -> Dataset:
+        items = table.read()
+
+        def inputs(backend: Backend) -> JobInputs:
+            if table.needs_extra_body and not backend.identity.get("extra_body"):
+                raise UsageError(
+                    f"{file} sets {min(table.needs_extra_body)!r}, which only an API can take by --extra-body; "
+                    "remove it, or leave out the local models."
+                )
+            return JobInputs(drawn_by(backend, items), {})
+
+        return Dataset(inputs, config | {"openai_batch": table.is_batch_file})
+
+    return unless_unchanged(command, read, [file], (table, config))
+
+
+def _extra_body(command: Command) -> dict[str, Any]:
+    """The fields that all the models are given for every request."""
+    bodies = [models.options.get("extra_body", {}) for models in command.models if models.names]
+    bodies += [backend.identity.get("extra_body", {}) for models in command.models for backend in models.backends]
+    return {name: value for name, value in bodies[0].items() if all(body.get(name) == value for body in bodies)}
+
+
+TASK = Task(ONE_REPLY, dataset, named_after="file")

@@ -1,0 +1,174 @@
+"""A study as a command: its options, summary and report. Tasks register in the entry-point group `fanshot.studies`."""
+
+import logging
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyarrow as pa
+
+from ..backend import Backend
+from ..errors import UsageError, describe, unknown
+from ..items.shards import NO_BUDGET, Shard
+from ..items.table import ItemTable
+from ..loading.setups import Models
+from ..report.blocks import Page
+from ..report.runs import RunData
+from ..sampling import SETTINGS
+from ..solving import check_study
+from ..spec import Job
+from ..store.folder import RunFolder
+from ..store.manifest import OWN_STUDY, Manifest
+from ..store.results import OWN_COLUMNS
+from ..study import ONE_REPLY, Item, Study
+from .options import Options, options_of
+
+if TYPE_CHECKING:
+    from ..report.terminal import Line
+
+log = logging.getLogger(__name__)
+
+_GROUP = "fanshot.studies"
+
+
+class JobInputs(NamedTuple):
+    items: ItemTable
+    draws: dict[str, Any]
+    """What was drawn at random to make them. run.json records it."""
+
+
+class Judge(NamedTuple):
+    """A model that goes last, with items that recall the replies of the jobs before it."""
+
+    model: str
+    items: Callable[[Sequence[Job], Backend], ItemTable]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A task's inputs, checked. Making it opens no model and costs nothing, so that a mistake shows at once."""
+
+    items: Callable[[Backend], Iterable[Item] | JobInputs]
+    """For one model. It is called once all the models are open."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """JSON, which run.json records and the report shows."""
+    model_options: Mapping[str, Any] = field(default_factory=dict)
+    """Defaults of `load`, for each backend that takes all of them."""
+    judge: Judge | None = None
+    costs_money: bool = False
+    """Making the items calls a hosted model."""
+
+
+@dataclass(frozen=True)
+class Task:
+    study: Study
+    dataset: Callable[..., Dataset | None]
+    """Its parameter `command` gets the `Command`, and the others are the task's options. Its docstring is the help.
+
+    It returns None if the options ask for something else than a run, which it has then done.
+    """
+    summary: Callable[[pa.Table, Manifest], dict[str, Any]] | None = None
+    """What the run's status gains, as JSON, from every model's rows less their `key` and `text`."""
+    summary_lines: "Callable[[Mapping[str, Any], str], Iterable[Line]] | None" = None
+    """For the terminal, from that status and one model's label."""
+    page: Callable[[Sequence[RunData]], Page] | None = None
+    """The report. Without it, that has only the usage and the first replies."""
+    page_replies: int | None = None
+    """How many of each model's replies the page needs, if not all."""
+    is_correct: Callable[[Mapping[str, Any]], bool | None] = lambda row: row.get("correct")
+    """For the running accuracy, from an item's first row."""
+    named_after: str | None = None
+    """The option whose file gives the default run folder its name, in place of the study."""
+    sweep_settings: Collection[str] = tuple(SETTINGS)
+    """The sampling settings that it takes from the top of a sweep file."""
+    needs_model: bool = True
+    commands: Sequence[Callable[..., "Iterable[Line]"]] = ()
+    """Further commands, each named as its function, which yields what is to be printed."""
+
+    @cached_property
+    def options(self) -> Options:
+        return options_of(self.dataset, leave_out=["command"])
+
+
+@dataclass(frozen=True)
+class Command:
+    """What a user asks of a task, from the command line, a sweep file or Python."""
+
+    task: Task
+    options: Mapping[str, Any]
+    """The task's own."""
+    settings: Mapping[str, Any]
+    """The sampling settings that are given."""
+    models: Sequence[Models]
+    out: Path | None = None
+    budget_usd: float | None = None
+    shard: Shard | None = None
+    dry_run: bool = False
+    judge: Models | None = None
+    """The options of the dataset's judge, if they are not those of the first models."""
+    place: str = ""
+    """Where it is written, for messages."""
+
+    def __post_init__(self) -> None:
+        """These mistakes show before any input is read, or paid for."""
+        if self.shard and self.budget_usd not in (None, math.inf):
+            raise UsageError(NO_BUDGET)
+        if self.task.needs_model and not self.has_models:
+            raise UsageError("No model is named; give --model, such as hf:HuggingFaceTB/SmolLM2-135M-Instruct.")
+
+    @property
+    def has_models(self) -> bool:
+        return any(models.names or models.backends for models in self.models)
+
+    @property
+    def folder(self) -> RunFolder:
+        task = self.task
+        if self.out:
+            return RunFolder(self.out)
+        return RunFolder(
+            folder_for(self.options[task.named_after]) if task.named_after else Path("runs", task.study.name)
+        )
+
+
+def folder_for(file: Path) -> Path:
+    """The run folder that is named after an input, such as runs/reviews for reviews.csv.gz."""
+    name = re.sub(r"\.\w{1,7}(\.gz)?$|\.xls[xm](?=#)", "", file.name, flags=re.IGNORECASE).replace("#", "-")
+    return Path("runs", "stdin" if name == "-" or file.parent == Path("/dev/fd") else name.strip(".") or "run")
+
+
+def task_names() -> list[str]:
+    return sorted(entry_points(group=_GROUP).names)
+
+
+@cache
+def find_task(name: str) -> Task:
+    if name not in task_names():
+        raise unknown("study", name, task_names())
+    point = entry_points(group=_GROUP)[name]
+    try:
+        task = point.load()
+    except Exception as error:
+        raise UsageError(f"The study {name} cannot be imported from {point.value} ({describe(error)}).") from error
+    if not (isinstance(task, Task) and task.study.name == name):
+        raise UsageError(f"{point.value} must be a Task whose study is named {name!r}, like its entry point.")
+    check_study(task.study, OWN_COLUMNS)
+    return task
+
+
+def all_tasks() -> Iterator[Task]:
+    """One package's broken study does not keep the others from running."""
+    for name in task_names():
+        try:
+            yield find_task(name)
+        except UsageError as error:
+            log.warning("%s", error)
+
+
+def task_of(study: str) -> Task:
+    """By the name that run.json has. A program's own study is shown as plain prompts are."""
+    return find_task(ONE_REPLY.name if study.startswith(OWN_STUDY) else study)
