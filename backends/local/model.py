@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
-class LocalModel:
+class LocalBackend:
     def __init__(
         self,
         backend: str,
