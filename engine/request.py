@@ -1,4 +1,4 @@
-"""What is asked of a model, and what comes back."""
+"""`Message`, `Request` and `Reply`."""
 
 import json
 import math

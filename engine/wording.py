@@ -1,4 +1,4 @@
-"""Text for people, on a page or in the terminal."""
+"""Wording for messages: counts, dollars, printable text, and warnings that are given once."""
 
 import logging
 import math

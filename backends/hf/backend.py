@@ -14,7 +14,7 @@ from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call
 from ...engine.errors import FatalError, describe
 from ...engine.threads import in_daemon_thread
-from ..local.model import DTYPES, LocalBackend
+from ..local.backend import DTYPES, LocalBackend
 from ..local.output import ChoiceTree
 from .memory import GIB, MAX_SEQUENCES, default_budget_bytes, is_out_of_memory
 from .models.llama import LlamaDecoder, unsupported_reason

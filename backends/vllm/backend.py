@@ -16,7 +16,7 @@ from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call, Permission
 from ...engine.errors import FatalError, describe, unknown
 from ...engine.threads import in_daemon_thread
-from ..local.model import LocalBackend
+from ..local.backend import LocalBackend
 from ..local.output import ChoiceTree, Node
 from .processes import ChildProcesses, prepare_environment
 

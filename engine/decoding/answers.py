@@ -1,4 +1,4 @@
-"""From a reply as it came to its answer, or to the reason why it is none.
+"""Reading a stored reply: split off its reasoning, cut it at stop strings, and decide whether it is an answer.
 
 A batch's replies are stored with no request at hand, so this is applied whenever a reply is handed out.
 """

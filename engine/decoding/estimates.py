@@ -1,4 +1,4 @@
-"""Where a text's tokens lie, for a model whose tokenizer is not at hand."""
+"""Estimating token counts, for a model whose tokenizer is not at hand."""
 
 import re
 from functools import lru_cache

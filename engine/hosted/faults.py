@@ -1,4 +1,4 @@
-"""How a call to a provider can fail, sorted by what may have been billed, and how it is tried again."""
+"""The errors of a call to a provider, by what may have been billed, and how a call is retried."""
 
 from collections.abc import Callable
 

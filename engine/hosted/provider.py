@@ -1,4 +1,4 @@
-"""What the engine needs from a hosted model, beyond a backend."""
+"""The protocols that a hosted backend and its batch API implement."""
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager

@@ -1,4 +1,4 @@
-"""Finding what prompts have in common."""
+"""Finding the prefixes that prompts share."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import TypeVar
 from ..request import Piece, Request, Span
 
 MIN_PREFIX_CHARS = 200
-"""A shorter stretch is not worth a mark. Local backends share it anyway, on token ids."""
+"""A shorter one is not stored apart. Local backends share it anyway, on token ids."""
 
 T = TypeVar("T")
 
@@ -46,21 +46,21 @@ class _Node:
 
 
 class PrefixFinder:
-    """Radix trees over many requests, which then mark what any one of them shares beyond the marks that it has."""
+    """Radix trees over many requests, which find what they share beyond the prefixes that they declare."""
 
     def __init__(self) -> None:
         self._roots: defaultdict[tuple[Span, ...], _Node] = defaultdict(lambda: _Node(""))
         self.has_found = False
-        """Whether any request will gain a mark."""
+        """Whether any request will gain a prefix."""
 
     def add(self, request: Request) -> None:
         if len(text := _flatten(request.spans[-1])) >= MIN_PREFIX_CHARS:
             self.has_found |= _add(self._roots[request.spans[:-1]], text) >= MIN_PREFIX_CHARS
 
-    def mark(self, request: Request) -> Request:
+    def split(self, request: Request) -> Request:
         """The same request, its messages in parts that end where shared prefixes do."""
-        *marked, tail = request.spans
-        if not (cuts := list(_cuts(self._roots[tuple(marked)], _flatten(tail)))):
+        *declared, tail = request.spans
+        if not (cuts := list(_cuts(self._roots[tuple(declared)], _flatten(tail)))):
             return request
         spans: list[list[Piece]] = [[]]
         end = 0
@@ -71,11 +71,11 @@ class PrefixFinder:
             first, *rest = (text[a:b] for a, b in pairwise([0, *inside, len(text)]))
             spans[-1].append(Piece(role, first))
             spans += ([Piece(None, part)] for part in rest)
-        return Request.from_spans([*marked, *map(tuple, spans)], request.settings)
+        return Request.from_spans([*declared, *map(tuple, spans)], request.settings)
 
 
 def _add(node: _Node, text: str) -> int:
-    """Return how much of it was there. An end too short to earn a mark is left out, which keeps the tree small."""
+    """Return how much of it was there. An end too short to be a prefix is left out, which keeps the tree small."""
     at = last_cut = 0
     while at < len(text) and len(text) - last_cut >= MIN_PREFIX_CHARS:
         child = node.children.get(text[at])

@@ -98,7 +98,7 @@ def _tokens(
 
 
 def _levelled(loads: list[tuple[float, int]], tokens: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Shards for these items, each taking one stretch of them, so that the lighter loads rise to one level."""
+    """Shards for these items, each taking a consecutive run of them, so that the lighter loads rise to one level."""
     ascending, shards = map(np.array, zip(*sorted(loads), strict=True))
     level = ((ascending.cumsum() + tokens.sum()) / np.arange(1, len(loads) + 1)).min()
     ends = np.maximum(level - ascending, 0).cumsum()

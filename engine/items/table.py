@@ -46,7 +46,7 @@ class ItemTable:
 
     @classmethod
     def build(cls, source: Callable[[], Iterable[Item]], *, search: bool = False) -> Self:
-        """With `search`, or if the first item marks none, prefixes are looked for, and `source` may be read twice."""
+        """With `search`, or if the first item declares none, prefixes are looked for, and `source` may be read twice."""
         return cls(collect(source, search=search))
 
     def carrying(self, columns: pa.Table) -> Self:
@@ -166,7 +166,7 @@ _BATCH_ROWS = 1024
 
 
 def collect(source: Callable[[], Iterable[Item]], *, search: bool) -> pa.Table:
-    """`source` is read a second time only if its items turn out to share more than they mark."""
+    """`source` is read a second time only if its items turn out to share more than they declare."""
     rest = iter(source())
     if (first := next(rest, None)) is None:
         raise UsageError("There is nothing to ask: the input has no items.")
@@ -180,7 +180,7 @@ def collect(source: Callable[[], Iterable[Item]], *, search: bool) -> pa.Table:
     if finder.has_found:
         rows = _Rows()
         for item in source():
-            rows.add(item, finder.mark(item.request))
+            rows.add(item, finder.split(item.request))
     return rows.table()
 
 

@@ -42,7 +42,7 @@ def reply_browser(
 
 
 class _Shelves:
-    """Each stretch of prompt text once. Those under one root prefix lie together, and so compress well."""
+    """Each span of prompt text once. Those under one root prefix lie together, and so compress well."""
 
     def __init__(self) -> None:
         self._shelves: dict[_Span | None, tuple[int, dict[_Span, int]]] = {}

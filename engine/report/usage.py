@@ -1,4 +1,4 @@
-"""What any run can say about itself: progress, tokens, cache hits, cost, time and set-up."""
+"""The Usage section of every report: progress, tokens, cache hits, cost, time and set-up."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Where files go, and writes that survive a crash."""
+"""Atomic, synced writes, and the user's cache folder."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Who may write to a run folder: one process, or the shards of one split. The system frees a dead holder's locks."""
+"""The locks of a run folder, which has one writer or the shards of one split. A dead holder's locks are freed."""
 
 import asyncio
 import logging

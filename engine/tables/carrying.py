@@ -1,4 +1,4 @@
-"""What a row of a user's table brings to the results besides its prompt: its id, and its other cells."""
+"""The ids of a table's rows, and the columns that are carried from it into the results."""
 
 import logging
 from collections.abc import Collection

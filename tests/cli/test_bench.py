@@ -8,12 +8,11 @@ from transformers import AutoConfig
 from typer.testing import CliRunner
 
 from fanshot.backends.hf import model_runner
-from fanshot.benchmarks.speed import floor, shapes
+from fanshot.benchmarks.speed import floor, parts, shapes
 from fanshot.benchmarks.speed.floor import Costs, Rates
 from fanshot.benchmarks.speed.measure import _ranked
 from fanshot.benchmarks.speed.timing import Outcome, Timing
 from fanshot.cli.app import make_app
-from fanshot.cli.speed import parts
 
 BENCH = ["bench", "--shape", "tiny", "--shots", "10", "--tests", "5", "--max-tokens", "4", "--repeats", "2"]
 

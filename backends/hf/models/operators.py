@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...local.model import cpu_has_bfloat16
+from ...local.backend import cpu_has_bfloat16
 from ..memory import large_tensor
 from ..native import CpuKernels, cpu_kernels
 

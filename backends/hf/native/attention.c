@@ -1,4 +1,4 @@
-/* Attention over the blocks of one level, blended into the output so far.
+/* Attention over the blocks of one level, merged into the output so far.
  *
  * Vectors run across queries. Both matrix products then take the stored keys and values as they lie, one broadcast
  * at a time, and the softmax needs no sum across a vector.
@@ -84,7 +84,7 @@ INLINE int64_t place_of(const Operands *o, const int64_t *rows, int64_t head, in
 }
 
 /* Add one query's weighted sum of values to its output so far. `best` is its highest score, to base 2. */
-INLINE void blend(const Operands *o, const int64_t *rows, int64_t head, int64_t query, float best, float total,
+INLINE void merge(const Operands *o, const int64_t *rows, int64_t head, int64_t query, float best, float total,
                   const float *sum) {
     int64_t place = place_of(o, rows, head, query);
     float before = o->totals[place], top = best * (float)M_LN2, higher = fmaxf(before, top);
@@ -134,7 +134,7 @@ INLINE void attend_tile(int width, const Operands *o, const int64_t *rows, Block
         float own[LANES][MAX_SIZE] __attribute__((aligned(64)));
         for (int64_t d = 0; d < size; d += LANES) transpose(sums[d] + w, WIDTH * LANES, own[0] + d, MAX_SIZE);
         for (int lane = 0; lane < least(LANES, count - w * LANES); lane++)
-            blend(o, rows, head, first + w * LANES + lane, best[w][lane], total[w][lane], own[lane]);
+            merge(o, rows, head, first + w * LANES + lane, best[w][lane], total[w][lane], own[lane]);
     }
 }
 
@@ -184,7 +184,7 @@ INLINE void attend_few(int count, const Operands *o, const int64_t *rows, Block 
     for (int j = 0; j < count; j++) {
         float sum = 0;
         for (int lane = 0; lane < LANES; lane++) sum += total[j][lane];
-        blend(o, rows, head, first + j, best[j], sum, (float *)sums[j]);
+        merge(o, rows, head, first + j, best[j], sum, (float *)sums[j]);
     }
 }
 

@@ -60,12 +60,12 @@ INLINE void strip(int count, const Product *p, int64_t row, int64_t panel, const
 
 /* Many rows are split among the threads too, so that an odd number of panels leaves none idle. */
 void multiply(const Product *p, int threads) {
-    int64_t panels = p->width / (p->gated ? COLUMNS / 2 : COLUMNS), stretch = 32 * STRIP;
-    int64_t stretches = (p->rows + stretch - 1) / stretch, panel_strips = (ACROSS * sizeof(Element) + 63) / 64;
+    int64_t panels = p->width / (p->gated ? COLUMNS / 2 : COLUMNS), block_rows = 32 * STRIP;
+    int64_t blocks = (p->rows + block_rows - 1) / block_rows, panel_strips = (ACROSS * sizeof(Element) + 63) / 64;
 #pragma omp parallel for collapse(2) schedule(guided) num_threads(threads)
     for (int64_t panel = 0; panel < panels; panel++)
-        for (int64_t part = 0; part < stretches; part++) {
-            int64_t first = part * stretch, end = least(p->rows, first + stretch), row = first;
+        for (int64_t part = 0; part < blocks; part++) {
+            int64_t first = part * block_rows, end = least(p->rows, first + block_rows), row = first;
             const char *next = (const char *)(p->weights + (panel + 1) * p->depth * ACROSS);
             for (; row + STRIP <= end; row += STRIP)
                 strip(STRIP, p, row, panel, next + least((row - first) / STRIP, panel_strips - 1) * 64 * p->depth);

@@ -25,7 +25,7 @@ class Prompter:
     thinking: bool = False
 
     def request(self, text: str) -> Request:
-        """The prefix is marked where the text begins."""
+        """The shared prefix ends where the text begins."""
         return self._opening.continued((Piece(None, text if self.chat else f"Text: {text}\nLabel:"),))
 
     @cached_property

@@ -19,7 +19,7 @@ class SharedPart:
     prefix: str = ""
 
     def before(self, messages: Sequence[Message], own_system: str | None = None) -> list[Message]:
-        """The prefix begins the first user message. Where the shared part ends is marked, so it is held once."""
+        """The prefix begins the first user message. It is declared as shared, so that it is held once."""
         system, messages = own_system or self.system, list(messages)
         if system and messages[0].role in SYSTEM_ROLES:
             raise ValueError("it has a system message, and --system or a system column gives another; keep one")

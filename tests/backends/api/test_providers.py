@@ -13,7 +13,7 @@ from fanshot.backends.api.providers.chat_completions import ChatCompletions
 from fanshot.engine import Request, UsageError
 from fanshot.engine.hosted.faults import RefusedError
 from fanshot.engine.hosted.provider import HostedCall
-from fanshot.engine.registry import find_factory
+from fanshot.engine.loading.registry import find_factory
 from fanshot.engine.sampling import SETTINGS
 
 ACME = ChatCompletions(

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from ...backends.hf.backend import TransformersBackend
-from ...backends.local.model import DTYPES
-from ...benchmarks.speed.outside import Outside, outside
-from ...benchmarks.speed.shapes import SHAPES, random_model, save_without_weights
+from ...backends.local.backend import DTYPES
 from ...engine.errors import UsageError, unknown
 from ...engine.loading.registry import split_name
+from .outside import Outside, outside
+from .shapes import SHAPES, random_model, save_without_weights
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

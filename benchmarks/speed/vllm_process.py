@@ -10,8 +10,8 @@ from typing import Any
 
 from ...backends.vllm.backend import VllmBackend
 from ...backends.vllm.processes import prepare_environment
-from ...benchmarks.speed.timing import through_the_engine
 from ...engine import Item, Request
+from .timing import through_the_engine
 
 Answer = Callable[[dict[str, Any]], dict[str, Any]]
 

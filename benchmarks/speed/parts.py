@@ -12,14 +12,14 @@ from typing import Any
 from ...backends import load
 from ...backends.hf.backend import TransformersBackend
 from ...backends.hf.memory import ModelShape
-from ...backends.local.model import DTYPES
-from ...benchmarks.flare.study import Sweep
-from ...benchmarks.speed.host import Race, api_rate, engine_rate, preparing, short_items
-from ...benchmarks.speed.measure import Contest
-from ...benchmarks.speed.timing import Timing
+from ...backends.local.backend import DTYPES
 from ...engine import Backend, Item, Request
 from ...engine.threads import in_daemon_thread
+from ..flare.study import Sweep
+from .host import Race, api_rate, engine_rate, preparing, short_items
+from .measure import Contest
 from .setup import Subject, hardware
+from .timing import Timing
 
 log = logging.getLogger(__name__)
 
