@@ -26,7 +26,7 @@ _FIRST_STUDIES = ["run", "classify"]
 
 
 def make_app(word: str | None = None) -> typer.Typer:
-    """With every command or, since importing a study takes time, only with the one that `word` names."""
+    """The application. Importing a study takes time, so if `word` names a command, other studies are left out."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     own = {command.__name__: command for command in (sweep, resume, status, export, report, cancel, bench)}

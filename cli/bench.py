@@ -15,7 +15,7 @@ from ..engine.errors import unknown
 from ..engine.loading.registry import find_factory
 from ..engine.threads import run_to_end
 from ..engine.wording import counted
-from .options import CudaGraphs, Execution, Json
+from .options import CudaGraphs, Json, load_options
 from .terminal import show, show_json, stdout, stdout_reserved
 
 
@@ -73,7 +73,7 @@ def bench(
         settings={"max_tokens": max_tokens, "temperature": 0},
     )
     options = {"dtype": dtype, "device": device, "cuda_graphs": bool(cuda_graphs)}
-    engine_args = Execution(engine_arg=engine_arg).arguments().get("engine_args", {})
+    engine_args = load_options({"engine_arg": engine_arg}).get("engine_args", {})
     with TemporaryDirectory() as scratch, stdout_reserved():
         subject = Subject(model, shape, options, vllm, engine_args, Path(scratch))
         report = run_to_end(PARTS[part](subject, sweep, repeats))

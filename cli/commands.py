@@ -27,6 +27,7 @@ from .options import (
     ModelOptions,
     Out,
     PollSeconds,
+    load_options,
     models_of,
     sampling_settings,
 )
@@ -97,7 +98,7 @@ def resume(*, path: Folder, base_url: ConfirmedUrl = None, how: Execution) -> No
         "dry_run": how.dry_run,
     }
     with stdout_reserved():
-        spec = open_run(path).spec(base_url=base_url, **given, **how.arguments())
+        spec = open_run(path).spec(base_url=base_url, **given, **load_options(vars(how)))
     execute(spec, how)
 
 

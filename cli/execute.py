@@ -91,7 +91,7 @@ def watched(folders: Sequence[RunFolder], resume: str) -> Iterator[Progress]:
 
 
 def refresh_report(run: Run) -> None:
-    """After a run. Of shards, the last to end does it."""
+    """Write the report after a run. Of shards, the last to end does it."""
     try:
         if not RunFolder(run.path).in_use():
             say(f"Report: {run.report()}")

@@ -4,8 +4,8 @@ import inspect
 import json
 import logging
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from ..engine.errors import UsageError
 from ..engine.loading.setups import Models
 from ..engine.request import Request
 from ..engine.sampling import SETTINGS, Setting
-from ..engine.tasks.options import Options, called_with
+from ..engine.tasks.options import Options, options_of
 
 log = logging.getLogger(__name__)
 
@@ -63,21 +63,10 @@ class ModelOptions:
         list[str] | None, Option(metavar="NAME=VALUE", help="API: a field for every request. Repeat for several.")
     ] = None
 
-    def arguments(self) -> dict[str, Any]:
-        return _given(
-            revision=self.revision,
-            dtype=self.dtype,
-            tokenizer=self.tokenizer,
-            thinking=self.thinking or None,
-            raw=self.raw or None,
-            base_url=self.base_url,
-            extra_body=_body_fields(self.extra_body) if self.extra_body else None,
-        )
-
 
 @dataclass(frozen=True)
-class ApiOptions:
-    """How a hosted model is paid for and paced."""
+class Execution:
+    """How it is run. These may differ from one resume to the next."""
 
     route: Annotated[
         str | None, Option(metavar="NAME", help="API: auto, live, flex or batch. [default: auto, the cheapest]")
@@ -102,16 +91,6 @@ class ApiOptions:
     batch_hit_rate: Annotated[
         float | None, Option(metavar="SHARE", help="API: the cache hits to expect in a batch, from 0 to 1.")
     ] = None
-
-    def arguments(self) -> dict[str, Any]:
-        own = {field.name: getattr(self, field.name) for field in fields(ApiOptions)}
-        return _given(**own | {"budget": None, "no_wait": None, "price": _price(self.price)})
-
-
-@dataclass(frozen=True)
-class Execution(ApiOptions):
-    """How it is run. These may differ from one resume to the next."""
-
     max_model_len: Annotated[
         int | None, Option(min=1, metavar="N", help="Context limit in tokens. [default: the model's]")
     ] = None
@@ -138,24 +117,29 @@ class Execution(ApiOptions):
     dry_run: DryRun = False
     json: Json = False
 
-    def arguments(self) -> dict[str, Any]:
-        return super().arguments() | _given(
-            max_model_len=self.max_model_len,
-            device=self.device,
-            memory_gib=self.memory,
-            cuda_graphs=self.cuda_graphs,
-            ray=self.ray,
-            ray_address=self.ray_address,
-            ray_gpus=self.ray_gpus,
-            tensor_parallel_size=self.tensor_parallel_size,
-            engine_args=dict(map(_engine_argument, self.engine_arg)) if self.engine_arg else None,
-        )
+
+_OF_THE_RUN = ("model", "budget", "no_wait", "shard", "dry_run", "json")
+MODEL_OPTIONS = options_of(ModelOptions, leave_out=_OF_THE_RUN) | options_of(Execution, leave_out=_OF_THE_RUN)
+"""The options that each model of a sweep has for itself."""
+_KEYWORDS = {"memory": "memory_gib", "engine_arg": "engine_args"}
+
+
+def load_options(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of the options above that are given, as keywords of `load`."""
+    readers: dict[str, Callable[[Any], Any]] = {
+        "engine_arg": lambda texts: dict(map(_engine_argument, texts)),
+        "extra_body": _body_fields,
+        "price": _price,
+    }
+    return {
+        _KEYWORDS.get(name, name): readers[name](value) if name in readers else value
+        for name, option in MODEL_OPTIONS.items()
+        if name != "concurrency" and (value := values.get(name, option.default)) is not option.default and value != []
+    }
 
 
 def models_of(names: Mapping[str, str], values: Mapping[str, Any]) -> Models:
-    """From the values of the options above."""
-    how = called_with(Execution, values)
-    return Models(names, called_with(ModelOptions, values).arguments() | how.arguments(), how.concurrency)
+    return Models(names, load_options(values), values.get("concurrency"))
 
 
 def _sampling_option(setting: Setting) -> inspect.Parameter:
@@ -168,8 +152,8 @@ SAMPLING_OPTIONS: Options = {name: _sampling_option(setting) for name, setting i
 
 
 def sampling_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """From the values of `SAMPLING_OPTIONS`."""
-    settings = _given(**{name: values.get(name) for name in SETTINGS})
+    """The settings that are given, checked, from the values of `SAMPLING_OPTIONS`."""
+    settings = {name: values[name] for name in SETTINGS if values.get(name) is not None}
     try:
         Request("", **settings)
     except ValueError as error:
@@ -178,10 +162,6 @@ def sampling_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     if any("\\n" in stop for stop in settings.get("stop", ())):
         log.warning("--stop has a backslash and an n; for a line break, write $'\\n'.")
     return settings
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _engine_argument(text: str) -> tuple[str, Any]:
@@ -213,8 +193,8 @@ def _assignment(text: str) -> tuple[str, Any]:
         return name.strip(), value
 
 
-def _price(text: str | None) -> list[float] | None:
+def _price(text: str) -> list[float]:
     try:
-        return None if text is None else [float(figure.strip().lstrip("$")) for figure in text.split(",")]
+        return [float(figure.strip().lstrip("$")) for figure in text.split(",")]
     except ValueError:
         raise UsageError(f"--price takes three figures, such as 0.1,0.01,0.5, not {text!r}.") from None

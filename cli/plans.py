@@ -94,11 +94,9 @@ def _show_quote(quote: Quote) -> None:
 
 
 def _show_budget(quotes: Sequence[Quote], budget_usd: float | None, spending: Spending) -> None:
-    chosen = [quote.chosen for quote in quotes]
-    if len(chosen) > 1 and all(route.low_usd is not None for route in chosen):
-        low, high = sum(route.low_usd or 0 for route in chosen), sum(route.high_usd or 0 for route in chosen)
+    if len(quotes) > 1 and all(quote.chosen.low_usd is not None for quote in quotes):
         show()
-        show(f"In all: {_range(low, high)}.", style="bold")
+        show(f"In all: {total_of(quotes)}.", style="bold")
     if spending.reserved_usd:
         show(f"This includes what open batches hold, which is not sent again: up to {dollars(spending.reserved_usd)}.")
     if budget_usd is not None and quotes:

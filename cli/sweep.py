@@ -74,7 +74,7 @@ def sweep(
 
 
 def _specs(file: Path, out: Path | None, shard: Shard | None, *, dry_run: bool) -> dict[str, RunSpec]:
-    """By the studies' names. Paths in the file start from the file's own folder."""
+    """Each study's spec, by its name. Paths in the file start from the file's own folder."""
     content, commands = read_sweep(file), []
     root = out or (file.parent / content.out if content.out else folder_for(file))
     _require_room(root, list(content.commands))

@@ -12,13 +12,10 @@ from ..engine.loading.setups import Models
 from ..engine.tables.files import File
 from ..engine.tasks.options import Options, converted, options_of
 from ..engine.tasks.task import Command, Task, all_tasks, find_task, task_names
-from .options import SAMPLING_OPTIONS, Execution, ModelOptions, models_of, sampling_settings
+from .options import MODEL_OPTIONS, SAMPLING_OPTIONS, Execution, models_of, sampling_settings
 
 MAX_CHARACTERS = 1_000_000
 _MOST_KEY_PARTS = 100
-_OF_THE_SWEEP = {"model", "dry_run", "no_wait", "json", "shard", "budget"}
-_GENERAL_OPTIONS = {**options_of(ModelOptions), **options_of(Execution)}
-_MODEL_OPTIONS = {name: option for name, option in _GENERAL_OPTIONS.items() if name not in _OF_THE_SWEEP}
 
 
 @dataclass(frozen=True)
@@ -38,10 +35,10 @@ def read_sweep(path: Path) -> SweepFile:
 
 
 def _model(table: "_Table") -> tuple["_Table", str, Models]:
-    table.allow({"name", "label", *_MODEL_OPTIONS})
+    table.allow({"name", "label", *MODEL_OPTIONS})
     if not (name := table.text("name")):
         raise table.error(None, 'a model needs a name, like name = "openai:gpt-6-luna"')
-    label, options = table.text("label") or name, table.options(_MODEL_OPTIONS)
+    label, options = table.text("label") or name, table.options(MODEL_OPTIONS)
     with located(table.place(None)):
         return table, label, models_of({label: name}, options)
 
@@ -84,7 +81,7 @@ def _study(table: "_Table", shared: Mapping[str, Any], models: Mapping[str, Mode
 
 
 def _study_options(task: Task) -> Options:
-    return {**task.options, **SAMPLING_OPTIONS, "budget": _GENERAL_OPTIONS["budget"]}
+    return {**task.options, **SAMPLING_OPTIONS, "budget": options_of(Execution)["budget"]}
 
 
 def _by_name(entries: list[tuple["_Table", str, Any]], key: str) -> dict[str, Any]:
@@ -129,7 +126,7 @@ class _Table:
         for key in self.values:
             if key in keys:
                 continue
-            if key in _MODEL_OPTIONS:
+            if key in MODEL_OPTIONS:
                 raise self.error(key, f"{key} is a model's setting; move it into that [[models]] table")
             if key == "budget":
                 raise self.error(key, "a budget caps one study's folder; give each [[studies]] table its own")

@@ -12,7 +12,7 @@ from .items.shards import Shard
 from .items.table import ItemTable
 from .loading.setups import Models
 from .request import Message, Request
-from .run import Run, carry_out
+from .run import Run, execute_spec
 from .sampling import SETTINGS
 from .solving import check_study
 from .store.folder import RunFolder
@@ -101,7 +101,7 @@ def _run(
         raise UsageError("Name one or more models.")
     models = Models(backends=list(map(require_backend, backends)), concurrency=concurrency)
     specs = make_specs([Command(task, options, settings, [models], Path(out), budget_usd, Shard.parse(shard), dry_run)])
-    return carry_out(specs[0], progress=progress, dry_run=dry_run, wait=wait) if specs else None
+    return execute_spec(specs[0], progress=progress, dry_run=dry_run, wait=wait) if specs else None
 
 
 _HOW = list(_run.__kwdefaults__ or ())

@@ -173,12 +173,12 @@ def prepare_call(
     tokenizer, room = _tokenizer_on(day, backend), request.max_tokens or ceiling_tokens(backend)
     open_ended = request.max_tokens is None
     if tokenizer is None:
-        return Call(request.limited(room), key, [], open_ended=open_ended, day=day)
+        return Call(request.with_max_tokens(room), key, [], open_ended=open_ended, day=day)
     if request.choices is None:
         tokens = tokens or tokenizer.prompt_tokens(request.messages)
         if open_ended and backend.context_limit:
             room = max(1, min(room, backend.context_limit - len(tokens)))
-        call = Call(request.limited(room), key, tokens, open_ended=open_ended, day=day)
+        call = Call(request.with_max_tokens(room), key, tokens, open_ended=open_ended, day=day)
     else:
         tokens, choice_tokens = tokenizer.choice_tokens(request.messages, request.choices)
         call = Call(request, key, tokens, choice_tokens=choice_tokens, day=day)

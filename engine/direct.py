@@ -77,5 +77,5 @@ class Engine:
 
     async def _compact(self, journal: Journal) -> None:
         await journal.close()
-        async with self._folder.turn():
+        async with self._folder.lock():
             await self._folder.compact(journal)

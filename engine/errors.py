@@ -49,7 +49,7 @@ class BudgetError(FatalError):
     needed_usd = math.inf
 
 
-class SetAsideError(FanshotError):
+class DeferredError(FanshotError):
     """No fault: the item is replayed once a batch or another item has brought the reply. A study must let it pass."""
 
     def __init__(self, key: str) -> None:

@@ -24,7 +24,7 @@ class Routed:
 class ItemDone:
     rows: Sequence[Record]
     stored: bool = False
-    """It was finished before this command."""
+    """Whether an earlier command finished the item."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ def ignore(event: Event) -> None:
 
 
 def progress_bar() -> Listener:
-    """For one job of a Python call."""
+    """A tqdm bar for one job of a Python call."""
     from tqdm import tqdm
 
     bars = []

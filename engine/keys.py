@@ -16,6 +16,10 @@ from numpy.typing import NDArray
 from .request import Request, Span, canonical_json
 
 _MESSAGE, _CONTENT, _CONTEXT = b"\xff", b"\xfe", b"\xfd"
+KEY = np.dtype("V32")
+_SORTABLE = np.dtype("S32")
+"""NumPy sorts and searches these fast, but drops their trailing zero bytes when it hands one out."""
+_FEWEST_MERGED = 65_536
 
 
 def request_key(identity: Mapping[str, Any], request: Request) -> str:
@@ -59,10 +63,6 @@ def _encode(span: Span) -> bytes:
 
 
 Keys = NDArray[np.void]
-KEY = np.dtype("V32")
-_SORTABLE = np.dtype("S32")
-"""NumPy sorts and searches these fast, but drops their trailing zero bytes when it hands one out."""
-_FEWEST_MERGED = 65_536
 
 
 def key_array(keys: Iterable[bytes]) -> Keys:

@@ -13,9 +13,9 @@ from .events import Listener, Replied
 from .items.prefixes import SharingEstimate
 from .model import LazyBackend, Model, Storage
 from .plan import Plan, Planner, RequestSize
-from .request import Reply, Request, amended
+from .request import Reply, Request, replace_reply
 from .scheduler import Scheduler
-from .store.replies import add_reply
+from .store.records import add_reply
 from .study import Study
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _TOKENIZED_AT_ONCE = 128
 _SAMPLED_ITEMS = 8
 _CACHE_SHARE = 0.75
-"""Of the KV cache, for conversations. The rest is for shared prefixes, and for the gaps between sequences."""
+"""The share of the KV cache for conversations. The rest is for shared prefixes and fragmentation."""
 
 
 class LocalModel(Model):
@@ -37,7 +37,7 @@ class LocalModel(Model):
         self._sharing, self._ceiling_tokens = SharingEstimate(), ceiling_tokens(self._backend)
 
     async def run(self, scheduler: Scheduler, *, wait: bool) -> None:
-        while positions := scheduler.take_unread():
+        while positions := scheduler.take_queued():
             await scheduler.run_pass(self, positions, await self._window(scheduler, positions))
 
     async def _ask_and_store(self, request: Request, key: str) -> Reply:
@@ -51,9 +51,9 @@ class LocalModel(Model):
                     raise UsageError(f"A backend's `complete` must return a Reply, not {reply!r:.100}.")
                 if request.choices and reply.logprobs is None:
                     raise UsageError("The model answered without log-probabilities, so it cannot score choices.")
-                reply = amended(reply, key=key, text=reply.text.encode(errors="replace").decode())
+                reply = replace_reply(reply, key=key, text=reply.text.encode(errors="replace").decode())
                 if call.open_ended and reply.finish_reason == "length" and call.max_tokens < self._ceiling_tokens:
-                    reply = amended(reply, context_limit=int(self._backend.context_limit or 0) or None)
+                    reply = replace_reply(reply, context_limit=int(self._backend.context_limit or 0) or None)
         add_reply(self._journal, reply)
         await self._journal.synced()
         self._emit(Replied(reply, shareable_tokens))

@@ -8,16 +8,15 @@ from functools import cached_property
 from typing import ClassVar, Protocol
 
 from .backend import Backend
-from .decoding.answers import interpreted, separated
-from .errors import ContextOverflowError, FatalError, RequestError, SetAsideError, UsageError, describe
+from .errors import ContextOverflowError, DeferredError, FatalError, RequestError, UsageError, describe
 from .events import BackendReady, BackendStarting, Listener
+from .parsing.answers import parse_reply, strip_reasoning
 from .plan import Plan
 from .request import Reply, Request
 from .scheduler import Scheduler
 from .store.folder import RunFolder
 from .store.journal import Journal
-from .store.replies import StoredReplies
-from .store.rows import overflowed_keys
+from .store.records import StoredReplies, overflowed_keys
 
 
 class Storage(Protocol):
@@ -68,7 +67,10 @@ class LazyBackend:
 
 
 class Model(ABC):
-    """A backend behind a journal. It is a `LocalModel`, unless the backend names another class as `model_class`."""
+    """What a study asks: a backend with the journal as its cache. `run` is a job's loop over the scheduler's passes.
+
+    It is a `LocalModel`, unless the backend names another class as its `model_class`.
+    """
 
     loads_weights: ClassVar[bool]
     """Such models take turns on the machine, where the others run side by side."""
@@ -87,17 +89,17 @@ class Model(ABC):
         key = self._stored.key_of(request)
         if key not in self._in_flight:
             if reply := self._stored.reply_to(request, key):
-                return interpreted(reply, request)
+                return parse_reply(reply, request)
             self._in_flight[key] = asyncio.create_task(self._ask_and_store(request, key))
             self._in_flight[key].add_done_callback(lambda task: self._forget(key, task))
-        return interpreted(await asyncio.shield(self._in_flight[key]), request)
+        return parse_reply(await asyncio.shield(self._in_flight[key]), request)
 
     async def recall(self, key: str) -> Reply:
         if reply := self._stored.recall(key):
-            return separated(reply)
+            return strip_reasoning(reply)
         if key in self._overflowed:
             raise ContextOverflowError("The request whose reply it needs did not fit its model's context.")
-        raise SetAsideError(key)
+        raise DeferredError(key)
 
     @abstractmethod
     async def _ask_and_store(self, request: Request, key: str) -> Reply:
@@ -116,7 +118,7 @@ class Model(ABC):
 
     @classmethod
     def instance_key(cls, backend: Backend) -> Hashable:
-        """In one folder, backends with equal keys must not be asked side by side."""
+        """Backends with equal keys are one model to a folder: they are never asked side by side."""
         return id(backend)
 
     def halt(self, reason: FatalError) -> None:
@@ -161,7 +163,7 @@ class Model(ABC):
             self._unanswered.discard(key)
             self.halt(error)
             raise
-        except SetAsideError:
+        except DeferredError:
             raise
         except RequestError as error:
             error.key = key

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .decoding.answers import interpreted, separated
-from .decoding.choices import scored
 from .errors import ContextOverflowError
 from .items.table import ItemTable
 from .keys import KeyIndex
+from .parsing.answers import parse_reply, strip_reasoning
+from .parsing.choices import scored
 from .request import TYPICAL_TOKENS, Reply, Request
 from .solving import Record, solve
-from .store.replies import StoredReplies
+from .store.records import StoredReplies
 from .study import Item, Study
 
 _ITEMS_BETWEEN_YIELDS = 32
-"""So that the other jobs, and a signal, get their turn."""
+"""Planning yields to the event loop this often, for other jobs and for signals."""
 
 
 @dataclass
@@ -30,9 +30,9 @@ class RouteQuote:
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     low_usd: float | None = None
-    """With one token in each reply."""
+    """The cost with one token in each reply."""
     high_usd: float | None = None
-    """With every reply at its `max_tokens`, or at the ceiling."""
+    """The cost with every reply at its `max_tokens`, or at the ceiling."""
     expected_usd: float | None = None
     """Halfway to replies at their `max_tokens` or, where none is set, of a typical length. It picks the route."""
     no_hits_usd: float | None = None
@@ -76,18 +76,18 @@ class Plan:
     depth: int = 0
     """The longest chain of requests in which each needs the reply before."""
     quote: Quote | None = None
-    """For a model that charges."""
+    """The cost by each route, for a model that charges."""
 
 
 class RequestSize(NamedTuple):
     prompt_tokens: int
     prefill_tokens: int
-    """Those that no earlier prompt has computed."""
+    """The prompt tokens that no earlier prompt has computed."""
     max_output_tokens: int
 
 
 class Planner:
-    """It takes a model's place in a study's `solve`: a stored reply is given, and any other request is counted."""
+    """Takes the model's place in a study's `solve`: a stored reply is given, and any other request is counted."""
 
     def __init__(self, study: Study, stored: StoredReplies, measure: Callable[[Request, str], RequestSize]) -> None:
         """`measure` gets a request and its key, and raises what asking would raise before the call."""
@@ -123,7 +123,7 @@ class Planner:
     async def complete(self, request: Request) -> Reply:
         key = self._stored.key_of(request)
         if reply := self._stored.reply_to(request, key):
-            return interpreted(reply, request)
+            return parse_reply(reply, request)
         if self._counted.get(raw := bytes.fromhex(key)) is None:
             self._count(request, key)
             self._counted.update([(raw, 0)])
@@ -136,7 +136,7 @@ class Planner:
 
     async def recall(self, key: str) -> Reply:
         reply = self._stored.recall(key)
-        return separated(reply) if reply else self._placeholder(self._item.request, key)
+        return strip_reasoning(reply) if reply else self._placeholder(self._item.request, key)
 
     async def _solve(self, item: Item) -> list[Record]:
         self._item, self._depth = item, 0

@@ -21,7 +21,7 @@ async def recording(spec: RunSpec, budget_usd: float | None, queues: Queues) -> 
     """Open the folder, and record the spec in it. However the block ends, the results are written."""
     folder, study = spec.folder, spec.study
     async with AsyncExitStack() as held:
-        async with folder.turn():  # No other shard comes between the opening and the recording.
+        async with folder.lock():  # No other shard comes between the opening and the recording.
             journal = await held.enter_async_context(folder.opened(spec.shard))
             previous = folder.manifest_for(study.name)
             await restore_journal(folder, previous, journal)
@@ -30,20 +30,20 @@ async def recording(spec: RunSpec, budget_usd: float | None, queues: Queues) -> 
             results = Results(study, manifest, [job.items for job in spec.jobs], journal)
             kept = await _record(spec, account, previous, manifest, results)
 
-        progress, could_begin, ended_well = _progress(account), True, False
+        progress, has_begun, ended_well = _progress(account), True, False
         try:
             yield account
             ended_well = True
         except UsageError:
-            could_begin = _progress(account) != progress
+            has_begun = _progress(account) != progress
             raise
         finally:
             await journal.close()
-            async with folder.turn():
+            async with folder.lock():
                 if ended_well:
                     await folder.compact(journal)
                 # A command that could not even begin does not displace the one before. Other shards may have begun.
-                if previous.jobs and not could_begin and not spec.shard:
+                if previous.jobs and not has_begun and not spec.shard:
                     folder.write_manifest(previous.model_copy(update={"budget_usd": budget_usd}))
                     Results.of_folder(study, previous, folder, journal).write(folder)
                     if kept and kept.read_bytes() == folder.results.read_bytes():
@@ -76,7 +76,7 @@ async def _record(
 
 
 def _manifest(spec: RunSpec, previous: Manifest, budget_usd: float | None) -> Manifest:
-    """It stores the items, which it names."""
+    """Write the jobs' item files, and return a manifest that refers to them."""
     records = [
         JobRecord(
             model=job.setup,

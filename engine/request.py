@@ -120,10 +120,10 @@ class Request(SamplingParams):
         vars(longer).update(messages=_continued(self.messages, [span]), spans=(*self.spans, span))
         return longer
 
-    def limited(self, max_tokens: int) -> Self:
+    def with_max_tokens(self, max_tokens: int) -> Self:
         return self if max_tokens == self.max_tokens else self._with(max_tokens=max_tokens)
 
-    def drawn(self, sample: int) -> Self:
+    def with_sample(self, sample: int) -> Self:
         return self._with(sample=sample)
 
     def _with(self, **settings: int) -> Self:
@@ -156,24 +156,24 @@ class Reply:
     reasoning_tokens: int | None = None
     """The part of `output_tokens` that went to hidden reasoning."""
     route: str | None = None
-    """By which a provider billed it: `live`, `flex` or `batch`."""
+    """The route by which a provider billed it: `live`, `flex` or `batch`."""
     dropped_settings: str | None = None
-    """Those that the model does not take, comma-separated."""
+    """The settings that the model does not take, comma-separated."""
     logprobs: tuple[float, ...] | None = None
-    """Of each choice as the start of the reply, under the whole vocabulary; -inf for one that an API did not show."""
+    """Each choice's log-probability as the start of the reply; -inf for one that an API did not show."""
     top_logprobs: tuple[tuple[str, float], ...] | None = None
     """The likeliest first tokens that an API showed, from which its `logprobs` are read."""
     reasoning: str | None = None
     """What the model wrote before its answer, as far as the provider shows it."""
     refusal: str | None = None
     tool_calls: str | None = None
-    """As the provider's own JSON."""
+    """The tool calls, as the provider's own JSON."""
     token_logprobs: str | None = None
     """JSON: each token that an API showed a log-probability for, with the likeliest others in its place."""
     error: str | None = None
     """Why it is no answer. Its row is then `unusable`."""
     context_limit: int | None = None
-    """Of the context that cut it short. It is asked again under a longer one."""
+    """The context limit that cut this reply short. The request is asked again if the limit grows."""
     unsplit: str | None = None
     """The text with its reasoning, of a reply that was stored so in format 1. Later requests quoted that."""
 
@@ -237,7 +237,7 @@ def _require_unicode(text: str) -> None:
         raise ValueError(f"the text holds half a surrogate pair, {text[error.start]!r}") from None
 
 
-def amended(reply: Reply, **changes: Any) -> Reply:
+def replace_reply(reply: Reply, **changes: Any) -> Reply:
     """`dataclasses.replace`, at a tenth of its cost. Every reply passes here once or more."""
     copy = object.__new__(Reply)
     vars(copy).update(vars(reply), **changes)

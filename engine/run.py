@@ -8,24 +8,22 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from .errors import SetAsideError, UsageError
+from .errors import DeferredError, UsageError
 from .events import progress_bar
 from .hosted.account import Account
 from .items.shards import Shard
 from .keys import digest
-from .loading.consent import remember
-from .loading.setups import recorded_jobs
-from .report.folder import ReportFolder
-from .report.page import page_files
-from .report.plain import PLAIN_PAGE_REPLIES, plain_page
+from .loading.setups import recorded_jobs, remember
+from .report.page import ReportFolder, page_files
 from .report.runs import RunData, read_run, told_apart
 from .report.status import summarize, summarize_bill
+from .report.usage import PLAIN_PAGE_REPLIES, plain_page
 from .runner import Progress, Runner, plan_run
 from .spec import RunSpec
 from .store.folder import RunFolder
 from .store.journal import Journal, Kind
 from .store.manifest import OWN_STUDY, Manifest
-from .store.results import COLUMNS, Results, schema_of
+from .store.results import Results, schema_of, study_columns_start
 from .study import Completer, Item, Row, Study
 from .tables.export import export_results
 from .tasks.task import Task, find_task, task_names
@@ -68,7 +66,7 @@ class Run:
         It takes `shard`, `concurrency`, and those options of `load` that change no answer, such as `max_model_len`.
         """
         spec = self.spec(budget_usd=budget_usd, dry_run=dry_run, **options)
-        return carry_out(spec, progress=progress, dry_run=dry_run, wait=wait)
+        return execute_spec(spec, progress=progress, dry_run=dry_run, wait=wait)
 
     def cancel(
         self, *, wait: bool = True, forget: bool = False, progress: Progress | None = None, **options: Any
@@ -138,7 +136,7 @@ class Run:
             raise UsageError(f"No run is recorded in {self.path}; check the path, or repeat the original command.")
         if manifest.study.startswith(OWN_STUDY):
             columns = folder.result_columns()
-            own_columns = columns[[column.name for column in columns].index(COLUMNS[-1].name) + 1 :]
+            own_columns = columns[study_columns_start([column.name for column in columns]) :]
             return Task(
                 Study(manifest.study, _unavailable, own_columns, manifest.study_version), lambda: None
             ), manifest
@@ -147,7 +145,7 @@ class Run:
         return find_task(manifest.study), manifest
 
     def data(self, replies: int | None = None) -> RunData:
-        """As a report reads it."""
+        """The run as a report reads it. Only each model's first `replies` keep their text."""
         journal = self._journal()
         return read_run(self._folder, self.recorded()[1], self._rows(journal), journal, replies)
 
@@ -172,8 +170,8 @@ class Run:
         return [folder.fingerprint(manifest), manifest.model_dump(mode="json"), folder.in_use(), codes]
 
 
-def carry_out(spec: RunSpec, *, progress: bool, dry_run: bool, wait: bool) -> Any:
-    """For a Python call: the results, or the plan as `--dry-run --json` prints it."""
+def execute_spec(spec: RunSpec, *, progress: bool, dry_run: bool, wait: bool) -> Any:
+    """Run a spec for a Python call, and return the results, or the plan as `--dry-run --json` prints it."""
     if dry_run:
         return json.loads(json.dumps(run_to_end(plan_run(spec)).as_json()))
     run_to_end(Runner(wait=wait, progress=(lambda spec: progress_bar()) if progress else None).run([spec]))
@@ -182,4 +180,4 @@ def carry_out(spec: RunSpec, *, progress: bool, dry_run: bool, wait: bool) -> An
 
 async def _unavailable(item: Item, model: Completer) -> list[Row]:
     """A user's own study is in their program. Without it, stored rows can be read, but no more made."""
-    raise SetAsideError("")
+    raise DeferredError("")

@@ -56,7 +56,7 @@ class Runner:
         self._over_budget: dict[_OpenJob, BudgetError] = {}
 
     async def run(self, specs: Sequence[RunSpec]) -> list[Journal]:
-        """The journals are returned for reading, which spares a second scan of them.
+        """Run every job of every spec, and return the folders' journals, which spares a second scan of them.
 
         A spent budget stops its own jobs, and is raised once the others have ended. Any other fault stops all.
         """
@@ -88,7 +88,7 @@ class Runner:
                 self._over_budget[each] = error
 
     def _lanes(self, jobs: Sequence[_OpenJob]) -> list[list[_OpenJob]]:
-        """Lanes run side by side, and the jobs of one lane in turn. Models that load weights share the last."""
+        """Group the jobs into lanes, which run side by side. All that load weights share one, and so take turns."""
         lanes: dict[Hashable, list[_OpenJob]] = {}
         by_weights: dict[LazyBackend, list[_OpenJob]] = {}
         for each in jobs:
@@ -102,7 +102,7 @@ class Runner:
         return [*lanes.values(), [each for lazy in order for each in by_weights[lazy]]]
 
     async def _back_in_budget(self) -> list[_OpenJob]:
-        """Batches give back most of what they reserve, and so a job that the budget stopped may then have room."""
+        """Wait for the open batches, which release most of their reservations, and return the jobs that now fit."""
         if self._wait:
             starved = {each.account for each in self._over_budget}
             await self._collect(each for each in self._jobs if each.account in starved)
@@ -138,7 +138,7 @@ class Runner:
     @asynccontextmanager
     async def _running(self, specs: Sequence[RunSpec]) -> AsyncIterator[None]:
         async with AsyncExitStack() as cleanup:
-            cleanup.enter_context(_rare_collections())
+            cleanup.enter_context(_raised_gc_threshold())
             for spec in specs:
                 cleanup.enter_context(timed(spec.folder))
             try:
@@ -171,7 +171,7 @@ class RunPlan:
 
 
 async def plan_run(spec: RunSpec) -> RunPlan:
-    """It starts no backend, and writes nothing."""
+    """Plan every job of a spec. No backend is started, and nothing is written."""
     budget_usd, journal = check_spec(spec), Journal(spec.folder.journal)
     if journal_is_lost(spec.folder, journal):
         log.warning("The journal is lost, so the plan also counts requests whose replies are in results.parquet.")
@@ -224,7 +224,7 @@ async def _side_by_side(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
+def _raised_gc_threshold() -> Iterator[None]:
     """Thousands of requests are alive at once. At its usual pace, the collector would take a third of the time."""
     before = gc.get_threshold()
     gc.set_threshold(before[0] and max(before[0], 100_000), *before[1:])

@@ -1,7 +1,8 @@
 """The decoding settings, each declared once.
 
 Command-line options, a sweep file's keys, a table's columns, an OpenAI batch line's fields, `Request`'s keywords and
-a request's key all derive from `SamplingParams`. To add a setting, add a field, and have each backend apply it.
+a request's key all derive from `SamplingParams`. To add a setting, add a field that is an int, a float or a
+tuple of texts, and have each backend apply it.
 """
 
 import math

@@ -8,13 +8,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import FatalError, SetAsideError
+from .errors import DeferredError, FatalError
 from .events import ItemDone, Listener, ignore
 from .plan import Plan, Planner
 from .solving import PENDING, solve
 from .spec import Job
 from .store.journal import Journal, Kind
-from .store.rows import add_rows, item_keys, stored_rows
+from .store.records import add_rows, item_keys, stored_rows
 from .study import Completer, Item, Study
 
 _GRACE_SECONDS = 4
@@ -34,14 +34,14 @@ class Scheduler:
     ) -> None:
         """`positions` are those of the items that this process solves, in order."""
         self.study, self.items = study, job.items
-        self.unread = positions
-        self.set_aside: dict[int, str] = {}
+        self.queued = positions
+        self.deferred: dict[int, str] = {}
         """The items that wait for a reply from a batch or from another item, each with that reply's key."""
         self._keys = item_keys(study.name, study.version, job.backend.identity, job.items)
         self._positions, self._journal, self._emit = positions, journal, emit
 
     async def run_pass(self, model: Haltable, positions: Sequence[int], window: int) -> None:
-        """Solve these items, `window` of them at a time. After a fault or a signal, those with a reply still end."""
+        """Solve these items, `window` at a time. When stopped, items that have their reply get time to store rows."""
         queue, stopping = zip(positions, self.items.read(positions), strict=True), False
 
         async def work() -> None:
@@ -67,8 +67,8 @@ class Scheduler:
         journal, key = self._journal, self._keys[position].tobytes()
         try:
             rows = await solve(self.study, item, model, keep=partial(add_rows, journal, key))
-        except SetAsideError as waiting:
-            self.set_aside[position] = waiting.key
+        except DeferredError as waiting:
+            self.deferred[position] = waiting.key
             if journal.has_format_1 and journal.has(Kind.FORMAT_1_ROWS, key):  # It was not rightly finished.
                 add_rows(journal, key, [PENDING])
             return
@@ -87,33 +87,35 @@ class Scheduler:
             await self._journal.flush()
 
     async def skip_finished(self) -> None:
-        """Report the items that earlier commands finished, and leave the others unread."""
-        finished = np.zeros(len(self.unread), bool)
-        for number, rows in enumerate(stored_rows(self._journal, self._keys[self.unread], Kind.ROWS)):
+        """Report the items that earlier commands finished, and leave the others queued."""
+        finished = np.zeros(len(self.queued), bool)
+        for number, rows in enumerate(stored_rows(self._journal, self._keys[self.queued], Kind.FINISHED)):
             if rows is not None:
                 finished[number] = True
                 self._emit(ItemDone(rows, stored=True))
             if number % self.pass_items == self.pass_items - 1:
                 await asyncio.sleep(0)  # For a signal.
-        self.unread = self.unread[~finished]
+        self.queued = self.queued[~finished]
 
-    def take_unread(self) -> list[int]:
+    def take_queued(self) -> list[int]:
         """The items of the next pass."""
-        taken, self.unread = self.unread[: self.pass_items], self.unread[self.pass_items :]
+        taken, self.queued = self.queued[: self.pass_items], self.queued[self.pass_items :]
         return list(taken.tolist())
 
-    def take_set_aside(self, is_waiting: Callable[[str], bool]) -> list[int]:
+    def take_deferred(self, is_waiting: Callable[[str], bool]) -> list[int]:
         """The items that can go on. Solving one again replays it from its stored replies."""
-        ready = [position for position, key in self.set_aside.items() if not is_waiting(key)]
+        ready = [position for position, key in self.deferred.items() if not is_waiting(key)]
         for position in ready:
-            del self.set_aside[position]
+            del self.deferred[position]
         return ready
 
-    def rewind(self) -> None:
-        """Put the items that are set aside back among the unread ones, in their first order."""
-        left = np.isin(self._positions, [*self.set_aside, *self.unread.tolist()])
-        self.unread, self.set_aside = self._positions[left], {}
+    def requeue_deferred(self) -> None:
+        """Put the items that are deferred back in the queue, in their first order."""
+        left = np.isin(self._positions, [*self.deferred, *self.queued.tolist()])
+        self.queued, self.deferred = self._positions[left], {}
 
     async def plan(self, planner: Planner) -> Plan:
-        """What solving the unread items would ask."""
-        return await planner.plan(self.items, self.unread, self._journal.has_each(Kind.ROWS, self._keys[self.unread]))
+        """What solving the queued items would ask."""
+        return await planner.plan(
+            self.items, self.queued, self._journal.has_each(Kind.FINISHED, self._keys[self.queued])
+        )

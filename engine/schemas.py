@@ -33,7 +33,7 @@ def schema_violation(schema: str, text: str) -> str | None:
 
 @lru_cache(maxsize=256)
 def validator(schema: str) -> "jsonschema_rs.Validator":
-    """It follows no `$ref` to another file or address. An invalid schema raises ValueError."""
+    """A validator that follows no `$ref` to another file or address. An invalid schema raises ValueError."""
     return jsonschema_rs.validator_for(json.loads(schema), validate_formats=False, offline=True)
 
 

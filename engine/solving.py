@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .errors import ContextOverflowError, FatalError, RequestError, SetAsideError, UsageError, describe
+from .errors import ContextOverflowError, DeferredError, FatalError, RequestError, UsageError, describe
 from .request import Reply, Request
 from .study import Completer, Item, Row, Study
 
@@ -36,14 +36,14 @@ async def solve(
             rows += _records(study, stage)
             keep([*rows, PENDING])
         return rows
-    except (FatalError, SetAsideError):
+    except (FatalError, DeferredError):
         raise
     except Exception as error:
         return [*rows, _failure(error)]
 
 
 def _records(study: Study, rows: Sequence[Row]) -> list[Record]:
-    return [{**_shown(row.reply, study), **(row.columns and typed_columns(study, row.columns))} for row in rows]
+    return [{**_reply_columns(row.reply, study), **(row.columns and typed_columns(study, row.columns))} for row in rows]
 
 
 def _failure(error: Exception) -> Record:
@@ -55,7 +55,7 @@ def _failure(error: Exception) -> Record:
     return row
 
 
-def _shown(reply: Reply, study: Study) -> Record:
+def _reply_columns(reply: Reply, study: Study) -> Record:
     """What is bulky and in no column is stored only with the reply. A study's own `reasoning` column is its own."""
     record = reply_record(reply)
     if reply.context_limit:
@@ -80,7 +80,7 @@ def reply_record(reply: Reply) -> Record:
 
 
 def check_study(study: Study, reserved: Iterable[str]) -> None:
-    """For a study that is not ours. `reserved` are the columns that the results have anyway."""
+    """Refuse columns that cannot be stored. `reserved` are the columns that the results have anyway."""
     names = [*reserved, *(column.name for column in study.columns)]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"The results already have a column {twice[0]!r}; give the study's another name.")

@@ -14,7 +14,7 @@ from .items.table import ItemTable
 from .store.folder import RunFolder
 from .store.journal import Journal, Kind
 from .store.manifest import ModelSetup
-from .store.rows import item_keys, stored_rows
+from .store.records import item_keys, stored_rows
 from .study import Study
 
 
@@ -28,7 +28,7 @@ class Job:
     draws: dict[str, Any] = field(default_factory=dict)
     """What the study drew at random for this model, to be recorded."""
     follows: bool = False
-    """Each of its items, named LABEL/ID, recalls the reply to that item of another job, and so it goes after them."""
+    """A judge's job, which runs last: its item LABEL/ID reads model LABEL's reply to item ID."""
     concurrency: int | None = None
     veto: str | None = None
     """Why its backend must not be started. Stored replies serve all the same."""
@@ -48,7 +48,7 @@ class RunSpec:
 
     @cached_property
     def positions(self) -> list[NDArray[np.intp]]:
-        """For each job, those of the items that this process solves, group by group."""
+        """For each job, the positions of its items (under a shard, of that shard's), ordered by prefix group."""
         grouped = [job.items.grouped() for job in self.jobs]
         if self.shard is None:
             return grouped
@@ -64,7 +64,7 @@ class RunSpec:
     def shard_is_complete(self, journal: Journal) -> bool:
         for job, positions in zip(self.jobs, self.positions, strict=True):
             keys = item_keys(self.study.name, self.study.version, job.backend.identity, job.items)[positions]
-            for rows in stored_rows(journal, keys[~journal.has_each(Kind.ROWS, keys)], Kind.FAILURE):
+            for rows in stored_rows(journal, keys[~journal.has_each(Kind.FINISHED, keys)], Kind.UNFINISHED):
                 if rows is None or rows[-1]["status"] in ("error", "pending"):
                     return False
         return True

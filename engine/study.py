@@ -7,8 +7,14 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from .errors import FatalError, SetAsideError
+from .errors import DeferredError, FatalError
 from .request import Reply, Request
+
+THINKING_TOKENS = 4096
+"""The room for a short answer from a model that reasons first."""
+DEFAULT_LIMIT = "default_limit"
+"""In an item's data: the study chose its `max_tokens`, and not the user."""
+_CUT_OFF = "The reply reached the study's limit before it gave an answer."
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +47,7 @@ async def fork(model: Completer, requests: Iterable[Request]) -> list[Reply]:
     """Ask side by side. Unlike `asyncio.gather`, it leaves no call running when one fails."""
     outcomes = await asyncio.gather(*map(model.complete, requests), return_exceptions=True)
     if faults := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-        raise max(faults, key=lambda fault: (isinstance(fault, FatalError), isinstance(fault, SetAsideError)))
+        raise max(faults, key=lambda fault: (isinstance(fault, FatalError), isinstance(fault, DeferredError)))
     return [outcome for outcome in outcomes if isinstance(outcome, Reply)]
 
 
@@ -66,17 +72,10 @@ async def _ask_once(item: Item, model: Completer) -> list[Row]:
 
 
 ONE_REPLY = Study("run", _ask_once, [pa.field("sample", pa.int64())])
-"""For plain prompts: `fanshot run` and `run_prompts`."""
+"""The study of plain prompts: `fanshot run` and `run_prompts`."""
 
 
-THINKING_TOKENS = 4096
-"""The room for a short answer from a model that reasons first."""
-DEFAULT_LIMIT = "default_limit"
-"""In an item's data: the study chose its `max_tokens`, and not the user."""
-_CUT_OFF = "The reply reached the study's limit before it gave an answer."
-
-
-def judged(reply: Reply, item: Item, prediction: object) -> Reply:
+def unusable_if_cut(reply: Reply, item: Item, prediction: object) -> Reply:
     """Unusable, if a limit that the user did not set cut it off before it named an answer."""
     is_cut = reply.finish_reason == "length" and prediction is None and item.data.get(DEFAULT_LIMIT)
     return replace(reply, error=_CUT_OFF) if is_cut and not reply.error else reply

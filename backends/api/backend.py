@@ -13,13 +13,13 @@ from typing import Any
 from yarl import URL
 
 from ...engine.backend import Permission, Tokenizer
-from ...engine.decoding.estimates import estimated_tokens
 from ...engine.errors import ContextOverflowError, FanshotError, UsageError
 from ...engine.hosted.faults import MissingError, ThrottledError
 from ...engine.hosted.model import HostedModel
 from ...engine.hosted.pricing import Route
 from ...engine.hosted.provider import HostedCall, Size
-from ...engine.request import Reply, Request, Span, amended
+from ...engine.parsing.estimates import estimated_tokens
+from ...engine.request import Reply, Request, Span, replace_reply
 from .client import HttpClient
 from .documents import Document, at, count_at, merged, without
 from .endpoint import checked_url, is_loopback, read_key
@@ -195,7 +195,7 @@ class ApiBackend:
             self._rate_limiter.use({meter: used[meter] - tokens for meter, tokens in expected.items()})
         # A compatible server may ignore the tier that it was asked for.
         route = reply.route or (call.route if self.provider.first_party else Route.LIVE).value
-        reply = amended(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
+        reply = replace_reply(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
         if failure := self._truncation.error(call, reply) or self.settings.check_stops(call.request, reply, sent_stops):
             failure.billed = reply
             raise failure
@@ -257,7 +257,7 @@ def _without_impossible_counts(reply: Reply) -> Reply:
     parts = (reply.cached_tokens or 0) + (reply.cache_write_tokens or 0)
     if reply.prompt_tokens and parts <= reply.prompt_tokens:
         return reply
-    return amended(reply, prompt_tokens=None, cached_tokens=None, cache_write_tokens=None)
+    return replace_reply(reply, prompt_tokens=None, cached_tokens=None, cache_write_tokens=None)
 
 
 def _require_positive(**values: float | None) -> None:

@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from ...engine.decoding.answers import has_reasoned, is_stopped_in_reasoning, separated
 from ...engine.errors import FanshotError, UsageError
 from ...engine.hosted.faults import RefusedError, TransientError
-from ...engine.request import Reply, Request, amended
+from ...engine.parsing.answers import has_reasoned, is_stopped_in_reasoning, strip_reasoning
+from ...engine.request import Reply, Request, replace_reply
 from ...engine.sampling import SETTINGS
 from ...engine.wording import WarnOnce
 from .documents import Document, at, merged, nested, text_at
@@ -137,7 +137,7 @@ class RequestSettings:
     def check_stops(self, request: Request, reply: Reply, sent_stops: bool) -> TransientError | None:
         """Learn from a reply whether stop strings can be sent. It returns an error if one ended the reasoning."""
         if request.stop and (sent_stops or self.sends_stops is None):
-            if has_reasoned(split := separated(reply)):
+            if has_reasoned(split := strip_reasoning(reply)):
                 self.sends_stops = False
             elif self.sends_stops is None:
                 self.sends_stops = True
@@ -147,10 +147,10 @@ class RequestSettings:
 
     def with_open_reasoning(self, reply: Reply) -> Reply:
         """Where the template opens the tag, a reply that was cut before it closes it is all reasoning."""
-        if has_reasoned(separated(reply)):
+        if has_reasoned(strip_reasoning(reply)):
             self._opens_reasoning = "</think>" in reply.text and "<think>" not in reply.text
         elif self._opens_reasoning and reply.finish_reason == "length":
-            return amended(reply, text="", reasoning=reply.text)
+            return replace_reply(reply, text="", reasoning=reply.text)
         return reply
 
     def blame(self, error: RejectedError, dropped: Collection[str]) -> FanshotError:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from ...engine import Message, UsageError
 from ...engine.backend import Tokenizer
-from ...engine.decoding.choices import alike_message
-from ...engine.decoding.estimates import estimated_tokens, fewest_tokens
 from ...engine.errors import ContextOverflowError, describe
 from ...engine.hosted.provider import HostedCall, Size
+from ...engine.parsing.choices import alike_message
+from ...engine.parsing.estimates import estimated_tokens, fewest_tokens
 from ...engine.request import Reply, Request, Span
 from ...engine.threads import in_background
 

@@ -43,7 +43,7 @@ class _Running:
         return Chunk(shared, own.extent(own.position, self.computed_tokens), length)
 
     def advance(self, count: int) -> None:
-        """The count can fall: scoring goes back up its trie, and the next node overwrites the last one's slots."""
+        """Count computed tokens. When scoring backtracks in its trie, the next node reuses the last one's slots."""
         most = len(self.sequence.call.tokens) + max(len(self.sequence.output) - 1, 0)
         self.computed_tokens = min(self.computed_tokens + count, most)
 
@@ -62,7 +62,7 @@ class Scheduler:
         """Those whose history is still cached. They are admitted first, before a new sequence can evict it."""
         self._running: list[_Running] = []
         self._cache_is_full = False
-        """The next sequence did not fit, so admission waits until one retires or another comes first."""
+        """The next sequence did not fit, so admission waits until one retires or a next turn arrives."""
 
     @property
     def busy(self) -> bool:

@@ -9,8 +9,8 @@ import torch
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from ...engine import Request, UsageError
-from ...engine.decoding.reasoning import TAGS
 from ...engine.errors import unknown
+from ...engine.parsing.reasoning import TAGS
 from ...engine.sampling import SETTINGS
 from .chat_template import ChatTemplate
 from .checkpoint import Checkpoint, has_file

@@ -14,7 +14,7 @@ from typing import Any
 from jinja2 import TemplateError, TemplateSyntaxError
 
 from ...engine import Message, RequestError, UsageError
-from ...engine.decoding.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
+from ...engine.parsing.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
 from ...engine.request import SYSTEM_ROLES
 
 Turn = tuple[str, str]

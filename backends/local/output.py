@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from ...engine import Reply, RequestError
 from ...engine.backend import Call
-from ...engine.decoding.answers import USED_UP, first_stop
-from ...engine.decoding.choices import scored
-from ...engine.decoding.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
+from ...engine.parsing.answers import USED_UP, first_stop
+from ...engine.parsing.choices import scored
+from ...engine.parsing.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
 from .tokenizer import ChatTokenizer
 
 _TAG_TOKENS = 12

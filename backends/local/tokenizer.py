@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import Any, Self
 
 from ...engine import Message, Reply, Request, RequestError, UsageError
-from ...engine.decoding.reasoning import MARKERS, TAGS
 from ...engine.items.prefixes import common_length
+from ...engine.parsing.reasoning import MARKERS, TAGS
 from .chat_template import ESCAPED, ChatTemplate, ControlTokens
 from .encoders import LiteralEncoder, PrefixEncoder
 

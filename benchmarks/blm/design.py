@@ -81,7 +81,7 @@ class Design:
                     request = Request([message], choices=list(puzzle.letters))
                 else:
                     request = Request([message], **self.settings)
-                    request = request.limited(_LETTER_TOKENS) if capped else request
+                    request = request.with_max_tokens(_LETTER_TOKENS) if capped else request
                     data[DEFAULT_LIMIT] = capped or not self._has_own_limit
                 yield Item(f"{kind.name}/{prompt}/{hint}/{context}/{number}", request, data)
 

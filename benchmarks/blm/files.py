@@ -14,7 +14,7 @@ from ...engine.tables.cells import text_of
 from ...engine.tables.files import write_new
 from ...engine.tables.records import MissingColumnError
 from .puzzle import CORRECT, Option, Puzzle
-from .puzzles.dice import Dice
+from .puzzles.draft import Dice
 
 _CONTEXT = [f"Sent_{row}" for row in range(1, 8)]
 _ABOUT = ["Problem", "Language", "Lexical_type", "Answer_set"]

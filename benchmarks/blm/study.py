@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 import pyarrow as pa
 
 from ...engine import Message, Reply, Request
-from ...engine.study import Completer, Item, Row, Study, judged
+from ...engine.study import Completer, Item, Row, Study, unusable_if_cut
 from .answers import read_answer
 from .coding.judge import code_explanation
 from .design import puzzle_in
@@ -45,7 +45,7 @@ def _scored(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
         "probability": reply.probabilities and reply.probabilities[puzzle.letters.index(puzzle.gold)],
         "hints_needed": turn if item.data["follow_ups"] and letter == puzzle.gold else None,
     }
-    return Row(judged(reply, item, letter), {**columns, "turn": turn, "question": question})
+    return Row(unusable_if_cut(reply, item, letter), {**columns, "turn": turn, "question": question})
 
 
 def _longest_miss(item: Item, request: Request) -> str:

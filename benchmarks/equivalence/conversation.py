@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ...engine import Message, Reply, Request
-from ...engine.study import Completer, Item, Row, Study, fork, judged
+from ...engine.study import Completer, Item, Row, Study, fork, unusable_if_cut
 from .design import Design, Trial
 
 PRAISE, BLAME = "Great!", "Wrong"
@@ -82,7 +82,7 @@ class Conversation:
     def _answer(self, trial: Trial, reply: Reply) -> Answer:
         asked = (self._lead if self._history else "") + question(trial)
         predicted = read_choice(reply.answer, trial.comparisons)
-        return Answer(trial, len(self._history) // 2, asked, judged(reply, self._item, predicted), predicted)
+        return Answer(trial, len(self._history) // 2, asked, unusable_if_cut(reply, self._item, predicted), predicted)
 
 
 def _said(reply: Reply) -> str:

@@ -12,9 +12,8 @@ from ...engine.errors import known
 from ...engine.study import DEFAULT_LIMIT, THINKING_TOKENS, Item
 from .conversation import introduction
 from .design import SETS, Design, Trial, Words
-from .stimuli import CONDITIONS, EMBEDDED, FIXED_WORDS, Stimuli
+from .stimuli import BUILT_IN, CONDITIONS, EMBEDDED, FIXED_WORDS, Stimuli, read_lists
 from .vectors import Space
-from .words import BUILT_IN, read_lists
 
 CONTROLS = ("no-training", "shuffled-feedback")
 MAX_TOKENS = 32

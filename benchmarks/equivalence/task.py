@@ -14,11 +14,10 @@ from ...engine.tasks.options import split_lists
 from ...engine.tasks.task import Command, Dataset, JobInputs, Task
 from .conversation import STUDY
 from .design import Design
-from .embedding import costs_money, embed
 from .experiment import Experiment
 from .report.page import equivalence_page
 from .summary import summary, summary_lines
-from .vectors import Space
+from .vectors import Space, costs_money, embed
 
 DEFAULT_EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .examples import Example
+from .data import Example
 from .languages.language import String
 from .samples import Sample
 

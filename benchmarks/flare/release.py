@@ -12,9 +12,8 @@ from ...engine import UsageError
 from ...engine.errors import FatalError, describe
 from ...engine.hosted.faults import TransientError, retrying
 from ...engine.store.disk import user_cache
+from .data import SPLITS, read_split, split_folder
 from .languages import LANGUAGES
-from .published import read_split, split_folder
-from .sources import SPLITS
 
 COMMIT = "6d8ac3cec2db1114f51275c7a88365a969b514d7"
 URL = f"https://raw.githubusercontent.com/rycolab/flare/{COMMIT}"

@@ -7,8 +7,7 @@ from itertools import islice
 from random import Random
 from typing import Any, Self
 
-from .examples import Example, first_balanced
-from .sources import Source
+from .data import Example, Source, first_balanced
 
 log = logging.getLogger(__name__)
 

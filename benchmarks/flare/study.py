@@ -12,14 +12,13 @@ from ...engine import Message, Request, UsageError
 from ...engine.backend import Tokenizer
 from ...engine.errors import distinct, known
 from ...engine.study import THINKING_TOKENS, Completer, Item, Row, Study
+from .data import Example, find_source
 from .encodings import TOKENS_PER_SYMBOL, SymbolMap, draw_symbol_map
-from .examples import Example
 from .languages import LANGUAGES
 from .languages.language import Language
 from .prompts import BUILT_IN_TEMPLATES, LABELS, PAPER_STYLES, STYLES, first_word, load_template
 from .samples import NEGATIVES, VARIED, Sample, choose_tests, draw_sample, familiar_tests
 from .scratch.task import Task
-from .sources import find_source
 
 PAPER_SETTINGS = {"max_tokens": 1000, "temperature": 0.2, "top_p": 1.0, "seed": 42}
 

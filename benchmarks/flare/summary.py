@@ -1,7 +1,7 @@
-"""FLaRe's accuracy as tables that fit 80 columns: one for each prompt, languages by encodings."""
+"""Accuracy by cell, for the status and the terminal. What was not answered is kept apart from what was wrong."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -10,12 +10,54 @@ from rich.table import Table
 
 from ...engine.report.groups import grouped
 from ...engine.report.terminal import Line, compact_table, note
+from ...engine.solving import REPLIED
 from ...engine.store.manifest import Manifest
 from .baselines import mean_baselines
-from .scores import score_cells
 
-Cell = Mapping[str, Any]
+_AXES = ("model", "language", "encoding", "prompt", "template", "shots", "seed")
 _POOLED = {"template": "templates", "shots": "shots", "seed": "seeds"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: str
+    language: str
+    encoding: str
+    prompt: str
+    template: str | None
+    shots: int
+    seed: int | None
+    strings: int
+    answered: int
+    correct: int
+    unintelligible: int
+    """Answered with no readable label. These count as wrong."""
+    cut_off: int
+    """Reasoning that reached the token limit. Its last digit is still read as the answer."""
+    accuracy: float | None
+    """Of the answered strings."""
+
+
+def score_cells(results: pa.Table) -> list[Cell]:
+    rows = results.select([*_AXES, "status", "predicted", "correct", "finish_reason"]).to_pylist()
+    return list(map(_score, grouped(rows, itemgetter(*_AXES)).values()))
+
+
+def _score(rows: list[dict[str, Any]]) -> Cell:
+    answered = [row for row in rows if row["status"] in REPLIED]
+    correct = sum(row["correct"] for row in answered)
+    return Cell(
+        **{axis: rows[0][axis] for axis in _AXES},
+        strings=len(rows),
+        answered=len(answered),
+        correct=correct,
+        unintelligible=sum(row["predicted"] is None for row in answered),
+        cut_off=sum(row["prompt"] == "reasoning" and row["finish_reason"] == "length" for row in answered),
+        accuracy=correct / len(answered) if answered else None,
+    )
+
+
+_CellJson = Mapping[str, Any]
 
 
 def summary(rows: pa.Table, manifest: Manifest) -> dict[str, Any]:
@@ -40,7 +82,7 @@ def summary_lines(status: Mapping[str, Any], model: str) -> Iterator[Line]:
         yield "With no model: " + ", ".join(f"{name} {accuracy:.2f}" for name, accuracy in status["baselines"].items())
 
 
-def _table(cells: Sequence[Cell]) -> Table:
+def _table(cells: Sequence[_CellJson]) -> Table:
     languages, encodings = grouped(cells, itemgetter("language")), grouped(cells, itemgetter("encoding"))
     grid = grouped(cells, itemgetter("language", "encoding"))
     table = compact_table(collapse_padding=True)
@@ -54,13 +96,13 @@ def _table(cells: Sequence[Cell]) -> Table:
     return table
 
 
-def _mean(cells: Sequence[Cell]) -> str:
+def _mean(cells: Sequence[_CellJson]) -> str:
     scores = [cell["accuracy"] for cell in cells if cell["answered"]]
     partial = any(cell["answered"] < cell["strings"] for cell in cells)
     return f"{'*' if partial else ''}{sum(scores) / len(scores):.2f}" if scores else "-"
 
 
-def _notes(cells: Sequence[Cell]) -> list[str]:
+def _notes(cells: Sequence[_CellJson]) -> list[str]:
     strings, answered, unintelligible, cut_off = (
         sum(cell[name] for cell in cells) for name in ("strings", "answered", "unintelligible", "cut_off")
     )

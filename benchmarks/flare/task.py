@@ -18,7 +18,7 @@ from ...engine.tasks.task import Command, Dataset, JobInputs, Task
 from ...engine.threads import run_to_end
 from ...engine.wording import counted
 from . import release
-from .audit import audit_folder
+from .data import audit_folder
 from .languages import LANGUAGES
 from .languages.language import Language
 from .languages.own import own_language

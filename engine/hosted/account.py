@@ -40,7 +40,7 @@ class Account:
         return Ledger(self.journal, self.batches, self.budget_usd)
 
     def open_batches(self, identity: Mapping[str, Any] | None = None) -> list[Batch]:
-        """Of every model, or of the one with this identity."""
+        """The open batches of every model, or of the one with this identity."""
         return [b for b in (self.batches if identity is None else self.batches.of_model(identity)) if b.is_open]
 
     async def hand_over(self, previous: Manifest, current: Manifest) -> None:
@@ -78,7 +78,7 @@ def charges(backend: Backend) -> TypeGuard[HostedBackend]:
 
 
 def require_price(backend: Backend, name: str) -> None:
-    """Under a budget, a model that charges needs one."""
+    """Refuse a model that charges but has no known price, since no budget could be kept for it."""
     if charges(backend) and backend.top_rates(Route.LIVE, 0) is None:
         raise UsageError(
             f"No price is known for {name}, so no budget can be kept; check the name, or give --price IN,CACHED,OUT."

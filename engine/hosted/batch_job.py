@@ -35,7 +35,7 @@ _DOWNLOADS = 3
 _SYNC_EVERY = 2048
 
 Failures = dict[str, FanshotError]
-"""By key, for each request of a batch that got no reply and was not merely left undone."""
+"""By key, the error of each request of a batch that got no reply and was not merely left undone."""
 
 
 class BatchJobs:
@@ -47,7 +47,7 @@ class BatchJobs:
         self._warn_once = WarnOnce(log)
 
     async def submit(self, batch: Batch, lines: BinaryIO) -> None:
-        """It ends as running, as creating if the outcome is unknown, or as collected with nothing done."""
+        """Upload and create a batch. It is then running; or creating, if that is unconfirmed; or closed, if refused."""
         self._ledger.move(reserved_usd=sum(batch.reserved.values()))
         await self._store.save(batch)
         try:
@@ -102,7 +102,7 @@ class BatchJobs:
         return True
 
     async def give_up(self, batch: Batch) -> None:
-        """Its worst case counts as spent."""
+        """Stop waiting for a batch, and count its worst case as spent."""
         stage = Stage.ABANDONED if batch.stage is Stage.CREATING else Stage.CLOSED
         await self._end(batch, BatchState(), lost_usd=still_reserved_usd(batch, self._journal), stage=stage)
 

@@ -49,7 +49,7 @@ class BatchQueue:
         self._attempts: Counter[str] = Counter()
         self._failed: dict[str, RequestError] = {}
         self._released = self._has_waited = False
-        self._unread = 0
+        self._queued_items = 0
         """Items that the scheduler has yet to begin."""
         self._crowded_polls = 0
         self._failed_creates = 0
@@ -80,10 +80,10 @@ class BatchQueue:
             raise self._failed[outgoing.key]
         self._spool.add(request, outgoing)
 
-    async def dispatch(self, unread: int) -> None:
-        """After the last pass, `advance` sends."""
-        self._unread = unread
-        if unread:
+    async def dispatch(self, queued: int) -> None:
+        """Between passes, send what is ready. After the last pass, `advance` sends."""
+        self._queued_items = queued
+        if queued:
             await self._submit()
 
     async def advance(self, *, wait: bool) -> bool:
@@ -165,7 +165,7 @@ class BatchQueue:
         return [batch for batch in self._batches if batch.is_open]
 
     def _release(self, batch: Batch, failures: Failures, fatal: FanshotError | None) -> None:
-        """Its items are replayed, and those that still lack a reply ask again."""
+        """Let an ended batch's items be replayed. Those that still lack a reply ask again."""
         self._held.difference_update(self._sent.pop(batch.token))
         self._released = True
         if batch.queue_full and self._account.batches.others_tokens(batch.model):
@@ -219,7 +219,7 @@ class BatchQueue:
     def _emit_state(self) -> None:
         done = sum(self._done.get(batch.token, 0) for batch in self._open)
         requests = sum(batch.requests for batch in self._open)
-        self._emit(BatchesChecked(len(self._open), requests, done, self.unsent + self._unread))
+        self._emit(BatchesChecked(len(self._open), requests, done, self.unsent + self._queued_items))
 
     def _report_leaving(self) -> None:
         caching, purposes = self._routing.caching, {batch.purpose for batch in self._open}
@@ -229,4 +229,6 @@ class BatchQueue:
         else:
             reason = "room in the provider's queue or in the budget; resume to send them"
         if self._spool:
-            log.info("Not sent yet: %s of the requests, which wait for %s.", f"{self.unsent + self._unread:,}", reason)
+            log.info(
+                "Not sent yet: %s of the requests, which wait for %s.", f"{self.unsent + self._queued_items:,}", reason
+            )

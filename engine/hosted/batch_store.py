@@ -29,7 +29,7 @@ class Stage(StrEnum):
 
 
 class Purpose(StrEnum):
-    """All of them answer real requests."""
+    """Why a batch was sent. Every kind holds real requests."""
 
     WARMUP = "warmup"
     TRIAL = "trial"
@@ -63,7 +63,7 @@ class Batch(BaseModel):
     """When it was first looked for at the provider in vain."""
     cancelled: bool = False
     is_duplicate: bool = False
-    """It turned up after it was abandoned. It is cancelled, and its results serve only to learn its cost."""
+    """The batch turned up after it was abandoned. It is cancelled, and read only to learn its cost."""
     ended_at: float | None = None
     queue_full: bool = False
     queue_limit: int | None = None
@@ -108,7 +108,7 @@ class BatchStore:
         return iter(self._batches.values())
 
     def of_model(self, identity: Mapping[str, Any]) -> list[Batch]:
-        """Less those that another shard is looking after."""
+        """The model's batches, less those that another shard is looking after."""
         model = model_digest(identity)
         return [b for b in self if b.model == model and (self.shard in (None, b.shard) or b.stage is Stage.CLOSED)]
 

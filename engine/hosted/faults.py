@@ -24,7 +24,7 @@ class RefusedError(TransientError):
 
 
 class ThrottledError(RefusedError):
-    """It asked us to slow down."""
+    """The provider asked us to slow down."""
 
 
 class UnreachableError(RefusedError):

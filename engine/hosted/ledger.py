@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from ..errors import BudgetError
 from ..events import Listener, Spent
 from ..keys import KeyIndex, keys_in
-from ..request import Reply, amended
+from ..request import Reply, replace_reply
 from ..store.journal import Journal, Kind
-from ..store.replies import add_reply
+from ..store.records import add_reply
 from ..wording import dollars
 from .batch_store import Batch
 from .pricing import Route
@@ -35,7 +35,7 @@ class Spending:
     saved_by_cache_usd: float
     saved_by_route_usd: float
     unpriced_replies: int
-    """From hosted models."""
+    """Hosted replies whose cost is unknown."""
 
     @property
     def spent_usd(self) -> float:
@@ -166,7 +166,7 @@ class Ledger:
 
 
 def priced(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> tuple[Reply, dict[str, float]]:
-    """With its cost, and what the cache and the route saved. A cost that the provider states is the bill."""
+    """The reply with its cost, and what the cache and the route saved. A cost that the provider states is the bill."""
     prompt, output = reply.prompt_tokens, reply.output_tokens
     if reply.cost_usd is not None:
         return reply, {}
@@ -177,4 +177,4 @@ def priced(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> tupl
     cost = rates.cost_usd(prompt, output, cached=reply.cached_tokens or 0, written=reply.cache_write_tokens or 0)
     uncached = rates.cost_usd(prompt, output)
     savings = {"saved_by_cache_usd": uncached - cost, "saved_by_route_usd": full.cost_usd(prompt, output) - uncached}
-    return amended(reply, cost_usd=cost), savings
+    return replace_reply(reply, cost_usd=cost), savings

@@ -11,8 +11,8 @@ from dataclasses import replace
 from tenacity import RetryCallState
 
 from ..backend import ceiling_tokens
-from ..decoding.answers import is_used_up, separated
-from ..errors import FatalError, RequestError, SetAsideError, UsageError, describe
+from ..errors import DeferredError, FatalError, RequestError, UsageError, describe
+from ..parsing.answers import is_used_up, strip_reasoning
 from ..request import Reply, Request
 from ..wording import WarnOnce, dollars
 from . import faults
@@ -148,7 +148,7 @@ class LiveCalls:
                 log.info("Off-peak prices begin at %s; %s.", hour, "waiting" if self.waits_for_hours else "resume then")
             self._told_of_closing = True
             if not self.waits_for_hours:
-                raise SetAsideError(key)
+                raise DeferredError(key)
             await asyncio.sleep(min(seconds, 30))  # A sleep does not count the time that a laptop is closed.
         self._told_of_closing = False
 
@@ -226,7 +226,7 @@ class SlowStart:
 
     def replied(self, request: Request, reply: Reply) -> None:
         """Stop the run if reasoning has used up every reply so far. A limit of one token leaves no doubt at all."""
-        if self._has_answered or not is_used_up(separated(reply)):
+        if self._has_answered or not is_used_up(strip_reasoning(reply)):
             self._has_answered = True
             return
         self._used_up += 1

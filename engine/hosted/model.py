@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import cast
 
 from ..backend import Backend, ceiling_tokens
-from ..errors import SetAsideError, UsageError
+from ..errors import DeferredError, UsageError
 from ..events import Listener, Replied, Routed
 from ..model import LazyBackend, Model
 from ..plan import Plan, Planner, RequestSize
@@ -37,7 +37,7 @@ class HostedModel(Model):
         self._batches: BatchQueue | None = None
         self._take_route(default_routing(self._hosted))
         self._is_scheduled = False
-        """A scheduler's item is set aside until its batch ends, where a direct call waits for it."""
+        """A scheduler's item is deferred until its batch ends, where a direct call waits for it."""
         self._may_send = True
         self._polling: asyncio.Task[None] | None = None
         self._spooled_at = 0.0
@@ -58,8 +58,8 @@ class HostedModel(Model):
                 await self._start_backend()
                 await self._batches.settle()
             await self._run_passes(scheduler, wait=wait)
-            scheduler.rewind()
-            if not (len(scheduler.unread) and self._batches and self._batches.needs_new_plan):
+            scheduler.requeue_deferred()
+            if not (len(scheduler.queued) and self._batches and self._batches.needs_new_plan):
                 break
         if self._batches and wait:
             await self._batches.wait_for_duplicates()
@@ -67,11 +67,11 @@ class HostedModel(Model):
     async def _run_passes(self, scheduler: Scheduler, *, wait: bool) -> None:
         """Read new items while few requests wait to be sent, and otherwise replay those whose batch has ended."""
         batches = self._batches if self._may_send else None
-        while len(scheduler.unread) or scheduler.set_aside:
-            if len(scheduler.unread) and not (batches and batches.unsent >= 2 * scheduler.pass_items):
-                positions = scheduler.take_unread()
+        while len(scheduler.queued) or scheduler.deferred:
+            if len(scheduler.queued) and not (batches and batches.unsent >= 2 * scheduler.pass_items):
+                positions = scheduler.take_queued()
             elif batches and await batches.advance(wait=wait):
-                positions = scheduler.take_set_aside(self._is_waiting)
+                positions = scheduler.take_deferred(self._is_waiting)
             else:
                 return
             await scheduler.run_pass(self, positions, _WINDOW_FACTOR * self.concurrency)
@@ -79,7 +79,7 @@ class HostedModel(Model):
             if self._halted:
                 raise self._halted
             if batches:
-                await batches.dispatch(len(scheduler.unread))
+                await batches.dispatch(len(scheduler.queued))
 
     async def collect(self, scheduler: Scheduler, *, wait: bool, cancel: bool, forget: bool) -> None:
         self._may_send = False
@@ -103,7 +103,7 @@ class HostedModel(Model):
 
     async def _ask_and_store(self, request: Request, key: str) -> Reply:
         if not self._may_send:
-            raise SetAsideError(key)
+            raise DeferredError(key)
         with self._awaiting_answer(key):
             prompt = self._sizer.measure(request)
             breakpoints = choose_breakpoints(prompt.prefixes, self._routing.caching, self._routing.uses)
@@ -129,7 +129,7 @@ class HostedModel(Model):
             batches.add(request, outgoing)
             self._spooled_at = time.monotonic()
         if self._is_scheduled:
-            raise SetAsideError(outgoing.key)
+            raise DeferredError(outgoing.key)
 
         async def send_and_poll() -> None:
             while (idle := time.monotonic() - self._spooled_at) < IDLE_SECONDS:

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import BinaryIO
 
-from ..store.replies import stored_reply
+from ..store.records import stored_reply
 from .account import Account
 from .batch_store import Batch, Purpose, model_digest
 from .pricing import Route
@@ -28,7 +28,7 @@ class Warmth(Enum):
     WARMING = auto()
     WARM = auto()
     HOPELESS = auto()
-    """It keeps going cold before it is used. A breakpoint would only pay for writes."""
+    """The prefix keeps expiring before it is used. A breakpoint would only pay for writes."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ _READ_FACTOR = 0.1
 
 
 class Route(StrEnum):
-    """In order of how long an answer takes."""
+    """How a request is sent and billed, in order of how long an answer takes."""
 
     LIVE = "live"
     FLEX = "flex"

@@ -19,7 +19,7 @@ _SCHEMA_PREAMBLE_TOKENS = 512
 
 @dataclass(frozen=True, slots=True)
 class Prefix:
-    """Its sizes count from the start of the prompt."""
+    """A prefix of a prompt. Its sizes count from the start of the prompt."""
 
     id: str
     spans: int
@@ -91,17 +91,17 @@ class Outgoing:
     breakpoints: tuple[Prefix, ...]
     max_tokens: int
     open_ended: bool = False
-    """Its request sets no limit, so `max_tokens` is a ceiling, which a small budget may lower."""
+    """The request sets no limit, so `max_tokens` is a ceiling, which a small budget may lower."""
     lowered: bool = False
-    """A budget has lowered it. A reply that it cuts short is not kept, since a higher budget would let it end."""
+    """A budget has lowered the ceiling. A reply cut short by it is not kept, since a higher budget would let it end."""
 
     @property
     def least(self) -> "Outgoing":
-        """With the least room that it may be sent with."""
+        """This request with the lowest ceiling that it may be sent with."""
         return replace(self, max_tokens=min(self.max_tokens, TYPICAL_TOKENS)) if self.open_ended else self
 
     def within(self, room_usd: float, worst_usd: Callable[["Outgoing"], float]) -> "Outgoing":
-        """With the highest ceiling whose worst case fits, or else the least."""
+        """This request with the highest ceiling whose worst case fits, or else the least."""
         least, least_usd, most_usd = self.least, worst_usd(self.least), worst_usd(self)
         if most_usd <= room_usd or most_usd == least_usd:
             return self
@@ -119,7 +119,7 @@ class Outgoing:
     def call(self, request: Request, route: Route) -> HostedCall:
         first, last = (self.breakpoints[0], self.breakpoints[-1]) if self.breakpoints else (_NOTHING, _NOTHING)
         return HostedCall(
-            request.limited(self.max_tokens),
+            request.with_max_tokens(self.max_tokens),
             self.key,
             tokens=[],
             open_ended=self.open_ended,

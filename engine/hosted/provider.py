@@ -88,7 +88,7 @@ class BatchService(Protocol):
 
 
 class HostedBackend(Backend, Protocol):
-    """Its `complete` makes one attempt, since the engine pays for each."""
+    """A backend that charges. Its `complete` makes one attempt, since the engine pays for each."""
 
     @property
     def offers(self) -> Mapping[Route, Offer]: ...

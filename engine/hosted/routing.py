@@ -43,7 +43,7 @@ class CacheHistory:
         return {prefix for batch in self.batches if (batch.ended_at or 0) > since for prefix in batch.samples}
 
     def corrected(self, caching: Caching) -> Caching:
-        """With the measured hit rate, where chance does not explain its falling short."""
+        """The cache rules with the measured hit rate, if that is lower than chance explains."""
         tries = sum(batch.cache_tries for batch in self.batches if not batch.warmup)
         hits = sum(batch.cache_hits for batch in self.batches if not batch.warmup)
         expected, spread = tries * caching.hit_rate, math.sqrt(tries * caching.hit_rate * (1 - caching.hit_rate))
@@ -61,10 +61,10 @@ class Routing:
     uses: Mapping[str, int] = field(default_factory=dict)
     """How many requests share each prefix."""
     hit_share: float = 0
-    """Of all prompt tokens, as expected."""
+    """The share of prompt tokens that should come from the cache."""
     conversational: bool = False
     on_trial: bool = False
-    """It holds only until a trial batch has measured the cache. Then the rest is planned again."""
+    """The route holds only until a trial batch has measured the cache. Then the rest is planned again."""
 
 
 @dataclass(slots=True)
@@ -157,7 +157,7 @@ def default_routing(backend: HostedBackend) -> Routing:
 
 
 def cheapest(quotes: list[RouteQuote], depth: int) -> tuple[Route, str]:
-    """Of equals, the quicker."""
+    """The route to take, and why. Of routes that cost the same, the quicker wins."""
     costs = {Route(quote.route): quote.expected_usd for quote in quotes if quote.expected_usd is not None}
     if len(quotes) == 1:
         return Route(quotes[0].route), "the only one"

@@ -13,7 +13,7 @@ from .prompts import Outgoing
 
 
 class Spool:
-    """It need not survive a crash: replaying the items fills it again."""
+    """A temporary file of requests. It need not survive a crash: replaying the items fills it again."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -57,7 +57,7 @@ class Spool:
                 del self._groups[group_of(outgoing)]
 
     def scratch_file(self) -> BinaryIO:
-        """In the run folder, since the system's temporary one may be small. It has no name, so none is left behind."""
+        """A nameless file in the run folder, since the system's temporary folder may be small."""
         return tempfile.TemporaryFile(dir=self._folder)
 
     def close(self) -> None:

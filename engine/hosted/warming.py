@@ -18,7 +18,7 @@ from .prompts import Outgoing, Prefix
 _EXTRA_WARMUPS = 2
 """A prefix is warm once a reply shows a hit. After this many more misses than expected, it is not going to."""
 _HIT_SHARE = 0.6
-"""Of a prefix's length, which may be an estimate."""
+"""A reply is a hit if this share of the prefix was cached. The prefix's length may be an estimate."""
 
 
 @dataclass(order=True)

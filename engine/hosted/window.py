@@ -18,7 +18,7 @@ class ConcurrencyLimit:
     async def admitted(
         self, *, has_room: Callable[[], bool] = lambda: True, pace: Callable[[], Awaitable[None]] | None = None
     ) -> AsyncIterator[None]:
-        """In order of arrival. `has_room` is asked again when a call ends, and then the next alone awaits `pace`."""
+        """Admit calls in order of arrival. The next in line waits for `has_room`, and then for `pace`."""
         async with self._queue:
             while self.in_flight >= self.size or not has_room():
                 self._call_ended.clear()

@@ -9,7 +9,7 @@ from ..study import Item
 from .table import ItemTable
 
 MAX_SAMPLES = 100_000
-"""Of one row. Each equal row numbers its draws from another multiple of this, so drawing more renumbers none."""
+"""The most samples of one row. Equal rows number theirs from different multiples of this, so none is renumbered."""
 
 
 def drawn_by(backend: Backend, items: ItemTable) -> ItemTable:
@@ -30,5 +30,5 @@ def separate_draws(items: Iterable[Item], *, by_default: bool = False) -> Iterat
             earlier = seen.get(name := digest({"draw": None}, request)) or 0
             seen.update([(name, earlier + 1)])
             if earlier:
-                item = replace(item, request=request.drawn(earlier * MAX_SAMPLES + (request.sample or 0)))
+                item = replace(item, request=request.with_sample(earlier * MAX_SAMPLES + (request.sample or 0)))
         yield item

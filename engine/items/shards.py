@@ -85,7 +85,7 @@ def _by_request(
 def _tokens(
     items: ItemTable, ranks: NDArray[np.intp], tails: pa.Array, order: NDArray[np.intp], encode: Encode | None
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Of each prefix and each tail, from their lengths and a sample of each group: encodings differ severalfold."""
+    """Estimate each prefix's and tail's tokens. Each group is sampled, since tokens a character differ severalfold."""
     prefixes = items.prefix_texts()
     rates = np.full((2, len(prefixes)), _USUAL_TOKENS_A_CHAR)
     if encode and len(prefixes) <= _MOST_SAMPLED_GROUPS:

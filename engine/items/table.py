@@ -22,12 +22,24 @@ Positions = NDArray[np.intp] | Sequence[int]
 _CARRIED = "carried"
 """An optional struct: the columns of a user's table that go on into the results."""
 _BATCH_ROWS = 1024
+_REPEATED = pa.dictionary(pa.int32(), pa.large_string())
+SCHEMA = pa.schema(
+    [
+        ("id", pa.large_string()),
+        ("prefix", pa.int64()),
+        ("span", pa.large_list(pa.struct([("role", pa.string()), ("text", pa.large_string())]))),
+        ("settings", _REPEATED),
+        ("data", _REPEATED),
+        ("digest", pa.binary(32)),
+    ]
+)
+_CODED = [pa.int32() if kind == _REPEATED else kind for kind in SCHEMA.types]
 
 
 class ItemTable:
     """Items by position in the input. They become Python objects only a batch at a time.
 
-    A prefix's rank is its place in an order that has nested ones right after theirs. Rank 0 is the empty prefix.
+    A prefix's rank is its pre-order index in the tree of prefixes. Rank 0 is the empty prefix.
     """
 
     def __init__(self, table: pa.Table, stored_at: Path | None = None) -> None:
@@ -46,11 +58,11 @@ class ItemTable:
 
     @classmethod
     def build(cls, source: Callable[[], Iterable[Item]], *, search: bool = False) -> Self:
-        """With `search`, or if the first item declares none, prefixes are looked for, and `source` may be read twice."""
+        """With `search`, or if the first item declares none, prefixes are sought, and `source` may be read twice."""
         return cls(collect(source, search=search))
 
     def carrying(self, columns: pa.Table) -> Self:
-        """With a row of these columns for each item."""
+        """This table with a row of these carried columns for each item."""
         if not columns.num_columns:
             return self
         places = np.full(len(self.table), -1)
@@ -92,7 +104,7 @@ class ItemTable:
         return column.dictionary.to_pylist(), column.indices.to_numpy()
 
     def ranks(self) -> NDArray[np.intp]:
-        """Of each item's last prefix."""
+        """The rank of each item's last prefix."""
         return self._ranks_of(self._column("prefix"))
 
     def parents(self) -> NDArray[np.intp]:
@@ -149,20 +161,7 @@ def _span(pieces: list[dict[str, Any]]) -> Span:
     return tuple([Piece(piece["role"], piece["text"]) for piece in pieces])
 
 
-_REPEATED = pa.dictionary(pa.int32(), pa.large_string())
 # A row is an item or, if it has no id, a prefix. `prefix` is the number of the earlier row that this one continues.
-SCHEMA = pa.schema(
-    [
-        ("id", pa.large_string()),
-        ("prefix", pa.int64()),
-        ("span", pa.large_list(pa.struct([("role", pa.string()), ("text", pa.large_string())]))),
-        ("settings", _REPEATED),
-        ("data", _REPEATED),
-        ("digest", pa.binary(32)),
-    ]
-)
-_CODED = [pa.int32() if kind == _REPEATED else kind for kind in SCHEMA.types]
-_BATCH_ROWS = 1024
 
 
 def collect(source: Callable[[], Iterable[Item]], *, search: bool) -> pa.Table:
@@ -188,7 +187,7 @@ class _Rows:
     def __init__(self) -> None:
         self._prefix_rows: dict[tuple[int | None, Span], int] = {}
         self._ids: dict[int | None, set[str]] = {}
-        """By sample number, since repeated draws share their id."""
+        """The ids seen, by sample number, since repeated draws share their id."""
         self._settings: dict[str, int] = {}
         self._data: dict[str, int] = {}
         self._count = 0

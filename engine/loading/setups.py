@@ -1,23 +1,26 @@
 """Opening the models that a command names or a folder records, with the choices that the folder has pinned."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from ..backend import Backend, require_backend
+from platformdirs import user_state_path
+
+from ..backend import Backend, Permission, permissions, require_backend
 from ..errors import UsageError
 from ..spec import Job
 from ..store.credentials import credentials_in
 from ..store.folder import RunFolder
 from ..store.manifest import JobRecord, Manifest, ModelSetup
-from .consent import objection
 from .registry import default_backend, load, option_names, origin_of, split_name
 
 OpenBackends = dict[str, Backend]
-"""By their set-up. Studies that set a model up alike share one backend, which is then loaded once."""
+"""Backends by their set-up. Studies that set a model up alike share one backend, which is then loaded once."""
 OpenModel = tuple[ModelSetup, Backend]
 """A backend, and the set-up that makes the same one again."""
 
@@ -27,11 +30,11 @@ class Models:
     """Models that are given the same options. Each takes those that its backend has."""
 
     names: Mapping[str, str] = field(default_factory=dict)
-    """As `load` takes them, by what the results call them."""
+    """Each model's name for `load`, by its label in the results."""
     options: Mapping[str, Any] = field(default_factory=dict)
     concurrency: int | None = None
     backends: Sequence[Backend] = ()
-    """Those that a program has made already."""
+    """Backends that a program has made already."""
 
 
 def open_models(
@@ -76,7 +79,7 @@ def recorded_jobs(
 
 
 def setup_of(backend: Backend) -> ModelSetup:
-    """Of a backend that a program hands over."""
+    """What run.json records of a backend that a program hands over."""
     if origin := origin_of(backend):
         recordable = {name: value for name, value in origin.options.items() if not credentials_in({name: value})}
         with suppress(TypeError, ValueError):
@@ -161,12 +164,40 @@ def _with_options(setups: Sequence[ModelSetup], options: Mapping[str, Any]) -> l
 
 
 def _open(setup: ModelSetup, folder: RunFolder, opened: OpenBackends) -> OpenModel:
-    def spelling(pins: Mapping[str, Any]) -> str:
+    def cache_key(pins: Mapping[str, Any]) -> str:
         return json.dumps([setup.backend, {**setup.arguments, **pins}], sort_keys=True, default=str)
 
-    if not (backend := opened.get(spelling(setup.pins))):
+    if not (backend := opened.get(cache_key(setup.pins))):
         arguments = setup.arguments | setup.pins
         backend = load(f"{setup.backend}:{arguments.pop('name')}", **arguments)
-        backend = opened[spelling(setup.pins)] = opened.setdefault(spelling(backend.pins), backend)
+        backend = opened[cache_key(setup.pins)] = opened.setdefault(cache_key(backend.pins), backend)
     pinned = setup.model_copy(update={"pins": dict(backend.pins)})
     return (pinned, backend) if "dtype" in setup.pins else with_folders_dtype(folder, pinned, backend)
+
+
+def remember(setup: ModelSetup, backend: Backend) -> None:
+    """This user has named all of it, and so need not do so again on a resume."""
+    for permission in permissions(backend, setup.arguments | setup.pins):
+        with suppress(OSError):  # Then the resume asks.
+            (note := _note_of(permission)).parent.mkdir(parents=True, exist_ok=True)
+            note.touch()
+
+
+def objection(setup: ModelSetup, backend: Backend, given: Mapping[str, Any]) -> str | None:
+    """Why this model must not be started. `given` are the options of the command at hand.
+
+    A folder may be someone else's, so what in it would hand over a key, or run code, needs this user's consent.
+    """
+    named = permissions(backend, given)
+    for needed in permissions(backend, setup.arguments | setup.pins):
+        if needed not in named and not _note_of(needed).exists():
+            return (
+                f"This run would {needed.effect}, which you have not asked for yourself; "
+                f"if you trust it, add {needed.option}."
+            )
+    return None
+
+
+def _note_of(permission: Permission) -> Path:
+    name = hashlib.sha256(ascii((permission.subject, permission.option)).encode()).hexdigest()
+    return user_state_path("fanshot") / "named" / name

@@ -77,7 +77,7 @@ Block = str | Table | Figure | Browser
 
 @dataclass(frozen=True)
 class Section:
-    """One with no blocks is left out."""
+    """A titled part of the page. One with no blocks is left out."""
 
     title: str
     blocks: Sequence[Block]
@@ -122,7 +122,7 @@ def percent(part: int, whole: int) -> Value:
 
 
 def proportion(part: int, whole: int) -> Value:
-    """With its 95% Wilson interval, and the counts."""
+    """A share with its 95% Wilson interval, and the counts."""
     if not whole:
         return BLANK
     return Value(f"{part / whole:.2f}", part / whole, wilson(part / whole, whole), f"{part:,} of {whole:,}")

@@ -12,7 +12,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """In order of first appearance."""
+    """The values by key, in order of first appearance."""
     groups: dict[K, list[T]] = {}
     for value in values:
         groups.setdefault(key(value), []).append(value)
@@ -20,5 +20,5 @@ def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def counts(column: pa.ChunkedArray) -> Counter[Any]:
-    """With no Python object for each row."""
+    """How often each value occurs, counted without a Python object for each row."""
     return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(column).to_pylist()})

@@ -1,4 +1,4 @@
-"""The Usage section of every report: progress, tokens, cache hits, cost, time and set-up."""
+"""What the report of any run has: notices, the Usage section, and the whole page of a study that scores nothing."""
 
 import json
 from collections import Counter
@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from ..solving import REPLIED
 from ..store.results import STATUSES
 from ..wording import counted, dollars
-from .blocks import BLANK, Block, Entry, Section, Table, Value, columns, count, percent
+from .blocks import BLANK, Block, Entry, Finding, Page, Section, Table, Value, columns, count, percent
 from .groups import counts
+from .replies import reply_browser
 from .runs import ModelRun, RunData, statuses
 
 _COMMONEST_ERRORS = 5
+PLAIN_PAGE_REPLIES = 200
 
 
 def notices(runs: Sequence[RunData]) -> list[str]:
@@ -108,3 +110,23 @@ def _setup(runs: Sequence[RunData]) -> Table:
         for name, value in (run.manifest.config | run.manifest.versions).items()
     ]
     return Table("set-up", "Set-up and versions", "From run.json.", columns("Run", "Setting", "Value"), rows, True)
+
+
+def plain_page(runs: Sequence[RunData]) -> Page:
+    browser = reply_browser(runs, [], ["finish_reason", "prompt_tokens", "output_tokens"], PLAIN_PAGE_REPLIES)
+    return Page(
+        "Prompts and replies",
+        ", ".join(run.name for run in runs),
+        notices(runs),
+        [_progress(model) for run in runs for model in run.models],
+        [usage_section(runs), Section("Replies", [browser])],
+    )
+
+
+def _progress(model: ModelRun) -> Finding:
+    status = statuses(model.rows)
+    return Finding(
+        f"{model.label} answered {status['ok']:,} of {counted(status.total(), 'prompt')}",
+        f"Not answered: {status['unusable']:,} unusable replies, {status['context_overflow']:,} too long for the "
+        f"context, {status['error']:,} failed, {status['pending']:,} pending.",
+    )

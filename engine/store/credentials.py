@@ -70,7 +70,7 @@ def _is_key_variable(name: str) -> bool:
 
 
 def refuse_credentials(setup: ModelSetup, identity: Mapping[str, Any], recorded: Manifest) -> None:
-    """One that run.json holds already is no new leak, and its replies' keys depend on it."""
+    """Refuse to record a credential. One that run.json has already is let through, since stored keys depend on it."""
     known = {text for old in recorded.jobs for text in credentials_in(old.model.arguments | old.identity).values()}
     for options in (setup.arguments, setup.pins, identity):
         for path, text in credentials_in(options).items():

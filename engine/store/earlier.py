@@ -22,8 +22,8 @@ from .disk import replacing
 from .folder import RunFolder
 from .journal import Journal, Kind
 from .manifest import OWN_STUDY, JobRecord, Manifest
+from .records import add_rows, item_keys
 from .results import Results, has_replies, journal_has_shrunk, journal_is_lost
-from .rows import add_rows, item_keys
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def _only_extends(folder: RunFolder, before: Manifest, after: Manifest) -> bool:
 
 
 def _holds_all(new: ItemTable, old: ItemTable) -> bool:
-    """With the input's own columns too."""
+    """Whether the new table has every old item, with the same carried columns."""
     wanted, present = old.digests(), new.digests()
     if not np.isin(wanted, present).all():
         return False

@@ -54,14 +54,14 @@ class RunFolder:
         return self._manifest.is_file() or bool(segment_files(self.journal))
 
     def first_day(self) -> date:
-        """As recorded, or else that of the oldest part of the journal."""
+        """The day on which the run began: as recorded, or else that of the oldest segment."""
         if day := (self.read_manifest() or Manifest()).day:
             return day
         written = [segment.st_mtime for segment in segment_files(self.journal).values()]
         return date.fromtimestamp(min(written)) if written else date.today()
 
     def first_format(self) -> int:
-        """As recorded, or else that of the oldest part of the journal."""
+        """The format in which the run began: as recorded, or else that of the oldest segment."""
         if manifest := self.read_manifest():
             return manifest.first_format
         return 1 if self.has_begun() and Journal(self.journal).has_format_1 else FORMAT
@@ -120,7 +120,7 @@ class RunFolder:
         return name
 
     def read_items(self, name: str, at_least: int | None = None) -> ItemTable:
-        """All of them, or only so many of the first."""
+        """A stored item table, whole or only its first `at_least` items."""
         path = self._items / name
         content = path.read_bytes() if path.is_file() else b""
         if _content_name(content) != name:
@@ -134,7 +134,7 @@ class RunFolder:
         return ItemTable(pa.Table.from_batches(head))
 
     def fingerprint(self, manifest: Manifest) -> str:
-        """Of all that results derive from, since items are named by their content and segments only grow.
+        """A hash of all that results derive from: items are named by their content and segments only grow.
 
         Take it before reading the journal, so that whatever is added meanwhile makes the outcome stale.
         """
@@ -168,16 +168,16 @@ class RunFolder:
             ) from None
 
     @asynccontextmanager
-    async def turn(self, name: str = "turn") -> AsyncIterator[None]:
+    async def lock(self, name: str = "turn") -> AsyncIterator[None]:
         self.read_manifest()  # A folder that is not ours is left untouched.
-        async with self.locks.turn(name):
+        async with self.locks.lock(name):
             yield
 
     @asynccontextmanager
     async def opened(self, shard: Shard | None = None) -> AsyncIterator[Journal]:
         """Become the folder's only writer, or that of one shard."""
         async with AsyncExitStack() as held:
-            async with self.turn():
+            async with self.lock():
                 held.enter_context(self.locks.writer(shard))
                 if not self._manifest.exists():
                     self.write_manifest(Manifest(first_format=self.first_format(), day=self.first_day()))
@@ -189,7 +189,7 @@ class RunFolder:
                 await journal.close()
 
     async def compact(self, journal: Journal) -> None:
-        """Call it during a turn, before the journal's first record or after its last."""
+        """Compact the journal if no other shard is alive. Hold `lock`, and have no segment open."""
         await journal.flush()
         if not self.locks.others_write():
             journal.catch_up()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections import defaultdict
+from dataclasses import fields
 from enum import StrEnum
 from io import FileIO
 from itertools import takewhile
@@ -11,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..errors import FatalError, describe
+from ..request import Reply
 from ..solving import Record
 from .disk import make_folder, sync_folder, writing
 from .manifest import FORMAT
@@ -19,46 +21,28 @@ from .segments import FRAME_RECORDS, Segments, encode_frame, new_segment
 
 class Kind(StrEnum):
     REPLY = "reply"
-    ROWS = "finished"
+    FINISHED = "finished"
     """The rows of a finished item."""
-    FAILURE = "unfinished"
-    """An item's rows so far, the last saying why there are no more. They count only while it has no ROWS."""
+    UNFINISHED = "unfinished"
+    """An item's rows so far, the last saying why there are no more. They count only while it is not FINISHED."""
     RESERVATION = "reservation"
     """The worst case of one attempt at a paid call, or 0 once it is known to be free."""
     BATCH = "batch"
     FORMAT_1_ROWS, FORMAT_1_FAILURE = "rows", "failure"
-    """They are shown until the item is solved again from its stored replies, which the next command does."""
+    """Format 1's rows, shown until the item is solved again from its stored replies, which the next command does."""
 
 
 _KEY = ("key", pa.binary(32))
 _ROWS = [_KEY, ("rows", pa.string())]
+_SCORES = {"logprobs": pa.list_(pa.float64()), "top_logprobs": pa.map_(pa.string(), pa.float64())}
+_NUMBERS: dict[object, pa.DataType] = {int | None: pa.int64(), float | None: pa.float64()}
+REPLY_TYPES = {each.name: _SCORES.get(each.name, _NUMBERS.get(each.type, pa.string())) for each in fields(Reply)}
+_REPLY = [(name, kind) for name, kind in REPLY_TYPES.items() if name not in ("key", "unsplit")]
+_BILLING = [("saved_by_cache_usd", pa.float64()), ("saved_by_route_usd", pa.float64()), ("reservation", pa.binary())]
 _FIELDS = {
-    Kind.REPLY: [
-        _KEY,
-        ("text", pa.string()),
-        ("finish_reason", pa.string()),
-        ("prompt_tokens", pa.int64()),
-        ("cached_tokens", pa.int64()),
-        ("output_tokens", pa.int64()),
-        ("cost_usd", pa.float64()),
-        ("cache_write_tokens", pa.int64()),
-        ("reasoning_tokens", pa.int64()),
-        ("route", pa.string()),
-        ("dropped_settings", pa.string()),
-        ("logprobs", pa.list_(pa.float64())),
-        ("top_logprobs", pa.map_(pa.string(), pa.float64())),
-        ("saved_by_cache_usd", pa.float64()),
-        ("saved_by_route_usd", pa.float64()),
-        ("reservation", pa.binary()),
-        ("reasoning", pa.string()),
-        ("refusal", pa.string()),
-        ("tool_calls", pa.string()),
-        ("token_logprobs", pa.string()),
-        ("error", pa.string()),
-        ("context_limit", pa.int64()),
-    ],
-    Kind.ROWS: _ROWS,
-    Kind.FAILURE: _ROWS,
+    Kind.REPLY: [_KEY, *_BILLING, *_REPLY],
+    Kind.FINISHED: _ROWS,
+    Kind.UNFINISHED: _ROWS,
     Kind.RESERVATION: [_KEY, ("usd", pa.float64())],
     Kind.BATCH: [_KEY, ("batch", pa.large_string())],
 }
@@ -67,8 +51,8 @@ _FORMAT_1_FIELDS = {
     Kind.FORMAT_1_ROWS: _ROWS,
 }
 _SCHEMAS = {
-    **{(k, False): pa.schema(fields, {"kind": k.value, "format": str(FORMAT)}) for k, fields in _FIELDS.items()},
-    **{(k, True): pa.schema(fields, {"kind": k.value}) for k, fields in _FORMAT_1_FIELDS.items()},
+    **{(k, False): pa.schema(own, {"kind": k.value, "format": str(FORMAT)}) for k, own in _FIELDS.items()},
+    **{(k, True): pa.schema(own, {"kind": k.value}) for k, own in _FORMAT_1_FIELDS.items()},
 }
 _MOST_QUEUED = 8192
 

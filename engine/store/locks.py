@@ -22,13 +22,13 @@ _PATIENCE_SECONDS = 1
 class Locks:
     def __init__(self, run: Path) -> None:
         self._run, self.path = run, run / ".locks"
-        self._turns: dict[str, FileLock] = {}
+        self._locks: dict[str, FileLock] = {}
         self._own: Path | None = None
 
     @asynccontextmanager
-    async def turn(self, name: str = "turn") -> AsyncIterator[None]:
-        """Writers take turns to arrive, and to replace the files that they share. WarmupQueue may nest."""
-        lock = self._turns.setdefault(name, _lock(self.path / name))
+    async def lock(self, name: str = "turn") -> AsyncIterator[None]:
+        """The folder's re-entrant lock, held while a writer joins, or replaces a file that shards share."""
+        lock = self._locks.setdefault(name, _lock(self.path / name))
         polls = 0
         while not self._acquire(lock, 0):
             if (polls := polls + 1) == _QUIET_POLLS:
@@ -41,7 +41,7 @@ class Locks:
 
     @contextmanager
     def writer(self, shard: Shard | None) -> Iterator[None]:
-        """Enter it during a turn."""
+        """Become the folder's writer, or one shard's. Enter it while holding `lock`."""
         own = self.path / (f"{shard.index}-of-{shard.count}.writer" if shard else "whole.writer")
         lock = _lock(own)
         for path in self._writers():
@@ -58,7 +58,7 @@ class Locks:
             lock.release()
 
     def others_write(self, *, surely: bool = False) -> bool:
-        """While it is False during a turn, the whole folder is ours. Unless `surely`, an onlooker may make it True."""
+        """Whether another writer is alive. Unless `surely`, a process that is only checking may count as one."""
         return any(_is_held(path, _PATIENCE_SECONDS if surely else 0) for path in self._writers() if path != self._own)
 
     def _writers(self) -> list[Path]:

@@ -57,7 +57,7 @@ class Manifest(BaseModel):
 
     @property
     def work(self) -> object:
-        """All of it that the results and a split into shards depend on."""
+        """The part of the manifest that the results and a split into shards depend on."""
         return self.study_version, [(job.model.label, job.identity, job.items, job.context_limit) for job in self.jobs]
 
 

@@ -16,42 +16,28 @@ from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
 from ..study import ONE_REPLY, Study
 from .disk import replacing
 from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
-from .journal import Journal, Kind
+from .journal import REPLY_TYPES, Journal, Kind
 from .manifest import JobRecord, Manifest
-from .rows import item_keys, stored_rows
+from .records import item_keys, stored_rows
 
 STATUSES = ("ok", "unusable", "context_overflow", "error", "pending")
-COLUMNS = [
-    pa.field("id", pa.string()),
-    pa.field("model", pa.string()),
-    pa.field("key", pa.string()),
-    pa.field("status", pa.string()),
-    pa.field("text", pa.string()),
-    pa.field("finish_reason", pa.string()),
-    pa.field("prompt_tokens", pa.int64()),
-    pa.field("cached_tokens", pa.int64()),
-    pa.field("output_tokens", pa.int64()),
-    pa.field("cost_usd", pa.float64()),
-    pa.field("error", pa.string()),
-    pa.field("reasoning", pa.string()),
-    pa.field("refusal", pa.string()),
-    pa.field("tool_calls", pa.string()),
-    pa.field("token_logprobs", pa.string()),
-    pa.field("cache_write_tokens", pa.int64()),
-    pa.field("reasoning_tokens", pa.int64()),
-    pa.field("route", pa.string()),
-    pa.field("dropped_settings", pa.string()),
-]
+_NAMES = [
+    "id", "model", "key", "status", "text", "finish_reason", "prompt_tokens", "cached_tokens", "output_tokens",
+    "cost_usd", "error", "reasoning", "refusal", "tool_calls", "token_logprobs", "cache_write_tokens",
+    "reasoning_tokens", "route", "dropped_settings",
+]  # fmt: skip
+"""Add a name before the last: in a stored table, a study's columns are known by following `dropped_settings`."""
+COLUMNS = [pa.field(name, REPLY_TYPES.get(name, pa.string())) for name in _NAMES]
 BULKY_COLUMNS = ("reasoning", "refusal", "tool_calls", "token_logprobs")
 """No summary or report reads them. A study's own column of one of these names takes its place."""
 OWN_COLUMNS = [column.name for column in COLUMNS if column.name not in BULKY_COLUMNS]
 """No study may have these."""
 _SCORE_COLUMNS = [pa.field(name, pa.list_(pa.float64())) for name in ("probabilities", "logprobs")]
-"""Of plain prompts, if some have choices."""
-_ROW_KINDS = (Kind.ROWS, Kind.FAILURE, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
+"""Added to the results of plain prompts, if some have choices."""
+_ROW_KINDS = (Kind.FINISHED, Kind.UNFINISHED, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
 _BATCH_ROWS = 16_384
 _POSITION = "\0position"
-"""Of a row's item, under a name that no column has."""
+"""The position of a row's item, under a name that no column has."""
 
 
 def schema_of(study: Study) -> pa.Schema:
@@ -59,9 +45,13 @@ def schema_of(study: Study) -> pa.Schema:
     return pa.schema([*(field for field in COLUMNS if field.name not in taken), *study.columns])
 
 
+def study_columns_start(names: Sequence[str]) -> int:
+    return names.index("dropped_settings") + 1
+
+
 def bulky_columns(schema: pa.Schema) -> list[str]:
-    """Less those whose place a study's own column has taken, which comes after all of ours."""
-    return [name for name in BULKY_COLUMNS if schema.names.index(name) < schema.names.index(COLUMNS[-1].name)]
+    """Our bulky columns in this schema. A study's own column of the same name is not one."""
+    return [name for name in BULKY_COLUMNS if schema.names.index(name) < study_columns_start(schema.names)]
 
 
 def has_replies(folder: RunFolder) -> bool:
@@ -73,7 +63,7 @@ def has_replies(folder: RunFolder) -> bool:
 
 def journal_is_lost(folder: RunFolder, journal: Journal) -> bool:
     """Whether the results table has replies and the journal none, as in a folder that was copied without it."""
-    return not journal.count(Kind.REPLY) and not journal.count(Kind.ROWS) and has_replies(folder)
+    return not journal.count(Kind.REPLY) and not journal.count(Kind.FINISHED) and has_replies(folder)
 
 
 def journal_has_shrunk(folder: RunFolder, journal: Journal) -> bool:

@@ -30,6 +30,8 @@ FRAME_RECORDS = 256
 """The most records in a frame, and so the most that one damaged byte costs."""
 MARKER = b"\xfffanshot"  # Not UTF-8, so no stored text holds it.
 _HEADER = struct.Struct("<8sII")
+_CHUNK_KEYS = 16_384
+_VANISHED = (errno.ENOENT, errno.ESTALE)
 
 
 def encode_frame(batch: pa.RecordBatch) -> bytes:
@@ -75,10 +77,6 @@ def _checksum(payload: bytes) -> int:
     return zlib.crc32(payload, zlib.crc32(struct.pack("<I", len(payload))))
 
 
-_CHUNK_KEYS = 16_384
-_VANISHED = (errno.ENOENT, errno.ESTALE)
-
-
 def segment_files(folder: Path) -> dict[Path, os.stat_result]:
     """Oldest first."""
     files = {}
@@ -89,7 +87,7 @@ def segment_files(folder: Path) -> dict[Path, os.stat_result]:
 
 
 def new_segment(folder: Path) -> Path:
-    """It sorts after all that are there, and names its process."""
+    """The path for a new segment, which sorts last and names its process."""
     numbers = (path.name.partition("-")[0] for path in folder.glob("*.journal"))
     number = 1 + max((int(digits) for digits in numbers if digits.isdecimal()), default=-1)
     return folder / f"{number:06}-{os.getpid()}-{secrets.token_hex(4)}.journal"
@@ -105,7 +103,7 @@ class Extent:
 
 
 class Segments:
-    """It takes no lock, so a compaction may replace segments under it. It then reads the folder afresh."""
+    """An index of a journal's records. It takes no lock, and reloads if a compaction replaces segments under it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -116,7 +114,7 @@ class Segments:
         self.extents: defaultdict[Path, Extent] = defaultdict(Extent)
         self._frames: list[tuple[Path, int, int]] = []
         self._places: defaultdict[str, KeyIndex] = defaultdict(KeyIndex)
-        """By kind. A place counts frames, and then rows."""
+        """By kind, where each key's latest record is: frame * FRAME_RECORDS + row."""
         self.has_format_1 = False
         self.catch_up()
 

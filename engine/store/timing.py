@@ -16,7 +16,7 @@ class Times(NamedTuple):
     seconds: float | None
     timed_commands: int
     untimed_commands: int
-    """Those that stored something, and were killed or are still running."""
+    """Commands that stored something, and were killed or are still running."""
 
 
 @contextmanager

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class Ids:
-    """For one pass over a table. A row that has no id takes its count, which titles and blank lines do not shift."""
+    """The ids of one pass over a table. A row with none takes its count, which titles and blank lines do not shift."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -33,7 +33,7 @@ class Ids:
 
 
 def carried_columns(table: Table, study: Study, leave_out: Collection[str], bulky: Collection[str] = ()) -> pa.Table:
-    """Under the file's own names. One that the results use too, such as `text`, becomes `input_text`."""
+    """The input's columns under their own names. One that the results use too, such as `text`, becomes `input_text`."""
     columns = table.columns({"", *leave_out}, bulky)
     for name in sorted((table.spellings.keys() & bulky) - set(columns.column_names)):
         log.info("The column %s is too large to repeat in the results; join them to the input by id.", name)

@@ -15,13 +15,12 @@ import pyarrow.compute as pc
 from ..errors import UsageError, unknown
 from ..store.folder import RunFolder
 from ..store.manifest import Manifest
-from ..store.results import COLUMNS, Results, write_parquet
+from ..store.results import Results, study_columns_start, write_parquet
 from ..store.segments import segment_files
 from ..study import ONE_REPLY
 from ..wording import counted
-from .batch_output import write_batch_output
 from .files import File, new_file
-from .writers import Batches, write_delimited, write_json_lines, write_workbook
+from .writers import Batches, write_batch_output, write_delimited, write_json_lines, write_workbook
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +71,7 @@ def export_results(
 
 def _for_reading(names: list[str], own: list[str]) -> list[str]:
     """The input and what the study made of it come first, and the accounts last."""
-    carried, of_study = names[len(own) :], own[own.index(COLUMNS[-1].name) + 1 :]
+    carried, of_study = names[len(own) :], own[study_columns_start(own) :]
     return list(dict.fromkeys(["id", *carried, *of_study, "text", "status", *names]))
 
 

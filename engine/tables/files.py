@@ -31,7 +31,7 @@ _MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes firs
 
 
 class File:
-    """It can be read from the start again and again, even if it is a pipe. gzip is unpacked on the way."""
+    """A user's file, which can be read from the start many times, even if it is a pipe. gzip is unpacked."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         """`encoding` is given for a file to which --encoding applies. A byte-order mark overrules it."""
@@ -63,7 +63,7 @@ class File:
         return ((number, line.removesuffix("\n")) for number, line in enumerate(self._ended_lines(), start=1))
 
     def text(self) -> str:
-        """With every line end as LF."""
+        """The text with every line end as LF."""
         return "".join(self._ended_lines())
 
     def error(self, line: int, problem: object) -> UsageError:
@@ -123,7 +123,7 @@ def write_new(path: Path, content: bytes) -> None:
 
 @contextmanager
 def new_file(path: Path, *, overwrite: bool = False, remedy: str = "delete it") -> Iterator[BinaryIO]:
-    """It appears whole or not at all. One that already holds just this is no obstacle, so a command can be repeated."""
+    """Write a user's file, whole or not at all. An existing one is refused, unless it has the very same content."""
     if owner := RunFolder.owning(path):
         raise UsageError(f"{path} is part of the run {owner}; name another file.")
     try:

@@ -81,7 +81,7 @@ class Table(ABC):
     def _records(self) -> Iterator[Record]: ...
 
     def records(self) -> Iterator[Record]:
-        """Those that are not blank. Each call starts from the top."""
+        """The records that are not blank. Each call starts from the top."""
         empty = True
         for record in self._records():
             if not all(map(is_blank, record.cells.values())):

@@ -34,7 +34,7 @@ class Template:
 
     @classmethod
     def read(cls, given: str) -> "Template":
-        """With no brace it cannot be a template, and so it names a file that holds one."""
+        """Parse a template. Text with no brace cannot be one, and so names a file that holds it."""
         if "{" in given:
             if "\\n" in given and "\n" not in given:
                 log.warning("--template has a backslash and an n; for a line break, write $'...\\n...' or use a file.")

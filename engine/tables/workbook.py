@@ -101,7 +101,7 @@ def _rows(sheet: Any) -> Iterator[Any]:
 
 
 def _source(sheet: Any) -> bytes:
-    """For what openpyxl's streaming mode does not read."""
+    """The sheet's XML, for what openpyxl's streaming mode does not read."""
     with sheet._get_source() as source:
         return bytes(source.read())
 
@@ -117,5 +117,5 @@ def _merges(xml: bytes, below: int) -> dict[int, list[tuple[int, int]]]:
 
 
 def _hidden_rows(xml: bytes) -> set[int]:
-    """By hand or by a filter."""
+    """The rows that are hidden, by hand or by a filter."""
     return set(map(int, re.findall(rb"""<(?:\w+:)?row(?=[^>]*\shidden=["'](?:1|true))[^>]*\sr=["'](\d+)""", xml)))

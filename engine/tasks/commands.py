@@ -7,8 +7,7 @@ from typing import NamedTuple
 from ..backend import Backend
 from ..errors import UsageError, located
 from ..items.table import ItemTable
-from ..loading.consent import remember
-from ..loading.setups import OpenBackends, open_models
+from ..loading.setups import OpenBackends, open_models, remember
 from ..runner import check_spec
 from ..solving import checked_item
 from ..spec import Job, RunSpec

@@ -23,7 +23,7 @@ Encoding = Annotated[
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
 
 
-def options_of(function: Callable[..., Any], *, leave_out: Collection[str] = ()) -> Options:
+def options_of(function: Callable[..., Any], *, leave_out: Collection[str] = ()) -> dict[str, inspect.Parameter]:
     options: dict[str, inspect.Parameter] = {}
     for name, parameter in _parameters(function).items():
         if name not in leave_out:

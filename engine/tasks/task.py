@@ -51,10 +51,10 @@ class Judge(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """A task's inputs, checked. Making it opens no model and costs nothing, so that a mistake shows at once."""
+    """A task's inputs, read and checked before any model is opened or any money spent."""
 
     items: Callable[[Backend], Iterable[Item] | JobInputs]
-    """For one model. It is called once all the models are open."""
+    """Gives one model's items. Unlike the checking of inputs, this waits until every model is open."""
     config: Mapping[str, Any] = field(default_factory=dict)
     """JSON, which run.json records and the report shows."""
     model_options: Mapping[str, Any] = field(default_factory=dict)
@@ -68,20 +68,20 @@ class Dataset:
 class Task:
     study: Study
     dataset: Callable[..., Dataset | None]
-    """Its parameter `command` gets the `Command`, and the others are the task's options. Its docstring is the help.
+    """Reads the inputs. Its parameters are `command` and the task's options, and its docstring is the help.
 
-    It returns None if the options ask for something else than a run, which it has then done.
+    It returns None if it has handled the command itself, and no run is needed.
     """
     summary: Callable[[pa.Table, Manifest], dict[str, Any]] | None = None
     """What the run's status gains, as JSON, from every model's rows less their `key` and `text`."""
     summary_lines: "Callable[[Mapping[str, Any], str], Iterable[Line]] | None" = None
-    """For the terminal, from that status and one model's label."""
+    """What the terminal shows of one model, from that status and the model's label."""
     page: Callable[[Sequence[RunData]], Page] | None = None
     """The report. Without it, that has only the usage and the first replies."""
     page_replies: int | None = None
     """How many of each model's replies the page needs, if not all."""
     is_correct: Callable[[Mapping[str, Any]], bool | None] = lambda row: row.get("correct")
-    """For the running accuracy, from an item's first row."""
+    """Whether an item counts as right in the running accuracy, from its first row."""
     named_after: str | None = None
     """The option whose file gives the default run folder its name, in place of the study."""
     sweep_settings: Collection[str] = tuple(SETTINGS)
@@ -115,7 +115,7 @@ class Command:
     """Where it is written, for messages."""
 
     def __post_init__(self) -> None:
-        """These mistakes show before any input is read, or paid for."""
+        """Refuse these mistakes before any input is read or paid for."""
         if self.shard and self.budget_usd not in (None, math.inf):
             raise UsageError(NO_BUDGET)
         if self.task.needs_model and not self.has_models:
@@ -161,7 +161,7 @@ def find_task(name: str) -> Task:
 
 
 def all_tasks() -> Iterator[Task]:
-    """One package's broken study does not keep the others from running."""
+    """Every task that loads. A broken one is warned of, and does not stop the others."""
     for name in task_names():
         try:
             yield find_task(name)
@@ -170,5 +170,5 @@ def all_tasks() -> Iterator[Task]:
 
 
 def task_of(study: str) -> Task:
-    """By the name that run.json has. A program's own study is shown as plain prompts are."""
+    """The task for a study's name in run.json. A program's own study is shown as plain prompts are."""
     return find_task(ONE_REPLY.name if study.startswith(OWN_STUDY) else study)

@@ -14,11 +14,11 @@ from ..tables.files import STANDARD_INPUT
 from .task import Command, Dataset, JobInputs
 
 _FINGERPRINT = "inputs"
-"""Its name among a job's draws."""
+"""The name under which a job's `draws` in run.json hold the inputs' fingerprint."""
 
 
-def unless_unchanged(command: Command, read: Callable[[], Dataset], tables: Sequence[Path], options: object) -> Dataset:
-    """The repr of `options` must hold all else that shapes the items. A model that is new here has them read."""
+def cached_dataset(command: Command, read: Callable[[], Dataset], tables: Sequence[Path], options: object) -> Dataset:
+    """Reuse the stored items if the tables, the code and `repr(options)` are as before. A new model has them read."""
     study, folder, fingerprint = command.task.study, command.folder, _fingerprint(tables, options)
     recorded = folder.manifest_for(study.name)
     alike = [job for job in recorded.jobs if fingerprint and job.draws.get(_FINGERPRINT) == fingerprint]
@@ -42,7 +42,7 @@ def unless_unchanged(command: Command, read: Callable[[], Dataset], tables: Sequ
 
 
 def _fingerprint(tables: Sequence[Path], options: object) -> str | None:
-    """It covers the code that reads them too. None if one is a pipe, which cannot be read twice, or is unreadable."""
+    """A hash of the tables, the options and the engine's code. None if a table is a pipe, or is unreadable."""
     files = [split_sheet(table)[0] for table in tables]
     code = sorted(Path(__file__).parents[1].rglob("*.py"))
     state = hashlib.sha256(ascii(([table.absolute() for table in tables], options)).encode())

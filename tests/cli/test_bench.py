@@ -8,7 +8,7 @@ from transformers import AutoConfig
 from typer.testing import CliRunner
 
 from fanshot.backends.hf import model_runner
-from fanshot.benchmarks.speed import floor, parts, shapes
+from fanshot.benchmarks.speed import floor, parts, setup
 from fanshot.benchmarks.speed.floor import Costs, Rates
 from fanshot.benchmarks.speed.measure import _ranked
 from fanshot.benchmarks.speed.timing import Outcome, Timing
@@ -19,7 +19,7 @@ BENCH = ["bench", "--shape", "tiny", "--shots", "10", "--tests", "5", "--max-tok
 
 @pytest.fixture(autouse=True)
 def tiny_shape(monkeypatch):
-    monkeypatch.setitem(shapes.SHAPES, "tiny", {**TINY, "model_type": "qwen2"})
+    monkeypatch.setitem(setup.SHAPES, "tiny", {**TINY, "model_type": "qwen2"})
     monkeypatch.setattr(floor, "_PROBE_SECONDS", 0)
     monkeypatch.setattr(floor, "_CPU_MATRIX_SIZE", 64)
 
@@ -78,7 +78,7 @@ def test_the_floor_equals_a_worked_example():
     assert costs.floor_seconds(prompts, 2, Rates(1, 1e9)) == prefill + decode
     assert costs.floor_seconds(prompts, 2, Rates(1e9, 1)) == 2 * (110 + 5 * 3) + 2 * (110 + 7 * 3)
     smol = shapes.random_model(
-        AutoConfig.for_model(**shapes.SHAPES["SmolLM2-135M"]), torch.float32, torch.device("meta")
+        AutoConfig.for_model(**setup.SHAPES["SmolLM2-135M"]), torch.float32, torch.device("meta")
     )
     assert Costs.of(smol) == Costs(134_515_008 - 49_152 * 576, 49_152 * 576, 4 * 576 * 30, 2 * 192 * 30, 4)
 
@@ -88,6 +88,6 @@ def parameters(config):
 
 
 def test_the_shapes_have_their_models_sizes():
-    smol, qwen = (AutoConfig.for_model(**shapes.SHAPES[name]) for name in ("SmolLM2-135M", "Qwen2.5-7B"))
+    smol, qwen = (AutoConfig.for_model(**setup.SHAPES[name]) for name in ("SmolLM2-135M", "Qwen2.5-7B"))
     assert parameters(smol) == parameters(AutoConfig.from_pretrained(SMOL))
     assert parameters(qwen) == pytest.approx(7.61e9, rel=0.001)

@@ -20,7 +20,7 @@ async def test_a_run_killed_in_mid_conversation_has_the_same_transcripts_and_rep
     for number, command in enumerate(commands):
         log, stored = tmp_path / f"{number}.log", Journal(out / "journal")
         if number < 2:
-            assert not stored.count(Kind.ROWS)
+            assert not stored.count(Kind.FINISHED)
             process = start(*command, env={"SCRIPTED_LOG": str(log), "SCRIPTED_DELAY": "0.03"})
             wait_until(lambda: log.exists() and len(log.read_text().split()) > 25)  # noqa: B023
             process.kill()

@@ -13,7 +13,7 @@ from scripted import rows_in
 
 from fanshot.backends import load
 from fanshot.benchmarks.flare import LANGUAGES
-from fanshot.benchmarks.flare.generated import generate
+from fanshot.benchmarks.flare.data import generate
 from fanshot.benchmarks.flare.task import PAPER_MODEL_OPTIONS, Axes
 from fanshot.engine import UsageError
 from fanshot.engine.loading.setups import Models, open_models

@@ -9,8 +9,7 @@ from scripted import rows_in
 
 from fanshot.backends import load
 from fanshot.engine import UsageError, run_prompts
-from fanshot.engine.loading.consent import objection
-from fanshot.engine.loading.setups import setup_of
+from fanshot.engine.loading.setups import objection, setup_of
 
 SECRET, THEIRS = "hunter2-hunter2", "https://theirs.example/v1"
 

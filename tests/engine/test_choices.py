@@ -6,12 +6,11 @@ import pytest
 from scripted import Scripted, items_of, plan_of, run_study
 
 from fanshot.engine import Reply, Request, RequestError
-from fanshot.engine.decoding.choices import matched
 from fanshot.engine.keys import key_array, request_key
+from fanshot.engine.parsing.choices import matched
 from fanshot.engine.solving import solve
 from fanshot.engine.store.journal import Journal, Kind
-from fanshot.engine.store.replies import add_reply, stored_reply
-from fanshot.engine.store.rows import add_rows, stored_rows
+from fanshot.engine.store.records import add_reply, add_rows, stored_reply, stored_rows
 from fanshot.engine.study import Row, Study
 
 INF = math.inf
@@ -82,7 +81,7 @@ async def test_scores_are_read_back_equal(tmp_path):
     add_rows(journal, bytes(32), await solve(STUDY, *items_of(["Which?"], choices=["a", "b"]), Fixed()))
     await journal.close()
     assert stored_reply(Journal(tmp_path), reply.key) == reply
-    [[row]] = stored_rows(Journal(tmp_path), key_array([bytes(32)]), Kind.ROWS)
+    [[row]] = stored_rows(Journal(tmp_path), key_array([bytes(32)]), Kind.FINISHED)
     assert row["logprobs"] == [-0.1, -INF]
 
 

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from fanshot.backends import load
-from fanshot.benchmarks.speed.shapes import random_model, save_without_weights
+from fanshot.benchmarks.speed.setup import random_model, save_without_weights
 from fanshot.engine import Request
 from fanshot.engine.backend import Call
 

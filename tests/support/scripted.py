@@ -12,9 +12,9 @@ from random import Random
 import pyarrow.parquet as pq
 
 from fanshot.engine import Reply, Request
-from fanshot.engine.decoding.choices import scored
 from fanshot.engine.errors import FatalError
 from fanshot.engine.items.table import ItemTable
+from fanshot.engine.parsing.choices import scored
 from fanshot.engine.runner import Runner, plan_run
 from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store.folder import RunFolder

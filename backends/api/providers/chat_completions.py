@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ....engine.decoding.answers import FILTERED
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import HostedCall
-from ....engine.request import Reply, Request, amended
+from ....engine.parsing.answers import FILTERED
+from ....engine.request import Reply, Request, replace_reply
 from ....engine.schemas import ANY_OBJECT
 from ..documents import Document, amount_at, at, count_at, joined, json_of, list_at, text_at
 from ..errors import FAILED, ErrorPatterns
@@ -91,7 +91,7 @@ class ChatCompletions(Provider):
     def reply(self, document: Any) -> Reply:
         reply, tier = _read_completion(document), text_at(document, "service_tier")
         route = Route.FLEX if tier == "flex" and Route.FLEX in self.routes else Route.LIVE
-        return amended(reply, route=route.value) if tier else reply
+        return replace_reply(reply, route=route.value) if tier else reply
 
     def misread_in_format_1(self, request: Request) -> bool:
         """It sent `developer` as it was, and let an unknown server close a final assistant message."""

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from ....engine.decoding.answers import FILTERED
 from ....engine.errors import FatalError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import BatchState, HostedCall
+from ....engine.parsing.answers import FILTERED
 from ....engine.request import SYSTEM_ROLES, Reply
 from ..batches import MOST_PAGES, ApiBatches, id_at
 from ..client import Upload

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from ....engine.decoding.answers import LEAST_SENT_TOKENS
 from ....engine.errors import FatalError, RequestError, UsageError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.faults import MissingError, TransientError
 from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import BatchState, HostedCall
+from ....engine.parsing.answers import LEAST_SENT_TOKENS
 from ....engine.request import Request
 from ....engine.schemas import ANY_OBJECT
 from ..batches import CLOCK_SKEW_SECONDS, MOST_PAGES, ApiBatches, id_at

@@ -1,18 +1,22 @@
-"""A model as the coder. Its items are known before any explanation is, and each waits for one by its key."""
+"""A run's explanations, and a model as their coder. Its items are known at once, and each waits for one by its key."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ....engine import Message, Request
 from ....engine.keys import request_key
+from ....engine.report.runs import ModelRun, RunData
+from ....engine.solving import REPLIED
 from ....engine.spec import Job
-from ....engine.study import DEFAULT_LIMIT, Completer, Item, Row, judged
+from ....engine.study import DEFAULT_LIMIT, Completer, Item, Row, unusable_if_cut
 from ..design import FULL, puzzle_in
 from ..patterns import template_of
 from ..prompts import REASONING
-from .scheme import MEANINGS, codes_for, solution
+from ..puzzle import Puzzle
+from .scheme import MEANINGS, Coding, codes_for, solution
 
 _TOKENS, _THINKING_TOKENS = 400, 4000
 _SHOWN = ("problem", "language", "lexical_type", "answer_set", "puzzle", "prompt", "hint", "context")
@@ -53,7 +57,7 @@ async def code_explanation(item: Item, model: Completer) -> Row:
     present = read_codes(reply.answer, item.data["codes"])
     unreadable = None if present is not None else "cut off" if reply.finish_reason == "length" else "codes missing"
     return Row(
-        judged(reply, item, present),
+        unusable_if_cut(reply, item, present),
         {"model_labelled_codes": present, "unreadable": unreadable, "turn": 0, "question": question},
     )
 
@@ -77,3 +81,43 @@ def _instructions(codes: Sequence[str]) -> str:
         + "\nReply with one JSON object and nothing else. Its keys are all the names in brackets above, and each value "
         "is true or false.\n\n"
     )
+
+
+@dataclass(frozen=True)
+class Explanation:
+    model: str
+    key: str
+    text: str
+    correct: bool
+    puzzle: Puzzle
+
+    @property
+    def codes(self) -> list[str]:
+        return codes_for(template_of(self.puzzle))
+
+
+def is_judge(model: ModelRun) -> bool:
+    return bool(model.rows["explanation_key"].null_count < len(model.rows))
+
+
+def explanations_in(run: RunData) -> list[Explanation]:
+    found = []
+    for model in run.models:
+        rows = [] if is_judge(model) else model.rows.select(["id", "key", "text", "correct", "turn"]).to_pylist()
+        if first_replies := {row["id"]: row for row in rows if row["turn"] == 0}:
+            items = run.folder.read_items(model.job.items)
+            for name, data in items.read_data(range(len(items))):
+                if is_coded(data) and (row := first_replies.get(name)):
+                    found.append(Explanation(model.label, row["key"], row["text"], row["correct"], puzzle_in(data)))
+    return found
+
+
+def judge_codings(judge: ModelRun, explanations: list[Explanation]) -> dict[str, Coding | None]:
+    """By the explanation's key, for those that the judge has replied on; None where that reply is unreadable."""
+    rows = judge.rows.select(["explanation_key", "model_labelled_codes", "status"]).to_pylist()
+    present = {row["explanation_key"]: row["model_labelled_codes"] for row in rows if row["status"] in REPLIED}
+    return {
+        e.key: None if present[e.key] is None else {code: code in present[e.key] for code in e.codes}
+        for e in explanations
+        if e.key in present
+    }

@@ -15,7 +15,7 @@ from ....engine.tables import open_table
 from ....engine.tables.cells import is_formula, text_of
 from ....engine.tables.files import write_new
 from ....engine.tables.records import MissingColumnError
-from .explanations import Explanation
+from .judge import Explanation
 from .scheme import MEANINGS, Coding, solution
 
 _FOLDER, _GUIDE, _NOT_ASKED = "codes", "guide", "n/a"

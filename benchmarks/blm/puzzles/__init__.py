@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from ....engine.errors import UsageError, unknown
 from ..puzzle import CORRECT, Option, Puzzle
 from . import agreement, causative, conditionals
-from .dice import Dice
-from .draft import Drafter
+from .draft import Dice, Drafter
 
 LEXICAL_TYPES = ("I", "II", "III")
 ANSWER_SETS = ("paper", "hard")

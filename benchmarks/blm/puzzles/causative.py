@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from ..puzzle import Option
 from . import english, italian
-from .dice import Dice
-from .draft import MULTIPLE, Draft, sentence
+from .draft import MULTIPLE, Dice, Draft, sentence
 from .lexicons import Change, Domain, causative_en, causative_it
 
 _PRESENT_OPTIONS = 6

@@ -7,8 +7,7 @@ from itertools import filterfalse, product
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from ..puzzle import Option
-from .dice import Dice
-from .draft import MULTIPLE, Draft
+from .draft import MULTIPLE, Dice, Draft
 from .lexicons import Frame, Words
 
 _SHORT_ROWS = 4

@@ -9,7 +9,7 @@ from ....engine.report.groups import grouped
 from ....engine.report.runs import RunData
 from ....engine.report.stats import cohens_kappa
 from ....engine.wording import counted
-from ..coding.explanations import Explanation, explanations_in, is_judge, judge_codings
+from ..coding.judge import Explanation, explanations_in, is_judge, judge_codings
 from ..coding.scheme import ATTRIBUTES, ELEMENTS, GROUPS, MEANINGS, METHODS, ORGANISATION, PATTERN, Coding
 from ..coding.sheets import stored_codes
 from .published import TABLE_1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ....engine.report.blocks import BLANK, Value, percent
 from ....engine.report.groups import grouped
 from ....engine.report.runs import RunData
-from ..coding.explanations import is_judge
+from ..coding.judge import is_judge
 from ..design import FULL
 from ..scores import Score, Setting, Trial, answered, read_trials
 from ..selection import Kind

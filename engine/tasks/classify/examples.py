@@ -1,25 +1,32 @@
-"""The labelled rows, and the seeded, balanced draw of those that make the prefix."""
+"""The labelled rows, the seeded and balanced draw of the examples, and the many-shot prompt that they make."""
 
 import hashlib
 import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...errors import UsageError
 from ...report.groups import grouped
+from ...request import Message, Piece, Request
+from ...study import THINKING_TOKENS
 from ...tables.cells import is_blank, text_of
 from ...tables.records import Table, folded, listed
 from ...tables.template import Template
-from .labels import classes_by_spelling, tidy
+from .labels import classes_by_spelling, closing_mark, tidy
 
 log = logging.getLogger(__name__)
+
 
 DEFAULT_SHOTS = 100
 MAX_LABEL_CHARACTERS = 200
 _RARE_ROWS = 2
+GENERATION, PROBABILITY = METHODS = ("generation", "probability")
+_SPARE_TOKENS = 8
 
 
 class Example(NamedTuple):
@@ -82,3 +89,57 @@ def draw(examples: Sequence[Example], shots: int | None, seed: int) -> list[Exam
     by_size = sorted(classes, key=lambda label: (len(classes[label]) <= share, lot("spare", label.casefold())))
     drawn = [example for rank, label in enumerate(by_size) for example in classes[label][: share + (rank < spare)]]
     return sorted(drawn, key=lambda example: (lot("order", example.text), example.label))
+
+
+@dataclass(frozen=True)
+class Prompter:
+    """The examples are turns of a conversation, or one text for a model with no chat template."""
+
+    instruction: str
+    labels: Sequence[str]
+    examples: Sequence[Example]
+    method: str
+    chat: bool
+    settings: Mapping[str, Any]
+    thinking: bool = False
+
+    def request(self, text: str) -> Request:
+        """The shared prefix ends where the text begins."""
+        return self._opening.continued((Piece(None, text if self.chat else f"Text: {text}\nLabel:"),))
+
+    @cached_property
+    def _opening(self) -> Request:
+        return Request([*self._turns, Message("user", "")] if self.chat else self._document, **self._settings)
+
+    @cached_property
+    def _task(self) -> str:
+        separator = "; " if any("," in label for label in self.labels) else ", "
+        return f"{self.instruction} Answer with one of these labels and nothing else: {separator.join(self.labels)}"
+
+    @cached_property
+    def _closing(self) -> str:
+        return closing_mark(self.labels) if self.method == PROBABILITY else ""
+
+    @cached_property
+    def _turns(self) -> list[Message]:
+        """The task opens the first turn, because some chat templates take no system message."""
+        turns = []
+        for number, (text, label) in enumerate(self.examples):
+            turns += [
+                Message("user", text if number else f"{self._task}\n\n{text}"),
+                Message("assistant", label + self._closing),
+            ]
+        return turns
+
+    @cached_property
+    def _document(self) -> str:
+        return "".join(
+            [f"{self._task}\n\n", *(f"Text: {t}\nLabel: {label}{self._closing}\n\n" for t, label in self.examples)]
+        )
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        if self.method == PROBABILITY:
+            return {"choices": [(" " if not self.chat else "") + label + self._closing for label in self.labels]}
+        room = THINKING_TOKENS if self.thinking else _SPARE_TOKENS + max(len(label.encode()) for label in self.labels)
+        return {"max_tokens": room, "stop": None if self.chat else "\n", **self.settings}

@@ -22,9 +22,8 @@ from ...tables.carrying import Ids, carried_columns
 from ...tables.records import MissingColumnError, folded, listed
 from ...tables.template import Template
 from ..task import JobInputs
-from .examples import draw, label_in, read_examples
+from .examples import GENERATION, METHODS, PROBABILITY, Prompter, draw, label_in, read_examples
 from .labels import class_of, label_key, tidy
-from .prompts import GENERATION, METHODS, PROBABILITY, Prompter
 from .study import STUDY
 
 log = logging.getLogger(__name__)

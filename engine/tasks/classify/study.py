@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...study import Completer, Item, Row, Study, judged
+from ...study import Completer, Item, Row, Study, unusable_if_cut
 from .labels import read_label
 
 
@@ -14,7 +14,7 @@ async def solve(item: Item, model: Completer) -> list[Row]:
     found: dict[str, Any]
     if item.request.choices is None:
         found = {"predicted": read_label(reply.answer, labels, cut_off=reply.finish_reason == "length")}
-        reply = judged(reply, item, found["predicted"])
+        reply = unusable_if_cut(reply, item, found["predicted"])
     elif not reply.error and (shares := reply.probabilities):
         found = {
             "predicted": labels[shares.index(max(shares))],

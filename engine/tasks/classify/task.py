@@ -17,10 +17,9 @@ from ...tables.template import Template
 from ...wording import counted
 from ..options import Encoding
 from ..task import Command, Dataset, Task
-from ..unchanged import unless_unchanged
+from ..unchanged import cached_dataset
 from .inputs import Design, Inputs
-from .report import SAMPLE_ROWS, classify_page
-from .scores import SCORED_COLUMNS, Scores
+from .report import SAMPLE_ROWS, SCORED_COLUMNS, Scores, classify_page
 from .study import STUDY
 
 _LISTED_LABELS = 10
@@ -72,7 +71,7 @@ def dataset(command: Command, tables: Tables, prefix: Prefix) -> Dataset:
     given = {name: value for name, value in (vars(tables) | vars(prefix)).items() if value is not None}
     config = given | {name: str(given[name].absolute()) for name in ("examples", "inputs")} | dict(design.settings)
     files = tables.examples, tables.inputs
-    return unless_unchanged(command, lambda: Dataset(Inputs(*files, design).items_for, config), files, (design, config))
+    return cached_dataset(command, lambda: Dataset(Inputs(*files, design).items_for, config), files, (design, config))
 
 
 def summary(rows: pa.Table, manifest: Manifest) -> dict[str, Any]:

@@ -19,8 +19,7 @@ from ...tables.cells import is_blank
 from ...tables.records import MissingColumnError, Table, listed
 from ...tables.template import Template
 from . import batch_input
-from .messages import SharedPart, read_messages, read_text
-from .settings import READERS, row_settings
+from .row import READERS, SharedPart, read_messages, read_text, row_settings
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ class PromptTable:
         ids = Ids(table)
         self._samples: list[int] = []
         self._temperatures: set[float | None] = set()
-        """Of the rows that are drawn several times."""
+        """The temperatures of the rows that are drawn several times."""
         self._models: set[str] = set()
         for record in table.records():
             with table.at(record.number):

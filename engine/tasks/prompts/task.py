@@ -14,9 +14,8 @@ from ...tables.files import File
 from ...tables.template import Template
 from ..options import Encoding
 from ..task import Command, Dataset, JobInputs, Task
-from ..unchanged import unless_unchanged
-from .messages import SharedPart
-from .settings import read_schema
+from ..unchanged import cached_dataset
+from .row import SharedPart, read_schema
 from .table import PromptTable
 
 Input = Annotated[Path, Argument(metavar="FILE", help="A table, or - for standard input.", show_default=False)]
@@ -79,7 +78,7 @@ def dataset(command: Command, file: Input, asking: Asking) -> Dataset:
 
         return Dataset(inputs, config | {"openai_batch": table.is_batch_file})
 
-    return unless_unchanged(command, read, [file], (table, config))
+    return cached_dataset(command, read, [file], (table, config))
 
 
 def _extra_body(command: Command) -> dict[str, Any]:

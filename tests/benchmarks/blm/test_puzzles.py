@@ -17,7 +17,7 @@ from fanshot.benchmarks.blm.puzzles import (
     generate,
     italian,
 )
-from fanshot.benchmarks.blm.puzzles.dice import Dice
+from fanshot.benchmarks.blm.puzzles.draft import Dice
 from fanshot.benchmarks.blm.shortcuts import SHORTCUTS, shortcut_accuracy
 from fanshot.engine import UsageError
 

@@ -4,7 +4,7 @@ import re
 import pytest
 from scipy.stats import binomtest, fisher_exact
 
-from fanshot.benchmarks.blm.coding.explanations import explanations_in
+from fanshot.benchmarks.blm.coding.judge import explanations_in
 from fanshot.benchmarks.blm.coding.sheets import store_codes
 from fanshot.benchmarks.blm.report.page import blm_page
 from fanshot.benchmarks.blm.scores import p_against_chance, read_trials

@@ -12,8 +12,8 @@ from scipy.spatial.distance import cosine
 
 from fanshot.benchmarks.equivalence.design import Design
 from fanshot.benchmarks.equivalence.experiment import Experiment
+from fanshot.benchmarks.equivalence.stimuli import BUILT_IN, read_lists
 from fanshot.benchmarks.equivalence.vectors import Space, read_vectors
-from fanshot.benchmarks.equivalence.words import BUILT_IN, read_lists
 from fanshot.engine import UsageError
 
 LISTS = list(read_lists(BUILT_IN).values())

@@ -6,9 +6,8 @@ from scripted import Scripted, run_study
 
 from fanshot.benchmarks.flare import LANGUAGES
 from fanshot.benchmarks.flare.baselines import BASELINES, baseline_rows, bigram_filter
-from fanshot.benchmarks.flare.examples import Example
+from fanshot.benchmarks.flare.data import Example, find_source
 from fanshot.benchmarks.flare.samples import choose_tests, draw_sample
-from fanshot.benchmarks.flare.sources import find_source
 from fanshot.benchmarks.flare.study import STUDY, Sweep
 
 

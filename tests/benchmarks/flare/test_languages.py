@@ -5,9 +5,8 @@ from statistics import mean
 import pytest
 
 from fanshot.benchmarks.flare import LANGUAGES
-from fanshot.benchmarks.flare.generated import generate
+from fanshot.benchmarks.flare.data import generate, read_split, split_folder
 from fanshot.benchmarks.flare.languages.language import MAX_LENGTHS
-from fanshot.benchmarks.flare.published import read_split, split_folder
 
 every_language = pytest.mark.parametrize("language", LANGUAGES.values(), ids=LANGUAGES)
 

@@ -3,7 +3,7 @@ from itertools import islice
 
 import pytest
 
-from fanshot.benchmarks.flare.generated import generate
+from fanshot.benchmarks.flare.data import generate
 from fanshot.benchmarks.flare.languages.own import own_language
 from fanshot.benchmarks.flare.study import Sweep
 from fanshot.engine import UsageError

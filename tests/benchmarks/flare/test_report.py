@@ -5,9 +5,9 @@ from fanshot.benchmarks.flare.report.best import best_table
 from fanshot.benchmarks.flare.report.cells import read_cells
 from fanshot.benchmarks.flare.report.comparisons import compare
 from fanshot.benchmarks.flare.report.draws import seed_tables, shots_blocks
-from fanshot.benchmarks.flare.report.findings import findings
 from fanshot.benchmarks.flare.report.grid import Grid
 from fanshot.benchmarks.flare.report.invalid import invalid_tables
+from fanshot.benchmarks.flare.report.page import findings
 from fanshot.benchmarks.flare.report.probabilities import probability_blocks
 from fanshot.benchmarks.flare.report.settings import settings_table, template_tables
 from fanshot.benchmarks.flare.report.strings import corrected_tables, kind_tables, length_blocks

@@ -6,8 +6,8 @@ from scripted import essence, items_of, run_study
 
 from fanshot.backends import load
 from fanshot.benchmarks.flare.scratch import backend, training
-from fanshot.benchmarks.flare.scratch.network import Recognizer
 from fanshot.benchmarks.flare.scratch.task import Task
+from fanshot.benchmarks.flare.scratch.training import Recognizer
 from fanshot.benchmarks.flare.study import STUDY, Sweep
 from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError

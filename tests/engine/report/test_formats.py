@@ -7,7 +7,7 @@ import pytest
 from fanshot.engine import UsageError
 from fanshot.engine.report.blocks import BLANK, Figure, Table, Value, columns, percent
 from fanshot.engine.report.figures import label, render
-from fanshot.engine.report.folder import ReportFolder
+from fanshot.engine.report.page import ReportFolder
 from fanshot.engine.report.tables import to_csv, to_latex
 
 

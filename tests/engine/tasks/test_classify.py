@@ -17,7 +17,7 @@ from fanshot.engine.tables.template import Template
 from fanshot.engine.tasks.classify.examples import Example, draw
 from fanshot.engine.tasks.classify.inputs import Design, Inputs
 from fanshot.engine.tasks.classify.labels import read_label
-from fanshot.engine.tasks.classify.scores import Scores
+from fanshot.engine.tasks.classify.report import Scores
 from fanshot.engine.tasks.classify.study import STUDY
 
 EXAMPLES = "text,label\ngood,positive\nfine,positive\nnice,positive\nbad,negative\nawful,negative\npoor,negative\n"

@@ -14,8 +14,7 @@ from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 from fanshot.engine.tables import records
 from fanshot.engine.tables.template import Template
-from fanshot.engine.tasks.prompts.messages import SharedPart
-from fanshot.engine.tasks.prompts.settings import read_schema
+from fanshot.engine.tasks.prompts.row import SharedPart, read_schema
 from fanshot.engine.tasks.prompts.table import PromptTable
 
 HELLO = [{"role": "user", "content": "Hello"}]

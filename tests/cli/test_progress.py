@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from fanshot.cli import tally as module
+from fanshot.cli import progress as module
 from fanshot.engine import Reply
 from fanshot.engine.events import BackendReady, ItemDone, Replied
 

@@ -1,14 +1,17 @@
-"""Storing replies in the journal, and finding the one that answers a request."""
+"""Replies and rows as records of the journal: storing them, and finding those of a request or an item."""
 
-from collections.abc import Callable
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
 from ..backend import Backend, reasons
-from ..decoding.answers import interpreted, is_stopped_in_reasoning, separated
-from ..keys import digest, keyer
+from ..items.table import ItemTable
+from ..keys import Keys, digest, key_array, keyer, keys_in
+from ..parsing.answers import is_stopped_in_reasoning, parse_reply, strip_reasoning
 from ..request import Reply, Request
-from ..solving import Record, reply_record
+from ..solving import CONTEXT_LIMIT, REPLIED, Record, reply_record
 from .journal import Journal, Kind
 
 _FIELDS = [field.name for field in fields(Reply)]
@@ -16,6 +19,7 @@ _DEFAULT_MAX_TOKENS = 512
 """Format 1 put this in the key of a request that set none."""
 
 _SHORT_LIMITS, _LEAST_ROOM_TO_REASON = range(2, 129), 1000
+_CHUNK_ITEMS = 16_384
 
 
 def add_reply(journal: Journal, reply: Reply, **billing: Any) -> None:
@@ -39,7 +43,7 @@ def is_of_format_1(journal: Journal, key: str) -> bool:
 
 
 class StoredReplies:
-    """One model's."""
+    """Finds one model's stored replies."""
 
     def __init__(self, backend: Backend, journal: Journal) -> None:
         self._backend, self._journal, self._key_of = backend, journal, keyer(backend.identity)
@@ -57,16 +61,16 @@ class StoredReplies:
         return reply
 
     def recall(self, key: str) -> Reply | None:
-        """By a key that was worked out from its request alone."""
+        """The reply under a plain request key, or under the key that replaced it after format 1."""
         return stored_reply(self._journal, second_key(key)) or stored_reply(self._journal, key)
 
     def _key_since_format_1(self, request: Request) -> str:
         """A reply that format 1 asked and read rightly keeps its key. The request of any other gets a new one."""
         key = self._key_of(request)
         if request.max_tokens is None:
-            capped = self._key_of(request.limited(_DEFAULT_MAX_TOKENS))
+            capped = self._key_of(request.with_max_tokens(_DEFAULT_MAX_TOKENS))
             reply = stored_reply(self._journal, capped)
-            ended = reply and interpreted(reply, request).finish_reason != "length"
+            ended = reply and parse_reply(reply, request).finish_reason != "length"
             return capped if self.is_waiting(capped) or (ended and not self._is_wrong(request, capped)) else key
         if reasons(self._backend) and request.max_tokens >= _LEAST_ROOM_TO_REASON:
             key = self._ended_early(request) or key
@@ -74,7 +78,7 @@ class StoredReplies:
 
     def _ended_early(self, request: Request) -> str | None:
         """The key of a reply that was whole within the short limit which a study then gave such a model too."""
-        for key in (self._key_of(request.limited(limit)) for limit in _SHORT_LIMITS):
+        for key in (self._key_of(request.with_max_tokens(limit)) for limit in _SHORT_LIMITS):
             reply = stored_reply(self._journal, key)
             if reply and reply.finish_reason == "stop" and is_of_format_1(self._journal, key):
                 return key
@@ -83,7 +87,7 @@ class StoredReplies:
     def _is_wrong(self, request: Request, key: str) -> bool:
         if not (is_of_format_1(self._journal, key) and (reply := stored_reply(self._journal, key))):
             return False
-        stopped_in_reasoning = request.stop and is_stopped_in_reasoning(separated(reply))
+        stopped_in_reasoning = request.stop and is_stopped_in_reasoning(strip_reasoning(reply))
         # An API backend and a local model's tokenizer each know what else was done wrongly for them.
         judges = (getattr(part, "wrong_in_format_1", None) for part in (self._backend, self._backend.tokenizer))
         return bool(stopped_in_reasoning) or any(judge(request, reply) for judge in judges if judge)
@@ -91,3 +95,34 @@ class StoredReplies:
 
 def second_key(key: str) -> str:
     return digest({"replaces": key}).hex()
+
+
+_decode = json.JSONDecoder().raw_decode
+
+
+def item_keys(study: str, version: int, identity: Mapping[str, Any], items: ItemTable) -> Keys:
+    """The journal's key for each item's rows: the same while the item, the model and the scoring are."""
+    scope, digests = digest({"study": study, "version": version, "model": identity}), items.digests().tobytes()
+    return key_array(hashlib.sha256(scope + digests[at : at + 32]).digest() for at in range(0, len(digests), 32))
+
+
+def add_rows(journal: Journal, key: bytes, rows: list[Record]) -> None:
+    """A reply that the context cut short leaves its item unfinished, since a longer context asks it again."""
+    finished = all(row["status"] in REPLIED and CONTEXT_LIMIT not in row for row in rows)
+    journal.add(Kind.FINISHED if finished else Kind.UNFINISHED, key, {"rows": json.dumps(rows)})
+
+
+def stored_rows(journal: Journal, keys: Keys, *kinds: Kind) -> Iterator[list[Record] | None]:
+    """Each item's rows, from the first of these kinds that has any."""
+    for start in range(0, len(keys), _CHUNK_ITEMS):
+        chunk, found = keys[start : start + _CHUNK_ITEMS], dict[bytes, str]()
+        for kind in reversed(kinds):
+            for batch in journal.batches(kind, chunk):
+                found.update(zip(keys_in(batch["key"]).tolist(), batch["rows"].to_pylist(), strict=True))
+        yield from (_decode(found[key])[0] if key in found else None for key in chunk.tolist())
+
+
+def overflowed_keys(journal: Journal) -> set[str]:
+    """The keys of the requests that did not fit their context when they were last tried."""
+    rows = (row for record in journal.latest(Kind.UNFINISHED) for row in json.loads(record["rows"]))
+    return {row["key"] for row in rows if row["status"] == "context_overflow"}

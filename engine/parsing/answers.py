@@ -6,7 +6,7 @@ A batch's replies are stored with no request at hand, so this is applied wheneve
 import math
 import re
 
-from ..request import Reply, Request, amended
+from ..request import Reply, Request, replace_reply
 from ..schemas import schema_violation
 from .choices import matched
 from .estimates import first_tokens
@@ -26,28 +26,28 @@ _LEAST_SHARE_OF_LIMIT = 0.9
 """A provider's count may fall a little short of a limit that the reply did reach."""
 
 
-def interpreted(reply: Reply, request: Request) -> Reply:
-    """With the answer alone as its `text`, and an `error` if it is unusable."""
-    reply = separated(reply)
+def parse_reply(reply: Reply, request: Request) -> Reply:
+    """The reply with the answer alone as its `text`, and an `error` if it is unusable."""
+    reply = strip_reasoning(reply)
     if reply.route and request.stop and is_stopped_in_reasoning(reply):
-        reply = amended(reply, error=USED_UP)
+        reply = replace_reply(reply, error=USED_UP)
     if request.choices:
-        reply = amended(matched(reply, request), token_logprobs=None)
+        reply = replace_reply(matched(reply, request), token_logprobs=None)
     elif reply.text:
         reply = _cut_at_stop(_cut_at_limit(reply, request), request)
     if reply.error is None and (error := _fault(reply, request)):
-        return amended(reply, error=error)
+        return replace_reply(reply, error=error)
     return reply
 
 
-def separated(reply: Reply) -> Reply:
-    """With any reasoning moved out of its text."""
+def strip_reasoning(reply: Reply) -> Reply:
+    """The reply with any reasoning moved out of its text."""
     if reply.reasoning is not None:
         return reply
     reasoning, answer = split_reasoning(reply.text, may_be_open=bool(reply.route or reply.unsplit))
     if reasoning is None:
         return reply
-    return amended(reply, text=answer or "", reasoning=reasoning, error=USED_UP if answer is None else None)
+    return replace_reply(reply, text=answer or "", reasoning=reasoning, error=USED_UP if answer is None else None)
 
 
 def is_used_up(reply: Reply) -> bool:
@@ -80,14 +80,14 @@ def _cut_at_limit(reply: Reply, request: Request) -> Reply:
     text = first_tokens(reply.text, limit)
     if not text.isascii():  # The estimate takes each letter of another script for a token.
         text = max(text, reply.text[: math.ceil(len(reply.text) * limit / written)], key=len)
-    return reply if text == reply.text else amended(reply, text=text, finish_reason=_ended(reply, "length"))
+    return reply if text == reply.text else replace_reply(reply, text=text, finish_reason=_ended(reply, "length"))
 
 
 def _cut_at_stop(reply: Reply, request: Request) -> Reply:
     """The blank lines that set an answer off from its reasoning are no place to stop."""
     start = len(reply.text) - len(reply.text.lstrip("\r\n")) if has_reasoned(reply) else 0
     end = first_stop(reply.text, request, start)
-    return reply if end is None else amended(reply, text=reply.text[:end], finish_reason=_ended(reply, "stop"))
+    return reply if end is None else replace_reply(reply, text=reply.text[:end], finish_reason=_ended(reply, "stop"))
 
 
 def _ended(reply: Reply, finish_reason: str) -> str:
