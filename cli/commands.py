@@ -140,8 +140,7 @@ def report(paths: Folders, out: ReportOut = None) -> None:
     Example:
       fanshot report runs/small runs/large --out comparison
     """
-    first, *others = map(open_run, paths)
-    show(str(first.report(*others, out=out)))
+    show(str(open_run(paths[0]).report(*paths[1:], out=out)))
 
 
 def cancel(

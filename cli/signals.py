@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from ..engine.threads import interruptible
+from ..engine.threads import interrupt
 from .terminal import say
 
 _ECHO_SECONDS = 3
@@ -34,13 +34,12 @@ def exit_after_signal(farewell: Callable[[], str]) -> Iterator[None]:
 
 
 def _on_signal(number: int, frame: object) -> None:
-    """Outside a run there is nothing to save, and an exception could be swallowed by a library's import."""
+    """Outside a run there is nothing to save. It never raises, since a library could swallow the exception."""
     if _received:
         if time.monotonic() - _received[0][1] > _ECHO_SECONDS:
             _exit(number)
-    elif interruptible.is_set():
+    elif interrupt():
         _received.append((number, time.monotonic()))
-        raise KeyboardInterrupt
     else:
         _exit(number)
 

@@ -19,7 +19,7 @@ from .store.folder import RunFolder
 from .store.manifest import OWN_STUDY
 from .store.results import OWN_COLUMNS
 from .study import ONE_REPLY, Item, Study
-from .tasks.commands import job_inputs, make_specs
+from .tasks.commands import make_specs
 from .tasks.options import converted
 from .tasks.task import Command, Dataset, JobInputs, Task, find_task
 
@@ -43,7 +43,7 @@ def run_prompts(
 def run_study(
     model: Backend | Sequence[Backend],
     study: Study | str,
-    items: Iterable[Item] | None = None,
+    items: Iterable[Item] | int | None = None,
     *,
     out: str | Path,
     **options: Any,
@@ -53,21 +53,19 @@ def run_study(
     `study` is your own, with its `items`, or the name of a command such as "flare", with that command's options.
     It also takes `budget_usd`, `progress`, `wait`, `shard` and `concurrency`. With `dry_run`, it returns the plan.
     """
-    how = {name: options.pop(name) for name in _HOW if name in options}
     if isinstance(study, str):
-        if items is not None:
-            raise UsageError(f"The study {study} makes its own items; give its options as keywords.")
         task, settings = find_task(study), {name: options.pop(name) for name in SETTINGS if name in options}
+        how = {name: options.pop(name) for name in _HOW if name in options and name not in task.options}
+        options |= {} if items is None else {"items": items}  # BLM has an option of that name.
         return _run(model, task, _task_options(task, options), _settings(settings), out, **how)
+    how = {name: options.pop(name) for name in _HOW if name in options}
     if options:
         raise unknown("argument", min(options), _HOW)
-    if items is None:
+    if items is None or isinstance(items, int):
         raise UsageError("A study of your own needs its items.")
     check_study(study, OWN_COLUMNS)
-    inputs = job_inputs(items, study)
-    return _run(
-        model, Task(replace(study, name=OWN_STUDY + study.name), lambda: Dataset(lambda _: inputs)), {}, {}, out, **how
-    )
+    dataset = Dataset(list(items))
+    return _run(model, Task(replace(study, name=OWN_STUDY + study.name), lambda: dataset), {}, {}, out, **how)
 
 
 def classify(
@@ -100,8 +98,10 @@ def _run(
     if not (backends := model if isinstance(model, list | tuple) else [model]):
         raise UsageError("Name one or more models.")
     models = Models(backends=list(map(require_backend, backends)), concurrency=concurrency)
-    specs = make_specs([Command(task, options, settings, [models], Path(out), budget_usd, Shard.parse(shard), dry_run)])
-    return execute_spec(specs[0], progress=progress, dry_run=dry_run, wait=wait) if specs else None
+    [spec] = make_specs(
+        [Command(task, options, settings, [models], Path(out), budget_usd, Shard.parse(shard), dry_run)]
+    )
+    return execute_spec(spec, progress=progress, dry_run=dry_run, wait=wait)
 
 
 _HOW = list(_run.__kwdefaults__ or ())

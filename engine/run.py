@@ -92,9 +92,10 @@ class Run:
         target, results = Path(file) if isinstance(file, str) else file, self._results(self._journal())
         export_results(self._folder, self.recorded()[1], results, target, format, model, overwrite=overwrite)
 
-    def report(self, *others: "Run", out: str | Path | None = None) -> Path:
+    def report(self, *others: "Run | str | Path", out: str | Path | None = None) -> Path:
         """Write the report, on this run and any `others` of its study, and return the page's path."""
-        runs = list({run.path.resolve(): run for run in (self, *others)}.values())
+        given = (run if isinstance(run, Run) else Run(run) for run in (self, *others))
+        runs = list({run.path.resolve(): run for run in given}.values())
         if len(studies := sorted({run.recorded()[0].study.name for run in runs})) > 1:
             raise UsageError(f"These folders hold different studies ({', '.join(studies)}); report on one at a time.")
         task, target = self.recorded()[0], ReportFolder(Path(out or self.path / "report"))

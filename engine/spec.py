@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .backend import Backend, native_tokenizer
+from .errors import UsageError
 from .items.shards import Shard, divide
 from .items.table import ItemTable
 from .store.folder import RunFolder
@@ -32,6 +33,10 @@ class Job:
     concurrency: int | None = None
     veto: str | None = None
     """Why its backend must not be started. Stored replies serve all the same."""
+
+    def __post_init__(self) -> None:
+        if not (self.concurrency is None or (isinstance(self.concurrency, int) and self.concurrency >= 1)):
+            raise UsageError(f"concurrency must be a whole number from 1 up, not {self.concurrency!r}.")
 
 
 @dataclass(frozen=True)

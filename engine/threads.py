@@ -2,14 +2,15 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-interruptible = threading.Event()
-"""Set while `run_to_end` waits, which is when a signal handler may safely raise KeyboardInterrupt."""
+_interrupts: list[threading.Event] = []
+"""One for each call of `run_to_end` that is waiting."""
 
 
 async def in_daemon_thread(function: Callable[[], T]) -> T:
@@ -40,28 +41,40 @@ def in_background(function: Callable[[], T]) -> Future[T]:
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     """Run it on a thread and a loop of its own, since a notebook's loop is already running.
 
-    KeyboardInterrupt cancels the work, and is raised once that has cleaned up.
+    KeyboardInterrupt, or `interrupt`, cancels the work. KeyboardInterrupt is raised once that has cleaned up.
     """
-    running: Future[asyncio.Task[T]] = Future()
+    loop, interrupted = asyncio.new_event_loop(), threading.Event()
+    task, running = loop.create_task(work), threading.Lock()  # An interrupt could leave a Future's own lock held.
 
-    async def main() -> T:
-        running.set_result(task := asyncio.create_task(work))
-        return await task
+    def run() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(asyncio.wait([task]))
+        finally:
+            running.release()
 
-    outcome = in_background(lambda: asyncio.run(main()))
+    running.acquire()
+    threading.Thread(target=run, name="fanshot-loop", daemon=True).start()
     try:
-        interruptible.set()
-        _wait_for(outcome)
+        _interrupts.append(interrupted)
+        while not (running.acquire(timeout=0.05) or interrupted.is_set()):
+            pass
     except KeyboardInterrupt:
-        with suppress(RuntimeError):  # It has just ended.
-            running.result().get_loop().call_soon_threadsafe(running.result().cancel)
-        _wait_for(outcome)
-        raise
+        interrupted.set()
     finally:
-        interruptible.clear()
-    return outcome.result()
+        _interrupts.remove(interrupted)
+    if not interrupted.is_set():
+        return task.result()
+    with suppress(RuntimeError):  # It has just ended.
+        loop.call_soon_threadsafe(task.cancel)
+    while not task.done():  # Not the loop's end, which would wait for a thread that is still loading weights.
+        time.sleep(0.01)
+    cause = None if task.cancelled() else task.exception()
+    raise KeyboardInterrupt from cause
 
 
-def _wait_for(outcome: Future[T]) -> None:
-    while not outcome.done():
-        wait([outcome], timeout=0.1)  # Only between waits does every platform deliver a signal.
+def interrupt() -> bool:
+    """For a signal handler: stop what `run_to_end` is running, and return whether there is any."""
+    for interrupted in _interrupts:
+        interrupted.set()
+    return bool(_interrupts)

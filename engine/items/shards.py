@@ -32,7 +32,7 @@ class Shard:
     def parse(cls, text: str | None) -> Self | None:
         if text is None:
             return None
-        match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+        match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text := str(text))
         if not match or not int(match[1]) < int(match[2]) <= MOST_SHARDS:
             raise UsageError(
                 f"--shard takes I/N with I from 0 to N-1 and N up to {MOST_SHARDS:,}, such as 0/4, not {text[:40]!r}."

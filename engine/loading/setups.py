@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from platformdirs import user_state_path
+from yarl import URL
 
 from ..backend import Backend, Permission, permissions, require_backend
 from ..errors import UsageError
+from ..sampling import SETTINGS
 from ..spec import Job
 from ..store.credentials import credentials_in
 from ..store.folder import RunFolder
@@ -58,6 +60,9 @@ def recorded_jobs(
     """The jobs as the run folder has them. `options` replace the recorded ones, and `base_url` only confirms."""
     if own := [record.model.label for record in records if not record.model.backend]:
         raise UsageError(f"The model {own[0]} is a Python program's own; run that program again to resume.")
+    for name, value in options.items():
+        if name in SETTINGS or any(record.model.pins.get(name, value) != value for record in records):
+            raise UsageError(f"A resume cannot change {name}; repeat the original call with the new value.")
     jobs, opened = [], OpenBackends()
     for record, setup in zip(records, _with_options([record.model for record in records], options), strict=True):
         setup, backend = _open(setup, folder, opened)
@@ -70,7 +75,7 @@ def recorded_jobs(
         items, veto = folder.read_items(record.items), objection(setup, backend, {**options, "base_url": base_url})
         jobs.append(Job(setup, backend, items, record.draws, record.follows, concurrency, veto))
     endpoints = [job.backend.identity["endpoint"] for job in jobs if "endpoint" in job.backend.identity]
-    if base_url and not base_url.strip().lower().startswith(tuple(map(str.lower, endpoints))):
+    if base_url and not _normalized(base_url).startswith(tuple(endpoints)):
         raise UsageError(
             f"--base-url only confirms the address that the run has ({', '.join(endpoints) or 'none'}); "
             "to ask another server, repeat the original command."
@@ -103,6 +108,12 @@ def with_folders_dtype(folder: RunFolder, setup: ModelSetup, backend: Backend) -
     if (dtype := next(earlier, unrecorded)) not in (None, setup.pins["dtype"]):
         backend = load(f"{origin.backend}:{origin.name}", **{**origin.options, "dtype": dtype})
     return setup.model_copy(update={"pins": dict(backend.pins)}), backend
+
+
+def _normalized(url: str) -> str:
+    with suppress(ValueError):
+        return str(URL(url.strip()))
+    return url
 
 
 def _is_automatic(setup: ModelSetup) -> bool:

@@ -141,7 +141,8 @@ def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapp
 
 def _may_fit_now(row: Record, job: JobRecord) -> bool:
     """An overflow, or a reply that the context cut short, counts as final, but only under that context limit."""
-    return row.get(CONTEXT_LIMIT) not in (None, job.context_limit)
+    of_format_1 = row.get("context_limit") if row["status"] == "context_overflow" else None
+    return row.get(CONTEXT_LIMIT, of_format_1) not in (None, job.context_limit)
 
 
 def _charge_once(rows: Iterator[Record]) -> Iterator[Record]:

@@ -1,20 +1,17 @@
 """From commands to run specs: check every input, then open every model, and only then make the items."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..backend import Backend
 from ..errors import UsageError, located
-from ..items.table import ItemTable
 from ..loading.setups import OpenBackends, open_models, remember
 from ..runner import check_spec
-from ..solving import checked_item
 from ..spec import Job, RunSpec
 from ..store.manifest import ModelSetup
-from ..study import Item, Study
 from .options import called_with
-from .task import Command, Dataset, JobInputs
+from .task import Command, Dataset, job_inputs
 
 
 def make_specs(commands: Sequence[Command]) -> list[RunSpec]:
@@ -22,8 +19,11 @@ def make_specs(commands: Sequence[Command]) -> list[RunSpec]:
     datasets, models, specs, opened = [], [], [], OpenBackends()
     for command in commands:
         with located(command.place):
-            if dataset := called_with(command.task.dataset, {**command.options, "command": command}):
+            dataset = called_with(command.task.dataset, {**command.options, "command": command})
+            if isinstance(dataset, Dataset):
                 datasets.append((command, dataset))
+            elif command.has_models:
+                raise UsageError(f"The study {command.task.study.name} must return a Dataset, not {dataset!r:.60}.")
     for command, dataset in datasets:
         with located(command.place):
             models.append(_open_models(command, dataset, opened))
@@ -67,12 +67,5 @@ def _spec(command: Command, dataset: Dataset, models: Sequence[_Opened]) -> RunS
         if dataset.judge and number == len(models):
             jobs.append(Job(setup, backend, dataset.judge.items(jobs, backend), follows=True, concurrency=concurrency))
         else:
-            jobs.append(Job(setup, backend, *job_inputs(dataset.items(backend), study), concurrency=concurrency))
+            jobs.append(Job(setup, backend, *job_inputs(dataset, backend, study), concurrency=concurrency))
     return RunSpec(command.folder, study, jobs, dataset.config, command.budget_usd, command.shard, dataset.costs_money)
-
-
-def job_inputs(given: Iterable[Item] | JobInputs, study: Study) -> JobInputs:
-    if isinstance(given, JobInputs):
-        return given
-    items = [checked_item(item, study) for item in given]
-    return JobInputs(ItemTable.build(lambda: items), {})

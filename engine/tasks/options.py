@@ -6,13 +6,14 @@ A parameter is declared as typer takes it. One whose type is a dataclass stands 
 import inspect
 import json
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import is_dataclass
-from enum import EnumType
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
 from typer import Option
 
 T = TypeVar("T")
@@ -53,16 +54,27 @@ def with_options(function: Callable[..., T], options: Options) -> Callable[..., 
 def converted(option: inspect.Parameter, value: Any) -> Any:
     """A value from TOML or Python as the command line would have given it. A ValueError says what the option takes."""
     kind, *notes = get_args(option.annotation) if get_origin(option.annotation) is Annotated else [option.annotation]
-    if isinstance(kind, UnionType):
-        [kind] = (member for member in get_args(kind) if member is not NoneType)
+    if get_origin(kind) in (Union, UnionType):
+        kind = next(member for member in get_args(kind) if member is not NoneType)
     value = _spelt_out(option.name, value)
-    if get_origin(kind) is list:
-        entries = value if isinstance(value, list | tuple) else [value]
-        if not entries or not all(type(entry) in (str, int) for entry in entries):
-            raise ValueError("text, or a list of one or more")
-        return list(map(get_args(kind)[0], entries))
+    if get_origin(kind) is not list:
+        return _one(kind, value, notes)
+    [kind], entries = get_args(kind), value if isinstance(value, list | tuple) else [value]
+    if kind is not str:
+        return [_one(kind, entry, notes) for entry in entries]
+    if not entries or not all(isinstance(entry, str | os.PathLike) or type(entry) is int for entry in entries):
+        raise ValueError("text, or a list of one or more")
+    return list(map(str, entries))
+
+
+def _one(kind: Any, value: Any, notes: Sequence[Any]) -> Any:
+    if isinstance(value, os.PathLike | np.generic):
+        value = value.item() if isinstance(value, np.generic) else os.fspath(value)
     if kind not in _KINDS:
-        return kind(value) if isinstance(kind, EnumType) else value
+        try:
+            return value if kind is inspect.Parameter.empty else TypeAdapter(kind).validate_python(value)
+        except ValidationError as error:
+            raise ValueError(error.errors()[0]["msg"].removeprefix("Input should be ")) from None
     if type(value) not in {float: (float, int), Path: (str,)}.get(kind, (kind,)):
         raise ValueError(_KINDS[kind])
     for bounds in notes:
@@ -90,8 +102,6 @@ def _is_group(parameter: inspect.Parameter) -> bool:
 def _spelt_out(name: str, value: Any) -> Any:
     """What is natural in TOML or Python, in the form that its flag takes."""
     match name, value:
-        case _, os.PathLike():
-            return os.fspath(value)
         case "extra_body" | "json_schema", dict():
             return json.dumps(value, default=str)
         case "engine_arg", dict():

@@ -20,7 +20,7 @@ from ..loading.setups import Models
 from ..report.blocks import Page
 from ..report.runs import RunData
 from ..sampling import SETTINGS
-from ..solving import check_study
+from ..solving import check_study, checked_item
 from ..spec import Job
 from ..store.folder import RunFolder
 from ..store.manifest import OWN_STUDY, Manifest
@@ -53,8 +53,8 @@ class Judge(NamedTuple):
 class Dataset:
     """A task's inputs, read and checked before any model is opened or any money spent."""
 
-    items: Callable[[Backend], Iterable[Item] | JobInputs]
-    """Gives one model's items. Unlike the checking of inputs, this waits until every model is open."""
+    items: Sequence[Item] | Callable[[Backend], Iterable[Item] | JobInputs]
+    """Every model's items, or a function that gives one model's. That is called once all the models are open."""
     config: Mapping[str, Any] = field(default_factory=dict)
     """JSON, which run.json records and the report shows."""
     model_options: Mapping[str, Any] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class Task:
     dataset: Callable[..., Dataset | None]
     """Reads the inputs. Its parameters are `command` and the task's options, and its docstring is the help.
 
-    It returns None if it has handled the command itself, and no run is needed.
+    Where no model is named, it may handle the command itself and return None.
     """
     summary: Callable[[pa.Table, Manifest], dict[str, Any]] | None = None
     """What the run's status gains, as JSON, from every model's rows less their `key` and `text`."""
@@ -135,6 +135,14 @@ class Command:
         )
 
 
+def job_inputs(dataset: Dataset, backend: Backend, study: Study) -> JobInputs:
+    given = dataset.items(backend) if callable(dataset.items) else dataset.items
+    if isinstance(given, JobInputs):
+        return given
+    items = [checked_item(item, study) for item in given]
+    return JobInputs(ItemTable.build(lambda: items), {})
+
+
 def folder_for(file: Path) -> Path:
     """The run folder that is named after an input, such as runs/reviews for reviews.csv.gz."""
     name = re.sub(r"\.\w{1,7}(\.gz)?$|\.xls[xm](?=#)", "", file.name, flags=re.IGNORECASE).replace("#", "-")
@@ -152,8 +160,11 @@ def find_task(name: str) -> Task:
     point = entry_points(group=_GROUP)[name]
     try:
         task = point.load()
+        defaults = [option.default for option in task.options.values()] if isinstance(task, Task) else []
     except Exception as error:
-        raise UsageError(f"The study {name} cannot be imported from {point.value} ({describe(error)}).") from error
+        raise UsageError(f"The study {name} cannot be loaded from {point.value} ({describe(error)}).") from error
+    if any(type(default).__module__.startswith("typer") for default in defaults):
+        raise UsageError(f"Declare the options of the study {name} like `count: Annotated[int, Option()] = 3`.")
     if not (isinstance(task, Task) and task.study.name == name):
         raise UsageError(f"{point.value} must be a Task whose study is named {name!r}, like its entry point.")
     check_study(task.study, OWN_COLUMNS)

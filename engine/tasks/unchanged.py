@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import cast
 
 from ..backend import Backend
 from ..errors import UsageError
 from ..tables import split_sheet
 from ..tables.files import STANDARD_INPUT
-from .task import Command, Dataset, JobInputs
+from .task import Command, Dataset, JobInputs, job_inputs
 
 _FINGERPRINT = "inputs"
 """The name under which a job's `draws` in run.json hold the inputs' fingerprint."""
@@ -35,7 +34,7 @@ def cached_dataset(command: Command, read: Callable[[], Dataset], tables: Sequen
         for job in (job for job in alike if job.identity == backend.identity):
             with suppress(UsageError):  # Damaged items are made again.
                 return JobInputs(read_items(job.items), job.draws)
-        table, draws = cast(JobInputs, afresh().items(backend))
+        table, draws = job_inputs(afresh(), backend, study)
         return JobInputs(table, draws | {_FINGERPRINT: fingerprint})
 
     return Dataset(items, recorded.config if alike else afresh().config)

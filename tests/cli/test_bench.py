@@ -77,14 +77,12 @@ def test_the_floor_equals_a_worked_example():
     prefill, decode = 2 * 100 * 5 + 2 * 10 * 2 + 7 * 13, 2 * 100 * 2 + 2 * 10 * 2 + 7 * (4 + 5)
     assert costs.floor_seconds(prompts, 2, Rates(1, 1e9)) == prefill + decode
     assert costs.floor_seconds(prompts, 2, Rates(1e9, 1)) == 2 * (110 + 5 * 3) + 2 * (110 + 7 * 3)
-    smol = shapes.random_model(
-        AutoConfig.for_model(**setup.SHAPES["SmolLM2-135M"]), torch.float32, torch.device("meta")
-    )
+    smol = setup.random_model(AutoConfig.for_model(**setup.SHAPES["SmolLM2-135M"]), torch.float32, torch.device("meta"))
     assert Costs.of(smol) == Costs(134_515_008 - 49_152 * 576, 49_152 * 576, 4 * 576 * 30, 2 * 192 * 30, 4)
 
 
 def parameters(config):
-    return shapes.random_model(config, torch.float32, torch.device("meta")).num_parameters()
+    return setup.random_model(config, torch.float32, torch.device("meta")).num_parameters()
 
 
 def test_the_shapes_have_their_models_sizes():

@@ -41,14 +41,18 @@ def test_a_sweep_takes_its_options_as_keys(installed, tmp_path):
     assert fanshot_json("sweep", "s.toml", **installed)["studies"]["sums"]["ok"] == 2
 
 
-def test_a_broken_one_is_named_and_stops_no_other(installed, tmp_path):
-    (tmp_path / "site/my_package.py").write_text("import no_such_module")
-    assert "no_such_module" in refusal("sums", *TOY, **installed)
-    assert "flare" in fanshot("--help", **installed).stdout
-
-
-def test_an_option_that_fanshot_has_too_is_refused(installed, tmp_path):
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("import pyarrow as pa", "import no_such_module", "no_such_module"),
+        ("command: Command", "command: 'Missing'", "Missing"),
+        ("count", "seed", "option 'seed'"),
+        ("= 10)", "= Option(10))", "Annotated"),
+        ("return Dataset", "Dataset", "must return a Dataset"),
+    ],
+)
+def test_a_broken_one_is_named_and_stops_no_other(installed, tmp_path, old, new, cause):
     module = tmp_path / "site/my_package.py"
-    module.write_text(re.sub(r"\bcount\b(?! *\()", "seed", module.read_text()))
-    assert "option 'seed'" in refusal("sums", *TOY, **installed)
+    module.write_text(module.read_text().replace(old, new))
+    assert cause in refusal("sums", *TOY, **installed)
     assert "flare" in fanshot("--help", **installed).stdout

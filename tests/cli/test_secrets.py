@@ -76,7 +76,10 @@ def test_anyone_else_must_name_its_server(unfinished, sent_to, tmp_path, monkeyp
     with pytest.raises(UsageError, match="only confirms"):
         invoke(command, unfinished, "--base-url", "https://mine.example/v1")
     assert not sent_to
-    assert (invoke(command, unfinished, "--base-url", THEIRS), sent_to) == (0, ["theirs.example"])
+    assert (invoke(command, unfinished, "--base-url", "https://Theirs.example:443/v1/"), sent_to) == (
+        0,
+        ["theirs.example"],
+    )
 
 
 def test_the_variable_names_it_too_and_a_finished_run_needs_nothing(unfinished, sent_to, tmp_path, monkeypatch):

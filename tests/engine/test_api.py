@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -148,3 +149,17 @@ def test_a_backend_may_count_in_numpys_numbers(tmp_path):
     first, long = run_prompts(backend, ["a", "a b c d"], out=tmp_path, choices=["Yes", "No"]).to_pylist()
     assert [first[name] for name in ("prompt_tokens", "cached_tokens", "output_tokens", "cost_usd")] == [3, 2, 1, 0.5]
     assert (first["probabilities"], long["status"]) == (pytest.approx([2 / 3, 1 / 3]), "context_overflow")
+
+
+def test_an_interrupt_does_not_wait_for_a_thread_that_is_loading(tmp_path):
+    loaded = threading.Event()
+
+    class Slow(Scripted):
+        async def start(self):
+            os.kill(os.getpid(), signal.SIGINT)
+            await asyncio.to_thread(lambda: loaded.wait(60) or loaded.set())
+
+    with pytest.raises(KeyboardInterrupt):
+        run_prompts(Slow(), ["a"], out=tmp_path)
+    assert not loaded.is_set()
+    loaded.set()

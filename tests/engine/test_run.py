@@ -138,3 +138,24 @@ def test_results_are_kept_if_the_middle_of_the_journal_is_damaged(tmp_path):
     run_prompts(Scripted(), ["a", "b"], out=tmp_path)
     [kept] = open_run(tmp_path).status()["earlier_results"]
     assert pq.read_table(kept) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"revision": "other"}, "cannot change revision"),
+        ({"max_tokens": 3}, "cannot change max_tokens"),
+        ({"concurrency": -1}, "from 1 up"),
+        ({"shard": (0, 2)}, "takes I/N"),
+    ],
+)
+def test_a_resume_records_no_option_that_it_cannot_honour(unfinished, options, cause):
+    before = (unfinished.path / "run.json").read_bytes()
+    with pytest.raises(UsageError, match=cause):
+        unfinished.resume(**options)
+    assert (unfinished.path / "run.json").read_bytes() == before
+
+
+def test_blm_takes_its_option_items(tmp_path):
+    options = {"problems": "causative", "languages": "en", "types": "I", "prompts": "letter"}
+    assert len(run_study(Scripted(), "blm", items=2, out=tmp_path, **options)) == 2

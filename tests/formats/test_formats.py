@@ -17,8 +17,11 @@ from scripted import essence, rows_in
 
 from fanshot.backends import load
 from fanshot.engine import Engine, Request
+from fanshot.engine.api import open_run
 from fanshot.engine.keys import keyer
+from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.journal import Journal, Kind
+from fanshot.engine.store.records import item_keys
 
 STORED = Path(__file__).parent / "1"
 SERVER = "https://stored.example/v1"
@@ -96,3 +99,18 @@ async def test_a_reply_that_was_whole_in_a_short_limit_serves_a_model_that_now_g
     async with Engine(tmp_path) as engine:
         reply = await engine.model(backend).complete(Request("Hi", max_tokens=4096))
     assert (reply.text, server.calls) == ("billing", [])
+
+
+async def test_an_overflow_of_format_1_is_pending_under_a_longer_context(tmp_path):
+    folder = RunFolder(shutil.copytree(STORED / "run", tmp_path / "run"))
+    manifest, journal = folder.read_manifest(), Journal(folder.journal)
+    [job] = manifest.jobs
+    last = item_keys("run", 1, job.identity, folder.read_items(job.items))[-1].tobytes()
+    statuses = []
+    for limit in (job.context_limit, 5):
+        rows = json.dumps([{"status": "context_overflow", "context_limit": limit}])
+        journal.add(Kind.FORMAT_1_ROWS, last, {"rows": rows}, in_format_1=True)
+        await journal.synced()
+        statuses.append(open_run(folder.path).results()["status"][-1].as_py())
+    await journal.close()
+    assert statuses == ["context_overflow", "pending"]
