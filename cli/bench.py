@@ -9,8 +9,6 @@ from rich import box
 from rich.table import Table
 from typer import Exit, Option
 
-from ..benchmarks.flare.study import Sweep
-from ..benchmarks.flare.task import Data, data_folder
 from ..engine.errors import unknown
 from ..engine.loading.registry import find_factory
 from ..engine.threads import run_to_end
@@ -35,7 +33,9 @@ def bench(
     shots: Annotated[int, Option(min=1, metavar="N", help="Examples in the prefix.")] = 100,
     tests: Annotated[int, Option(min=1, metavar="N", help="Prompts.")] = 24,
     max_tokens: Annotated[int, Option(min=1, metavar="N", help="Above 1, the reasoning prompt is used.")] = 1,
-    data: Data = None,
+    data: Annotated[
+        Path | None, Option(metavar="DIR", help="Data in FLaRe's layout, or `published`. [default: generate it]")
+    ] = None,
     repeats: Annotated[int, Option(min=1, metavar="N", help="Timed rounds; the median counts.")] = 3,
     dtype: Annotated[str, Option(metavar="TYPE", help="float32, bfloat16 or float16.")] = "auto",
     device: Annotated[str | None, Option(metavar="NAME", help="cpu, cuda... [default: cuda if present]")] = None,
@@ -58,6 +58,8 @@ def bench(
     """
 
     find_factory("hf")  # Says what to install if torch is missing.
+    from ..benchmarks.flare.study import Sweep
+    from ..benchmarks.flare.task import data_folder
     from ..benchmarks.speed.parts import PARTS
     from ..benchmarks.speed.setup import Subject
 
