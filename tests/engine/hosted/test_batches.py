@@ -216,7 +216,7 @@ async def test_an_upload_whose_answer_was_lost_is_deleted_too(server, tmp_path, 
 @pytest.mark.parametrize("fault", [Canned(404, {"error": {"message": "Not found."}}), Canned(200, b"<html>")])
 async def test_results_that_cannot_be_fetched_are_neither_deleted_nor_bought_again(server, tmp_path, name, fault):
     server.inject("download", fault, times=3)
-    with mock.patch.object(lifecycle, "LISTING_LAG_SECONDS", 60):
+    with mock.patch.object(lifecycle, "MISSING_SECONDS", 60):
         await run(tmp_path, name, short(4), route="batch")
     assert_answered_once(tmp_path, server, short(4))
     server.inject("download", fault, times=10**6)
