@@ -28,6 +28,8 @@ def show_plan(run_plan: RunPlan) -> None:
 def _show_job(job: Job, plan: Plan) -> None:
     show(f"Plan for {job.setup.label}", style="bold")
     stdout.print(_figures(plan))
+    if plan.prefix_sharing:
+        show(f"Prefix sharing: {plan.prefix_sharing}")
     if plan.quote and plan.requests:
         _show_quote(plan.quote)
     if plan.overflow:

@@ -54,6 +54,8 @@ def _show_text(summary: dict[str, Any]) -> None:
                 f"{model['prompt_tokens']:,} prompt tokens, {model['prefix_hit_rate']:.0%} of them prefix hits; "
                 f"{counted(model['output_tokens'] or 0, 'output token')}"
             )
+        if model["prefix_sharing"]:
+            show(f"Prefix sharing: {' and '.join(model['prefix_sharing'])}")
         if model["routes"]:
             cost = "An unknown cost" if model["cost_usd"] is None else dollars(model["cost_usd"])
             routes = " and ".join(model["routes"]) + (" routes" if len(model["routes"]) > 1 else " route")

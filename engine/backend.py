@@ -10,6 +10,8 @@ from .errors import ContextOverflowError, UsageError
 from .request import CEILING_TOKENS, REASONING_CEILING_TOKENS, Message, Reply, Request
 from .schemas import validator
 
+NO_SHARING = "none"
+
 
 class Tokenizer(Protocol):
     def prompt_tokens(self, messages: Sequence[Message]) -> list[int]:
@@ -45,6 +47,12 @@ class Call:
     def max_tokens(self) -> int:
         """The output allowance: the longest choice, if there are choices."""
         return max(map(len, self.choice_tokens), default=self.request.max_tokens or CEILING_TOKENS)
+
+    @property
+    def most_output_tokens(self) -> int:
+        """What its reply can count. With choices, that is each distinct proper prefix of their tokens."""
+        nodes = {tuple(choice[:length]) for choice in self.choice_tokens for length in range(len(choice))}
+        return len(nodes) or self.max_tokens
 
     @property
     def seed(self) -> int:
@@ -123,6 +131,11 @@ def require_schema(backend: Backend, schema: str) -> None:
 def reasons(backend: Backend) -> bool:
     """Whether the model reasons before it answers, because it is asked to or because it must."""
     return bool(getattr(backend, "reasons", False))
+
+
+def prefix_sharing(backend: Backend) -> str | None:
+    """How a local backend shares prefixes, if it says: a name to show, or `NO_SHARING`."""
+    return getattr(backend, "prefix_sharing", None)
 
 
 def samples_by_default(backend: Backend) -> bool:

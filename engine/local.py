@@ -7,7 +7,16 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
-from .backend import Backend, Call, KeepsConversations, ceiling_tokens, prepare_call, prepare_calls
+from .backend import (
+    NO_SHARING,
+    Backend,
+    Call,
+    KeepsConversations,
+    ceiling_tokens,
+    prefix_sharing,
+    prepare_call,
+    prepare_calls,
+)
 from .errors import RequestError, UsageError, describe
 from .events import Listener, Replied
 from .items.prefixes import SharingEstimate
@@ -60,7 +69,9 @@ class LocalModel(Model):
         return reply
 
     async def plan(self, scheduler: Scheduler) -> Plan:
-        return await scheduler.plan(self._planner(scheduler.study))
+        plan = await scheduler.plan(self._planner(scheduler.study))
+        plan.prefix_sharing = prefix_sharing(self._backend)
+        return plan
 
     async def close(self) -> None:
         try:
@@ -88,11 +99,15 @@ class LocalModel(Model):
         return min(window, fitting)
 
     def _planner(self, study: Study) -> Planner:
-        sharing = SharingEstimate()
+        sharing, shares = SharingEstimate(), prefix_sharing(self._backend) != NO_SHARING
 
         def measure(request: Request, key: str) -> RequestSize:
             call = prepare_call(self._backend, request, key, day=self._day)
-            return RequestSize(len(call.tokens), len(call.tokens) - sharing.shared_tokens(call.tokens), call.max_tokens)
+            shared_tokens = sharing.shared_tokens(call.tokens) if shares else 0
+            longest_choice = max(map(len, call.choice_tokens), default=0)
+            return RequestSize(
+                len(call.tokens), len(call.tokens) - shared_tokens, call.most_output_tokens, longest_choice
+            )
 
         return Planner(study, self._stored, measure)
 

@@ -66,7 +66,10 @@ class Plan:
     """Distinct, not yet stored, and within the context."""
     prompt_tokens: int = 0
     prompt_tokens_with_sharing: int = 0
+    prefix_sharing: str | None = None
+    """How a local backend expects to share prefixes."""
     max_output_tokens: int = 0
+    """With choices on a local model, the positions at which they are scored."""
     context_needed: int = 0
     """The context in which nothing would overflow."""
     overflow: list[str] = field(default_factory=list)
@@ -84,6 +87,7 @@ class RequestSize(NamedTuple):
     prefill_tokens: int
     """The prompt tokens that no earlier prompt has computed."""
     max_output_tokens: int
+    longest_choice_tokens: int = 0
 
 
 class Planner:
@@ -149,7 +153,7 @@ class Planner:
     def _count(self, request: Request, key: str) -> None:
         plan = self._plan
         try:
-            tokens, prefill_tokens, max_tokens = self._measure(request, key)
+            tokens, prefill_tokens, max_tokens, longest_choice = self._measure(request, key)
         except ContextOverflowError as error:
             plan.context_needed = max(plan.context_needed, error.context_needed)
             raise
@@ -157,5 +161,6 @@ class Planner:
         plan.prompt_tokens += tokens
         plan.prompt_tokens_with_sharing += prefill_tokens
         plan.max_output_tokens += max_tokens
-        plan.context_needed = max(plan.context_needed, tokens + (max_tokens if request.max_tokens else 1))
+        allowance = longest_choice or max_tokens
+        plan.context_needed = max(plan.context_needed, tokens + (allowance if request.max_tokens else 1))
         self._expected_output_tokens += max_tokens if request.max_tokens else min(max_tokens, TYPICAL_TOKENS)

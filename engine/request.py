@@ -174,6 +174,8 @@ class Reply:
     """Why it is no answer. Its row is then `unusable`."""
     context_limit: int | None = None
     """The context limit that cut this reply short. The request is asked again if the limit grows."""
+    prefix_sharing: str | None = None
+    """How the local backend that computed it shared prefixes."""
     unsplit: str | None = None
     """The text with its reasoning, of a reply that was stored so in format 1. Later requests quoted that."""
 

@@ -36,10 +36,11 @@ def own_state(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """The folder of a tiny random model, by its name in `models`."""
-    from models import FAST_SHAPES, PLAIN_SHAPES, save_tiny
+    """The folder of a tiny random model, by its name in `models` or `families`."""
+    from families import FAMILIES
+    from models import TUNED_SHAPES, save_tiny
 
-    return cache(lambda name="llama": save_tiny(tmp_path_factory.mktemp(name), **(FAST_SHAPES | PLAIN_SHAPES)[name]))
+    return cache(lambda name="llama": save_tiny(tmp_path_factory.mktemp(name), **(TUNED_SHAPES | FAMILIES)[name]))
 
 
 @pytest.fixture(scope="session")

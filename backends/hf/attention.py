@@ -9,56 +9,67 @@ The log-sum-exp lacks the last axis. It and a kernel's output are float32.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from ...engine.errors import describe
 from .kv_cache import Extent
-from .layout import Bounds, Chunk, Layout, Level
+from .layout import AttentionOptions, Bounds, Chunk, Layout, Level
 from .native import MAX_HEAD_SIZE, cpu_kernels
 
 log = logging.getLogger(__name__)
 
-Kernel = Callable[[Tensor, Tensor, Tensor, Level, float, Tensor, Tensor], None]
-_PartialAttention = Callable[[Tensor, Tensor, Tensor, Level, float], tuple[Tensor, Tensor]]
+Kernel = Callable[[Tensor, Tensor, Tensor, Level, AttentionOptions, Tensor, Tensor], None]
+_PartialAttention = Callable[[Tensor, Tensor, Tensor, Level, AttentionOptions], tuple[Tensor, Tensor]]
 _Dense = Callable[[Tensor, Tensor, Tensor, bool, float], tuple[Tensor, Tensor]]
 PLAIN_SCORES = 1 << 22
 """The most attention scores that `plain` holds at once."""
 
 
 def merging(part: _PartialAttention) -> Kernel:
-    """The kernel that computes `part` and merges it into the output."""
+    """The kernel that computes `part` and merges it into the output. Windows and soft caps take `plain`."""
 
     def kernel(
-        queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float, output: Tensor, total: Tensor
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        level: Level,
+        options: AttentionOptions,
+        output: Tensor,
+        total: Tensor,
     ) -> None:
-        rows = level.rows
-        attended, lse = (x.transpose(0, 1) for x in part(queries[rows].transpose(0, 1), keys, values, level, scale))
+        rows, attend = level.rows, part if level.hidden_keys is None and not options.softcap else plain
+        attended, lse = (x.transpose(0, 1) for x in attend(queries[rows].transpose(0, 1), keys, values, level, options))
         output[rows] = output[rows].lerp_(attended.float(), (lse - total[rows]).sigmoid_()[..., None])
         total[rows] = torch.logaddexp(total[rows], lse)
 
     return kernel
 
 
-def plain(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float) -> tuple[Tensor, Tensor]:
-    """Matrix products in float32: the reference for the fused kernels, and the one that takes window masks."""
+def plain(
+    queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
+) -> tuple[Tensor, Tensor]:
+    """Matrix products in float32: the reference for the fused kernels."""
     heads, _, group, _ = queries.shape
     outputs, sums = [], []
     for block in level.blocks:
-        q, k, v = queries[:, block.queries], keys[:, block.keys].float(), values[:, block.keys].float()
-        mask = block.mask
-        if level.causal:
-            future = torch.ones(k.shape[1], k.shape[1], dtype=torch.bool, device=k.device).triu_(1)
-            mask = future if mask is None else mask | future
-        step = max(1, PLAIN_SCORES // (heads * group * k.shape[1]))
-        for start in range(0, q.shape[1], step):
-            scores = torch.einsum("hqgd,hkd->hqgk", q[:, start : start + step].float() * scale, k)
-            if mask is not None:
-                scores.masked_fill_(mask[start : start + step, None], -torch.inf)
+        k, v = keys[:, block.keys].float(), values[:, block.keys].float()
+        numbers = torch.arange(k.shape[1], device=k.device)
+        step = max(1, PLAIN_SCORES // (heads * group * len(numbers)))
+        for start in range(block.queries.start, block.queries.stop, step):
+            rows = slice(start, min(start + step, block.queries.stop))
+            scores = torch.einsum("hqgd,hkd->hqgk", queries[:, rows].float() * options.scale, k)
+            if cap := options.softcap:
+                scores.div_(cap).tanh_().mul_(cap)
+            if level.causal:
+                own = numbers[rows.start - block.queries.start : rows.stop - block.queries.start]
+                scores.masked_fill_(numbers > own[:, None, None], -torch.inf)
+            if (hidden := level.hidden_keys_on_device) is not None:
+                scores.masked_fill_(numbers < hidden[rows, None, None], -torch.inf)
             sums.append(scores.logsumexp(dim=-1))
             outputs.append(torch.einsum("hqgk,hkd->hqgd", scores.softmax(dim=-1), v))
     return torch.cat(outputs, dim=1), torch.cat(sums, dim=1)
@@ -68,10 +79,10 @@ PLAIN = merging(plain)
 
 
 def _blockwise(
-    dense: _Dense, queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float
+    dense: _Dense, queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
 ) -> tuple[Tensor, Tensor]:
     """One call of a (batch, heads, tokens, D) operator for each block. Keys are never copied."""
-    group = queries.shape[2]
+    group, scale = queries.shape[2], options.scale
     if level.causal:
         by_head = queries.transpose(1, 2)
         keys, values = keys[:, None].expand(-1, group, -1, -1), values[:, None].expand(-1, group, -1, -1)
@@ -136,8 +147,10 @@ def variable_length(
 
 
 @merging
-def cuda_flash(queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float) -> tuple[Tensor, Tensor]:
-    return variable_length(queries, keys, values, level.bounds, scale, causal=level.causal)
+def cuda_flash(
+    queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
+) -> tuple[Tensor, Tensor]:
+    return variable_length(queries, keys, values, level.bounds, options.scale, causal=level.causal)
 
 
 def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> dict[str, Kernel]:
@@ -160,30 +173,34 @@ class Step(Protocol):
     positions: Tensor
     slots: Tensor
     """Where each token's key and value go in the KV cache."""
+    output_rows: Tensor
+    """The rows that give logits."""
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
         """Queries and output are (rows, key heads, group, head size); the cache is (key heads, slots, head size)."""
 
-    def last_tokens_only(self) -> "tuple[Tensor, Step] | None":
-        """The row of each chunk's last token, and the step of those alone. None if that is every row."""
+    def outputs_only(self) -> "Step":
+        """The step of the output rows alone."""
 
 
 class PackedStep:
     """A step with any mixture of prefill and decode."""
 
     def __init__(self, layout: Layout, kernel: Kernel) -> None:
-        self.layout, self.kernel, self.positions, self.slots = layout, kernel, layout.positions, layout.slots
+        self.layout, self.kernel = layout, kernel
+        self.positions, self.slots, self.output_rows = layout.positions, layout.slots, layout.output_rows
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
         output = queries.new_zeros(queries.shape, dtype=torch.float32)
         total = queries.new_full(queries.shape[:-1], -torch.inf, dtype=torch.float32)
-        for level in self.layout.levels(window):
-            (PLAIN if level.masked else self.kernel)(queries, keys, values, level, scale, output, total)
+        if options.sinks is not None:
+            total.copy_(options.sinks)
+        for level in self.layout.levels(options.window):
+            self.kernel(queries, keys, values, level, options, output, total)
         return output.to(queries.dtype)
 
-    def last_tokens_only(self) -> tuple[Tensor, Step] | None:
-        rows = self.layout.last_rows
-        return None if len(rows) == len(self.slots) else (rows, PackedStep(self.layout.of_last_tokens(), self.kernel))
+    def outputs_only(self) -> Step:
+        return PackedStep(self.layout.outputs_only(), self.kernel)
 
 
 # The start-up check
@@ -208,6 +225,14 @@ def choose_kernel(device: torch.device, dtype: torch.dtype, heads: Heads) -> Ker
     return PLAIN
 
 
+def choose_kernels(device: torch.device, dtype: torch.dtype, layers: Iterable[Heads]) -> Kernel:
+    """One kernel for a whole model. If its layers' heads differ, that hands each layer to the fastest for it."""
+    kernels = {heads: choose_kernel(device, dtype, heads) for heads in set(layers)}
+    if len(distinct := set(kernels.values())) == 1:
+        return distinct.pop()
+    return lambda queries, *rest: kernels[queries.shape[1], queries.shape[2], queries.shape[3]](queries, *rest)
+
+
 def passes_check(name: str, dtype: torch.dtype, error_of: Callable[[], float]) -> bool:
     """Whether a kernel's error is within rounding. If not, or if it raises, a warning says so."""
     try:
@@ -222,16 +247,22 @@ def passes_check(name: str, dtype: torch.dtype, error_of: Callable[[], float]) -
 
 def kernel_error(kernel: Kernel, device: torch.device, dtype: torch.dtype, heads: Heads) -> float:
     """The largest difference from plain attention, on steps with nested, scattered, prefill and decode blocks."""
-    steps = (DECODE_CHUNKS, DECODE_CHUNKS + _PREFILL_CHUNKS)
-    errors = [step_error(PackedStep(Layout(chunks, device), kernel), chunks, dtype, heads) for chunks in steps]
+    mixed = DECODE_CHUNKS + _PREFILL_CHUNKS
+    cases: list[tuple[list[Chunk], dict[str, Any]]] = [
+        (DECODE_CHUNKS, {}),
+        (mixed, {}),
+        (mixed, {"window": 60, "softcap": 5.0}),
+    ]
+    errors = [step_error(PackedStep(Layout(c, device), kernel), c, dtype, heads, **options) for c, options in cases]
     return float(torch.tensor(errors).max())  # Unlike Python's max, it keeps a NaN.
 
 
-def step_error(step: Step, chunks: list[Chunk], dtype: torch.dtype, heads: Heads) -> float:
+def step_error(step: Step, chunks: list[Chunk], dtype: torch.dtype, heads: Heads, **given: Any) -> float:
     (key_heads, group, size), device = heads, step.slots.device
     generator, plain = torch.Generator().manual_seed(0), PackedStep(Layout(chunks, device), PLAIN)
     keys, values = torch.randn(2, key_heads, _CHECKED_SLOTS, size, generator=generator).to(device, dtype)
     queries = torch.randn(len(step.slots), key_heads, group, size, generator=generator).to(device, dtype)
-    expected = plain.attend(queries[: len(plain.slots)], keys, values, 2 * size**-0.5, None)
-    fused = step.attend(queries, keys, values, 2 * size**-0.5, None)[: len(expected)]
+    options = AttentionOptions(2 * size**-0.5, **given)
+    expected = plain.attend(queries[: len(plain.slots)], keys, values, options)
+    fused = step.attend(queries, keys, values, options)[: len(expected)]
     return float((fused.float() - expected.float()).abs().max())

@@ -2,28 +2,29 @@
 
 import asyncio
 import gc
-import logging
 import queue
 import threading
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 
 from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call
 from ...engine.errors import FatalError, describe
+from ...engine.request import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import DTYPES, LocalBackend
 from ..local.output import ChoiceTree
-from .memory import GIB, MAX_SEQUENCES, default_budget_bytes, is_out_of_memory
-from .models.llama import LlamaDecoder, unsupported_reason
-from .plain import PlainRunner
+from .copied_cache import CopiedCacheRunner
+from .memory import GIB, MAX_SEQUENCES, MemoryLimits, default_budget_bytes
+from .models.decoder import Decoder
+from .models.plain import CachingModel, PlainModel
+from .paths import Path, choose_path, paths_for
+from .plain_runner import PlainRunner
 from .sampler import APPLIED_SETTINGS, LogitsObserver, Sampler
 from .scheduler import Scheduler
 from .sequence import GrammarCompiler, Sequence
-
-log = logging.getLogger(__name__)
+from .weights import load_weights, model_class, sharing_weights
 
 
 class TransformersBackend(LocalBackend):
@@ -49,13 +50,16 @@ class TransformersBackend(LocalBackend):
             raise UsageError(f"--memory must be a number of GiB above 0, not {memory_gib}.")
         on_gpu = self.device.type == "cuda"
         super().__init__("hf", name, revision, tokenizer, tokenizer_revision, dtype, thinking, raw, on_gpu)
-        if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING or self.config.is_encoder_decoder:
+        if (architecture := model_class(self.config)) is None:
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
+        self._paths = paths_for(self.config, architecture)
+        self.prefix_sharing = self._paths[0].name
+        """The path that it expects to take and, once started, the one that passed its check."""
         self.context_limit = self._context_limit(max_model_len)
         self._memory_gib, self._cuda_graphs = memory_gib, cuda_graphs
         self._grammars = GrammarCompiler(self.tokenizer.native, self.config.get_text_config().vocab_size, self.eos_ids)
         self._thread: _ModelThread | None = None
-        self._lent: Any = None
+        self._lent: tuple[Path, Decoder | PlainModel] | None = None
         self.logits_observer: LogitsObserver | None = None
         """Set before `start`, it lets a benchmark check every logit."""
 
@@ -68,46 +72,25 @@ class TransformersBackend(LocalBackend):
 
     def lend(self, model: Any) -> None:
         """Run this already loaded model from now on, and leave its weights usable by others."""
-        self._lent = self._prepared(model, owns_weights=False)
+        self._lent = choose_path(lambda: sharing_weights(model), self._paths, self.checkpoint.location)
 
     def load_weights(self) -> Any:
-        model, report = self.checkpoint.read(
-            "weights",
-            AutoModelForCausalLM.from_pretrained,
-            dtype=DTYPES[self.dtype],
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers.
-            raise UsageError(
-                f"The weights of {self.checkpoint.location} lack {missing[0]}; name a complete language model."
-            )
-        try:
-            return model.to(self.device).eval()
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-            raise UsageError(
-                f"The weights do not fit on {self.device}; use vllm: with --tensor-parallel-size, or a smaller --dtype."
-            ) from error
-
-    def _prepared(self, model: Any, *, owns_weights: bool) -> Any:
-        """Our own decoder over the model's weights, or the model itself if it must take the plain path."""
-        if reason := unsupported_reason(model.config):
-            log.warning("%s takes the plain path, one whole prompt at a time: %s.", self.checkpoint.location, reason)
-            return model
-        return LlamaDecoder(model, owns_weights=owns_weights)
+        return load_weights(self.checkpoint, self.config, DTYPES[self.dtype], self.device)
 
     def _load(self) -> Scheduler | PlainRunner:
-        model = self._lent or self._prepared(self.load_weights(), owns_weights=True)
+        path, model = self._lent or choose_path(self.load_weights, self._paths, self.checkpoint.location)
+        self.prefix_sharing = path.name
         sampler = Sampler(self.eos_ids, self._output.has_stopped, self.logits_observer)
-        if not isinstance(model, LlamaDecoder):
+        if isinstance(model, CachingModel):  # The other half is for the prompt at work.
+            return CopiedCacheRunner(model, sampler, self._budget_bytes(0) // 2)
+        if isinstance(model, PlainModel):
             return PlainRunner(model, sampler)
-        if self._memory_gib is None:
-            budget_bytes = default_budget_bytes(model.shape, self.device, self.context_limit or 0)
-        else:
-            budget_bytes = int(self._memory_gib * GIB)
-        return Scheduler(model, sampler, budget_bytes, cuda_graphs=self._cuda_graphs)
+        budget_bytes = self._budget_bytes((self.context_limit or 0) * model.shape.slot_bytes)
+        limits = MemoryLimits.within(budget_bytes, model.shape, self.device)
+        return Scheduler(model, sampler, limits, cuda_graphs=self._cuda_graphs)
+
+    def _budget_bytes(self, context_bytes: int) -> int:
+        return int(self._memory_gib * GIB) if self._memory_gib else default_budget_bytes(self.device, context_bytes)
 
     async def complete(self, call: Call) -> Reply:
         assert self._thread is not None
@@ -119,8 +102,10 @@ class TransformersBackend(LocalBackend):
             sequence.grammar = self._grammars.start(call.request.json_schema)
         await self._thread.run(sequence)
         if sequence.tree:
-            return sequence.tree.reply(call, sequence.cached_tokens)
-        return self._output.reply(call, sequence.output, sequence.cached_tokens)
+            reply = sequence.tree.reply(call, sequence.cached_tokens)
+        else:
+            reply = self._output.reply(call, sequence.output, sequence.cached_tokens)
+        return replace_reply(reply, prefix_sharing=self.prefix_sharing)
 
     def cache_tokens(self) -> int | None:
         return self._thread.cache_tokens if self._thread else None
@@ -139,9 +124,10 @@ class _ModelThread:
 
     def __init__(self, scheduler: Scheduler | PlainRunner) -> None:
         self._scheduler, self.cache_tokens = scheduler, scheduler.cache_tokens
-        self._inbox: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[list[Sequence]] = queue.SimpleQueue()
         self._loop = asyncio.get_running_loop()
-        self._unfinished: set[Sequence] = set()  # This and `_failure` belong to the event loop.
+        self._arrived: list[Sequence] = []  # This and the next two belong to the event loop.
+        self._unfinished: set[Sequence] = set()
         self._failure: FatalError | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="fanshot-model", daemon=True)
@@ -151,7 +137,9 @@ class _ModelThread:
         if self._failure:
             raise self._failure
         self._unfinished.add(sequence)
-        self._inbox.put(sequence)
+        if not self._arrived:
+            self._loop.call_soon(self._hand_over)
+        self._arrived.append(sequence)
         try:
             await asyncio.wrap_future(sequence.ended)
         finally:
@@ -159,19 +147,23 @@ class _ModelThread:
 
     async def close(self) -> None:
         self._stopping.set()
-        self._inbox.put(None)
+        self._inbox.put([])
         await asyncio.to_thread(self._thread.join)
         del self._scheduler
+
+    def _hand_over(self) -> None:
+        """Sequences that arrive together go together, so that the first step sees what they share."""
+        self._inbox.put(self._arrived)
+        self._arrived = []
 
     def _serve(self) -> None:
         try:
             with torch.inference_mode():
                 while True:
                     while not (self._scheduler.busy and self._inbox.empty()):
-                        sequence = self._inbox.get()
+                        for sequence in self._inbox.get():
+                            self._scheduler.add(sequence)
                         self._check_stop()
-                        assert sequence is not None
-                        self._scheduler.add(sequence)
                     self._scheduler.step(self._check_stop)
         except Exception as error:
             failure = error if isinstance(error, FatalError) else FatalError(f"The model failed ({describe(error)}).")

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ...engine.errors import describe
 from .attention import variable_length
-from .layout import Bounds, Chunk, readers_of
+from .layout import AttentionOptions, Bounds, Chunk, readers_of
 
 log = logging.getLogger(__name__)
 
@@ -82,19 +82,21 @@ class FixedShapeStep:
     def __init__(self, shape: StepShape, table: Tensor) -> None:
         *indices, query_offsets, key_offsets, key_counts = table.split(shape.lengths)
         self.tokens, self.positions, self.slots, self._entries, parts = (section.long() for section in indices)
+        self.output_rows = torch.arange(shape.rows, device=table.device)
         self._absent = parts.view(shape.rows, shape.parts, 1) < 0
         self._parts = parts.view(shape.rows, shape.parts).clamp(min=0)
         self._bounds = Bounds(query_offsets, key_offsets, key_counts, shape.rows, shape.keys)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int | None) -> Tensor:
-        assert window is None
-        outputs, lse = variable_length(queries[self._entries].transpose(0, 1), keys, values, self._bounds, scale)
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
+        assert options == AttentionOptions(options.scale)
+        entries = queries[self._entries].transpose(0, 1)
+        outputs, lse = variable_length(entries, keys, values, self._bounds, options.scale)
         weights = lse[:, self._parts].masked_fill_(self._absent, -torch.inf).softmax(dim=2)  # (H, rows, parts, G)
         parts = outputs[:, self._parts].masked_fill_(self._absent[..., None], 0)  # Another's overflow must not leak.
         return (parts * weights[..., None]).sum(dim=2).transpose(0, 1).to(queries.dtype)
 
-    def last_tokens_only(self) -> None:
-        return None
+    def outputs_only(self) -> Self:
+        return self
 
 
 def _next_power_of_two(count: int) -> int:

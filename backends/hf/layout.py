@@ -22,18 +22,37 @@ from .kv_cache import Extent
 Integers = NDArray[np.int64]
 
 
+class AttentionOptions(NamedTuple):
+    """How one layer attends."""
+
+    scale: float
+    window: int | None = None
+    """A token sees only this many tokens, itself included."""
+    softcap: float | None = None
+    """Scores are squashed to within this of 0, by tanh."""
+    sinks: Tensor | None = None
+    """(key heads, group). Each head's score for a key that has no value."""
+
+
 @dataclass(frozen=True)
 class Chunk:
-    """The tokens that one sequence computes in a step. A step's chunks lie end to end in one row."""
+    """Consecutive tokens of one sequence that a step computes. A step's chunks lie end to end in one row."""
 
     shared: Sequence[Extent]
     own: Extent
     """Its own slots that are already computed. The new tokens go right behind them."""
     length: int
+    outputs: int = 1
+    """How many of its last tokens give logits."""
 
     @property
     def new(self) -> Extent:
         return Extent(self.own.slot + self.own.length, self.own.position + self.own.length, self.length)
+
+    def outputs_only(self) -> "Chunk":
+        """What is left of it once its other tokens are computed."""
+        own = self.own._replace(length=self.own.length + self.length - self.outputs)
+        return Chunk(self.shared, own, self.outputs, self.outputs)
 
 
 @dataclass(frozen=True)
@@ -44,8 +63,6 @@ class Block:
     """Indexes the level's rows."""
     keys: slice
     """Indexes the KV cache's slots."""
-    mask: Tensor | None
-    """(queries, keys), true where a sliding window hides the key. Every query sees some key."""
 
 
 class Bounds(NamedTuple):
@@ -68,10 +85,12 @@ class Level:
     blocks: list[Block]
     causal: bool
     """Each block's queries and keys are the same tokens."""
+    hidden_keys: Integers | None
+    """For each row, how many of its block's first keys a sliding window hides. Every query sees some key."""
 
-    @property
-    def masked(self) -> bool:
-        return self.blocks[0].mask is not None
+    @cached_property
+    def hidden_keys_on_device(self) -> Tensor | None:
+        return None if self.hidden_keys is None else to_device(self.hidden_keys, self.device)
 
     @cached_property
     def rows(self) -> Tensor | slice:
@@ -106,14 +125,13 @@ class Layout:
         offsets = [0, *accumulate(chunk.length for chunk in chunks)]
         self._rows = [np.arange(start, stop) for start, stop in pairwise(offsets)]
         self._levels: dict[int | None, list[Level]] = {}
-        self.last_rows = to_device(np.array(offsets[1:]) - 1, device)
+        outputs = [rows[chunk.length - chunk.outputs :] for rows, chunk in zip(self._rows, chunks, strict=True)]
+        self.output_rows = to_device(np.concatenate(outputs), device)
         self.positions = to_device(self._positions, device)
         self.slots = to_device(np.concatenate([np.arange(c.new.slot, c.new.slot + c.length) for c in chunks]), device)
 
-    def of_last_tokens(self) -> "Layout":
-        """The step in which each chunk's other tokens are already computed."""
-        chunks = [Chunk(c.shared, c.own._replace(length=c.own.length + c.length - 1), 1) for c in self._chunks]
-        return Layout(chunks, self._device)
+    def outputs_only(self) -> "Layout":
+        return Layout([chunk.outputs_only() for chunk in self._chunks if chunk.outputs], self._device)
 
     def levels(self, window: int | None) -> list[Level]:
         """The step's levels for layers in which a token sees only the last `window` tokens, itself included."""
@@ -137,7 +155,7 @@ class Layout:
         return list(levels.values())
 
     def _to_levels(self, reads: list[tuple[Integers, Extent]], window: int | None, *, causal: bool) -> list[Level]:
-        """Blocks that need a mask get a level of their own, so that the others keep the fused kernel."""
+        """Blocks that a window cuts through get a level of their own, since not every fused kernel takes them."""
         seen = [
             (rows, extent, None) if window is None else self._apply_window(window, rows, extent)
             for rows, extent in reads
@@ -146,30 +164,26 @@ class Layout:
         masked = [read for read in seen if read[2] is not None]
         return [self._level(group, causal) for group in (whole, masked) if group]
 
-    def _level(self, reads: Sequence[tuple[Integers, Extent, Tensor | None]], causal: bool) -> Level:
+    def _level(self, reads: Sequence[tuple[Integers, Extent, Integers | None]], causal: bool) -> Level:
         offsets = pairwise([0, *accumulate(len(rows) for rows, _, _ in reads)])
         blocks = [
-            Block(slice(*queries), slice(extent.slot, extent.slot + extent.length), mask)
-            for queries, (_, extent, mask) in zip(offsets, reads, strict=True)
+            Block(slice(*queries), slice(extent.slot, extent.slot + extent.length))
+            for queries, (_, extent, _) in zip(offsets, reads, strict=True)
         ]
-        return Level(np.concatenate([rows for rows, _, _ in reads]), self._device, blocks, causal)
+        hidden = [keys for _, _, keys in reads if keys is not None]
+        row_numbers = np.concatenate([rows for rows, _, _ in reads])
+        return Level(row_numbers, self._device, blocks, causal, np.concatenate(hidden) if hidden else None)
 
-    def _apply_window(self, window: int, rows: Integers, extent: Extent) -> tuple[Integers, Extent, Tensor | None]:
-        """Drop the queries that see none of these keys and the keys that no query sees, and mask what is left."""
+    def _apply_window(self, window: int, rows: Integers, extent: Extent) -> tuple[Integers, Extent, Integers | None]:
+        """Drop the queries that see none of these keys and the keys that no query sees, and count what is hidden."""
         stop = extent.position + extent.length
         rows = rows[self._positions[rows] - window + 1 < stop]
-        oldest_seen = self._positions[rows] - window + 1
-        if not len(rows) or oldest_seen.max() <= extent.position:
+        if not len(rows):
             return rows, extent, None
-        start = max(extent.position, int(oldest_seen.min()))
+        oldest_seen = np.maximum(self._positions[rows] - window + 1, extent.position)
+        start = int(oldest_seen.min())
         extent = Extent(extent.slot + start - extent.position, start, stop - start)
-        if oldest_seen.max() <= start:
-            return rows, extent, None
-        return (
-            rows,
-            extent,
-            torch.arange(start, stop, device=self._device) < to_device(oldest_seen, self._device)[:, None],
-        )
+        return rows, extent, oldest_seen - start if oldest_seen.max() > start else None
 
 
 def readers_of(chunks: Sequence[Chunk]) -> dict[Extent, list[int]]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,35 +12,35 @@ import psutil
 import torch
 
 from ...engine import UsageError
-from .attention import PLAIN_SCORES
+from .attention import PLAIN_SCORES, Heads
 
 log = logging.getLogger(__name__)
 
 GIB = 1 << 30
 MAX_SEQUENCES = 256
+_MOST_LOGIT_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class ModelShape:
     """A model's dimensions, and the memory that they imply."""
 
-    layers: int
-    key_heads: int
-    group: int
-    head_size: int
+    layers: tuple[Heads, ...]
+    """Of each attention layer."""
     width: int
     inner_width: int
     vocabulary: int
     value_bytes: int
     window: int | None
+    """The widest sliding window."""
 
     @classmethod
     def of(cls, config: Any, dtype: torch.dtype) -> Self:
+        """From a configuration with Llama's names."""
+        query_heads, key_heads = config.num_attention_heads, config.num_key_value_heads
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // query_heads
         return cls(
-            layers=config.num_hidden_layers,
-            key_heads=config.num_key_value_heads,
-            group=config.num_attention_heads // config.num_key_value_heads,
-            head_size=getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
+            layers=((key_heads, query_heads // key_heads, head_size),) * config.num_hidden_layers,
             width=config.hidden_size,
             inner_width=config.intermediate_size,
             vocabulary=config.vocab_size,
@@ -48,25 +49,21 @@ class ModelShape:
         )
 
     @property
-    def heads(self) -> tuple[int, int, int]:
-        return self.key_heads, self.group, self.head_size
-
-    @property
     def slot_bytes(self) -> int:
-        return 2 * self.layers * self.key_heads * self.head_size * self.value_bytes
+        return 2 * sum(key_heads * size for key_heads, _, size in self.layers) * self.value_bytes
 
     @property
     def step_token_bytes(self) -> int:
         """An upper bound on the activations alive at once. Norms and the merge of attention work in float32."""
-        attention_width = self.key_heads * self.group * self.head_size
+        attention_width = max(map(math.prod, self.layers))
         return 3 * self.inner_width * self.value_bytes + 4 * (6 * self.width + 8 * attention_width)
 
     def window_bytes(self, step_tokens: int) -> int:
-        """What a step holds for blocks that a sliding window cuts through: masks, scores, and keys in float32."""
+        """What plain attention holds for blocks that a sliding window cuts through: scores, and keys in float32."""
         if self.window is None:
             return 0
-        keys = self.window + step_tokens
-        return 3 * step_tokens * keys + 3 * 4 * PLAIN_SCORES + 2 * 4 * keys * self.key_heads * self.head_size
+        key_width = max(key_heads * size for key_heads, _, size in self.layers)
+        return 3 * 4 * PLAIN_SCORES + 2 * 4 * (self.window + step_tokens) * key_width
 
     @property
     def logits_bytes(self) -> int:
@@ -77,17 +74,18 @@ class ModelShape:
 class MemoryLimits:
     slots: int
     step_tokens: int
-    sequences: int
+    logit_rows: int
+    """The most tokens of a step that give logits."""
 
     @classmethod
     def within(cls, budget_bytes: int, shape: ModelShape, device: torch.device) -> Self:
         """A step gets up to a quarter of the budget and logits up to an eighth. The KV cache gets the rest."""
         efficient_step = 1024 if device.type == "cpu" else 8192
         step_tokens = max(1, min(efficient_step, budget_bytes // 4 // shape.step_token_bytes))
-        sequences = max(1, min(MAX_SEQUENCES, step_tokens, budget_bytes // 8 // shape.logits_bytes))
-        rest = budget_bytes - step_tokens * shape.step_token_bytes - sequences * shape.logits_bytes
+        logit_rows = max(1, min(_MOST_LOGIT_ROWS, step_tokens, budget_bytes // 8 // shape.logits_bytes))
+        rest = budget_bytes - step_tokens * shape.step_token_bytes - logit_rows * shape.logits_bytes
         rest -= shape.window_bytes(step_tokens)
-        return cls(max(0, rest // shape.slot_bytes), step_tokens, sequences)
+        return cls(max(0, rest // shape.slot_bytes), step_tokens, logit_rows)
 
 
 class StepSize:
@@ -113,12 +111,12 @@ class StepSize:
         self.tokens, self._failures, self._good_steps = tokens // 2, self._failures + 1, 0
 
 
-def default_budget_bytes(shape: ModelShape, device: torch.device, context_limit: int) -> int:
+def default_budget_bytes(device: torch.device, context_bytes: int) -> int:
     """Nearly all of a GPU's free memory. On a CPU, where others need it too, a useful amount up to half."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return int(0.9 * torch.cuda.mem_get_info(device)[0])
-    return min(max(4 * GIB, 2 * context_limit * shape.slot_bytes), psutil.virtual_memory().available // 2)
+    return min(max(4 * GIB, 2 * context_bytes), psutil.virtual_memory().available // 2)
 
 
 def large_tensor(size: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:

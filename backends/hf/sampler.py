@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from ...engine import RequestError
 from ...engine.backend import Call
-from ..local.output import NOT_FINITE
+from ..local.output import NOT_FINITE, ChoiceTree, Node
 from .layout import to_device
 from .sequence import Sequence
 
@@ -38,19 +39,14 @@ class Sampler:
             for sequence, own in zip(sequences, logits, strict=True):
                 self.observer(sequence.call.tokens, sequence.output, own)
         drawing = [row for row, sequence in enumerate(sequences) if sequence.call.request.temperature]
-        together = max(1, (_GPU_LOGITS_AT_ONCE if logits.is_cuda else _CPU_LOGITS_AT_ONCE) // logits.shape[1])
+        together = _rows_at_once(logits)
         for start in range(0, len(drawing), together):
             group = drawing[start : start + together]
             rows = to_device(np.array(group), logits.device)
             tokens[rows] = _draw(logits[rows] - best[rows, None], [sequences[row] for row in group])
-        branch_logprobs = _branch_logprobs(sequences, logits)
         # No sequence changes before this line, so a step that ran out of memory can simply be repeated.
         for sequence, token, is_finite in zip(sequences, tokens.tolist(), best.isfinite().tolist(), strict=True):
-            if tree := sequence.tree:
-                tree.record(branch_logprobs[sequence])
-                sequence.output = list(tree.next_node or sequence.output)
-            else:
-                sequence.output.append(token)
+            sequence.output.append(token)
             if not is_finite:
                 sequence.end(RequestError(NOT_FINITE))
             elif sequence.grammar and (error := sequence.grammar.advance(token)):
@@ -58,9 +54,19 @@ class Sampler:
             elif self._is_finished(sequence):
                 sequence.end()
 
+    def score(self, nodes: list[tuple[Sequence, Node]], logits: Tensor) -> None:
+        """Record each node's branches from its row of `logits`, and end the sequences whose tries are complete."""
+        trees = [cast(ChoiceTree, sequence.tree) for sequence, _ in nodes]
+        branches = [tree.branches[node] for tree, (_, node) in zip(trees, nodes, strict=True)]
+        rows = [row for row, tokens in enumerate(branches) for _ in tokens]
+        totals = torch.cat([part.float().logsumexp(dim=-1) for part in logits.split(_rows_at_once(logits))])
+        logprobs = iter((logits[rows, list(chain(*branches))] - totals[rows]).tolist())  # One transfer from the device
+        for tree, tokens, (sequence, node) in zip(trees, branches, nodes, strict=True):
+            tree.record(node, list(islice(logprobs, len(tokens))))
+            if not tree.unscored:
+                sequence.end()
+
     def _is_finished(self, sequence: Sequence) -> bool:
-        if sequence.tree:
-            return sequence.tree.next_node is None
         call, output = sequence.call, sequence.output
         if len(output) >= call.max_tokens or output[-1] in self.eos_ids:
             return True
@@ -75,14 +81,8 @@ def _mask_by_grammar(logits: Tensor, sequences: list[Sequence]) -> None:
         logits[rows] = logits[rows].masked_fill_(forbidden, -torch.inf)
 
 
-def _branch_logprobs(sequences: list[Sequence], logits: Tensor) -> dict[Sequence, list[float]]:
-    """For each scored sequence, the log-probabilities of its node's branches, in one transfer from the device."""
-    branches = {row: s.tree.branches[tuple(s.output)] for row, s in enumerate(sequences) if s.tree}
-    if not branches:
-        return {}
-    rows = [row for row, tokens in branches.items() for _ in tokens]
-    values = iter((logits[rows, list(chain(*branches.values()))] - logits.logsumexp(dim=-1)[rows]).tolist())
-    return {sequences[row]: list(islice(values, len(tokens))) for row, tokens in branches.items()}
+def _rows_at_once(logits: Tensor) -> int:
+    return max(1, (_GPU_LOGITS_AT_ONCE if logits.is_cuda else _CPU_LOGITS_AT_ONCE) // logits.shape[1])
 
 
 def _draw(logits: Tensor, sequences: list[Sequence]) -> Tensor:

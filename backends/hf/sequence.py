@@ -26,10 +26,15 @@ class Sequence:
     """The trie of its choices, if it is scored and not sampled."""
     grammar: "Grammar | None" = None
     output: list[int] = field(default_factory=list)
-    """The tokens sampled so far, or the trie node to score next. The last of them is not yet in the KV cache."""
+    """The tokens sampled so far. The last of them is not yet in the KV cache."""
     cached_tokens: int = 0
     ended: Future[None] = field(default_factory=Future)
     """Done once it is finished, failed, or cancelled by its caller."""
+
+    @property
+    def length(self) -> int:
+        """The fewest tokens after which it still needs logits."""
+        return len(self.call.tokens) + (min(map(len, self.tree.unscored), default=0) if self.tree else len(self.output))
 
     def end(self, error: BaseException | None = None) -> None:
         if not self.ended.done() and self.ended.set_running_or_notify_cancel():

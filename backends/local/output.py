@@ -82,16 +82,13 @@ class ChoiceTree:
         """The tokens that can follow each node, with the nodes in depth-first order."""
         for *node, token in sorted({prefix for choice in self._choices for prefix in _prefixes(choice)}):
             self.branches.setdefault(tuple(node), []).append(token)
-        self._unscored = iter(self.branches)
-        self.next_node: Node | None = next(self._unscored)
-        """The one to `record` next, or None once all are."""
+        self.unscored = set(self.branches)
 
-    def record(self, logprobs: Iterable[float]) -> None:
-        """Store the log-probabilities of `next_node`'s branches, and move on to the following node."""
-        node = self.next_node
-        assert node is not None
-        self._logprobs.update(zip(((*node, token) for token in self.branches[node]), logprobs, strict=True))
-        self.next_node = next(self._unscored, None)
+    def record(self, node: Node, logprobs: Iterable[float]) -> None:
+        """Store the log-probabilities of a node's branches, unless it has them already."""
+        if node in self.unscored:
+            self._logprobs.update(zip(((*node, token) for token in self.branches[node]), logprobs, strict=True))
+            self.unscored.remove(node)
 
     def reply(self, call: Call, cached_tokens: int | None) -> Reply:
         """With each choice's log-probability. Its output tokens are the positions where the output head was applied."""

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ...engine.backend import Backend, Call, Permission, permissions, reasons
+from ...engine.backend import Backend, Call, Permission, permissions, prefix_sharing, reasons
 from ...engine.errors import FatalError, RequestError, UsageError
 from ...engine.request import Reply, Span
 from .cluster import LOCAL, Cluster, connection, cpus_each
@@ -44,7 +44,7 @@ class RayBackend:
         self.identity, self.pins = model.identity, model.pins
         self.context_limit, self.tokenizer, self.reasons = model.context_limit, model.tokenizer, reasons(model)
         self.capacity = 2 * replicas * model.capacity  # Half wait here, for whichever replica is free first.
-        self.format_1_dtype = getattr(model, "format_1_dtype", None)
+        self.format_1_dtype, self.prefix_sharing = getattr(model, "format_1_dtype", None), prefix_sharing(model)
         if vet_schema := getattr(model, "vet_schema", None):
             self.vet_schema = vet_schema
         self._model, self._backend, self._arguments = model, backend, dict(arguments)

@@ -165,9 +165,9 @@ class VllmBackend(LocalBackend):
 
         root, *nodes = tree.branches
         logprobs, cached_tokens = await ask(root)  # First and alone, so that the others find the prompt cached.
-        tree.record(logprobs)
-        for logprobs, _ in await asyncio.gather(*map(ask, nodes)):
-            tree.record(logprobs)
+        tree.record(root, logprobs)
+        for node, (logprobs, _) in zip(nodes, await asyncio.gather(*map(ask, nodes)), strict=True):
+            tree.record(node, logprobs)
         return tree.reply(call, cached_tokens)
 
     async def _generate(

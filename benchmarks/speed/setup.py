@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, PreTrainedTokenizerFast
 
 from ...backends.hf.backend import TransformersBackend
+from ...backends.hf.weights import auto_class
 from ...backends.local.backend import DTYPES
 from ...engine.errors import UsageError, unknown
 from ...engine.loading.registry import split_name
@@ -53,15 +54,17 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def save_without_weights(shape: Mapping[str, Any], folder: Path) -> None:
-    config = AutoConfig.for_model(**shape, bos_token_id=0, eos_token_id=1, pad_token_id=None)
+    config = AutoConfig.for_model(**shape)
+    text = config.get_text_config()
+    text.bos_token_id, text.eos_token_id, text.pad_token_id = 0, 1, None
     config.save_pretrained(folder)
-    _made_up_tokenizer(config.vocab_size).save_pretrained(folder)
+    _made_up_tokenizer(text.vocab_size).save_pretrained(folder)
 
 
 def random_model(config: Any, dtype: torch.dtype, device: torch.device) -> Any:
     torch.manual_seed(0)
     with device:
-        return AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+        return auto_class(config).from_config(config, dtype=dtype).eval()
 
 
 def _made_up_tokenizer(size: int) -> Any:

@@ -16,6 +16,7 @@ from ..store.results import STATUSES, bulky_columns, journal_is_lost
 from .groups import counts
 
 _TOKENS = ("prompt_tokens", "cached_tokens", "output_tokens", "cache_write_tokens", "reasoning_tokens")
+_METHODS = ("prefix_sharing", "route", "dropped_settings")
 
 
 def summarize(
@@ -27,7 +28,7 @@ def summarize(
 ) -> dict[str, Any]:
     unused = ["key", "text"] if scores else ["id", "key", "text"]
     table = pa.Table.from_batches(batch.drop_columns([*unused, *bulky_columns(batch.schema)]) for batch in rows)
-    accounts = table.select(["status", "finish_reason", *_TOKENS, "cost_usd", "route", "dropped_settings"])
+    accounts = table.select(["status", "finish_reason", *_TOKENS, "cost_usd", *_METHODS])
     totals = _totals(accounts)
     is_written = folder.results_are_current(manifest) or journal_is_lost(folder, journal)
     summary = {
@@ -97,6 +98,7 @@ def _totals(table: pa.Table) -> dict[str, Any]:
         "cut_off": len(table.filter((pc.field("status") == "ok") & (pc.field("finish_reason") == "length"))),
         **tokens,
         "prefix_hit_rate": tokens["cached_tokens"] / tokens["prompt_tokens"] if known else None,
+        "prefix_sharing": dict(counts(answered["prefix_sharing"].drop_null())),
         "cost_usd": pc.sum(answered["cost_usd"], min_count=min(1, len(answered))).as_py(),
         "routes": dict(counts(answered["route"].drop_null())),
         "dropped_settings": sorted(

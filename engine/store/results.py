@@ -24,7 +24,7 @@ STATUSES = ("ok", "unusable", "context_overflow", "error", "pending")
 _NAMES = [
     "id", "model", "key", "status", "text", "finish_reason", "prompt_tokens", "cached_tokens", "output_tokens",
     "cost_usd", "error", "reasoning", "refusal", "tool_calls", "token_logprobs", "cache_write_tokens",
-    "reasoning_tokens", "route", "dropped_settings",
+    "reasoning_tokens", "prefix_sharing", "route", "dropped_settings",
 ]  # fmt: skip
 """Add a name before the last: in a stored table, a study's columns are known by following `dropped_settings`."""
 COLUMNS = [pa.field(name, REPLY_TYPES.get(name, pa.string())) for name in _NAMES]

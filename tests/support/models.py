@@ -7,9 +7,10 @@ from dataclasses import replace
 from random import Random
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
 from fanshot.backends import load
+from fanshot.backends.hf.weights import auto_class
 from fanshot.benchmarks.speed.setup import random_model, save_without_weights
 from fanshot.engine import Request
 from fanshot.engine.backend import Call
@@ -27,7 +28,7 @@ TINY = {
     "initializer_range": 0.2,  # At the default, attention is so flat that wrong positions go unnoticed.
 }
 _ROPE = {"rope_theta": 10_000.0, "factor": 4.0, "original_max_position_embeddings": 1024}
-FAST_SHAPES = {
+TUNED_SHAPES = {
     "llama": {"model_type": "llama"},
     "llama3-rope": {
         "model_type": "llama",
@@ -42,20 +43,17 @@ FAST_SHAPES = {
     "mistral": {"model_type": "mistral"},
     "mistral-window": {"model_type": "mistral", "sliding_window": 50},
 }
-PLAIN_SHAPES = {
-    "gemma2": {"model_type": "gemma2", "sliding_window": 30, "tie_word_embeddings": False},
-    "llama-dynamic": {
-        "model_type": "llama",
-        "rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0},
-    },
-}
 
 
 def save_tiny(folder, **shape):
-    save_without_weights({**TINY, **shape}, folder)
+    """A setting of `...` is left out."""
+    if "text_config" in shape:
+        save_without_weights({**shape, "text_config": TINY | shape["text_config"]}, folder)
+    else:
+        save_without_weights({name: value for name, value in (TINY | shape).items() if value is not ...}, folder)
     model = random_model(AutoConfig.from_pretrained(folder), torch.float32, torch.device("cpu"))
     for name, parameter in model.named_parameters():
-        if name.endswith("bias"):  # They start at zero, where leaving one out would go unnoticed.
+        if name.endswith(("bias", "sinks")):  # They start at zero, where leaving one out would go unnoticed.
             torch.nn.init.normal_(parameter, std=0.2)
     model.save_pretrained(folder)
     return folder
@@ -96,25 +94,33 @@ class Watched:
         return await asyncio.gather(*map(self.backend.complete, calls))
 
 
+class Unpackable(torch.nn.Linear):
+    """Like a quantized layer, it is called and not packed."""
+
+
 def count_rows(watched):
     """Lend it its model. The lists get how many positions the embedding and the output head see, call by call."""
     model, embedded, headed = watched.backend.load_weights(), [], []
-    model.lm_head = torch.nn.Sequential(model.lm_head)  # Like a quantized layer, it is called and not packed.
-    for module, counts in ((model.get_input_embeddings(), embedded), (model.lm_head, headed)):
+    head = model.get_output_embeddings()
+    head.__class__ = Unpackable
+    for module, counts in ((model.get_input_embeddings(), embedded), (head, headed)):
         module.register_forward_hook(
             lambda module, inputs, output, counts=counts: counts.append(output.shape[:-1].numel())
         )
     watched.backend.lend(model)
+    embedded.clear()  # Of the start-up check
+    headed.clear()
     return embedded, headed
 
 
 class Reference:
     def __init__(self, model):
-        self.model = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, attn_implementation="eager")
+        auto = auto_class(AutoConfig.from_pretrained(model))
+        self.model = auto.from_pretrained(model, dtype=torch.float32, attn_implementation="eager")
 
     @torch.no_grad()
     def logits(self, sequence, last=1):
-        return self.model(torch.tensor([sequence]), use_cache=False, logits_to_keep=last).logits[0]
+        return self.model(torch.tensor([sequence]), use_cache=False, logits_to_keep=last).logits[0, -last:]
 
     def logprob(self, prompt, choice):
         logprobs = self.logits([*prompt, *choice[:-1]], len(choice)).log_softmax(dim=-1)

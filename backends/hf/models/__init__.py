@@ -1,1 +1,1 @@
-"""The forward passes that `hf:` implements itself, and the operators that they are built from."""
+"""The forward passes: fanshot's own for the Llama family, and transformers' with or without our attention."""

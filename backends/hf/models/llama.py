@@ -7,29 +7,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..attention import Step
+from ..attention import Step, choose_kernels
+from ..layout import AttentionOptions
 from ..memory import ModelShape
+from .decoder import KvCache, store
 from .operators import Operators, Projection
 
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 _FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")
 
 
-def unsupported_reason(config: Any) -> str | None:
-    """Why `LlamaDecoder` cannot run this model, or None if it can."""
-    if config.model_type not in _FAMILIES:
-        return f"shared-prefix attention covers {', '.join(_FAMILIES)} models, and this is {config.model_type}"
-    if (rotation := config.rope_parameters["rope_type"]) not in _FIXED_ROTATIONS:
-        return f"its {rotation} rotary scaling makes a prefix's keys depend on the whole prompt's length"
-    if config.rope_parameters.get("partial_rotary_factor", 1) != 1:
-        return "it rotates only a part of each head"
-    return None
+def is_llama_like(config: Any) -> bool:
+    text = config.get_text_config()
+    if text.model_type not in _FAMILIES:
+        return False
+    rope = text.rope_parameters
+    return rope["rope_type"] in _FIXED_ROTATIONS and rope.get("partial_rotary_factor", 1) == 1
 
 
 @dataclass(frozen=True)
 class _Layer:
     modules: Any
-    window: int | None
+    attention: AttentionOptions
     queries_keys_values: Projection
     output: Projection
     gated: Callable[[Tensor], Tensor]
@@ -37,44 +36,48 @@ class _Layer:
 
 
 class LlamaDecoder:
-    def __init__(self, model: Any, *, owns_weights: bool) -> None:
-        """If it `owns_weights`, the model may be unfit for its own forward pass afterwards."""
-        self.device, self.dtype, self.shape = model.device, model.dtype, ModelShape.of(model.config, model.dtype)
-        self._trunk = model.model
-        self._operators = Operators(self.device, self.dtype, owns_weights=owns_weights)
-        self._layers = [self._layer(modules, model.config) for modules in self._trunk.layers]
+    short_context: int | None = None
+
+    def __init__(self, model: Any) -> None:
+        """The model is unfit for its own forward pass afterwards."""
+        config, self.device, self.dtype = model.config.get_text_config(), model.device, model.dtype
+        self.shape = ModelShape.of(config, self.dtype)
+        self.kernel = choose_kernels(self.device, self.dtype, self.shape.layers)
+        self._trunk, self._operators = model.get_decoder(), Operators(self.device, self.dtype)
+        self._layers = [self._layer(modules, config) for modules in self._trunk.layers]
         self.head = self._operators.projection(model.lm_head)
 
-    def __call__(self, tokens: Tensor, step: Step, kv_cache: Tensor, between_layers: Callable[[], None]) -> Tensor:
-        """The final state of each chunk's last token. `kv_cache` is (layers, 2, key heads, slots, head size)."""
+    def logits(self, tokens: Tensor, step: Step, kv_cache: KvCache, between_layers: Callable[[], None]) -> Tensor:
+        hidden = self.final_states(tokens, step, kv_cache, between_layers)
+        return self.head(hidden) if len(hidden) else hidden
+
+    def final_states(self, tokens: Tensor, step: Step, kv_cache: KvCache, between_layers: Callable[[], None]) -> Tensor:
+        """Of the step's output rows."""
         normalize, hidden = self._operators.normalize, self._trunk.embed_tokens(tokens)
         cos, sin = (table[0].contiguous() for table in self._trunk.rotary_emb(hidden, step.positions[None]))
-        for layer, (keys, values) in zip(self._layers, kv_cache, strict=True):
+        for layer, cached in zip(self._layers, kv_cache, strict=True):
             between_layers()
-            queries, new_keys, new_values = self._heads(
-                layer, normalize(layer.modules.input_layernorm, hidden), cos, sin
-            )
-            # Stored before anything is read, so a prefix and the sequences that share it can be in one step.
-            keys.index_copy_(1, step.slots, new_keys.transpose(0, 1))
-            values.index_copy_(1, step.slots, new_values.transpose(0, 1))
-            if layer is self._layers[-1] and (last := step.last_tokens_only()):  # Nothing reads the other rows' output.
-                rows, step = last
-                hidden, queries = hidden[rows], queries[rows]
-            attended = step.attend(queries, keys, values, layer.modules.self_attn.scaling, layer.window)
+            queries, keys, values = self._heads(layer, normalize(layer.modules.input_layernorm, hidden), cos, sin)
+            store(cached, step, keys, values)
+            if layer is self._layers[-1] and len(rows := step.output_rows) < len(tokens):  # Nothing reads the others.
+                if not len(rows):
+                    return tokens.new_empty(0)
+                hidden, queries, step = hidden[rows], queries[rows], step.outputs_only()
+            attended = step.attend(queries, cached[0], cached[1], layer.attention)
             hidden = layer.output.plus(attended.flatten(1), hidden)
             inputs = normalize(layer.modules.post_attention_layernorm, hidden)
             hidden = layer.down.plus(layer.gated(inputs), hidden)
         return normalize(self._trunk.norm, hidden)
 
     def _heads(self, layer: _Layer, inputs: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        shape, attention = self.shape, layer.modules.self_attn
-        heads = layer.queries_keys_values(inputs).unflatten(1, (-1, shape.head_size))
-        queries, keys, values = heads.split([shape.key_heads * shape.group, shape.key_heads, shape.key_heads], dim=1)
+        (key_heads, group, size), attention = self.shape.layers[0], layer.modules.self_attn
+        heads = layer.queries_keys_values(inputs).unflatten(1, (-1, size))
+        queries, keys, values = heads.split([key_heads * group, key_heads, key_heads], dim=1)
         if hasattr(attention, "q_norm"):
             queries.copy_(self._operators.normalize(attention.q_norm, queries))
             keys.copy_(self._operators.normalize(attention.k_norm, keys))
-        self._operators.rotate(heads[:, : -shape.key_heads], cos, sin)
-        return queries.unflatten(1, (shape.key_heads, shape.group)), keys, values
+        self._operators.rotate(heads[:, :-key_heads], cos, sin)
+        return queries.unflatten(1, (key_heads, group)), keys, values
 
     @torch.no_grad()
     def _layer(self, modules: Any, config: Any) -> _Layer:
@@ -83,7 +86,7 @@ class LlamaDecoder:
         window = config.sliding_window if config.model_type == "mistral" else getattr(attention, "sliding_window", None)
         return _Layer(
             modules,
-            window,
+            AttentionOptions(attention.scaling, window),
             project(attention.q_proj, attention.k_proj, attention.v_proj),
             project(attention.o_proj),
             self._operators.gated(mlp, silu=config.hidden_act == "silu"),

@@ -89,29 +89,36 @@ class _CompiledProjection(Projection):
 
 
 class Operators:
-    def __init__(self, device: torch.device, dtype: torch.dtype, *, owns_weights: bool) -> None:
-        """If it `owns_weights`, a module whose weights it has packed loses its own."""
-        self._kernels, self._owns_weights = cpu_kernels(dtype) if device.type == "cpu" else None, owns_weights
+    """A module whose weights it has packed loses its own."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        self._kernels, self._dtype = cpu_kernels(dtype) if device.type == "cpu" else None, dtype
         packable = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bfloat16())
         x86 = device.type == "cpu" and platform.machine() in ("x86_64", "AMD64")
         self._has_onednn = packable and x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 
     def projection(self, *modules: Any) -> Projection:
         if kernels := self._panel_kernels(modules):
-            return self._replacing_weights(modules, _CompiledProjection(modules, kernels))
+            return _replacing_weights(modules, _CompiledProjection(modules, kernels))
         if not all(map(_is_plain, modules)):
             return Projection(modules)
-        return (
-            self._replacing_weights(modules, _OneDnnProjection(modules))
-            if self._has_onednn
-            else _MergedProjection(modules)
-        )
+        if self._has_onednn:
+            return _replacing_weights(modules, _OneDnnProjection(modules))
+        return _MergedProjection(modules)
+
+    def speed_up(self, module: Any) -> None:
+        """Make a linear module of transformers' forward pass use packed weights, if this device gains by them."""
+        if not (_is_plain(module) and module.weight.dtype == self._dtype):
+            return
+        if self._has_onednn or self._panel_kernels([module]):
+            packed, width = self.projection(module), module.out_features
+            module.forward = lambda inputs: packed(inputs.reshape(-1, inputs.shape[-1])).view(*inputs.shape[:-1], width)
 
     def gated(self, mlp: Any, *, silu: bool) -> Callable[[Tensor], Tensor]:
         """The first half of a feed-forward block: its activated gate, times its other projection."""
         modules = mlp.gate_proj, mlp.up_proj
         if silu and (kernels := self._panel_kernels(modules)):
-            return self._replacing_weights(modules, _CompiledProjection(modules, kernels, gated=True))
+            return _replacing_weights(modules, _CompiledProjection(modules, kernels, gated=True))
         gate, up = map(self.projection, modules)
         if silu and isinstance(gate, _OneDnnProjection) and isinstance(up, _OneDnnProjection):
             return lambda inputs: up.combined(inputs, "mul", gate(inputs, "swish"))
@@ -143,11 +150,13 @@ class Operators:
             onednn_leads = torch.cpu.get_capabilities().get("amx_bf16", False) or kernels.elements_per_word == 1
         return None if onednn_leads and self._has_onednn else kernels
 
-    def _replacing_weights(self, modules: Sequence[Any], packed: Projection) -> Projection:
-        if self._owns_weights:
-            for module in modules:
-                module.weight = None
-        return packed
+
+def _replacing_weights(modules: Sequence[Any], packed: Projection) -> Projection:
+    """Free the modules' weights. Code may still ask their shape and dtype; code that reads them fails its check."""
+    for module in modules:
+        missing = module.weight.new_full((), torch.nan).expand_as(module.weight)
+        module.weight = torch.nn.Parameter(missing, requires_grad=False)
+    return packed
 
 
 def _is_plain(module: Any) -> bool:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ....engine.errors import describe
 from ....engine.store.disk import user_cache
-from ..layout import Level
+from ..layout import AttentionOptions, Level
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class _Operands(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("queries", "keys", "values", "output", "totals")),
         *((name, c_int64) for name in ("query_stride", "heads", "group", "size", "slots")),
-        ("scale", c_float),
+        *((name, c_float) for name in ("scale", "softcap")),
     )
 
 
@@ -47,7 +47,7 @@ class CpuKernels:
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
-        library.attend.argtypes = [ctypes.POINTER(_Operands), c_void_p, c_void_p, c_int64, c_int, c_int]
+        library.attend.argtypes = [ctypes.POINTER(_Operands), c_void_p, c_void_p, c_void_p, c_int64, c_int, c_int]
         library.multiply.argtypes = [ctypes.POINTER(_Product), c_int]
         self.panel_columns: int = library.panel_columns()
         self.elements_per_word: int = library.elements_per_word()
@@ -56,15 +56,24 @@ class CpuKernels:
         library.rotate.argtypes = [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_int]
 
     def attend(
-        self, queries: Tensor, keys: Tensor, values: Tensor, level: Level, scale: float, output: Tensor, total: Tensor
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        level: Level,
+        options: AttentionOptions,
+        output: Tensor,
+        total: Tensor,
     ) -> None:
         _, heads, group, size = queries.shape
         assert size <= MAX_HEAD_SIZE
         assert all(t.is_contiguous() for t in (queries[0], keys, values, output, total))
         pointers = (tensor.data_ptr() for tensor in (queries, keys, values, output, total))
-        operands = _Operands(*pointers, queries.stride(0), heads, group, size, keys.shape[1], scale)
+        sizes = queries.stride(0), heads, group, size, keys.shape[1]
+        operands = _Operands(*pointers, *sizes, options.scale, options.softcap or 0)
         rows, blocks = level.row_numbers.ctypes.data, level.table.ctypes.data
-        self._library.attend(operands, rows, blocks, len(level.blocks), level.causal, torch.get_num_threads())
+        hidden = None if level.hidden_keys is None else level.hidden_keys.ctypes.data
+        self._library.attend(operands, rows, hidden, blocks, len(level.blocks), level.causal, torch.get_num_threads())
 
     def multiply(self, inputs: Tensor, panels: Tensor, bias: Tensor, residual: Tensor | None, *, gated: bool) -> Tensor:
         """The panels are (panels, depth in words, columns, elements of a word), and the bias is float32."""

@@ -21,7 +21,7 @@ typedef struct {
     const Element *keys, *values; /* (heads, slots, size) */
     float *output, *totals; /* (rows, heads, group, size), and the log-sum-exp so far */
     int64_t query_stride, heads, group, size, slots;
-    float scale;
+    float scale, softcap; /* 0 is no cap. */
 } Operands;
 
 /* out[r] = out[r] * keep + the sum over i of a[r * row_step + i * step] * b[i]. With no `keep`, out starts at 0. */
@@ -48,6 +48,13 @@ INLINE void product(int64_t rows, int width, const Word *a, int64_t row_step, in
         product_rows(ROWS, width, a + r * row_step, row_step, step, b, depth, keep, out + r);
     }
     for (; r < rows; r++) product_rows(1, width, a + r * row_step, row_step, step, b, depth, keep, out + r);
+}
+
+/* cap * tanh(x / cap) */
+INLINE Floats capped(Floats x, float cap) {
+    Floats decay = power_of_two(larger(x, -x) * (-2 * (float)M_LOG2E / cap), 0);
+    Floats size = cap * (1 - decay) / (1 + decay);
+    return choose(x < 0, -size, size);
 }
 
 /* Turn scores into weights, as words from the start of `scores`, and say by how much the sums so far must shrink. */
@@ -94,27 +101,29 @@ INLINE void merge(const Operands *o, const int64_t *rows, int64_t head, int64_t 
     o->totals[place] = higher + logf(both);
 }
 
-/* `count` of a block's queries from `first` on. */
-INLINE void attend_tile(int width, const Operands *o, const int64_t *rows, Block block, int causal, int64_t head,
-                        int64_t first, int count) {
-    Tile queries[MAX_SIZE], sums[MAX_SIZE], scores[KEYS], best, total, keep, own_key;
+/* `count` of a block's queries from `first` on. `hidden`, if given, is how many keys a window hides from each row. */
+INLINE void attend_tile(int width, const Operands *o, const int64_t *rows, const int64_t *hidden, Block block,
+                        int causal, int64_t head, int64_t first, int count) {
+    Tile queries[MAX_SIZE], sums[MAX_SIZE], scores[KEYS], best, total, keep, own_key, oldest_key;
     Word scratch[KEYS * MAX_SIZE] __attribute__((aligned(64)));
-    int64_t size = o->size, words = size / PER_WORD, group = o->group;
+    int64_t size = o->size, words = size / PER_WORD, group = o->group, least_hidden = block.keys, most_hidden = 0;
     for (int w = 0; w < width; w++) {
         Word own[LANES][MAX_SIZE] __attribute__((aligned(64)));
         for (int lane = 0; lane < LANES; lane++) {
             int64_t query = first + least(w * LANES + lane, count - 1);
             memmove(own[lane], words_along(query_of(o, rows, head, query), 1, size, own[lane]), words * sizeof(Word));
-            own_key[w][lane] = query / group;
+            int64_t oldest = hidden ? hidden[query / group] : 0;
+            own_key[w][lane] = query / group, oldest_key[w][lane] = oldest;
+            least_hidden = least(least_hidden, oldest), most_hidden = oldest > most_hidden ? oldest : most_hidden;
         }
         for (int64_t d = 0; d < words; d += LANES) transpose(own[0] + d, MAX_SIZE, queries[d] + w, WIDTH * LANES);
     }
     for (int w = 0; w < width; w++) {
-        best[w] = splat(-INFINITY), total[w] = splat(0);
+        best[w] = splat(-1e30f), total[w] = splat(0); /* Finite, since a window may hide all of the first keys. */
         for (int64_t d = 0; d < size; d++) sums[d][w] = splat(0);
     }
     int64_t end = causal ? (first + count - 1) / group + 1 : block.keys;
-    for (int64_t start = 0; start < end; start += KEYS) {
+    for (int64_t start = least_hidden; start < end; start += KEYS) {
         int64_t keys = least(KEYS, end - start), at = (head * o->slots + block.first_key + start) * size;
         for (int j = 0; start + keys == end && j < count; j++) {
             const float *output = o->output + place_of(o, rows, head, first + j) * size;
@@ -122,6 +131,11 @@ INLINE void attend_tile(int width, const Operands *o, const int64_t *rows, Block
         }
         const Word *key = words_along(o->keys + at, keys, size, scratch);
         product(keys, width, key, words, 1, queries, words, 0, scores, o->values + at);
+        for (int64_t k = 0; o->softcap && k < keys; k++)
+            for (int w = 0; w < width; w++) scores[k][w] = capped(scores[k][w], o->softcap / o->scale);
+        for (int64_t k = 0; k < least(keys, most_hidden - start); k++)
+            for (int w = 0; w < width; w++)
+                scores[k][w] = choose(oldest_key[w] > (float)(start + k), splat(-INFINITY), scores[k][w]);
         for (int64_t k = 0; causal && start + keys > first / group && k < keys; k++)
             for (int w = 0; w < width; w++)
                 scores[k][w] = choose(own_key[w] < (float)(start + k), splat(-INFINITY), scores[k][w]);
@@ -166,7 +180,9 @@ INLINE void attend_few(int count, const Operands *o, const int64_t *rows, Block 
             for (int j = 0; j < count; j++) products[j][k] = sum[j];
         }
         for (int j = 0; j < count; j++) {
-            Floats scores = choose(lane_numbers() < (int)keys, sums_of(products[j]), splat(-INFINITY));
+            Floats scores = sums_of(products[j]);
+            if (o->softcap) scores = capped(scores, o->softcap * (float)M_LOG2E);
+            scores = choose(lane_numbers() < (int)keys, scores, splat(-INFINITY));
             Floats top = larger(highest(scores), splat(best[j]));
             weights[j] = power_of_two(scores - top, 0), keep[j] = power_of_two(best[j] - top, 0);
             best[j] = top[0], total[j] = total[j] * keep[j] + weights[j];
@@ -189,11 +205,13 @@ INLINE void attend_few(int count, const Operands *o, const int64_t *rows, Block 
 }
 
 /* With `width` and `count` as constants, the sums stay in registers. */
-static void attend_some(const Operands *o, const int64_t *rows, Block block, int causal, int64_t head, int64_t first) {
+static void attend_some(const Operands *o, const int64_t *rows, const int64_t *hidden, Block block, int causal,
+                        int64_t head, int64_t first) {
     int count = least(WIDTH * LANES, block.rows * o->group - first);
-    if (count > 2 * LANES) attend_tile(3, o, rows, block, causal, head, first, count);
-    else if (count > LANES) attend_tile(2, o, rows, block, causal, head, first, count);
-    else if (count > LANES / 2 || causal || o->size % LANES) attend_tile(1, o, rows, block, causal, head, first, count);
+    if (count > 2 * LANES) attend_tile(3, o, rows, hidden, block, causal, head, first, count);
+    else if (count > LANES) attend_tile(2, o, rows, hidden, block, causal, head, first, count);
+    else if (count > LANES / 2 || causal || hidden || o->size % LANES)
+        attend_tile(1, o, rows, hidden, block, causal, head, first, count);
     else
         for (; count > 0; count -= FEW, first += FEW)
             if (count == 1) attend_few(1, o, rows, block, head, first);
@@ -203,7 +221,8 @@ static void attend_some(const Operands *o, const int64_t *rows, Block block, int
 }
 
 /* One level. No query is in two of its blocks, so the threads need no locks: each claims the next tile. */
-void attend(const Operands *o, const int64_t *rows, const Block *blocks, int64_t block_count, int causal, int threads) {
+void attend(const Operands *o, const int64_t *rows, const int64_t *hidden, const Block *blocks, int64_t block_count,
+            int causal, int threads) {
     int64_t claimed = 0;
 #pragma omp parallel num_threads(threads)
     {
@@ -212,7 +231,8 @@ void attend(const Operands *o, const int64_t *rows, const Block *blocks, int64_t
             for (int64_t head = 0; head < o->heads; head++)
                 for (int64_t first = 0; first < block->rows * o->group; first += WIDTH * LANES) {
                     if (tile++ != mine) continue;
-                    attend_some(o, rows + block->first_row, *block, causal, head, first);
+                    int64_t row = block->first_row;
+                    attend_some(o, rows + row, hidden ? hidden + row : 0, *block, causal, head, first);
                     mine = __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED);
                 }
     }

@@ -11,7 +11,7 @@ from scripted import items_of
 from fanshot.backends import load
 from fanshot.backends.hf import attention, native
 from fanshot.backends.hf.kv_cache import Extent
-from fanshot.backends.hf.layout import Chunk, Layout
+from fanshot.backends.hf.layout import AttentionOptions, Chunk, Layout
 from fanshot.backends.hf.models import operators
 from fanshot.benchmarks.speed.exactness import exactness
 from fanshot.benchmarks.speed.timing import through_the_engine
@@ -38,7 +38,7 @@ def test_cuda_kernels_have_the_right_shapes(name):
     keys = torch.empty(2, 300, 64, dtype=torch.bfloat16, device=META)
     queries = keys.new_empty(41, 2, 3, 64)
     step = attention.PackedStep(layout, attention.fused_kernels(CUDA, torch.bfloat16, 64)[name])
-    output = step.attend(queries, keys, keys, 0.1, None)
+    output = step.attend(queries, keys, keys, AttentionOptions(0.1))
     assert (output.shape, output.dtype) == (queries.shape, queries.dtype)
 
 
@@ -70,7 +70,7 @@ def test_compiled_attention_reads_no_slot_beyond_its_own(compiled, dtype, keys, 
     torch.manual_seed(0)
     layout, kv_cache = Layout([Chunk([], Extent(1, 0, keys), rows)], CPU), torch.full((2, 1, 200, 32), torch.nan)
     kv_cache[:, :, 1 : 1 + keys + rows].normal_()
-    arguments = torch.randn(rows, 1, 3, 32).to(dtype), *kv_cache.to(dtype), 0.2, None
+    arguments = torch.randn(rows, 1, 3, 32).to(dtype), *kv_cache.to(dtype), AttentionOptions(0.2)
     ours, plain = (attention.PackedStep(layout, k).attend(*arguments) for k in (compiled.attend, attention.PLAIN))
     torch.testing.assert_close(ours, plain, rtol=0, atol=2e-5 if dtype == torch.float32 else 0.02)
 

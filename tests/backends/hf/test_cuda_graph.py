@@ -8,7 +8,7 @@ from transformers import AutoConfig
 
 from fanshot.backends.hf import attention, cuda_graph, model_runner
 from fanshot.backends.hf.kv_cache import Extent
-from fanshot.backends.hf.layout import Chunk, Layout
+from fanshot.backends.hf.layout import AttentionOptions, Chunk, Layout
 from fanshot.backends.hf.models import operators
 from fanshot.backends.hf.models.llama import LlamaDecoder
 from fanshot.benchmarks.speed.setup import SHAPES, random_model
@@ -23,7 +23,9 @@ def like_a_gpu(monkeypatch):
     planned = []
 
     def plan_step(*arguments):
-        planned.append((result := cuda_graph.plan_step(*arguments))[0])
+        result = cuda_graph.plan_step(*arguments)
+        if len(arguments[0]) > 3:  # Not a start-up check
+            planned.append(result[0])
         return result
 
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
@@ -41,11 +43,11 @@ async def error_of(model, **options):
     return Reference(model).error(watched)
 
 
-@pytest.mark.parametrize("shape", ["llama-biased", "qwen2", "qwen3", "mistral-window"])
+@pytest.mark.parametrize("shape", ["llama-biased", "qwen2", "qwen3", "mistral-window", "gpt_oss", "gemma4_text"])
 async def test_it_equals_plain_transformers_in_few_shapes(like_a_gpu, tiny, shape, caplog):
     assert await error_of(tiny(shape)) < 1e-3
     assert "check" not in caplog.text
-    if shape == "mistral-window":
+    if shape in ("mistral-window", "gpt_oss", "gemma4_text"):
         assert not like_a_gpu
     else:
         assert len(like_a_gpu) >= 11 > 2 * len(set(like_a_gpu))
@@ -77,16 +79,16 @@ async def test_a_graph_is_replayed_only_if_it_follows_its_input(like_a_gpu, tiny
 def test_a_7b_step_has_the_right_shapes_and_never_reads_a_tensors_values(dtype):
     """A meta tensor has none, so anything that would make the host wait for the device raises."""
     config = AutoConfig.for_model(**SHAPES["Qwen2.5-7B"] | {"num_hidden_layers": 2})
-    decoder = LlamaDecoder(random_model(config, dtype, META), owns_weights=True)
+    decoder = LlamaDecoder(random_model(config, dtype, META))
     kv_cache, prefix = torch.empty(2, 2, 4, 200_000, 128, dtype=dtype, device=META), Extent(0, 0, 11_000)
     chunks = [Chunk([prefix], Extent(11_000 + 1500 * n, 11_000, 1250), 1) for n in range(100)]
     sizes, table = cuda_graph.plan_step(chunks, [0] * 100, 199_999)
     step = cuda_graph.FixedShapeStep(sizes, torch.from_numpy(table).to(META))
-    assert decoder.head(decoder(step.tokens, step, kv_cache, lambda: None)).shape == (128, 152_064)
+    assert decoder.logits(step.tokens, step, kv_cache, lambda: None).shape == (128, 152_064)
     packed = attention.PackedStep(
         Layout([Chunk([prefix], c.own._replace(length=0), 80) for c in chunks], META), attention.cuda_flash
     )
-    assert decoder(packed.slots, packed, kv_cache, lambda: None).shape == (100, 3584)
+    assert decoder.final_states(packed.slots, packed, kv_cache, lambda: None).shape == (100, 3584)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
@@ -100,5 +102,7 @@ def test_one_sequences_overflow_stays_its_own(like_a_gpu):
     sizes, table = cuda_graph.plan_step([Chunk([], Extent(start, 0, 5), 1) for start in (0, 10, 20)], [0] * 3, 30)
     queries, (keys, values) = torch.ones(sizes.rows, 1, 2, 8), torch.ones(2, 1, 31, 8)
     values[0, 0] = torch.inf
-    outputs = cuda_graph.FixedShapeStep(sizes, torch.from_numpy(table)).attend(queries, keys, values, 1, None)
+    outputs = cuda_graph.FixedShapeStep(sizes, torch.from_numpy(table)).attend(
+        queries, keys, values, AttentionOptions(1)
+    )
     assert outputs.isfinite().flatten(1).all(dim=1).tolist()[:3] == [False, True, True]

@@ -1,10 +1,9 @@
 """Sharing a prefix changes no answer."""
 
-import logging
 from dataclasses import replace
 
 import pytest
-from models import FAST_SHAPES, PLAIN_SHAPES, SMOL, Reference, Watched, tokens
+from models import SMOL, TUNED_SHAPES, Reference, Watched, tokens
 
 from fanshot.backends.hf import memory, model_runner
 from fanshot.benchmarks.flare.study import Sweep
@@ -40,22 +39,14 @@ async def check(model, prompts, max_tokens):
 
 @pytest.mark.usefixtures("step_tokens")
 @pytest.mark.parametrize("workload", WORKLOADS)
-@pytest.mark.parametrize("shape", FAST_SHAPES)
-async def test_the_fast_path_equals_plain_transformers(tiny, shape, workload):
+@pytest.mark.parametrize("shape", TUNED_SHAPES)
+async def test_the_tuned_path_equals_plain_transformers(tiny, shape, workload):
     replies = await check(tiny(shape), WORKLOADS[workload], 6)
     assert any(reply.cached_tokens for reply in replies) == (workload != "no shared prefix")
 
 
 async def test_decoding_out_of_a_window_equals_plain_transformers(tiny):
     await check(tiny("mistral-window"), [C + tokens(length, length) for length in (1, 4, 9)], 60)
-
-
-@pytest.mark.parametrize("shape", PLAIN_SHAPES)
-async def test_other_models_take_a_plain_path_and_say_so(tiny, shape, caplog):
-    with caplog.at_level(logging.WARNING):
-        replies = await check(tiny(shape), WORKLOADS["one prefix"], 6)
-    assert "takes the plain path" in caplog.text
-    assert {reply.cached_tokens for reply in replies} == {0}
 
 
 def smol_prompts():
@@ -79,7 +70,7 @@ async def test_smollm2_equals_plain_transformers():
         assert reply.text == watched.backend.tokenizer.decode(greedy)
 
 
-@pytest.mark.parametrize("shape", [*FAST_SHAPES, "SmolLM2"])
+@pytest.mark.parametrize("shape", [*TUNED_SHAPES, "gemma3_text", "gpt_oss", "SmolLM2"])
 async def test_these_checks_notice_positions_that_are_off_by_one(tiny, shape, monkeypatch):
     class Shifted(model_runner.Layout):
         def __init__(self, chunks, device):

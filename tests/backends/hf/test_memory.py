@@ -5,11 +5,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from models import Reference, Watched, call_of, count_rows, save_tiny, tokens
+from models import Reference, Unpackable, Watched, call_of, count_rows, save_tiny, tokens
 from torch.profiler import ProfilerActivity, profile
 
 from fanshot.backends.hf.kv_cache import PrefixCache
-from fanshot.backends.hf.memory import GIB, StepSize
+from fanshot.backends.hf.memory import GIB, MemoryLimits, StepSize
 from fanshot.backends.hf.models.llama import LlamaDecoder
 from fanshot.backends.hf.sampler import Sampler
 from fanshot.backends.hf.scheduler import Scheduler
@@ -21,15 +21,12 @@ PREFIX = tokens(400, "prefix")
 
 def lend(watched, hook):
     """Call the hook with each step's number of tokens, after its first layer has stored their keys."""
-    model = watched.backend.load_weights()
-    mlp = model.model.layers[0].mlp
-    mlp.up_proj = torch.nn.Sequential(mlp.up_proj)
-
-    @mlp.up_proj.register_forward_pre_hook
-    def before(module, inputs):
-        hook(inputs[0].shape[-2])
-
+    model, is_checked = watched.backend.load_weights(), False
+    projection = next(module for name, module in model.named_modules() if name.endswith("up_proj"))
+    projection.__class__ = Unpackable
+    projection.register_forward_pre_hook(lambda _, inputs: hook(inputs[0].shape[-2]) if is_checked else None)
     watched.backend.lend(model)
+    is_checked = True
     return watched
 
 
@@ -86,10 +83,12 @@ async def test_a_small_budget_evicts_and_stays_exact(tiny):
 @pytest.mark.parametrize(("shape", "budget"), [({}, 8 << 20), ({"sliding_window": 1000}, 96 << 20)])
 def test_tensors_stay_within_the_budget(tmp_path, shape, budget):
     model = Reference(save_tiny(tmp_path, model_type="mistral", **{"sliding_window": None, **shape})).model
-    decoder = LlamaDecoder(model, owns_weights=True)
+    decoder = LlamaDecoder(model)
     sequences = [Sequence(call_of(PREFIX * 4 + tokens(600, n), max_tokens=2)) for n in range(30)]
     with torch.inference_mode(), profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
-        scheduler = Scheduler(decoder, Sampler(frozenset(), str), budget)
+        scheduler = Scheduler(
+            decoder, Sampler(frozenset(), str), MemoryLimits.within(budget, decoder.shape, decoder.device)
+        )
         for sequence in sequences:
             scheduler.add(sequence)
         while scheduler.busy:
@@ -150,12 +149,12 @@ def test_the_step_grows_back_after_a_passing_shortage():
     assert size.tokens == 2048
 
 
-async def test_on_the_plain_path_a_failure_costs_one_prompt(tiny):
+async def test_with_a_copied_cache_a_failure_costs_one_prompt(tiny):
     def limit(step_tokens):
         if step_tokens > 100:
             raise IndexError("too long")
 
-    async with lend(Watched(tiny("gemma2")), limit) as watched:
+    async with lend(Watched(tiny("falcon_h1")), limit) as watched:
         with pytest.raises(RequestError, match="too long"):
             await watched.ask([PREFIX])
         assert (await watched.ask([PREFIX[:9]], max_tokens=1))[0].output_tokens == 1

@@ -2,9 +2,11 @@
 
 import asyncio
 from dataclasses import replace
+from random import Random
 
 import pytest
-from models import SMOL, Reference, Watched, count_rows, save_tiny, tokens
+from families import SHORT_CONTEXT
+from models import SMOL, Reference, Watched, count_rows, tokens
 
 from fanshot.backends import load
 from fanshot.backends.hf import memory
@@ -26,24 +28,54 @@ def assert_exact(model, prompts, choices, replies):
 
 
 @pytest.mark.parametrize(("choices", "stems"), [(SINGLE, 1), (SEVERAL, STEMS)], ids=["one token", "several"])
-@pytest.mark.parametrize("shape", ["llama", "qwen3", "mistral-window", "gemma2", "llama-dynamic"])
-async def test_scores_are_exact_and_each_token_is_computed_once(tiny, shape, choices, stems):
+@pytest.mark.parametrize("shape", ["llama", "qwen3", "mistral-window", "gemma2", "gpt_oss"])
+async def test_a_trie_takes_one_pass_and_each_token_is_computed_once(tiny, shape, choices, stems):
     watched = Watched(tiny(shape))
     embedded, headed = count_rows(watched)
     async with watched:
         replies = await watched.score(PROMPTS, choices)
     assert_exact(tiny(shape), PROMPTS, choices, replies)
-    cached = [0, 0, 0] if shape in ("gemma2", "llama-dynamic") else [0, 128, 128]
-    assert [reply.cached_tokens for reply in replies] == cached
-    assert sum(embedded) == sum(len(prompt) + stems - 1 for prompt in PROMPTS) - sum(cached)
+    assert [reply.cached_tokens for reply in replies] == [0, 128, 128]
+    assert embedded == [sum(len(prompt) + stems - 1 for prompt in PROMPTS) - 2 * 128]
     assert sum(headed) == sum(reply.output_tokens for reply in replies) == len(PROMPTS) * stems
-    assert len(embedded) <= len(PROMPTS) * stems
 
 
-async def test_a_recurrent_model_is_scored_too(tmp_path):
-    model = save_tiny(tmp_path, model_type="mamba")
-    async with Watched(model) as watched:
-        assert_exact(model, [PREFIX[:20]], SEVERAL, await watched.score([PREFIX[:20]], SEVERAL))
+@pytest.mark.parametrize("choices", [SINGLE, SEVERAL], ids=["one token", "several"])
+@pytest.mark.parametrize("shape", ["qwen3_next", "mamba", "openai-gpt"])
+async def test_the_other_paths_score_exactly_too(tiny, shape, choices):
+    async with Watched(tiny(shape)) as watched:
+        assert_exact(tiny(shape), PROMPTS, choices, await watched.score(PROMPTS, choices))
+
+
+@pytest.mark.parametrize(("step_tokens", "logit_rows"), [(1, 1), (7, 7), (40, 3), (1024, 1024)])
+async def test_a_large_trie_is_exact_however_the_steps_cut_it(tiny, monkeypatch, step_tokens, logit_rows):
+    limits = memory.MemoryLimits(2000, step_tokens, logit_rows)
+    monkeypatch.setattr(memory.MemoryLimits, "within", lambda *given: limits)
+    rng = Random(0)
+    choices = [[*rng.choices([7, 8, 9], k=rng.randrange(6)), 100 + n] for n in range(25)]
+    async with Watched(tiny("mistral-window")) as watched:
+        assert_exact(tiny("mistral-window"), PROMPTS[1:], choices, await watched.score(PROMPTS[1:], choices))
+
+
+async def test_scored_prompts_finish_one_after_another(tiny):
+    embedded, _ = count_rows(watched := Watched(tiny()))
+    choices, steps_when_done = [tokens(5, n) for n in range(77)], []
+
+    async def score(prompt):
+        await watched.score([prompt], choices)
+        steps_when_done.append(len(embedded))
+
+    async with watched:
+        await asyncio.gather(*(score(PREFIX + tokens(20, n)) for n in range(60)))
+    assert steps_when_done[0] < steps_when_done[-1] / 2
+
+
+async def test_under_longrope_each_token_of_a_choice_is_scored_as_it_would_be_generated(tiny):
+    prompt, reference = PREFIX[: SHORT_CONTEXT - 1], Reference(tiny("phi3-longrope"))
+    async with Watched(tiny("phi3-longrope")) as watched:
+        [reply] = await watched.score([prompt], SEVERAL)
+    expected = [sum(reference.logprob(prompt + c[:n], [c[n]]) for n in range(len(c))) for c in SEVERAL]
+    assert reply.logprobs == pytest.approx(expected, abs=1e-3)
 
 
 async def test_scoring_shares_steps_with_sampling_and_leaves_a_sound_cache(tiny, monkeypatch):
@@ -56,7 +88,7 @@ async def test_scoring_shares_steps_with_sampling_and_leaves_a_sound_cache(tiny,
         continued = await watched.score(sequels, SINGLE)
     assert_exact(tiny(), PROMPTS, choices, replies)
     assert_exact(tiny(), sequels, SINGLE, continued)
-    assert max(reply.cached_tokens for reply in continued) > len(PROMPTS[2]) + 8
+    assert min(reply.cached_tokens for reply in continued) > len(PROMPTS[2]) - 8
 
 
 async def test_smollm2_scores_texts_as_plain_transformers_does(tmp_path):

@@ -1,0 +1,149 @@
+"""The ways in which `hf:` can run a model, and the start-up check that picks the first one that is right."""
+
+import gc
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from random import Random
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...engine import Request, UsageError
+from ...engine.backend import NO_SHARING, Call
+from ...engine.errors import describe
+from .copied_cache import CopiedCacheRunner
+from .memory import GIB, MemoryLimits
+from .models.decoder import Decoder, short_context
+from .models.llama import LlamaDecoder, is_llama_like
+from .models.plain import CachingModel, PlainModel, cache_name
+from .models.stock import StockDecoder, has_only_attention
+from .sampler import Sampler
+from .scheduler import Scheduler
+from .sequence import Sequence
+
+log = logging.getLogger(__name__)
+
+
+class Path(NamedTuple):
+    name: str
+    """As plans and results show it."""
+    applies: Callable[[Any, Any], bool]
+    """Judges by the model's configuration and class, so that a plan needs no weights."""
+    prepare: Callable[[Any], Decoder | PlainModel]
+    """It may leave the model unfit for any other path."""
+
+
+def _has_cache(config: Any, model_class: Any) -> bool:
+    """LongRoPE's keys depend on the whole sequence's length, which a forward pass over a piece does not know."""
+    return cache_name(model_class) is not None and short_context(config) is None
+
+
+PATHS = (
+    Path("tuned attention", lambda config, _: is_llama_like(config), LlamaDecoder),
+    Path("shared attention", has_only_attention, StockDecoder),
+    Path("copied cache", _has_cache, CachingModel),
+    Path("copied cache, stepwise", _has_cache, partial(CachingModel, stepwise=True)),
+    Path(NO_SHARING, lambda *_: True, PlainModel),
+)
+"""Fastest first. The last is what the others are checked against."""
+
+
+def paths_for(config: Any, model_class: Any) -> list[Path]:
+    return [path for path in PATHS if path.applies(config, model_class)]
+
+
+@torch.inference_mode()
+def choose_path(load: Callable[[], Any], paths: list[Path], name: str) -> tuple[Path, Decoder | PlainModel]:
+    """The first path whose logits equal the plain forward pass's. `load` gives a fresh model for each attempt."""
+    model = load()
+    texts = _checked_texts(model.config.get_text_config().vocab_size)
+    try:
+        expected = _plain_logits(model, texts)
+    except Exception as error:
+        raise UsageError(f"transformers cannot run {name} on text alone ({describe(error)}).") from error
+    *candidates, last_resort = paths
+    for path in candidates:
+        outcome = _attempt(path, model or load(), texts, expected)
+        if not isinstance(outcome, str):
+            return path, outcome
+        log.warning("%s failed the start-up check for %s (%s), so a slower path is used.", name, path.name, outcome)
+        model = None
+        gc.collect()  # Two copies of the weights might not fit.
+    return last_resort, last_resort.prepare(model or load())
+
+
+# The start-up check
+
+_PREFIX_TOKENS, _SUFFIX_TOKENS, _FORCED_TOKENS = 24, (4, 2), 2
+_CHECK_LIMITS = MemoryLimits(slots=128, step_tokens=128, logit_rows=8)
+
+
+def _checked_texts(vocabulary: int) -> list[list[int]]:
+    """Two prompts with one prefix and ragged suffixes, each followed by the tokens that it is made to decode."""
+    rng = Random(0)
+    ordinary = range(vocabulary // 8, vocabulary // 2)  # Special tokens lie at either end.
+    prefix = rng.choices(ordinary, k=_PREFIX_TOKENS)
+    return [prefix + rng.choices(ordinary, k=length + _FORCED_TOKENS) for length in _SUFFIX_TOKENS]
+
+
+def _plain_logits(model: Any, texts: list[list[int]]) -> Tensor:
+    """With eager attention where the model can switch, since the default one leaves soft caps out."""
+    plain, usual = PlainModel(model), model.config._attn_implementation
+    if switches := model.is_backend_compatible():
+        model.set_attn_implementation("eager")
+    logits = torch.cat([plain.whole(text, _FORCED_TOKENS + 1) for text in texts]).float()
+    if switches:
+        model.set_attn_implementation(usual)
+    return logits
+
+
+def _attempt(path: Path, model: Any, texts: list[list[int]], expected: Tensor) -> Decoder | PlainModel | str:
+    """The prepared model, or why it is of no use."""
+    tolerance = max(1e-3, 20 * torch.finfo(model.dtype).eps)
+    try:
+        prepared = path.prepare(model)
+        error = _relative_error(_forced_logits(prepared, texts), expected)
+    except Exception as failure:
+        return describe(failure)
+    return prepared if error <= tolerance else f"its logits are off by {error:.1%}"
+
+
+def _relative_error(logits: Tensor, expected: Tensor) -> float:
+    """The typical difference, as a share of the logits' spread."""
+    is_finite = expected.isfinite()
+    difference, expected = (logits - expected).where(is_finite, 0), expected.where(is_finite, 0)
+    return float(difference.square().mean().sqrt() / expected.std(dim=1).mean().clamp(min=1e-9))
+
+
+@dataclass(frozen=True)
+class _TeacherForcing(Sampler):
+    """Gives each sequence the next token of its own text, and keeps the logits."""
+
+    texts: dict[Sequence, list[int]] = field(default_factory=dict)
+    seen: dict[Sequence, list[Tensor]] = field(default_factory=dict)
+
+    def sample(self, sequences: list[Sequence], logits: Tensor) -> None:
+        for sequence, row in zip(sequences, logits, strict=True):
+            self.seen.setdefault(sequence, []).append(row.float())
+            if rest := self.texts[sequence][sequence.length :]:
+                sequence.output.append(rest[0])
+            else:
+                sequence.end()
+
+
+def _forced_logits(model: Any, texts: list[list[int]]) -> Tensor:
+    request = Request("", max_tokens=_FORCED_TOKENS + 1)
+    sequences = {Sequence(Call(request, "", text[:-_FORCED_TOKENS])): text for text in texts}
+    sampler = _TeacherForcing(frozenset(), lambda *_: False, texts=sequences)
+    is_caching = isinstance(model, CachingModel)
+    runner = CopiedCacheRunner(model, sampler, GIB) if is_caching else Scheduler(model, sampler, _CHECK_LIMITS)
+    for sequence in sequences:
+        runner.add(sequence)
+    while runner.busy:
+        runner.step(lambda: None)
+    for sequence in sequences:
+        sequence.ended.result()
+    return torch.stack([row for sequence in sequences for row in sampler.seen[sequence]])
