@@ -26,8 +26,14 @@ def bench(
         str | None, Option(metavar="NAME", help="A hub name or folder. [default: SmolLM2-135M-Instruct]")
     ] = None,
     shape: Annotated[
-        str | None, Option(metavar="NAME", help="Instead, random weights and no download: SmolLM2-135M, Qwen2.5-7B.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Instead, random weights and no download: SmolLM2-135M, Qwen2.5-7B, Gemma-3-1B, Phi-4-mini, "
+            "Qwen3-30B-A3B, Qwen3.5-0.8B.",
+        ),
     ] = None,
+    layers: Annotated[int | None, Option(min=1, metavar="N", help="Only so many layers of that shape.")] = None,
     language: Annotated[str, Option(metavar="NAME", help="The FLaRe language of the prompts.")] = "first",
     encoding: Annotated[str, Option(metavar="NAME", help="one-many-5 gives the longest prefix.")] = "one-one",
     shots: Annotated[int, Option(min=1, metavar="N", help="Examples in the prefix.")] = 100,
@@ -77,7 +83,7 @@ def bench(
     options = {"dtype": dtype, "device": device, "cuda_graphs": bool(cuda_graphs)}
     engine_args = load_options({"engine_arg": engine_arg}).get("engine_args", {})
     with TemporaryDirectory() as scratch, stdout_reserved():
-        subject = Subject(model, shape, options, vllm, engine_args, Path(scratch))
+        subject = Subject(model, shape, layers, options, vllm, engine_args, Path(scratch))
         report = run_to_end(PARTS[part](subject, sweep, repeats))
     (show_json if json else _show_report)(report)
     if not report["correct"]:
@@ -101,10 +107,12 @@ def _show_contest(report: Mapping[str, Any]) -> None:
         f"{report['computed_prompt_tokens']:,} of them computed; {report['output_tokens']:,} out"
     )
     _show_timings(report["timings"])
-    show(
-        f"The floor is {report['floor_seconds']:.2f} s, at {report['rates']['flops'] / 1e9:,.0f} GFLOP/s and "
-        f"{report['rates']['bytes'] / 1e9:,.0f} GB/s. fanshot takes {report['times_floor']:.2f}× that."
-    )
+    show(f"Prefix sharing: {report['prefix_sharing']}")
+    if report["floor_seconds"]:
+        show(
+            f"The floor is {report['floor_seconds']:.2f} s, at {report['rates']['flops'] / 1e9:,.0f} GFLOP/s and "
+            f"{report['rates']['bytes'] / 1e9:,.0f} GB/s. fanshot takes {report['times_floor']:.2f}× that."
+        )
     show(
         f"Logits {'agree' if report['correct'] else 'DISAGREE'} with plain transformers in float32: "
         f"off by {report['logit_error']:.2g}, where {report['logit_tolerance']:.2g} is allowed.",

@@ -56,6 +56,8 @@ def _figures(plan: Plan) -> Table:
         gain = plan.prompt_tokens / plan.prompt_tokens_with_sharing
         table.add_row("Prompt tokens without sharing", f"{plan.prompt_tokens:,}")
         table.add_row("Prompt tokens with sharing", f"{plan.prompt_tokens_with_sharing:,}", f"{gain:.1f}× fewer")
+    if plan.scoring_tokens:
+        table.add_row("More tokens to score choices", f"{plan.scoring_tokens:,}")
     table.add_row("Output tokens, at most", f"{plan.max_output_tokens:,}")
     return table
 

@@ -49,10 +49,9 @@ class Call:
         return max(map(len, self.choice_tokens), default=self.request.max_tokens or CEILING_TOKENS)
 
     @property
-    def most_output_tokens(self) -> int:
-        """What its reply can count. With choices, that is each distinct proper prefix of their tokens."""
-        nodes = {tuple(choice[:length]) for choice in self.choice_tokens for length in range(len(choice))}
-        return len(nodes) or self.max_tokens
+    def scored_positions(self) -> int:
+        """How many logits its choices need: after the prompt, and after each token that a choice goes on from."""
+        return len({tuple(choice[:length]) for choice in self.choice_tokens for length in range(len(choice))})
 
     @property
     def seed(self) -> int:
@@ -136,6 +135,11 @@ def reasons(backend: Backend) -> bool:
 def prefix_sharing(backend: Backend) -> str | None:
     """How a local backend shares prefixes, if it says: a name to show, or `NO_SHARING`."""
     return getattr(backend, "prefix_sharing", None)
+
+
+def scoring_tokens(backend: Backend, call: Call) -> int:
+    """How many tokens a local backend computes for a call's choices, beyond the prompt, if it says."""
+    return int(backend.scoring_tokens(call)) if call.choice_tokens and hasattr(backend, "scoring_tokens") else 0
 
 
 def samples_by_default(backend: Backend) -> bool:

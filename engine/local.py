@@ -16,6 +16,7 @@ from .backend import (
     prefix_sharing,
     prepare_call,
     prepare_calls,
+    scoring_tokens,
 )
 from .errors import RequestError, UsageError, describe
 from .events import Listener, Replied
@@ -103,11 +104,9 @@ class LocalModel(Model):
 
         def measure(request: Request, key: str) -> RequestSize:
             call = prepare_call(self._backend, request, key, day=self._day)
-            shared_tokens = sharing.shared_tokens(call.tokens) if shares else 0
-            longest_choice = max(map(len, call.choice_tokens), default=0)
-            return RequestSize(
-                len(call.tokens), len(call.tokens) - shared_tokens, call.most_output_tokens, longest_choice
-            )
+            prefill_tokens = len(call.tokens) - (sharing.shared_tokens(call.tokens) if shares else 0)
+            scoring = call.scored_positions, scoring_tokens(self._backend, call)
+            return RequestSize(len(call.tokens), prefill_tokens, call.max_tokens, *scoring)
 
         return Planner(study, self._stored, measure)
 

@@ -68,6 +68,8 @@ class Plan:
     prompt_tokens_with_sharing: int = 0
     prefix_sharing: str | None = None
     """How a local backend expects to share prefixes."""
+    scoring_tokens: int = 0
+    """What it computes for choices, beyond the prompts."""
     max_output_tokens: int = 0
     """With choices on a local model, the positions at which they are scored."""
     context_needed: int = 0
@@ -87,7 +89,8 @@ class RequestSize(NamedTuple):
     prefill_tokens: int
     """The prompt tokens that no earlier prompt has computed."""
     max_output_tokens: int
-    longest_choice_tokens: int = 0
+    scored_positions: int = 0
+    scoring_tokens: int = 0
 
 
 class Planner:
@@ -153,14 +156,14 @@ class Planner:
     def _count(self, request: Request, key: str) -> None:
         plan = self._plan
         try:
-            tokens, prefill_tokens, max_tokens, longest_choice = self._measure(request, key)
+            tokens, prefill_tokens, max_tokens, scored_positions, scoring_tokens = self._measure(request, key)
         except ContextOverflowError as error:
             plan.context_needed = max(plan.context_needed, error.context_needed)
             raise
         plan.requests += 1
         plan.prompt_tokens += tokens
         plan.prompt_tokens_with_sharing += prefill_tokens
-        plan.max_output_tokens += max_tokens
-        allowance = longest_choice or max_tokens
-        plan.context_needed = max(plan.context_needed, tokens + (allowance if request.max_tokens else 1))
+        plan.scoring_tokens += scoring_tokens
+        plan.max_output_tokens += scored_positions or max_tokens
+        plan.context_needed = max(plan.context_needed, tokens + (max_tokens if request.max_tokens else 1))
         self._expected_output_tokens += max_tokens if request.max_tokens else min(max_tokens, TYPICAL_TOKENS)

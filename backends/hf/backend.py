@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...engine import Reply, RequestError, UsageError
-from ...engine.backend import Call
+from ...engine.backend import NO_SHARING, Call
 from ...engine.errors import FatalError, describe
 from ...engine.request import replace_reply
 from ...engine.threads import in_daemon_thread
@@ -19,8 +19,8 @@ from .copied_cache import CopiedCacheRunner
 from .memory import GIB, MAX_SEQUENCES, MemoryLimits, default_budget_bytes
 from .models.decoder import Decoder
 from .models.plain import CachingModel, PlainModel
-from .paths import Path, choose_path, paths_for
-from .plain_runner import PlainRunner
+from .paths import COPIED_CACHE, Path, choose_path, paths_for
+from .plain_runner import PlainRunner, deepest_nodes
 from .sampler import APPLIED_SETTINGS, LogitsObserver, Sampler
 from .scheduler import Scheduler
 from .sequence import GrammarCompiler, Sequence
@@ -106,6 +106,12 @@ class TransformersBackend(LocalBackend):
         else:
             reply = self._output.reply(call, sequence.output, sequence.cached_tokens)
         return replace_reply(reply, prefix_sharing=self.prefix_sharing)
+
+    def scoring_tokens(self, call: Call) -> int:
+        tree = ChoiceTree(call.choice_tokens)
+        if self.prefix_sharing == NO_SHARING:
+            return sum(len(call.tokens) + len(node) for node in deepest_nodes(tree)) - len(call.tokens)
+        return sum(map(len, deepest_nodes(tree))) if self.prefix_sharing == COPIED_CACHE else len(tree.branches) - 1
 
     def cache_tokens(self) -> int | None:
         return self._thread.cache_tokens if self._thread else None

@@ -26,6 +26,8 @@ from .sequence import Sequence
 
 log = logging.getLogger(__name__)
 
+COPIED_CACHE = "copied cache"
+
 
 class Path(NamedTuple):
     name: str
@@ -44,8 +46,8 @@ def _has_cache(config: Any, model_class: Any) -> bool:
 PATHS = (
     Path("tuned attention", lambda config, _: is_llama_like(config), LlamaDecoder),
     Path("shared attention", has_only_attention, StockDecoder),
-    Path("copied cache", _has_cache, CachingModel),
-    Path("copied cache, stepwise", _has_cache, partial(CachingModel, stepwise=True)),
+    Path(COPIED_CACHE, _has_cache, CachingModel),
+    Path(f"{COPIED_CACHE}, stepwise", _has_cache, partial(CachingModel, stepwise=True)),
     Path(NO_SHARING, lambda *_: True, PlainModel),
 )
 """Fastest first. The last is what the others are checked against."""

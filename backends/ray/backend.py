@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ...engine.backend import Backend, Call, Permission, permissions, prefix_sharing, reasons
+from ...engine.backend import Backend, Call, Permission, permissions, prefix_sharing, reasons, scoring_tokens
 from ...engine.errors import FatalError, RequestError, UsageError
 from ...engine.request import Reply, Span
 from .cluster import LOCAL, Cluster, connection, cpus_each
@@ -91,6 +91,9 @@ class RayBackend:
         if (cluster := arguments.get("ray_address")) not in (None, LOCAL, "auto"):
             needed.append(Permission(f"--ray-address {cluster}", f"send your Ray token to {cluster}", self._backend))
         return needed
+
+    def scoring_tokens(self, call: Call) -> int:
+        return scoring_tokens(self._model, call)
 
     def cache_tokens(self) -> int | None:
         return sum(replica.cache_tokens or 0 for replica in self._router.replicas) or None

@@ -17,8 +17,8 @@ from ...engine.backend import Call, Permission
 from ...engine.errors import FatalError, describe, unknown
 from ...engine.threads import in_daemon_thread
 from ..local.backend import LocalBackend
-from ..local.output import ChoiceTree, Node
 from .processes import ChildProcesses, prepare_environment
+from .scoring import asked_nodes, score
 
 _SAMPLING_FIELDS = {"temperature": "temperature", "top_p": "top_p"}
 """The sampling settings that vLLM takes as they are, each with its field in vLLM's `SamplingParams`."""
@@ -34,7 +34,6 @@ _RESERVED_ARGUMENTS = {
     "logprobs_mode": "the default, on which the scores of choices rest",
 }
 _ADAPTER_ARGUMENTS = {"enable_lora", "lora_modules", "default_mm_loras"}
-_MOST_LOGPROB_TOKENS = 128
 # Any other engine argument may change an answer, so it becomes part of the model's identity.
 _SCHEDULING_ARGUMENTS = {
     "async_scheduling", "block_size", "compilation_config", "cpu_offload_gb", "data_parallel_size",
@@ -107,6 +106,7 @@ class VllmBackend(LocalBackend):
         return [Permission("--engine-arg trust_remote_code", effect, self.pins["name"])]
 
     async def start(self) -> None:
+        self._scoring_slots: dict[int, asyncio.Semaphore] = {}
         self._children = ChildProcesses()
         try:
             self._engine = await in_daemon_thread(self._start_engine)
@@ -148,27 +148,15 @@ class VllmBackend(LocalBackend):
         )
         return self._output.reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
 
+    def scoring_tokens(self, call: Call) -> int:
+        block_tokens = self._arguments.get("block_size") or (16 if torch.cuda.is_available() else 128)
+        return sum(len(call.tokens) % int(block_tokens) + len(node) for node in asked_nodes(call))
+
     async def _score(self, call: Call) -> Reply:
-        """One request for each node of the trie. Asking for prompt log-probabilities would bypass the prefix cache."""
-        tree = ChoiceTree(call.choice_tokens)
-
-        async def ask(node: Node) -> tuple[list[float], int | None]:
-            branches, logprobs, cached_tokens = tree.branches[node], [], []
-            for start in range(0, len(branches), _MOST_LOGPROB_TOKENS):
-                ids = branches[start : start + _MOST_LOGPROB_TOKENS]
-                result = await self._generate(
-                    [*call.tokens, *node], max_tokens=1, temperature=0.0, logprob_token_ids=ids
-                )
-                logprobs += [result.outputs[0].logprobs[0][token].logprob for token in ids]
-                cached_tokens.append(result.num_cached_tokens)
-            return logprobs, cached_tokens[0]
-
-        root, *nodes = tree.branches
-        logprobs, cached_tokens = await ask(root)  # First and alone, so that the others find the prompt cached.
-        tree.record(root, logprobs)
-        for node, (logprobs, _) in zip(nodes, await asyncio.gather(*map(ask, nodes)), strict=True):
-            tree.record(node, logprobs)
-        return tree.reply(call, cached_tokens)
+        """Only as many prompts at once as fill the engine, so that they finish in turn while they are still cached."""
+        at_once = max(2, self.capacity // (1 + len(asked_nodes(call))))
+        async with self._scoring_slots.setdefault(at_once, asyncio.Semaphore(at_once)):
+            return await score(call, self._generate)
 
     async def _generate(
         self, tokens: list[int], has_stopped: Callable[[Sequence[int]], bool] | None = None, **settings: Any

@@ -24,7 +24,7 @@ class Rates(NamedTuple):
 
 @dataclass(frozen=True)
 class Costs:
-    """What a model's shape implies. A sliding window is not taken off."""
+    """What a model's shape implies, if `has_floor`."""
 
     trunk_weights: int
     head_weights: int
@@ -56,6 +56,14 @@ class Costs:
         seconds = step(distinct, sum((end * (end + 1) - start * (start + 1)) // 2 for start, end in spans), distinct)
         whole, count = sum(map(len, prompts)), len(prompts)
         return seconds + sum(step(count, whole + count * n, distinct + count * n) for n in range(1, output_tokens))
+
+
+def has_floor(model: Any) -> bool:
+    """Windows, experts and recurrent layers need less work than `Costs` counts."""
+    config = model.config.get_text_config()
+    layer_types = set(getattr(config, "layer_types", None) or ["full_attention"])
+    is_dense = all(weight.ndim <= 2 for weight in model.parameters())
+    return is_dense and layer_types == {"full_attention"} and not getattr(config, "sliding_window", None)
 
 
 @torch.inference_mode()

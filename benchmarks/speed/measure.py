@@ -18,7 +18,7 @@ from ...engine.study import Item
 from ...engine.threads import in_daemon_thread
 from . import peers
 from .exactness import Exactness, exactness
-from .floor import Costs, Rates, probe
+from .floor import Costs, Rates, has_floor, probe
 from .outside import Outside
 from .timing import Outcome, Timing, through_the_engine
 
@@ -40,7 +40,7 @@ class Measurement:
     output_tokens: int
     timings: list[Timing]
     """fanshot's is first, and the fastest peer's second."""
-    floor_seconds: float
+    floor_seconds: float | None
     rates: Rates
     """The medians of the probes, which run before and after each of fanshot's turns."""
     exactness: Exactness
@@ -85,7 +85,7 @@ class Contest:
             computed_prompt_tokens=sum(row["prompt_tokens"] - row["cached_tokens"] for row in rows),
             output_tokens=sum(row["output_tokens"] for row in rows),
             timings=[ours, rival, *others],
-            floor_seconds=self._floor(self._prompts),
+            floor_seconds=self._floor(self._prompts) if has_floor(self._model) else None,
             rates=self._rates,
             exactness=checked,
             equal_outputs=sum(row["text"] == decode(ids) for row, ids in zip(rows, rival.outputs, strict=True)),

@@ -37,8 +37,9 @@ async def model_part(subject: Subject, sweep: Sweep, repeats: int) -> dict[str, 
     figures = asdict(result) | {"timings": _timings(result.timings), "rates": result.rates._asdict()}
     figures |= result.exactness._asdict()
     del figures["exactness"]
-    floor = result.timings[0].median_seconds / result.floor_seconds
-    return _heading(subject, backend, sweep) | figures | {"times_floor": floor, "correct": result.exactness.correct}
+    figures["times_floor"] = result.floor_seconds and result.timings[0].median_seconds / result.floor_seconds
+    figures |= {"prefix_sharing": backend.prefix_sharing, "correct": result.exactness.correct}
+    return _heading(subject, backend, sweep) | figures
 
 
 async def host_part(subject: Subject, sweep: Sweep, repeats: int) -> dict[str, Any]:

@@ -18,33 +18,8 @@ from ...backends.local.backend import DTYPES
 from ...engine.errors import UsageError, unknown
 from ...engine.loading.registry import split_name
 from .outside import Outside, outside
+from .shapes import SHAPES
 
-SHAPES: dict[str, dict[str, Any]] = {
-    "SmolLM2-135M": {
-        "model_type": "llama",
-        "vocab_size": 49_152,
-        "hidden_size": 576,
-        "intermediate_size": 1536,
-        "num_hidden_layers": 30,
-        "num_attention_heads": 9,
-        "num_key_value_heads": 3,
-        "max_position_embeddings": 8192,
-        "rope_theta": 100_000.0,
-        "tie_word_embeddings": True,
-        "initializer_range": 0.04,
-    },
-    "Qwen2.5-7B": {
-        "model_type": "qwen2",
-        "vocab_size": 152_064,
-        "hidden_size": 3584,
-        "intermediate_size": 18_944,
-        "num_hidden_layers": 28,
-        "num_attention_heads": 28,
-        "num_key_value_heads": 4,
-        "max_position_embeddings": 32_768,
-        "rope_theta": 1_000_000.0,
-    },
-}
 _SPECIAL = ["<|im_start|>", "<|im_end|>"]
 _CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -84,6 +59,7 @@ def _made_up_tokenizer(size: int) -> Any:
 class Subject:
     model: str | None
     shape: str | None
+    layers: int | None
     options: dict[str, Any]
     vllm_python: Path | None
     engine_args: dict[str, Any]
@@ -91,11 +67,14 @@ class Subject:
 
     @property
     def title(self) -> str:
-        return f"{self.shape} shape, random weights" if self.shape else self.model or DEFAULT_MODEL
+        cut = f", {self.layers} layers" if self.layers else ""
+        return f"{self.shape} shape{cut}, random weights" if self.shape else self.model or DEFAULT_MODEL
 
     def backend(self) -> TransformersBackend:
         """It has no end token, so that every system writes the same number of tokens."""
         if self.shape is None:
+            if self.layers:
+                raise UsageError("--layers cuts a --shape; give one.")
             named, name = split_name(self.model or DEFAULT_MODEL)
             if named not in (None, "hf"):
                 raise UsageError(f"The benchmark takes a hub name or a folder, not a {named}: model.")
@@ -104,7 +83,9 @@ class Subject:
         elif self.shape not in SHAPES:
             raise unknown("shape", self.shape, SHAPES)
         else:
-            save_without_weights(SHAPES[self.shape], self.scratch)
+            save_without_weights(
+                SHAPES[self.shape] | ({"num_hidden_layers": self.layers} if self.layers else {}), self.scratch
+            )
             name = str(self.scratch)
         backend = TransformersBackend(name, **self.options)
         backend.eos_ids = frozenset()

@@ -5,11 +5,12 @@ import json
 import multiprocessing
 import signal
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 from commands import fanshot_json, finish, start, wait_until, write_prompts
-from models import SMOL, Reference, save_tiny
+from models import SMOL, Reference, call_of, save_tiny, tokens
 from scripted import essence, rows_in, run_study
 
 from fanshot.backends import load
@@ -149,3 +150,29 @@ async def test_no_ending_leaves_a_child_and_the_run_resumes(model, tmp_path):
     items = [Item(f"p{n}", Request(prompt, max_tokens=20)) for n, prompt in enumerate(prompts)]
     expected = await run_study(tmp_path / "hf", ONE_REPLY, items, load(f"hf:{model}"))
     assert [row[2:] for row in essence(rows_in(out))] == [row[2:] for row in essence(expected)]
+
+
+async def test_choices_take_a_request_each_and_are_exact_where_a_cached_block_ends_inside_them(model, monkeypatch):
+    choices = [[7, 8, 9, 10, last, 20 + last] for last in range(11, 15)] + [[5], [7, 3], [6, 5, 4, 3, 2]]
+    prompts = [tokens(length, length) for length in (140, 254, 253)]  # Blocks hold 128 tokens.
+    backend, asked = load(f"vllm:{model}", dtype="float32", engine_args=SMALL), []
+    generate = backend._generate
+
+    def counted(prompt, **settings):
+        asked.append(result := asyncio.ensure_future(generate(prompt, **settings)))
+        return result
+
+    monkeypatch.setattr(backend, "_generate", counted)
+    calls = [replace(call_of(prompt, choices=map(str, choices)), choice_tokens=choices) for prompt in prompts]
+    await backend.start()
+    try:
+        replies = [await backend.complete(calls[0])]
+        root, *others = (task.result() for task in asked)
+        replies += await asyncio.gather(*map(backend.complete, calls[1:]))
+    finally:
+        await backend.close()
+    reference = Reference(model)
+    for prompt, reply in zip(prompts, replies, strict=True):
+        assert reply.logprobs == pytest.approx([reference.logprob(prompt, choice) for choice in choices], abs=1e-3)
+    assert (root.num_cached_tokens, [result.num_cached_tokens for result in others]) == (0, [128] * 6)
+    assert backend.scoring_tokens(calls[0]) == sum(len(result.prompt_token_ids) - 128 for result in others)

@@ -11,7 +11,8 @@ from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import AttentionOptions, Chunk, Layout
 from fanshot.backends.hf.models import operators
 from fanshot.backends.hf.models.llama import LlamaDecoder
-from fanshot.benchmarks.speed.setup import SHAPES, random_model
+from fanshot.benchmarks.speed.setup import random_model
+from fanshot.benchmarks.speed.shapes import SHAPES
 
 PROMPTS = [tokens(130, "a") + tokens(70, n % 2) + tokens(5 + n, f"tail {n}") for n in range(5)] + [[5]]
 META = torch.device("meta")

@@ -10,7 +10,7 @@ from models import SMOL, Reference, Watched, count_rows, tokens
 
 from fanshot.backends import load
 from fanshot.backends.hf import memory
-from fanshot.engine import Engine, Request
+from fanshot.engine import Engine, Request, run_prompts
 
 PREFIX = tokens(128, "prefix")
 PROMPTS = [PREFIX + tokens(length, length) for length in (1, 7, 30)]
@@ -106,3 +106,14 @@ async def test_smollm2_scores_texts_as_plain_transformers_does(tmp_path):
         assert reply.logprobs == pytest.approx(expected, abs=1e-3)
     assert replies[0].cached_tokens == 0
     assert replies[1].cached_tokens > len(backend.tokenizer.encode(facts))
+
+
+@pytest.mark.parametrize("shape", ["llama", "lfm2", "openai-gpt"])
+def test_the_plan_counts_the_tokens_that_scoring_computes(tiny, tmp_path, shape):
+    embedded, _ = count_rows(watched := Watched(tiny(shape)))
+    prompts = [f"{' a b c d' * 40} {n} and so on" for n in "efgh"]
+    options = {"out": tmp_path, "choices": [f"{a} {b} {c}." for a in "xy" for b in "pq" for c in ("k", "l m n")]}
+    [plan] = run_prompts(watched.backend, prompts, dry_run=True, **options)["plans"]
+    rows = run_prompts(watched.backend, prompts, progress=False, **options)
+    assert plan["max_output_tokens"] == sum(rows["output_tokens"].to_pylist())
+    assert plan["prompt_tokens_with_sharing"] + plan["scoring_tokens"] == pytest.approx(sum(embedded), rel=0.1)
