@@ -11,7 +11,7 @@ from ..engine.plan import Plan, Quote, RouteQuote
 from ..engine.report.terminal import compact_table
 from ..engine.runner import RunPlan
 from ..engine.spec import Job
-from ..engine.wording import counted, dollars
+from ..engine.wording import counted, dollar_range, dollars
 from .terminal import show, show_list, stdout
 
 _WAITS = {"live": "seconds", "flex": "minutes", "batch": "hours"}
@@ -30,6 +30,9 @@ def _show_job(job: Job, plan: Plan) -> None:
     stdout.print(_figures(plan))
     if plan.quote and plan.requests:
         _show_quote(plan.quote)
+    if plan.advice:
+        show()
+        show(plan.advice.text, style="yellow")
     if plan.overflow:
         show(
             f"{counted(len(plan.overflow), 'item')} will overflow the context of {job.backend.context_limit:,} "
@@ -117,7 +120,7 @@ def budget_warnings(quotes: Sequence[Quote], left_usd: float | None) -> list[str
         verdict = "is likely to stop the run" if low > left_usd else "covers this only if replies are short"
         warnings.append(
             f"The {dollars(left_usd)} left in the budget {verdict}; with room for one request's worst case, "
-            f"it takes {_range(low, high)}."
+            f"it takes {dollar_range(low, high)}."
         )
     if (reserved := sum(route.reserved_usd or 0 for route in chosen if route.route == Route.BATCH)) > left_usd:
         warnings.append(
@@ -134,14 +137,10 @@ def total_of(quotes: Sequence[Quote]) -> str:
         if (r := quote.chosen).low_usd is not None and r.high_usd is not None
     ]
     unpriced = ", and more for the models with no price" if len(priced) < len(quotes) else ""
-    return _range(sum(low for low, _ in priced), sum(high for _, high in priced)) + unpriced
+    return dollar_range(sum(low for low, _ in priced), sum(high for _, high in priced)) + unpriced
 
 
 def cost_of(route: RouteQuote) -> str:
     if route.low_usd is None or route.high_usd is None:
         return "unknown"
-    return _range(route.low_usd, route.high_usd)
-
-
-def _range(low_usd: float, high_usd: float) -> str:
-    return " to ".join(dict.fromkeys([dollars(low_usd), dollars(high_usd)]))
+    return dollar_range(route.low_usd, route.high_usd)

@@ -21,6 +21,7 @@ from .store.results import OWN_COLUMNS
 from .study import ONE_REPLY, Item, Study
 from .tasks.commands import make_specs
 from .tasks.options import converted
+from .tasks.prompts.reordering import better_ending
 from .tasks.task import Command, Dataset, JobInputs, Task, find_task
 
 Prompt = str | Iterable[Message | Mapping[str, Any]] | Request
@@ -36,8 +37,8 @@ def run_prompts(
     how = {name: options.pop(name) for name in _HOW if name in options}
     items = list(separate_draws(_items(prompts, options)))
     table = ItemTable.build(lambda: items)
-    task = Task(ONE_REPLY, lambda: Dataset(lambda backend: JobInputs(drawn_by(backend, table), {})))
-    return _run(model, task, {}, {}, out, **how)
+    dataset = Dataset(lambda backend: JobInputs(drawn_by(backend, table), {}), reordering=better_ending)
+    return _run(model, Task(ONE_REPLY, lambda: dataset), {}, {}, out, **how)
 
 
 def run_study(

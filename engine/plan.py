@@ -57,6 +57,20 @@ class Quote:
 
 
 @dataclass
+class Advice:
+    """Another order of the prompts' parts that would share more, and the figures that its plan would have."""
+
+    text: str
+    template: str | None
+    estimated: bool
+    """The figures come from a sample of the items."""
+    prompt_tokens_with_sharing: int
+    route: str | None = None
+    low_usd: float | None = None
+    high_usd: float | None = None
+
+
+@dataclass
 class Plan:
     """Token counts cover `requests` only, and are 0 for a local backend without a tokenizer."""
 
@@ -77,6 +91,7 @@ class Plan:
     """The longest chain of requests in which each needs the reply before."""
     quote: Quote | None = None
     """The cost by each route, for a model that charges."""
+    advice: Advice | None = None
 
 
 class RequestSize(NamedTuple):

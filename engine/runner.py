@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .advice import advise
 from .backend import Backend, require_schema
 from .errors import BudgetError
 from .events import JobEnded, JobStarted, Listener, ignore
@@ -18,7 +19,7 @@ from .hosted.account import Account, Queues, checked_budget
 from .hosted.ledger import Spending, read_spending
 from .local import LocalModel
 from .model import LazyBackend, Model
-from .plan import Plan, Quote
+from .plan import Advice, Plan, Quote
 from .recording import recording
 from .scheduler import Scheduler
 from .spec import Job, RunSpec
@@ -66,6 +67,9 @@ class Runner:
                 account = await folders.enter_async_context(recording(spec, budget_usd, queues))
                 self._add_jobs(spec, account)
                 journals.append(account.journal)
+            for each in self._jobs:
+                if advice := await _advice(each.spec, each.job, each.account):
+                    log.info("%s: %s", each.job.setup.label, advice.text)
             for follows in (False, True):  # A judge goes after the models whose replies it reads.
                 due = [each for each in self._jobs if each.job.follows is follows]
                 while due:
@@ -177,10 +181,25 @@ async def plan_run(spec: RunSpec) -> RunPlan:
         log.warning("The journal is lost, so the plan also counts requests whose replies are in results.parquet.")
     account, plans = Account(spec.folder, journal, budget_usd), []
     for job, positions in zip(spec.jobs, spec.positions, strict=True):
-        model = model_class(job.backend)(LazyBackend(job.backend), account, None, ignore)
-        plans.append((job, await model.plan(Scheduler(spec.study, job, positions, journal))))
-        await model.close()
+        plan = await _plan_job(spec, job, positions, account)
+        plan.advice = await _advice(spec, job, account, plan)
+        plans.append((job, plan))
     return RunPlan(plans, budget_usd, read_spending(journal, account.batches))
+
+
+async def _plan_job(spec: RunSpec, job: Job, positions: NDArray[np.intp], account: Account) -> Plan:
+    model = model_class(job.backend)(LazyBackend(job.backend), account, None, ignore)
+    try:
+        return await model.plan(Scheduler(spec.study, job, positions, account.journal))
+    finally:
+        await model.close()
+
+
+async def _advice(spec: RunSpec, job: Job, account: Account, plan: Plan | None = None) -> Advice | None:
+    """None while batches are open, since what they hold is paid for whatever the user does next."""
+    if spec.reordering is None or account.open_batches(job.backend.identity):
+        return None
+    return await advise(spec.reordering, job, lambda part: _plan_job(spec, part, part.items.grouped(), account), plan)
 
 
 def check_spec(spec: RunSpec) -> float | None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .backend import Backend, native_tokenizer
 from .errors import UsageError
+from .items.sample import Reordering
 from .items.shards import Shard, divide
 from .items.table import ItemTable
 from .store.folder import RunFolder
@@ -50,6 +51,8 @@ class RunSpec:
     shard: Shard | None = None
     inputs_cost_money: bool = False
     """Making the items was paid for, so a budget has a use even if every model is free."""
+    reordering: Reordering | None = None
+    """An order of the prompts' parts that may share more, for the plan to weigh."""
 
     @cached_property
     def positions(self) -> list[NDArray[np.intp]]:

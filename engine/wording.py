@@ -33,3 +33,7 @@ def dollars(usd: float) -> str:
     places = max(2, 2 - math.floor(math.log10(abs(usd)))) if usd else 2
     whole, _, fraction = f"{abs(usd):,.{places}f}".partition(".")
     return f"{'-' if usd < 0 else ''}${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def dollar_range(low_usd: float, high_usd: float) -> str:
+    return " to ".join(dict.fromkeys([dollars(low_usd), dollars(high_usd)]))

@@ -2,11 +2,12 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..errors import UsageError
 from .cells import is_blank, text_of
@@ -16,6 +17,24 @@ from .records import folded
 log = logging.getLogger(__name__)
 
 _BRACES = re.compile(r'(\{\{|\}\}|\{[^{}"\n]*\}|[{}])')
+_COLONS = (":", "\uff1a")
+_SENTENCE_END = r"""(?:[.!?]["'”)]*(?:\s|\Z)|[\u3002\uff01\uff1f])"""
+_CLOSING = re.compile(
+    rf"""(?: (?!\S*[ ]+[A-Z]) .{{0,80}}? (?:{_SENTENCE_END}|\n)  # The rest of a short sentence or line,
+           | [^\w\s]{{1,4}} (?=\s|\Z) )?                         # or else punctuation,
+         (?: [ \t]* (?:</[^<>\n]+>|```|"{{3}}) (?=\s|\Z) \n? )*  # and closing tags or fences.
+         \s*""",
+    re.VERBOSE,
+)
+"""What follows a cell and belongs to it."""
+_LABEL = re.compile(
+    r"""(?: ^[ \t]* (?:.{0,60}[:\uff1a] | \#+[ ].{0,60} | <[^/<>\n][^<>\n]*> | ```\w* | "{3}) [ \t]*\n\s* )*
+        ^.{0,80}?\Z""",
+    re.MULTILINE | re.VERBOSE,
+)
+"""What introduces a cell: any labels, headings, tags or fences just above it, and the short start of its line."""
+_LAST_SENTENCE = re.compile(rf".*{_SENTENCE_END}\s*", re.DOTALL)
+_LABEL_CHARS = 200
 
 
 @dataclass(frozen=True)
@@ -59,12 +78,58 @@ class Template:
             raise UsageError(f"{source} names no column, so every row would ask the same; add one, like {{text}}.")
         return cls(pieces, names)
 
+    @property
+    def source(self) -> str:
+        """The text that `read` takes for it."""
+        first, *rest = (piece.replace("{", "{{").replace("}", "}}") for piece in self._pieces)
+        return first + "".join(f"{{{name}}}{piece}" for name, piece in zip(self.names, rest, strict=True))
+
+    @property
+    def own_chars(self) -> int:
+        return sum(map(len, self._pieces))
+
+    def parts(self) -> list["Template"]:
+        """Cut into what can move: each column with its label, the text between, and a last cue such as `Answer:`."""
+        parts, label = [], ""
+        for number, piece in enumerate(self._pieces):
+            is_last = number == len(self.names)
+            if number:
+                closing = cast(re.Match[str], _CLOSING.match(piece))[0]
+                parts.append(Template([label, closing], [self.names[number - 1]]))
+                piece = piece[len(closing) :]
+            label = _label(piece) if not is_last or piece.rstrip().endswith(_COLONS) else ""
+            texts = [piece.removesuffix(label), label if is_last else ""]
+            parts += [Template([text], []) for text in texts if text]
+        return parts
+
+    @classmethod
+    def joined(cls, parts: Sequence["Template"], order: Sequence[int]) -> "Template":
+        """The parts in this order, with a blank line between two that were not neighbours."""
+        pieces, names = [""], []
+        for number, following in pairwise([*order, len(parts)]):
+            first, *rest = parts[number]._pieces
+            pieces[-1:] = [pieces[-1] + first, *rest]
+            names += parts[number].names
+            if following != number + 1:
+                pieces[-1] = pieces[-1].rstrip() + ("\n\n" if following < len(parts) else "")
+        return cls(pieces, names)
+
     def fill(self, cells: Mapping[str, Any]) -> str:
         values = [cells[key] for key in self.keys]
-        if all(map(is_blank, values)):
+        if values and all(map(is_blank, values)):
             raise ValueError(
                 f"{' and '.join(map(repr, dict.fromkeys(self.names)))} is empty; fill it in, or remove the row"
             )
         return self._pieces[0] + "".join(
             text_of(value) + piece for value, piece in zip(values, self._pieces[1:], strict=True)
         )
+
+
+def _label(text: str) -> str:
+    """The end of this text that belongs to the cell after it."""
+    end = text[-_LABEL_CHARS:]
+    if sentences := _LAST_SENTENCE.match(end):
+        end = end[sentences.end() :]
+    elif end != text:
+        end = end.partition("\n")[2]
+    return label[0] if (label := _LABEL.search(end)) else ""

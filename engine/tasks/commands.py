@@ -68,4 +68,5 @@ def _spec(command: Command, dataset: Dataset, models: Sequence[_Opened]) -> RunS
             jobs.append(Job(setup, backend, dataset.judge.items(jobs, backend), follows=True, concurrency=concurrency))
         else:
             jobs.append(Job(setup, backend, *job_inputs(dataset, backend, study), concurrency=concurrency))
-    return RunSpec(command.folder, study, jobs, dataset.config, command.budget_usd, command.shard, dataset.costs_money)
+    spec = RunSpec(command.folder, study, jobs, dataset.config, command.budget_usd, command.shard, dataset.costs_money)
+    return replace(spec, reordering=dataset.reordering(jobs[0].items)) if jobs and not command.shard else spec

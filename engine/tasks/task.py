@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from ..backend import Backend
 from ..errors import UsageError, describe, unknown
+from ..items.sample import Reordering
 from ..items.shards import NO_BUDGET, Shard
 from ..items.table import ItemTable
 from ..loading.setups import Models
@@ -62,6 +63,8 @@ class Dataset:
     judge: Judge | None = None
     costs_money: bool = False
     """Making the items calls a hosted model."""
+    reordering: Callable[[ItemTable], Reordering | None] = lambda items: None
+    """Looks for an order of the prompts' parts that would share more. Every model must have the same prompts."""
 
 
 @dataclass(frozen=True)

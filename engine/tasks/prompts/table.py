@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +42,8 @@ class PromptTable:
 
     def read(self) -> ItemTable:
         """Every row is checked before any is asked."""
-        shapes = [self.template.names] if self.template else [["prompt"], ["messages"], ["custom_id", "body"]]
         try:
-            table = open_table(self.path, *shapes, encoding=self.encoding)
+            table = self._table
             items = ItemTable.build(lambda: separate_draws(self._items(table)), search=True)
         except MissingColumnError as error:
             remedy = "mend --template" if self.template else "name it prompt, or give a --template like '{text}'"
@@ -55,6 +55,20 @@ class PromptTable:
         return items.carrying(
             columns.take(np.repeat(np.arange(len(columns)), self._samples)) if len(columns) else columns
         )
+
+    def cells(self) -> Iterator[Mapping[str, Any]]:
+        """Each row's cells, in a pass of their own."""
+        return (record.cells for record in self._table.records())
+
+    @property
+    def is_open(self) -> bool:
+        return "_table" in vars(self)
+
+    @cached_property
+    def _table(self) -> Table:
+        """It is opened once, since a pipe cannot be opened again."""
+        shapes = [self.template.names] if self.template else [["prompt"], ["messages"], ["custom_id", "body"]]
+        return open_table(self.path, *shapes, encoding=self.encoding)
 
     def _items(self, table: Table) -> Iterator[Item]:
         ids = Ids(table)

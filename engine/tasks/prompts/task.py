@@ -1,6 +1,6 @@
 """The task of `fanshot run`: its options, and the table of prompts that they describe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,12 +9,15 @@ from typer import Argument, Option
 from ...backend import Backend
 from ...errors import UsageError
 from ...items.draws import drawn_by
+from ...items.sample import Reordering
+from ...items.table import ItemTable
 from ...study import ONE_REPLY
 from ...tables.files import File
 from ...tables.template import Template
 from ..options import Encoding
 from ..task import Command, Dataset, JobInputs, Task
 from ..unchanged import cached_dataset
+from .reordering import better_ending, better_template
 from .row import SharedPart, read_schema
 from .table import PromptTable
 
@@ -78,7 +81,12 @@ def dataset(command: Command, file: Input, asking: Asking) -> Dataset:
 
         return Dataset(inputs, config | {"openai_batch": table.is_batch_file})
 
-    return cached_dataset(command, read, [file], (table, config))
+    def reordering(items: ItemTable) -> Reordering | None:
+        if not (command.dry_run or table.is_open):  # A repeated run reads no table, and has had its advice.
+            return None
+        return better_template(table, template) if template else better_ending(items)
+
+    return replace(cached_dataset(command, read, [file], (table, config)), reordering=reordering)
 
 
 def _extra_body(command: Command) -> dict[str, Any]:
