@@ -16,11 +16,13 @@ Numbers = NDArray[np.int64]
 
 _EXACT_ITEMS, _EXACT_CHARS = 2000, 4_000_000
 """A smaller input is its own sample."""
-_STRATUM_CHARS, _FEWEST_PICKS, _MOST_PICKS = 300_000, 16, 128
+_STRATUM_CHARS, _FEWEST_PICKS, _MOST_PICKS = 500_000, 32, 128
 _HEAD_ITEMS = 4
 """So many items of a group bear its one-off costs: the first prefill, or a provider's warm-ups and cache write."""
 _FRAME_CHARS = 20
 """What a chat template adds after a prompt, roughly."""
+_GOLDEN_RATIO = 1.618034
+"""The fractions of its multiples spread evenly, however few are taken."""
 
 
 class Level(NamedTuple):
@@ -69,7 +71,8 @@ def sample(levels: Sequence[Level]) -> list[Subset]:
 
     An item's stratum is the first level at which it is in the head of its group, and the size of that head.
     """
-    count, chars = len(levels[0].groups), sum(int(level.chars.sum()) for level in levels)
+    lengths = np.sum([level.chars for level in levels], axis=0)
+    count, chars = len(lengths), int(lengths.sum())
     if count <= _EXACT_ITEMS and chars <= _EXACT_CHARS:
         return [Subset(1, list(range(count)))]
     heads, sizes = [_heads(level.groups) for level in levels], unshared_chars(levels)
@@ -80,9 +83,7 @@ def sample(levels: Sequence[Level]) -> list[Subset]:
     picks = min(max(_STRATUM_CHARS * count // chars, _FEWEST_PICKS), _MOST_PICKS)
     chosen = np.zeros(count, bool)
     for stratum in np.unique(strata):
-        members = np.flatnonzero(strata == stratum)
-        by_size = members[sizes[members].argsort(kind="stable")]
-        chosen[by_size[(2 * np.arange(picks) + 1) * len(members) // (2 * picks)]] = True
+        chosen[_spread(np.flatnonzero(strata == stratum), lengths, sizes, picks)] = True
     for level, head in reversed(list(zip(levels, heads, strict=True))):  # An item needs those that it shares with.
         chosen |= head & np.isin(level.groups, level.groups[chosen])
 
@@ -93,6 +94,15 @@ def sample(levels: Sequence[Level]) -> list[Subset]:
             subsets.append(Subset(scale - later_scale, np.flatnonzero(chosen & (strata <= stratum)).tolist()))
         later_scale = scale
     return subsets
+
+
+def _spread(members: Numbers, lengths: Numbers, sizes: Numbers, picks: int) -> list[int]:
+    """Members that are typical both in length, which decides what a provider caches, and in what they add."""
+    bins = np.array_split(members[lengths[members].argsort(kind="stable")], min(picks, len(members)))
+    return [
+        int(alike[sizes[alike].argsort(kind="stable")[int((0.5 + number * _GOLDEN_RATIO) % 1 * len(alike))]])
+        for number, alike in enumerate(bins)
+    ]
 
 
 def _heads(groups: Numbers) -> NDArray[np.bool_]:
