@@ -25,15 +25,16 @@ async def advise(
         plans = [await plan_job(_sampled(job, subset.positions, messages)) for subset in subsets]
         return _weighted_sum(plans, [subset.weight for subset in subsets], getattr(job.backend, "route", None))
 
-    planned = [reordering.after] if now else [reordering.before, reordering.after]
-    estimated = any(len(subset.positions) < len(job.items) for subsets in planned for subset in subsets)
+    estimated = any(len(subset.positions) < len(job.items) for subset in reordering.after)
+    about = "about " if estimated else ""
+    instead = "instead of " if now else f"instead of {about}"
     now = now or await estimate(reordering.before, {})
     if not now.prompt_tokens:
         return None
     then = await estimate(reordering.after, reordering.messages)
     if not _is_worthwhile(now, then):
         return None
-    saving = _saving(now, then, "about " if estimated else "")
+    saving = _saving(now, then, about, instead)
     again = ", with the finished rows asked again" if now.finished_items else ""
     text = f"To share more, {reordering.move}. That would {saving}{again}. {_UNASKED}"
     cost = (then.quote.route, then.quote.chosen.low_usd, then.quote.chosen.high_usd) if then.quote else ()
@@ -77,15 +78,15 @@ def _is_worthwhile(now: Plan, then: Plan) -> bool:
     return saved_tokens >= max(_LEAST_TOKENS, _LEAST_SHARE * now.prompt_tokens_with_sharing)
 
 
-def _saving(now: Plan, then: Plan, about: str) -> str:
+def _saving(now: Plan, then: Plan, about: str, instead: str) -> str:
     tokens = f"{about}{then.prompt_tokens_with_sharing:,} prompt tokens"
-    instead = f"instead of {now.prompt_tokens_with_sharing:,}"
+    tokens_now = f"{instead}{now.prompt_tokens_with_sharing:,}"
     if not (now.quote and then.quote):
-        return f"compute {tokens} {instead}"
-    saving, costs = f"leave {tokens} uncached {instead}", []
+        return f"compute {tokens} {tokens_now}"
+    saving, costs = f"leave {tokens} uncached {tokens_now}", []
     for quote in (then.quote.chosen, now.quote.chosen):
         if quote.low_usd is None or quote.high_usd is None:
             return saving
         route = "" if now.quote.route == then.quote.route else f" by the {quote.route} route"
         costs.append(dollar_range(quote.low_usd, quote.high_usd) + route)
-    return f"{saving}, and cost {about}{costs[0]} instead of {costs[1]}"
+    return f"{saving}, and cost {about}{costs[0]} {instead}{costs[1]}"

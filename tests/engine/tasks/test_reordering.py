@@ -178,6 +178,13 @@ def test_a_run_tells_of_it_once_and_asks_what_was_written(ask, caplog, monkeypat
     assert sorted(call.request.messages[0].text for call in backend.calls) == sorted(f"{r['q']}\n{RULES}" for r in rows)
 
 
+def test_a_hosted_run_tells_of_it_and_pays_only_for_its_own_requests(ask, server, caplog):
+    with caplog.at_level(logging.INFO, "fanshot"):
+        results = ask(questions(20), "{q}\n" + LONG_RULES, load(SONNET, route="live"))
+    assert "and cost $" in caplog.text
+    assert results["status"].to_pylist() == ["ok"] * len(server.calls) == ["ok"] * 20
+
+
 def test_finished_rows_count_against_a_new_order(ask, plan):
     rows, template = questions(200), "{q}\n" + RULES
     ask(rows[:10], template)
