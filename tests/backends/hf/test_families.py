@@ -114,7 +114,7 @@ def test_only_the_text_side_of_a_multimodal_checkpoint_stays_in_memory(tiny, fam
 @pytest.mark.parametrize("family", ["llama", "olmo2", "lfm2", "openai-gpt"])
 def test_the_plan_and_the_summary_name_the_path_and_agree_on_the_saving(tiny, tmp_path, family):
     prompts, model = [f"{' a b c d' * 60} {n}" for n in "efghij"], load(f"hf:{tiny(family)}")
-    [plan] = run_prompts(model, prompts, out=tmp_path, max_tokens=1, dry_run=True)["plans"]
+    [plan] = run_prompts(model, prompts, out=tmp_path, max_tokens=1, dry_run=True)["models"]
     run_prompts(model, prompts, out=tmp_path, max_tokens=1, progress=False)
     summary, path = open_run(tmp_path).status(), PATH_OF.get(family, "tuned attention")
     assert (plan["prefix_sharing"], summary["prefix_sharing"]) == (path, {path: 6})

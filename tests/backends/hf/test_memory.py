@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from models import Reference, Unpackable, Watched, call_of, count_rows, save_tiny, tokens
 from torch.profiler import ProfilerActivity, profile
 
+from fanshot.backends.hf import attention
 from fanshot.backends.hf.kv_cache import PrefixCache
 from fanshot.backends.hf.memory import GIB, MemoryLimits, StepSize
 from fanshot.backends.hf.models.llama import LlamaDecoder
@@ -24,7 +25,12 @@ def lend(watched, hook):
     model, is_checked = watched.backend.load_weights(), False
     projection = next(module for name, module in model.named_modules() if name.endswith("up_proj"))
     projection.__class__ = Unpackable
-    projection.register_forward_pre_hook(lambda _, inputs: hook(inputs[0].shape[-2]) if is_checked else None)
+
+    @projection.register_forward_pre_hook
+    def before(module, inputs):
+        if is_checked:
+            hook(inputs[0].shape[-2])
+
     watched.backend.lend(model)
     is_checked = True
     return watched
@@ -81,7 +87,9 @@ async def test_a_small_budget_evicts_and_stays_exact(tiny):
 
 
 @pytest.mark.parametrize(("shape", "budget"), [({}, 8 << 20), ({"sliding_window": 1000}, 96 << 20)])
-def test_tensors_stay_within_the_budget(tmp_path, shape, budget):
+def test_tensors_stay_within_the_budget(tmp_path, monkeypatch, shape, budget):
+    if shape:  # As on a GPU, the edges of a window take plain attention.
+        monkeypatch.setattr(attention, "cpu_kernels", lambda dtype: None)
     model = Reference(save_tiny(tmp_path, model_type="mistral", **{"sliding_window": None, **shape})).model
     decoder = LlamaDecoder(model)
     sequences = [Sequence(call_of(PREFIX * 4 + tokens(600, n), max_tokens=2)) for n in range(30)]

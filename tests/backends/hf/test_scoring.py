@@ -113,7 +113,7 @@ def test_the_plan_counts_the_tokens_that_scoring_computes(tiny, tmp_path, shape)
     embedded, _ = count_rows(watched := Watched(tiny(shape)))
     prompts = [f"{' a b c d' * 40} {n} and so on" for n in "efgh"]
     options = {"out": tmp_path, "choices": [f"{a} {b} {c}." for a in "xy" for b in "pq" for c in ("k", "l m n")]}
-    [plan] = run_prompts(watched.backend, prompts, dry_run=True, **options)["plans"]
+    [plan] = run_prompts(watched.backend, prompts, dry_run=True, **options)["models"]
     rows = run_prompts(watched.backend, prompts, progress=False, **options)
     assert plan["max_output_tokens"] == sum(rows["output_tokens"].to_pylist())
     assert plan["prompt_tokens_with_sharing"] + plan["scoring_tokens"] == pytest.approx(sum(embedded), rel=0.1)
