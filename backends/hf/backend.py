@@ -19,7 +19,7 @@ from .copied_cache import CopiedCacheRunner
 from .memory import GIB, MAX_SEQUENCES, MemoryLimits, default_budget_bytes
 from .models.decoder import Decoder
 from .models.plain import CachingModel, PlainModel
-from .paths import COPIED_CACHE, Path, choose_path, paths_for
+from .paths import COPIED_CACHE, choose_path, paths_for
 from .plain_runner import PlainRunner, deepest_nodes
 from .sampler import APPLIED_SETTINGS, LogitsObserver, Sampler
 from .scheduler import Scheduler
@@ -59,7 +59,7 @@ class TransformersBackend(LocalBackend):
         self._memory_gib, self._cuda_graphs = memory_gib, cuda_graphs
         self._grammars = GrammarCompiler(self.tokenizer.native, self.config.get_text_config().vocab_size, self.eos_ids)
         self._thread: _ModelThread | None = None
-        self._lent: tuple[Path, Decoder | PlainModel] | None = None
+        self._lent: tuple[str, Decoder | PlainModel] | None = None
         self.logits_observer: LogitsObserver | None = None
         """Set before `start`, it lets a benchmark check every logit."""
 
@@ -78,8 +78,7 @@ class TransformersBackend(LocalBackend):
         return load_weights(self.checkpoint, self.config, DTYPES[self.dtype], self.device)
 
     def _load(self) -> Scheduler | PlainRunner:
-        path, model = self._lent or choose_path(self.load_weights, self._paths, self.checkpoint.location)
-        self.prefix_sharing = path.name
+        self.prefix_sharing, model = self._lent or choose_path(self.load_weights, self._paths, self.checkpoint.location)
         sampler = Sampler(self.eos_ids, self._output.has_stopped, self.logits_observer)
         if isinstance(model, CachingModel):  # The other half is for the prompt at work.
             return CopiedCacheRunner(model, sampler, self._budget_bytes(0) // 2)
@@ -111,7 +110,7 @@ class TransformersBackend(LocalBackend):
         tree = ChoiceTree(call.choice_tokens)
         if self.prefix_sharing == NO_SHARING:
             return sum(len(call.tokens) + len(node) for node in deepest_nodes(tree)) - len(call.tokens)
-        return sum(map(len, deepest_nodes(tree))) if self.prefix_sharing == COPIED_CACHE else len(tree.branches) - 1
+        return sum(map(len, deepest_nodes(tree))) if COPIED_CACHE in self.prefix_sharing else len(tree.branches) - 1
 
     def cache_tokens(self) -> int | None:
         return self._thread.cache_tokens if self._thread else None

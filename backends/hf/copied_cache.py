@@ -5,7 +5,6 @@ computed in pieces, with a snapshot wherever another prompt parts from it. Promp
 """
 
 from collections import deque
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from torch import Tensor
 from ...engine.items.prefixes import common_length
 from ..local.output import ChoiceTree
 from .memory import MAX_SEQUENCES
-from .models.plain import CachingModel
+from .models.plain import CachingModel, copy_cache
 from .plain_runner import PlainRunner, deepest_nodes
 from .sampler import Sampler
 from .sequence import Sequence
@@ -98,7 +97,5 @@ class CopiedCacheRunner(PlainRunner):
 
 
 def _copied(context: _Context) -> _Snapshot:
-    copies: dict[int, Any] = {}
-    cache = deepcopy(context.cache, copies)
-    size_bytes = sum(copy.untyped_storage().nbytes() for copy in copies.values() if isinstance(copy, Tensor))
-    return _Snapshot(_Context(context.tokens, cache), size_bytes)
+    cache, tensors = copy_cache(context.cache)
+    return _Snapshot(_Context(context.tokens, cache), sum(tensor.untyped_storage().nbytes() for tensor in tensors))

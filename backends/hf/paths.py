@@ -4,7 +4,6 @@ import gc
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from random import Random
 from typing import Any, NamedTuple
 
@@ -47,7 +46,6 @@ PATHS = (
     Path("tuned attention", lambda config, _: is_llama_like(config), LlamaDecoder),
     Path("shared attention", has_only_attention, StockDecoder),
     Path(COPIED_CACHE, _has_cache, CachingModel),
-    Path(f"{COPIED_CACHE}, stepwise", _has_cache, partial(CachingModel, stepwise=True)),
     Path(NO_SHARING, lambda *_: True, PlainModel),
 )
 """Fastest first. The last is what the others are checked against."""
@@ -58,23 +56,25 @@ def paths_for(config: Any, model_class: Any) -> list[Path]:
 
 
 @torch.inference_mode()
-def choose_path(load: Callable[[], Any], paths: list[Path], name: str) -> tuple[Path, Decoder | PlainModel]:
-    """The first path whose logits equal the plain forward pass's. `load` gives a fresh model for each attempt."""
-    model = load()
+def choose_path(load: Callable[[], Any], paths: list[Path], name: str) -> tuple[str, Decoder | PlainModel]:
+    """Name and prepare the first path whose logits are the plain pass's. `load` gives a fresh model each time."""
+    model, (*candidates, last_resort) = load(), paths
     texts = _checked_texts(model.config.get_text_config().vocab_size)
     try:
-        expected = _plain_logits(model, texts)
+        expected = _expected(model, texts)
     except Exception as error:
         raise UsageError(f"transformers cannot run {name} on text alone ({describe(error)}).") from error
-    *candidates, last_resort = paths
+    if expected.logits.isnan().any():  # The model is at fault and no path, and each row will say so.
+        return paths[0].name, paths[0].prepare(model)
     for path in candidates:
         outcome = _attempt(path, model or load(), texts, expected)
         if not isinstance(outcome, str):
-            return path, outcome
+            is_stepwise = isinstance(outcome, CachingModel) and outcome.stepwise
+            return f"{path.name}, stepwise" if is_stepwise else path.name, outcome
         log.warning("%s failed the start-up check for %s (%s), so a slower path is used.", name, path.name, outcome)
         model = None
         gc.collect()  # Two copies of the weights might not fit.
-    return last_resort, last_resort.prepare(model or load())
+    return last_resort.name, last_resort.prepare(model or load())
 
 
 # The start-up check
@@ -91,26 +91,39 @@ def _checked_texts(vocabulary: int) -> list[list[int]]:
     return [prefix + rng.choices(ordinary, k=length + _FORCED_TOKENS) for length in _SUFFIX_TOKENS]
 
 
-def _plain_logits(model: Any, texts: list[list[int]]) -> Tensor:
-    """With eager attention where the model can switch, since the default one leaves soft caps out."""
-    plain, usual = PlainModel(model), model.config._attn_implementation
+class _Expected(NamedTuple):
+    logits: Tensor
+    tolerance: float
+
+
+def _expected(model: Any, texts: list[list[int]]) -> _Expected:
+    """With eager attention where the model can switch, since the default one leaves soft caps out.
+
+    Models differ widely in what rounding does to them. That is measured by a second pass, on embeddings one bit larger.
+    """
+    plain, usual, eps = PlainModel(model), model.config._attn_implementation, torch.finfo(model.dtype).eps
+
+    def logits() -> Tensor:
+        return torch.cat([plain.whole(text, _FORCED_TOKENS + 1) for text in texts]).float()
+
     if switches := model.is_backend_compatible():
         model.set_attn_implementation("eager")
-    logits = torch.cat([plain.whole(text, _FORCED_TOKENS + 1) for text in texts]).float()
+    expected = logits()
+    with model.get_input_embeddings().register_forward_hook(lambda module, ids, embedded: embedded * (1 + eps)):
+        rounding_error = _relative_error(logits(), expected)
     if switches:
         model.set_attn_implementation(usual)
-    return logits
+    return _Expected(expected, max(1e-3, 10 * eps, 3 * rounding_error))
 
 
-def _attempt(path: Path, model: Any, texts: list[list[int]], expected: Tensor) -> Decoder | PlainModel | str:
+def _attempt(path: Path, model: Any, texts: list[list[int]], expected: _Expected) -> Decoder | PlainModel | str:
     """The prepared model, or why it is of no use."""
-    tolerance = max(1e-3, 20 * torch.finfo(model.dtype).eps)
     try:
         prepared = path.prepare(model)
-        error = _relative_error(_forced_logits(prepared, texts), expected)
+        error = _relative_error(_forced_logits(prepared, texts), expected.logits)
     except Exception as failure:
         return describe(failure)
-    return prepared if error <= tolerance else f"its logits are off by {error:.1%}"
+    return prepared if error <= expected.tolerance else f"its logits are off by {error:.1%}"
 
 
 def _relative_error(logits: Tensor, expected: Tensor) -> float:

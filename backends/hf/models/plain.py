@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from inspect import signature
 from typing import Any
 
@@ -14,6 +15,7 @@ from .operators import Operators
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 """The name of the cache argument, which varies with the model and the version of transformers."""
+_PROBE = (10, 11, 12)
 
 
 def cache_name(model_class: Any) -> str | None:
@@ -71,11 +73,14 @@ class PlainModel:
 class CachingModel(PlainModel):
     """One that takes its cache as an argument, and returns it."""
 
-    def __init__(self, model: Any, *, stepwise: bool = False) -> None:
-        """If `stepwise`, a cache is continued one token at a time: given more, Mamba's layers forget their state."""
+    stepwise = False
+    """Whether a cache must be continued one token at a time. Given more, Mamba's layers start from an empty state."""
+
+    def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self.stepwise, self._cache_name = stepwise, cache_name(type(model)) or ""
-        pack_linear_layers(model, lambda: self.whole([0, 0, 0], 1))
+        self._cache_name = cache_name(type(model)) or ""
+        pack_linear_layers(model, lambda: self.whole(_PROBE, 1))
+        self.stepwise = self._forgets_state()
 
     def continued(self, cache: Any, start: int, tokens: Sequence[int], outputs: int) -> tuple[Tensor, Any]:
         """The last logits of tokens that follow the `start` in `cache`, and the cache, which may change in place."""
@@ -87,6 +92,26 @@ class CachingModel(PlainModel):
             logits.extend(result.logits[0, -outputs:])
             cache = result[self._cache_name]
         return torch.stack(list(logits)), cache
+
+    def _forgets_state(self) -> bool:
+        """Whether one more token reads a part of the cache that two do not. NaNs show that, whatever the rounding."""
+        _, cache = self.continued(None, 0, _PROBE, 1)
+
+        def reads(shape: torch.Size, count: int) -> bool:
+            copy, tensors = copy_cache(cache)
+            for tensor in tensors:
+                if tensor.shape == shape and tensor.is_floating_point():
+                    tensor.fill_(torch.nan)
+            return bool(self.continued(copy, len(_PROBE), _PROBE[:count], 1)[0].isnan().any())
+
+        shapes = {tensor.shape for tensor in copy_cache(cache)[1] if tensor.is_floating_point()}
+        return any(not reads(shape, 2) and reads(shape, 1) for shape in shapes)
+
+
+def copy_cache(cache: Any) -> tuple[Any, list[Tensor]]:
+    """The copy, and the tensors in it."""
+    copies: dict[int, Any] = {}
+    return deepcopy(cache, copies), [copy for copy in copies.values() if isinstance(copy, Tensor)]
 
 
 def pack_linear_layers(model: Any, forward: Callable[[], object]) -> None:

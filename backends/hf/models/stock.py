@@ -1,7 +1,7 @@
 """Shared-prefix attention inside transformers' own model, through the attention function that a model looks up.
 
 The model gets a step's tokens as one sequence, with their true positions and no cache. That is right if attention is
-the only place where tokens meet, which the start-up check tests.
+the only place where tokens meet, which is tested at start-up.
 """
 
 from collections.abc import Callable
@@ -52,7 +52,7 @@ class StockDecoder:
         model.set_attn_implementation(_IMPLEMENTATION)
         self.shape = self._traced_shape()
         self.kernel = choose_kernels(self.device, self.dtype, self.shape.layers)
-        pack_linear_layers(model, self._traced_shape)
+        pack_linear_layers(model, self._require_separate_tokens)
 
     def logits(self, tokens: Tensor, step: Step, kv_cache: KvCache, between_layers: Callable[[], None]) -> Tensor:
         layers = iter(kv_cache)
@@ -77,6 +77,18 @@ class StockDecoder:
         finally:
             _attend.reset(before)
         return logits[0]
+
+    def _require_separate_tokens(self) -> None:
+        """With attention left out, one token's NaN must reach no other. That shows a leak whatever the rounding."""
+
+        def spoil_first(module: Any, ids: Any, embedded: Tensor) -> Tensor:
+            return embedded.index_fill(1, numbers[:1], torch.nan)
+
+        numbers = torch.arange(_TRACED_TOKENS, device=self.device)
+        with self._model.get_input_embeddings().register_forward_hook(spoil_first):
+            logits = self._forward(numbers, numbers, numbers, lambda queries, *_: queries)
+        if logits[1:].isnan().any():
+            raise NotImplementedError("its tokens also meet outside attention")
 
     def _traced_shape(self) -> ModelShape:
         """Configurations name their dimensions in many ways, so the heads are read off a forward pass."""

@@ -92,13 +92,13 @@ async def test_a_path_that_fails_its_check_is_passed_over(
 
 @pytest.mark.parametrize("family", ["llama4_text", "lfm2", "qwen3_next"])
 async def test_a_model_that_does_not_declare_its_other_layers_is_found_out(tiny, monkeypatch, family):
-    """Llama 4's chunks are longer than the checked text, so only the mask's pattern shows them."""
     monkeypatch.setattr(paths, "PATHS", [paths.PATHS[1]._replace(applies=lambda *_: True), *paths.PATHS[2:]])
+    monkeypatch.setattr(paths, "_relative_error", lambda *_: 0)  # As if rounding hid every difference
     async with without_end_tokens(tiny(family)) as watched:
         assert watched.backend.prefix_sharing == "copied cache"
 
 
-@pytest.mark.parametrize("family", ["gemma3_text", "qwen3_moe", "gpt_oss", "deepseek_v3", "qwen3_next", "lfm2"])
+@pytest.mark.parametrize("family", ["gemma3_text", "qwen3_moe", "gpt_oss", "deepseek_v3", "qwen3_next", "jamba"])
 async def test_rounding_in_bfloat16_fails_no_check(tiny, family):
     async with Watched(tiny(family), dtype="bfloat16") as watched:
         assert (await watched.ask(PROMPTS, max_tokens=2))[0].prefix_sharing == PATH_OF[family]
@@ -132,6 +132,15 @@ async def test_a_copied_cache_follows_a_conversation_within_its_budget(tiny):
         [evicted] = await watched.ask([history], max_tokens=1)
     assert (cached, other.cached_tokens, evicted.cached_tokens) == ([0, 0, len(OUTER), len(OUTER) + 20], 0, 0)
     assert Reference(tiny("lfm2")).error(watched) < 1e-3
+
+
+def test_logits_that_round_badly_fail_no_check(tiny):
+    """GPT-2's lie near -100, where a bfloat16 is a multiple of a half."""
+    backend = load(f"hf:{tiny('phi')}", dtype="bfloat16")
+    model = backend.load_weights()
+    model.lm_head.bias.data -= 1000
+    backend.lend(model)
+    assert backend._lent[0] == "shared attention"
 
 
 async def test_a_short_prefix_is_not_worth_going_stepwise(tiny):
