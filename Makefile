@@ -5,7 +5,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-ray test-vllm bills bench scale endurance
+.PHONY: install demo lint format test test-ray test-vllm bills bench labels scale endurance
 
 install: .venv/installed
 
@@ -75,6 +75,9 @@ bench: $(VLLM)/installed
 	$(BENCH) --dtype $(DTYPE) --encoding one-one --tests 48 --max-tokens 64
 	$(BENCH) --dtype $(DTYPE) --encoding one-many-3 --tests 12
 	$(BENCH) --dtype $(DTYPE) --part vllm --tests 8 --max-tokens 16 --engine-arg enforce_eager
+
+labels: install
+	OMP_NUM_THREADS=$(THREADS) $(BIN)/python tests/support/labels.py $(BANKING77)
 
 test-vllm: $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest --numprocesses 2 --dist worksteal -m vllm tests/vllm

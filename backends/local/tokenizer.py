@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Container, Sequence
 from copy import copy
 from datetime import date
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from .encoders import LiteralEncoder, PrefixEncoder
 log = logging.getLogger(__name__)
 
 _BAR_DELIMITED = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
+_ENDING_CHARS = 256
 
 
 class ChatTokenizer:
@@ -40,6 +41,7 @@ class ChatTokenizer:
             fast.no_padding()
             self._encode_prompts = PrefixEncoder(fast).encode
         self._literal = cache(lambda: LiteralEncoder(fast, control) if fast else None)
+        self._continuations = lru_cache(maxsize=16)(self._tokenize_continuations)
         self._by_day: dict[date, Self] = {}
 
     @property
@@ -70,11 +72,24 @@ class ChatTokenizer:
                 "let it generate, or use a model that can answer at once."
             )
         text = self.render(messages)
-        prompt, *wholes = self._tokens([text, *(text + self._control.escape(choice) for choice in choices)])
-        end = min(common_length(prompt, whole) for whole in wholes)
-        tokens = [whole[end:] for whole in wholes]
+        [prompt] = self._tokens([text])
+        ending, kept, tokens = self._continuations(self._ending(text), tuple(choices))
+        if prompt[len(prompt) - len(ending) :] != ending:
+            ending, kept, tokens = self._continuations(text, tuple(choices))
+        return _require_prompt(prompt[: len(prompt) - len(ending) + kept]), tokens
+
+    def _ending(self, text: str) -> str:
+        """From the template's last control token on. No token merges across that, and most prompts end alike there."""
+        found = list(self._control.pattern.finditer(text, max(0, len(text) - _ENDING_CHARS))) if self.template else []
+        return text[found[-1].start() :] if found else text
+
+    def _tokenize_continuations(self, text: str, choices: tuple[str, ...]) -> tuple[list[int], int, list[list[int]]]:
+        """The text's ids, how many of them every choice leaves as they are, and each choice's ids after those."""
+        own, *wholes = self._tokens([text, *(text + self._control.escape(choice) for choice in choices)])
+        kept = min(common_length(own, whole) for whole in wholes)
+        tokens = [whole[kept:] for whole in wholes]
         _refuse_nested_choices(dict(zip(choices, tokens, strict=True)))
-        return _require_prompt(prompt[:end]), tokens
+        return own, kept, tokens
 
     def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
         """Whether format 1 tokenized this request differently, or lost special tokens that end or split its reply."""

@@ -117,6 +117,18 @@ def test_a_choice_is_tokenized_as_it_continues_the_prompt(smol):
     assert [smol.convert_ids_to_tokens(choice) for choice in choices] == [["Ġyes"], ["Ġ", "0"]]
 
 
+@pytest.mark.parametrize("begun", [None, "The label: ", "It is un", "a" * 300])
+def test_choices_are_tokenized_once_for_all_prompts_that_end_alike(smol, monkeypatch, begun):
+    tokenizer, choices, texts = ChatTokenizer(smol), ["known", " two words", "\n3"], []
+    batch = PrefixEncoder._batch
+    monkeypatch.setattr(PrefixEncoder, "_batch", lambda self, given: texts.extend(given) or batch(self, given))
+    for question in ("Which?", "And now ", "Why\n"):
+        messages = [Message("user", question), *([Message("assistant", begun)] if begun else [])]
+        prompt, tokens = tokenizer.choice_tokens(messages, choices)
+        assert [prompt + own for own in tokens] == [tokenizer.encode(tokenizer.render(messages) + c) for c in choices]
+    assert sum(text.endswith("known") for text in texts) == (3 if begun == "a" * 300 else 1)
+
+
 @pytest.mark.parametrize(
     ("template", "thinking", "choices", "cause"),
     [
