@@ -1,5 +1,6 @@
 """Write run.json before a run and results.parquet after it."""
 
+import filecmp
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -46,7 +47,7 @@ async def recording(spec: RunSpec, budget_usd: float | None, queues: Queues) -> 
                 if previous.jobs and not has_begun and not spec.shard:
                     folder.write_manifest(previous.model_copy(update={"budget_usd": budget_usd}))
                     Results.of_folder(study, previous, folder, journal).write(folder)
-                    if kept and kept.read_bytes() == folder.results.read_bytes():
+                    if kept and filecmp.cmp(kept, folder.results, shallow=False):
                         kept.unlink()
                 # Pre-empted shards all come here at once, and the first writes for the rest.
                 elif not (folder.in_use() and folder.results_are_current(manifest)):

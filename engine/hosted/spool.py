@@ -1,11 +1,12 @@
-"""Requests that wait for a batch. Their text waits on disk, and each prefix is held once."""
+"""Requests that wait for a batch. Their text waits on disk, with each prefix once."""
 
 import json
 import os
 import tempfile
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ..request import Piece, Request, Span
 from ..store.disk import writing
@@ -20,7 +21,8 @@ class Spool:
         self._file: BinaryIO | None = None
         self._places: dict[str, tuple[int, int]] = {}
         self._groups: dict[str, dict[str, Outgoing]] = {}
-        self._spans: dict[str, Span] = {}
+        self._prefix_places: dict[str, tuple[int, int]] = {}
+        self._prefix = lru_cache(maxsize=256)(self._read_prefix)
 
     def __contains__(self, key: str) -> bool:
         return key in self._places
@@ -33,21 +35,16 @@ class Spool:
 
     def add(self, request: Request, outgoing: Outgoing) -> None:
         *spans, tail = request.spans
-        self._spans.update(zip((prefix.id for prefix in outgoing.prompt.prefixes), spans, strict=True))
-        content = json.dumps([tail, request.settings]).encode()
-        with writing(self._folder):
-            self._file = self._file or self.scratch_file()
-            self._places[outgoing.key] = self._file.seek(0, os.SEEK_END), len(content)
-            self._file.write(content)
+        for prefix, span in zip(outgoing.prompt.prefixes, spans, strict=True):
+            if prefix.id not in self._prefix_places:
+                self._prefix_places[prefix.id] = self._append(span)
+        self._places[outgoing.key] = self._append([tail, request.settings])
         self._groups.setdefault(group_of(outgoing), {})[outgoing.key] = outgoing
 
     def read(self, outgoing: Outgoing) -> Request:
-        assert self._file is not None
-        offset, size = self._places[outgoing.key]
-        self._file.seek(offset)
-        tail, settings = json.loads(self._file.read(size))
-        spans = [self._spans[prefix.id] for prefix in outgoing.prompt.prefixes]
-        return Request.from_spans([*spans, tuple(Piece(*piece) for piece in tail)], settings)
+        tail, settings = self._read(*self._places[outgoing.key])
+        spans = [self._prefix(prefix.id) for prefix in outgoing.prompt.prefixes]
+        return Request.from_spans([*spans, _span(tail)], settings)
 
     def remove(self, requests: Iterable[Outgoing]) -> None:
         for outgoing in requests:
@@ -63,6 +60,24 @@ class Spool:
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+
+    def _append(self, value: object) -> tuple[int, int]:
+        """Return its offset and size."""
+        with writing(self._folder):
+            self._file = self._file or self.scratch_file()
+            return self._file.seek(0, os.SEEK_END), self._file.write(json.dumps(value).encode())
+
+    def _read(self, offset: int, size: int) -> Any:
+        assert self._file is not None
+        self._file.seek(offset)
+        return json.loads(self._file.read(size))
+
+    def _read_prefix(self, name: str) -> Span:
+        return _span(self._read(*self._prefix_places[name]))
+
+
+def _span(pieces: list[list[Any]]) -> Span:
+    return tuple(Piece(*piece) for piece in pieces)
 
 
 def group_of(outgoing: Outgoing) -> str:

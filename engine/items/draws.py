@@ -18,7 +18,7 @@ def drawn_by(backend: Backend, items: ItemTable) -> ItemTable:
         return items
     everything = range(len(items))
     drawn = ItemTable.build(lambda: separate_draws(items.read(everything), by_default=True), search=True)
-    return drawn.carrying(items.carried(everything))
+    return drawn.carrying(items.carried)
 
 
 def separate_draws(items: Iterable[Item], *, by_default: bool = False) -> Iterator[Item]:

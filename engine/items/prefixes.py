@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..request import Piece, Request, Span
+from ..streaming.scratch import Scratch
+from .spans import span_digest
 
 MIN_PREFIX_CHARS = 200
 """A shorter one is not stored apart. Local backends share it anyway, on token ids."""
+_HELD_CHARS = 32
+"""An edge of the radix tree that is longer than this waits in a scratch file."""
 
 T = TypeVar("T")
 
@@ -38,9 +42,16 @@ class SharingEstimate:
         return shared
 
 
+class _Extent(NamedTuple):
+    """Where a text lies in the scratch file, in bytes."""
+
+    offset: int
+    size: int
+
+
 @dataclass(slots=True)
 class _Node:
-    text: str
+    edge: str | _Extent
     count: int = 1
     children: dict[str, "_Node"] = field(default_factory=dict)
 
@@ -49,18 +60,19 @@ class PrefixFinder:
     """Radix trees over many requests, which find what they share beyond the prefixes that they declare."""
 
     def __init__(self) -> None:
-        self._roots: defaultdict[tuple[Span, ...], _Node] = defaultdict(lambda: _Node(""))
+        self._roots: defaultdict[bytes, _Node] = defaultdict(lambda: _Node(""))
+        self._scratch = Scratch()
         self.has_found = False
         """Whether any request will gain a prefix."""
 
     def add(self, request: Request) -> None:
         if len(text := _flatten(request.spans[-1])) >= MIN_PREFIX_CHARS:
-            self.has_found |= _add(self._roots[request.spans[:-1]], text) >= MIN_PREFIX_CHARS
+            self.has_found |= self._add(self._root(request), text) >= MIN_PREFIX_CHARS
 
     def split(self, request: Request) -> Request:
         """The same request, its messages in parts that end where shared prefixes do."""
         *declared, tail = request.spans
-        if not (cuts := list(_cuts(self._roots[tuple(declared)], _flatten(tail)))):
+        if not (cuts := list(self._cuts(self._root(request), _flatten(tail)))):
             return request
         spans: list[list[Piece]] = [[]]
         end = 0
@@ -73,33 +85,58 @@ class PrefixFinder:
             spans += ([Piece(None, part)] for part in rest)
         return Request.from_spans([*declared, *map(tuple, spans)], request.settings)
 
+    def _root(self, request: Request) -> _Node:
+        """Requests that declare the same prefixes share a tree."""
+        return self._roots[b"".join(map(span_digest, request.spans[:-1]))]
 
-def _add(node: _Node, text: str) -> int:
-    """Return how much of it was there. An end too short to be a prefix is left out, which keeps the tree small."""
-    at = last_cut = 0
-    while at < len(text) and len(text) - last_cut >= MIN_PREFIX_CHARS:
-        child = node.children.get(text[at])
-        if child is None:
-            node.children[text[at]] = _Node(text[at:])
-            break
-        if not text.startswith(child.text, at):
-            split = common_length(child.text, text[at : at + len(child.text)])
-            rest = _Node(child.text[split:], child.count, child.children)
-            child.text, child.children = child.text[:split], {rest.text[0]: rest}
-        child.count += 1
-        node, at = child, at + len(child.text)
-        if at - last_cut >= MIN_PREFIX_CHARS:
-            last_cut = at
-    return at
+    def _add(self, node: _Node, text: str) -> int:
+        """Return how much of it was there. An end too short to be a prefix is left out, which keeps the tree small."""
+        at = last_cut = 0
+        while at < len(text) and len(text) - last_cut >= MIN_PREFIX_CHARS:
+            child = node.children.get(text[at])
+            if child is None:
+                node.children[text[at]] = _Node(self._new_edge(text[at:]))
+                break
+            if not text.startswith(edge := self._text(child), at):
+                length = common_length(edge, text[at : at + len(edge)])
+                _divide(child, edge[:length], edge[length:])
+                edge = edge[:length]
+            child.count += 1
+            node, at = child, at + len(edge)
+            if at - last_cut >= MIN_PREFIX_CHARS:
+                last_cut = at
+        return at
+
+    def _cuts(self, node: _Node, text: str) -> Iterator[int]:
+        at = last_cut = 0
+        while (child := node.children.get(text[at : at + 1])) and child.count > 1:
+            if not text.startswith(edge := self._text(child), at):
+                return
+            node, at = child, at + len(edge)
+            if at - last_cut >= MIN_PREFIX_CHARS:
+                last_cut = _word_boundary(text, at)
+                yield last_cut
+
+    def _new_edge(self, text: str) -> str | _Extent:
+        if len(text) <= _HELD_CHARS:
+            return text
+        content = text.encode()
+        return _Extent(self._scratch.append(content), len(content))
+
+    def _text(self, node: _Node) -> str:
+        return node.edge if isinstance(node.edge, str) else self._scratch.read(*node.edge).decode()
 
 
-def _cuts(node: _Node, text: str) -> Iterator[int]:
-    at = last_cut = 0
-    while (child := node.children.get(text[at : at + 1])) and child.count > 1 and text.startswith(child.text, at):
-        node, at = child, at + len(child.text)
-        if at - last_cut >= MIN_PREFIX_CHARS:
-            last_cut = _word_boundary(text, at)
-            yield last_cut
+def _divide(node: _Node, head: str, rest: str) -> None:
+    """End the node's edge after `head`, and move the rest of it, with the node's children, to a new child."""
+    lower = _Node(rest, node.count, node.children)
+    stored, node.edge, node.children = node.edge, head, {rest[0]: lower}
+    if isinstance(stored, _Extent):
+        size = len(head.encode())
+        if len(head) > _HELD_CHARS:
+            node.edge = _Extent(stored.offset, size)
+        if len(rest) > _HELD_CHARS:
+            lower.edge = _Extent(stored.offset + size, stored.size - size)
 
 
 def _header(role: str | None) -> str:

@@ -3,17 +3,16 @@
 import heapq
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import UsageError
 from ..request import TYPICAL_TOKENS
+from ..streaming.tables import chunked
 from .table import ItemTable
 
 Encode = Callable[[str], list[int]]
@@ -45,10 +44,10 @@ class Shard:
 
 def divide(items: ItemTable, count: int, encode: Encode | None) -> NDArray[np.intp]:
     """Each item's shard. Groups of up to a fair share stay whole, and the larger ones' items even out the loads."""
-    parents, ranks, tails = items.parents(), items.ranks(), items.tails()
+    parents, ranks = items.parents(), items.ranks()
     settings, codes = items.settings()
-    order, repeats = _by_request(ranks, tails, np.argsort(np.argsort(np.array(settings, object)))[codes])
-    prefix_tokens, tokens = _tokens(items, ranks, tails, order, encode)
+    order, repeats, tail_chars = _by_request(items, ranks, np.argsort(np.argsort(np.array(settings, object)))[codes])
+    prefix_tokens, tokens = _tokens(items, len(parents), ranks, tail_chars, order, encode)
     tokens += np.array([json.loads(text).get("max_tokens", TYPICAL_TOKENS) for text in settings])[codes]
 
     weights = prefix_tokens + np.bincount(ranks, tokens, len(parents))
@@ -71,30 +70,42 @@ def divide(items: ItemTable, count: int, encode: Encode | None) -> NDArray[np.in
 
 
 def _by_request(
-    ranks: NDArray[np.intp], tails: pa.Array, settings: NDArray[np.intp]
-) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
-    """Positions with equal requests side by side, and which repeat the one before. Apart, both would be asked."""
-    table = pa.table({"rank": ranks, "tail": tails, "settings": settings})
-    order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy().astype(np.intp)
-    repeats = np.arange(len(order)) > 0
-    for column in table.take(order).columns:
-        repeats[1:] &= pc.equal(column[1:], column[:-1]).to_numpy().astype(bool)
-    return order, repeats
+    items: ItemTable, ranks: NDArray[np.intp], settings: NDArray[np.intp]
+) -> tuple[NDArray[np.intp], NDArray[np.bool_], NDArray[np.intp]]:
+    """Positions with equal requests side by side, which of those repeat the one before, and each tail's length.
+
+    Apart, equal requests would both be asked. It is a merge sort, which holds one sorted run's text at a time.
+    """
+
+    def keyed(positions: Iterable[int]) -> Iterator[tuple[int, str, int, int]]:
+        return ((ranks.item(at), items.tail(at), settings.item(at), at) for at in map(int, positions))
+
+    chunks = chunked(keyed(range(len(items))), lambda key: len(key[1]))
+    runs = [np.array([key[-1] for key in sorted(chunk)]) for chunk in chunks]
+    order, tail_chars = np.empty((2, len(items)), np.intp)
+    repeats, previous = np.empty(len(items), bool), None
+    for number, (rank, tail, code, position) in enumerate(heapq.merge(*map(keyed, runs))):
+        order[number], repeats[number], tail_chars[position] = position, (rank, tail, code) == previous, len(tail)
+        previous = rank, tail, code
+    return order, repeats, tail_chars
 
 
 def _tokens(
-    items: ItemTable, ranks: NDArray[np.intp], tails: pa.Array, order: NDArray[np.intp], encode: Encode | None
+    items: ItemTable,
+    prefixes: int,
+    ranks: NDArray[np.intp],
+    tail_chars: NDArray[np.intp],
+    order: NDArray[np.intp],
+    encode: Encode | None,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Estimate each prefix's and tail's tokens. Each group is sampled, since tokens a character differ severalfold."""
-    prefixes = items.prefix_texts()
-    rates = np.full((2, len(prefixes)), _USUAL_TOKENS_A_CHAR)
-    if encode and len(prefixes) <= _MOST_SAMPLED_GROUPS:
-        groups = np.split(order, ranks[order].searchsorted(np.arange(1, len(prefixes))))
-        for rank, (prefix, members) in enumerate(zip(prefixes, groups, strict=True)):
-            sampled = tails.take(members[:: len(members) // _SAMPLED_TAILS + 1]).to_pylist()
-            for row, text in enumerate([prefix[-_SAMPLED_CHARS:], "".join(sampled)[:_SAMPLED_CHARS]]):
+    rates = np.full((2, prefixes), _USUAL_TOKENS_A_CHAR)
+    if encode and prefixes <= _MOST_SAMPLED_GROUPS:
+        for rank, members in enumerate(np.split(order, ranks[order].searchsorted(np.arange(1, prefixes)))):
+            sampled = "".join(map(items.tail, members[:: len(members) // _SAMPLED_TAILS + 1]))
+            for row, text in enumerate([items.prefix_text(rank)[-_SAMPLED_CHARS:], sampled[:_SAMPLED_CHARS]]):
                 rates[row, rank] = len(encode(text)) / len(text) if text else 0
-    return rates[0] * list(map(len, prefixes)), rates[1][ranks] * pc.utf8_length(tails).to_numpy()
+    return rates[0] * [len(items.prefix_text(rank)) for rank in range(prefixes)], rates[1][ranks] * tail_chars
 
 
 def _levelled(loads: list[tuple[float, int]], tokens: NDArray[np.float64]) -> NDArray[np.intp]:

@@ -4,11 +4,14 @@ import gzip
 import json
 from base64 import b64encode
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..items.table import ItemTable
+from ..request import Span
 from .blocks import Browser
 from .runs import ModelRun, RunData
 
@@ -31,7 +34,7 @@ def reply_browser(
         for model in run.models:
             shown = model.rows.slice(0, rows)
             caps.append(_reply_cap(shown["text"]))
-            prompts = shelves.store(run.folder.read_items(model.job.items, rows).table, shown["id"])
+            prompts = shelves.store(run.folder.read_items(model.job.items, rows), shown["id"])
             cells += _cells(model, shown, prompts, axes, facts, caps[-1])
     caption = (
         (f"The first {rows:,} rows of each model. " if rows else "")
@@ -47,23 +50,13 @@ class _Shelves:
     def __init__(self) -> None:
         self._shelves: dict[_Span | None, tuple[int, dict[_Span, int]]] = {}
 
-    def store(self, items: pa.Table, ids: pa.ChunkedArray) -> list[list[int]]:
+    def store(self, items: ItemTable, ids: pa.ChunkedArray) -> list[list[int]]:
         """For each id, its shelf and then the places there of its prompt's spans."""
-        chains: dict[int | None, tuple[_Span, ...]] = {None: ()}
-
-        def chain(number: int | None) -> tuple[_Span, ...]:
-            if number not in chains:
-                row = items.slice(number, 1).to_pylist()[0]
-                chains[number] = (*chain(row["prefix"]), _span(row, _PREFIX_CAP))
-            return chains[number]
-
-        places = pc.index_in(ids.cast(pa.large_string()), items["id"])
-        prompts = []
-        for batch in items.select(["prefix", "span"]).take(places).to_batches(1024):
-            for row in batch.to_pylist():
-                prefixes = chain(row["prefix"])
-                shelf, spans = self._shelves.setdefault(prefixes[0] if prefixes else None, (len(self._shelves), {}))
-                prompts.append([shelf, *(spans.setdefault(s, len(spans)) for s in (*prefixes, _span(row, _TAIL_CAP)))])
+        cut_prefix, prompts = lru_cache(maxsize=256)(partial(_span, cap=_PREFIX_CAP)), []
+        for chain, tail in items.read_spans(pc.index_in(ids.cast(pa.large_string()), items.ids()).to_numpy()):
+            prefixes = list(map(cut_prefix, chain))
+            shelf, spans = self._shelves.setdefault(prefixes[0] if prefixes else None, (len(self._shelves), {}))
+            prompts.append([shelf, *(spans.setdefault(s, len(spans)) for s in (*prefixes, _span(tail, _TAIL_CAP)))])
         return prompts
 
     def packed(self) -> list[str]:
@@ -110,8 +103,8 @@ def _reply_cap(texts: pa.ChunkedArray) -> int:
     return next(fitting, _REPLY_CAPS[-1])
 
 
-def _span(row: dict[str, Any], cap: int) -> _Span:
-    return tuple((piece["role"], _cut(piece["text"], cap)) for piece in row["span"])
+def _span(span: Span, cap: int) -> _Span:
+    return tuple((role, _cut(text, cap)) for role, text in span)
 
 
 def _cut(text: str, cap: int) -> str:

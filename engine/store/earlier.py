@@ -1,5 +1,6 @@
 """Results that a command would otherwise replace: they are copied to earlier/, or put back into a lost journal."""
 
+import hashlib
 import json
 import logging
 import shutil
@@ -15,8 +16,10 @@ import pyarrow.compute as pc
 
 from ..errors import UsageError
 from ..items.table import ItemTable
+from ..keys import Keys, key_array
 from ..request import Reply
 from ..solving import REPLIED, Record, reply_record
+from ..streaming.tables import StreamedTable, python_values
 from ..study import ONE_REPLY, Study
 from .disk import replacing
 from .folder import RunFolder
@@ -73,10 +76,20 @@ def _holds_all(new: ItemTable, old: ItemTable) -> bool:
     wanted, present = old.digests(), new.digests()
     if not np.isin(wanted, present).all():
         return False
+    if not (columns := old.carried.schema).names:
+        return True
+    if any(field not in list(new.carried.schema) for field in columns):
+        return False
     order = np.argsort(present)
-    before = old.carried(range(len(old)))
-    after = new.carried(order[np.searchsorted(present, wanted, sorter=order)])
-    return all(name in after.column_names and before[name].equals(after[name]) for name in before.column_names)
+    after = _row_digests(new.carried, columns.names)[order[np.searchsorted(present, wanted, sorter=order)]]
+    return np.array_equal(_row_digests(old.carried, columns.names), after)
+
+
+def _row_digests(table: StreamedTable, names: list[str]) -> Keys:
+    rows = (
+        row for batch in table.batches() for row in zip(*map(python_values, batch.select(names).columns), strict=True)
+    )
+    return key_array(hashlib.sha256(repr(row).encode()).digest() for row in rows)
 
 
 async def restore_journal(folder: RunFolder, manifest: Manifest, journal: Journal) -> None:
@@ -112,7 +125,7 @@ def _rows_by_item(
     folder: RunFolder, manifest: Manifest, job: JobRecord, items: ItemTable
 ) -> Iterator[tuple[int, list[Record]]]:
     """Samples of one prompt are items that share an id, and a conversation is one item with many rows."""
-    carried = len(items.carried([]).column_names)
+    carried = len(items.carried.schema)
     names = [field.name for field in folder.result_columns()][: -carried or None]
     batches = (batch.filter(pc.equal(batch["model"], job.model.label)) for batch in folder.read_results(names))
     rows = (row for batch in batches for row in batch.to_pylist())

@@ -1,7 +1,6 @@
 """The run folder's layout, and reading and writing the files in it other than the journal."""
 
 import asyncio
-import hashlib
 import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -15,8 +14,10 @@ from ..errors import UsageError
 from ..items.shards import Shard
 from ..items.table import ItemTable
 from ..keys import digest
+from ..streaming.tables import joined, open_parquet, parquet_batches
 from .compaction import compact
 from .disk import PARTIAL_SUFFIX, replacing
+from .items import read_items, write_items
 from .journal import Journal
 from .locks import Locks
 from .manifest import FORMAT, OWN_STUDY, Manifest
@@ -110,28 +111,11 @@ class RunFolder:
 
     def write_items(self, items: ItemTable) -> str:
         """Store items under the hash of their bytes, and return the file's name."""
-        if items.stored_at and items.stored_at.parent.resolve() == self._items.resolve():
-            return items.stored_at.name
-        sink = pa.BufferOutputStream()
-        pq.write_table(items.table, sink, compression="zstd")
-        content = sink.getvalue()
-        with replacing(self._items / (name := _content_name(content))) as file:
-            file.write(content)
-        return name
+        return write_items(self._items, items)
 
     def read_items(self, name: str, at_least: int | None = None) -> ItemTable:
         """A stored item table, whole or only its first `at_least` items."""
-        path = self._items / name
-        content = path.read_bytes() if path.is_file() else b""
-        if _content_name(content) != name:
-            raise UsageError(f"{path} is missing or damaged; repeat the original command, which keeps every reply.")
-        parquet = pq.ParquetFile(pa.BufferReader(content))
-        if at_least is None:
-            return ItemTable(parquet.read(use_threads=False), path)
-        head, batches = list[pa.RecordBatch](), parquet.iter_batches(use_threads=False)
-        while sum(len(batch["id"].drop_null()) for batch in head) < at_least and (batch := next(batches, None)):
-            head.append(batch)
-        return ItemTable(pa.Table.from_batches(head))
+        return read_items(self._items / name, at_least)
 
     def fingerprint(self, manifest: Manifest) -> str:
         """A hash of all that results derive from: items are named by their content and segments only grow.
@@ -153,8 +137,8 @@ class RunFolder:
 
     def read_results(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         with self.results.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
-            parquet = pq.ParquetFile(file)
-            yield from parquet.iter_batches(columns=columns)
+            parquet = open_parquet(file)
+            yield from joined(parquet_batches(parquet, columns))
             if not parquet.metadata.num_rows:
                 yield pa.RecordBatch.from_pylist([], parquet.read(columns).schema)
 
@@ -204,7 +188,3 @@ class RunFolder:
 
 def _owner(study: str) -> str:
     return f"the study {study.removeprefix(OWN_STUDY)!r}" if study.startswith(OWN_STUDY) else f"`fanshot {study}`"
-
-
-def _content_name(content: bytes) -> str:
-    return f"{hashlib.sha256(content).hexdigest()[:32]}.parquet"

@@ -1,18 +1,19 @@
 """The results table, derived from items and journal alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from typing import BinaryIO, Self
+from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ..items.table import ItemTable
 from ..keys import KeyIndex
 from ..request import normalized
 from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
+from ..streaming.tables import BATCH_ROWS, Cursor, write_parquet
 from ..study import ONE_REPLY, Study
 from .disk import replacing
 from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
@@ -35,7 +36,6 @@ OWN_COLUMNS = [column.name for column in COLUMNS if column.name not in BULKY_COL
 _SCORE_COLUMNS = [pa.field(name, pa.list_(pa.float64())) for name in ("probabilities", "logprobs")]
 """Added to the results of plain prompts, if some have choices."""
 _ROW_KINDS = (Kind.FINISHED, Kind.UNFINISHED, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
-_BATCH_ROWS = 16_384
 _POSITION = "\0position"
 """The position of a row's item, under a name that no column has."""
 
@@ -92,15 +92,17 @@ class Results:
         if self._standing:
             yield from (self._conformed(batch, carried=carried) for batch in self._standing.read_results())
             return
-        rows = _charge_once(self._rows())
-        chunks = iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
+        rows, cursor = _charge_once(self._rows()), Cursor(columns := self._items[0].carried)
+        chunks = iter(lambda: list(islice(rows, BATCH_ROWS)), [])
         for chunk in chain([next(chunks, [])], chunks):  # With no rows there is still a batch, which has the schema.
             batch = pa.RecordBatch.from_struct_array(pa.array(chunk, pa.struct(self.schema)))
-            extra = self._items[0].carried([row[_POSITION] for row in chunk]) if carried else pa.table({})
-            for name in extra.column_names:
-                label = f"input_{name}" if name in self.schema.names else name  # Format 1 had fewer columns of its own.
-                batch = batch.append_column(label, extra[name].combine_chunks())
-            yield batch
+            if not (carried and columns.schema.names):
+                yield batch
+                continue
+            positions = np.array([row[_POSITION] for row in chunk], np.intp)
+            for cells in cursor.take(positions) if chunk else [pa.RecordBatch.from_pylist([], columns.schema)]:
+                yield self._carrying(batch[: len(cells)], cells)
+                batch = batch[len(cells) :]
 
     def write(self, folder: RunFolder) -> None:
         """The journal must be flushed."""
@@ -109,6 +111,12 @@ class Results:
         notes = {SOURCES_NOTE: fingerprint, REPLIES_NOTE: str(self._journal.count(Kind.REPLY))}
         with replacing(folder.results) as file:
             write_parquet(self.batches(carried=True), file, notes)
+
+    def _carrying(self, batch: pa.RecordBatch, cells: pa.RecordBatch) -> pa.RecordBatch:
+        for name, column in zip(cells.schema.names, cells.columns, strict=True):
+            label = f"input_{name}" if name in self.schema.names else name  # Format 1 had fewer columns of its own.
+            batch = batch.append_column(label, column)
+        return batch
 
     def _conformed(self, batch: pa.RecordBatch, *, carried: bool) -> pa.RecordBatch:
         """A table of format 1 lacks some columns."""
@@ -129,14 +137,6 @@ class Results:
                     if self._has_scores:
                         row = row | {"probabilities": normalized(row.get("logprobs"))}
                     yield common | (PENDING if _may_fit_now(row, job) else row)
-
-
-def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapping[str, str] | None = None) -> None:
-    first = next(batches)
-    with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
-        for batch in chain([first], batches):
-            writer.write_batch(batch)
-        writer.add_key_value_metadata(notes or {})
 
 
 def _may_fit_now(row: Record, job: JobRecord) -> bool:

@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Collection
 
-import pyarrow as pa
-
 from ..store.results import schema_of
+from ..streaming.tables import StreamedTable
 from ..study import Study
 from .cells import is_blank
 from .records import Record, Table
@@ -32,16 +31,18 @@ class Ids:
         return name
 
 
-def carried_columns(table: Table, study: Study, leave_out: Collection[str], bulky: Collection[str] = ()) -> pa.Table:
+def carried_columns(
+    table: Table, study: Study, leave_out: Collection[str], bulky: Collection[str] = ()
+) -> StreamedTable:
     """The input's columns under their own names. One that the results use too, such as `text`, becomes `input_text`."""
     columns = table.columns({"", *leave_out}, bulky)
-    for name in sorted((table.spellings.keys() & bulky) - set(columns.column_names)):
+    for name in sorted((table.spellings.keys() & bulky) - set(columns.schema.names)):
         log.info("The column %s is too large to repeat in the results; join them to the input by id.", name)
     ours, names = set(schema_of(study).names), []
-    for key in columns.column_names:
+    for key in columns.schema.names:
         name = key
         while name in ours or (name != key and name in table.spellings):
             name = f"input_{name}"
         ours.add(name)
         names.append(table.spellings[key] if name == key else name)
-    return columns.rename_columns(names)
+    return columns.renamed(names)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from typing import Any, Self
@@ -11,6 +11,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 MAX_DEPTH = 100
+TEXT = pa.large_string()
 _PLAINLY_SHOWN = re.compile(r"-?(0|[1-9][\d,]*)(\.\d+)?|TRUE|FALSE")
 """Such a format only rounds or groups digits, so the results carry the value itself."""
 
@@ -79,36 +80,42 @@ def cell_of(value: Any) -> Any:
     return str(value)
 
 
-def python_values(column: pa.Array) -> list[Any]:
-    if pa.types.is_float32(column.type):  # Widened directly, 0.7 would read 0.699999988079071.
-        column = column.cast(pa.string()).cast(pa.float64())
+def fitting_types(values: Sequence[Any], candidates: Sequence[pa.DataType]) -> list[pa.DataType]:
+    """Those of `CELL_TYPES` that hold each of these cells, and lose no digit."""
+    filled = [value for value in _typed(values) if value is not None] if candidates else []
+    return [kind for kind in candidates if all(map(_FITS[kind], filled))]
+
+
+def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """As a type that fits them, or as text."""
+    if kind == TEXT:
+        return pa.array([None if value is None else text_of(value) for value in values], kind)
+    convert = {pa.bool_(): bool, pa.int64(): int, pa.float64(): float}[kind]
+    return pa.array([None if value is None else convert(value) for value in _typed(values)], kind)
+
+
+def _typed(values: Sequence[Any]) -> list[Any]:
+    return [value.stored if isinstance(value, Shown) and _PLAINLY_SHOWN.fullmatch(value) else value for value in values]
+
+
+def _fits_an_integer(value: Any) -> bool:
+    return isinstance(value, Number) and bool(re.fullmatch(r"-?\d{1,19}", value)) and abs(int(value)) < 1 << 63
+
+
+def _fits_a_float(value: Any) -> bool:
     try:
-        return list(column.to_pylist())
-    except (ValueError, OverflowError):  # Times that Python cannot hold, such as nanoseconds.
-        return list(column.cast(pa.string()).to_pylist())
-
-
-def column_of(values: Sequence[Any]) -> pa.Array:
-    """Truth values or numbers if the file had only those and none loses a digit, and else text."""
-    typed = [
-        value.stored if isinstance(value, Shown) and _PLAINLY_SHOWN.fullmatch(value) else value for value in values
-    ]
-    filled = [value for value in typed if value is not None]
-    if filled and all(isinstance(value, bool) for value in filled):
-        return pa.array(typed, pa.bool_())
-    if filled and all(isinstance(value, Number) for value in filled):
-        if all(re.fullmatch(r"-?\d{1,19}", value) and abs(int(value)) < 1 << 63 for value in filled):
-            return pa.array([value and int(value) for value in typed], pa.int64())
-        if all(map(_fits_a_float, filled)):
-            return pa.array([value and float(value) for value in typed], pa.float64())
-    return pa.array([None if value is None else text_of(value) for value in values], pa.large_string())
-
-
-def _fits_a_float(number: Number) -> bool:
-    try:
-        return Decimal(repr(float(number))) == Decimal(number)
+        return isinstance(value, Number) and Decimal(repr(float(value))) == Decimal(value)
     except InvalidOperation:
         return False
+
+
+_FITS: dict[pa.DataType, Callable[[Any], bool]] = {
+    pa.bool_(): lambda value: isinstance(value, bool),
+    pa.int64(): _fits_an_integer,
+    pa.float64(): _fits_a_float,
+}
+CELL_TYPES = tuple(_FITS)
+"""A column takes the first that fits all its cells, and is otherwise text."""
 
 
 def is_formula(text: str) -> bool:

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from ..errors import UsageError, unknown
 from ..store.folder import RunFolder
 from ..store.manifest import Manifest
-from ..store.results import Results, study_columns_start, write_parquet
+from ..store.results import Results, study_columns_start
 from ..store.segments import segment_files
+from ..streaming.tables import write_parquet
 from ..study import ONE_REPLY
 from ..wording import counted
 from .files import File, new_file

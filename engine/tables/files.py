@@ -19,6 +19,7 @@ from typing import IO, BinaryIO, cast
 from ..errors import UsageError
 from ..store.disk import PARTIAL_SUFFIX, atomic_file
 from ..store.folder import RunFolder
+from ..streaming.scratch import scratch_folder
 
 MAX_LINE_CHARS = 64 << 20
 STANDARD_INPUT = Path("-")
@@ -104,7 +105,7 @@ class File:
     def _copy_of_pipe(self) -> IO[bytes]:
         if self.path == STANDARD_INPUT and (sys.stdin is None or sys.stdin.isatty()):
             raise UsageError("Nothing is piped into standard input; pipe a table in, or name a file.")
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        copy = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
         weakref.finalize(self, copy.close)
         with nullcontext(sys.stdin.buffer) if self.path == STANDARD_INPUT else self.path.open("rb") as pipe:
             shutil.copyfileobj(pipe, copy)

@@ -1,17 +1,20 @@
 """Parquet, whose columns keep their types in the results."""
 
+from array import array
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import UsageError, describe
-from .cells import cell_of, python_values
+from ..streaming.scratch import ScratchList
+from ..streaming.tables import NO_COLUMNS, StreamedTable, joined, open_parquet, parquet_batches, python_values
+from .cells import TEXT, cell_of, column_of
+from .columns import Selection
 from .files import File
 from .records import MissingColumnError, Needs, Record, Table
-
-_BATCH_ROWS = 1024
 
 
 class Parquet(Table):
@@ -27,20 +30,26 @@ class Parquet(Table):
         with self.at(1):
             self._names = dict(zip(self._name_columns(names), names, strict=True))
 
-    def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> pa.Table:
-        columns = super().columns(leave_out, bulky)
+    def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> StreamedTable:
+        selection, rows = Selection(leave_out, bulky), array("q")
+        for record in self.records():
+            selection.count(record.cells)
+            rows.append(record.number - 1)
+        if not (names := {key: name for key, name in self._names.items() if key not in selection.left_out}):
+            return NO_COLUMNS
         with self._opened() as parquet:
-            whole = parquet.read([self._names[key] for key in columns.column_names])
-        rows = pa.array([record.number - 1 for record in self.records()])
-        for number, key in enumerate(columns.column_names):
-            with suppress(pa.ArrowException):  # A type too rare to carry stays as text.
-                typed = whole[self._names[key]]
-                columns = columns.set_column(number, key, typed.cast(_plain(typed.type)).take(rows))
-        return columns
+            kinds = {key: _carried_type(parquet.schema_arrow.field(name).type) for key, name in names.items()}
+            batches = ScratchList(
+                joined(
+                    pa.record_batch({key: _carried(batch[name], kinds[key]) for key, name in names.items()})
+                    for batch in parquet_batches(parquet, list(names.values()))
+                )
+            )
+        return StreamedTable(batches[0].schema, lambda: batches).take(np.array(rows, np.intp))
 
     def _records(self) -> Iterator[Record]:
         with self._opened() as parquet:
-            batches = parquet.iter_batches(_BATCH_ROWS)
+            batches = parquet_batches(parquet)
             rows = (row for batch in batches for row in zip(*map(python_values, batch.columns), strict=True))
             for number, row in enumerate(rows, start=1):
                 yield Record(number, dict(zip(self._names, map(cell_of, row), strict=True)))
@@ -49,11 +58,22 @@ class Parquet(Table):
     def _opened(self) -> Iterator[pq.ParquetFile]:
         with self._file.opened() as content:
             try:
-                yield pq.ParquetFile(content)
+                yield open_parquet(content)
             except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
                 raise UsageError(
                     f"{self.name} cannot be read as Parquet ({describe(error)}); write it again."
                 ) from None
+
+
+def _carried_type(kind: pa.DataType) -> pa.DataType | None:
+    """None for a type too rare to carry, which goes as text."""
+    with suppress(pa.ArrowException):
+        return pa.nulls(1, kind).cast(_plain(kind)).take([0]).type
+    return None
+
+
+def _carried(column: pa.Array, kind: pa.DataType | None) -> pa.Array:
+    return column_of(list(map(cell_of, python_values(column))), TEXT) if kind is None else column.cast(kind)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

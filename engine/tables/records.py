@@ -10,12 +10,10 @@ from functools import lru_cache
 from textwrap import shorten
 from typing import Any
 
-import pyarrow as pa
-
 from ..errors import UsageError
-from .cells import column_of, is_blank
-
-_BULKY_CHARACTERS = 100_000_000
+from ..streaming.tables import StreamedTable
+from .cells import is_blank
+from .columns import Selection, collect_columns
 
 
 @lru_cache(maxsize=4096)
@@ -90,20 +88,9 @@ class Table(ABC):
         if empty:
             raise UsageError(f"{self.name} has no rows; put one on each line below the header.")
 
-    def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> pa.Table:
+    def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> StreamedTable:
         """The other columns, by folded name. A `bulky` one is left out too if it holds too much text."""
-        values: dict[str, list[Any]] = {}
-        room, count = dict.fromkeys(bulky, _BULKY_CHARACTERS), 0
-        for count, record in enumerate(self.records(), start=1):
-            for name, value in record.cells.items():
-                if name in room and room[name] >= 0:
-                    room[name] -= len(str(value))
-                if room.get(name, 0) < 0:
-                    values.pop(name, None)
-                elif name not in leave_out:
-                    column = values.setdefault(name, [])
-                    column += [*[None] * (count - 1 - len(column)), value]
-        return pa.table({name: column_of(cells + [None] * (count - len(cells))) for name, cells in values.items()})
+        return collect_columns((record.cells for record in self.records()), Selection(leave_out, bulky))
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"

@@ -18,7 +18,8 @@ import pyarrow as pa
 
 from ..errors import UsageError
 from ..solving import REPLIED
-from .cells import is_formula, python_values
+from ..streaming.tables import python_values
+from .cells import is_formula
 
 log = logging.getLogger(__name__)
 

@@ -6,16 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from itertools import islice
 from pathlib import Path
 from typing import Any
-
-import pyarrow as pa
 
 from ...backend import Backend, native_tokenizer, reasons
 from ...errors import FanshotError, RequestError, UsageError, unknown
 from ...items.table import ItemTable
 from ...request import Message
+from ...streaming.scratch import ScratchList
+from ...streaming.tables import chunked
 from ...study import DEFAULT_LIMIT, Item
 from ...tables import open_table
 from ...tables.carrying import Ids, carried_columns
@@ -29,7 +28,6 @@ from .study import STUDY
 log = logging.getLogger(__name__)
 
 _LISTED_CLASSES = 12
-_CHUNK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -59,9 +57,7 @@ class Inputs:
             self._shown = draw(pool, design.shots, self._seed)
             self._labels = tuple(sorted({e.label for e in pool}, key=lambda label: (label_key(label), label)))
             self._respelt: set[str] = set()
-            rows = self._read_inputs()
-            chunks = iter(lambda: list(islice(rows, _CHUNK_ROWS)), [])
-            self._rows = [pa.array(chunk, pa.list_(pa.large_string())) for chunk in chunks]
+            self._rows = ScratchList(chunked(self._read_inputs(), lambda row: len(row[1])))
         if self._respelt:
             log.warning(
                 "%s has labels in another case than the examples: %s.",
@@ -87,7 +83,7 @@ class Inputs:
                     name, prompter.request(text), {"labels": labels, "gold": gold, "in_prefix": text in shown, **limit}
                 )
                 for chunk in self._rows
-                for name, text, gold in chunk.to_pylist()
+                for name, text, gold in chunk
             )
             self._tables[kind] = ItemTable.build(lambda: items).carrying(self._carried)
         counts = Counter(example.label for example in self._shown)

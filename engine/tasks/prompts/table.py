@@ -52,9 +52,7 @@ class PromptTable:
             log.info(note)
         used = batch_input.COLUMNS if self.is_batch_file else ["id"]
         columns = carried_columns(table, ONE_REPLY, used, bulky=["prompt", "messages"])
-        return items.carrying(
-            columns.take(np.repeat(np.arange(len(columns)), self._samples)) if len(columns) else columns
-        )
+        return items.carrying(columns.take(np.repeat(np.arange(len(self._samples)), self._samples)))
 
     def _items(self, table: Table) -> Iterator[Item]:
         ids = Ids(table)

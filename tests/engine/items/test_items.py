@@ -37,7 +37,7 @@ def test_shuffled_nested_prefixes_are_found_grouped_and_stored_once():
     ordered = [item.request.messages[0].text.split()[-3:] for item in table.read(table.grouped())]
     assert len(list(groupby(ordered, lambda tail: tail[0]))) == 3
     assert len(list(groupby(ordered, lambda tail: tail[:2]))) == 6
-    stored = sum(len(piece["text"]) for span in table.table["span"].to_pylist() for piece in span)
+    stored = sum(len(piece["text"]) for rows in table.batches() for span in rows["span"].to_pylist() for piece in span)
     assert stored < 9 * len(passage(0)) + 10 * len(prompts)
 
 
@@ -89,4 +89,4 @@ def test_the_source_is_read_again_only_if_a_prefix_is_found(opening, passes):
 def test_settings_and_data_that_many_have_are_held_once():
     labels = [passage(n) for n in range(3)]
     items = [Item(str(n), Request(str(n), choices=labels), {"labels": labels}) for n in range(3000)]
-    assert ItemTable.build(lambda: items).table.nbytes < 200 * len(items)
+    assert sum(batch.nbytes for batch in ItemTable.build(lambda: items).batches()) < 200 * len(items)

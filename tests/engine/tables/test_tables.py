@@ -18,6 +18,10 @@ def saved(tmp_path, name, content):
     return tmp_path / name
 
 
+def columns_of(path, leave_out):
+    return pa.Table.from_batches(open_table(path, ["text"]).columns(leave_out).batches())
+
+
 def cells(path):
     return [record.cells for record in open_table(path, ["text"]).records()]
 
@@ -94,7 +98,7 @@ def test_json_keeps_its_types_only_where_nothing_is_lost(tmp_path):
         '"deep": {"a": 1.10}}',
         '{"text": "NA", "x": 0.5, "mixed": "null", "ok": NaN}',
     ]
-    assert open_table(saved(tmp_path, "t.jsonl", "\n".join(lines)), ["text"]).columns([]).to_pydict() == {
+    assert columns_of(saved(tmp_path, "t.jsonl", "\n".join(lines)), []).to_pydict() == {
         "text": ["007", "NA"],
         "n": [1, None],
         "x": [100000.0, 0.5],
@@ -114,7 +118,7 @@ def test_parquet_keeps_its_types(tmp_path):
         "share": pa.array([0.7, None, 2], pa.float32()),
     }
     pq.write_table(pa.table({"Text": pa.array(["a", None, "b"]).dictionary_encode(), **typed}), tmp_path / "t.parquet")
-    columns = open_table(tmp_path / "t.parquet", ["text"]).columns(["text"])
+    columns = columns_of(tmp_path / "t.parquet", ["text"])
     assert columns.drop_columns("at").to_pylist() == pa.table(typed).drop_columns("at").to_pylist()[::2]
     assert (columns["at"], columns["part"].type[0].nullable) == (pa.chunked_array([typed["at"].take([0, 2])]), True)
     assert [(row["price"], row["share"]) for row in cells(tmp_path / "t.parquet")] == [("1.10", "0.7"), (None, "2")]
@@ -203,7 +207,7 @@ def test_hidden_rows_are_named_and_rounded_numbers_are_carried_whole(tmp_path, c
         sheet.write_column(0, 0, ["text", "a", "b", "c"])
         sheet.write_column(0, 1, ["price", 1.234, 2, 1000], book.add_format({"num_format": "#,##0.00"}))
         sheet.set_row(2, options={"hidden": True})
-    assert open_table(tmp_path / "t.xlsx", ["text"]).columns(["text"])["price"].to_pylist() == [1.234, 2, 1000]
+    assert columns_of(tmp_path / "t.xlsx", ["text"])["price"].to_pylist() == [1.234, 2, 1000]
     assert "has hidden rows, which are read like the others: 3." in caplog.text
 
 

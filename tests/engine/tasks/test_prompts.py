@@ -12,7 +12,7 @@ from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
-from fanshot.engine.tables import records
+from fanshot.engine.tables import columns
 from fanshot.engine.tables.template import Template
 from fanshot.engine.tasks.prompts.row import SharedPart, read_schema
 from fanshot.engine.tasks.prompts.table import PromptTable
@@ -85,7 +85,7 @@ def test_the_shared_part_changes_no_key_and_groups_are_found_behind_it(read):
     whole = [Request([Message("system", "Be brief."), Message("user", prefix + prompt)]) for prompt in prompts]
     assert [request_key({}, r) for r in requests(table)] == [request_key({}, r) for r in whole]
     assert table.grouped().tolist() == [0, 2, 4, 1, 3, 5]
-    assert str(table.table.to_pylist()).count("Examples.") == 50
+    assert str([batch.to_pylist() for batch in table.batches()]).count("Examples.") == 50
 
 
 def test_a_row_sets_its_own_settings(read, caplog):
@@ -173,8 +173,9 @@ async def test_columns_are_carried_and_only_new_rows_are_asked(read, tmp_path):
 
 
 def test_a_huge_prompt_column_is_not_repeated_in_the_results(read, monkeypatch):
-    monkeypatch.setattr(records, "_BULKY_CHARACTERS", 10)
-    assert read("prompt,n\nsix ch,1\nsix ch,2\na,3").carried([2]).to_pylist() == [{"n": "3"}]
+    monkeypatch.setattr(columns, "_BULKY_CHARACTERS", 10)
+    [batch] = read("prompt,n\nsix ch,1\nsix ch,2\na,3").carried.batches()
+    assert batch.to_pydict() == {"n": ["1", "2", "3"]}
 
 
 async def test_2000_shuffled_prompts_compute_each_of_20_prefixes_once(read, tiny, tmp_path):
@@ -194,7 +195,7 @@ def test_under_a_template_every_column_is_data(read):
         "text,System,Stop,Samples,Temperature\nHello,Linux,Main St,3,21", template=Template.read("Sum up: {text}")
     )
     assert requests(table) == [Request("Sum up: Hello", sample=0)]
-    assert table.carried([0]).column_names == ["input_text", "System", "Stop", "Samples", "Temperature"]
+    assert table.carried.schema.names == ["input_text", "System", "Stop", "Samples", "Temperature"]
 
 
 def test_a_batch_line_has_openais_defaults_unless_the_command_gives_others(read):

@@ -57,7 +57,7 @@ def asked_by(command, model=("scripted:toy",), out=None, **changes):
     [spec] = make_specs(
         [Command(find_task(command), OPTIONS[command] | changes, settings, [models], out or Path(command))]
     )
-    return spec.config, [(job.items.table, job.draws) for job in spec.jobs]
+    return spec.config, [([batch.to_pylist() for batch in job.items.batches()], job.draws) for job in spec.jobs]
 
 
 @pytest.mark.parametrize("command", OPTIONS)

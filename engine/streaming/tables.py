@@ -1,0 +1,107 @@
+"""Tables that are read a batch at a time. A batch is bounded in bytes as well as in rows."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+BATCH_ROWS, BATCH_BYTES = 16_384, 4 << 20
+_DECODED_ROWS = 1024
+"""The most rows decoded from Parquet at once. Its metadata understates the size of values that repeat."""
+_READ_BYTES = 1 << 20
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class StreamedTable:
+    schema: pa.Schema
+    batches: Callable[[], Iterable[pa.RecordBatch]]
+    """Each call starts from the top."""
+
+    def take(self, rows: NDArray[np.intp]) -> "StreamedTable":
+        """These rows, which ascend and may repeat."""
+        return StreamedTable(self.schema, lambda: Cursor(self).take(rows))
+
+    def renamed(self, names: Sequence[str]) -> "StreamedTable":
+        schema = pa.schema(field.with_name(name) for field, name in zip(self.schema, names, strict=True))
+        return StreamedTable(schema, lambda: (batch.rename_columns(names) for batch in self.batches()))
+
+
+NO_COLUMNS = StreamedTable(pa.schema([]), tuple)
+
+
+class Cursor:
+    """Takes rows from a streamed table. Going back to an earlier batch reads the table again from the top."""
+
+    def __init__(self, table: StreamedTable) -> None:
+        self._table, self._batches = table, iter(table.batches())
+        self._start = self._end = 0
+
+    def take(self, rows: NDArray[np.intp]) -> Iterator[pa.RecordBatch]:
+        """These rows, in as many batches as their size needs."""
+        while len(rows):
+            if rows[0] < self._start:
+                self._batches, self._start, self._end = iter(self._table.batches()), 0, 0
+            while rows[0] >= self._end:
+                self._batch = next(self._batches)
+                self._start, self._end = self._end, self._end + len(self._batch)
+            fitting = max(len(self._batch), len(self._batch) * BATCH_BYTES // max(1, self._batch.nbytes))
+            wanted = rows[: min(BATCH_ROWS, fitting)]
+            outside = (wanted < self._start) | (wanted >= self._end)
+            count = int(outside.argmax()) or len(wanted)
+            yield self._batch.take(rows[:count] - self._start)
+            rows = rows[count:]
+
+
+def chunked(values: Iterable[T], size: Callable[[T], int], rows: Callable[[T], int] = lambda _: 1) -> Iterator[list[T]]:
+    """Lists that each end once they hold a batch's bytes or rows."""
+    chunk: list[T] = []
+    held_bytes = held_rows = 0
+    for value in values:
+        chunk.append(value)
+        held_bytes, held_rows = held_bytes + size(value), held_rows + rows(value)
+        if held_bytes >= BATCH_BYTES or held_rows >= BATCH_ROWS:
+            yield chunk
+            chunk, held_bytes, held_rows = [], 0, 0
+    if chunk:
+        yield chunk
+
+
+def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows, with small batches put together."""
+    return map(pa.concat_batches, chunked(batches, lambda batch: batch.nbytes, len))
+
+
+def open_parquet(file: BinaryIO) -> pq.ParquetFile:
+    """By default pyarrow would fetch a whole row group at once, which may be the whole file."""
+    return pq.ParquetFile(file, buffer_size=_READ_BYTES, pre_buffer=False)
+
+
+def parquet_batches(parquet: pq.ParquetFile, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    for number in range(parquet.num_row_groups):
+        group = parquet.metadata.row_group(number)
+        rows = min(_DECODED_ROWS, 1 + group.num_rows * BATCH_BYTES // max(1, group.total_byte_size))
+        yield from parquet.iter_batches(rows, [number], columns, use_threads=False)
+
+
+def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapping[str, str] | None = None) -> None:
+    first = next(batches)
+    with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
+        writer.add_key_value_metadata(notes or {})
+
+
+def python_values(column: pa.Array) -> list[Any]:
+    if pa.types.is_float32(column.type):  # Widened directly, 0.7 would read 0.699999988079071.
+        column = column.cast(pa.string()).cast(pa.float64())
+    try:
+        return list(column.to_pylist())
+    except (ValueError, OverflowError):  # Times that Python cannot hold, such as nanoseconds.
+        return list(column.cast(pa.string()).to_pylist())
