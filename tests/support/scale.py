@@ -1,9 +1,10 @@
-"""The figures of docs/scale.md, through the real commands. `make scale`, or with PARTS="run classify batch ray"."""
+"""The figures of docs/scale.md, through the real commands. `make scale`, or with some parts, like PARTS="run long"."""
 
 import asyncio
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,6 +13,8 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
+import pyarrow.csv
+import pyarrow.parquet
 from aiohttp import web
 from commands import SUPPORT, start
 from isolated import is_isolated
@@ -20,8 +23,12 @@ from fanshot.backends import load
 from fanshot.engine import Engine, Message, Request
 
 SIZES = [int(size) for size in os.environ.get("SIZES", "100000 1000000").split()]
+LONG_SIZES = [int(size) for size in os.environ.get("LONG_SIZES", "200000").split()]
+LONG_CHARS = int(os.environ.get("LONG_CHARS", 4000))
 WORDS = ["cat", "dog", "sun", "map", "tree", "late", "order", "blue"]
 PORT = 8123  # The namespace is ours alone.
+HOSTED = ["--model", "openai:m", "--base-url", f"http://127.0.0.1:{PORT}", "--price", "1,0.1,2"]
+BATCH = [*HOSTED, "--route", "batch", "--budget", 100_000, "--poll-seconds", 0.1]
 
 
 def text(words, seed):
@@ -73,15 +80,51 @@ def classify(scratch, count):
 
 def batch(scratch, count):
     command, out = prompts(scratch, count), scratch / "run"
-    command += ["--model", "openai:m", "--base-url", f"http://127.0.0.1:{PORT}", "--price", "1,0.1,2"]
-    command += ["--route", "batch", "--budget", 100_000, "--poll-seconds", 0.1]
+    command += BATCH
     measure("`run --route batch --no-wait`", count, out, *command, "--no-wait", code=3)
     measure("`resume`, collecting those", count, out, "resume", out)
 
 
-def serve_batches():
+def long(scratch, count):
+    """Rows of LONG_CHARS characters that share nothing. The Parquet file is one row group."""
+    lines, table, parquet, examples = (scratch / name for name in ("in.jsonl", "in.csv", "in.parquet", "examples.csv"))
+    with lines.open("w") as lines_file, table.open("w") as table_file:
+        table_file.write("text\n")
+        for number in range(count):
+            row = Random(number).randbytes(LONG_CHARS // 2).hex(" ", 3)[:LONG_CHARS]
+            lines_file.write(json.dumps({"prompt": row}) + "\n")
+            table_file.write(row + "\n")
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(table), parquet, row_group_size=count)
+    examples.write_text("text,label\n" + "".join(f"{text(100, n)},{WORDS[n % 4]}\n" for n in range(100)))
+    out = scratch / "run"
+    local, template = ["--model", "sleeper:0", "--out", out], ["--template", "Sum up: {text}"]
+
+    def afresh(name, *arguments, code=0):
+        shutil.rmtree(out, ignore_errors=True)
+        measure(name, count, out, *arguments, code=code)
+
+    afresh("`run --dry-run`", "run", lines, *local, "--dry-run")
+    afresh("`run`, JSON Lines", "run", lines, *local)
+    afresh("`run --template`, Parquet", "run", parquet, *template, *local)
+    afresh("`run --template --shard 0/2`, CSV", "run", table, *template, *local, "--shard", "0/2")
+    measure("`resume`, for the other half", count, out, "resume", out)
+    measure("`status`", count, out, "status", out)
+    measure("`report`", count, out, "report", out)
+    measure("`export`, as JSON Lines", count, out, "export", out, "--out", scratch / "out.jsonl")
+    afresh("`classify`", "classify", "--examples", examples, "--inputs", table, *local)
+    afresh("`run --route live`", "run", lines, *HOSTED, "--route", "live", "--out", out)
+    afresh("`run --route batch`", "run", lines, *BATCH, "--out", out)
+
+
+def serve_provider():
     """The tests' stand-in would keep all 45 GB. This keeps the ids, and has every batch done when it is first asked."""
     files = []
+    usage = {"prompt_tokens": 10_020, "completion_tokens": 1}
+    body = json.dumps({"choices": [{"message": {"content": "Yes"}, "finish_reason": "stop"}], "usage": usage})
+
+    async def complete(request):
+        await request.read()
+        return web.json_response(text=body)
 
     async def upload(request):
         lines = (await request.content.read()).split(b"\n")
@@ -95,8 +138,6 @@ def serve_batches():
         return web.json_response({"status": "completed", "output_file_id": request.match_info["id"]})
 
     async def download(request):
-        usage = {"prompt_tokens": 10_020, "completion_tokens": 1}
-        body = json.dumps({"choices": [{"message": {"content": "Yes"}, "finish_reason": "stop"}], "usage": usage})
         line = b'{"custom_id":"%s","response":{"status_code":200,"body":' + body.encode() + b"}}\n"
         return web.Response(body=b"".join(line % name for name in files[int(request.match_info["id"])]))
 
@@ -105,6 +146,7 @@ def serve_batches():
 
     app = web.Application()
     app.add_routes([web.post("/files", upload), web.post("/batches", create), web.get("/batches/{id}", check)])
+    app.add_routes([web.post("/chat/completions", complete)])
     app.add_routes([web.get("/files/{id}/content", download), web.route("*", "/{path:.*}", anything)])
     options = {"host": "127.0.0.1", "port": PORT, "handle_signals": False, "print": None, "access_log": None}
     threading.Thread(target=web.run_app, args=[app], kwargs=options, daemon=True).start()
@@ -131,8 +173,9 @@ def ray(scratch):
 if __name__ == "__main__":
     assert is_isolated(), "Use `make scale`."
     os.environ["PYTHONPATH"] = SUPPORT
-    serve_batches()
-    for part in sys.argv[1:] or ["run", "classify", "batch", "ray"]:
-        for size in [[]] if part == "ray" else [[size] for size in SIZES]:
+    serve_provider()
+    parts = {"run": run, "classify": classify, "batch": batch, "long": long, "ray": ray}
+    for part in sys.argv[1:] or parts:
+        for size in [[]] if part == "ray" else [[size] for size in (LONG_SIZES if part == "long" else SIZES)]:
             with TemporaryDirectory() as folder:
-                {"run": run, "classify": classify, "batch": batch, "ray": ray}[part](Path(folder), *size)
+                parts[part](Path(folder), *size)
