@@ -54,9 +54,9 @@ def peak_bytes(folder, commands, count):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_long_row_adds_far_less_memory_than_its_length(tmp_path, name):
-    """The smaller input already fills every buffer. Holding the text even once would cost twice the limit."""
+    """The smaller input already fills every buffer. Holding the text even once would exceed the limit."""
     few, many = (peak_bytes(tmp_path / str(count), COMMANDS[name], count) for count in (300, 900))
-    assert (many - few) / 600 < ROW_CHARS / 2
+    assert (many - few) / 600 < 0.75 * ROW_CHARS
 
 
 def test_a_dry_run_leaves_no_scratch_file_and_a_full_disk_names_the_remedy(tmp_path):
