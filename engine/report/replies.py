@@ -34,7 +34,7 @@ def reply_browser(
         for model in run.models:
             shown = model.rows.slice(0, rows)
             caps.append(_reply_cap(shown["text"]))
-            prompts = shelves.store(run.folder.read_items(model.job.items, rows), shown["id"])
+            prompts = shelves.store(run.folder.read_items(model.job.items, shown["id"].to_pylist()), shown["id"])
             cells += _cells(model, shown, prompts, axes, facts, caps[-1])
     caption = (
         (f"The first {rows:,} rows of each model. " if rows else "")

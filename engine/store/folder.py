@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import date
 from pathlib import Path
@@ -113,9 +113,9 @@ class RunFolder:
         """Store items under the hash of their bytes, and return the file's name."""
         return write_items(self._items, items)
 
-    def read_items(self, name: str, at_least: int | None = None) -> ItemTable:
-        """A stored item table, whole or only its first `at_least` items."""
-        return read_items(self._items / name, at_least)
+    def read_items(self, name: str, ids: Iterable[str] | None = None) -> ItemTable:
+        """A stored item table, whole or only until it has an item with each of these ids."""
+        return read_items(self._items / name, ids)
 
     def fingerprint(self, manifest: Manifest) -> str:
         """A hash of all that results derive from: items are named by their content and segments only grow.

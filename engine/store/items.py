@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -43,15 +43,16 @@ def write_items(folder: Path, items: ItemTable) -> str:
     return path.name
 
 
-def read_items(path: Path, at_least: int | None = None) -> ItemTable:
-    """A stored item table, whole or only its first `at_least` items."""
+def read_items(path: Path, ids: Iterable[str] | None = None) -> ItemTable:
+    """A stored item table, whole or only until it has an item with each of these ids."""
     with _opened(path) as parquet:
-        batches, count = list[pa.RecordBatch](), 0
+        batches, missing = [], None if ids is None else set(ids)
         for batch in parquet_batches(parquet, INDEX.names):
             batches.append(batch)
-            count += len(batch) - batch["id"].null_count
-            if at_least is not None and count >= at_least:
-                break
+            if missing is not None:
+                missing.difference_update(batch["id"].to_pylist())
+                if not missing:
+                    break
         schema = parquet.schema_arrow
     index = pa.Table.from_batches(batches)
     rows = len(index)

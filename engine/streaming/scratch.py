@@ -93,7 +93,7 @@ def _naming_the_remedy() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        place = f" in {scratch_folder()}" if not isinstance(error, FileNotFoundError) else ""
+        place = "" if isinstance(error, FileNotFoundError) else f" in {scratch_folder()}"  # It may have found none.
         raise FatalError(
             f"Cannot write a scratch file{place} ({error.strerror or error}); set TMPDIR to a folder with room."
         ) from error

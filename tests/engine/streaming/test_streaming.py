@@ -94,6 +94,14 @@ async def test_reordered_rows_displace_no_results_and_a_changed_cell_does(tmp_pa
     assert len(folder.earlier_results()) == 1
 
 
+def test_stored_items_are_read_only_as_far_as_the_ids_that_are_wanted(tmp_path, monkeypatch):
+    shrink(monkeypatch)
+    folder, items = RunFolder(tmp_path), items_of(f"{number} " * 30 for number in range(100))
+    head = folder.read_items(folder.write_items(ItemTable.build(lambda: items)), ["40", "3"])
+    assert 40 < len(head) < 60
+    assert list(head.read(range(len(head)))) == items[: len(head)]
+
+
 def test_items_that_are_damaged_after_they_were_opened_are_not_read(tmp_path):
     folder = RunFolder(tmp_path)
     stored = folder.read_items(folder.write_items(ItemTable.build(lambda: items_of("ab"))))
