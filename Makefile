@@ -5,7 +5,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-ray test-vllm bills bench labels scale endurance
+.PHONY: install demo lint format test test-ray test-vllm test-vllm-newest bills bench gpu-check labels scale endurance
 
 install: .venv/installed
 
@@ -76,8 +76,19 @@ bench: $(VLLM)/installed
 	$(BENCH) --dtype $(DTYPE) --encoding one-many-3 --tests 12
 	$(BENCH) --dtype $(DTYPE) --part vllm --tests 8 --max-tokens 16 --engine-arg enforce_eager
 
+# It installs nothing, since a GPU machine may be offline.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m fanshot.cli gpu-check $(OPTIONS)
+
 labels: install
 	OMP_NUM_THREADS=$(THREADS) $(BIN)/python tests/support/labels.py $(BANKING77)
 
 test-vllm: $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest --numprocesses 2 --dist worksteal -m vllm tests/vllm
+
+# The makers' wheel is for CUDA and starts no engine here, but its Python can say whether it takes our calls.
+NEWEST := build/vllm-newest
+
+test-vllm-newest: $(VLLM)/installed
+	$(BIN)/uv pip install --quiet --no-compile --python $(VLLM)/bin/python --upgrade --no-deps --target $(NEWEST) vllm
+	$(VLLM)/bin/pytest -o 'pythonpath=$(NEWEST) tests/support' -m vllm tests/vllm/test_arguments.py

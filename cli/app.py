@@ -15,6 +15,7 @@ from ..engine.tasks.options import called_with, options_of, with_options
 from ..engine.tasks.task import Task, all_tasks, find_task, task_names
 from .bench import bench
 from .commands import cancel, export, report, resume, status, study_command
+from .gpu_check import gpu_check
 from .signals import exit_after_signal, handle_signals
 from .sweep import sweep
 from .terminal import say, show, show_logs
@@ -29,7 +30,10 @@ def make_app(word: str | None = None) -> typer.Typer:
     """The application. Importing a study takes time, so if `word` names a command, other studies are left out."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
-    own = {command.__name__: command for command in (sweep, resume, status, export, report, cancel, bench)}
+    own = {
+        command.__name__.replace("_", "-"): command
+        for command in (sweep, resume, status, export, report, cancel, bench, gpu_check)
+    }
     tasks: list[Task] = []
     if word not in own:
         tasks += [find_task(word)] if word in task_names() else all_tasks()

@@ -80,7 +80,7 @@ def bench(
         data=data and data_folder(data),
         settings={"max_tokens": max_tokens, "temperature": 0},
     )
-    options = {"dtype": dtype, "device": device, "cuda_graphs": bool(cuda_graphs)}
+    options = {"dtype": dtype, "device": device, "cuda_graphs": cuda_graphs is not False}
     engine_args = load_options({"engine_arg": engine_arg}).get("engine_args", {})
     with TemporaryDirectory() as scratch, stdout_reserved():
         subject = Subject(model, shape, layers, options, vllm, engine_args, Path(scratch))
@@ -120,7 +120,8 @@ def _show_contest(report: Mapping[str, Any]) -> None:
     )
     if report["dtype"] != "float32":
         show(f"Plain transformers in {report['dtype']} is off by {report['plain_logit_error']:.2g}.")
-    show(f"Texts equal the fastest peer's for {report['equal_outputs']} of {counted(report['prompts'], 'prompt')}.")
+    if report["equal_outputs"] is not None:
+        show(f"Texts equal the fastest peer's for {report['equal_outputs']} of {counted(report['prompts'], 'prompt')}.")
 
 
 def _show_timings(timings: Sequence[Mapping[str, Any]]) -> None:

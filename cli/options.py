@@ -23,7 +23,12 @@ log = logging.getLogger(__name__)
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run folder.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the summary or plan as JSON.")]
 CudaGraphs = Annotated[
-    bool | None, Option("--cuda-graphs", help="hf: replay decoding steps as CUDA graphs.", show_default=False)
+    bool | None,
+    Option(
+        "--cuda-graphs/--no-cuda-graphs",
+        help="hf: replay decoding steps as CUDA graphs. [default: on]",
+        show_default=False,
+    ),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan; call no model and write nothing.")]
 NoWait = Annotated[bool, Option("--no-wait", help="API: leave batches running, and exit.")]
@@ -48,6 +53,9 @@ class ModelOptions:
             help="hf:NAME or vllm:NAME (a hub name or a folder), or a provider's, such as openai:NAME, "
             "anthropic:NAME or gemini:NAME. Repeat for several.",
         ),
+    ] = None
+    adapter: Annotated[
+        str | None, Option(metavar="NAME", help="hf, vllm: a LoRA adapter for the model, as a hub name or a folder.")
     ] = None
     revision: Annotated[str | None, Option(metavar="REF", help="A branch, tag or commit on the hub.")] = None
     dtype: Annotated[
@@ -96,11 +104,16 @@ class Execution:
     ] = None
     concurrency: Annotated[int | None, Option(min=1, metavar="N", help="The most requests in flight.")] = None
     device: Annotated[
-        str | None, Option(metavar="NAME", help="hf: cpu, cuda, cuda:1... [default: cuda if present]")
+        str | None, Option(metavar="NAME", help="hf: cpu, cuda:1, or several with commas. [default: every GPU]")
     ] = None
     memory: Annotated[float | None, Option(metavar="GIB", help="hf: memory to use beyond the weights.")] = None
     cuda_graphs: CudaGraphs = None
-    tensor_parallel_size: Annotated[int | None, Option(min=1, metavar="N", help="vllm: GPUs to spread over.")] = None
+    tensor_parallel_size: Annotated[
+        int | None, Option(min=1, metavar="N", help="vllm: GPUs a replica. [default: the fewest that hold it]")
+    ] = None
+    data_parallel_size: Annotated[
+        int | None, Option(min=1, metavar="N", help="vllm: replicas. [default: as many as the GPUs hold]")
+    ] = None
     engine_arg: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="vllm: any engine argument. Repeat for several.")
     ] = None

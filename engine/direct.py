@@ -9,7 +9,7 @@ from .backend import Backend, require_backend
 from .errors import UsageError
 from .events import ignore
 from .hosted.account import Account, kept_budget, require_price
-from .loading.setups import setup_of, with_folders_dtype
+from .loading.setups import setup_of, with_folders_keys
 from .model import LazyBackend, Model
 from .runner import model_class
 from .store.earlier import restore_journal
@@ -62,7 +62,7 @@ class Engine:
         return model
 
     def _new_model(self, backend: Backend, account: Account, concurrency: int | None) -> Model:
-        setup, backend = with_folders_dtype(self._folder, setup_of(backend), backend)
+        setup, backend = with_folders_keys(self._folder, setup_of(backend), backend)
         if self._budget_usd is not None:
             require_price(backend, backend.identity.get("name", setup.label))
         manifest = self._folder.read_manifest()

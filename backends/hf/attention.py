@@ -11,15 +11,19 @@ The log-sum-exp lacks the last axis. It and a kernel's output are float32.
 import logging
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor
 
 from ...engine.errors import describe
 from .kv_cache import Extent
-from .layout import AttentionOptions, Bounds, Chunk, Layout, Level
+from .layout import AttentionOptions, Chunk, Layout, Level
 from .native import MAX_HEAD_SIZE, cpu_kernels
+from .triton_kernels import gpu_kernels
+
+if TYPE_CHECKING:
+    from .triton_kernels.launchers import GpuKernels
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +32,7 @@ _PartialAttention = Callable[[Tensor, Tensor, Tensor, Level, AttentionOptions], 
 _Dense = Callable[[Tensor, Tensor, Tensor, bool, float], tuple[Tensor, Tensor]]
 PLAIN_SCORES = 1 << 22
 """The most attention scores that `plain` holds at once."""
+_MOST_FLASH_HEAD_SIZE = 256
 
 
 def merging(part: _PartialAttention) -> Kernel:
@@ -120,11 +125,11 @@ def _cuda_efficient(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float)
     return output, lse[:, :, : q.shape[2]]  # It pads the queries to a multiple of 32.
 
 
-def variable_length(
-    queries: Tensor, keys: Tensor, values: Tensor, bounds: Bounds, scale: float, *, causal: bool = False
+def flash(
+    queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
 ) -> tuple[Tensor, Tensor]:
-    """All blocks in one call of flash attention, which reads keys where they lie. Half precision only."""
-    heads, rows, group, size = queries.shape
+    """All blocks in one call of CUDA's flash attention, which reads keys where they lie. Half precision only."""
+    (heads, rows, group, size), bounds, causal = queries.shape, level.bounds, level.causal
     fold = 1 if causal else group
     packed = queries.transpose(0, 1).flatten(1, 2) if causal else queries.flatten(1, 2).transpose(0, 1).contiguous()
     output, lse, *_ = torch.ops.aten._flash_attention_forward(
@@ -138,7 +143,7 @@ def variable_length(
         dropout_p=0.0,
         is_causal=causal,
         return_debug_mask=False,
-        scale=scale,
+        scale=options.scale,
         seqused_k=bounds.key_counts,
     )  # output is (tokens, heads, D) and lse is (heads, tokens).
     if causal:
@@ -146,11 +151,25 @@ def variable_length(
     return output.transpose(0, 1).unflatten(1, (rows, group)), lse.reshape(heads, rows, group)
 
 
-@merging
-def cuda_flash(
-    queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
-) -> tuple[Tensor, Tensor]:
-    return variable_length(queries, keys, values, level.bounds, options.scale, causal=level.causal)
+def _with_triton(
+    gpu: "GpuKernels",
+    has_flash: bool,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    level: Level,
+    options: AttentionOptions,
+    output: Tensor,
+    total: Tensor,
+) -> None:
+    """Triton merges in one launch, and attends where flash attention cannot."""
+    rows = level.row_numbers_on_device
+    if has_flash and level.hidden_keys is None and not options.softcap:
+        attended, lse = flash(queries[level.rows].transpose(0, 1), keys, values, level, options)
+    else:
+        tables = level.tiles(queries.shape[2]), rows, level.positions
+        attended, lse = (x.transpose(0, 1) for x in gpu.attend_tiles(queries, (keys, values), tables, options))
+    gpu.merge_level(attended, lse, rows, output, total)
 
 
 def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> dict[str, Kernel]:
@@ -161,8 +180,13 @@ def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> d
             kernels["compiled CPU"] = compiled.attend
         kernels["CPU flash"] = merging(partial(_blockwise, _cpu_flash))
     elif device.type == "cuda":
-        if dtype != torch.float32:
-            kernels["CUDA flash"] = cuda_flash
+        has_flash = dtype != torch.float32 and head_size <= _MOST_FLASH_HEAD_SIZE
+        if (gpu := gpu_kernels(device)) and has_flash:
+            kernels["CUDA flash with Triton"] = partial(_with_triton, gpu, True)
+        if gpu:
+            kernels["Triton"] = partial(_with_triton, gpu, False)
+        if has_flash:
+            kernels["CUDA flash"] = merging(flash)
         kernels["CUDA memory-efficient"] = merging(partial(_blockwise, _cuda_efficient))
     return kernels
 
@@ -220,7 +244,7 @@ _CHECKED_SLOTS = 1900
 def choose_kernel(device: torch.device, dtype: torch.dtype, heads: Heads) -> Kernel:
     """The fastest kernel that agrees with plain attention on this machine, for this model's heads."""
     for name, kernel in fused_kernels(device, dtype, heads[2]).items():
-        if passes_check(name, dtype, partial(kernel_error, kernel, device, dtype, heads)):
+        if passes_check(f"{name} attention", dtype, partial(kernel_error, kernel, device, dtype, heads)):
             return kernel
     return PLAIN
 
@@ -239,9 +263,9 @@ def passes_check(name: str, dtype: torch.dtype, error_of: Callable[[], float]) -
         if (error := error_of()) <= max(1e-4, 8 * torch.finfo(dtype).eps):
             return True
         fault = f"it is off by {error:.2g}"
-    except (RuntimeError, TypeError, AttributeError) as failure:
+    except Exception as failure:  # Triton's errors of compilation have no common class.
         fault = describe(failure)
-    log.warning("The %s attention kernel failed its start-up check (%s), so a slower one is used.", name, fault)
+    log.warning("The %s kernel failed its start-up check (%s), so a slower one is used.", name, fault)
     return False
 
 

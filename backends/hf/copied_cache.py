@@ -6,6 +6,7 @@ computed in pieces, with a snapshot wherever another prompt parts from it. Promp
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import chain, permutations
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -35,6 +36,9 @@ class _Context(NamedTuple):
 class _Snapshot:
     context: _Context
     size_bytes: int
+
+    def begins(self, prompt: list[int]) -> bool:
+        return prompt[: len(self.context.tokens)] == self.context.tokens
 
 
 class CopiedCacheRunner(PlainRunner):
@@ -82,18 +86,24 @@ class CopiedCacheRunner(PlainRunner):
 
     def _longest_snapshot(self, prompt: list[int], least_tokens: int) -> _Context:
         for snapshot in sorted(self._snapshots, key=lambda each: -len(each.context.tokens)):
-            tokens = snapshot.context.tokens
-            if len(tokens) >= least_tokens and prompt[: len(tokens)] == tokens:
+            if len(snapshot.context.tokens) >= least_tokens and snapshot.begins(prompt):
                 self._snapshots.remove(snapshot)
                 self._snapshots.append(snapshot)
                 return _copied(snapshot.context).context
         return _Context([], None)
 
     def _keep(self, snapshot: _Snapshot) -> None:
-        """The newest is kept even if it is too large, since the prompts that come next need it."""
+        """One is kept even if it is too large, since the prompts that come next need it."""
         self._snapshots.append(snapshot)
         while self._snapshots[1:] and sum(each.size_bytes for each in self._snapshots) > self._snapshot_bytes:
-            del self._snapshots[0]
+            self._snapshots.remove(self._least_useful())
+
+    def _least_useful(self) -> _Snapshot:
+        """One that no waiting prompt needs, else one that only adds to another, else the least recently used."""
+        prompts = [waiting.call.tokens for waiting in self._waiting]
+        unneeded = (each for each in self._snapshots if not any(map(each.begins, prompts)))
+        nested = (inner for outer, inner in permutations(self._snapshots, 2) if outer.begins(inner.context.tokens))
+        return next(chain(unneeded, nested, self._snapshots))
 
 
 def _copied(context: _Context) -> _Snapshot:

@@ -1,15 +1,16 @@
 """Decode steps on a GPU in fixed shapes, and their replay as CUDA graphs.
 
-Such a step makes one call of flash attention a layer, whatever the sequences share. Each sequence's context is cut into
-parts, and a part is one block for all who read it. An *entry* is one sequence's query for one part. A long prefix is
-several parts, since its few queries would otherwise leave most of a GPU idle.
+Such a step attends in two launches a layer, whatever the sequences share. Each sequence's context is cut into parts,
+and a part is one block for all who read it. An *entry* is one sequence's query for one part. A long prefix is several
+parts, since its few queries would otherwise leave most of a GPU idle.
 """
 
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,58 +18,60 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...engine.errors import describe
-from .attention import variable_length
-from .layout import AttentionOptions, Bounds, Chunk, readers_of
+from .layout import AttentionOptions, Block, Chunk, readers_of, tiles_of
+
+if TYPE_CHECKING:
+    from .triton_kernels.launchers import GpuKernels
 
 log = logging.getLogger(__name__)
 
-PART_KEYS = 1024
+PART_KEYS = 2048
 _MOST_PARTS = 32
 """The most parts in one extent. A longer extent gets longer parts."""
+_ROW_MULTIPLE = 16
+_LEAST_PADDED = 4
+"""Then every section of the table begins on 16 bytes. Triton would compile again for any that does not."""
 
 
 class StepShape(NamedTuple):
-    """A step's padded sizes. Each is rounded up to a power of two, so that a run has few shapes."""
+    """A step's padded sizes. They are rounded up, so that a run has few shapes."""
 
     rows: int
     parts: int
-    entries: int
-    blocks: int
-    keys: int
-    """The most keys in a block."""
+    tiles: int
 
     @property
     def lengths(self) -> list[int]:
         """The lengths of the table's sections."""
-        return [*[self.rows] * 3, self.entries, self.rows * self.parts, self.blocks + 1, self.blocks + 1, self.blocks]
+        return [*[self.rows] * 3, *[self.rows * self.parts] * 2, self.tiles * 5]
 
 
-def plan_step(chunks: Sequence[Chunk], tokens: Sequence[int], spare_slot: int) -> tuple[StepShape, NDArray[np.int32]]:
-    """The step's shape, and all else that varies as one table. Padding rows store their keys in `spare_slot`."""
-    blocks = [
-        (start, min(step, extent.slot + extent.length - start), readers)
-        for extent, readers in readers_of(chunks).items()
-        for step in [max(PART_KEYS, -(-extent.length // _MOST_PARTS))]
-        for start in range(extent.slot, extent.slot + extent.length, step)
-    ]
-    firsts, counts, groups = zip(*blocks, strict=True)
-    entries = np.concatenate(groups)
-    part_counts = np.bincount(entries)
-    shape = StepShape(
-        *map(_next_power_of_two, (len(chunks), part_counts.max(), len(entries), len(blocks), max(*counts, PART_KEYS)))
-    )
-    parts = np.full((shape.rows, shape.parts), -1)
-    parts[: len(chunks)][np.arange(shape.parts) < part_counts[:, None]] = np.argsort(entries, kind="stable")
-    parts[len(chunks) :, 0] = 0
-    sections: list[tuple[Sequence[int] | NDArray[np.int64], int]] = [
+def plan_step(
+    chunks: Sequence[Chunk], tokens: Sequence[int], spare_slot: int, group: int
+) -> tuple[StepShape, NDArray[np.int32]]:
+    """The step's shape, and all else that varies as one table, which begins with the tokens.
+
+    Padding rows attend to nothing, and store their keys in `spare_slot`. `group` is the query heads to a key head.
+    """
+    blocks, entries = list[Block](), list[int]()
+    for (slot, position, length), readers in readers_of(chunks):
+        part_keys = max(PART_KEYS, -(-length // _MOST_PARTS))
+        for start in range(0, length, part_keys):
+            keys = slice(slot + start, slot + min(start + part_keys, length))
+            blocks.append(Block(slice(len(entries), len(entries) + len(readers)), keys, position + start))
+            entries += readers
+    tiles, part_counts = tiles_of(blocks, group), np.bincount(entries)
+    rows = min(_padded(len(chunks)), -(-len(chunks) // _ROW_MULTIPLE) * _ROW_MULTIPLE)
+    shape = StepShape(rows, _padded(part_counts.max()), _padded(len(tiles)))
+    parts = np.full((len(chunks), shape.parts), -1)
+    parts[np.arange(shape.parts) < part_counts[:, None]] = np.argsort(entries, kind="stable")
+    sections: list[tuple[Sequence[int] | NDArray[np.integer], int]] = [
         (tokens, 0),
         ([chunk.new.position for chunk in chunks], 0),
         ([chunk.new.slot for chunk in chunks], spare_slot),
         (entries, 0),
-        (parts.ravel(), 0),
-        ([0, *accumulate(map(len, groups))], len(entries)),  # So a padding block has no queries.
-        (firsts, 0),
-        (counts, 1),
+        (parts.ravel(), -1),
+        (tiles.ravel(), 0),
     ]
     table = np.repeat(np.array([filling for _, filling in sections], np.int32), shape.lengths)
     for start, (values, _) in zip(accumulate(shape.lengths, initial=0), sections, strict=False):
@@ -79,31 +82,28 @@ def plan_step(chunks: Sequence[Chunk], tokens: Sequence[int], spare_slot: int) -
 class FixedShapeStep:
     """A decode step that reads its table only on the device, so a captured graph follows the table's new content."""
 
-    def __init__(self, shape: StepShape, table: Tensor) -> None:
-        *indices, query_offsets, key_offsets, key_counts = table.split(shape.lengths)
-        self.tokens, self.positions, self.slots, self._entries, parts = (section.long() for section in indices)
-        self.output_rows = torch.arange(shape.rows, device=table.device)
-        self._absent = parts.view(shape.rows, shape.parts, 1) < 0
-        self._parts = parts.view(shape.rows, shape.parts).clamp(min=0)
-        self._bounds = Bounds(query_offsets, key_offsets, key_counts, shape.rows, shape.keys)
+    def __init__(self, shape: StepShape, table: Tensor, kernels: "GpuKernels") -> None:
+        self.tokens, self.positions, slots, entries, parts, tiles = table.split(shape.lengths)
+        self.slots, self.output_rows = slots.long(), torch.arange(shape.rows, device=table.device)
+        self._tables, self._parts = (tiles.view(-1, 5), entries, self.positions), parts.view(shape.rows, -1)
+        self._kernels = kernels
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
-        assert options == AttentionOptions(options.scale)
-        entries = queries[self._entries].transpose(0, 1)
-        outputs, lse = variable_length(entries, keys, values, self._bounds, options.scale)
-        weights = lse[:, self._parts].masked_fill_(self._absent, -torch.inf).softmax(dim=2)  # (H, rows, parts, G)
-        parts = outputs[:, self._parts].masked_fill_(self._absent[..., None], 0)  # Another's overflow must not leak.
-        return (parts * weights[..., None]).sum(dim=2).transpose(0, 1).to(queries.dtype)
+        assert options.sinks is None
+        outputs, log_sums = self._kernels.attend_tiles(queries, (keys, values), self._tables, options)
+        return self._kernels.merge_parts(outputs, log_sums, self._parts)
 
     def outputs_only(self) -> Self:
         return self
 
 
-def _next_power_of_two(count: int) -> int:
-    return 1 << (int(count) - 1).bit_length()
+def _padded(count: int) -> int:
+    return max(_LEAST_PADDED, 1 << (int(count) - 1).bit_length())
 
 
-_CHECKED_STEPS, _MOST_GRAPHS = 2, 32
+_CHECKED_STEPS, _MOST_GRAPHS = 2, 64
+_CAPTURING = threading.Lock()
+"""PyTorch captures one graph at a time in a process, and each GPU has a thread."""
 Replay = Callable[[], Tensor]
 
 
@@ -120,7 +120,8 @@ class CudaGraphs:
     def __init__(self, forward: Callable[[StepShape, Tensor], Tensor]) -> None:
         """Running `forward` twice on one table must change nothing."""
         self._forward, self._graphs, self._failed = forward, dict[StepShape, _Graph](), False
-        self._pool: object = None
+        self._pool: Any = None
+        self._stream: Any = None
 
     def __call__(self, shape: StepShape, table: Tensor) -> Tensor:
         with torch.cuda.device_of(table):  # A capture watches the current device.
@@ -155,7 +156,8 @@ class CudaGraphs:
     def _capture(self, work: Replay) -> Replay:
         """All graphs share their memory, since one's output is used before the next runs."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):  # type: ignore[arg-type]
+        self._stream = self._stream or torch.cuda.Stream()  # The default one is of whichever GPU captured first.
+        with _CAPTURING, torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             output = work()
         self._pool = graph.pool()
 

@@ -6,8 +6,8 @@ are grouped into levels, within which no query appears twice. A query's attentio
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -44,6 +44,8 @@ class Chunk:
     length: int
     outputs: int = 1
     """How many of its last tokens give logits."""
+    reads_alone: bool = False
+    """It reads a shared prefix for itself, as paged attention would. Benchmarks measure what that costs."""
 
     @property
     def new(self) -> Extent:
@@ -52,7 +54,7 @@ class Chunk:
     def outputs_only(self) -> "Chunk":
         """What is left of it once its other tokens are computed."""
         own = self.own._replace(length=self.own.length + self.length - self.outputs)
-        return Chunk(self.shared, own, self.outputs, self.outputs)
+        return Chunk(self.shared, own, self.outputs, self.outputs, self.reads_alone)
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,26 @@ class Block:
     """Indexes the level's rows."""
     keys: slice
     """Indexes the KV cache's slots."""
+    position: int
+    """Of its first key."""
+
+
+def tile_queries(group: int) -> int:
+    """The query vectors that a GPU works on together. `group` is a token's for one key head."""
+    return max(64, 1 << (group - 1).bit_length())
+
+
+def tiles_of(blocks: Iterable[Block], group: int) -> NDArray[np.int32]:
+    """Blocks cut to that size. For each: its first query, how many, its first key, how many, that key's position."""
+    most = tile_queries(group) // group
+    return np.array(
+        [
+            (first, min(most, b.queries.stop - first), b.keys.start, b.keys.stop - b.keys.start, b.position)
+            for b in blocks
+            for first in range(b.queries.start, b.queries.stop, most)
+        ],
+        np.int32,
+    )
 
 
 class Bounds(NamedTuple):
@@ -81,12 +103,27 @@ class Level:
 
     row_numbers: Integers
     """The step's rows that take part, block after block."""
-    device: torch.device
+    positions: Tensor
+    """Of all the step's rows."""
     blocks: list[Block]
     causal: bool
     """Each block's queries and keys are the same tokens."""
     hidden_keys: Integers | None
     """For each row, how many of its block's first keys a sliding window hides. Every query sees some key."""
+    _tiles: dict[int, Tensor] = field(default_factory=dict)
+
+    @property
+    def device(self) -> torch.device:
+        return self.positions.device
+
+    def tiles(self, group: int) -> Tensor:
+        if group not in self._tiles:
+            self._tiles[group] = to_device(tiles_of(self.blocks, group), self.device)
+        return self._tiles[group]
+
+    @cached_property
+    def row_numbers_on_device(self) -> Tensor:
+        return to_device(self.row_numbers, self.device)
 
     @cached_property
     def hidden_keys_on_device(self) -> Tensor | None:
@@ -96,7 +133,7 @@ class Level:
     def rows(self) -> Tensor | slice:
         """An index for its rows: a slice if they are consecutive, which avoids a copy."""
         rows = self.row_numbers
-        return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else to_device(rows, self.device)
+        return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else self.row_numbers_on_device
 
     @cached_property
     def table(self) -> Integers:
@@ -116,6 +153,19 @@ def to_device(values: NDArray[Any], device: torch.device) -> Tensor:
     """Copy to a GPU through pinned memory. A copy from ordinary memory would wait for all the work before it."""
     tensor = torch.from_numpy(values)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def to_host(tensor: Tensor) -> Callable[[], list[Any]]:
+    """Start a copy. The function waits for that alone, where `tolist` would wait for all work queued since."""
+    if not tensor.is_cuda:
+        return tensor.tolist
+    copy, copied = tensor.to("cpu", non_blocking=True), torch.cuda.current_stream(tensor.device).record_event()
+
+    def values() -> list[Any]:
+        copied.synchronize()
+        return copy.tolist()
+
+    return values
 
 
 class Layout:
@@ -147,7 +197,7 @@ class Layout:
     def _earlier_reads(self) -> list[list[tuple[Integers, Extent]]]:
         levels: defaultdict[int, list[tuple[Integers, Extent]]] = defaultdict(list)
         depth = [0] * len(self._chunks)
-        for extent, readers in sorted(readers_of(self._chunks).items(), key=lambda entry: entry[0].position):
+        for extent, readers in sorted(readers_of(self._chunks), key=lambda entry: entry[0].position):
             level = max(depth[reader] for reader in readers)
             levels[level].append((np.concatenate([self._rows[reader] for reader in readers]), extent))
             for reader in readers:
@@ -167,12 +217,12 @@ class Layout:
     def _level(self, reads: Sequence[tuple[Integers, Extent, Integers | None]], causal: bool) -> Level:
         offsets = pairwise([0, *accumulate(len(rows) for rows, _, _ in reads)])
         blocks = [
-            Block(slice(*queries), slice(extent.slot, extent.slot + extent.length))
+            Block(slice(*queries), slice(extent.slot, extent.slot + extent.length), extent.position)
             for queries, (_, extent, _) in zip(offsets, reads, strict=True)
         ]
         hidden = [keys for _, _, keys in reads if keys is not None]
         row_numbers = np.concatenate([rows for rows, _, _ in reads])
-        return Level(row_numbers, self._device, blocks, causal, np.concatenate(hidden) if hidden else None)
+        return Level(row_numbers, self.positions, blocks, causal, np.concatenate(hidden) if hidden else None)
 
     def _apply_window(self, window: int, rows: Integers, extent: Extent) -> tuple[Integers, Extent, Integers | None]:
         """Drop the queries that see none of these keys and the keys that no query sees, and count what is hidden."""
@@ -186,15 +236,16 @@ class Layout:
         return rows, extent, oldest_seen - start if oldest_seen.max() > start else None
 
 
-def readers_of(chunks: Sequence[Chunk]) -> dict[Extent, list[int]]:
+def readers_of(chunks: Sequence[Chunk]) -> list[tuple[Extent, list[int]]]:
     """The chunks that read each extent. Extents are cut wherever the set of readers changes."""
     reads = [(reader, extent) for reader, chunk in enumerate(chunks) for extent in _visible_to_all(chunk)]
     cuts = sorted({cut for _, extent in reads for cut in (extent.slot, extent.slot + extent.length)})
     readers = defaultdict(list)
     for reader, (slot, position, length) in reads:
+        alone = reader if chunks[reader].reads_alone else None
         for start, stop in pairwise(cuts[bisect_left(cuts, slot) : bisect_left(cuts, slot + length) + 1]):
-            readers[Extent(start, position + start - slot, stop - start)].append(reader)
-    return readers
+            readers[Extent(start, position + start - slot, stop - start), alone].append(reader)
+    return [(extent, numbers) for (extent, _), numbers in readers.items()]
 
 
 def _visible_to_all(chunk: Chunk) -> list[Extent]:

@@ -15,6 +15,7 @@ from ...engine.backend import NO_SHARING, Call
 from ...engine.errors import describe
 from .copied_cache import CopiedCacheRunner
 from .memory import GIB, MemoryLimits
+from .model_runner import ModelRunner, Tuning
 from .models.decoder import Decoder, short_context
 from .models.llama import LlamaDecoder, is_llama_like
 from .models.plain import CachingModel, PlainModel, cache_name
@@ -140,21 +141,21 @@ class _TeacherForcing(Sampler):
     texts: dict[Sequence, list[int]] = field(default_factory=dict)
     seen: dict[Sequence, list[Tensor]] = field(default_factory=dict)
 
-    def sample(self, sequences: list[Sequence], logits: Tensor) -> None:
+    def choose(self, sequences: list[Sequence], logits: Tensor) -> Tensor:
         for sequence, row in zip(sequences, logits, strict=True):
             self.seen.setdefault(sequence, []).append(row.float())
-            if rest := self.texts[sequence][sequence.length :]:
-                sequence.output.append(rest[0])
-            else:
-                sequence.end()
+        return torch.tensor([[*self.texts[sequence], 0][sequence.length] for sequence in sequences])
 
 
 def _forced_logits(model: Any, texts: list[list[int]]) -> Tensor:
     request = Request("", max_tokens=_FORCED_TOKENS + 1)
     sequences = {Sequence(Call(request, "", text[:-_FORCED_TOKENS])): text for text in texts}
     sampler = _TeacherForcing(frozenset(), lambda *_: False, texts=sequences)
-    is_caching = isinstance(model, CachingModel)
-    runner = CopiedCacheRunner(model, sampler, GIB) if is_caching else Scheduler(model, sampler, _CHECK_LIMITS)
+    runner: CopiedCacheRunner | Scheduler
+    if isinstance(model, CachingModel):
+        runner = CopiedCacheRunner(model, sampler, GIB)
+    else:
+        runner = Scheduler(ModelRunner(model, _CHECK_LIMITS.slots, Tuning()), sampler, _CHECK_LIMITS)
     for sequence in sequences:
         runner.add(sequence)
     while runner.busy:

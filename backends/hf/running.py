@@ -25,6 +25,8 @@ class Running:
     def __post_init__(self) -> None:
         self.computed_tokens = self.allocation.cached_tokens
         """How many of its tokens are in the KV cache."""
+        self.unread_row: int | None = None
+        """Its place in the last step's results, until those are read from the device."""
 
     @property
     def is_prefilling(self) -> bool:
@@ -33,11 +35,13 @@ class Running:
     @property
     def is_used_up(self) -> bool:
         """Whether it needs another allocation to go on."""
-        return len(self.sequence.output) >= self.most_output_tokens
+        return len(self.sequence.output) + (self.unread_row is not None) >= self.most_output_tokens
 
     def pending(self, logit_rows: int) -> list[int]:
         """The tokens to compute next: the rest of the prompt in prefill, and the last output token in decode."""
-        return self.prompt[self.computed_tokens :] if self.is_prefilling else self.sequence.output[-1:]
+        if self.is_prefilling:
+            return self.prompt[self.computed_tokens :]
+        return self.sequence.output[-1:] if self.unread_row is None else [0]  # The device fills it in.
 
     def chunks(self, length: int) -> list[Chunk]:
         """For the first `length` pending tokens."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import cast
 
 import numpy as np
@@ -32,37 +32,53 @@ class Sampler:
 
     def sample(self, sequences: list[Sequence], logits: Tensor) -> None:
         """Advance each sequence by its row of `logits`, (sequences, vocabulary), and end those that are finished."""
-        logits = logits.float()
+        self.advance(sequences, self.choose(sequences, logits).tolist())
+
+    def score(self, nodes: list[tuple[Sequence, Node]], logits: Tensor) -> None:
+        """Record each node's branches from its row of `logits`, and end the sequences whose tries are complete."""
+        self.record(nodes, self.branch_logprobs(nodes, logits).tolist())
+
+    # Each of the two has a half on the device, which waits for nothing and changes no sequence, and one on the host.
+
+    def choose(self, sequences: list[Sequence], logits: Tensor) -> Tensor:
+        """Each row's token, or -1 if its logits are not finite."""
         _mask_by_grammar(logits, sequences)
         best, tokens = logits.max(dim=-1)
         if self.observer:
             for sequence, own in zip(sequences, logits, strict=True):
-                self.observer(sequence.call.tokens, sequence.output, own)
+                if not sequence.ended.done():
+                    self.observer(sequence.call.tokens, sequence.output, own.float())
         drawing = [row for row, sequence in enumerate(sequences) if sequence.call.request.temperature]
         together = _rows_at_once(logits)
         for start in range(0, len(drawing), together):
             group = drawing[start : start + together]
             rows = to_device(np.array(group), logits.device)
-            tokens[rows] = _draw(logits[rows] - best[rows, None], [sequences[row] for row in group])
-        # No sequence changes before this line, so a step that ran out of memory can simply be repeated.
-        for sequence, token, is_finite in zip(sequences, tokens.tolist(), best.isfinite().tolist(), strict=True):
-            sequence.output.append(token)
-            if not is_finite:
+            tokens[rows] = _draw(logits[rows].float() - best[rows, None], [sequences[row] for row in group])
+        return tokens.masked_fill_(~best.isfinite(), -1)
+
+    def advance(self, sequences: list[Sequence], tokens: list[int]) -> None:
+        for sequence, token in zip(sequences, tokens, strict=True):
+            if sequence.ended.done():  # It was cancelled, or this step was queued before its end was known.
+                continue
+            sequence.output.append(max(token, 0))
+            if token < 0:
                 sequence.end(RequestError(NOT_FINITE))
             elif sequence.grammar and (error := sequence.grammar.advance(token)):
                 sequence.end(error)
             elif self._is_finished(sequence):
                 sequence.end()
 
-    def score(self, nodes: list[tuple[Sequence, Node]], logits: Tensor) -> None:
-        """Record each node's branches from its row of `logits`, and end the sequences whose tries are complete."""
-        trees = [cast(ChoiceTree, sequence.tree) for sequence, _ in nodes]
-        branches = [tree.branches[node] for tree, (_, node) in zip(trees, nodes, strict=True)]
-        rows = [row for row, tokens in enumerate(branches) for _ in tokens]
+    def branch_logprobs(self, nodes: list[tuple[Sequence, Node]], logits: Tensor) -> Tensor:
+        branches = [(row, token) for row, (each, node) in enumerate(nodes) for token in _tree(each).branches[node]]
+        rows, tokens = to_device(np.array(branches).T.copy(), logits.device)
         totals = torch.cat([part.float().logsumexp(dim=-1) for part in logits.split(_rows_at_once(logits))])
-        logprobs = iter((logits[rows, list(chain(*branches))] - totals[rows]).tolist())  # One transfer from the device
-        for tree, tokens, (sequence, node) in zip(trees, branches, nodes, strict=True):
-            tree.record(node, list(islice(logprobs, len(tokens))))
+        return logits[rows, tokens] - totals[rows]
+
+    def record(self, nodes: list[tuple[Sequence, Node]], logprobs: list[float]) -> None:
+        remaining = iter(logprobs)
+        for sequence, node in nodes:
+            tree = _tree(sequence)
+            tree.record(node, list(islice(remaining, len(tree.branches[node]))))
             if not tree.unscored:
                 sequence.end()
 
@@ -71,6 +87,10 @@ class Sampler:
         if len(output) >= call.max_tokens or output[-1] in self.eos_ids:
             return True
         return bool(call.request.stop) and self.has_stopped(call, output)
+
+
+def _tree(sequence: Sequence) -> ChoiceTree:
+    return cast(ChoiceTree, sequence.tree)
 
 
 def _mask_by_grammar(logits: Tensor, sequences: list[Sequence]) -> None:

@@ -8,10 +8,9 @@ from torch import Tensor
 
 from ...engine import RequestError, UsageError
 from .kv_cache import PrefixCache
-from .layout import Chunk
+from .layout import Chunk, to_host
 from .memory import GIB, MAX_SEQUENCES, MemoryLimits, StepSize, is_out_of_memory
-from .model_runner import ModelRunner
-from .models.decoder import Decoder
+from .model_runner import ModelRunner, Unread
 from .running import Running, Scoring
 from .sampler import Sampler
 from .sequence import Sequence
@@ -32,14 +31,22 @@ class _Scheduled(NamedTuple):
         return sum(chunk.outputs for chunk in self.chunks)
 
 
+class _Results(NamedTuple):
+    """What a step gave, on its way from the device."""
+
+    running: list[Running]
+    tokens: Tensor | None
+    readers: list[Callable[[], None]]
+
+
 class Scheduler:
-    def __init__(self, model: Decoder, sampler: Sampler, limits: MemoryLimits, *, cuda_graphs: bool = False) -> None:
-        self._sampler, self._limits, self._step_size = sampler, limits, StepSize(limits.step_tokens)
-        self._slot_bytes, self._short_context = model.shape.slot_bytes, model.short_context
-        self._runner = ModelRunner(model, limits.slots, cuda_graphs=cuda_graphs)
-        self._cache = PrefixCache(self._runner.slots)
+    def __init__(self, runner: ModelRunner, sampler: Sampler, limits: MemoryLimits) -> None:
+        self._runner, self._sampler, self._limits = runner, sampler, limits
+        self._slot_bytes, self._short_context = runner.model.shape.slot_bytes, runner.model.short_context
+        self._cache, self._step_size = PrefixCache(runner.slots), StepSize(limits.step_tokens)
         if not self._cache.slots:
             raise UsageError("The memory budget leaves no room for keys and values; raise --memory.")
+        self._unread: _Results | None = None
         self._waiting: deque[Sequence] = deque()
         self._continuing: deque[Sequence] = deque()
         """Those whose history is still cached. They are admitted first, before a new sequence can evict it."""
@@ -64,21 +71,27 @@ class Scheduler:
             self._waiting.append(sequence)
 
     def step(self, check_stop: Callable[[], None]) -> None:
-        """Admit, schedule, run the model, sample, retire. That can take minutes, so `check_stop` runs each layer."""
+        """Admit, schedule, run the model, sample, retire. That can take minutes, so `check_stop` runs each layer.
+
+        With overlap, a step's results are read only once the next one is queued. A sequence that turns out to have
+        ended has then cost one token more.
+        """
         self._admit()
-        if batch := self._schedule():
-            chunks = [chunk for part in batch for chunk in part.chunks]
-            token_ids = [token for part in batch for token in part.tokens]
-            try:
-                self._sample(batch, self._runner.run(chunks, token_ids, batch[0].running.is_long, check_stop))
-            except Exception as error:
-                if not is_out_of_memory(error):
-                    raise
-                self._step_size.ran_out(len(token_ids))  # The next step repeats these tokens, fewer at a time.
-            else:
+        batch = self._schedule()
+        try:
+            logits = self._run(batch, check_stop) if batch else None
+            self._read_results()
+            if logits is not None:
+                self._unread = self._sample(batch, logits)
                 self._step_size.succeeded()
                 for part in batch:
                     part.running.computed_tokens += len(part.tokens)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            self._step_size.ran_out(sum(len(part.tokens) for part in batch))  # They are repeated, fewer at a time.
+        if not self._runner.tuning.overlap:
+            self._read_results()
         self._retire()
 
     def _admit(self) -> None:
@@ -104,31 +117,59 @@ class Scheduler:
         """
         batch, room, rows = [], self._step_size.tokens, self._limits.logit_rows
         for running in self._running:
-            if room and rows and running.is_long == self._running[0].is_long:
+            if room and rows and running.is_long == self._running[0].is_long and not running.is_used_up:
                 tokens = running.pending(rows)[:room]
                 batch.append(part := _Scheduled(running, tokens, running.chunks(len(tokens))))
                 room, rows = room - len(tokens), rows - part.logit_rows
         return sorted(batch, key=lambda part: isinstance(part.running, Scoring))
 
-    def _sample(self, batch: list[_Scheduled], logits: Tensor) -> None:
-        """The rows of those that generate come first. Scoring can be repeated, and so goes before sampling."""
-        sampled, scored = [], []
-        for part in batch:
-            if isinstance(running := part.running, Scoring):
-                scored += [(running.sequence, node) for node in running.next_nodes(part.logit_rows)]
-            elif part.logit_rows:
-                sampled.append(running.sequence)
-        if scored:
-            self._sampler.score(scored, logits[len(sampled) :])
-        if sampled:
-            self._sampler.sample(sampled, logits[: len(sampled)])
+    def _run(self, batch: list[_Scheduled], check_stop: Callable[[], None]) -> Tensor:
+        token_ids, places = list[int](), list[tuple[int, int]]()
+        for running, tokens, _ in batch:
+            if running.unread_row is not None and not isinstance(running, Scoring):
+                places.append((len(token_ids), running.unread_row))
+            token_ids += tokens
+        chosen = self._unread.tokens if self._unread else None
+        unread = Unread(chosen, places) if chosen is not None and places else None
+        chunks = [chunk for part in batch for chunk in part.chunks]
+        return self._runner.run(chunks, token_ids, unread, batch[0].running.is_long, check_stop)
+
+    def _sample(self, batch: list[_Scheduled], logits: Tensor) -> _Results:
+        """The rows of those that generate come first. Nothing changes until the end, so this can be repeated."""
+        running = [part.running for part in batch if part.logit_rows]
+        sequences = [each.sequence for each in running if not isinstance(each, Scoring)]
+        nodes = [
+            (part.running.sequence, node)
+            for part in batch
+            if isinstance(part.running, Scoring)
+            for node in part.running.next_nodes(part.logit_rows)
+        ]
+        sampler, tokens, readers = self._sampler, None, list[Callable[[], None]]()
+        if nodes:
+            logprobs = to_host(sampler.branch_logprobs(nodes, logits[len(sequences) :]))
+            readers.append(lambda: sampler.record(nodes, logprobs()))
+        if sequences:
+            chosen = to_host(tokens := sampler.choose(sequences, logits[: len(sequences)]))
+            readers.append(lambda: sampler.advance(sequences, chosen()))
+        for row, each in enumerate(running):
+            each.unread_row = row
+        return _Results(running, tokens, readers)
+
+    def _read_results(self) -> None:
+        if results := self._unread:
+            self._unread = None
+            for running in results.running:
+                running.unread_row = None
+            for read in results.readers:
+                read()
 
     def _retire(self) -> None:
         """Release the sequences that have ended. One that has filled its slots queues again, as a next turn does."""
         for running in list(self._running):
             sequence = running.sequence
             # A cancelled sequence finishes its prefill, because others may share its prompt.
-            if (sequence.ended.done() or running.is_used_up) and not running.is_prefilling:
+            is_over = sequence.ended.done() or (running.is_used_up and running.unread_row is None)
+            if is_over and not running.is_prefilling:
                 self._cache.release(running.allocation, _as_cached(running.reusable(), running.is_long))
                 self._running.remove(running)
                 self._cache_is_full = False

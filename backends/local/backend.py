@@ -13,8 +13,9 @@ from ...engine.errors import unknown
 from ...engine.parsing.reasoning import TAGS
 from ...engine.sampling import SETTINGS
 from .chat_template import ChatTemplate
-from .checkpoint import Checkpoint, has_file
+from .checkpoint import Checkpoint
 from .output import OutputReader
+from .sources import Sources
 from .tokenizer import ChatTokenizer
 
 log = logging.getLogger(__name__)
@@ -24,33 +25,16 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 class LocalBackend:
     def __init__(
-        self,
-        backend: str,
-        name: str,
-        revision: str | None,
-        tokenizer: str | None,
-        tokenizer_revision: str | None,
-        dtype: str,
-        thinking: bool,
-        raw: bool,
-        on_gpu: bool,
+        self, backend: str, sources: Sources, config: Any, dtype: str, thinking: bool, raw: bool, on_gpu: bool
     ) -> None:
         if dtype not in ("auto", *DTYPES):
             raise unknown("dtype", dtype, ["auto", *DTYPES])
-        try:
-            self.checkpoint = checkpoint = Checkpoint.find(name, revision, "config.json")
-        except UsageError:
-            _refuse_adapter(name, revision)  # On its own, an adapter has no config.json.
-            raise
-        _refuse_adapter(checkpoint.location, checkpoint.commit)
-        self.config = checkpoint.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
+        self.checkpoint, self.adapter, self.config = sources.weights, sources.adapter, config
         self.dtype = _default_dtype(self.config, on_gpu) if dtype == "auto" else dtype
         self.format_1_dtype = self.dtype if on_gpu else "float32"
         """The dtype that `auto` meant in run folders of format 1."""
 
-        vocabulary = checkpoint
-        if tokenizer:
-            vocabulary = Checkpoint.find(tokenizer, tokenizer_revision, "tokenizer_config.json")
+        name, tokenizer, vocabulary = sources.pins["name"], sources.pins.get("tokenizer"), sources.vocabulary
         loaded = vocabulary.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
         self.tokenizer = ChatTokenizer(loaded, thinking=thinking, raw=raw)
         if not self.tokenizer.encode("a"):  # transformers makes up an empty tokenizer where it finds no files.
@@ -65,16 +49,13 @@ class LocalBackend:
         self.eos_ids = self._eos_ids()
         self._output = OutputReader(self.tokenizer, self.eos_ids)
 
-        self.identity: dict[str, Any] = {"backend": backend, **checkpoint.identity, "dtype": self.dtype}
+        self.identity: dict[str, Any] = {"backend": backend, **sources.identity, "dtype": self.dtype}
         if template:
             self.identity["chat_template"] = hashlib.sha256(template.source.encode()).hexdigest()
             self.identity |= template.arguments
         if raw:
             self.identity["raw"] = True
-        self.pins: dict[str, Any] = {"name": checkpoint.location, "revision": checkpoint.commit, "dtype": self.dtype}
-        if tokenizer:
-            self.identity["tokenizer"] = vocabulary.identity
-            self.pins |= {"tokenizer": vocabulary.location, "tokenizer_revision": vocabulary.commit}
+        self.pins: dict[str, Any] = {**sources.pins, "dtype": self.dtype}
 
     @property
     def reasons(self) -> bool:
@@ -87,6 +68,13 @@ class LocalBackend:
                 "leave --thinking out, or use a model that can answer at once."
             )
 
+    def _weights_bytes(self) -> int | None:
+        """In memory, where weights that are not quantized have this backend's dtype."""
+        stored, saved_dtype = self.checkpoint.weights_bytes(), self.config.dtype or self.config.get_text_config().dtype
+        if stored is None or quantization_of(self.config) or not isinstance(saved_dtype, torch.dtype):
+            return stored
+        return stored * DTYPES[self.dtype].itemsize // saved_dtype.itemsize
+
     def _eos_ids(self) -> frozenset[int]:
         """All end tokens. Models list them in up to three places, and chat models often list several."""
         listed = [self.tokenizer.eos_id, getattr(self.config.get_text_config(), "eos_token_id", None)]
@@ -96,12 +84,7 @@ class LocalBackend:
 
     def _context_limit(self, max_model_len: int | None) -> int | None:
         """The longest context that the model allows, or a shorter one that the user asked for."""
-        config = self.config.get_text_config()
-        names = ("max_position_embeddings", "max_seq_len", "seq_length")
-        native: int | None = next(filter(None, (getattr(config, name, None) for name in names)), None)
-        rope = getattr(config, "rope_parameters", None) or {}
-        if native and rope.get("rope_type") == "yarn" and rope.get("factor"):
-            native = max(native, int(rope["factor"] * rope.get("original_max_position_embeddings", native)))
+        native = longest_context(self.config)
         if native and max_model_len and max_model_len > native:
             raise UsageError(f"--max-model-len {max_model_len} is above this model's context of {native}; lower it.")
         return max_model_len or native
@@ -114,13 +97,25 @@ class LocalBackend:
                 raise UsageError(f"{backend}: cannot apply the setting {name}; leave it out, or use another backend.")
 
 
-def _refuse_adapter(name: str, revision: str | None) -> None:
-    """vLLM would ignore a LoRA adapter, and so would transformers unless peft happens to be installed."""
-    if has_file(name, revision, "adapter_config.json"):
-        raise UsageError(
-            f"{name} holds a LoRA or other adapter, which fanshot cannot apply; merge it into its base model with "
-            "peft's merge_and_unload, and name the folder that you save that in."
-        )
+def longest_context(config: Any) -> int | None:
+    text = config.get_text_config()
+    names = ("max_position_embeddings", "max_seq_len", "seq_length", "max_sequence_length", "model_max_length")
+    native: int | None = next(filter(None, (getattr(text, name, None) for name in names)), None)
+    rope = getattr(text, "rope_parameters", None) or {}
+    if native and rope.get("rope_type", rope.get("type")) == "yarn" and rope.get("factor"):
+        return max(native, int(rope["factor"] * rope.get("original_max_position_embeddings", native)))
+    return native
+
+
+def read_config(checkpoint: Checkpoint) -> Any:
+    return checkpoint.read("configuration", AutoConfig.from_pretrained, trust_remote_code=False)
+
+
+def quantization_of(config: Any) -> dict[str, Any] | None:
+    """How the checkpoint's weights are quantized, if they are."""
+    return getattr(config, "quantization_config", None) or getattr(
+        config.get_text_config(), "quantization_config", None
+    )
 
 
 def _knows_reasoning(template: ChatTemplate) -> bool:

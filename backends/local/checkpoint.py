@@ -1,6 +1,7 @@
 """A model's files, in a folder or on the hub, and the identity that tells them from any other model's."""
 
 import hashlib
+import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RevisionNotFoundError
 
 from ...engine.errors import UsageError, describe
@@ -18,6 +19,7 @@ _MODEL_FILES = re.compile(
     r"(adapter_|generation_)?config\.json|.*\.(safetensors|model|tiktoken)|(pytorch|adapter)_model.*\.bin|.*\.index\.json"
     r"|(tokenizer.*|tekken|vocab|added_tokens|special_tokens_map)\.json|(merges|vocab)\.txt|chat_template\..*"
 )
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "consolidated.safetensors")
 _REMEMBER_FROM_BYTES = 64 << 20
 
 
@@ -76,6 +78,33 @@ class Checkpoint:
         if self.commit is None:
             return Path(self.location, file)
         return Path(hf_hub_download(self.location, file, revision=self.commit))
+
+    def read_json(self, file: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.path(file).read_bytes()))
+        except (OSError, TypeError, ValueError) as error:
+            raise UsageError(f"Cannot read {file} of {self.location} ({describe(error)}).") from error
+
+    def weights_bytes(self) -> int | None:
+        """As stored, and with no download of them. None if their files have other names than the usual ones."""
+        for file in _WEIGHT_FILES:
+            if self.has(index := f"{file}.index.json"):
+                return sum(self._size(shard) or 0 for shard in set(self.read_json(index)["weight_map"].values()))
+            if size := self._size(file):
+                return size
+        return None
+
+    def _size(self, file: str) -> int | None:
+        if self.commit is None:
+            return self.path(file).stat().st_size if self.has(file) else None
+        if (cached := try_to_load_from_cache(self.location, file, revision=self.commit)) is not None:
+            return Path(cached).stat().st_size if isinstance(cached, str) else None
+        try:
+            return get_hf_file_metadata(hf_hub_url(self.location, file, revision=self.commit)).size
+        except RemoteEntryNotFoundError:
+            return None
+        except Exception as error:
+            raise UsageError(f"Cannot find {file} of {self.location} on the hub; check the connection.") from error
 
     def read(self, what: str, from_pretrained: Callable[..., Any], **arguments: Any) -> Any:
         """Load something with one of transformers' `from_pretrained`. `what` names it in the error."""

@@ -13,9 +13,9 @@ from typing import Any
 from ...engine.backend import Backend, Call, Permission, permissions, prefix_sharing, reasons, scoring_tokens
 from ...engine.errors import FatalError, RequestError, UsageError
 from ...engine.request import Reply, Span
+from ..local.router import ReplicaHandle, Router
 from .cluster import LOCAL, Cluster, connection, cpus_each
 from .replica import CACHED_PREFIXES, RemoteCall, Replica
-from .router import ReplicaHandle, Router
 from .supervisor import Supervisor, ignore_failure, replica_lost
 
 log = logging.getLogger(__name__)
@@ -37,16 +37,20 @@ class RayBackend:
             isinstance(gpus, int | float) and 0 <= gpus < math.inf and (gpus < 1 or gpus % 1 == 0)
         ):
             raise UsageError(f"--ray-gpus takes a whole number, or a fraction of one GPU, not {gpus!r}.")
-        if ":" in str(arguments.get("device")):
+        if {":", ","} & set(str(arguments.get("device"))):
             raise UsageError("Ray gives each replica its own GPU; leave --device out.")
         if find_spec("ray") is None:
             raise UsageError("Ray is not installed; install fanshot with its [ray] extra, or leave out --ray.")
         self.identity, self.pins = model.identity, model.pins
         self.context_limit, self.tokenizer, self.reasons = model.context_limit, model.tokenizer, reasons(model)
-        self.capacity = 2 * replicas * model.capacity  # Half wait here, for whichever replica is free first.
+        self._gpus_needed, self._capacity_each = (
+            model.as_replica() if hasattr(model, "as_replica") else (1, model.capacity)
+        )
+        self.capacity = 2 * replicas * self._capacity_each  # Half wait here, for whichever replica is free first.
         self.format_1_dtype, self.prefix_sharing = getattr(model, "format_1_dtype", None), prefix_sharing(model)
-        if vet_schema := getattr(model, "vet_schema", None):
-            self.vet_schema = vet_schema
+        for member in ("vet_schema", "format_1_options"):
+            if hasattr(model, member):
+                setattr(self, member, getattr(model, member))
         self._model, self._backend, self._arguments = model, backend, dict(arguments)
         self._replicas, self._address, self._gpus = replicas, address or LOCAL, gpus
         self._actors: list[Any] = []
@@ -69,7 +73,7 @@ class RayBackend:
             scheduling_strategy="SPREAD",
         )
         self._actors = [actor.remote(name, options, self.identity, environment) for _ in range(self._replicas)]
-        self._router, self._put = Router(self._model.capacity), lru_cache(maxsize=CACHED_PREFIXES)(ray.put)
+        self._router, self._put = Router(self._capacity_each), lru_cache(maxsize=CACHED_PREFIXES)(ray.put)
         self._suspects = asyncio.Lock()
         self._supervisor = Supervisor(self._actors, self._router)
         await self._supervisor.wait_for_replicas()
@@ -104,7 +108,7 @@ class RayBackend:
 
             self._supervisor = None
             supervisor.task.cancel()
-            closing = asyncio.gather(*(r.actor.close.remote() for r in self._router.replicas), return_exceptions=True)
+            closing = asyncio.gather(*(r.worker.close.remote() for r in self._router.replicas), return_exceptions=True)
             ended = asyncio.gather(supervisor.task, closing, return_exceptions=True)
             await asyncio.wait([ended], timeout=_CLOSING_SECONDS)
             self._put.cache_clear()
@@ -131,7 +135,7 @@ class RayBackend:
         present, gpus = sum(node.get("GPU", 0) for node in cluster.nodes), self._gpus
         if gpus is None:
             wanted = present and self._arguments.get("device") != "cpu"
-            gpus = self._arguments.get("tensor_parallel_size", 1) if wanted else 0
+            gpus = self._gpus_needed if wanted else 0
         if cluster.is_own and gpus * self._replicas > present:
             raise UsageError(
                 f"{self._replicas} replicas need {gpus * self._replicas:g} GPUs, and this machine has {present:g}; "
@@ -150,7 +154,7 @@ async def _ask(replica: ReplicaHandle, remote_call: RemoteCall) -> Reply | Excep
     """Call a replica. Once any call has seen that replica fail, this one stops waiting too."""
     from ray.exceptions import RayError
 
-    answer: asyncio.Future[Any] = asyncio.wrap_future(replica.actor.complete.remote(remote_call).future())
+    answer: asyncio.Future[Any] = asyncio.wrap_future(replica.worker.complete.remote(remote_call).future())
     answer.add_done_callback(ignore_failure)
     await asyncio.wait([answer, replica.ended], return_when=asyncio.FIRST_COMPLETED)
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...engine.errors import FanshotError, FatalError, UsageError, describe
 from ...engine.wording import WarnOnce
-from .router import ReplicaHandle, Router
+from ..local.router import ReplicaHandle, Router
 
 log = logging.getLogger(__name__)
 

@@ -1,12 +1,12 @@
 """The `vllm:` backend: streams requests into vLLM's in-process engine, with prefix caching on."""
 
 import asyncio
-import dataclasses
+import logging
 import re
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,34 +14,33 @@ import torch
 
 from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call, Permission
-from ...engine.errors import FatalError, describe, unknown
+from ...engine.errors import ContextOverflowError, FatalError, describe
 from ...engine.threads import in_daemon_thread
-from ..local.backend import LocalBackend
+from ..local.backend import DTYPES, LocalBackend, longest_context
+from ..local.router import Router, window
+from ..local.sources import Sources
+from .arguments import (
+    FORMAT_1_TUNING,
+    TUNING,
+    adapter_arguments,
+    check_engine_args,
+    has_experts,
+    hybrid_arguments,
+    without,
+)
+from .config import length_overrides, read_with_overrides
+from .parallelism import ModelSize, Parallelism, choose_parallelism
 from .processes import ChildProcesses, prepare_environment
 from .scoring import asked_nodes, score
+
+log = logging.getLogger(__name__)
 
 _SAMPLING_FIELDS = {"temperature": "temperature", "top_p": "top_p"}
 """The sampling settings that vLLM takes as they are, each with its field in vLLM's `SamplingParams`."""
 _APPLIED_SETTINGS = {*_SAMPLING_FIELDS, "max_tokens", "stop", "seed"}
-_RESERVED_ARGUMENTS = {
-    "model": "--model",
-    "revision": "--revision",
-    "dtype": "--dtype",
-    "max_model_len": "--max-model-len",
-    "tokenizer": "--tokenizer",
-    "tokenizer_revision": "--tokenizer",
-    "hf_token": "the HF_TOKEN variable, which is never stored",
-    "logprobs_mode": "the default, on which the scores of choices rest",
-}
-_ADAPTER_ARGUMENTS = {"enable_lora", "lora_modules", "default_mm_loras"}
-# Any other engine argument may change an answer, so it becomes part of the model's identity.
-_SCHEDULING_ARGUMENTS = {
-    "async_scheduling", "block_size", "compilation_config", "cpu_offload_gb", "data_parallel_size",
-    "disable_custom_all_reduce", "disable_log_stats", "distributed_executor_backend", "download_dir",
-    "enable_chunked_prefill", "enable_expert_parallel", "enable_prefix_caching", "enforce_eager",
-    "gpu_memory_utilization", "kv_cache_memory_bytes", "long_prefill_token_threshold", "max_num_batched_tokens",
-    "max_num_seqs", "num_gpu_blocks_override", "pipeline_parallel_size", "tensor_parallel_size",
-}  # fmt: skip
+_SIZE_ARGUMENTS = {"tensor": "tensor_parallel_size", "pipeline": "pipeline_parallel_size", "data": "data_parallel_size"}
+_LEAST_CACHE_TOKENS = 65_536
+"""A replica is sized to hold this much KV cache, or --max-model-len if that is more."""
 
 
 class VllmBackend(LocalBackend):
@@ -50,45 +49,111 @@ class VllmBackend(LocalBackend):
         name: str,
         *,
         revision: str | None = None,
+        adapter: str | None = None,
+        adapter_revision: str | None = None,
+        base_revision: str | None = None,
         tokenizer: str | None = None,
         tokenizer_revision: str | None = None,
         dtype: str = "auto",
         max_model_len: int | None = None,
         thinking: bool = False,
         raw: bool = False,
-        tensor_parallel_size: int = 1,
+        tensor_parallel_size: int | None = None,
+        data_parallel_size: int | None = None,
         engine_args: Mapping[str, Any] | None = None,
+        keyed_engine_args: Mapping[str, Any] | None = None,
     ) -> None:
+        """`keyed_engine_args` are the tuning arguments that a run folder of format 1 has in its keys."""
         if find_spec("vllm") is None:
             raise UsageError("vLLM is not installed; install fanshot with its [vllm] extra, or use hf: instead.")
-        engine_args = dict(engine_args or {})
+        sizes = {"tensor_parallel_size": tensor_parallel_size, "data_parallel_size": data_parallel_size}
+        self._engine_args = engine_args = dict(engine_args or {})
         prepare_environment()
-        _check_engine_args(engine_args)
-        on_gpu = torch.cuda.is_available()
-        super().__init__("vllm", name, revision, tokenizer, tokenizer_revision, dtype, thinking, raw, on_gpu)
-        if in_identity := {name: value for name, value in engine_args.items() if name not in _SCHEDULING_ARGUMENTS}:
+        check_engine_args(engine_args)
+        engine_args |= {name: size for name, size in sizes.items() if size}
+        sources = Sources.find(
+            name,
+            revision,
+            adapter=adapter,
+            adapter_revision=adapter_revision,
+            base_revision=base_revision,
+            tokenizer=tokenizer,
+            tokenizer_revision=tokenizer_revision,
+        )
+        config = read_with_overrides(sources.weights, engine_args.get("hf_overrides", {}))
+        super().__init__("vllm", sources, config, dtype, thinking, raw, torch.cuda.is_available())
+        if in_identity := without(engine_args, TUNING) | dict(keyed_engine_args or {}):
             self.identity["engine_args"] = in_identity
+        if keyed_engine_args:
+            self.pins["keyed_engine_args"] = dict(keyed_engine_args)
         may_extend_context = max_model_len and "hf_overrides" in engine_args
         self.context_limit = max_model_len if may_extend_context else self._context_limit(max_model_len)
-        sequences = engine_args.get("max_num_seqs") or 0
-        if not isinstance(sequences, int):
-            raise UsageError(f"The engine argument max_num_seqs must be a whole number, not {sequences!r}.")
-        self.capacity = max(1024, sequences)
-        self._arguments = {
+        self._max_model_len, self._vocabulary = max_model_len, sources.vocabulary
+        self._adapter_arguments = adapter_arguments(self.adapter) if self.adapter else {}
+        self._rank_capacity: int = max(1024, engine_args.get("max_num_seqs", 0))
+        self._engine: Any = None
+        self._children = ChildProcesses()
+
+    @cached_property
+    def parallelism(self) -> Parallelism:
+        given = self._given_sizes()
+        if len(gpus := _gpu_bytes(self._engine_args.get("device_ids"))) < 2:
+            return Parallelism(**given)
+        cache_tokens = max(_LEAST_CACHE_TOKENS, self._max_model_len or 0)
+        size = ModelSize.of(
+            self.config.get_text_config(), self._weights_bytes() or 0, cache_tokens, DTYPES[self.dtype].itemsize
+        )
+        usable_bytes = int(min(gpus) * (self._engine_args.get("gpu_memory_utilization") or 0.92))
+        return choose_parallelism(size, len(gpus) // self._context_parallel_size, usable_bytes, **given)
+
+    @property
+    def capacity(self) -> int:
+        return window(self.parallelism.data, self._rank_capacity)
+
+    def as_replica(self) -> tuple[int, int]:
+        """The GPUs and the capacity of one replica on Ray. Sizes that are not given are those of one rank here."""
+        given = self._given_sizes()
+        one = Parallelism(**given) if given.keys() - {"data"} else self.parallelism._replace(data=given.get("data", 1))
+        return one.gpus * self._context_parallel_size, window(one.data, self._rank_capacity)
+
+    def format_1_options(self, recorded: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+        """What gives this model the keys that it has in a run folder of format 1, which records these identities."""
+
+        def untuned(identity: Mapping[str, Any]) -> dict[str, Any]:
+            return {**identity, "engine_args": without(identity.get("engine_args", {}), TUNING)}
+
+        same = (each.get("engine_args", {}) for each in recorded if untuned(each) == untuned(self.identity))
+        keyed = next(same, without(self._engine_args, FORMAT_1_TUNING))  # No identity was recorded for direct calls.
+        tuning = {name: value for name, value in keyed.items() if name in TUNING}
+        return {"keyed_engine_args": tuning} if tuning != self.pins.get("keyed_engine_args", {}) else {}
+
+    def engine_arguments(self) -> dict[str, Any]:
+        parallelism, overrides = self.parallelism, self._engine_args.get("hf_overrides", {})
+        return {
             "model": self.checkpoint.location,
             "revision": self.checkpoint.commit,
-            "tokenizer": self.pins.get("tokenizer"),
-            "tokenizer_revision": self.pins.get("tokenizer_revision", self.checkpoint.commit),
+            "tokenizer": self._vocabulary.location,
+            "tokenizer_revision": self._vocabulary.commit,
             "dtype": self.dtype,
-            "max_model_len": self._engine_length(),
-            "tensor_parallel_size": tensor_parallel_size,
+            "max_model_len": self._engine_length() or -1,
+            **{argument: getattr(parallelism, size) for size, argument in _SIZE_ARGUMENTS.items()},
+            # Data-parallel ranks share the experts, and would otherwise cut each one finer than quantization allows.
+            "enable_expert_parallel": parallelism.data > 1 and has_experts(self.config),
             "enable_prefix_caching": True,
             "generation_config": "vllm",  # A request's settings are all that shapes its answer.
             "disable_log_stats": True,
-            **engine_args,
+            **(hybrid_arguments(self.config) if self._engine_args.get("enable_prefix_caching", True) else {}),
+            **self._adapter_arguments,
+            **self._engine_args,
+            "hf_overrides": length_overrides(self.config, overrides),
         }
-        self._engine: Any = None
-        self._children = ChildProcesses()
+
+    def _given_sizes(self) -> dict[str, int]:
+        return {size: self._engine_args[name] for size, name in _SIZE_ARGUMENTS.items() if name in self._engine_args}
+
+    @property
+    def _context_parallel_size(self) -> int:
+        return int(self._engine_args.get("prefill_context_parallel_size", 1))
 
     def _engine_length(self) -> int | None:
         """vLLM picks LongRoPE's factors for all prompts by this length, so a lower limit must not change them."""
@@ -97,7 +162,7 @@ class VllmBackend(LocalBackend):
         if rope.get("rope_type") != "longrope" or not self.context_limit:
             return self.context_limit
         short = rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
-        return int(max(self.context_limit, min(short + 1, config.max_position_embeddings)))
+        return int(max(self.context_limit, min(short + 1, longest_context(self.config) or short)))
 
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
         if not (arguments.get("engine_args") or {}).get("trust_remote_code"):
@@ -106,8 +171,12 @@ class VllmBackend(LocalBackend):
         return [Permission("--engine-arg trust_remote_code", effect, self.pins["name"])]
 
     async def start(self) -> None:
-        self._scoring_slots: dict[int, asyncio.Semaphore] = {}
-        self._children = ChildProcesses()
+        parallelism, self._children = self.parallelism, ChildProcesses()
+        self._scoring_slots: dict[tuple[int, int], asyncio.Semaphore] = {}
+        self._router = Router(self._rank_capacity, range(parallelism.data))
+        if parallelism.gpus > 1:
+            log.info("vLLM runs %s.", parallelism)
+        folder = await in_daemon_thread(self.adapter.download) if self.adapter else None
         try:
             self._engine = await in_daemon_thread(self._start_engine)
         except Exception as error:
@@ -117,6 +186,10 @@ class VllmBackend(LocalBackend):
             ) from error
         finally:
             self._children.record()
+        self._lora = await self._load_adapter(folder) if folder else None
+        self._fitted_length: int = self._engine.vllm_config.model_config.max_model_len
+        if self._fitted_length < (self.context_limit or 0):
+            log.info("vLLM's memory holds a context of %s tokens.", f"{self._fitted_length:,}")
 
     def _start_engine(self) -> Any:
         from vllm.engine.arg_utils import AsyncEngineArgs
@@ -125,41 +198,80 @@ class VllmBackend(LocalBackend):
 
         # The context picks the batch limits. The default one allows 2,048 tokens a step, less than one long prompt;
         # this one gives the offline limits for the hardware, such as 16,384 tokens and 1,024 sequences on an H100.
-        return AsyncLLM.from_engine_args(AsyncEngineArgs(**self._arguments), usage_context=UsageContext.LLM_CLASS)
+        context, arguments = UsageContext.LLM_CLASS, AsyncEngineArgs(**self.engine_arguments())
+        config = arguments.create_engine_config(context)
+        if self._max_model_len is None:
+            # vLLM then lowers the length to what fits. Given as the argument, -1 would pick LongRoPE's short factors.
+            config.model_config.original_max_model_len = -1
+        return AsyncLLM.from_vllm_config(config, usage_context=context, disable_log_stats=arguments.disable_log_stats)
+
+    async def _load_adapter(self, folder: str) -> Any:
+        """Now, since an adapter that fails to load with a request kills the engine."""
+        from vllm.lora.request import LoRARequest
+
+        lora = LoRARequest("adapter", 1, folder)
+        try:
+            await self._engine.add_lora(lora)
+        except Exception as error:
+            raise UsageError(f"vLLM cannot apply the adapter {folder} ({describe(error)}).") from error
+        return lora
 
     async def complete(self, call: Call) -> Reply:
-        request = call.request
-        self._require_settings(request, _APPLIED_SETTINGS)
-        if request.choices:
-            return await self._score(call)
-        sampling = {"temperature": 0.0}  # vLLM's own default is not greedy.
+        self._require_settings(call.request, _APPLIED_SETTINGS)
+        room = self._fitted_length - len(call.tokens)
+        if room < (1 if call.open_ended and not call.choice_tokens else call.max_tokens):
+            raise self._beyond_memory(call)
+        async with self._router.worker_for(call.request) as rank:
+            if call.request.choices:
+                return await self._score(call, rank)
+            result = await self._sample(call, rank, min(room, call.max_tokens))
+        reply = self._output.reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
+        if reply.finish_reason == "length" and room < call.max_tokens:
+            raise self._beyond_memory(call)
+        return reply
+
+    def _beyond_memory(self, call: Call) -> ContextOverflowError:
+        error = ContextOverflowError(
+            f"{len(call.tokens):,} prompt tokens and the output exceed the context of {self._fitted_length:,} that "
+            "vLLM's memory holds; raise --tensor-parallel-size, or resume on larger GPUs."
+        )
+        error.prompt_tokens = len(call.tokens)
+        return error
+
+    async def _sample(self, call: Call, rank: int, max_tokens: int) -> Any:
+        request, sampling = call.request, {"temperature": 0.0}  # vLLM's own default is not greedy.
         for name, field in _SAMPLING_FIELDS.items():
             if (value := getattr(request, name)) is not None:
                 sampling[field] = value
-        result = await self._generate(
+        return await self._generate(
             call.tokens,
-            partial(self._output.has_stopped, call) if request.stop else None,
-            max_tokens=call.max_tokens,
+            rank=rank,
+            has_stopped=partial(self._output.has_stopped, call) if request.stop else None,
+            max_tokens=max_tokens,
             seed=call.seed,
             stop_token_ids=sorted(self.eos_ids),
             ignore_eos=not self.eos_ids,
             structured_outputs=_structured_outputs(request.json_schema) if request.json_schema else None,
             **sampling,
         )
-        return self._output.reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
 
     def scoring_tokens(self, call: Call) -> int:
-        block_tokens = self._arguments.get("block_size") or (16 if torch.cuda.is_available() else 128)
+        block_tokens = self._engine_args.get("block_size") or (16 if torch.cuda.is_available() else 128)
         return sum(len(call.tokens) % int(block_tokens) + len(node) for node in asked_nodes(call))
 
-    async def _score(self, call: Call) -> Reply:
-        """Only as many prompts at once as fill the engine, so that they finish in turn while they are still cached."""
-        at_once = max(2, self.capacity // (1 + len(asked_nodes(call))))
-        async with self._scoring_slots.setdefault(at_once, asyncio.Semaphore(at_once)):
-            return await score(call, self._generate)
+    async def _score(self, call: Call, rank: int) -> Reply:
+        """Only as many prompts at once as fill the rank, so that they finish in turn while they are still cached."""
+        at_once = max(2, self._rank_capacity // (1 + len(asked_nodes(call))))
+        async with self._scoring_slots.setdefault((rank, at_once), asyncio.Semaphore(at_once)):
+            return await score(call, partial(self._generate, rank=rank))
 
     async def _generate(
-        self, tokens: list[int], has_stopped: Callable[[Sequence[int]], bool] | None = None, **settings: Any
+        self,
+        tokens: list[int],
+        *,
+        rank: int,
+        has_stopped: Callable[[Sequence[int]], bool] | None = None,
+        **settings: Any,
     ) -> Any:
         """Stop strings are checked here: vLLM's own are few, miss special tokens and match in the reasoning."""
         from vllm.exceptions import VLLMValidationError
@@ -168,8 +280,10 @@ class VllmBackend(LocalBackend):
 
         kind = RequestOutputKind.CUMULATIVE if has_stopped else RequestOutputKind.FINAL_ONLY
         parameters, seen = SamplingParams(**settings, detokenize=False, output_kind=kind), 0
+        placement = {"lora_request": self._lora, "data_parallel_rank": rank if self.parallelism.data > 1 else None}
+        stream = self._engine.generate(tokens_input(tokens), parameters, uuid.uuid4().hex, **placement)
         try:
-            async with aclosing(self._engine.generate(tokens_input(tokens), parameters, uuid.uuid4().hex)) as results:
+            async with aclosing(stream) as results:
                 async for result in results:
                     written = list(result.outputs[0].token_ids)
                     for length in range(seen + 1, len(written) + 1):
@@ -203,15 +317,7 @@ def _structured_outputs(schema: str) -> Any:
     return StructuredOutputsParams(json=schema)
 
 
-def _check_engine_args(engine_args: Mapping[str, Any]) -> None:
-    for argument in engine_args:
-        if remedy := _RESERVED_ARGUMENTS.get(argument):
-            raise UsageError(f"fanshot sets the engine argument {argument} itself; use {remedy}.")
-        if argument in _ADAPTER_ARGUMENTS:
-            raise UsageError(f"No request would use an adapter, so {argument} is refused; merge it into the weights.")
-    if engine_args:
-        from vllm.engine.arg_utils import AsyncEngineArgs
-
-        known = [field.name for field in dataclasses.fields(AsyncEngineArgs)]
-        if strange := engine_args.keys() - known:
-            raise unknown("vLLM engine argument", min(strange), known)
+def _gpu_bytes(device_ids: Sequence[Any] | None) -> list[int]:
+    """The memory of each GPU that vLLM may use."""
+    visible = [torch.cuda.get_device_properties(number).total_memory for number in range(torch.cuda.device_count())]
+    return visible[: len(device_ids)] if device_ids else visible

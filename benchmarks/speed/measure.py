@@ -68,6 +68,8 @@ class Contest:
         """`observe` says who is shown the backend's logits."""
         log.info("Checking fanshot's logits against plain transformers.")  # This also warms both up.
         checked = await self._check(observe)
+        if self._model.device.type == "cuda":  # Kernels and graphs are made for the sizes at hand.
+            await through_the_engine(self._backend, self._items)
         await self._probe()
         turns = await self._scout()
         rival, *others = await _ranked(turns)
@@ -105,6 +107,8 @@ class Contest:
             log.info("Trying %s.", timing.system)
             turns[timing] = partial(self._inside, peer, self._prompts)
             try:
+                if self._model.device.type == "cuda":
+                    await self._inside(peer, few, Timing("warm-up"))
                 seconds, _, once = await self._inside(peer, few, timing)
                 timing.seconds.append(once + (seconds - once) * factor)
             except Exception as error:  # Not every version and model has every peer.
@@ -112,6 +116,8 @@ class Contest:
         if self._vllm:
             log.info("Trying vLLM.")
             turns[timing := Timing("vLLM, prefix caching")] = partial(self._outside, self._vllm)
+            if self._model.device.type == "cuda":
+                await self._outside(self._vllm, Timing("warm-up"))
             timing.record(await self._outside(self._vllm, timing))
         return turns
 

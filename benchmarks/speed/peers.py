@@ -33,7 +33,8 @@ def generate_batch(model: Any, prompts: Sequence[list[int]], max_tokens: int) ->
     """Its continuous batching, which shares whole pages once they are computed."""
     from transformers import ContinuousBatchingConfig, GenerationConfig
 
-    pages = sum(len(prompt) + max_tokens for prompt in prompts) // 256 + 2 * len(prompts)
+    shared = shared_tokens(prompts)  # There is room for the prefix twice, and not for a copy in every prompt.
+    pages = (2 * shared + sum(len(prompt) - shared + max_tokens for prompt in prompts)) // 256 + 2 * len(prompts)
     decoding = GenerationConfig(max_new_tokens=max_tokens, do_sample=False, eos_token_id=-1)
     batching = ContinuousBatchingConfig(num_blocks=pages, max_batch_tokens=1024)
     attention, start = model.config._attn_implementation, time.perf_counter()

@@ -13,7 +13,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, PreTrainedTokenizerFast
 
 from ...backends.hf.backend import TransformersBackend
-from ...backends.hf.weights import auto_class
+from ...backends.hf.memory import GIB
+from ...backends.hf.weights import auto_class, model_class
 from ...backends.local.backend import DTYPES
 from ...engine.errors import UsageError, unknown
 from ...engine.loading.registry import split_name
@@ -25,6 +26,8 @@ _CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+_OUR_GPU_SHARE, _VLLM_GPU_SHARE = 0.2, 0.4
+"""Systems keep their memory between turns. Our share is beside the weights, and vLLM's includes its own."""
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -32,6 +35,7 @@ def save_without_weights(shape: Mapping[str, Any], folder: Path) -> None:
     config = AutoConfig.for_model(**shape)
     text = config.get_text_config()
     text.bos_token_id, text.eos_token_id, text.pad_token_id = 0, 1, None
+    config.architectures = [model_class(config).__name__]  # vLLM goes by it.
     config.save_pretrained(folder)
     _made_up_tokenizer(text.vocab_size).save_pretrained(folder)
 
@@ -78,8 +82,8 @@ class Subject:
             named, name = split_name(self.model or DEFAULT_MODEL)
             if named not in (None, "hf"):
                 raise UsageError(f"The benchmark takes a hub name or a folder, not a {named}: model.")
-        elif self.model is not None or self.vllm_python:
-            raise UsageError("--shape makes up its own weights; leave out --model and --vllm.")
+        elif self.model is not None:
+            raise UsageError("--shape makes up its own weights; leave out --model.")
         elif self.shape not in SHAPES:
             raise unknown("shape", self.shape, SHAPES)
         else:
@@ -88,6 +92,9 @@ class Subject:
             )
             name = str(self.scratch)
         backend = TransformersBackend(name, **self.options)
+        if backend.device.type == "cuda" and "memory_gib" not in self.options:
+            gib = _OUR_GPU_SHARE * torch.cuda.mem_get_info(backend.device)[1] / GIB
+            backend = TransformersBackend(name, **self.options, memory_gib=gib)
         backend.eos_ids = frozenset()
         return backend
 
@@ -106,11 +113,14 @@ class Subject:
     ) -> AbstractAsyncContextManager[Outside]:
         if self.vllm_python is None:
             raise UsageError("This benchmark needs --vllm, the Python of an environment with vLLM and fanshot.")
+        defaults: dict[str, Any] = {"load_format": "dummy"} if self.shape else {}
+        if backend.device.type == "cuda":
+            defaults |= {"gpu_memory_utilization": _VLLM_GPU_SHARE, "data_parallel_size": 1}
+        overrides["engine_args"] = defaults | self.engine_args | overrides.get("engine_args", {})
         setup = {
             "model": backend.checkpoint.location,
             "dtype": backend.dtype,
             "max_model_len": backend.context_limit,
-            "engine_args": self.engine_args,
             "through_fanshot": through_fanshot,
         }
         return outside([str(self.vllm_python), "-m", f"{__package__}.vllm_process"], setup | overrides)

@@ -47,7 +47,7 @@ def open_models(
     setups = [_setup(label, name, models.options, defaults, seen.get(label)) for label, name in models.names.items()]
     named = [_open(setup, folder, opened) for setup in _with_options(setups, models.options)] if setups else []
     given = (_with_defaults(require_backend(backend), defaults) for backend in models.backends)
-    return named + [with_folders_dtype(folder, setup_of(backend), backend) for backend in given]
+    return named + [with_folders_keys(folder, setup_of(backend), backend) for backend in given]
 
 
 def recorded_jobs(
@@ -93,7 +93,21 @@ def setup_of(backend: Backend) -> ModelSetup:
     return ModelSetup(label=str(backend.identity.get("name", type(backend).__name__)), backend="", arguments={})
 
 
-def with_folders_dtype(folder: RunFolder, setup: ModelSetup, backend: Backend) -> OpenModel:
+def with_folders_keys(folder: RunFolder, setup: ModelSetup, backend: Backend) -> OpenModel:
+    """The model, made again if that gives it the keys that it already has in this folder."""
+    return _with_format_1_keys(folder, *_with_folders_dtype(folder, setup, backend))
+
+
+def _with_format_1_keys(folder: RunFolder, setup: ModelSetup, backend: Backend) -> OpenModel:
+    """Format 1 had arguments in its keys that only tune speed. A backend that had any says how to keep them."""
+    if not ((origin := origin_of(backend)) and hasattr(backend, "format_1_options") and folder.first_format() == 1):
+        return setup, backend
+    if options := backend.format_1_options(job.identity for job in (folder.read_manifest() or Manifest()).jobs):
+        backend = load(f"{origin.backend}:{origin.name}", **{**origin.options, **options})
+    return setup.model_copy(update={"pins": dict(backend.pins)}), backend
+
+
+def _with_folders_dtype(folder: RunFolder, setup: ModelSetup, backend: Backend) -> OpenModel:
     """`dtype="auto"` goes by the machine, and is part of every key. So a folder keeps to what it first meant there."""
     origin = origin_of(backend)
     if not (origin and _is_automatic(setup) and "dtype" in option_names(origin.backend)):
@@ -140,8 +154,8 @@ def _setup(
     defaults, before = _taken(defaults, earlier.backend), earlier.arguments
     given = {**defaults, **options}
     kept = {"name", *(option for option in ("revision", "dtype") if given.get(option) in (None, before.get(option)))}
-    if given.get("tokenizer") == before.get("tokenizer"):
-        kept.add("tokenizer_revision")
+    kept |= {f"{part}_revision" for part in ("tokenizer", "adapter") if given.get(part) == before.get(part)}
+    kept |= {"keyed_engine_args", *(["base_revision"] if "revision" in kept else [])}
     if given.get("base_url") == before.get("base_url"):
         kept.add("price")  # The budget holds too, and rests on it.
     return ModelSetup(
@@ -183,7 +197,7 @@ def _open(setup: ModelSetup, folder: RunFolder, opened: OpenBackends) -> OpenMod
         backend = load(f"{setup.backend}:{arguments.pop('name')}", **arguments)
         backend = opened[cache_key(setup.pins)] = opened.setdefault(cache_key(backend.pins), backend)
     pinned = setup.model_copy(update={"pins": dict(backend.pins)})
-    return (pinned, backend) if "dtype" in setup.pins else with_folders_dtype(folder, pinned, backend)
+    return (_with_format_1_keys if "dtype" in setup.pins else with_folders_keys)(folder, pinned, backend)
 
 
 def remember(setup: ModelSetup, backend: Backend) -> None:

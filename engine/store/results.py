@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..items.table import ItemTable
 from ..keys import KeyIndex
 from ..request import normalized
 from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
-from ..streaming.tables import BATCH_ROWS, Cursor, write_parquet
+from ..streaming.tables import Cursor, chunked, write_parquet
 from ..study import ONE_REPLY, Study
 from .disk import replacing
 from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
@@ -93,7 +93,7 @@ class Results:
             yield from (self._conformed(batch, carried=carried) for batch in self._standing.read_results())
             return
         rows, cursor = _charge_once(self._rows()), Cursor(columns := self._items[0].carried)
-        chunks = iter(lambda: list(islice(rows, BATCH_ROWS)), [])
+        chunks = chunked(rows, _reply_bytes)
         for chunk in chain([next(chunks, [])], chunks):  # With no rows there is still a batch, which has the schema.
             batch = pa.RecordBatch.from_struct_array(pa.array(chunk, pa.struct(self.schema)))
             if not (carried and columns.schema.names):
@@ -137,6 +137,11 @@ class Results:
                     if self._has_scores:
                         row = row | {"probabilities": normalized(row.get("logprobs"))}
                     yield common | (PENDING if _may_fit_now(row, job) else row)
+
+
+def _reply_bytes(row: Record) -> int:
+    """Roughly. A token's log-probability is a small object."""
+    return len(row.get("text") or "") + len(row.get("reasoning") or "") + 100 * len(row.get("token_logprobs") or ())
 
 
 def _may_fit_now(row: Record, job: JobRecord) -> bool:

@@ -11,8 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 BATCH_ROWS, BATCH_BYTES = 16_384, 4 << 20
-_DECODED_ROWS = 1024
-"""The most rows decoded from Parquet at once. Its metadata understates the size of values that repeat."""
+_FIRST_DECODED_ROWS, _MOST_DECODED_ROWS = 16, 1024
 _READ_BYTES = 1 << 20
 
 T = TypeVar("T")
@@ -84,10 +83,20 @@ def open_parquet(file: BinaryIO) -> pq.ParquetFile:
 
 
 def parquet_batches(parquet: pq.ParquetFile, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """Each is sized by the one before, since the metadata understates the size of values that repeat."""
+    rows = _FIRST_DECODED_ROWS
     for number in range(parquet.num_row_groups):
-        group = parquet.metadata.row_group(number)
-        rows = min(_DECODED_ROWS, 1 + group.num_rows * BATCH_BYTES // max(1, group.total_byte_size))
-        yield from parquet.iter_batches(rows, [number], columns, use_threads=False)
+        for batch in parquet.iter_batches(rows, [number], columns, use_threads=False):
+            yield batch
+            fitting = len(batch) * BATCH_BYTES // max(1, sum(map(_decoded_bytes, batch.columns)))
+            rows = max(1, min(fitting, 4 * rows, _MOST_DECODED_ROWS))
+            parquet.reader.set_batch_size(rows)
+
+
+def _decoded_bytes(column: pa.Array) -> int:
+    if pa.types.is_dictionary(column.type):
+        return int(len(column) * column.dictionary.nbytes // max(1, len(column.dictionary)))
+    return int(column.nbytes)
 
 
 def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapping[str, str] | None = None) -> None:

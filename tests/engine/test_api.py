@@ -66,7 +66,7 @@ def test_a_study_may_find_no_rows(tmp_path):
     async def nothing(item, model):
         return []
 
-    assert run_study(Scripted(), Study("none", nothing), [Item("a", Request("a"))], out=tmp_path).shape == (0, 19)
+    assert run_study(Scripted(), Study("none", nothing), [Item("a", Request("a"))], out=tmp_path).shape == (0, 20)
     assert fanshot_json("status", tmp_path)["rows"] == 0
 
 

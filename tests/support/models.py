@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import shutil
 from collections import defaultdict
 from dataclasses import replace
 from random import Random
@@ -140,3 +141,16 @@ class Reference:
             expected = self.logits([*prompt, *longest], len(longest) + 1)
             errors += [(logits - expected[len(output)]).abs().max() for output, logits in steps]
         return float(torch.stack(errors).max())
+
+
+def save_adapter(base, folder, **settings):
+    """A random LoRA adapter in `folder`/adapter, and the model that peft merges from it in `folder`/merged."""
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(1)
+    settings = {"r": 4, "lora_alpha": 8, "target_modules": "all-linear", "init_lora_weights": False, **settings}
+    model = get_peft_model(Reference(base).model, LoraConfig(task_type="CAUSAL_LM", **settings))
+    model.save_pretrained(folder / "adapter")
+    shutil.copytree(base, folder / "merged")
+    model.merge_and_unload().save_pretrained(folder / "merged")
+    return folder / "adapter", folder / "merged"

@@ -87,7 +87,7 @@ def test_engine_arguments_are_checked_and_those_that_matter_change_the_identity(
     for argument, cause in [
         ("enforce_eagre", "did you mean 'enforce_eager'"),
         ("hf_token", "use the HF_TOKEN"),
-        ("enable_lora", "merge it"),
+        ("enable_lora", "use --adapter"),
     ]:
         with pytest.raises(UsageError, match=cause):
             load(f"vllm:{model}", engine_args={argument: True})

@@ -25,13 +25,13 @@ class Decoder(Protocol):
         """(the step's output rows, vocabulary)"""
 
 
-def store(layer: Tensor, step: Step, keys: Tensor, values: Tensor) -> None:
+def store(layer: Tensor, slots: Tensor, keys: Tensor, values: Tensor) -> None:
     """Write (rows, key heads, head size) into a layer's KV cache.
 
     That comes before anything is read, so a prefix and the sequences that share it can be in one step.
     """
-    layer[0].index_copy_(1, step.slots, keys.transpose(0, 1))
-    layer[1].index_copy_(1, step.slots, values.transpose(0, 1))
+    layer[0].index_copy_(1, slots, keys.transpose(0, 1))
+    layer[1].index_copy_(1, slots, values.transpose(0, 1))
 
 
 def short_context(config: Any) -> int | None:

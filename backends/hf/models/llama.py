@@ -10,16 +10,16 @@ from torch import Tensor
 from ..attention import Step, choose_kernels
 from ..layout import AttentionOptions
 from ..memory import ModelShape
-from .decoder import KvCache, store
+from .decoder import KvCache
 from .operators import Operators, Projection
 
-_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 _FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")
 
 
 def is_llama_like(config: Any) -> bool:
     text = config.get_text_config()
-    if text.model_type not in _FAMILIES:
+    if text.model_type not in FAMILIES:
         return False
     rope = text.rope_parameters
     return rope["rope_type"] in _FIXED_ROTATIONS and rope.get("partial_rotary_factor", 1) == 1
@@ -30,6 +30,7 @@ class _Layer:
     modules: Any
     attention: AttentionOptions
     queries_keys_values: Projection
+    head_norms: tuple[Any, Any] | None
     output: Projection
     gated: Callable[[Tensor], Tensor]
     down: Projection
@@ -38,12 +39,12 @@ class _Layer:
 class LlamaDecoder:
     short_context: int | None = None
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, operators: Operators | None = None) -> None:
         """The model is unfit for its own forward pass afterwards."""
         config, self.device, self.dtype = model.config.get_text_config(), model.device, model.dtype
         self.shape = ModelShape.of(config, self.dtype)
         self.kernel = choose_kernels(self.device, self.dtype, self.shape.layers)
-        self._trunk, self._operators = model.get_decoder(), Operators(self.device, self.dtype)
+        self._trunk, self._operators = model.get_decoder(), operators or Operators(self.device, self.dtype)
         self._layers = [self._layer(modules, config) for modules in self._trunk.layers]
         self.head = self._operators.projection(model.lm_head)
 
@@ -54,11 +55,13 @@ class LlamaDecoder:
     def final_states(self, tokens: Tensor, step: Step, kv_cache: KvCache, between_layers: Callable[[], None]) -> Tensor:
         """Of the step's output rows."""
         normalize, hidden = self._operators.normalize, self._trunk.embed_tokens(tokens)
+        key_heads, group, size = self.shape.layers[0]
         cos, sin = (table[0].contiguous() for table in self._trunk.rotary_emb(hidden, step.positions[None]))
         for layer, cached in zip(self._layers, kv_cache, strict=True):
             between_layers()
-            queries, keys, values = self._heads(layer, normalize(layer.modules.input_layernorm, hidden), cos, sin)
-            store(cached, step, keys, values)
+            heads = layer.queries_keys_values(normalize(layer.modules.input_layernorm, hidden)).unflatten(1, (-1, size))
+            self._operators.rotate_and_store(heads, (cos, sin), step.slots, cached, layer.head_norms)
+            queries = heads[:, : key_heads * group].unflatten(1, (key_heads, group))
             if layer is self._layers[-1] and len(rows := step.output_rows) < len(tokens):  # Nothing reads the others.
                 if not len(rows):
                     return tokens.new_empty(0)
@@ -69,16 +72,6 @@ class LlamaDecoder:
             hidden = layer.down.plus(layer.gated(inputs), hidden)
         return normalize(self._trunk.norm, hidden)
 
-    def _heads(self, layer: _Layer, inputs: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        (key_heads, group, size), attention = self.shape.layers[0], layer.modules.self_attn
-        heads = layer.queries_keys_values(inputs).unflatten(1, (-1, size))
-        queries, keys, values = heads.split([key_heads * group, key_heads, key_heads], dim=1)
-        if hasattr(attention, "q_norm"):
-            queries.copy_(self._operators.normalize(attention.q_norm, queries))
-            keys.copy_(self._operators.normalize(attention.k_norm, keys))
-        self._operators.rotate(heads[:, :-key_heads], cos, sin)
-        return queries.unflatten(1, (key_heads, group)), keys, values
-
     @torch.no_grad()
     def _layer(self, modules: Any, config: Any) -> _Layer:
         attention, mlp, project = modules.self_attn, modules.mlp, self._operators.projection
@@ -88,6 +81,7 @@ class LlamaDecoder:
             modules,
             AttentionOptions(attention.scaling, window),
             project(attention.q_proj, attention.k_proj, attention.v_proj),
+            (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None,
             project(attention.o_proj),
             self._operators.gated(mlp, silu=config.hidden_act == "silu"),
             project(mlp.down_proj),

@@ -2,15 +2,22 @@
 
 import platform
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ...local.backend import cpu_has_bfloat16
+from ..attention import passes_check
 from ..memory import large_tensor
 from ..native import CpuKernels, cpu_kernels
+from ..triton_kernels import gpu_kernels
+from .decoder import store
+
+if TYPE_CHECKING:
+    from ..triton_kernels.launchers import GpuKernels
 
 _PACKED_FOR_ROWS = 512
 _MOST_PANEL_DEPTH = 4096
@@ -28,6 +35,7 @@ class Projection:
         return torch.cat(outputs, dim=-1) if len(outputs) > 1 else outputs[0]
 
     def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
+        """It may overwrite `other`."""
         return self(inputs).add_(other)
 
 
@@ -41,6 +49,9 @@ class _MergedProjection(Projection):
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return functional.linear(inputs, self._weight, self._bias)
+
+    def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
+        return other.addmm_(inputs, self._weight.T) if self._bias is None else super().plus(inputs, other)
 
 
 class _OneDnnProjection(Projection):
@@ -91,11 +102,12 @@ class _CompiledProjection(Projection):
 class Operators:
     """A module whose weights it has packed loses its own."""
 
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, device: torch.device, dtype: torch.dtype, gpu: "GpuKernels | None" = None) -> None:
         self._kernels, self._dtype = cpu_kernels(dtype) if device.type == "cpu" else None, dtype
         packable = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bfloat16())
         x86 = device.type == "cpu" and platform.machine() in ("x86_64", "AMD64")
         self._has_onednn = packable and x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+        self._gpu = gpu or _checked_gpu_kernels(device, dtype)
 
     def projection(self, *modules: Any) -> Projection:
         if kernels := self._panel_kernels(modules):
@@ -119,6 +131,9 @@ class Operators:
         modules = mlp.gate_proj, mlp.up_proj
         if silu and (kernels := self._panel_kernels(modules)):
             return _replacing_weights(modules, _CompiledProjection(modules, kernels, gated=True))
+        if silu and (gpu := self._gpu):
+            both = self.projection(*modules)
+            return lambda inputs: gpu.silu_and_multiply(both(inputs))
         gate, up = map(self.projection, modules)
         if silu and isinstance(gate, _OneDnnProjection) and isinstance(up, _OneDnnProjection):
             return lambda inputs: up.combined(inputs, "mul", gate(inputs, "swish"))
@@ -129,14 +144,22 @@ class Operators:
             return self._kernels.normalize(inputs, norm.weight, norm.variance_epsilon)
         return functional.rms_norm(inputs, norm.weight.shape, norm.weight, norm.variance_epsilon)
 
-    def rotate(self, vectors: Tensor, cos: Tensor, sin: Tensor) -> None:
-        """In place. `vectors` are (rows, heads, head size), and the angles (rows, head size)."""
-        if self._kernels:
-            return self._kernels.rotate(vectors, cos, sin)
-        first, second = vectors.chunk(2, dim=-1)
-        turned = torch.cat([-second, first], dim=-1)
-        vectors.mul_(cos[:, None]).addcmul_(turned, sin[:, None])
-        return None
+    def rotate_and_store(
+        self, heads: Tensor, angles: tuple[Tensor, Tensor], slots: Tensor, cache: Tensor, norms: tuple[Any, Any] | None
+    ) -> None:
+        """Turn queries in place, and write keys and values into a layer's KV cache.
+
+        `heads` is (rows, the heads of queries, keys and values, head size). Cosines and sines are (rows, head size).
+        `norms` are first applied to queries and keys.
+        """
+        if self._gpu:
+            return self._gpu.rotate_and_store(heads, angles, slots, cache, norms)
+        key_heads = cache.shape[1]
+        queries, keys, values = heads.split([heads.shape[1] - 2 * key_heads, key_heads, key_heads], dim=1)
+        for norm, vectors in zip(norms or (), (queries, keys), strict=False):
+            vectors.copy_(self.normalize(norm, vectors))
+        (self._kernels.rotate if self._kernels else _rotate)(heads[:, :-key_heads], *angles)
+        return store(cache, slots, keys, values)
 
     def _panel_kernels(self, modules: Sequence[Any]) -> CpuKernels | None:
         if not ((kernels := self._kernels) and all(map(_is_plain, modules))):
@@ -149,6 +172,30 @@ class Operators:
         else:  # Only oneDNN has the AMX instructions, and those that an old compiler lacks.
             onednn_leads = torch.cpu.get_capabilities().get("amx_bf16", False) or kernels.elements_per_word == 1
         return None if onednn_leads and self._has_onednn else kernels
+
+
+def _rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> None:
+    first, second = vectors.chunk(2, dim=-1)
+    turned = torch.cat([-second, first], dim=-1)
+    vectors.mul_(cos[:, None]).addcmul_(turned, sin[:, None])
+
+
+def _checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> "GpuKernels | None":
+    gpu = gpu_kernels(device)
+    return gpu if gpu and passes_check("Triton", dtype, partial(_gpu_error, gpu, device, dtype)) else None
+
+
+def _gpu_error(gpu: "GpuKernels", device: torch.device, dtype: torch.dtype) -> float:
+    """On small inputs, against PyTorch. It shows above all that Triton can compile here."""
+    generator = torch.Generator().manual_seed(0)
+    heads, both = (torch.rand(size, generator=generator).to(device, dtype) for size in ((3, 4, 32), (3, 64)))
+    cos, sin = (both[:, part : part + 16].repeat(1, 2) for part in (0, 16))
+    expected, cache = heads.clone(), heads.new_zeros(2, 1, 3, 32)
+    _rotate(expected[:, :3], cos, sin)
+    gpu.rotate_and_store(heads, (cos, sin), torch.arange(3, device=device), cache, None)
+    turned = torch.cat([heads[:, :2], cache[:, 0].transpose(0, 1)], dim=1) - expected
+    activated = gpu.silu_and_multiply(both) - functional.silu(both[:, :32]) * both[:, 32:]
+    return float(torch.cat([turned.flatten(), activated.flatten()]).abs().max())
 
 
 def _replacing_weights(modules: Sequence[Any], packed: Projection) -> Projection:

@@ -90,7 +90,8 @@ class CachingModel(PlainModel):
             options = {self._cache_name: cache, "use_cache": True, "position_ids": positions, "logits_to_keep": outputs}
             result = self._forward(tokens[done : done + size], options)
             logits.extend(result.logits[0, -outputs:])
-            cache = result[self._cache_name]
+            if (cache := result.get(self._cache_name)) is None:
+                raise NotImplementedError("it hands out no cache")
         return torch.stack(list(logits)), cache
 
     def _forgets_state(self) -> bool:

@@ -59,7 +59,7 @@ class StockDecoder:
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
             between_layers()
-            store(cached := next(layers), step, keys, values)
+            store(cached := next(layers), step.slots, keys, values)
             return step.attend(queries.contiguous(), cached[0], cached[1], options)
 
         return self._forward(tokens, step.positions, step.output_rows, attend)

@@ -17,11 +17,12 @@ from fanshot.benchmarks.speed.exactness import exactness
 from fanshot.benchmarks.speed.timing import through_the_engine
 
 CPU, META, CUDA = map(torch.device, ("cpu", "meta", "cuda"))
+PYTORCH_KERNELS = ["CUDA flash", "CUDA memory-efficient"]
 HEADS = [(2, 3, 16), (4, 1, 32), (1, 4, 16)]
 
 
 @pytest.mark.parametrize("heads", HEADS)
-@pytest.mark.parametrize("name", attention.fused_kernels(CUDA, torch.bfloat16, 64))
+@pytest.mark.parametrize("name", PYTORCH_KERNELS)
 def test_cuda_kernels_are_right_on_stand_ins(name, heads, monkeypatch):
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
     monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_efficient_attention", efficient_stand_in)
@@ -31,7 +32,7 @@ def test_cuda_kernels_are_right_on_stand_ins(name, heads, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("name", attention.fused_kernels(CUDA, torch.bfloat16, 64))
+@pytest.mark.parametrize("name", PYTORCH_KERNELS)
 def test_cuda_kernels_have_the_right_shapes(name):
     prefix = Extent(0, 0, 100)
     layout = Layout([Chunk([prefix], Extent(100, 100, 5), 1), Chunk([prefix], Extent(200, 100, 0), 40)], META)

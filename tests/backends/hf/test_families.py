@@ -134,6 +134,13 @@ async def test_a_copied_cache_follows_a_conversation_within_its_budget(tiny):
     assert Reference(tiny("lfm2")).error(watched) < 1e-3
 
 
+async def test_a_nested_snapshot_does_not_evict_the_prefix_that_others_wait_for(tiny):
+    pairs = [[*OUTER, *tokens(20, pair), last] for pair in range(3) for last in (2, 3)]
+    async with without_end_tokens(tiny("lfm2"), memory_gib=1e-9) as watched:
+        replies = await watched.ask(pairs, max_tokens=1)
+    assert [reply.cached_tokens for reply in replies] == [0, *[len(OUTER)] * 5]
+
+
 def test_logits_that_round_badly_fail_no_check(tiny):
     """GPT-2's lie near -100, where a bfloat16 is a multiple of a half."""
     backend = load(f"hf:{tiny('phi')}", dtype="bfloat16")

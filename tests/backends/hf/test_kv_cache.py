@@ -9,6 +9,7 @@ from models import Reference, Watched, call_of, tokens
 
 from fanshot.backends.hf.kv_cache import PrefixCache
 from fanshot.backends.hf.memory import MemoryLimits
+from fanshot.backends.hf.model_runner import ModelRunner, Tuning
 from fanshot.backends.hf.models.llama import LlamaDecoder
 from fanshot.backends.hf.sampler import Sampler
 from fanshot.backends.hf.scheduler import Scheduler
@@ -61,7 +62,8 @@ def test_a_request_that_must_wait_anyway_evicts_nothing():
 
 @torch.inference_mode()
 def test_a_cached_conversation_goes_before_a_newcomer_that_would_evict_it(tiny):
-    scheduler = Scheduler(LlamaDecoder(Reference(tiny()).model), Sampler(frozenset(), str), MemoryLimits(750, 40, 8))
+    runner = ModelRunner(LlamaDecoder(Reference(tiny()).model), 750, Tuning())
+    scheduler = Scheduler(runner, Sampler(frozenset(), str), MemoryLimits(750, 40, 8))
     size = scheduler.cache_tokens * 2 // 3
     history = tokens(size, "history")
     next_turn = Sequence(replace(call_of([*history, 7, 8]), request=LATER_TURN))

@@ -11,6 +11,7 @@ from torch.profiler import ProfilerActivity, profile
 from fanshot.backends.hf import attention
 from fanshot.backends.hf.kv_cache import PrefixCache
 from fanshot.backends.hf.memory import GIB, MemoryLimits, StepSize
+from fanshot.backends.hf.model_runner import ModelRunner, Tuning
 from fanshot.backends.hf.models.llama import LlamaDecoder
 from fanshot.backends.hf.sampler import Sampler
 from fanshot.backends.hf.scheduler import Scheduler
@@ -88,15 +89,14 @@ async def test_a_small_budget_evicts_and_stays_exact(tiny):
 
 @pytest.mark.parametrize(("shape", "budget"), [({}, 8 << 20), ({"sliding_window": 1000}, 96 << 20)])
 def test_tensors_stay_within_the_budget(tmp_path, monkeypatch, shape, budget):
-    if shape:  # As on a GPU, the edges of a window take plain attention.
+    if shape:  # As with no compiler, the edges of a window take plain attention.
         monkeypatch.setattr(attention, "cpu_kernels", lambda dtype: None)
     model = Reference(save_tiny(tmp_path, model_type="mistral", **{"sliding_window": None, **shape})).model
     decoder = LlamaDecoder(model)
     sequences = [Sequence(call_of(PREFIX * 4 + tokens(600, n), max_tokens=2)) for n in range(30)]
     with torch.inference_mode(), profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
-        scheduler = Scheduler(
-            decoder, Sampler(frozenset(), str), MemoryLimits.within(budget, decoder.shape, decoder.device)
-        )
+        limits = MemoryLimits.within(budget, decoder.shape, decoder.device)
+        scheduler = Scheduler(ModelRunner(decoder, limits.slots, Tuning()), Sampler(frozenset(), str), limits)
         for sequence in sequences:
             scheduler.add(sequence)
         while scheduler.busy:

@@ -1,6 +1,5 @@
 """From the tokens that a local model writes to a row. The model is made to write what each test needs."""
 
-import json
 import shutil
 from datetime import date
 
@@ -12,7 +11,6 @@ from transformers import AutoTokenizer
 
 from fanshot.backends import load
 from fanshot.backends.hf.sampler import Sampler
-from fanshot.engine import UsageError
 from fanshot.engine.study import ONE_REPLY
 
 SPECIAL = ["<think>", "</think>", "<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|tool|>"]
@@ -32,16 +30,16 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def saying(model, monkeypatch, tmp_path):
-    sample = Sampler.sample
+    choose = Sampler.choose
 
     async def saying(text, options=None, **settings):
         script = AutoTokenizer.from_pretrained(model).encode(text + "<|im_end|>")
 
         def scripted(sampler, sequences, logits):
             wanted = torch.tensor([script[len(sequence.output)] for sequence in sequences])
-            sample(sampler, sequences, torch.nn.functional.one_hot(wanted, logits.shape[1]))
+            return choose(sampler, sequences, torch.nn.functional.one_hot(wanted, logits.shape[1]).float())
 
-        monkeypatch.setattr(Sampler, "sample", scripted)
+        monkeypatch.setattr(Sampler, "choose", scripted)
         backend = load(f"hf:{model}", **options or {})
         [row] = await run_study(tmp_path / "run", ONE_REPLY, items_of(["Hi"], **settings), backend)
         return row
@@ -100,15 +98,6 @@ async def test_a_run_keeps_the_date_on_which_it_began(tiny, tmp_path):
     manifest.write_text(manifest.read_text().replace(str(date.today()), "2020-02-03"))
     await run_study(tmp_path / "run", ONE_REPLY, items_of("ab", max_tokens=1), watched.backend)
     assert list(map(watched.backend.tokenizer.decode, watched.logits)) == [f"{date.today()} a", "2020-02-03 b"]
-
-
-@pytest.mark.parametrize("beside_its_base", [True, False])
-def test_an_adapter_is_refused(tiny, tmp_path, beside_its_base):
-    if beside_its_base:
-        shutil.copytree(tiny(), tmp_path, dirs_exist_ok=True)
-    (tmp_path / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
-    with pytest.raises(UsageError, match="holds a LoRA or other adapter"):
-        load(f"hf:{tmp_path}")
 
 
 async def test_a_closing_tag_alone_divides_nothing(saying):

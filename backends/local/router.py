@@ -1,9 +1,10 @@
-"""The router: picks a replica for each call, keeping a prefix group and a conversation on one. It needs no Ray."""
+"""The router: picks a replica for each call, keeping a prefix group and a conversation on one."""
 
 import asyncio
 import math
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -22,7 +23,8 @@ T = TypeVar("T")
 class ReplicaHandle:
     """A replica from one start of its model until it fails."""
 
-    actor: Any
+    worker: Any
+    """A Ray actor, a data-parallel rank of vLLM, or the thread of one device."""
     cache_tokens: int | None = None
     load: int = 0
     has_answered: bool = False
@@ -36,10 +38,15 @@ def group_of(request: Request) -> Hashable:
     return next((hash(prefixes[: n + 1]) for n, end in enumerate(ends) if end >= _GROUP_SHARE * ends[-1]), None)
 
 
+def window(replicas: int, capacity: int) -> int:
+    """The calls in flight that keep replicas of this capacity busy. Half wait, for whichever replica is free first."""
+    return capacity if replicas == 1 else 2 * replicas * capacity
+
+
 class Router:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, workers: Iterable[Any] = ()) -> None:
         """`capacity` is each replica's."""
-        self.replicas: list[ReplicaHandle] = []
+        self.replicas = [ReplicaHandle(worker) for worker in workers]
         self._capacity = capacity
         self._waiting: dict[Hashable, deque[asyncio.Future[ReplicaHandle]]] = {}
         self._replicas_of_group: OrderedDict[Hashable, list[ReplicaHandle]] = OrderedDict()
@@ -64,6 +71,18 @@ class Router:
             for waiter in (waiter for waiter in queue if not waiter.done()):
                 waiter.set_exception(failure)
         self._waiting.clear()
+
+    @asynccontextmanager
+    async def worker_for(self, request: Request) -> AsyncIterator[Any]:
+        """For replicas that neither come nor go."""
+        if len(self.replicas) == 1:
+            yield self.replicas[0].worker
+            return
+        replica = await self.acquire(request)
+        try:
+            yield replica.worker
+        finally:
+            self.release(replica)
 
     async def acquire(self, request: Request) -> ReplicaHandle:
         """A replica for this call, to `release` afterwards. A conversation's next turn goes where its last one did."""

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
+from fanshot.backends.local.router import ReplicaHandle, Router
 from fanshot.backends.ray.cluster import cpus_each
-from fanshot.backends.ray.router import ReplicaHandle, Router
 from fanshot.engine import FatalError, Message, Request
 
 SYSTEM = "Be brief. "
@@ -24,7 +24,7 @@ def router_of(count, capacity):
 async def settled(turns):
     """How many calls each replica has got."""
     await asyncio.wait(turns, timeout=0.05)
-    return Counter(turn.result().actor for turn in turns if turn.done())
+    return Counter(turn.result().worker for turn in turns if turn.done())
 
 
 def ask(router, group, count):

@@ -1,0 +1,91 @@
+"""Each kernel against PyTorch, on a GPU or else in Triton's interpreter, which is wrong in bfloat16."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+from commands import SUPPORT
+from cuda_standins import flash_stand_in
+
+from fanshot.backends.hf import attention, cuda_graph
+from fanshot.backends.hf.kv_cache import Extent
+from fanshot.backends.hf.layout import AttentionOptions, Chunk, Layout
+from fanshot.backends.hf.models.operators import Operators
+from fanshot.backends.hf.triton_kernels.launchers import GpuKernels
+
+DEVICE, KERNELS = torch.device("cuda" if torch.cuda.is_available() else "cpu"), GpuKernels()
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 5e-3}
+PREFIX, NESTED = Extent(400, 0, 150), Extent(200, 150, 9)
+DECODING = [Chunk([PREFIX, NESTED][: 1 + n % 2], Extent(10 * n, 150 + 9 * (n % 2), n), 1) for n in range(5)]
+PREFILLING = [Chunk([PREFIX, NESTED], Extent(250, 159, 3), 23), Chunk([], Extent(600, 0, 0), 2)]
+CASES = [
+    (torch.float32, (1, 7, 24), {}),
+    (torch.float16, (2, 1, 16), {"window": 20}),
+    (torch.float32, (1, 20, 16), {"window": 70, "softcap": 3.0}),
+]
+
+
+def fixed_step(chunks, group):
+    shape, table = cuda_graph.plan_step(chunks, [0] * len(chunks), 0, group)
+    return cuda_graph.FixedShapeStep(shape, torch.from_numpy(table).to(DEVICE), KERNELS)
+
+
+@pytest.mark.parametrize(("dtype", "heads", "options"), CASES)
+@pytest.mark.parametrize("has_flash", [False, True])
+def test_a_packed_step_equals_plain_attention(dtype, heads, options, has_flash, monkeypatch):
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
+    chunks, sinks = DECODING[:2] + PREFILLING, torch.linspace(-1, 3, heads[0] * heads[1], device=DEVICE).view(heads[:2])
+    step = attention.PackedStep(Layout(chunks, DEVICE), partial(attention._with_triton, KERNELS, has_flash))
+    error = attention.step_error(step, chunks, dtype, heads, **options, sinks=None if options else sinks)
+    assert error < (4 if has_flash else 1) * TOLERANCE[dtype]  # The stand-in's softmax is in the tensors' dtype.
+
+
+@pytest.mark.parametrize(("dtype", "heads", "options"), CASES)
+def test_a_fixed_step_equals_plain_attention(dtype, heads, options, monkeypatch):
+    monkeypatch.setattr(cuda_graph, "PART_KEYS", 100)
+    assert attention.step_error(fixed_step(DECODING, heads[1]), DECODING, dtype, heads, **options) < TOLERANCE[dtype]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_one_sequences_overflow_stays_its_own_and_no_other_slot_is_read():
+    step = fixed_step([Chunk([], Extent(start, 0, 4), 1) for start in (0, 10, 20)], 2)
+    queries, (keys, values) = torch.ones(4, 1, 2, 16, device=DEVICE), torch.ones(2, 1, 31, 16, device=DEVICE)
+    values[0, 0] = torch.inf
+    keys[0, 15:20] = values[0, 15:20] = torch.nan
+    outputs = step.attend(queries, keys, values, AttentionOptions(1))
+    assert outputs.isfinite().flatten(1).all(dim=1).tolist() == [False, True, True, True]
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("is_normalized", [False, True])
+def test_rotating_and_storing_equals_pytorchs(dtype, is_normalized):
+    torch.manual_seed(0)
+    heads, angles = torch.randn(3, 10, 24).to(dtype), torch.randn(3, 12).repeat(1, 2)
+    weights, results = torch.rand(2, 24).to(dtype), []
+    for device, operators in ((torch.device("cpu"), Operators(torch.device("meta"), dtype)), (DEVICE, KERNELS)):
+        own, cache = heads.to(device, copy=True), torch.zeros(2, 2, 9, 24, dtype=dtype, device=device)
+        norms = tuple(SimpleNamespace(weight=weight.to(device), variance_epsilon=0.1) for weight in weights)
+        tables, slots = (angles.cos().to(device, dtype), angles.sin().to(device, dtype)), torch.tensor([7, 0, 3])
+        operators.rotate_and_store(own, tables, slots.to(device), cache, norms if is_normalized else None)
+        results.append((own[:, :6].cpu(), cache.cpu()))
+    torch.testing.assert_close(*results, rtol=0, atol=TOLERANCE[dtype])
+
+
+def test_the_gated_activation_equals_pytorchs():
+    gate, up = (both := torch.linspace(-9, 9, 3 * 3000, device=DEVICE).view(3, 3000)).chunk(2, dim=1)
+    torch.testing.assert_close(KERNELS.silu_and_multiply(both), torch.nn.functional.silu(gate) * up)
+
+
+def test_every_kernel_compiles_for_ampere_hopper_and_blackwell(tmp_path):
+    """Within the shared memory of the smallest such GPU."""
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    compiled = json.loads(subprocess.check_output([sys.executable, f"{SUPPORT}/compile_kernels.py"], env=environment))
+    names = {"attend_tiles", "merge_parts", "merge_level", "rotate_and_store", "silu_and_multiply"}
+    assert {(name, arch) for name, arch, _ in compiled} == {(name, arch) for name in names for arch in (80, 90, 100)}
+    assert max(shared_bytes for _, arch, shared_bytes in compiled if arch == 80) <= 99 << 10
+    assert max(shared_bytes for _, _, shared_bytes in compiled) <= 227 << 10

@@ -1,0 +1,93 @@
+"""A real vLLM on the CPU: data-parallel ranks, adapters, context lengths and hybrid models."""
+
+import asyncio
+import json
+import shutil
+
+import pytest
+import torch
+from models import Reference, call_of, save_tiny, tokens
+from safetensors.torch import load_file, save_file
+from scripted import essence, items_of, run_study
+
+from fanshot.backends import load
+from fanshot.engine import ContextOverflowError
+from fanshot.engine.study import ONE_REPLY
+
+pytestmark = pytest.mark.vllm
+
+SMALL = {"enforce_eager": True, "kv_cache_memory_bytes": 1 << 28, "gpu_memory_utilization": 0.1}
+SHAPE = {"head_dim": 32, "hidden_size": 128}
+
+
+def save_lora(base, folder, rank=12):
+    """By peft's file format and its formula, since peft is not in this environment."""
+    torch.manual_seed(0)
+    weights, lora = load_file(base / "model.safetensors"), {}
+    for name in (name for name in weights if name.endswith(("q_proj.weight", "down_proj.weight"))):
+        a, b = 0.2 * torch.randn(rank, weights[name].shape[1]), 0.2 * torch.randn(len(weights[name]), rank)
+        lora |= {f"base_model.model.{name[:-7]}.lora_{part}.weight": m for part, m in (("A", a), ("B", b))}
+        weights[name] += 6 / rank * b @ a
+    (adapter := folder / "adapter").mkdir()
+    save_file(lora, adapter / "adapter_model.safetensors")
+    settings = {"peft_type": "LORA", "r": rank, "lora_alpha": 6, "target_modules": ["q_proj", "down_proj"]}
+    (adapter / "adapter_config.json").write_text(json.dumps(settings | {"base_model_name_or_path": str(base)}))
+    save_file(weights, shutil.copytree(base, folder / "merged") / "model.safetensors")
+    return adapter, folder / "merged"
+
+
+async def test_two_ranks_with_an_adapter_compute_each_prefix_once_and_give_the_merged_models_rows(tmp_path):
+    base = save_tiny(tmp_path / "base", model_type="llama", **SHAPE)
+    adapter, merged = save_lora(base, tmp_path)
+    items = items_of([f"{f'set {group} of words ' * 40}{n}" for n in range(6) for group in range(8)], max_tokens=6)
+    backend, ranks = load(f"vllm:{adapter}", data_parallel_size=2, engine_args=SMALL), {}
+    generate = backend._generate
+
+    def noted(prompt, *, rank, **settings):
+        ranks.setdefault(tuple(prompt[:100]), set()).add(rank)
+        return generate(prompt, rank=rank, **settings)
+
+    backend._generate = noted
+    rows = await run_study(tmp_path / "two", ONE_REPLY, items, backend)
+    one, unadapted = [
+        await run_study(tmp_path / name, ONE_REPLY, items, model)
+        for name, model in (("one", load(f"vllm:{merged}", engine_args=SMALL)), ("hf", load(f"hf:{base}")))
+    ]
+    assert [row[2:] for row in essence(rows)] == [row[2:] for row in essence(one)]
+    assert sum(row["text"] == other["text"] for row, other in zip(rows, unadapted, strict=True)) < 5
+    assert sum(row["cached_tokens"] == 0 for row in rows) == 8
+    assert sorted(map(sorted, ranks.values())) == [[0]] * 4 + [[1]] * 4
+
+
+async def test_yarn_reaches_past_the_checkpoints_length_as_far_as_memory_holds(tmp_path):
+    model = save_tiny(tmp_path / "model", model_type="qwen2", max_position_embeddings=256, **SHAPE)
+    rope = {"rope_type": "yarn", "factor": 16.0, "rope_theta": 10_000.0, "original_max_position_embeddings": 256}
+    arguments = SMALL | {"hf_overrides": {"rope_parameters": rope}, "kv_cache_memory_bytes": 1280 * 1024}
+    backend, prompt = load(f"vllm:{model}", engine_args=arguments), tokens(900, 0)
+    assert backend.context_limit == 4096
+    await backend.start()
+    try:
+        reply = await backend.complete(call_of(prompt, max_tokens=8))
+        with pytest.raises(ContextOverflowError, match=r"context of 1,\d+ that vLLM's memory holds"):
+            await backend.complete(call_of(tokens(2000, 0), max_tokens=8))
+    finally:
+        await backend.close()
+    settings = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(settings | {"rope_parameters": rope}))
+    assert reply.text == backend.tokenizer.decode(Reference(model).greedy(prompt, 8))
+
+
+async def test_a_hybrid_model_hits_the_cache_where_prompts_part(tmp_path):
+    kinds = ["linear_attention", "full_attention"]
+    heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
+    model = save_tiny(tmp_path, model_type="qwen3_5_text", layer_types=kinds, **heads, **SHAPE)
+    backend, prefix = load(f"vllm:{model}", dtype="bfloat16", engine_args=SMALL), tokens(1200, "prefix")
+    await backend.start()
+    try:
+        replies = await asyncio.gather(
+            *(backend.complete(call_of(prefix + tokens(40, n), max_tokens=2)) for n in range(8))
+        )
+        print("BLOCK", backend._engine.vllm_config.cache_config.block_size)
+    finally:
+        await backend.close()
+    assert sorted(reply.cached_tokens for reply in replies)[2:] == [1200] * 6
