@@ -91,4 +91,4 @@ NEWEST := build/vllm-newest
 
 test-vllm-newest: $(VLLM)/installed
 	$(BIN)/uv pip install --quiet --no-compile --python $(VLLM)/bin/python --upgrade --no-deps --target $(NEWEST) vllm
-	$(VLLM)/bin/pytest -o 'pythonpath=$(NEWEST) tests/support' -m vllm tests/vllm/test_arguments.py
+	PYTHONPATH=$(abspath $(NEWEST)) VLLM_CACHE_ROOT=$(abspath $(NEWEST))/cache $(VLLM)/bin/pytest -m vllm tests/vllm/test_arguments.py

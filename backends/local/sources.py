@@ -67,6 +67,7 @@ class Sources:
         tokenizer_revision: str | None,
     ) -> Self:
         """`name` is a model, or an adapter. That names its base model, unless it lies in the base's own folder."""
+        found: Adapter | None
         if has_file(name, revision, ADAPTER_CONFIG):
             if adapter:
                 raise UsageError(f"{name} has an adapter of its own; name its base model, or leave --adapter out.")

@@ -43,9 +43,8 @@ class RayBackend:
             raise UsageError("Ray is not installed; install fanshot with its [ray] extra, or leave out --ray.")
         self.identity, self.pins = model.identity, model.pins
         self.context_limit, self.tokenizer, self.reasons = model.context_limit, model.tokenizer, reasons(model)
-        self._gpus_needed, self._capacity_each = (
-            model.as_replica() if hasattr(model, "as_replica") else (1, model.capacity)
-        )
+        needs: tuple[int, int] = model.as_replica() if hasattr(model, "as_replica") else (1, model.capacity)
+        self._gpus_needed, self._capacity_each = needs
         self.capacity = 2 * replicas * self._capacity_each  # Half wait here, for whichever replica is free first.
         self.format_1_dtype, self.prefix_sharing = getattr(model, "format_1_dtype", None), prefix_sharing(model)
         for member in ("vet_schema", "format_1_options"):

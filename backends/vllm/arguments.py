@@ -90,18 +90,6 @@ def adapter_arguments(adapter: Adapter) -> dict[str, Any]:
     return {"enable_lora": True, "max_lora_rank": next(size for size in _LORA_RANKS if size >= rank)}
 
 
-def hybrid_arguments(config: Any) -> dict[str, Any]:
-    """A recurrent layer continues only from a kept state. These keep one where prompts part, and not a block before.
-
-    Such a block has hundreds of tokens. vLLM refuses the finer unit for other mixtures of layers.
-    """
-    kinds = set(getattr(config.get_text_config(), "layer_types", None) or ())
-    recurrent, attending = kinds & {"linear_attention", "mamba", "conv"}, kinds & {"full_attention", "attention"}
-    if recurrent and attending and kinds == recurrent | attending:
-        return {"enable_mamba_shared_prefix_checkpoint": True, "prefix_match_unit": 16}
-    return {}
-
-
 def has_experts(config: Any) -> bool:
     names = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
     return any(getattr(config.get_text_config(), name, None) for name in names)

@@ -15,6 +15,7 @@ import torch
 from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call, Permission
 from ...engine.errors import ContextOverflowError, FatalError, describe
+from ...engine.request import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import DTYPES, LocalBackend, longest_context
 from ..local.router import Router, window
@@ -25,10 +26,10 @@ from .arguments import (
     adapter_arguments,
     check_engine_args,
     has_experts,
-    hybrid_arguments,
     without,
 )
 from .config import length_overrides, read_with_overrides
+from .hybrid import Primer, hybrid_arguments
 from .parallelism import ModelSize, Parallelism, choose_parallelism
 from .processes import ChildProcesses, prepare_environment
 from .scoring import asked_nodes, score
@@ -90,6 +91,8 @@ class VllmBackend(LocalBackend):
         self.context_limit = max_model_len if may_extend_context else self._context_limit(max_model_len)
         self._max_model_len, self._vocabulary = max_model_len, sources.vocabulary
         self._adapter_arguments = adapter_arguments(self.adapter) if self.adapter else {}
+        is_ours_to_tune = engine_args.get("enable_prefix_caching", True) and "prefix_match_unit" not in engine_args
+        self._hybrid_arguments = hybrid_arguments(config) if is_ours_to_tune else {}
         self._rank_capacity: int = max(1024, engine_args.get("max_num_seqs", 0))
         self._engine: Any = None
         self._children = ChildProcesses()
@@ -142,7 +145,7 @@ class VllmBackend(LocalBackend):
             "enable_prefix_caching": True,
             "generation_config": "vllm",  # A request's settings are all that shapes its answer.
             "disable_log_stats": True,
-            **(hybrid_arguments(self.config) if self._engine_args.get("enable_prefix_caching", True) else {}),
+            **self._hybrid_arguments,
             **self._adapter_arguments,
             **self._engine_args,
             "hf_overrides": length_overrides(self.config, overrides),
@@ -174,6 +177,7 @@ class VllmBackend(LocalBackend):
         parallelism, self._children = self.parallelism, ChildProcesses()
         self._scoring_slots: dict[tuple[int, int], asyncio.Semaphore] = {}
         self._router = Router(self._rank_capacity, range(parallelism.data))
+        self._primer = Primer(self._generate) if self._hybrid_arguments else None
         if parallelism.gpus > 1:
             log.info("vLLM runs %s.", parallelism)
         folder = await in_daemon_thread(self.adapter.download) if self.adapter else None
@@ -222,10 +226,14 @@ class VllmBackend(LocalBackend):
         if room < (1 if call.open_ended and not call.choice_tokens else call.max_tokens):
             raise self._beyond_memory(call)
         async with self._router.worker_for(call.request) as rank:
+            primed_tokens = await self._primer.prime(call, rank) if self._primer else 0
             if call.request.choices:
-                return await self._score(call, rank)
-            result = await self._sample(call, rank, min(room, call.max_tokens))
-        reply = self._output.reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
+                reply = await self._score(call, rank)
+            else:
+                result = await self._sample(call, rank, min(room, call.max_tokens))
+                reply = self._output.reply(call, result.outputs[0].token_ids, result.num_cached_tokens)
+        if primed_tokens:
+            reply = replace_reply(reply, cached_tokens=max(0, (reply.cached_tokens or 0) - primed_tokens))
         if reply.finish_reason == "length" and room < call.max_tokens:
             raise self._beyond_memory(call)
         return reply

@@ -65,7 +65,7 @@ def _run_part(name: str, workload: Workload, seconds: float) -> dict[str, Any]:
     began, offline = time.monotonic(), os.environ | {"HF_HUB_OFFLINE": "1"}
     with TemporaryDirectory() as scratch, Path(scratch, "log").open("w+", errors="replace") as output:
         result = Path(scratch, "figures.json")
-        command = [sys.executable, "-m", f"{__package__}.gpu_parts", name, json.dumps(asdict(workload)), result]
+        command = [sys.executable, "-m", f"{__package__}.gpu_parts", name, json.dumps(asdict(workload)), str(result)]
         process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=offline)
         try:
             failure = f"It exited with {code}." if (code := process.wait(max(0, seconds))) else None
@@ -94,7 +94,7 @@ def _has_passed(figures: Mapping[str, Any]) -> bool:
 
 
 def _ratios(figures: Mapping[str, Mapping[str, Any]]) -> list[Ratio]:
-    ours, unshared, vllm = (figures.get(name, {}).get("seconds") for name in ("hf", "unshared", "vllm"))
+    ours, unshared, vllm = (figures.get(name, {}).get("seconds", {}) for name in ("hf", "unshared", "vllm"))
     if not ours:
         return []
     floor = figures["hf"]["floor_seconds"]
@@ -106,7 +106,7 @@ def _ratios(figures: Mapping[str, Mapping[str, Any]]) -> list[Ratio]:
         ratios.append(
             Ratio("Decoding: unshared over hf:", _decode_seconds(unshared) / _decode_seconds(ours), at_least=3)
         )
-    return ratios + [Ratio(f"{name.title()}: vLLM over hf:", vllm[name] / ours[name]) for name in vllm or ()]
+    return ratios + [Ratio(f"{name.title()}: vLLM over hf:", vllm[name] / ours[name]) for name in vllm]
 
 
 def _decode_seconds(seconds: Mapping[str, float]) -> float:

@@ -32,7 +32,7 @@ from .timing import through_the_engine
 Figures = dict[str, Any]
 _SMALL = {"vocab_size": 2000, "hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
 _SMALL_HEADS = {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64, "initializer_range": 0.05}
-_MECHANISMS = {
+_MECHANISMS: dict[str, dict[str, Any]] = {
     "head norms": {"model_type": "qwen3"},
     "a sliding window": {"model_type": "mistral", "sliding_window": 100},
     "soft caps, in transformers' model": {"model_type": "gemma2", "sliding_window": 100},
@@ -60,11 +60,9 @@ class Part:
     async def correctness(self) -> Figures:
         """Two layers of the shape, and small models for the mechanisms that it lacks."""
         shapes = {name: _SMALL | _SMALL_HEADS | shape for name, shape in _MECHANISMS.items()}
-        errors = {}
-        for name, shape in {
-            self.workload.shape: SHAPES[self.workload.shape] | {"num_hidden_layers": 2},
-            **shapes,
-        }.items():
+        errors: dict[str, Figures] = {}
+        cut = SHAPES[self.workload.shape] | {"num_hidden_layers": 2}
+        for name, shape in {self.workload.shape: cut, **shapes}.items():
             save_without_weights(shape, folder := self.scratch / str(len(errors)))
             errors[name] = await self._logit_errors(folder)
         return {"models": errors, "correct": all(each["correct"] for each in errors.values())}

@@ -42,7 +42,7 @@ class Count:
 
 class _Counter(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.count, self._set_apart = Count(), set[int]()
 
     def set_apart(self, tensors: Iterable[Tensor]) -> None:

@@ -9,7 +9,7 @@ from commands import SUPPORT
 def quiet_cpu_vllm(monkeypatch):
     """No usage reports and no address probe, set before vLLM is imported; and threads that suit a small machine."""
     for name, value in {
-        "PYTHONPATH": SUPPORT,
+        "PYTHONPATH": os.pathsep.join(filter(None, [SUPPORT, os.environ.get("PYTHONPATH")])),
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",
         "VLLM_HOST_IP": "127.0.0.1",

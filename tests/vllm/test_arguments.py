@@ -1,6 +1,5 @@
 """What `vllm:` asks of vLLM, with no engine. `make test-vllm-newest` runs these on the makers' newest wheel too."""
 
-import asyncio
 import dataclasses
 import inspect
 import json
@@ -10,12 +9,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 from models import call_of, save_tiny
-from scripted import items_of, run_study
 
 from fanshot.backends import load
 from fanshot.backends.vllm import arguments, backend
 from fanshot.engine import Reply, UsageError, open_run, run_prompts
-from fanshot.engine.study import ONE_REPLY
 
 pytestmark = pytest.mark.vllm
 
@@ -57,20 +54,18 @@ def node(monkeypatch):
 
 
 @pytest.mark.parametrize("first_format", [1, 2])
-async def test_a_run_resumes_under_other_tuning_arguments_with_no_call(
-    model, tmp_path, asked, monkeypatch, first_format
-):
+def test_a_run_resumes_under_other_tuning_arguments_with_no_call(model, tmp_path, asked, first_format):
     begun = load(f"vllm:{model}", engine_args={"performance_mode": "throughput", "seed": 3, "max_num_seqs": 8})
     if first_format == 1:
         begun.identity["engine_args"] = {"performance_mode": "throughput", "seed": 3}
-    rows = await run_study(tmp_path, ONE_REPLY, items_of("abc"), begun)
+    keys = run_prompts(begun, list("abc"), out=tmp_path, progress=False)["key"].to_pylist()
     manifest = json.loads((tmp_path / "run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(manifest | {"first_format": first_format}))
     tuning = {"performance_mode": "balanced", "optimization_level": 1, "language_model_only": True}
-    await asyncio.to_thread(open_run(tmp_path).resume, engine_args=tuning, tensor_parallel_size=2, progress=False)
+    open_run(tmp_path).resume(engine_args=tuning, tensor_parallel_size=2, progress=False)
     again = load(f"vllm:{model}", engine_args={"seed": 3}, data_parallel_size=4)
-    table = await asyncio.to_thread(run_prompts, again, list("abcd"), out=tmp_path, progress=False)
-    assert (len(asked), table["key"].to_pylist()[:3]) == (4, [row["key"] for row in rows])
+    table = run_prompts(again, list("abcd"), out=tmp_path, progress=False)
+    assert (len(asked), table["key"].to_pylist()[:3]) == (4, keys)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +143,7 @@ async def test_vllm_takes_our_requests(model):
     with pytest.raises(SentError) as sampled:
         await loaded._sample(call_of([5, 6], temperature=0.5, top_p=0.9, json_schema="{}", stop=["a"]), 1, 7)
     with pytest.raises(SentError) as scored:
-        await loaded._score(dataclasses.replace(call_of([5, 6], choices="ab"), choice_tokens=[[7], [8]]), 0)
+        await loaded._score(dataclasses.replace(call_of([5, 6], choices=["a", "b"]), choice_tokens=[[7], [8]]), 0)
     [sampling], [scoring] = sampled.value.args, scored.value.args
     assert (sampling["data_parallel_rank"], sampling["lora_request"], scoring["data_parallel_rank"]) == (1, "lora", 0)
     assert (sampling["sampling_params"].max_tokens, scoring["sampling_params"].logprob_token_ids) == (7, [7, 8])

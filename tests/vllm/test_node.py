@@ -1,6 +1,5 @@
 """A real vLLM on the CPU: data-parallel ranks, adapters, context lengths and hybrid models."""
 
-import asyncio
 import json
 import shutil
 
@@ -51,7 +50,7 @@ async def test_two_ranks_with_an_adapter_compute_each_prefix_once_and_give_the_m
     rows = await run_study(tmp_path / "two", ONE_REPLY, items, backend)
     one, unadapted = [
         await run_study(tmp_path / name, ONE_REPLY, items, model)
-        for name, model in (("one", load(f"vllm:{merged}", engine_args=SMALL)), ("hf", load(f"hf:{base}")))
+        for name, model in (("one", load(f"hf:{merged}")), ("base", load(f"hf:{base}")))
     ]
     assert [row[2:] for row in essence(rows)] == [row[2:] for row in essence(one)]
     assert sum(row["text"] == other["text"] for row, other in zip(rows, unadapted, strict=True)) < 5
@@ -77,17 +76,22 @@ async def test_yarn_reaches_past_the_checkpoints_length_as_far_as_memory_holds(t
     assert reply.text == backend.tokenizer.decode(Reference(model).greedy(prompt, 8))
 
 
-async def test_a_hybrid_model_hits_the_cache_where_prompts_part(tmp_path):
+async def test_a_hybrid_model_computes_a_prefix_once_and_hits_where_prompts_part(tmp_path):
     kinds = ["linear_attention", "full_attention"]
     heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
-    model = save_tiny(tmp_path, model_type="qwen3_5_text", layer_types=kinds, **heads, **SHAPE)
-    backend, prefix = load(f"vllm:{model}", dtype="bfloat16", engine_args=SMALL), tokens(1200, "prefix")
-    await backend.start()
-    try:
-        replies = await asyncio.gather(
-            *(backend.complete(call_of(prefix + tokens(40, n), max_tokens=2)) for n in range(8))
-        )
-        print("BLOCK", backend._engine.vllm_config.cache_config.block_size)
-    finally:
-        await backend.close()
-    assert sorted(reply.cached_tokens for reply in replies)[2:] == [1200] * 6
+    model = save_tiny(
+        tmp_path / "model",
+        model_type="qwen3_next",
+        mlp_only_layers=[0],
+        num_experts=4,
+        num_experts_per_tok=2,
+        moe_intermediate_size=64,
+        shared_expert_intermediate_size=64,
+        layer_types=kinds,
+        **heads,
+        **SHAPE,
+    )
+    backend, prefixes = load(f"vllm:{model}", dtype="bfloat16", engine_args=SMALL), (" a" * 1200, " b" * 1200)
+    items = items_of([f"{prefix} {n}{' c' * 40}" for prefix in prefixes for n in range(5)], max_tokens=2)
+    rows = await run_study(tmp_path / "run", ONE_REPLY, items, backend)
+    assert sorted(row["cached_tokens"] for row in rows) == [0] * 2 + [1200] * 8  # A block has 640.
