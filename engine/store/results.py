@@ -38,6 +38,7 @@ _SCORE_COLUMNS = [pa.field(name, pa.list_(pa.float64())) for name in ("probabili
 _ROW_KINDS = (Kind.FINISHED, Kind.UNFINISHED, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
 _POSITION = "\0position"
 """The position of a row's item, under a name that no column has."""
+_ELEMENT_BYTES = {str: 1, bytes: 1, list: 100, tuple: 100}
 
 
 def schema_of(study: Study) -> pa.Schema:
@@ -140,8 +141,8 @@ class Results:
 
 
 def _reply_bytes(row: Record) -> int:
-    """Roughly. A token's log-probability is a small object."""
-    return len(row.get("text") or "") + len(row.get("reasoning") or "") + 100 * len(row.get("token_logprobs") or ())
+    """Roughly. An element of a list, such as a token's log-probability, is a small object."""
+    return sum(_ELEMENT_BYTES[type(cell)] * len(cell) for cell in row.values() if type(cell) in _ELEMENT_BYTES)
 
 
 def _may_fit_now(row: Record, job: JobRecord) -> bool:

@@ -45,6 +45,7 @@ def like_a_gpu(monkeypatch):
 async def error_of(model, tuning=None, **options):
     watched = Watched(model, **options)
     watched.backend.tuning = tuning or watched.backend.tuning
+    watched.backend.eos_ids = frozenset()  # Every step then has all the prompts.
     async with watched:
         await watched.ask(PROMPTS, max_tokens=6)
     return Reference(model).error(watched)
