@@ -15,7 +15,7 @@ from ...engine.request import Message, Request
 _GROUP_SHARE = 0.9
 _MOST_REMEMBERED = 65_536
 _TOLERATED_EXCESS = 0.25
-"""How far a group may exceed one replica's fair share of the calls before it is split."""
+"""How far a replica may exceed its even share of the calls before a group is split."""
 T = TypeVar("T")
 
 
@@ -125,8 +125,11 @@ class Router:
                 return
             earlier = self.replicas if group is None else self._replicas_of_group.get(group, ())
             assigned = [replica for replica in earlier if replica in self.replicas]
-            wanted = max(1, math.ceil(len(queue) * len(self.replicas) / calls - _TOLERATED_EXCESS))
-            self._assign_group(group, assigned or free[:wanted])
+            most = math.ceil((1 + _TOLERATED_EXCESS) * calls / len(self.replicas))
+            # If calls must wait, an idle replica can help later. If none need, it never gets that chance.
+            if not assigned or most < self._capacity:
+                assigned = _widened(assigned, free, len(queue), most)
+            self._assign_group(group, assigned)
         for replica in self.replicas:  # The replicas of every group that still waits are full.
             if self._waiting and 2 * replica.load <= self._capacity:
                 group = max(self._waiting, key=lambda group: len(self._waiting[group]))
@@ -141,6 +144,14 @@ class Router:
                 waiter.set_result(replica)
         if not queue:
             del self._waiting[group]
+
+
+def _widened(assigned: list[ReplicaHandle], free: list[ReplicaHandle], calls: int, most: int) -> list[ReplicaHandle]:
+    """Add the fewest of `free`, in order, with which these calls take no replica's load above `most`."""
+    for replica in free:
+        if replica not in assigned and sum(max(0, most - each.load) for each in assigned) < calls:
+            assigned = [*assigned, replica]
+    return assigned
 
 
 def _conversation_key(messages: Sequence[Message]) -> int:

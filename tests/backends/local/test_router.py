@@ -43,6 +43,18 @@ async def test_a_group_of_more_than_a_fair_share_is_split():
     assert (await settled(large), await settled(small)) == ({0: 20, 1: 20}, {2: 20})
 
 
+@pytest.mark.parametrize("at_once", [128, 10_000], ids=["as they are tokenized", "all at once"])
+@pytest.mark.parametrize(("groups", "size"), [(2, 1000), (5, 100), (9, 100), (10, 100), (16, 100)])
+async def test_calls_that_all_fit_leave_no_replica_far_above_its_share(groups, size, at_once):
+    router, turns = router_of(8, 1024), []
+    requests = [request(group, number) for group in range(groups) for number in range(size)]
+    for start in range(0, len(requests), at_once):
+        turns += await asyncio.gather(*map(router.acquire, requests[start : start + at_once]))
+    assert max(replica.load for replica in router.replicas) <= 1.25 * len(requests) / 8 + 1
+    if at_once > len(requests) and groups > 8:  # Each replica's first group stays whole.
+        assert all(len(set(turns[start : start + size])) == 1 for start in range(0, groups // 8 * 8 * size, size))
+
+
 async def test_an_idle_replica_takes_a_waiting_group_and_only_then_helps():
     router = router_of(2, 4)
     first, second, third = (ask(router, group, count) for group, count in [("a", 8), ("b", 4), ("c", 4)])
