@@ -96,14 +96,17 @@ def _apply(adapter: Adapter, model: Any) -> None:
     """LoRA on an ordinary linear layer is merged into its weights, and so costs nothing. Any other stays a module."""
     from peft.tuners.lora import Linear
 
-    name = adapter.checkpoint.location
     if not hasattr(model, "peft_config"):  # transformers has loaded one that lies in the model's own folder.
+        folder = str(adapter.download().parent)
         try:
-            report = model.load_adapter(adapter.download())
-        except (OSError, RuntimeError, ValueError) as error:
-            raise UsageError(f"The adapter {name} does not fit this model ({describe(error)}).") from error
+            report = model.load_adapter(folder, ignore_mismatched_sizes=True)
+        except Exception as error:
+            raise UsageError(f"Cannot load the adapter {adapter.checkpoint.location} ({describe(error)}).") from error
+        if report.mismatched_keys:
+            name, saved, expected = min(report.mismatched_keys)
+            raise adapter.misfit(f"its {name} has the shape {tuple(saved)}, not {tuple(expected)}")
         if strange := sorted({*report.missing_keys, *report.unexpected_keys}):
-            raise UsageError(f"The adapter {name} does not fit this model: only one of them has {strange[0]}.")
+            raise adapter.misfit(f"only one of them has {strange[0]}")
     embedding = model.get_input_embeddings().weight
     for path, module in list(model.named_modules()):
         if type(module) is Linear and type(base := module.base_layer) is nn.Linear and base.weight is not embedding:

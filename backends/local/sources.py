@@ -1,6 +1,7 @@
 """Where a local model's parts come from: its weights, a LoRA adapter and its tokenizer, each pinned to its content."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from ...engine.errors import UsageError
@@ -23,22 +24,34 @@ class Adapter:
             raise UsageError(f"{name} is a {kind} adapter, and only LoRA is applied; merge it into its base model.")
         if config.get("alora_invocation_tokens"):
             raise UsageError(f"{name} is an activated LoRA, which fanshot cannot apply to only a prompt's end.")
+        if config.get("layer_replication"):
+            raise UsageError(f"{name} repeats layers of its base model, which fanshot cannot apply.")
+        if type(config.get("r", 8)) is not int:
+            raise UsageError(f"In {ADAPTER_CONFIG} of {name}, the rank r must be a whole number, not {config['r']!r}.")
         if config.get("use_dora"):
             raise UsageError(f"{name} is a DoRA adapter; merge it into its base model with peft's merge_and_unload.")
         if (task := config.get("task_type")) not in (None, "CAUSAL_LM"):
             raise UsageError(f"{name} is an adapter for the task {task}; name one that continues text.")
         return cls(checkpoint, config)
 
-    def download(self) -> str:
-        """The folder that has its configuration and weights."""
+    def download(self) -> Path:
+        """The file of its weights, which lies beside its configuration."""
         if not (file := next(filter(self.checkpoint.has, _ADAPTER_WEIGHTS), None)):
             raise UsageError(f"The adapter {self.checkpoint.location} has no {_ADAPTER_WEIGHTS[0]}.")
-        return str(self.checkpoint.path(file).parent)
+        return self.checkpoint.path(file)
+
+    def misfit(self, cause: str) -> UsageError:
+        base = self.config.get("base_model_name_or_path") or "a model that it does not name"
+        return UsageError(f"The adapter {self.checkpoint.location}, made for {base}, does not fit this model: {cause}.")
 
     def base(self, revision: str | None) -> Checkpoint:
-        base = str(self.config.get("base_model_name_or_path") or "")
+        if not (base := self.config.get("base_model_name_or_path")):
+            raise UsageError(
+                f"The adapter {self.checkpoint.location} names no base model; "
+                "name the base as --model, and the adapter as --adapter."
+            )
         try:
-            return Checkpoint.find(base or "unnamed", revision or self.config.get("revision"), "config.json")
+            return Checkpoint.find(str(base), revision or self.config.get("revision"), "config.json")
         except UsageError as error:
             raise UsageError(
                 f"The base model of the adapter {self.checkpoint.location} was not found. {error} "

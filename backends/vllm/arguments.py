@@ -1,12 +1,10 @@
 """vLLM's engine arguments: those that fanshot refuses, those that change no answer, and those that a model needs."""
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from ...engine.errors import UsageError, unknown
-from ..local.sources import Adapter
 
 _RESERVED = {
     "model": "--model",
@@ -52,8 +50,6 @@ TUNING = FORMAT_1_TUNING | {
     "fully_sharded_loras", "max_cpu_loras", "max_lora_rank", "max_loras",
 }  # fmt: skip
 """These change no answer beyond rounding. Any other may, and so becomes part of the model's identity."""
-_LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
-_UNAPPLIED_LORA_SETTINGS = ("modules_to_save", "target_parameters", "trainable_token_indices")
 
 
 def check_engine_args(engine_args: Mapping[str, Any]) -> None:
@@ -74,20 +70,6 @@ def check_engine_args(engine_args: Mapping[str, Any]) -> None:
 
 def without(engine_args: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
     return {name: value for name, value in engine_args.items() if name not in names}
-
-
-def adapter_arguments(adapter: Adapter) -> dict[str, Any]:
-    """An adapter of which vLLM would leave out a part is refused."""
-    config = adapter.config
-    unapplied = [name for name in _UNAPPLIED_LORA_SETTINGS if config.get(name)]
-    unapplied += re.findall("embed_tokens|lm_head", str(config.get("target_modules")))
-    rank = max([config.get("r") or 1, *(config.get("rank_pattern") or {}).values()])
-    if unapplied or rank > _LORA_RANKS[-1]:
-        raise UsageError(
-            f"vllm: cannot apply the adapter {adapter.checkpoint.location}, which has "
-            f"{unapplied[0] if unapplied else f'the rank {rank}'}; use hf:, or merge it with peft's merge_and_unload."
-        )
-    return {"enable_lora": True, "max_lora_rank": next(size for size in _LORA_RANKS if size >= rank)}
 
 
 def has_experts(config: Any) -> bool:

@@ -17,17 +17,11 @@ from ...engine.backend import Call, Permission
 from ...engine.errors import ContextOverflowError, FatalError, describe
 from ...engine.request import replace_reply
 from ...engine.threads import in_daemon_thread
-from ..local.backend import DTYPES, LocalBackend, longest_context
+from ..local.backend import DTYPES, LocalBackend, longest_context, quantization_of
 from ..local.router import Router, window
 from ..local.sources import Sources
-from .arguments import (
-    FORMAT_1_TUNING,
-    TUNING,
-    adapter_arguments,
-    check_engine_args,
-    has_experts,
-    without,
-)
+from .adapter import adapter_arguments, require_fit
+from .arguments import FORMAT_1_TUNING, TUNING, check_engine_args, has_experts, without
 from .config import length_overrides, read_with_overrides
 from .hybrid import Primer, hybrid_arguments
 from .parallelism import ModelSize, Parallelism, choose_parallelism
@@ -132,6 +126,8 @@ class VllmBackend(LocalBackend):
 
     def engine_arguments(self) -> dict[str, Any]:
         parallelism, overrides = self.parallelism, self._engine_args.get("hf_overrides", {})
+        # Unless GPUs take whole experts, each one is cut over them all, which can be finer than quantization allows.
+        takes_whole_experts = parallelism.data > 1 or bool(parallelism.tensor > 1 and quantization_of(self.config))
         return {
             "model": self.checkpoint.location,
             "revision": self.checkpoint.commit,
@@ -140,8 +136,7 @@ class VllmBackend(LocalBackend):
             "dtype": self.dtype,
             "max_model_len": self._engine_length() or -1,
             **{argument: getattr(parallelism, size) for size, argument in _SIZE_ARGUMENTS.items()},
-            # Data-parallel ranks share the experts, and would otherwise cut each one finer than quantization allows.
-            "enable_expert_parallel": parallelism.data > 1 and has_experts(self.config),
+            "enable_expert_parallel": takes_whole_experts and has_experts(self.config),
             "enable_prefix_caching": True,
             "generation_config": "vllm",  # A request's settings are all that shapes its answer.
             "disable_log_stats": True,
@@ -180,7 +175,8 @@ class VllmBackend(LocalBackend):
         self._primer = Primer(self._generate) if self._hybrid_arguments else None
         if parallelism.gpus > 1:
             log.info("vLLM runs %s.", parallelism)
-        folder = await in_daemon_thread(self.adapter.download) if self.adapter else None
+        if self.adapter:
+            await in_daemon_thread(partial(require_fit, self.adapter, self.config))
         try:
             self._engine = await in_daemon_thread(self._start_engine)
         except Exception as error:
@@ -190,7 +186,7 @@ class VllmBackend(LocalBackend):
             ) from error
         finally:
             self._children.record()
-        self._lora = await self._load_adapter(folder) if folder else None
+        self._lora = await self._load_adapter(str(self.adapter.download().parent)) if self.adapter else None
         self._fitted_length: int = self._engine.vllm_config.model_config.max_model_len
         if self._fitted_length < (self.context_limit or 0):
             log.info("vLLM's memory holds a context of %s tokens.", f"{self._fitted_length:,}")

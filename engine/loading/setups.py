@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +37,8 @@ class Models:
     concurrency: int | None = None
     backends: Sequence[Backend] = ()
     """Backends that a program has made already."""
+    unadapted: Container[str] = ()
+    """The labels of those that the option `adapter` is not meant for."""
 
 
 def open_models(
@@ -44,8 +46,13 @@ def open_models(
 ) -> list[OpenModel]:
     """`defaults` are a study's own options, for each backend that takes all of them."""
     seen = (folder.read_manifest() or Manifest()).models_seen
-    setups = [_setup(label, name, models.options, defaults, seen.get(label)) for label, name in models.names.items()]
-    named = [_open(setup, folder, opened) for setup in _with_options(setups, models.options)] if setups else []
+    names = {_labelled(name, models.options) if label == name else label: name for label, name in models.names.items()}
+    setups = [_setup(label, name, models.options, defaults, seen.get(label)) for label, name in names.items()]
+    setups = _with_options(setups, models.options) if setups else []
+    for setup in setups:
+        if setup.label in models.unadapted:
+            setup.arguments.pop("adapter", None)
+    named = [_open(setup, folder, opened) for setup in setups]
     given = (_with_defaults(require_backend(backend), defaults) for backend in models.backends)
     return named + [with_folders_keys(folder, setup_of(backend), backend) for backend in given]
 
@@ -89,7 +96,8 @@ def setup_of(backend: Backend) -> ModelSetup:
         recordable = {name: value for name, value in origin.options.items() if not credentials_in({name: value})}
         with suppress(TypeError, ValueError):
             arguments = json.loads(json.dumps({"name": origin.name, **recordable}, default=os.fspath))
-            return ModelSetup(label=origin.label, backend=origin.backend, arguments=arguments, pins=dict(backend.pins))
+            label = _labelled(origin.label, origin.options)
+            return ModelSetup(label=label, backend=origin.backend, arguments=arguments, pins=dict(backend.pins))
     return ModelSetup(label=str(backend.identity.get("name", type(backend).__name__)), backend="", arguments={})
 
 
@@ -122,6 +130,13 @@ def _with_folders_dtype(folder: RunFolder, setup: ModelSetup, backend: Backend) 
     if (dtype := next(earlier, unrecorded)) not in (None, setup.pins["dtype"]):
         backend = load(f"{origin.backend}:{origin.name}", **{**origin.options, "dtype": dtype})
     return setup.model_copy(update={"pins": dict(backend.pins)}), backend
+
+
+def _labelled(model: str, options: Mapping[str, Any]) -> str:
+    """An adapter makes another model, whose rows must not pass for the base's."""
+    backend, name = split_name(model)
+    is_adapted = options.get("adapter") and "adapter" in option_names(backend or default_backend(name))
+    return f"{model}+{options['adapter']}" if is_adapted else model
 
 
 def _normalized(url: str) -> str:

@@ -48,7 +48,7 @@ def _open_models(command: Command, dataset: Dataset, opened: OpenBackends) -> li
     if judge and command.judge:
         groups.append(replace(command.judge, names=judge))
     elif judge:
-        groups[0] = replace(groups[0], names={**groups[0].names, **judge})
+        groups[0] = replace(groups[0], names={**groups[0].names, **judge}, unadapted=judge)
     models = [
         _Opened(setup, backend, group.concurrency)
         for group in groups

@@ -50,7 +50,7 @@ async def test_two_ranks_with_an_adapter_compute_each_prefix_once_and_give_the_m
     rows = await run_study(tmp_path / "two", ONE_REPLY, items, backend)
     one, unadapted = [
         await run_study(tmp_path / name, ONE_REPLY, items, model)
-        for name, model in (("one", load(f"hf:{merged}")), ("base", load(f"hf:{base}")))
+        for name, model in (("one", load(f"hf:{merged}")), ("unadapted", load(f"hf:{base}")))
     ]
     assert [row[2:] for row in essence(rows)] == [row[2:] for row in essence(one)]
     assert sum(row["text"] == other["text"] for row, other in zip(rows, unadapted, strict=True)) < 5

@@ -11,7 +11,7 @@ from . import kernels
 
 _NO_WINDOW = 1 << 30
 _KEY_BLOCK_BYTES = 16_384
-"""With this, a block of keys and one of values, each loaded ahead, fit the shared memory of any GPU since Ampere."""
+"""Then a block of keys and one of values, each loaded ahead, fit any shared memory since Ampere's in half precision."""
 _ACTIVATION_BLOCK = 1024
 
 

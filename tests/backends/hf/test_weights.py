@@ -71,6 +71,9 @@ def test_a_run_with_an_adapter_resumes_with_it(tiny, tmp_path):
     open_run(tmp_path / "run").resume(progress=False)
     expected = run_prompts(load(f"hf:{merged}"), list("abcd"), out=tmp_path / "plain", max_tokens=5, progress=False)
     assert open_run(tmp_path / "run").results()["text"].to_pylist() == expected["text"].to_pylist()
+    given = run_prompts(load(f"hf:{tiny()}", adapter=adapter), ["a"], out=tmp_path / "own", max_tokens=1)
+    for rows in (open_run(tmp_path / "run").results(), given):
+        assert set(rows["model"].to_pylist()) == {f"hf:{tiny()}+{adapter}"}
 
 
 @pytest.mark.parametrize(
@@ -81,7 +84,10 @@ def test_a_run_with_an_adapter_resumes_with_it(tiny, tmp_path):
         ({"alora_invocation_tokens": [5]}, "activated LoRA"),
         ({"base_model_name_or_path": "/gone"}, "name the base as --model"),
         ({"use_dora": True}, "DoRA"),
-        ({"r": 2}, "does not fit this model"),
+        ({"r": 2}, r"does not fit this model: its .*lora_A.* has the shape \(\d+, \d+\), not \(2, "),
+        ({"r": "8"}, "the rank r must be a whole number"),
+        ({"base_model_name_or_path": None}, "names no base model"),
+        ({"layer_replication": [[0, 2], [1, 2]]}, "repeats layers"),
         ({"target_modules": ["q_proj"]}, "only one of them has"),
     ],
 )
@@ -89,6 +95,13 @@ async def test_an_adapter_that_cannot_be_applied_whole_is_refused(tiny, tmp_path
     adapter, _ = save_adapter(tiny(), tmp_path)
     change(adapter / "adapter_config.json", **settings)
     with pytest.raises(UsageError, match=cause):
+        await asked(adapter)
+
+
+async def test_an_adapter_that_is_cut_short_is_named(tiny, tmp_path):
+    adapter, _ = save_adapter(tiny(), tmp_path)
+    (file := adapter / "adapter_model.safetensors").write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(UsageError, match=f"Cannot load the adapter {adapter}"):
         await asked(adapter)
 
 
@@ -132,3 +145,13 @@ def test_a_model_larger_than_the_gpu_is_sent_to_vllm_before_it_is_loaded(tiny, m
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, size - 1))
     with pytest.raises(UsageError, match="do not fit on cuda:0; use vllm:"):
         load(f"hf:{tiny()}", dtype="float32").load_weights(torch.device("cuda:0"))
+
+
+def test_a_judge_does_not_get_the_adapter(tmp_path):
+    base = save_tiny(tmp_path / "base", model_type="llama", max_position_embeddings=32_768)
+    adapter, _ = save_adapter(base, tmp_path)
+    few = ["--problems", "causative", "--languages", "en", "--types", "I", "--items", 1, "--max-tokens", 2]
+    models = ["--model", f"hf:{base}", "--adapter", adapter, "--judge", f"hf:{base}"]
+    fanshot_json("blm", *few, *models, "--out", tmp_path / "run")
+    jobs = json.loads((tmp_path / "run/run.json").read_text())["jobs"]
+    assert ["adapter" in job["identity"] for job in jobs] == [True, False]
