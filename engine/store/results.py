@@ -38,7 +38,7 @@ _SCORE_COLUMNS = [pa.field(name, pa.list_(pa.float64())) for name in ("probabili
 _ROW_KINDS = (Kind.FINISHED, Kind.UNFINISHED, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
 _POSITION = "\0position"
 """The position of a row's item, under a name that no column has."""
-_ELEMENT_BYTES = {str: 1, bytes: 1, list: 100, tuple: 100}
+_ELEMENT_BYTES: dict[type, int] = {str: 1, bytes: 1, list: 100, tuple: 100}
 
 
 def schema_of(study: Study) -> pa.Schema:
