@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    RemoteEntryNotFoundError,
+    RevisionNotFoundError,
+)
 
 from ...engine.errors import UsageError, describe
 from ...engine.store.disk import user_cache
@@ -68,9 +74,10 @@ class Checkpoint:
             return isinstance(cached, str)  # Anything else is the cache's note that the hub has no such file.
         try:
             hf_hub_download(self.location, file, revision=self.commit)
-        except RemoteEntryNotFoundError:
-            return False
-        except Exception as error:  # Going on without the file could change answers.
+        except Exception as error:
+            if _says_no_such_file(error):
+                return False
+            # Going on without the file could change answers.
             raise UsageError(f"Cannot get {file} of {self.location} from the hub; check the connection.") from error
         return True
 
@@ -86,12 +93,12 @@ class Checkpoint:
             raise UsageError(f"Cannot read {file} of {self.location} ({describe(error)}).") from error
 
     def weights_bytes(self) -> int | None:
-        """As stored, and with no download of them. None if their files have other names than the usual ones."""
+        """As stored, and with no download of them. None if their files have unusual names, or are out of reach."""
         for file in _WEIGHT_FILES:
-            if self.has(index := f"{file}.index.json"):
-                return sum(self._size(shard) or 0 for shard in set(self.read_json(index)["weight_map"].values()))
             if size := self._size(file):
                 return size
+            if self._size(index := f"{file}.index.json"):
+                return sum(self._size(shard) or 0 for shard in set(self.read_json(index)["weight_map"].values()))
         return None
 
     def _size(self, file: str) -> int | None:
@@ -99,12 +106,9 @@ class Checkpoint:
             return self.path(file).stat().st_size if self.has(file) else None
         if (cached := try_to_load_from_cache(self.location, file, revision=self.commit)) is not None:
             return Path(cached).stat().st_size if isinstance(cached, str) else None
-        try:
+        with suppress(Exception):  # Offline, the cache cannot say that a name is not the one in use.
             return get_hf_file_metadata(hf_hub_url(self.location, file, revision=self.commit)).size
-        except RemoteEntryNotFoundError:
-            return None
-        except Exception as error:
-            raise UsageError(f"Cannot find {file} of {self.location} on the hub; check the connection.") from error
+        return None
 
     def read(self, what: str, from_pretrained: Callable[..., Any], **arguments: Any) -> Any:
         """Load something with one of transformers' `from_pretrained`. `what` names it in the error."""
@@ -123,6 +127,13 @@ def has_file(name: str, revision: str | None, file: str) -> bool:
             return isinstance(cached, str)
         return bool(hf_hub_download(name, file, revision=revision))
     return False
+
+
+def _says_no_such_file(error: Exception) -> bool:
+    """The hub says so in a header. A mirror may send a bare 404."""
+    cause = error.__cause__
+    is_bare_404 = type(cause) is HfHubHTTPError and cause.response.status_code == 404
+    return is_bare_404 or isinstance(error, RemoteEntryNotFoundError)
 
 
 def fingerprint(folder: Path) -> str:

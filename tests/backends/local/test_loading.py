@@ -135,3 +135,14 @@ async def test_a_fault_that_would_hit_every_request_is_no_row(folder, tmp_path, 
 def test_a_context_limit_under_another_name_is_found(folder):
     (folder / "config.json").write_text('{"model_type": "mpt", "max_seq_len": 64}')
     assert load(f"hf:{folder}").context_limit == 64
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_the_size_of_a_hub_models_weights_is_known_with_or_without_the_hub(offline, monkeypatch):
+    found = checkpoint.Checkpoint.find(SMOL, None, "config.json")
+    size = found.path("model.safetensors").stat().st_size
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", offline)
+    if not offline:
+        monkeypatch.setattr(checkpoint, "try_to_load_from_cache", lambda *arguments, **options: None)
+        assert not found.has("model.safetensors.index.json")
+    assert found.weights_bytes() == size
