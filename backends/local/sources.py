@@ -21,7 +21,10 @@ class Adapter:
         checkpoint = Checkpoint.find(name, revision, ADAPTER_CONFIG)
         config = checkpoint.read_json(ADAPTER_CONFIG)
         if (kind := config.get("peft_type")) != "LORA":
-            raise UsageError(f"{name} is a {kind} adapter, and only LoRA is applied; merge it into its base model.")
+            raise UsageError(
+                f"The peft_type of {name} is {kind!r}, not 'LORA', and only LoRA is applied; "
+                "merge any other adapter into its base model."
+            )
         if config.get("alora_invocation_tokens"):
             raise UsageError(f"{name} is an activated LoRA, which fanshot cannot apply to only a prompt's end.")
         if config.get("layer_replication"):
