@@ -101,7 +101,7 @@ def _apply(adapter: Adapter, model: Any) -> None:
         try:
             report = model.load_adapter(folder, ignore_mismatched_sizes=True)
         except Exception as error:
-            raise UsageError(f"Cannot load the adapter {adapter.checkpoint.location} ({describe(error)}).") from error
+            raise adapter.unreadable(error) from error
         if report.mismatched_keys:
             name, saved, expected = min(report.mismatched_keys)
             raise adapter.misfit(f"its {name} has the shape {tuple(saved)}, not {tuple(expected)}")

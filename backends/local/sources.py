@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ...engine.errors import UsageError
+from ...engine.errors import UsageError, describe
 from .checkpoint import Checkpoint, has_file
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -42,6 +42,9 @@ class Adapter:
         if not (file := next(filter(self.checkpoint.has, _ADAPTER_WEIGHTS), None)):
             raise UsageError(f"The adapter {self.checkpoint.location} has no {_ADAPTER_WEIGHTS[0]}.")
         return self.checkpoint.path(file)
+
+    def unreadable(self, error: Exception) -> UsageError:
+        return UsageError(f"Cannot load the adapter {self.checkpoint.location} ({describe(error)}).")
 
     def misfit(self, cause: str) -> UsageError:
         base = self.config.get("base_model_name_or_path") or "a model that it does not name"

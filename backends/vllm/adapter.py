@@ -8,7 +8,7 @@ import torch
 from transformers import MODEL_MAPPING, AutoModel
 from transformers.modeling_utils import load_state_dict
 
-from ...engine.errors import UsageError, describe
+from ...engine.errors import UsageError
 from ..local.sources import Adapter
 
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
@@ -37,7 +37,7 @@ def require_fit(adapter: Adapter, config: Any) -> None:
     try:
         saved = load_state_dict(str(file), map_location="meta")
     except Exception as error:
-        raise UsageError(f"Cannot load the adapter {adapter.checkpoint.location} ({describe(error)}).") from error
+        raise adapter.unreadable(error) from error
     if type(config) not in MODEL_MAPPING:
         return
     with torch.device("meta"):
