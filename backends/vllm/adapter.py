@@ -38,6 +38,11 @@ def require_fit(adapter: Adapter, config: Any) -> None:
         saved = load_state_dict(str(file), map_location="meta")
     except Exception as error:
         raise adapter.unreadable(error) from error
+    if whole := sorted(name for name in saved if ".lora_" not in name):  # Such as embeddings with added tokens
+        raise UsageError(
+            f"vllm: cannot apply the adapter {adapter.checkpoint.location}, which replaces {whole[0]}; "
+            "merge it with peft's merge_and_unload."
+        )
     if type(config) not in MODEL_MAPPING:
         return
     with torch.device("meta"):

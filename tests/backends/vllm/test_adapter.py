@@ -1,7 +1,9 @@
 """The checks of an adapter that come before vLLM starts."""
 
 import pytest
+import torch
 from models import save_adapter, save_tiny
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
 from fanshot.backends.local.sources import Adapter
@@ -33,3 +35,11 @@ def test_an_adapter_for_a_model_of_the_same_width_is_refused(tmp_path, other, ca
     folder, _ = save_adapter(base, tmp_path, target_modules=["down_proj"])
     with pytest.raises(UsageError, match=cause):
         require_fit(Adapter.find(str(folder), None), AutoConfig.from_pretrained(base, **other))
+
+
+def test_an_adapter_that_brings_its_own_embeddings_is_refused(tiny, tmp_path):
+    folder, _ = save_adapter(tiny(), tmp_path)
+    file, embeddings = folder / "adapter_model.safetensors", "base_model.model.model.embed_tokens.weight"
+    save_file(load_file(file) | {embeddings: torch.ones(4, 4)}, file)
+    with pytest.raises(UsageError, match=f"which replaces {embeddings}"):
+        require_fit(Adapter.find(str(folder), None), AutoConfig.from_pretrained(tiny()))
