@@ -14,7 +14,7 @@ from .plan import Plan, Planner
 from .solving import PENDING, solve
 from .spec import Job
 from .store.journal import Journal, Kind
-from .store.records import add_rows, item_keys, stored_rows
+from .store.records import add_rows, has_only_earlier_rows, item_keys, stored_rows
 from .study import Completer, Item, Study
 
 _GRACE_SECONDS = 4
@@ -75,7 +75,7 @@ class Scheduler:
             rows = await solve(self.study, item, model, keep=partial(add_rows, journal, key))
         except DeferredError as waiting:
             self.deferred[position] = waiting.key
-            if journal.has_format_1 and journal.has(Kind.FORMAT_1_ROWS, key):  # It was not rightly finished.
+            if has_only_earlier_rows(journal, key):  # They were not right, or it would not be waiting.
                 add_rows(journal, key, [PENDING])
             return
         add_rows(journal, key, rows)  # They need no sync: if they are lost, the stored replies give them again.

@@ -24,13 +24,14 @@ from ..study import ONE_REPLY, Study
 from .disk import replacing
 from .folder import RunFolder
 from .journal import Journal, Kind
-from .manifest import OWN_STUDY, JobRecord, Manifest
+from .manifest import FORMAT, OWN_STUDY, JobRecord, Manifest
 from .records import add_rows, item_keys
 from .results import Results, has_replies, journal_has_shrunk, journal_is_lost
 
 log = logging.getLogger(__name__)
 
 _REPLY_FIELDS = {field.name for field in fields(Reply)}
+_EARLIER_ROWS_BY_FORMAT = {1: Kind.FORMAT_1_ROWS, 2: Kind.FORMAT_2_FINISHED}
 
 
 def keep_results(folder: RunFolder, study: Study, before: Manifest, after: Manifest, journal: Journal) -> Path | None:
@@ -98,12 +99,12 @@ async def restore_journal(folder: RunFolder, manifest: Manifest, journal: Journa
         return
     log.warning("%s has lost its journal, so the replies are taken from results.parquet.", folder.path)
     seen: set[str] = set()
-    of_format_1 = "refusal" not in (field.name for field in folder.result_columns())
+    table_format = _format_of_results(folder, manifest)
     for job in manifest.jobs:
         items = folder.read_items(job.items)
         keys = item_keys(manifest.study, manifest.study_version, job.identity, items)
-        # Format 1's rows are worked out again from its replies. The table lacks what scored ones would need for that.
-        is_redone = of_format_1 and not any(items.values_of("choices"))
+        # Earlier formats' rows are worked out again from their replies. The table lacks what scored ones would need.
+        is_redone = table_format < FORMAT and not any(items.values_of("choices"))
         for position, rows in _rows_by_item(folder, manifest, job, items):
             for row in (row for row in rows if row["status"] in REPLIED and row["key"] not in seen):
                 seen.add(row["key"])
@@ -111,14 +112,23 @@ async def restore_journal(folder: RunFolder, manifest: Manifest, journal: Journa
                     name: row[name] for name in _REPLY_FIELDS & row.keys() if isinstance(row[name], str | int | float)
                 }
                 record = reply_record(Reply(**values, logprobs=()))
-                journal.add(Kind.REPLY, bytes.fromhex(row["key"]), record, in_format_1=of_format_1)
+                journal.add(Kind.REPLY, bytes.fromhex(row["key"]), record, in_format=table_format)
             if is_redone:
-                journal.add(Kind.FORMAT_1_ROWS, keys[position].tobytes(), {"rows": json.dumps(rows)}, in_format_1=True)
+                kind = _EARLIER_ROWS_BY_FORMAT[table_format]
+                journal.add(kind, keys[position].tobytes(), {"rows": json.dumps(rows)}, in_format=table_format)
             else:
                 add_rows(journal, keys[position].tobytes(), rows)
             if journal.is_behind:
                 await journal.synced()
     await journal.synced()
+
+
+def _format_of_results(folder: RunFolder, manifest: Manifest) -> int:
+    """Direct calls move run.json to the current format and leave the table, so format 1 is known by its columns."""
+    names = [field.name for field in folder.result_columns()]
+    if "refusal" not in names:
+        return 1
+    return manifest.format
 
 
 def _rows_by_item(

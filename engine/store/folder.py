@@ -68,7 +68,7 @@ class RunFolder:
         """The format in which the run began: as recorded, or else that of the oldest segment."""
         if manifest := self.read_manifest():
             return manifest.first_format
-        return 1 if self.has_begun() and Journal(self.journal).has_format_1 else FORMAT
+        return Journal(self.journal).oldest_format
 
     def earlier_results(self) -> list[Path]:
         """The tables that later commands would have replaced, oldest first."""

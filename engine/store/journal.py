@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from dataclasses import fields
 from enum import StrEnum
+from functools import cache
 from io import FileIO
 from itertools import takewhile
 from pathlib import Path
@@ -21,17 +22,25 @@ from .segments import FRAME_RECORDS, Segments, encode_frame, new_segment
 
 class Kind(StrEnum):
     REPLY = "reply"
-    FINISHED = "finished"
+    FINISHED = "finished-rows"
     """The rows of a finished item."""
-    UNFINISHED = "unfinished"
+    UNFINISHED = "unfinished-rows"
     """An item's rows so far, the last saying why there are no more. They count only while it is not FINISHED."""
     RESERVATION = "reservation"
     """The worst case of one attempt at a paid call, or 0 once it is known to be free."""
     BATCH = "batch"
     CACHE = "cache"
-    FORMAT_1_ROWS, FORMAT_1_FAILURE = "rows", "failure"
-    """Format 1's rows, shown until the item is solved again from its stored replies, which the next command does."""
+    FORMAT_2_FINISHED = "finished"
+    FORMAT_2_UNFINISHED = "unfinished"
+    FORMAT_1_ROWS = "rows"
+    FORMAT_1_FAILURE = "failure"
 
+
+EARLIER_ROWS = (Kind.FORMAT_2_FINISHED, Kind.FORMAT_2_UNFINISHED, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
+"""The rows of earlier formats, newest first. Their replies were checked less strictly.
+
+They are shown until the item is solved again from its stored replies, which the next command does.
+"""
 
 _KEY = ("key", pa.binary(32))
 _ROWS = [_KEY, ("rows", pa.string())]
@@ -52,11 +61,17 @@ _FORMAT_1_FIELDS = {
     Kind.REPLY: list(takewhile(lambda field: field[0] != "reasoning", _FIELDS[Kind.REPLY])),
     Kind.FORMAT_1_ROWS: _ROWS,
 }
-_SCHEMAS = {
-    **{(k, False): pa.schema(own, {"kind": k.value, "format": str(FORMAT)}) for k, own in _FIELDS.items()},
-    **{(k, True): pa.schema(own, {"kind": k.value}) for k, own in _FORMAT_1_FIELDS.items()},
-}
+_FORMAT_2_FIELDS = {Kind.REPLY: _FIELDS[Kind.REPLY], Kind.FORMAT_2_FINISHED: _ROWS}
+_FIELDS_BY_FORMAT = {1: _FORMAT_1_FIELDS, 2: _FORMAT_2_FIELDS, FORMAT: _FIELDS}
 _MOST_QUEUED = 8192
+
+
+@cache
+def _frame_schema(kind: Kind, folder_format: int) -> pa.Schema:
+    notes = {"kind": kind.value}
+    if folder_format > 1:
+        notes["format"] = str(folder_format)
+    return pa.schema(_FIELDS_BY_FORMAT[folder_format][kind], notes)
 
 
 class Journal(Segments):
@@ -66,7 +81,7 @@ class Journal(Segments):
         super().__init__(folder)
         self._path: Path | None = None
         self._file: FileIO | None = None
-        self._queued: defaultdict[tuple[Kind, bool], list[Record]] = defaultdict(list)
+        self._queued: defaultdict[tuple[Kind, int], list[Record]] = defaultdict(list)
         self._queue_synced = asyncio.Event()
         self._last_synced: asyncio.Event | None = None
         self._writer: asyncio.Task[None] | None = None
@@ -77,10 +92,10 @@ class Journal(Segments):
         """Whether a writer that need not wait for its own records should wait all the same."""
         return self._failure is not None or sum(map(len, self._queued.values())) >= _MOST_QUEUED
 
-    def add(self, kind: Kind, key: bytes, record: Record, *, in_format_1: bool = False) -> None:
+    def add(self, kind: Kind, key: bytes, record: Record, *, in_format: int = FORMAT) -> None:
         """Queue a record. Those that arrive during one sync share the next. A restored one keeps its format."""
         if self._failure is None:
-            self._queued[kind, in_format_1].append({**record, "key": key})
+            self._queued[kind, in_format].append({**record, "key": key})
             self._last_synced = self._queue_synced
             if self._writer is None or self._writer.done():
                 self._writer = asyncio.create_task(self._write_queued())
@@ -117,7 +132,7 @@ class Journal(Segments):
                 self._failure = FatalError(describe(error))
             synced.set()
 
-    def _append(self, queued: dict[tuple[Kind, bool], list[Record]]) -> list[tuple[Path, int, int, pa.RecordBatch]]:
+    def _append(self, queued: dict[tuple[Kind, int], list[Record]]) -> list[tuple[Path, int, int, pa.RecordBatch]]:
         written = []
         with writing(self.folder):
             if self._path is None or self._file is None:
@@ -125,9 +140,10 @@ class Journal(Segments):
                 self._path = new_segment(self.folder)
                 self._file = FileIO(self._path, "x")
                 sync_folder(self.folder)
-            for kind, records in queued.items():
+            for (kind, folder_format), records in queued.items():
+                schema = _frame_schema(kind, folder_format)
                 for start in range(0, len(records), FRAME_RECORDS):
-                    batch = pa.RecordBatch.from_pylist(records[start : start + FRAME_RECORDS], _SCHEMAS[kind])
+                    batch = pa.RecordBatch.from_pylist(records[start : start + FRAME_RECORDS], schema)
                     frame = encode_frame(batch)
                     written.append((self._path, self._file.tell(), len(frame), batch))
                     while frame:

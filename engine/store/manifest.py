@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-FORMAT = 2
+FORMAT = 3
 OWN_STUDY = "python:"
 """Begins the name of a user's own study, so that none of ours can ever take it."""
 

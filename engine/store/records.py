@@ -12,7 +12,8 @@ from ..keys import Keys, digest, key_array, keyer, keys_in
 from ..parsing.answers import is_stopped_in_reasoning, parse_reply, strip_reasoning
 from ..request import Reply, Request
 from ..solving import CONTEXT_LIMIT, REPLIED, Record, reply_record
-from .journal import Journal, Kind
+from .journal import EARLIER_ROWS, Journal, Kind
+from .manifest import FORMAT
 
 _FIELDS = [field.name for field in fields(Reply)]
 _DEFAULT_MAX_TOKENS = 512
@@ -38,8 +39,7 @@ def stored_reply(journal: Journal, key: str) -> Reply | None:
 
 
 def is_of_format_1(journal: Journal, key: str) -> bool:
-    record = journal.get(Kind.REPLY, bytes.fromhex(key))
-    return record is not None and "reasoning" not in record
+    return journal.format_of(Kind.REPLY, bytes.fromhex(key)) == 1
 
 
 class StoredReplies:
@@ -47,7 +47,9 @@ class StoredReplies:
 
     def __init__(self, backend: Backend, journal: Journal) -> None:
         self._backend, self._journal, self._key_of = backend, journal, keyer(backend.identity)
-        self.key_of = self._key_since_format_1 if journal.has_format_1 else self._key_of
+        self.key_of = self._key_of
+        if journal.oldest_format < FORMAT:
+            self.key_of = self._key_among_earlier_replies
         self.is_waiting: Callable[[str], bool] = lambda key: False
         """Whether the reply to a key is on its way in a batch."""
 
@@ -61,8 +63,37 @@ class StoredReplies:
         return reply
 
     def recall(self, key: str) -> Reply | None:
-        """The reply under a plain request key, or under the key that replaced it after format 1."""
-        return stored_reply(self._journal, second_key(key)) or stored_reply(self._journal, key)
+        """The reply under a plain request key, or under the key that replaced it because that reply was wrong."""
+        reply = stored_reply(self._journal, key)
+        if reply is None:
+            return None
+        return self.recall(second_key(key)) or reply
+
+    def _key_among_earlier_replies(self, request: Request) -> str:
+        """The request's key, or a new one if an earlier format stored a wrong reply under it."""
+        key = self._key_of(request)
+        if self._journal.oldest_format == 1:
+            key = self._key_since_format_1(request)
+        if self._was_wrong_up_to_format_2(request, key):
+            return second_key(key)
+        return key
+
+    def _was_wrong_up_to_format_2(self, request: Request, key: str) -> bool:
+        """Whether the stored reply answers another request than this one, such as a prompt that lost its tools."""
+        if self._journal.format_of(Kind.REPLY, bytes.fromhex(key)) not in (1, 2):
+            return False
+        if self._journal.has(Kind.REPLY, bytes.fromhex(second_key(key))):
+            return True
+        reply = stored_reply(self._journal, key)
+        return reply is not None and self._is_judged_wrong("wrong_in_format_2", request, reply)
+
+    def _is_judged_wrong(self, method: str, request: Request, reply: Reply) -> bool:
+        """An API backend and a local model's tokenizer each know what an earlier format did wrongly for them."""
+        for part in (self._backend, self._backend.tokenizer):
+            judge = getattr(part, method, None)
+            if judge and judge(request, reply):
+                return True
+        return False
 
     def _key_since_format_1(self, request: Request) -> str:
         """A reply that format 1 asked and read rightly keeps its key. The request of any other gets a new one."""
@@ -88,9 +119,7 @@ class StoredReplies:
         if not (is_of_format_1(self._journal, key) and (reply := stored_reply(self._journal, key))):
             return False
         stopped_in_reasoning = request.stop and is_stopped_in_reasoning(strip_reasoning(reply))
-        # An API backend and a local model's tokenizer each know what else was done wrongly for them.
-        judges = (getattr(part, "wrong_in_format_1", None) for part in (self._backend, self._backend.tokenizer))
-        return bool(stopped_in_reasoning) or any(judge(request, reply) for judge in judges if judge)
+        return bool(stopped_in_reasoning) or self._is_judged_wrong("wrong_in_format_1", request, reply)
 
 
 def second_key(key: str) -> str:
@@ -110,6 +139,13 @@ def add_rows(journal: Journal, key: bytes, rows: list[Record]) -> None:
     """A reply that the context cut short leaves its item unfinished, since a longer context asks it again."""
     finished = all(row["status"] in REPLIED and CONTEXT_LIMIT not in row for row in rows)
     journal.add(Kind.FINISHED if finished else Kind.UNFINISHED, key, {"rows": json.dumps(rows)})
+
+
+def has_only_earlier_rows(journal: Journal, key: bytes) -> bool:
+    """Whether all that the results can show of this item is what an earlier format made of it."""
+    if journal.oldest_format == FORMAT or journal.has(Kind.UNFINISHED, key):
+        return False
+    return any(journal.has(kind, key) for kind in EARLIER_ROWS)
 
 
 def stored_rows(journal: Journal, keys: Keys, *kinds: Kind) -> Iterator[list[Record] | None]:

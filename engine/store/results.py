@@ -18,7 +18,7 @@ from ..streaming.tables import Cursor, chunked, write_parquet
 from ..study import ONE_REPLY, Study
 from .disk import replacing
 from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
-from .journal import REPLY_TYPES, Journal, Kind
+from .journal import EARLIER_ROWS, REPLY_TYPES, Journal, Kind
 from .manifest import JobRecord, Manifest
 from .records import item_keys, stored_rows
 from .typed import JSON, arrow_type, parsed
@@ -36,7 +36,7 @@ BULKY_COLUMNS = ("reasoning", "refusal", "tool_calls", "token_logprobs")
 OWN_COLUMNS = [column.name for column in COLUMNS if column.name not in BULKY_COLUMNS]
 """No study may have these."""
 PARSED, EMBEDDING = "parsed", "embedding"
-_ROW_KINDS = (Kind.FINISHED, Kind.UNFINISHED, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
+_ROW_KINDS = (Kind.FINISHED, Kind.UNFINISHED, *EARLIER_ROWS)
 _POSITION = "\0position"
 """The position of a row's item, under a name that no column has."""
 _ELEMENT_BYTES: dict[type, int] = {str: 1, bytes: 1, list: 100, tuple: 100}

@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 from ..errors import FatalError
 from ..keys import KeyIndex, Keys, key_array, keys_in
 from ..solving import Record
+from .manifest import FORMAT
 
 FRAME_RECORDS = 256
 """The most records in a frame, and so the most that one damaged byte costs."""
@@ -115,7 +116,8 @@ class Segments:
         self._frames: list[tuple[Path, int, int]] = []
         self._places: defaultdict[str, KeyIndex] = defaultdict(KeyIndex)
         """By kind, where each key's latest record is: frame * FRAME_RECORDS + row."""
-        self.has_format_1 = False
+        self._frame_formats: list[int] = []
+        self.oldest_format = FORMAT
         self.catch_up()
 
     def catch_up(self) -> None:
@@ -133,6 +135,13 @@ class Segments:
 
     def has_each(self, kind: str, keys: Keys) -> NDArray[np.bool_]:
         return self._places[kind].get_each(keys) >= 0
+
+    def format_of(self, kind: str, key: bytes) -> int | None:
+        """The folder format in which this key's latest record was written, or None if it has no record."""
+        place = self._places[kind].get(key)
+        if place is None:
+            return None
+        return self._frame_formats[place // FRAME_RECORDS]
 
     def count(self, kind: str) -> int:
         return len(self._places[kind].entries()[0])
@@ -178,7 +187,9 @@ class Segments:
         self._frames.append((path, offset, size))
         keys, notes = keys_in(batch["key"]).tolist(), batch.schema.metadata
         self._places[notes[b"kind"].decode()].update(zip(keys, count(first)))
-        self.has_format_1 |= b"format" not in notes
+        frame_format = int(notes.get(b"format", 1))
+        self._frame_formats.append(frame_format)
+        self.oldest_format = min(self.oldest_format, frame_format)
 
     def _read(self, kind: str, keys: Keys) -> list[pa.RecordBatch]:
         places, batches = np.unique(self._places[kind].get_each(keys)), []

@@ -114,19 +114,19 @@ def test_resuming_a_folder_of_format_1_keeps_its_items_and_their_limits(server, 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):
     folder, prompts = shutil.copytree(STORED / "run", tmp_path / "run"), tmp_path / "in.csv"
-    (folder / "run.json").write_text('{"format": 3, "jobs": "of a kind yet unknown"}')
+    (folder / "run.json").write_text('{"format": 4, "jobs": "of a kind yet unknown"}')
     prompts.write_text("prompt\nHello")
     before = files_in(folder)
     commands = [[name, folder] for name in ("resume", "status", "report", "export", "cancel")]
     for command in [*commands, ["run", prompts, "--model", "scripted:toy", "--out", folder, "--shard", "0/2"]]:
-        assert "format 3, from a newer fanshot" in refusal(*command)
+        assert "format 4, from a newer fanshot" in refusal(*command)
     assert files_in(folder) == before
 
 
 async def test_a_reply_that_was_whole_in_a_short_limit_serves_a_model_that_now_gets_room(server, tmp_path):
     backend, journal = load(OPUS), Journal(tmp_path / "journal")
     key = keyer(backend.identity)(Request("Hi", max_tokens=12))
-    journal.add(Kind.REPLY, bytes.fromhex(key), {"text": "billing", "finish_reason": "stop"}, in_format_1=True)
+    journal.add(Kind.REPLY, bytes.fromhex(key), {"text": "billing", "finish_reason": "stop"}, in_format=1)
     await journal.close()
     async with Engine(tmp_path) as engine:
         reply = await engine.model(backend).complete(Request("Hi", max_tokens=4096))
@@ -141,7 +141,7 @@ async def test_an_overflow_of_format_1_is_pending_under_a_longer_context(tmp_pat
     statuses = []
     for limit in (job.context_limit, 5):
         rows = json.dumps([{"status": "context_overflow", "context_limit": limit}])
-        journal.add(Kind.FORMAT_1_ROWS, last, {"rows": rows}, in_format_1=True)
+        journal.add(Kind.FORMAT_1_ROWS, last, {"rows": rows}, in_format=1)
         await journal.synced()
         statuses.append(open_run(folder.path).results()["status"][-1].as_py())
     await journal.close()

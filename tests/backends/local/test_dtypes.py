@@ -93,7 +93,7 @@ def test_a_folder_of_format_1_that_recorded_no_model_stays_in_float32(saved_in, 
     key = keyer(load(model, dtype="float32").identity)(HELLO)
 
     async def store():
-        journal.add(Kind.REPLY, bytes.fromhex(key), {"text": "Hi", "finish_reason": "stop"}, in_format_1=True)
+        journal.add(Kind.REPLY, bytes.fromhex(key), {"text": "Hi", "finish_reason": "stop"}, in_format=1)
         await journal.close()
 
     asyncio.run(store())
