@@ -4,11 +4,11 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 from .message import Message, Piece, Span, require_unicode
-from .sampling import SETTINGS, SamplingParams, refuse_data_frame, whole_number
+from .sampling import SETTINGS, SamplingParams, refuse_data_frame, tool_name, whole_number
 from .schemas import canonical_schema
 
 CEILING_TOKENS, REASONING_CEILING_TOKENS = 8192, 32_768
@@ -16,6 +16,11 @@ CEILING_TOKENS, REASONING_CEILING_TOKENS = 8192, 32_768
 TYPICAL_TOKENS = 512
 """What such a reply is expected to take, where work is divided or a route is chosen."""
 COMPLETIONS, EMBEDDINGS = ENDPOINTS = ("completions", "embeddings")
+UNKEYED_SETTINGS = frozenset({"host_fields", "unsent"})
+"""These cannot change an answer, so they are no part of a request's key and no backend refuses them."""
+DEFAULT_SCHEMA_OPTIONS = {"name": "reply", "strict": True}
+"""What stands beside a JSON Schema that was given bare."""
+_SCHEMA_OPTION_TYPES = {"name": str, "description": str, "strict": bool}
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
@@ -32,6 +37,12 @@ class Request(SamplingParams):
     """What the reply must conform to, as JSON. A backend that cannot enforce it refuses it."""
     endpoint: str | None = None
     """`completions` continues the one message with no chat template, and `embeddings` gives its vector as JSON."""
+    schema_options: str | None = None
+    """JSON: the `name`, `description` and `strict` that stood beside the schema in OpenAI's wrapper, as written."""
+    host_fields: str | None = None
+    """JSON: fields that change no answer, such as `user` and `metadata`. They are sent to a host that has them."""
+    unsent: tuple[str, ...] | None = None
+    """The names of fields in the input that no backend is given, such as a past reply's `annotations`."""
 
     def __init__(
         self,
@@ -41,6 +52,9 @@ class Request(SamplingParams):
         choices: Iterable[str] | None = None,
         json_schema: str | Mapping[str, Any] | type | None = None,
         endpoint: str | None = None,
+        schema_options: str | None = None,
+        host_fields: str | Mapping[str, Any] | None = None,
+        unsent: Iterable[str] | None = None,
         **sampling: Any,
     ) -> None:
         refuse_data_frame("messages", messages)
@@ -51,6 +65,10 @@ class Request(SamplingParams):
         values["messages"] = tuple(turn if isinstance(turn, Message) else Message.of(turn) for turn in turns)
         if not self.messages:
             raise ValueError("a request needs at least one message")
+        if host_fields:
+            values["host_fields"] = host_fields if isinstance(host_fields, str) else canonical_json(host_fields)
+        if unsent:
+            values["unsent"] = tuple(sorted(set(unsent)))
         if choices is not None:
             values.update(max_tokens=1, choices=_checked_choices(choices))
             return
@@ -58,13 +76,15 @@ class Request(SamplingParams):
             if given is not None:
                 values[name] = SETTINGS[name].normalized(given)
         values["sample"] = whole_number("sample", sample or 0) or None
-        values["json_schema"] = None if json_schema is None else canonical_schema(json_schema)
+        if json_schema is not None and endpoint != EMBEDDINGS:
+            schema, wrapper_options = unwrapped_schema(canonical_schema(json_schema))
+            values.update(json_schema=schema, schema_options=schema_options or wrapper_options)
         if endpoint is not None:
             if endpoint not in ENDPOINTS or self.messages[1:] or self.messages[0].extras_json:
                 raise ValueError(f"endpoint must be {' or '.join(ENDPOINTS)}, with one message of text")
             values["endpoint"] = endpoint
         if endpoint == EMBEDDINGS:  # Nothing is sampled.
-            values.update(dict.fromkeys(SETTINGS.keys() - {"dimensions"}), max_tokens=1, json_schema=None)
+            values.update(dict.fromkeys(SETTINGS.keys() - {"dimensions"}), max_tokens=1)
         elif self.dimensions:
             raise ValueError("dimensions is only for embeddings")
         if not self.tools:
@@ -84,6 +104,37 @@ class Request(SamplingParams):
     @cached_property
     def settings_json(self) -> str:
         return canonical_json(self.settings)
+
+    @property
+    def keyed_settings_json(self) -> str:
+        """The settings that can change the answer, from which the key is made."""
+        if self.host_fields is None and self.unsent is None:
+            return self.settings_json
+        return canonical_json({name: value for name, value in self.settings.items() if name not in UNKEYED_SETTINGS})
+
+    @property
+    def custom_tool(self) -> str | None:
+        """The name of a custom tool that is offered or was called, if there is one. Such a tool takes free text."""
+        tools = self.json_setting("tools") or []
+        for message in self.messages:
+            tools += message.extras.get("tool_calls", [])
+        return next((tool_name(tool) for tool in tools if tool["type"] == "custom"), None)
+
+    def with_allowed_tools_only(self) -> Self:
+        """The same request for a backend that has no `allowed_tools` choice: only those tools are offered."""
+        choice = self.json_setting("tool_choice")
+        if not isinstance(choice, dict) or choice["type"] != "allowed_tools":
+            return self
+        allowed = choice["allowed_tools"]
+        names = set(map(tool_name, allowed["tools"]))
+        tools = [tool for tool in self.json_setting("tools") if tool_name(tool) in names]
+        settings = {**self.settings, "tools": tools, "tool_choice": allowed["mode"]}
+        return type(self)(self.messages, **settings)
+
+    def without(self, *names: str) -> Self:
+        """The same request with these settings unset."""
+        settings = {name: value for name, value in self.settings.items() if name not in names}
+        return type(self)(self.messages, **settings)
 
     @cached_property
     def spans(self) -> tuple[Span, ...]:
@@ -206,6 +257,31 @@ def _continued(messages: Sequence[Message], spans: Iterable[Span]) -> tuple[Mess
             else:
                 turns.append(Message.from_header(role, text))
     return tuple(turns)
+
+
+@lru_cache(maxsize=256)
+def unwrapped_schema(given: str) -> tuple[str, str | None]:
+    """Split a canonical schema, which may be in one of OpenAI's wrappers, into `json_schema` and `schema_options`.
+
+    A wrapper is `{"name": ..., "schema": ...}` or a whole `response_format`. As a schema it would allow anything.
+    """
+    outer = json.loads(given)
+    wrapper = outer.get("json_schema", outer)
+    if not isinstance(wrapper, dict) or not isinstance(wrapper.get("schema"), dict):
+        return given, None
+    schema = canonical_schema(wrapper["schema"])
+    options = {"name": DEFAULT_SCHEMA_OPTIONS["name"]}
+    for name, value in wrapper.items():
+        if name in ("type", "schema") or value is None:
+            continue
+        if name not in _SCHEMA_OPTION_TYPES:
+            raise ValueError(f"json_schema has the field {name[:40]!r} beside its schema, which cannot be sent")
+        if not isinstance(value, _SCHEMA_OPTION_TYPES[name]):
+            raise ValueError(f"json_schema cannot have {value!r:.40} as its {name}")
+        options[name] = value
+    if options == DEFAULT_SCHEMA_OPTIONS:
+        return schema, None
+    return schema, canonical_json(options)
 
 
 def _checked_choices(given: Iterable[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ truth value, text, a tuple of texts or JSON, and have each backend apply it.
 import json
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, NewType, get_args, get_origin
 
@@ -27,11 +27,28 @@ def _is_bias(bias: Any) -> bool:
     return is_object and all(type(value) in (int, float) and abs(value) <= 100 for value in bias.values())
 
 
-def _is_function(tool: Any) -> bool:
+def _is_tool(tool: Any) -> bool:
+    """Whether this is a function or a custom tool, or names one."""
     match tool:
         case {"type": "function", "function": {"name": str()} as function}:
             return isinstance(function.get("parameters", {}), dict)
+        case {"type": "custom", "custom": {"name": str()}}:
+            return True
     return False
+
+
+def _is_tool_choice(choice: Any) -> bool:
+    match choice:
+        case "auto" | "none" | "required":
+            return True
+        case {"type": "allowed_tools", "allowed_tools": {"mode": "auto" | "required", "tools": list(tools)}}:
+            return all(map(_is_tool, tools))
+    return _is_tool(choice)
+
+
+def tool_name(tool: Mapping[str, Any]) -> str:
+    """The name in a tool, a call to a tool or a choice of one, whether that is a function or a custom tool."""
+    return str(tool[tool["type"]]["name"])
 
 
 def _setting(help_text: str, allowed: str = "", is_allowed: Callable[[Any], bool] = lambda value: True) -> Any:
@@ -47,7 +64,7 @@ class SamplingParams:
         "The most tokens in a reply, reasoning included.", "a whole number from 1 up", lambda n: n >= 1
     )
     temperature: float | None = _setting("0 is greedy.", "0 or more", lambda t: 0 <= t < math.inf)
-    top_p: float | None = _setting("Sample from this much probability.", "above 0 and at most 1", lambda p: 0 < p <= 1)
+    top_p: float | None = _setting("Sample from this much probability.", "from 0 to 1", lambda p: 0 <= p <= 1)
     stop: tuple[str, ...] | None = _setting("End a reply here. Repeat for several.", "non-empty text", all)
     seed: int | None = _setting("Seeds every random draw.")
     top_k: int | None = _setting("Sample from this many tokens.", "a whole number from 1 up", lambda k: k >= 1)
@@ -68,15 +85,16 @@ class SamplingParams:
     tools: Json | None = _setting(
         "Functions that the model may call, in OpenAI's form.",
         'a list like [{"type": "function", "function": {"name": "f", "parameters": {}}}]',
-        lambda tools: isinstance(tools, list) and all(map(_is_function, tools)),
+        lambda tools: isinstance(tools, list) and all(map(_is_tool, tools)),
     )
     tool_choice: Json | None = _setting(
         "auto, none, required, or a function in OpenAI's form.",
         'auto, none, required or {"type": "function", "function": {"name": "f"}}',
-        lambda choice: choice in ("auto", "none", "required") or _is_function(choice),
+        _is_tool_choice,
     )
     parallel_tool_calls: bool | None = _setting("Whether a reply may call several tools.")
     reasoning_effort: str | None = _setting("Such as none, low or high.", "a word", str.isalpha)
+    verbosity: str | None = _setting("How long a reply should be: low, medium or high.", "a word", str.isalpha)
     chat_template_kwargs: Json | None = _setting(
         "Variables for the chat template.", "a JSON object", lambda given: isinstance(given, dict)
     )

@@ -104,7 +104,7 @@ def test_a_cache_that_does_not_hit_is_warned_of(tmp_path):
         (["flare", *TOY, "--encodings", "bytes"], "choose from many-one, one-one"),
         (["flare", *TOY, "--prompts", ","], "No prompt is named"),
         (["flare", *TOY, "--data", "nowhere"], "nowhere is not a folder"),
-        (["flare", *TOY, "--top-p", 2], "--top-p must be above 0 and at most 1"),
+        (["flare", *TOY, "--top-p", 2], "--top-p must be from 0 to 1"),
         (["flare", *TOY, *SMALL, "--memory", 2], "--memory does not apply to scripted models"),
         (["flare", *SMALL, "--model", "nope:x"], "Unknown backend 'nope'"),
         (["flare", *SMALL, "--model", "hf:./nowhere"], "Unknown model './nowhere'"),
