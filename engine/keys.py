@@ -48,7 +48,7 @@ def _opening(context: Mapping[str, Any]) -> bytes:
 
 def _digest(opening: bytes, request: Request) -> bytes:
     state = _after(request.spans[:-1]).copy()
-    state.update(_encode(request.spans[-1]) + opening + request.settings_json.encode() + b"}")
+    state.update(_encode(request.spans[-1]) + opening + request.keyed_settings_json.encode() + b"}")
     return state.digest()
 
 
