@@ -33,6 +33,8 @@ class Scheduler:
         self, study: Study, job: Job, positions: NDArray[np.intp], journal: Journal, emit: Listener = ignore
     ) -> None:
         """`positions` are those of the items that this process solves, in order."""
+        if study.for_job:
+            study = study.for_job(job.draws)
         self.study, self.items = study, job.items
         self.queued, self._draws = positions, job.draws
         self.deferred: dict[int, str] = {}

@@ -16,6 +16,8 @@ DEFAULT_LIMIT = "default_limit"
 """In an item's data: the study chose its `max_tokens`, and not the user."""
 UNASKABLE = "\0unaskable"
 """In an item's data: why its row could not be made into a request. The item fails with that, and asks nothing."""
+SUPPORTING = "\0supporting"
+"""In an item's data: its rows go to the study's `finisher` and not to the results. Such items come before the rest."""
 _CUT_OFF = "The reply reached the study's limit before it gave an answer."
 
 
@@ -53,6 +55,12 @@ async def fork(model: Completer, requests: Iterable[Request]) -> list[Reply]:
     return [outcome for outcome in outcomes if isinstance(outcome, Reply)]
 
 
+Finisher = Callable[[Mapping[str, Any], dict[str, Any]], dict[str, Any]]
+"""From an item's data and one of its stored rows, the row that the results show."""
+SupportingRows = Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]
+"""The stored rows of a job's supporting items, each with its item's data."""
+
+
 @dataclass(frozen=True)
 class Study:
     name: str
@@ -73,6 +81,10 @@ class Study:
     """Asks a local model what all items need, from the job's draws and one item. It may return another study."""
     notes: Callable[[Mapping[str, Any]], Sequence[str]] = lambda config: ()
     """From a run's config, what its plan and its status must say about the items."""
+    for_job: Callable[[Mapping[str, Any]], "Study"] | None = None
+    """From a job's draws, the study that solves its items. What all items share need then not be in each."""
+    finisher: Callable[[Mapping[str, Any], SupportingRows], Finisher] | None = None
+    """From a job's draws and supporting rows, what completes its other rows whenever the results are derived."""
 
 
 async def _ask_once(item: Item, model: Completer) -> list[Row]:

@@ -106,7 +106,7 @@ async def restore_journal(folder: RunFolder, manifest: Manifest, journal: Journa
         # Earlier formats' rows are worked out again from their replies. The table lacks what scored ones would need.
         is_redone = table_format < FORMAT and not any(items.values_of("choices"))
         for position, rows in _rows_by_item(folder, manifest, job, items):
-            for row in (row for row in rows if row["status"] in REPLIED and row["key"] not in seen):
+            for row in (row for row in rows if row["status"] in REPLIED and row["key"] and row["key"] not in seen):
                 seen.add(row["key"])
                 values = {
                     name: row[name] for name in _REPLY_FIELDS & row.keys() if isinstance(row[name], str | int | float)
