@@ -138,6 +138,10 @@ class RequestSettings:
         """The request's own settings that are missed, each with the reason."""
         return {name: self._why_not(name, request) for name in self._choice(request).missed}
 
+    def fields(self, request: Request) -> Document:
+        """All that the request's body has beside its conversation and its output limit."""
+        return self._choice(request).fields
+
     def choose(self, call: HostedCall) -> tuple[int, Document, frozenset[str]]:
         """The output limit and the fields to send, and what is dropped or lowered."""
         fields, dropped, _ = self._choice(call.request)
