@@ -1,14 +1,17 @@
 """`Message`, read from OpenAI's form and written in it, and the spans into which prefixes cut a conversation."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
+from .message_forms import ConversationReader, Turn
+
 SYSTEM_ROLES = ("system", "developer")
-_EXTRAS = ("name", "tool_call_id", "tool_calls")
+_PLAIN_ROLES = (*SYSTEM_ROLES, "user", "assistant")
+_json_text = json.JSONEncoder(ensure_ascii=False).encode
 _BEFORE_EXTRAS = "\x1f"
 
 
@@ -20,6 +23,8 @@ class Message:
     content: str | tuple[str, ...]
     extras_json: str = ""
     """What it has beside its text, if anything. `Message.of` fills it in."""
+    unsent: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The names of the fields that it was written with, and that no model reads."""
 
     def __post_init__(self) -> None:
         for text in (self.role, *(self.parts or [None])):
@@ -31,20 +36,12 @@ class Message:
             raise ValueError("a message's role must be a word")
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        """From OpenAI's form. Text parts are joined by line breaks, as vLLM joins them."""
-        fields = {name: value for name, value in given.items() if value not in (None, [])}
-        if "role" not in fields or not fields.keys() & {"content", "tool_calls"}:
-            raise ValueError('a message needs "role" and "content"')
-        if strange := fields.keys() - {"role", "content", *_EXTRAS}:
-            raise ValueError(f"a message cannot have {str(min(strange))[:40]!r}")
-        extras, content = {name: fields[name] for name in _EXTRAS if name in fields}, fields.get("content", "")
-        if "tool_calls" in extras:
-            extras["tool_calls"] = list(map(_checked_call, extras["tool_calls"]))
-        if isinstance(content, list):
-            content, images = _text_and_images(content)
-            extras |= {"images": images} if images else {}
-        return cls(fields["role"], content, json.dumps(extras, sort_keys=True) if extras else "")
+    def of(cls, given: Mapping[str, Any]) -> "Message":
+        """From OpenAI's form, or another that `read_conversation` takes."""
+        message, *others = read_conversation([given])
+        if others:
+            raise ValueError("this holds several messages; give it to Request with the rest of its conversation")
+        return message
 
     @classmethod
     def from_header(cls, header: str, text: str) -> Self:
@@ -58,7 +55,7 @@ class Message:
 
     @property
     def extras(self) -> dict[str, Any]:
-        """`name`, `tool_call_id` and `tool_calls` as OpenAI has them, and `images` with their offsets in the text."""
+        """`name`, `tool_call_id`, `tool_calls`, `reasoning_content`, and `images` with their offsets in the text."""
         return json.loads(self.extras_json) if self.extras_json else {}
 
     @property
@@ -74,7 +71,7 @@ class Message:
         extras = self.extras
         if images := extras.get("images"):
             extras["images"] = [(offset + len(prefix), image) for offset, image in images]
-        return Message(self.role, (prefix, self.text), json.dumps(extras, sort_keys=True) if extras else "")
+        return Message(self.role, (prefix, self.text), _extras_json(extras), self.unsent)
 
     def blocks(self) -> list[dict[str, Any]]:
         """Its text and images in order, as OpenAI's parts."""
@@ -110,29 +107,37 @@ def require_unicode(text: str) -> None:
         raise ValueError(f"the text holds half a surrogate pair, {text[error.start]!r}") from None
 
 
-def _text_and_images(parts: list[Any]) -> tuple[str, list[tuple[int, Any]]]:
-    text, images, follows_text = "", [], False
-    for part in parts:
-        match part:
-            case {"type": "text", "text": str(own)}:
-                text, follows_text = text + ("\n" if follows_text else "") + own, True
-            case {"type": "image_url", "image_url": {"url": str()} as image}:
-                images.append((len(text), {name: value for name, value in image.items() if value is not None}))
-                follows_text = False
-            case {"type": str(kind)} if kind not in ("text", "image_url"):
-                raise UnaskableError(
-                    f"a message has a part of the type {kind[:40]!r}, and only text and images can be asked"
-                )
-            case _:
-                raise ValueError('a part of a message must be like {"type": "text", "text": "Hello"}')
-    return text, images
+def read_conversation(given: Iterable[Any], json_text: Callable[[Any], str] = _json_text) -> list[Message]:
+    """Read messages in OpenAI's form, or in another of `message_forms.py`. A ValueError names the message at fault."""
+    reader = None
+    messages = []
+    for number, message in enumerate(given, start=1):
+        try:
+            if isinstance(message, Message):
+                messages.append(message)
+            elif _is_plain(message):
+                messages.append(Message(message["role"], message["content"]))
+            else:
+                reader = reader or ConversationReader(json_text)
+                messages.extend(map(_message_of, reader.read(message)))
+        except ValueError as error:
+            raise ValueError(f"message {number}: {error}") from None
+    return messages
 
 
-def _checked_call(call: Any) -> dict[str, Any]:
-    match call:
-        case {"id": str(name), "function": {"name": str(function), "arguments": str(arguments)}}:
-            return {"id": name, "type": "function", "function": {"name": function, "arguments": arguments}}
-    raise ValueError('a tool call needs an "id", and a "function" with its "name" and its "arguments" as text')
+def _is_plain(message: Any) -> bool:
+    """Whether it is only a usual role and text. Most messages are, and they need no reader."""
+    if not isinstance(message, dict) or len(message) != 2:
+        return False
+    return message.get("role") in _PLAIN_ROLES and type(message.get("content")) is str
+
+
+def _message_of(turn: Turn) -> Message:
+    return Message(turn.role, turn.text, _extras_json(turn.extras()), turn.unsent)
+
+
+def _extras_json(extras: Mapping[str, Any]) -> str:
+    return json.dumps(extras, sort_keys=True) if extras else ""
 
 
 class UnaskableError(ValueError):

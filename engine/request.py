@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
-from .message import Message, Piece, Span, require_unicode
+from .message import Message, Piece, Span, read_conversation, require_unicode
 from .sampling import SETTINGS, SamplingParams, refuse_data_frame, tool_name, whole_number
 from .schemas import canonical_schema
 
@@ -62,13 +62,16 @@ class Request(SamplingParams):
             raise TypeError(f"a request has no setting {min(strange)!r}")
         turns = [Message("user", messages)] if isinstance(messages, str) else messages
         values = vars(self)
-        values["messages"] = tuple(turn if isinstance(turn, Message) else Message.of(turn) for turn in turns)
+        values["messages"] = tuple(read_conversation(turns))
         if not self.messages:
             raise ValueError("a request needs at least one message")
         if host_fields:
             values["host_fields"] = host_fields if isinstance(host_fields, str) else canonical_json(host_fields)
+        unsent = set(unsent or ())
+        for message in self.messages:
+            unsent.update(message.unsent)
         if unsent:
-            values["unsent"] = tuple(sorted(set(unsent)))
+            values["unsent"] = tuple(sorted(unsent))
         if choices is not None:
             values.update(max_tokens=1, choices=_checked_choices(choices))
             return
@@ -91,6 +94,21 @@ class Request(SamplingParams):
             if self.tool_choice not in (None, '"none"', '"auto"'):
                 raise ValueError("tool_choice needs tools")
             values.update(tool_choice=None, parallel_tool_calls=None)  # OpenAI would reject them.
+        elif self.tool_choice and "allowed_tools" in self.tool_choice:
+            self._require_allowed_tools_offered()
+
+    def _require_allowed_tools_offered(self) -> None:
+        offered = set(map(tool_name, self.json_setting("tools")))
+        for name in self._allowed_tools() or ():
+            if name not in offered:
+                raise ValueError(f"tool_choice allows {name[:40]!r}, which is not among the tools")
+
+    def _allowed_tools(self) -> list[str] | None:
+        """The names that a `tool_choice` of the type `allowed_tools` lists."""
+        match self.json_setting("tool_choice"):
+            case {"type": "allowed_tools", "allowed_tools": {"tools": tools}}:
+                return list(map(tool_name, tools))
+        return None
 
     @cached_property
     def settings(self) -> Mapping[str, Any]:
@@ -122,13 +140,12 @@ class Request(SamplingParams):
 
     def with_allowed_tools_only(self) -> Self:
         """The same request for a backend that has no `allowed_tools` choice: only those tools are offered."""
-        choice = self.json_setting("tool_choice")
-        if not isinstance(choice, dict) or choice["type"] != "allowed_tools":
+        names = self._allowed_tools()
+        if names is None:
             return self
-        allowed = choice["allowed_tools"]
-        names = set(map(tool_name, allowed["tools"]))
+        mode = self.json_setting("tool_choice")["allowed_tools"]["mode"]
         tools = [tool for tool in self.json_setting("tools") if tool_name(tool) in names]
-        settings = {**self.settings, "tools": tools, "tool_choice": allowed["mode"]}
+        settings = {**self.settings, "tools": tools, "tool_choice": mode}
         return type(self)(self.messages, **settings)
 
     def without(self, *names: str) -> Self:

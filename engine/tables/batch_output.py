@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -9,21 +10,27 @@ from itertools import accumulate, groupby
 from typing import Any, BinaryIO
 
 import numpy as np
+from pydantic_core import from_json
 
 from ..items.table import ItemTable
 from ..request import COMPLETIONS, EMBEDDINGS, Request
 from ..solving import REPLIED
 from ..study import UNASKABLE, Item
+from .cells import text_of
 from .writers import Batches, json_line
 
-AS_RESPONSE, AS_BASE64 = "as_response", "as_base64"
-"""In an item's data: its line was for /v1/responses, or asked for its embedding so."""
+AS_RESPONSE = "as_response"
+"""In an item's data: its line was for /v1/responses."""
+AS_BASE64 = "as_base64"
+"""In an item's data: its line asked for its embedding as base64."""
+AS_FUNCTION_CALL = "as_function_call"
+"""In an item's data: its line offered `functions`, the older form of tools."""
 _COLUMNS = [
     "id", "key", "status", "text", "finish_reason", "error", "reasoning", "refusal", "tool_calls", "token_logprobs",
     "prompt_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens",
 ]  # fmt: skip
 _FINISH_REASONS = ("stop", "length", "content_filter", "tool_calls")
-_FAILURES = {"context_overflow": (400, "context_length_exceeded"), "error": (500, "request_failed")}
+_CALLED_FIELDS = {"function": ("name", "arguments"), "custom": ("name", "input")}
 _UNSEEN_LOGPROB = -9999.0
 _PART_OF_A_CHARACTER = re.compile(r"\ufffd|\\x[89a-f][0-9a-f]")
 """As a tokenizer or OpenAI spells it. Its bytes cannot be had from its text."""
@@ -36,11 +43,11 @@ def write_batch_output(batches: Batches, file: BinaryIO, items: ItemTable, model
     """One model's rows, of which each item has one."""
     rows = (row for batch in batches for row in batch.select(_COLUMNS).to_pylist())
     with_items = (row | {"item": item} for row, item in zip(rows, items.read(range(len(items))), strict=True))
-    for name, group in groupby(with_items, key=lambda row: row["id"]):
+    for name, group in groupby(with_items, key=lambda row: row["item"].id):
         samples = list(group)
         tag = hashlib.sha256(ascii((name, samples[0]["key"])).encode()).hexdigest()[:32]
         line: Body = {"id": f"batch_req_{tag}", "custom_id": name, "response": None, "error": None}
-        if failed := next((row for row in samples if row["status"] not in REPLIED), None):
+        if failed := next((row for row in samples if not _has_a_body(row)), None):
             line |= _failure(failed, tag)
         else:
             line["response"] = {
@@ -49,6 +56,13 @@ def write_batch_output(batches: Batches, file: BinaryIO, items: ItemTable, model
                 "body": _body(samples, tag, created) | {"model": model},
             }
         file.write(json_line(line))
+
+
+def _has_a_body(row: Row) -> bool:
+    """An unusable reply is written as it came, as OpenAI does, but an unusable embedding has no vector to write."""
+    if row["item"].request.endpoint == EMBEDDINGS:
+        return bool(row["status"] == "ok")
+    return row["status"] in REPLIED
 
 
 def _body(samples: Sequence[Row], tag: str, created: int) -> Body:
@@ -68,19 +82,23 @@ def _body(samples: Sequence[Row], tag: str, created: int) -> Body:
 
 
 def _chat_choice(row: Row) -> Body:
-    """An unusable reply is written as it came, as OpenAI does. Reasoning has the name that vLLM gives it."""
+    """Reasoning has the name that vLLM gives it."""
     calls, tokens = _calls(row), _tokens(row)
     message = {
         "role": "assistant",
         "content": row["text"] or (None if row["refusal"] or calls else ""),
         "refusal": row["refusal"],
     }
-    return {
-        "message": message
-        | {name: value for name, value in (("reasoning", row["reasoning"]), ("tool_calls", calls)) if value},
-        "logprobs": {"content": tokens, "refusal": None} if tokens else None,
-        "finish_reason": row["finish_reason"] if row["finish_reason"] in _FINISH_REASONS else "stop",
-    }
+    finish = row["finish_reason"] if row["finish_reason"] in _FINISH_REASONS else "stop"
+    if row["reasoning"]:
+        message["reasoning"] = row["reasoning"]
+    if row["item"].data.get(AS_FUNCTION_CALL) and len(calls) == 1 and "function" in calls[0]:
+        message["function_call"] = calls[0]["function"]
+        finish = finish.replace("tool_calls", "function_call")
+    elif calls:
+        message["tool_calls"] = calls
+    logprobs = {"content": tokens, "refusal": None} if tokens else None
+    return {"message": message, "logprobs": logprobs, "finish_reason": finish}
 
 
 def _text_choice(row: Row) -> Body:
@@ -112,14 +130,16 @@ def _response(row: Row, tag: str) -> Body:
     cause = {"length": "max_output_tokens", "content_filter": None if row["refusal"] else "content_filter"}.get(
         row["finish_reason"]
     )
-    status, choice = "incomplete" if cause else "completed", request.json_setting("tool_choice") or "auto"
+    status = "incomplete" if cause else "completed"
+    host_fields = request.json_setting("host_fields") or {}
     return {
         "status": status,
         "error": None,
         "incomplete_details": cause and {"reason": cause},
         "output": _output(row, tag, status),
-        "tools": [{"type": "function", **tool["function"]} for tool in request.json_setting("tools") or ()],
-        "tool_choice": choice if isinstance(choice, str) else {"type": "function", **choice["function"]},
+        "tools": [flat_tool(tool) for tool in request.json_setting("tools") or ()],
+        "tool_choice": flat_tool(request.json_setting("tool_choice") or "auto"),
+        "metadata": host_fields.get("metadata"),
         "parallel_tool_calls": request.parallel_tool_calls is not False,
         "temperature": request.temperature,
         "top_p": request.top_p,
@@ -146,30 +166,71 @@ def _output(row: Row, tag: str, status: str) -> list[Body]:
         output.append(
             {"type": "message", "id": f"msg_{tag}", "role": "assistant", "status": status, "content": content}
         )
-    return output + [{"type": "function_call", "call_id": call["id"], **call["function"]} for call in calls]
+    for call in calls:
+        kind = "custom_tool_call" if call["type"] == "custom" else "function_call"
+        output.append({"type": kind, "call_id": call["id"], **call[call["type"]]})
+    return output
+
+
+def flat_tool(given: Any) -> Any:
+    """A tool, or a choice of tools, as /v1/responses has it: with its fields beside its type."""
+    if isinstance(given, str):
+        return given
+    flat = {"type": given["type"], **given[given["type"]]}
+    if given["type"] == "allowed_tools":
+        flat["tools"] = list(map(flat_tool, flat["tools"]))
+    match flat:
+        case {"format": {"type": "grammar", "grammar": dict(grammar)}}:
+            flat["format"] = {"type": "grammar", **grammar}
+    return flat
 
 
 def _calls(row: Row) -> list[Body]:
-    """Those to a provider's own tools have no place in OpenAI's shape."""
-    calls = [call for call in json.loads(row["tool_calls"] or "[]") if isinstance(call.get("function"), dict)]
-    return [
-        {
-            "id": call.get("id") or f"call_{n}",
-            "type": "function",
-            "function": {name: call["function"].get(name) or "" for name in ("name", "arguments")},
-        }
-        for n, call in enumerate(calls)
-    ]
+    """The calls to functions and custom tools. Those to a provider's own tools have no place in OpenAI's shape."""
+    calls = []
+    for number, call in enumerate(_objects_in(_stored(row["tool_calls"]))):
+        kind = "custom" if call.get("type") == "custom" else "function"
+        called = call.get(kind)
+        if isinstance(called, dict):
+            fields = {name: text_of(called.get(name)) for name in _CALLED_FIELDS[kind]}
+            calls.append({"id": text_of(call.get("id")) or f"call_{number}", "type": kind, kind: fields})
+            if "extra_content" in call:  # Gemini wants its thought signature back in the next turn.
+                calls[-1]["extra_content"] = call["extra_content"]
+    return calls
 
 
 def _tokens(row: Row) -> list[Body]:
-    def entry(token: Body) -> Body:
-        text, logprob = token["token"] or "", token["logprob"]
-        encoded = None if _PART_OF_A_CHARACTER.search(text) else list(text.encode())
-        return {"token": text, "logprob": _UNSEEN_LOGPROB if logprob is None else logprob, "bytes": encoded}
+    tokens = []
+    for token in _objects_in(_stored(row["token_logprobs"])):
+        rivals = [_token(rival) for rival in _objects_in(token.get("top_logprobs"))]
+        tokens.append(_token(token) | {"top_logprobs": rivals})
+    return tokens
 
-    tokens = json.loads(row["token_logprobs"] or "[]")
-    return [entry(token) | {"top_logprobs": list(map(entry, token["top_logprobs"]))} for token in tokens]
+
+def _token(stored: Body) -> Body:
+    """Its bytes are the provider's if it gave them, and otherwise those of its text."""
+    text = text_of(stored.get("token"))
+    logprob = stored.get("logprob")
+    if not isinstance(logprob, int | float) or not math.isfinite(logprob):
+        logprob = _UNSEEN_LOGPROB
+    encoded = stored.get("bytes")
+    if encoded is None and not _PART_OF_A_CHARACTER.search(text):
+        encoded = list(text.encode())
+    return {"token": text, "logprob": logprob, "bytes": encoded}
+
+
+def _stored(text: str | None) -> Any:
+    """The value of a cell that should hold JSON, or None. A reply is stored as it came, so it may hold anything."""
+    try:
+        return from_json(text or "null")  # Unlike `json.loads`, it refuses what could not be written again.
+    except ValueError:
+        return None
+
+
+def _objects_in(value: Any) -> list[Body]:
+    if not isinstance(value, list):
+        return []
+    return [element for element in value if isinstance(element, dict)]
 
 
 def _usage(samples: Sequence[Row]) -> Body | None:
@@ -191,6 +252,11 @@ def _usage(samples: Sequence[Row]) -> Body | None:
 def _failure(row: Row, tag: str) -> Body:
     if row["status"] == "pending":
         return {"error": {"code": "pending", "message": "Not answered yet; resume the run."}}
-    status_code, code = (400, "invalid_request") if UNASKABLE in row["item"].data else _FAILURES[row["status"]]
+    if row["status"] == "context_overflow":
+        status_code, code = 400, "context_length_exceeded"
+    elif row["finish_reason"] == "invalid_request" or UNASKABLE in row["item"].data:
+        status_code, code = 400, "invalid_request"
+    else:
+        status_code, code = 500, "request_failed"
     error = {"code": code, "message": row["error"]}
     return {"response": {"status_code": status_code, "request_id": tag, "body": {"error": error}}, "error": error}

@@ -4,14 +4,17 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ... import fields
 from ...errors import UsageError
 from ...items.draws import MAX_SAMPLES
 from ...items.prefixes import MIN_PREFIX_CHARS
-from ...message import SYSTEM_ROLES, Message, UnaskableError
+from ...message import SYSTEM_ROLES, Message, UnaskableError, read_conversation
+from ...request import unwrapped_schema
 from ...sampling import SETTINGS, Json
 from ...schemas import canonical_schema
 from ...tables.cells import as_stored, is_blank, json_of, text_of
@@ -21,8 +24,10 @@ from ...tables.files import File
 _ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 _SPEAKERS = {
     "system": "system",
+    "developer": "developer",
     **dict.fromkeys(["human", "user"], "user"),
-    **dict.fromkeys(["gpt", "chatgpt", "assistant", "model", "bard", "bing"], "assistant"),
+    **dict.fromkeys(["gpt", "chatgpt", "assistant", "model", "ai", "bard", "bing", "function_call"], "assistant"),
+    **dict.fromkeys(["observation", "tool", "function", "function_response", "ipython"], "tool"),
 }
 
 
@@ -52,7 +57,11 @@ def read_messages(value: Any) -> list[Message]:
         value = parse_json(value)
     if not isinstance(value, list) or not value:
         raise ValueError('"messages" must be a list of one or more messages')
-    return [_message(message, f"message {number}") for number, message in enumerate(value, start=1)]
+    messages = read_conversation(map(_with_folded_role, value), json_of)
+    for number, message in enumerate(messages, start=1):
+        if message.role not in _ROLES:
+            raise ValueError(f"message {number} has the role {message.role[:40]!r}; choose from {', '.join(_ROLES)}")
+    return messages
 
 
 def read_text(value: Any, what: str) -> str:
@@ -66,40 +75,48 @@ def read_sharegpt(value: Any) -> list[Message]:
     turns = parse_json(value) if isinstance(value, str) else value
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise ValueError('"conversations" must be a list like [{"from": "human", "value": "Hello"}]')
-    speakers = [str(turn.get("from") or turn.get("role")).strip().lower() for turn in turns]
-    if strange := set(speakers) - _SPEAKERS.keys():
-        raise UnaskableError(
-            f"it has a turn from {min(strange)[:40]!r}, and only people's, the model's and the system's can be asked"
-        )
-    if None in (values := [turn.get("value", turn.get("content")) for turn in turns]):
-        raise UnaskableError("one of its turns is empty")
-    texts = [read_text(value, "a turn's value") for value in values]
-    messages = [Message(_SPEAKERS[speaker], text) for speaker, text in zip(speakers, texts, strict=True)]
+    notes: set[str] = set()
+    messages = read_conversation([_from_sharegpt(turn, notes) for turn in turns], json_of)
     while messages and messages[-1].role == "assistant":
         messages.pop()
     if not any(message.role == "user" for message in messages):
         raise UnaskableError("it has no turn from a person")
+    if notes:
+        messages[0] = replace(messages[0], unsent=(*messages[0].unsent, *notes))
     return messages
 
 
-def plain_json(value: Any) -> Any:
-    """A cell as JSON's own values."""
-    return json.loads(json_of(value))
+def _from_sharegpt(turn: Mapping[str, Any], notes: set[str]) -> dict[str, Any]:
+    """The turn as a message. The names of a data set's own notes on it, such as a rating, are added to `notes`."""
+    speaker = str(turn.get("from") or turn.get("role")).strip().lower()
+    if speaker not in _SPEAKERS:
+        raise UnaskableError(f"it has a turn from {speaker[:40]!r}, who is not a person, the model or a tool")
+    value = turn.get("value")
+    if value is None:
+        value = turn.get("content")
+    if value is None and not turn.get("tool_calls"):
+        raise UnaskableError("one of its turns is empty")
+
+    message = {"role": _SPEAKERS[speaker], "content": value}
+    for name, cell in turn.items():
+        if name in ("from", "value", "role", "content") or cell is None:
+            continue
+        if name in fields.MESSAGE.fates:
+            message[name] = cell
+        else:
+            notes.add(fields.MESSAGE.prefix + name)
+    if speaker == "function_call":  # LLaMA-Factory writes one call, or a list of them, as the turn's value.
+        calls = parse_json(value) if isinstance(value, str) else value
+        message["tool_calls"] = calls if isinstance(calls, list) else [calls]
+        message["content"] = None
+    return message
 
 
-def _message(message: Any, where: str) -> Message:
-    if not isinstance(message, dict):
-        raise ValueError(f'{where} must have "role" and "content"')
-    role, content = str(message.get("role")).strip().lower(), message.get("content")
-    if message.get("role") is not None and role not in _ROLES:
-        raise ValueError(f"{where} has the role {role[:40]!r}; choose from {', '.join(_ROLES)}")
-    if not isinstance(content, str | list | None):
-        raise ValueError(f"the content of {where} must be text")
-    own = {"role": message.get("role") and role, "content": str(content) if isinstance(content, str) else content}
-    try:
-        return Message.of(message | own)
-    except ValueError as error:
-        raise type(error)(f"{where}: {error}") from None
+def _with_folded_role(message: Any) -> Any:
+    """People type roles in any case."""
+    if not isinstance(message, dict) or not isinstance(message.get("role"), str) or message["role"] in _ROLES:
+        return message
+    return message | {"role": message["role"].strip().lower()}
 
 
 def row_settings(cells: Mapping[str, Any]) -> dict[str, Any]:
@@ -150,12 +167,49 @@ def _texts(value: Any, name: str) -> list[str]:
 
 
 def _schema(value: Any, name: str) -> str:
+    """A schema stays in OpenAI's wrapper, if it has one, so that a row's own replaces the command's whole."""
     schema = parse_json(value) if isinstance(value, str) else value
     if not isinstance(schema, dict):
         raise ValueError(f'{name} must be a JSON object, like {{"type": "object"}}')
-    if isinstance(inner := schema.get("json_schema", schema), dict) and isinstance(inner.get("schema"), dict):
-        schema = inner["schema"]  # OpenAI's wrappers, which as schemas would allow anything.
-    return canonical_schema(text_of(schema))
+    text = canonical_schema(text_of(schema))
+    unwrapped_schema(text)  # It raises ValueError for a wrapper that cannot be sent.
+    return text
+
+
+def _json(value: Any, name: str) -> str:
+    return text_of(value).strip()
+
+
+def _tools(value: Any, name: str) -> str:
+    return _in_chat_form(_json(value, name))
+
+
+@lru_cache(maxsize=64)  # Rows often have the same tools.
+def _in_chat_form(text: str) -> str:
+    """Data sets often list bare functions, without the wrapper that Chat Completions puts around each."""
+    if not text.startswith("["):
+        return text
+    try:
+        tools = json.loads(text)
+    except (ValueError, RecursionError):
+        return text  # The request says what is wrong with it.
+    return json.dumps(list(map(_wrapped_tool, tools)))
+
+
+def _wrapped_tool(tool: Any) -> Any:
+    match tool:
+        case {"type": "function", "function": {"parameters": None} as function}:
+            return tool | {"function": _without(function, "parameters")}
+        case {"name": str()} if tool.get("type", "function") == "function" and "function" not in tool:
+            function = _without(tool, "type")
+            if "input_schema" in function:  # Anthropic's name.
+                function["parameters"] = function.pop("input_schema")
+            return _wrapped_tool({"type": "function", "function": function})
+    return tool
+
+
+def _without(given: Mapping[str, Any], left_out: str) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if name != left_out}
 
 
 def _truth(value: Any, name: str) -> bool:
@@ -170,10 +224,11 @@ _READ_AS: dict[Any, Callable[[Any, str], Any]] = {
     tuple: _texts,
     bool: _truth,
     str: read_text,
-    Json: lambda value, name: text_of(value).strip(),
+    Json: _json,
 }
 READERS: dict[str, Callable[[Any, str], Any]] = {
     **{name: _READ_AS[setting.kind] for name, setting in SETTINGS.items()},
+    "tools": _tools,
     "samples": _samples,
     "json_schema": _schema,
     "system": read_text,
