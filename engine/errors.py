@@ -26,6 +26,10 @@ class RequestError(FanshotError):
         self.key = key
 
 
+class FailedError(RequestError):
+    """The backend failed on a request that may be sound. Any other RequestError says that it cannot be served."""
+
+
 class ContextOverflowError(RequestError):
     """The prompt and its output allowance do not fit the model's context."""
 

@@ -137,7 +137,9 @@ def _part(part: Any, sorter: FieldSorter) -> Any:
     if not isinstance(part, dict) or part.get("type") != "input_image":
         return part
     image = sorter.read(fields.INPUT_IMAGE, part)
-    return {"type": "image_url", "image_url": {"url": image.get("image_url"), "detail": image.get("detail")}}
+    if not isinstance(image.get("image_url"), str):
+        raise ValueError('an input_image needs an "image_url"')
+    return {"type": "image_url", "image_url": {"url": image["image_url"], "detail": image.get("detail")}}
 
 
 def _tool(tool: Any, sorter: FieldSorter) -> Fields:
