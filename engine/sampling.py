@@ -46,6 +46,23 @@ def _is_tool_choice(choice: Any) -> bool:
     return _is_tool(choice)
 
 
+def _in_chat_form(tool: Any) -> Any:
+    """Data sets, Anthropic and /v1/responses write a function without the wrapper that Chat Completions has."""
+    match tool:
+        case {"type": "function", "function": {"parameters": None} as function}:
+            return tool | {"function": _without(function, "parameters")}
+        case {"name": str()} if tool.get("type", "function") == "function" and "function" not in tool:
+            function = _without(tool, "type")
+            if "input_schema" in function:
+                function["parameters"] = function.pop("input_schema")
+            return _in_chat_form({"type": "function", "function": function})
+    return tool
+
+
+def _without(given: Mapping[str, Any], left_out: str) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if name != left_out}
+
+
 def tool_name(tool: Mapping[str, Any]) -> str:
     """The name in a tool, a call to a tool or a choice of one, whether that is a function or a custom tool."""
     return str(tool[tool["type"]]["name"])
@@ -120,6 +137,8 @@ class Setting(NamedTuple):
             value = _texts(self.name, given)
         elif self.kind is Json:
             value = _json_value(self.name, given)
+            if self.name == "tools" and isinstance(value, list):
+                value = list(map(_in_chat_form, value))
         elif not isinstance(value := given, self.kind):
             raise ValueError(
                 f"{self.name} must be {'true or false' if self.kind is bool else 'text'}, not {given!r:.60}"

@@ -1,11 +1,9 @@
 """What one row of a table says: its messages and its own settings."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -176,42 +174,6 @@ def _schema(value: Any, name: str) -> str:
     return text
 
 
-def _json(value: Any, name: str) -> str:
-    return text_of(value).strip()
-
-
-def _tools(value: Any, name: str) -> str:
-    return _in_chat_form(_json(value, name))
-
-
-@lru_cache(maxsize=64)  # Rows often have the same tools.
-def _in_chat_form(text: str) -> str:
-    """Data sets often list bare functions, without the wrapper that Chat Completions puts around each."""
-    if not text.startswith("["):
-        return text
-    try:
-        tools = json.loads(text)
-    except (ValueError, RecursionError):
-        return text  # The request says what is wrong with it.
-    return json.dumps(list(map(_wrapped_tool, tools)))
-
-
-def _wrapped_tool(tool: Any) -> Any:
-    match tool:
-        case {"type": "function", "function": {"parameters": None} as function}:
-            return tool | {"function": _without(function, "parameters")}
-        case {"name": str()} if tool.get("type", "function") == "function" and "function" not in tool:
-            function = _without(tool, "type")
-            if "input_schema" in function:  # Anthropic's name.
-                function["parameters"] = function.pop("input_schema")
-            return _wrapped_tool({"type": "function", "function": function})
-    return tool
-
-
-def _without(given: Mapping[str, Any], left_out: str) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if name != left_out}
-
-
 def _truth(value: Any, name: str) -> bool:
     if (word := text_of(value).strip().lower()) not in ("true", "false"):
         raise ValueError(f"{name} must be true or false, not {word[:40]!r}")
@@ -224,11 +186,10 @@ _READ_AS: dict[Any, Callable[[Any, str], Any]] = {
     tuple: _texts,
     bool: _truth,
     str: read_text,
-    Json: _json,
+    Json: lambda value, name: text_of(value).strip(),
 }
 READERS: dict[str, Callable[[Any, str], Any]] = {
     **{name: _READ_AS[setting.kind] for name, setting in SETTINGS.items()},
-    "tools": _tools,
     "samples": _samples,
     "json_schema": _schema,
     "system": read_text,
