@@ -20,7 +20,6 @@ from ...engine.hosted.model import HostedModel
 from ...engine.hosted.pricing import Route
 from ...engine.hosted.provider import HostedCall, Size
 from ...engine.message import Span
-from ...engine.parsing.estimates import estimated_tokens
 from ...engine.request import Reply, Request, replace_reply
 from .client import HttpClient
 from .credentials import Signer, checked_headers, read_key
@@ -33,7 +32,8 @@ from .provider import Provider
 from .rate_limits import RateLimiter
 from .rejections import asks_for_a_lower_limit, blame
 from .settings import RequestSettings
-from .tokens import TokenCounter, TruncationCheck, require_distinct_openings
+from .tokens import TokenCounter, require_distinct_openings
+from .truncation import TruncationCheck
 
 _QUEUE_SECONDS = {Route.LIVE: 660, Route.FLEX: 900}
 """DeepSeek may hold a call for ten minutes before it begins, and a flex tier for fifteen."""
@@ -167,12 +167,11 @@ class ApiBackend:
 
     def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
         """Whether a reply of that format is no answer to this request, so that it must be asked again."""
-        tokens = sum(estimated_tokens(part) for message in request.messages for part in message.parts)
-        return bool(
-            FAILED.search(reply.finish_reason)
-            or self.provider.misread_in_format_1(request)
-            or self._truncation.was_truncated(request, reply, tokens)
-        )
+        return bool(FAILED.search(reply.finish_reason) or self.provider.misread_in_format_1(request))
+
+    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
+        """Whether a reply of format 1 or 2 answers another request than this one, so that it must be asked again."""
+        return self._truncation.was_shortened(request, reply)
 
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
         entry = self._entry
@@ -250,11 +249,19 @@ class ApiBackend:
         # A compatible server may ignore the tier that it was asked for.
         route = reply.route or (call.route if self.provider.first_party else Route.LIVE).value
         reply = replace_reply(reply, key=call.key, route=route, dropped_settings=",".join(sorted(dropped)) or None)
-        check_stops = self._inline_reasoning.check_stops
-        if failure := self._truncation.error(call, reply) or check_stops(call.request, reply, sent_stops):
+        shortened = await self._truncation.error(call, reply, self._ask_if_free)
+        failure = shortened or self._inline_reasoning.check_stops(call.request, reply, sent_stops)
+        if failure:
             failure.billed = reply
             raise failure
         return reply
+
+    async def _ask_if_free(self, call: HostedCall) -> Reply | None:
+        """Make a call that no row needs. It has no reservation, so a model with a price is not asked."""
+        if self.top_rates(Route.LIVE, 0) is not None:
+            return None
+        body, dropped = self.body(call)
+        return self.read(await self._post(call, body, dropped))
 
     async def _post(self, call: HostedCall, body: Document, dropped: Collection[str]) -> Document:
         """If fanshot's own output ceiling is too high for the model or its context, ask again with no limit."""
