@@ -10,7 +10,7 @@ from typing import ClassVar, Protocol
 from .backend import Backend
 from .errors import ContextOverflowError, DeferredError, FatalError, RequestError, UsageError, describe
 from .events import BackendReady, BackendStarting, Listener
-from .parsing.answers import parse_reply, strip_reasoning
+from .parsing.answers import strip_reasoning
 from .plan import Plan
 from .request import Reply, Request
 from .scheduler import Scheduler
@@ -89,10 +89,10 @@ class Model(ABC):
         key = self._stored.key_of(request)
         if key not in self._in_flight:
             if reply := self._stored.reply_to(request, key):
-                return parse_reply(reply, request)
+                return self._stored.checked(reply, request)
             self._in_flight[key] = asyncio.create_task(self._ask_and_store(request, key))
             self._in_flight[key].add_done_callback(lambda task: self._forget(key, task))
-        return parse_reply(await asyncio.shield(self._in_flight[key]), request)
+        return self._stored.checked(await asyncio.shield(self._in_flight[key]), request)
 
     async def recall(self, key: str) -> Reply:
         if reply := self._stored.recall(key):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .errors import ContextOverflowError
 from .items.table import ItemTable
 from .keys import KeyIndex
-from .parsing.answers import parse_reply, strip_reasoning
+from .parsing.answers import strip_reasoning
 from .parsing.choices import scored
 from .request import TYPICAL_TOKENS, Reply, Request
 from .solving import Record, solve
@@ -145,7 +145,7 @@ class Planner:
     async def complete(self, request: Request) -> Reply:
         key = self._stored.key_of(request)
         if reply := self._stored.reply_to(request, key):
-            return parse_reply(reply, request)
+            return self._stored.checked(reply, request)
         if self._counted.get(raw := bytes.fromhex(key)) is None:
             self._count(request, key)
             self._counted.update([(raw, 0)])

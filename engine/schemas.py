@@ -1,13 +1,12 @@
-"""The JSON Schema that constrains a reply: the one spelling from which a key is made, and checking a reply."""
+"""The JSON Schema that constrains a reply: the one spelling from which a key is made, and its validator."""
 
 import json
-from collections.abc import Mapping
-from functools import lru_cache
-from textwrap import shorten
+from collections.abc import Callable, Mapping
+from datetime import datetime, time
+from functools import lru_cache, partial
 from typing import Any
 
 import jsonschema_rs
-from pydantic_core import from_json
 
 ANY_OBJECT = '{"type":"object"}'
 
@@ -24,22 +23,26 @@ def canonical_schema(schema: str | Mapping[str, Any] | type) -> str:
         raise ValueError(f"json_schema must be a JSON object ({error})") from None
 
 
-def schema_violation(schema: str, text: str) -> str | None:
-    """What is wrong with this reply, as the rest of a sentence about it."""
-    try:
-        value = from_json(text, allow_inf_nan=False)
-    except ValueError as error:
-        return f"is not valid JSON ({error})"
-    for violation in validator(schema).iter_errors(value):
-        place = "".join(f"/{step}" for step in violation.instance_path) or "its top"
-        return f"breaks the JSON Schema at {place}: {shorten(violation.message, 200, placeholder=' ...')}"
-    return None
-
-
 @lru_cache(maxsize=256)
 def validator(schema: str) -> "jsonschema_rs.Validator":
     """A validator that follows no `$ref` to another file or address. An invalid schema raises ValueError."""
-    return jsonschema_rs.validator_for(json.loads(schema), validate_formats=False, offline=True)
+    return jsonschema_rs.validator_for(json.loads(schema), _LENIENT_FORMATS, validate_formats=True, offline=True)
+
+
+def _is_read_by(read: Callable[[str], object], text: str) -> bool:
+    try:
+        read(text)
+    except ValueError:
+        return False
+    return True
+
+
+_LENIENT_FORMATS: dict[str, Callable[[str], bool]] = {
+    "date-time": partial(_is_read_by, datetime.fromisoformat),
+    "time": partial(_is_read_by, time.fromisoformat),
+    "uri": lambda text: ":" in text,
+}
+"""pydantic writes these formats for types that also take a time with no zone, and an address in any script."""
 
 
 @lru_cache(maxsize=256)

@@ -1,13 +1,9 @@
-"""Reading a stored reply: split off its reasoning, cut it at stop strings, and decide whether it is an answer.
-
-A batch's replies are stored with no request at hand, so this is applied whenever a reply is handed out.
-"""
+"""Find the answer in a stored reply: split off its reasoning, and cut it at its stop strings and its limit."""
 
 import math
 import re
 
-from ..request import EMBEDDINGS, Reply, Request, replace_reply
-from ..schemas import schema_violation
+from ..request import Reply, Request, replace_reply
 from .choices import matched
 from .estimates import first_tokens
 from .reasoning import split_reasoning
@@ -15,30 +11,19 @@ from .reasoning import split_reasoning
 LEAST_SENT_TOKENS = 16
 """Some providers take no lower limit. A reply that passes a lower one is cut to it here."""
 USED_UP = "The reply was used up by reasoning, and has no answer."
-CUT_AT_CEILING = "The reply had not ended when the room for it did; --max-tokens sets another limit."
 FILTERED = re.compile("armor|block|filter|guardrail|moderat|policy|prohibit|recitation|refus|safety|sensitive|spii")
-"""This and the next are finish reasons, in the many spellings that servers have."""
-_ENDED_WELL = re.compile(
-    r"(stop|eos|end)_?(sequence|word|token|(of_)?turn)?|length|completed?|finished|done|normal|null|none"
-    r"|tool_?(calls?|use)|function_call"
-)
-_LEAST_SHARE_OF_LIMIT = 0.9
-"""A provider's count may fall a little short of a limit that the reply did reach."""
+"""Matches the finish reason of a refusal, in the many spellings that servers have."""
 
 
-def parse_reply(reply: Reply, request: Request) -> Reply:
-    """The reply with the answer alone as its `text`, and an `error` if it is unusable."""
-    if request.endpoint == EMBEDDINGS:
-        return reply
+def with_answer_alone(reply: Reply, request: Request) -> Reply:
+    """Return the reply with nothing but its answer as its `text`."""
     reply = strip_reasoning(reply)
     if reply.route and request.stop and is_stopped_in_reasoning(reply):
         reply = replace_reply(reply, error=USED_UP)
     if request.choices:
-        reply = replace_reply(matched(reply, request), token_logprobs=None)
-    elif reply.text:
-        reply = _cut_at_stop(_cut_at_limit(reply, request), request)
-    if reply.error is None and (error := _fault(reply, request)):
-        return replace_reply(reply, error=error)
+        return replace_reply(matched(reply, request), token_logprobs=None)
+    if reply.text:
+        return _cut_at_stop(_cut_at_limit(reply, request), request)
     return reply
 
 
@@ -95,30 +80,3 @@ def _cut_at_stop(reply: Reply, request: Request) -> Reply:
 def _ended(reply: Reply, finish_reason: str) -> str:
     """Cutting a refusal short leaves it a refusal."""
     return finish_reason if reply.finish_reason in ("stop", "length") else reply.finish_reason
-
-
-def _fault(reply: Reply, request: Request) -> str | None:
-    finish, is_empty = reply.finish_reason, not (reply.text or reply.tool_calls)
-    if FILTERED.search(finish):
-        return "The model refused." if reply.refusal else "The provider filtered the reply."
-    if is_used_up(reply) or (is_empty and reply.reasoning and not request.stop):
-        return USED_UP
-    if (reply.route and not _ENDED_WELL.fullmatch(finish)) or (is_empty and finish not in ("stop", "length")):
-        return f"The provider ended the reply with {finish!r}."
-    if finish == "length" and request.max_tokens is None:
-        return CUT_AT_CEILING
-    if finish == "length" and reply.route and _ends_early(reply, request):
-        return f"The server's own limit cut the reply, after {reply.output_tokens:,} tokens."
-    if (
-        request.json_schema
-        and not reply.tool_calls
-        and (violation := schema_violation(request.json_schema, reply.text))
-    ):
-        cut = " was cut off at --max-tokens, and" if finish == "length" else ""
-        return f"The reply{cut} {violation}."
-    return None
-
-
-def _ends_early(reply: Reply, request: Request) -> bool:
-    least = _LEAST_SHARE_OF_LIMIT * (request.max_tokens or 0) - LEAST_SENT_TOKENS
-    return 0 < (reply.output_tokens or 0) < least

@@ -9,7 +9,8 @@ from typing import Any
 from ..backend import Backend, reasons
 from ..items.table import ItemTable
 from ..keys import Keys, digest, key_array, keyer, keys_in
-from ..parsing.answers import is_stopped_in_reasoning, parse_reply, strip_reasoning
+from ..parsing.answers import is_stopped_in_reasoning, strip_reasoning, with_answer_alone
+from ..parsing.checks import check_reply
 from ..request import Reply, Request
 from ..solving import CONTEXT_LIMIT, REPLIED, Record, reply_record
 from .journal import EARLIER_ROWS, Journal, Kind
@@ -47,6 +48,7 @@ class StoredReplies:
 
     def __init__(self, backend: Backend, journal: Journal) -> None:
         self._backend, self._journal, self._key_of = backend, journal, keyer(backend.identity)
+        self._extra_body = backend.identity.get("extra_body") or {}
         self.key_of = self._key_of
         if journal.oldest_format < FORMAT:
             self.key_of = self._key_among_earlier_replies
@@ -62,6 +64,10 @@ class StoredReplies:
             return None
         return reply
 
+    def checked(self, reply: Reply, request: Request) -> Reply:
+        """One of this model's replies as a study gets it: checked against its request."""
+        return check_reply(reply, request, self._extra_body)
+
     def recall(self, key: str) -> Reply | None:
         """The reply under a plain request key, or under the key that replaced it because that reply was wrong."""
         reply = stored_reply(self._journal, key)
@@ -71,12 +77,23 @@ class StoredReplies:
 
     def _key_among_earlier_replies(self, request: Request) -> str:
         """The request's key, or a new one if an earlier format stored a wrong reply under it."""
+        if request.schema_options and self._was_asked_without_schema_options(request):
+            request = request.without("schema_options")
         key = self._key_of(request)
         if self._journal.oldest_format == 1:
             key = self._key_since_format_1(request)
         if self._was_wrong_up_to_format_2(request, key):
             return second_key(key)
         return key
+
+    def _was_asked_without_schema_options(self, request: Request) -> bool:
+        """Earlier formats sent a schema bare. The reply stands unless a host would have shown it a description."""
+        bare_key = self._key_among_earlier_replies(request.without("schema_options"))
+        reply = stored_reply(self._journal, bare_key)
+        has_description = "description" in request.json_setting("schema_options")
+        if reply is None:
+            return self.is_waiting(bare_key) and not has_description
+        return not (has_description and reply.route)
 
     def _was_wrong_up_to_format_2(self, request: Request, key: str) -> bool:
         """Whether the stored reply answers another request than this one, such as a prompt that lost its tools."""
@@ -101,7 +118,7 @@ class StoredReplies:
         if request.max_tokens is None:
             capped = self._key_of(request.with_max_tokens(_DEFAULT_MAX_TOKENS))
             reply = stored_reply(self._journal, capped)
-            ended = reply and parse_reply(reply, request).finish_reason != "length"
+            ended = reply and with_answer_alone(reply, request).finish_reason != "length"
             return capped if self.is_waiting(capped) or (ended and not self._is_wrong(request, capped)) else key
         if reasons(self._backend) and request.max_tokens >= _LEAST_ROOM_TO_REASON:
             key = self._ended_early(request) or key

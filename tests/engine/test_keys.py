@@ -59,7 +59,7 @@ def test_marks_do_not_change_the_key_and_survive_storage(turns):
         ("a", {"max_tokens": 0}, "max_tokens"),
         ("a", {"temperature": -1}, "temperature"),
         ("a", {"temperature": float("nan")}, "temperature"),
-        ("a", {"top_p": 0}, "top_p"),
+        ("a", {"top_p": 1.5}, "top_p"),
         ("a", {"stop": [""]}, "stop"),
     ],
 )

@@ -84,7 +84,7 @@ async def test_a_second_writer_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
-    [("notes.txt", "mine", "not a fanshot run"), ("run.json", '{"format": 3}', "newer"), ("run.json", "{", "damaged")],
+    [("notes.txt", "mine", "not a fanshot run"), ("run.json", '{"format": 4}', "newer"), ("run.json", "{", "damaged")],
 )
 async def test_a_folder_that_is_not_ours_is_left_untouched(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)

@@ -253,7 +253,8 @@ async def test_any_number_of_stop_strings_work(server, tmp_path, name):
 
 async def test_tool_calls_and_log_probabilities_are_kept(server, tmp_path):
     calls = [{"id": "c", "type": "function", "function": {"name": "add", "arguments": "{}"}}]
-    row = await row_for(server, tmp_path, PLAIN, completion(None, "tool_calls", tool_calls=calls))
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    row = await row_for(server, tmp_path, PLAIN, completion(None, "tool_calls", tool_calls=calls), tools=tools)
     assert (row["status"], json.loads(row["tool_calls"])) == ("ok", calls)
     [row] = await run(tmp_path, PLAIN, short(1), extra_body={"logprobs": True, "top_logprobs": 2})
     tokens = json.loads(row["token_logprobs"])

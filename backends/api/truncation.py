@@ -1,0 +1,136 @@
+"""Notice that a server shortened a prompt to fit its context, as Ollama does with no error. Only its count shows it."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from ...engine.errors import ContextOverflowError, FanshotError
+from ...engine.hosted.provider import HostedCall
+from ...engine.message import SYSTEM_ROLES
+from ...engine.parsing.estimates import estimated_tokens
+from ...engine.parsing.shortened import is_below_any_count, shortened_error
+from ...engine.request import EMBEDDINGS, Reply, Request
+
+log = logging.getLogger(__name__)
+
+AskIfFree = Callable[[HostedCall], Awaitable[Reply | None]]
+"""Makes one more call to the server, or gives None if its calls have a price."""
+
+_USUAL_CONTEXTS = {2**power for power in range(8, 21)} | {thousands * 1000 for thousands in range(1, 257)}
+_USUAL_CONTEXTS |= {multiple * 1024 for multiple in range(1, 257)}
+_PADDING = "one two three four five six seven eight\n"
+"""What is put before a prompt to see whether the server's count grows. It is at least eight tokens."""
+_SUSPECT_SHARE = 0.8
+"""A count is doubted if it falls this far below what the server has been seen to count for the same estimate."""
+_CLEARLY_MORE = 1.5
+"""A prompt that was cut to half a context had over twice its count, so a low estimate is still this far above."""
+_LEAST_DOUBTED_TOKENS = 250
+_SMALLEST_CHAT_CONTEXT = 2048
+
+
+class TruncationCheck:
+    """Judges one server's counts.
+
+    A count is suspect if it is just what a usual context would leave, or well below the estimate. Where calls have
+    no price, the server is then asked for one token of a slightly longer prompt: if its count stays the same, it is
+    shortening prompts. Elsewhere the estimate decides.
+    """
+
+    def __init__(self, *, first_party: bool) -> None:
+        self._first_party = first_party
+        self._highest_count = 0
+        self._lowest_whole_share = 1.0
+        """The lowest ratio of count to estimate for a prompt whose count could still grow."""
+        self._shortened_counts: set[int] = set()
+
+    async def error(self, call: HostedCall, reply: Reply, ask_if_free: AskIfFree) -> ContextOverflowError | None:
+        """The error for this call, if its prompt was shortened."""
+        counted = reply.prompt_tokens or 0
+        self._highest_count = max(self._highest_count, counted)
+        if counted < call.prompt_tokens and is_below_any_count(counted, call.request):
+            return shortened_error(reply)
+        if self._first_party or counted < _LEAST_DOUBTED_TOKENS:
+            return None
+
+        is_shortened = None
+        if self._is_suspect(counted, call.prompt_tokens):
+            is_shortened = await self._proves_shortened(call, counted, ask_if_free)
+        if is_shortened is None:
+            is_shortened = _looks_shortened(call.request, counted, call.prompt_tokens, self._highest_count)
+        if is_shortened:
+            return shortened_error(reply)
+        return None
+
+    def was_shortened(self, request: Request, reply: Reply) -> bool:
+        """Whether a stored reply is to a shortened prompt, as far as the estimate can tell."""
+        counted = reply.prompt_tokens or 0
+        if is_below_any_count(counted, request):
+            return True
+        if self._first_party or not _contexts_that_leave(counted):
+            return False
+        estimate = sum(map(estimated_tokens, _texts_of(request)))
+        return _looks_shortened(request, counted, estimate, counted)
+
+    def _is_suspect(self, counted: int, estimate: int) -> bool:
+        if counted in self._shortened_counts or counted < _SUSPECT_SHARE * self._lowest_whole_share * estimate:
+            return True
+        return any(context >= self._highest_count for context in _contexts_that_leave(counted))
+
+    async def _proves_shortened(self, call: HostedCall, counted: int, ask_if_free: AskIfFree) -> bool | None:
+        """None if the second count settles nothing."""
+        try:
+            longer = await ask_if_free(_padded(call))
+        except FanshotError as error:
+            log.debug("The server did not count a longer prompt. %s", error)
+            return None
+        if longer is None or longer.prompt_tokens is None:
+            return None
+        growth = longer.prompt_tokens - counted
+        if growth == 0:
+            self._shortened_counts.add(counted)
+            return True
+        if growth > 0:
+            self._lowest_whole_share = min(self._lowest_whole_share, counted / call.prompt_tokens)
+        if 0 < growth <= len(_PADDING):
+            return False
+        return None
+
+
+def _contexts_that_leave(counted: int) -> list[int]:
+    """The usual contexts in which a prompt that is too long comes to this count.
+
+    Servers fill the context, or all of it but one token. Ollama keeps half of it and two tokens more.
+    """
+    return [context for context in (counted, counted + 1, 2 * (counted - 2)) if context in _USUAL_CONTEXTS]
+
+
+def _looks_shortened(request: Request, counted: int, estimate: int, highest_count: int) -> bool:
+    """Whether the estimate is beyond a context that would leave this count, and that no other count has passed."""
+    least_context = highest_count
+    if request.endpoint != EMBEDDINGS:
+        least_context = max(highest_count, _SMALLEST_CHAT_CONTEXT)
+    # With no second count to go by, only a power of two is too unlikely to be a coincidence.
+    contexts = [size for size in _contexts_that_leave(counted) if size >= least_context and size.bit_count() == 1]
+    if not contexts:
+        return False
+    # The estimate runs far too high for other scripts, so their letters count for nothing here.
+    for text in _texts_of(request):
+        estimate -= len(text) - len(text.encode("ascii", "ignore"))
+    return estimate > min(*contexts, _CLEARLY_MORE * counted)
+
+
+def _padded(call: HostedCall) -> HostedCall:
+    """The call with padding before its first turn, which is the turn that a server drops first."""
+    messages = list(call.request.messages)
+    turns = [number for number, message in enumerate(messages) if message.role not in SYSTEM_ROLES]
+    first = min(turns, default=0)
+    messages[first] = messages[first].after(_PADDING)
+    request = Request(messages, **call.request.settings).with_max_tokens(1)
+    return replace(call, request=request, breakpoints=(), open_ended=False)
+
+
+def _texts_of(request: Request) -> list[str]:
+    texts: list[str] = []
+    for message in request.messages:
+        texts.extend(message.parts)
+    return texts

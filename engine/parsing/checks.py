@@ -1,0 +1,154 @@
+"""The one place where a reply is checked against its request, whichever backend and route it came by.
+
+A batch's replies are stored with no request at hand, so a reply is checked each time that it is handed out.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import from_json
+
+from ..request import EMBEDDINGS, Reply, Request, replace_reply
+from .answers import FILTERED, LEAST_SENT_TOKENS, USED_UP, is_used_up, with_answer_alone
+from .estimates import fewest_tokens
+from .json_replies import check_json
+from .shortened import require_whole_prompt
+from .tool_calls import UnusableReplyError, check_tool_calls, has_callers_calls
+
+CUT_AT_CEILING = "The reply had not ended when the room for it did; --max-tokens sets another limit."
+_ENDED_WELL = re.compile(
+    r"(stop|eos|end)_?(sequence|word|token|(of_)?turn)?|length|completed?|finished|done|normal|null|none"
+    r"|tool_?(calls?|use)|function_call"
+)
+_LEAST_SHARE_OF_LIMIT = 0.9
+"""A provider's count may fall a little short of a limit that the reply did reach."""
+
+
+def check_reply(reply: Reply, request: Request, extra_body: Mapping[str, Any]) -> Reply:
+    """Return the reply with the answer alone as its `text`, and an `error` if it is no answer to the request.
+
+    Args:
+        reply: The reply as it is stored.
+        request: What was asked.
+        extra_body: What a hosted model is sent with every request.
+
+    Raises:
+        ContextOverflowError: The server did not read the whole prompt.
+    """
+    if reply.route == "batch":  # A live call's prompt is checked before the reply is stored, so that it is asked again.
+        require_whole_prompt(reply, request)
+    if request.unsent:
+        reply = _with_dropped(reply, request.unsent)
+    if request.endpoint != EMBEDDINGS:
+        reply = with_answer_alone(reply, request)
+    if reply.error is not None:
+        return reply
+    try:
+        if request.endpoint == EMBEDDINGS:
+            _check_embedding(reply, request)
+            return reply
+        _check_ending(reply, request)
+        if request.choices:
+            _check_scores(reply, request.choices)
+            return reply
+        _check_length(reply, request)
+        _check_token_logprobs(reply, request)
+        return _check_content(reply, request, extra_body)
+    except UnusableReplyError as fault:
+        return replace_reply(reply, error=str(fault))
+
+
+def _with_dropped(reply: Reply, names: tuple[str, ...]) -> Reply:
+    dropped = set(names)
+    if reply.dropped_settings:
+        dropped.update(reply.dropped_settings.split(","))
+    return replace_reply(reply, dropped_settings=",".join(sorted(dropped)))
+
+
+def _check_embedding(reply: Reply, request: Request) -> None:
+    try:
+        vector = from_json(reply.text)
+        is_vector = isinstance(vector, list) and len(vector) > 0 and math.isfinite(math.fsum(vector))
+    except (ValueError, TypeError, OverflowError):
+        is_vector = False
+    if not is_vector:
+        raise UnusableReplyError("The reply is not a vector of finite numbers.")
+    if request.dimensions and len(vector) != request.dimensions:
+        raise UnusableReplyError(f"The embedding has {len(vector):,} dimensions, not {request.dimensions:,} as asked.")
+
+
+def _check_ending(reply: Reply, request: Request) -> None:
+    finish = reply.finish_reason
+    is_empty = not (reply.text or reply.tool_calls)
+    is_hosted = reply.route is not None
+    if FILTERED.search(finish):
+        if reply.refusal:
+            raise UnusableReplyError("The model refused.")
+        raise UnusableReplyError("The provider filtered the reply.")
+    if is_used_up(reply) or (is_empty and reply.reasoning and not request.stop):
+        raise UnusableReplyError(USED_UP)
+    if (is_hosted and not _ENDED_WELL.fullmatch(finish)) or (is_empty and finish not in ("stop", "length")):
+        raise UnusableReplyError(f"The provider ended the reply with {finish!r}.")
+    if finish != "length":
+        return
+    if request.max_tokens is None:
+        raise UnusableReplyError(CUT_AT_CEILING)
+    least_at_the_limit = _LEAST_SHARE_OF_LIMIT * request.max_tokens - LEAST_SENT_TOKENS
+    if is_hosted and 0 < (reply.output_tokens or 0) < least_at_the_limit:
+        raise UnusableReplyError(f"The server's own limit cut the reply, after {reply.output_tokens:,} tokens.")
+
+
+def _check_scores(reply: Reply, choices: tuple[str, ...]) -> None:
+    logprobs = reply.logprobs or ()
+    if len(logprobs) != len(choices):
+        raise UnusableReplyError(f"The reply scores {len(logprobs)} choices, not {len(choices)} as asked.")
+    if any(map(math.isnan, logprobs)):
+        raise UnusableReplyError("The reply has a score that is not a number.")
+
+
+def _check_length(reply: Reply, request: Request) -> None:
+    """A server that ignores the limit shows it in its count. Hidden reasoning can too, so the text must agree."""
+    if request.max_tokens is None or reply.output_tokens is None:
+        return
+    limit = max(request.max_tokens, LEAST_SENT_TOKENS)
+    if reply.output_tokens > limit and fewest_tokens(reply.text) > limit:
+        raise UnusableReplyError(
+            f"The server ignored max_tokens: the reply has {reply.output_tokens:,} tokens, "
+            f"and the limit is {request.max_tokens:,}."
+        )
+
+
+def _check_token_logprobs(reply: Reply, request: Request) -> None:
+    if request.top_logprobs is None or not reply.text:
+        return
+    if "top_logprobs" in (reply.dropped_settings or "").split(","):
+        return
+    if not reply.token_logprobs:
+        raise UnusableReplyError("The reply has no log-probabilities, although they were asked for.")
+    if request.top_logprobs and not any(token["top_logprobs"] for token in from_json(reply.token_logprobs)):
+        raise UnusableReplyError("The reply lists no likeliest tokens, although top_logprobs asks for them.")
+
+
+def _check_content(reply: Reply, request: Request, extra_body: Mapping[str, Any]) -> Reply:
+    """Check the tool calls, and the text against the schema. A reply that calls a tool need not follow the schema."""
+    try:
+        if request.tools or reply.tool_calls or reply.finish_reason == "tool_calls" or extra_body:
+            reply = check_tool_calls(reply, request, extra_body)
+        if request.json_schema and not has_callers_calls(reply):
+            reply = _check_schema(reply, request.json_schema)
+    except UnusableReplyError as fault:
+        if reply.finish_reason == "length":
+            raise UnusableReplyError(f"The reply was cut off at --max-tokens. {fault}") from None
+        raise
+    return reply
+
+
+def _check_schema(reply: Reply, schema: str) -> Reply:
+    checked = check_json(schema, reply.text)
+    if checked.violation:
+        raise UnusableReplyError(f"The reply {checked.violation}.")
+    if checked.text is reply.text:
+        return reply
+    return replace_reply(reply, text=checked.text)
