@@ -99,8 +99,8 @@ REASONING = _entry("reasoning.", translated="effort summary generate_summary", r
 TEXT = _entry("text.", translated="format verbosity")
 FLAT_TOOL = _entry(
     "tools.",
-    translated="type name description parameters strict format",
-    refused="async allowed_callers defer_loading output_schema",
+    sent="name description parameters strict async allowed_callers defer_loading output_schema",
+    translated="type format",
 )
 FLAT_TOOL_CHOICE = _entry("tool_choice.", translated="type name mode tools")
 
