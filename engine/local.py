@@ -18,7 +18,7 @@ from .backend import (
     prepare_calls,
     scoring_tokens,
 )
-from .errors import RequestError, UsageError, describe
+from .errors import FailedError, UsageError, describe
 from .events import Listener, Replied
 from .items.prefixes import SharingEstimate
 from .model import LazyBackend, Model, Storage
@@ -140,7 +140,7 @@ class TokenizerThread:
             return prepare_calls(self._backend, asked, self._day)
         except BaseException as panic:  # A tokenizer in Rust panics with no ordinary exception.
             if not asked[1:]:
-                return [RequestError(describe(panic))]
+                return [FailedError(describe(panic))]
             return [call for one in asked for call in self._prepare([one])]
 
     async def _drain(self) -> None:

@@ -8,15 +8,18 @@ from functools import cached_property
 from typing import ClassVar, Protocol
 
 from .backend import Backend
-from .errors import ContextOverflowError, DeferredError, FatalError, RequestError, UsageError, describe
+from .errors import ContextOverflowError, DeferredError, FailedError, FatalError, RequestError, UsageError, describe
 from .events import BackendReady, BackendStarting, Listener
 from .parsing.answers import strip_reasoning
+from .parsing.choices import NO_SCORES
 from .plan import Plan
 from .request import Reply, Request
 from .scheduler import Scheduler
 from .store.folder import RunFolder
 from .store.journal import Journal
 from .store.records import StoredReplies, overflowed_keys
+
+_MOST_UNSCORED_REPLIES = 3
 
 
 class Storage(Protocol):
@@ -83,6 +86,8 @@ class Model(ABC):
         self._unanswered: set[str] = set()
         self._halted: FatalError | None = None
         self._is_starting = self._is_ready = False
+        self._has_scored = False
+        self._unscored_replies = 0
 
     async def complete(self, request: Request) -> Reply:
         """Answer from the journal, or join the same call in flight, or else ask. The reply is synced on return."""
@@ -92,7 +97,10 @@ class Model(ABC):
                 return self._stored.checked(reply, request)
             self._in_flight[key] = asyncio.create_task(self._ask_and_store(request, key))
             self._in_flight[key].add_done_callback(lambda task: self._forget(key, task))
-        return self._stored.checked(await asyncio.shield(self._in_flight[key]), request)
+        reply = self._stored.checked(await asyncio.shield(self._in_flight[key]), request)
+        if request.choices:
+            self._require_scores(reply)
+        return reply
 
     async def recall(self, key: str) -> Reply:
         if reply := self._stored.recall(key):
@@ -132,6 +140,15 @@ class Model(ABC):
         self.halt(FatalError("The model is closed."))
         await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
 
+    def _require_scores(self, reply: Reply) -> None:
+        """One reply with no scores costs its row, but a model whose first replies all lack them stops the run."""
+        if reply.error != NO_SCORES:
+            self._has_scored = True
+            return
+        self._unscored_replies += 1
+        if not self._has_scored and self._unscored_replies >= _MOST_UNSCORED_REPLIES:
+            raise UsageError("The model answered without log-probabilities, so it cannot score choices; use another.")
+
     async def _start_backend(self) -> None:
         if not self._is_starting:
             self._is_starting = True
@@ -158,7 +175,7 @@ class Model(ABC):
                 raise self._halted from None
             if self._in_flight[key].cancelling():
                 raise
-            raise RequestError("The backend cancelled the call.", key=key) from None
+            raise FailedError("The backend cancelled the call.", key=key) from None
         except FatalError as error:
             self._unanswered.discard(key)
             self.halt(error)
@@ -169,7 +186,7 @@ class Model(ABC):
             error.key = key
             raise
         except Exception as error:
-            raise RequestError(describe(error), key=key) from error
+            raise FailedError(describe(error), key=key) from error
         finally:
             self._unanswered.discard(key)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .errors import ContextOverflowError, DeferredError, FatalError, RequestError, UsageError, describe
+from .errors import ContextOverflowError, DeferredError, FailedError, FatalError, RequestError, UsageError, describe
 from .request import Reply, Request
 from .study import UNASKABLE, Completer, Item, Row, Study
 
@@ -18,6 +18,9 @@ PENDING: Record = {"status": "pending"}
 
 CONTEXT_LIMIT = "\0context_limit"
 """In a stored row: the context that it did not fit. No study's column can have this name."""
+
+INVALID_REQUEST = "invalid_request"
+"""The `finish_reason` of an `error` row that cannot be served as it is written, so that trying again will not help."""
 
 REPLIED = ("ok", "unusable")
 """The statuses of a row that has a reply. A study scores both, and the second as unintelligible."""
@@ -52,6 +55,8 @@ def _failure(error: Exception) -> Record:
     row: Record = {"status": "error", "error": describe(error)}
     if isinstance(error, RequestError):
         row["key"] = error.key
+        if not isinstance(error, FailedError | ContextOverflowError):
+            row["finish_reason"] = INVALID_REQUEST
     if isinstance(error, ContextOverflowError):
         row |= {"status": "context_overflow", "prompt_tokens": error.prompt_tokens, CONTEXT_LIMIT: error.context_limit}
     return row

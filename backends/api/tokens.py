@@ -1,8 +1,7 @@
-"""Count a hosted model's tokens, with a tokenizer or by estimate, and notice when a server truncated a prompt."""
+"""Count a hosted model's tokens, with a tokenizer or by estimate."""
 
 import json
 import logging
-import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,12 +11,11 @@ from pathlib import Path
 
 from ...engine import Message, UsageError
 from ...engine.backend import Tokenizer
-from ...engine.errors import ContextOverflowError, describe
-from ...engine.hosted.provider import HostedCall, Size
+from ...engine.errors import describe
+from ...engine.hosted.provider import Size
 from ...engine.message import Span
 from ...engine.parsing.choices import alike_message
-from ...engine.parsing.estimates import estimated_tokens, fewest_tokens
-from ...engine.request import Reply, Request
+from ...engine.parsing.estimates import estimated_tokens
 from ...engine.threads import in_background
 
 log = logging.getLogger(__name__)
@@ -27,10 +25,6 @@ _MESSAGE, _REQUEST = Size(3, 16), Size(3, 256)
 _IMAGE = Size(1000, 50_000)
 """Its pixels are not looked at. The bound is that of gpt-4o-mini, which counts far more than any other model."""
 _DOWNLOAD_SECONDS = 20
-_SMALLEST_CONTEXT = 500
-"""A lower count is not a context's size. Some servers count only what they did not find in their cache."""
-_USUAL_CONTEXTS = {2**power - spare for power in range(11, 19) for spare in (0, 1)}
-_ESTIMATE_ERROR = 1.05
 _FIRST_WORD = re.compile(r"\s*([^\W\d_]+|.?)", re.DOTALL)
 
 
@@ -143,33 +137,6 @@ def _tiktoken(name: str) -> TextTokenizer:
         encoding.encode_ordinary,
         cache(lambda: [token.decode(errors="replace") for token in encoding.token_byte_values()]),
     )
-
-
-class TruncationCheck:
-    """Notices that a server cut a prompt to fit its context, as Ollama does with no error. Only its count shows it."""
-
-    def __init__(self, *, first_party: bool) -> None:
-        self._first_party, self._highest = first_party, 0
-
-    def error(self, call: HostedCall, reply: Reply) -> ContextOverflowError | None:
-        if not self.was_truncated(call.request, reply, call.prompt_tokens):
-            return None
-        return ContextOverflowError(
-            f"The server read only {reply.prompt_tokens:,} of about {call.prompt_tokens:,} prompt tokens; "
-            "raise its context length."
-        )
-
-    def was_truncated(self, request: Request, reply: Reply, expected_tokens: int) -> bool:
-        """The count is below any tokenizer's, or it is just a context's size and below what was expected."""
-        counted = reply.prompt_tokens or 0
-        highest, self._highest = self._highest, max(self._highest, counted)
-        if not _SMALLEST_CONTEXT <= counted < expected_tokens / _ESTIMATE_ERROR:
-            return False
-        parts = [part for message in request.messages for part in message.parts]
-        is_suspect = counted in _USUAL_CONTEXTS and counted >= highest and not self._first_party
-        # Estimates run far too high for other scripts, so those count for nothing here.
-        foreign = sum(len(part) - len(part.encode("ascii", "ignore")) for part in parts) if is_suspect else math.inf
-        return counted < max((expected_tokens - foreign) / _ESTIMATE_ERROR, sum(map(fewest_tokens, parts)))
 
 
 def require_distinct_openings(choices: Sequence[str], tokenizer: Tokenizer | None) -> None:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..errors import RequestError, UsageError
+from ..errors import RequestError
 from ..request import Reply, Request
+
+NO_SCORES = "The model answered without log-probabilities."
 
 
 def scored(reply: Reply, choices: Sequence[str], logprobs: Iterable[float]) -> Reply:
@@ -22,7 +24,7 @@ def matched(reply: Reply, request: Request) -> Reply:
     refused = reply.finish_reason == "content_filter"
     ended_at_once = reply.finish_reason == "stop" and not reply.text
     if not (reply.top_logprobs or refused or ended_at_once):
-        raise UsageError("The model answered without log-probabilities, so it cannot score choices; use another.")
+        return replace(reply, error=NO_SCORES)
     logprobs = _by_first_token(request.choices, reply)
     return scored(reply if refused else replace(reply, finish_reason="stop"), request.choices, logprobs)
 

@@ -1,8 +1,8 @@
 """Folders that earlier releases stored. They are never made anew: every later release must open and resume them.
 
 Each format has a folder. In it, each study was stopped in mid-run by a dying backend, and `rows.json` has the rows of
-an unbroken run. `hosted` was answered by a batch, and has another still open. `1/mixed` has a reply to each line of
-`mixed.jsonl`, and called all of them `ok`. `1/scratch` was stopped in the second of its two languages, and
+an unbroken run. `hosted` was answered by a batch, and has another still open. `mixed` has a reply to each line of
+`mixed.jsonl`, and judged some of them wrongly. `1/scratch` was stopped in the second of its two languages, and
 `2/scratch` is whole.
 """
 
@@ -110,6 +110,35 @@ def test_resuming_a_folder_of_format_1_keeps_its_items_and_their_limits(server, 
     assert [body["max_tokens"] for body in bodies(server)] == [512] * 3
     assert [row["text"] for row in rows_in(folder)[:4]] == ["Yes.", "", "B", "On and on"]
     assert list(folder.glob("earlier/*"))
+
+
+def statuses_in(folder):
+    return {row["id"]: row["status"] for row in rows_in(folder) if row["status"] != "ok"}
+
+
+def prompts_sent(server):
+    return sorted(body["messages"][-1]["content"][:9] for body in bodies(server))
+
+
+def test_resuming_a_folder_of_format_2_checks_its_replies_again(server, sent_to, tmp_path):
+    folder = shutil.copytree(STORED.with_name("2") / "mixed", tmp_path / "mixed")
+    assert statuses_in(folder) == {"miscased": "unusable"}
+    assert fanshot_json("status", folder)["ok"] == 6
+    assert invoke("resume", folder, "--base-url", SERVER) == invoke("resume", folder) == 0
+    assert statuses_in(folder) == {"broken-call": "unusable"}
+    assert prompts_sent(server) == ["1, 1, 1, "]
+    assert list(folder.glob("earlier/*"))
+
+
+@pytest.mark.parametrize("lost", [(), ("journal",)])
+def test_repeating_a_command_of_format_2_asks_only_what_the_model_did_not_see(server, sent_to, tmp_path, lost):
+    stored = STORED.with_name("2")
+    folder = shutil.copytree(stored / "mixed", tmp_path / "mixed", ignore=shutil.ignore_patterns(*lost))
+    server.rules.answer = lambda turns: '{"team": "billing"}'
+    command = ["run", stored / "mixed.jsonl", "--model", PLAIN, "--base-url", SERVER, "--out", folder]
+    assert invoke(*command) == invoke(*command) == 0
+    assert prompts_sent(server) == ["1, 1, 1, ", "Where is "]
+    assert statuses_in(folder)["broken-call"] == "unusable"
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):

@@ -248,3 +248,9 @@ def test_a_row_is_ok_exactly_when_its_reply_fits_its_request(tmp_path_factory, d
     requests = [Request(str(number), **asked) for number, (asked, _, _) in enumerate(drawn)]
     table = run_prompts(Canning(replies), requests, out=tmp_path_factory.mktemp("run"), progress=False)
     assert table["status"].to_pylist() == ["ok" if is_answer else "unusable" for _, _, is_answer in drawn]
+
+
+async def test_one_reply_with_no_scores_costs_one_row(server, tmp_path):
+    server.inject("complete", completion("0"))
+    rows = await run(tmp_path, PLAIN, items_of(["One", "Two", "Three"], choices=["0", "1"]), concurrency=1)
+    assert [row["status"] for row in rows] == ["unusable", "ok", "ok"]
