@@ -1,24 +1,22 @@
-"""Scoring one's own benchmark: the answer that a pattern finds in a reply, against a column of right ones."""
+"""Scoring one's own benchmark: the answer that a reply commits to, against a column of right ones."""
 
 import re
-import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 
 from ...errors import UsageError
+from ...patterns import PatternTimeoutError, bounded_pattern
+from ...request import Reply
 from ...study import ONE_REPLY, Completer, Item, Row
 from ...tables.cells import text_of
 from ...tables.records import folded
+from .comparing import comparable
+from .reading import answer_by_pattern, answer_without_pattern, last_boxed, matched_answer
 
-_DECORATION = " *`\"'$"
-_NUMBER = re.compile(
-    r"[-+]?(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?"
-)
-_FINAL_LINE = r"\n#### (.+)\Z"
+_FINAL_LINE = re.compile(r"(?<!\S)####[ \t]*([^#\n]+)\Z")
 """As GSM8K ends its solutions."""
 
 
@@ -30,50 +28,72 @@ class Scoring:
 
     def __post_init__(self) -> None:
         try:
-            re.compile(self.pattern or "")
-        except re.error as error:
-            raise UsageError(f"--extract is not a regular expression ({error}).") from None
+            bounded_pattern(self.pattern or "")
+        except ValueError as error:
+            raise UsageError(f"--extract is not a regular expression that can be used ({error}).") from None
 
     def data(self, cells: Mapping[str, Any]) -> dict[str, Any]:
-        """For a row's items. A cell that is a list has several right answers."""
-        cell = cells[folded(self.gold)] if self.gold else None
-        accepted = [self._answer_in(text_of(each)) for each in (cell if isinstance(cell, list) else [cell])]
+        """Return the data of a row's items. A cell that is a list has several right answers.
+
+        Raises:
+            ValueError: The cell is a worked solution in which no answer is found.
+        """
+        cell = cells.get(folded(self.gold)) if self.gold else None
+        if not isinstance(cell, list):
+            cell = [cell]
+        accepted = [self._answer_in(text_of(each).strip()) for each in cell]
         accepted = [answer for answer in accepted if answer]
-        return {"gold": " | ".join(accepted) or None, "accepted": accepted, "extract": self.pattern}
+        return {"gold": _shown(accepted), "accepted": accepted, "extract": self.pattern}
 
     def _answer_in(self, gold: str) -> str:
         """One of several lines is a worked solution."""
-        if "\n" not in (gold := gold.strip()) or not self.pattern:
-            return gold
-        if (answer := extracted(gold, _FINAL_LINE) or extracted(gold, self.pattern)) is None:
-            raise ValueError(
-                f"{self.gold!r} has several lines, and --extract finds no answer in them; give the bare answer"
-            )
-        return answer
+        marked = _marked_answer(gold)
+        if marked or "\n" not in gold or not self.pattern:
+            return marked or gold
+        try:
+            found = [matched_answer(match) for match in bounded_pattern(self.pattern).matches(gold)]
+        except PatternTimeoutError as error:
+            raise ValueError(f"{self.gold!r} has several lines, and {error}; give the bare answer") from None
+        for answer in reversed(found):
+            if answer:
+                return answer
+        raise ValueError(
+            f"{self.gold!r} has several lines, and --extract finds no answer in them; give the bare answer"
+        )
 
 
-def extracted(text: str, pattern: str | None) -> str | None:
-    """The last match, or the first of its groups that took part. With no pattern, the whole text."""
-    if pattern is None:
-        return text.strip() or None
-    answers = (
-        next((g for g in match.groups() if g is not None), match[0]).strip() for match in re.finditer(pattern, text)
-    )
-    return next(reversed(list(filter(None, answers))), None)
+def _marked_answer(gold: str) -> str | None:
+    """The answer that a solution marks as its result, as GSM8K's and MATH's do."""
+    final_line = _FINAL_LINE.search(gold)
+    if final_line:
+        return final_line[1].strip()
+    return last_boxed(gold)
 
 
-def comparable(answer: str) -> str | Decimal:
-    """Case, spacing, quotes, emphasis and closing punctuation do not count. 1,000 is 1000.0, but 007 is not 7."""
-    text = " ".join(unicodedata.normalize("NFKC", answer).replace("\N{MINUS SIGN}", "-").casefold().split())
-    bare = text.rstrip(f"{_DECORATION}.,;:").lstrip(_DECORATION).replace("-$", "-") or text
-    return Decimal(bare.replace(",", "")) if _NUMBER.fullmatch(bare) else bare
+def _shown(accepted: Sequence[str]) -> str | None:
+    return " | ".join(accepted) or None
+
+
+def _predicted(reply: Reply, pattern: str | None, accepted: Sequence[str]) -> str | None:
+    if pattern:
+        return answer_by_pattern(reply.answer, pattern)
+    if not accepted:
+        return reply.answer.strip() or None
+    return answer_without_pattern(reply.answer, accepted, is_cut_off=reply.finish_reason == "length")
 
 
 async def _solve(item: Item, model: Completer) -> list[Row]:
-    reply, gold = await model.complete(item.request), item.data["gold"]
-    predicted = extracted(reply.answer, item.data["extract"])
-    is_right = predicted is not None and comparable(predicted) in map(comparable, item.data["accepted"])
-    return [Row(reply, {"predicted": predicted, "correct": None if gold is None else is_right})]
+    reply = await model.complete(item.request)
+    accepted = [_marked_answer(gold) or gold for gold in item.data["accepted"]]  # Format 2 stored some unread.
+    try:
+        predicted = _predicted(reply, item.data["extract"], accepted)
+    except PatternTimeoutError:
+        predicted = None
+        reply = replace(reply, error="The pattern of --extract takes too long on this reply; simplify it.")
+    is_right = None
+    if accepted:
+        is_right = predicted is not None and comparable(predicted) in map(comparable, accepted)
+    return [Row(reply, {"gold": _shown(accepted), "predicted": predicted, "correct": is_right})]
 
 
 SCORED = replace(
