@@ -134,7 +134,7 @@ def export(
       fanshot export runs/tickets --out predictions.xlsx
       fanshot export runs/batch --format openai > output.jsonl
     """
-    with nullcontext(out) if out and out != Path("-") else _standard_output(form) as target:
+    with nullcontext(out) if out and out != Path("-") else _standard_output() as target:
         open_run(path).export(target, format=form, model=model, overwrite=overwrite)
 
 
@@ -180,9 +180,7 @@ def cancel(
 
 
 @contextmanager
-def _standard_output(form: str | None) -> Iterator[BinaryIO]:
-    if (form or "").lower() in ("xlsx", "parquet") and sys.stdout.isatty():
-        raise UsageError(f"{form} is not for a terminal; give --out FILE.")
+def _standard_output() -> Iterator[BinaryIO]:
     try:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()

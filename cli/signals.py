@@ -2,12 +2,12 @@
 
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NoReturn
 
+from ..engine.store.disk import remove_temporary_files
 from ..engine.threads import interrupt
 from .terminal import say
 
@@ -45,7 +45,6 @@ def _on_signal(number: int, frame: object) -> None:
 
 
 def _exit(number: int) -> NoReturn:
-    """Leave without waiting for a thread that may still be loading weights."""
-    with suppress(RuntimeError, OSError):  # The signal may have come in the middle of a write.
-        sys.stdout.flush()
+    """Leave without waiting for a thread that may still be loading weights, or for a reader of standard output."""
+    remove_temporary_files()
     os._exit(128 + number)

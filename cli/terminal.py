@@ -10,6 +10,7 @@ from typing import Any
 
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from ..engine.report.terminal import Line
 from ..engine.wording import printable
@@ -17,7 +18,14 @@ from ..engine.wording import printable
 _LISTED = 8
 
 
-class _Commentary(Console):
+class _Inert(Console):
+    """No text drives the terminal, whether it is printed directly or stands in a table's cell."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+
+class _Commentary(_Inert):
     """A run goes on when nobody is listening: a closed pipe or a full log costs only the messages."""
 
     def print(self, *objects: Any, **options: Any) -> None:
@@ -30,7 +38,7 @@ class _Commentary(Console):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
-class _Results(Console):
+class _Results(_Inert):
     def on_broken_pipe(self) -> None:
         """Whoever reads has seen enough. The command goes on, and its exit code is the run's."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import FatalError
 
 PARTIAL_SUFFIX = ".partial"
+_temporary_files: list[Path] = []
 
 
 def user_cache() -> Path:
@@ -36,15 +37,31 @@ def atomic_file(path: Path, partial_name: str) -> Iterator[BinaryIO]:
     """A file that is written beside `path`, and takes its place once it is whole and synced."""
     partial = path.with_name(partial_name)
     make_folder(path.parent)
-    try:
+    with temporary_file(partial):
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
         sync_folder(path.parent)
+
+
+@contextmanager
+def temporary_file(path: Path) -> Iterator[None]:
+    """Remove this file when the block ends, or sooner if `remove_temporary_files` is called."""
+    _temporary_files.append(path)
+    try:
+        yield
     finally:
-        partial.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+        _temporary_files.remove(path)
+
+
+def remove_temporary_files() -> None:
+    """For a process that is about to exit without unwinding, as it does on a signal."""
+    for path in list(_temporary_files):
+        with suppress(OSError):
+            path.unlink()
 
 
 def make_folder(path: Path) -> None:

@@ -3,10 +3,12 @@
 import codecs
 import gzip
 import hashlib
+import io
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -21,7 +23,7 @@ from ..store.results import PARSED, Results, study_columns_start
 from ..store.segments import segment_files
 from ..streaming.tables import write_parquet
 from ..study import ONE_REPLY
-from ..wording import counted
+from ..wording import counted, printable
 from .batch_output import write_batch_output
 from .files import File, new_file
 from .writers import Batches, write_delimited, write_json_lines, write_workbook
@@ -37,6 +39,8 @@ _WRITERS: dict[str, Writer] = {
     "parquet": write_parquet,
 }
 _OPENAI = "openai"
+_CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""Every control character but tabs and line ends."""
 
 
 def export_results(
@@ -65,7 +69,7 @@ def export_results(
                 rows = _spread(rows) if PARSED in results.schema.names else rows
             yield rows
 
-    with _file(target, overwrite=overwrite) if isinstance(target, Path) else nullcontext(target) as file:
+    with _file(target, overwrite=overwrite) if isinstance(target, Path) else _stream(target, form) as file:
         if path and form in ("csv", "tsv"):
             file.write(codecs.BOM_UTF8)  # Without it, Excel garbles accents.
         write(batches(), file)
@@ -140,6 +144,28 @@ def _batch_writer(folder: RunFolder, manifest: Manifest, model: str | None) -> W
     finished_at = max((segment.st_mtime for segment in segment_files(folder.journal).values()), default=0)
     name = job.model.arguments.get("name", job.model.label)
     return partial(write_batch_output, items=folder.read_items(job.items), model=name, created=int(finished_at))
+
+
+class _Terminal(io.RawIOBase):
+    """A terminal that shows control characters as their escapes. Each write must hold whole lines."""
+
+    def __init__(self, terminal: BinaryIO) -> None:
+        self._terminal = terminal
+
+    def write(self, content: Any) -> int:
+        shown = _CONTROL.sub(lambda control: printable(control[0]), bytes(content).decode())
+        self._terminal.write(shown.encode())
+        return len(content)
+
+
+@contextmanager
+def _stream(stream: BinaryIO, form: str) -> Iterator[BinaryIO]:
+    if not (isinstance(stream, io.IOBase) and stream.isatty()):
+        yield stream
+    elif form in ("xlsx", "parquet"):
+        raise UsageError(f"{form} is not for a terminal; give --out FILE.")
+    else:
+        yield cast(BinaryIO, _Terminal(stream))
 
 
 @contextmanager

@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from ..errors import UsageError
+from ..store.disk import temporary_file
 from ..streaming.tables import python_values
 from .cells import is_formula
 
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 
 Batches = Iterator[pa.RecordBatch]
 SHEET_ROWS, CELL_CHARACTERS = 1_048_576, 32_767
+SHEET_COLUMNS = 16_384
+_LARGEST_NUMBER = 1e308
 _CUT = " [… cut to fit a cell]"
 _EXACT_DIGITS = 15
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -68,12 +72,20 @@ def write_workbook(batches: Batches, file: BinaryIO) -> None:
         cell.data_type = "s"  # Else =1+1 would be a formula, and #N/A an error.
         return cell
 
-    try:
-        for number, row in enumerate(_grid(batches), start=1):
-            if number > SHEET_ROWS:
-                raise UsageError(f"A sheet holds {SHEET_ROWS:,} rows, and the results have more; export CSV.")
-            sheet.append(list(map(cell_of, row)))
-    finally:
+    rows = _grid(batches)
+    header = next(rows)
+    if len(header) > SHEET_COLUMNS:
+        raise UsageError(f"A sheet holds {SHEET_COLUMNS:,} columns, and the results have more; export CSV.")
+    sheet.append(list(map(cell_of, header)))
+    # openpyxl keeps the rows in a named file until the book is saved, and has no public way to its name.
+    with temporary_file(Path(sheet._writer.out)):
+        try:
+            for number, row in enumerate(rows, start=2):
+                if number > SHEET_ROWS:
+                    raise UsageError(f"A sheet holds {SHEET_ROWS:,} rows, and the results have more; export CSV.")
+                sheet.append(list(map(cell_of, row)))
+        finally:
+            sheet.close()
         book.save(file)
     if cut:
         log.warning(
@@ -82,9 +94,9 @@ def write_workbook(batches: Batches, file: BinaryIO) -> None:
 
 
 def json_line(value: Any) -> bytes:
-    """What some readers take for a line's end is escaped."""
+    """What some readers take for a line's end is escaped, and so is what could drive a terminal."""
     text = json.dumps(_writable(value), ensure_ascii=False, default=str)
-    return (re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n").encode()
+    return (re.sub("[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n").encode()
 
 
 def _inert(text: str) -> str:
@@ -127,8 +139,8 @@ def _is_native(value: Any) -> bool:
     if isinstance(value, int | Decimal):
         return len(Decimal(value).as_tuple().digits) <= _EXACT_DIGITS
     if isinstance(value, date):
-        return value.year > 1900 and not (isinstance(value, datetime) and value.tzinfo)
-    return value is None or isinstance(value, float)
+        return 1900 < value.year < 9999 and not (isinstance(value, datetime) and value.tzinfo)
+    return value is None or (isinstance(value, float) and abs(value) < _LARGEST_NUMBER)
 
 
 def _escaped(text: str) -> str:
