@@ -14,10 +14,10 @@ from ..engine.errors import FanshotError, UsageError
 from ..engine.report.terminal import Line
 from ..engine.tasks.options import called_with, options_of, with_options
 from ..engine.tasks.task import Task, all_tasks, find_task, task_names
+from .arguments import StrictCommand, with_checked_values
 from .bench import bench
 from .commands import cancel, export, report, resume, status, study_command
 from .gpu_check import gpu_check
-from .help import GroupedCommand
 from .signals import exit_after_signal, handle_signals
 from .sweep import sweep
 from .terminal import say, show, show_logs
@@ -41,13 +41,13 @@ def make_app(word: str | None = None) -> typer.Typer:
         tasks += [find_task(word)] if word in task_names() else all_tasks()
     for task in sorted(tasks, key=lambda task: task.study.name not in _FIRST_STUDIES):
         try:
-            app.command(task.study.name, cls=GroupedCommand)(study_command(task))
+            app.command(task.study.name, cls=StrictCommand)(with_checked_values(study_command(task)))
         except UsageError as error:
             if task.study.name == word:
                 raise
             log.warning("%s", error)
     for name, function in ({each.__name__: each for task in tasks for each in task.commands} | own).items():
-        app.command(name, cls=GroupedCommand)(_printing(function))
+        app.command(name, cls=StrictCommand)(with_checked_values(_printing(function)))
     return app
 
 

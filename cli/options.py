@@ -2,9 +2,8 @@
 
 import inspect
 import json
-import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,12 +15,10 @@ from ..engine.errors import UsageError
 from ..engine.loading.setups import Models
 from ..engine.request import Request
 from ..engine.sampling import SETTINGS, Setting
+from ..engine.store.paths import local_path
 from ..engine.tables.files import File
 from ..engine.tasks.options import Options, options_of
 from ..engine.tasks.task import Task
-
-log = logging.getLogger(__name__)
-
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="The run folder.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the summary or plan as JSON.")]
@@ -154,9 +151,9 @@ _KEYWORDS = {"memory": "memory_gib", "engine_arg": "engine_args", "header": "hea
 def load_options(values: Mapping[str, Any]) -> dict[str, Any]:
     """The values of the options above that are given, as keywords of `load`."""
     readers: dict[str, Callable[[Any], Any]] = {
-        "engine_arg": lambda texts: dict(map(_engine_argument, texts)),
+        "engine_arg": lambda texts: _each_once("--engine-arg", map(_engine_argument, texts)),
         "extra_body": _body_fields,
-        "header": lambda texts: dict(map(_header, texts)),
+        "header": _headers,
         "price": _price,
     }
     return {
@@ -198,14 +195,12 @@ def sampling_settings(task: Task, values: Mapping[str, Any]) -> dict[str, Any]:
     settings = {name: values[name] for name in task.settings if values.get(name) is not None}
     for name, value in settings.items():
         if SETTINGS[name].kind is sampling.Json and value.lower().endswith(".json"):
-            settings[name] = File(Path(value)).text()
+            settings[name] = File(local_path(value)).text()
     try:
         Request("", **settings, endpoint=values.get("endpoint") if "endpoint" in task.options else None)
     except ValueError as error:
         name, _, problem = str(error).partition(" ")
         raise UsageError(f"--{name.replace('_', '-')} {problem}.") from None
-    if any("\\n" in stop for stop in settings.get("stop", ())):
-        log.warning("--stop has a backslash and an n; for a line break, write $'\\n'.")
     return settings
 
 
@@ -219,12 +214,33 @@ def _body_fields(texts: list[str]) -> dict[str, Any]:
     from ..backends.api.documents import merged, nested, parse
 
     body: dict[str, Any] = {}
+    leaves: list[tuple[str, Any]] = []
     for text in texts:
         field = nested(*_assignment(text)) if re.match(r"[\w.-]+=", text) else parse(text.encode())
         if not isinstance(field, dict):
             raise UsageError("--extra-body takes NAME=VALUE, such as top_k=5, or a JSON object.")
         body = merged(body, field)
+        leaves += _leaves(field)
+    _each_once("--extra-body", leaves)
     return body
+
+
+def _leaves(fields: Mapping[str, Any], parent: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is not an object, under its dotted name."""
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{parent}{name}.")
+        else:
+            yield parent + name, value
+
+
+def _each_once(flag: str, assignments: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """The values by name. The message shows no value, since one may be a secret."""
+    values: dict[str, Any] = {}
+    for name, value in assignments:
+        if values.setdefault(name, value) is not value and values[name] != value:
+            raise UsageError(f"{flag} gives {name} more than once, with different values; keep one.")
+    return values
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -236,6 +252,12 @@ def _assignment(text: str) -> tuple[str, Any]:
         return name.strip(), json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
     except ValueError:
         return name.strip(), value
+
+
+def _headers(texts: list[str]) -> dict[str, str]:
+    headers = [_header(text) for text in texts]
+    _each_once("--header", [(name.lower(), value.strip()) for name, value in headers])
+    return dict(headers)
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -9,9 +9,11 @@ from typing import Any
 
 from ..engine.errors import UsageError, located, unknown
 from ..engine.loading.setups import Models
+from ..engine.store.paths import local_path
 from ..engine.tables.files import File
 from ..engine.tasks.options import Options, converted, options_of
 from ..engine.tasks.task import Command, Task, all_tasks, find_task, task_names
+from .escapes import as_meant
 from .options import MODEL_OPTIONS, SAMPLING_OPTIONS, Execution, models_of, sampling_options, sampling_settings
 
 MAX_CHARACTERS = 1_000_000
@@ -31,7 +33,11 @@ def read_sweep(path: Path) -> SweepFile:
     models = _by_name([_model(table) for table in top.tables("models", "name")], "label")
     shared = top.options(SAMPLING_OPTIONS)
     commands = _by_name([_study(table, shared, models) for table in top.tables("studies", "command")], "name")
-    return SweepFile(Path(out).expanduser() if (out := top.text("out")) else None, commands)
+    out = top.text("out")
+    if not out:
+        return SweepFile(None, commands)
+    with located(top.place("out")):
+        return SweepFile(local_path(out), commands)
 
 
 def _model(table: "_Table") -> tuple["_Table", str, Models]:
@@ -146,7 +152,9 @@ class _Table:
         given = {}
         for key in (key for key in self.values if key in options):
             try:
-                given[key] = converted(options[key], self.values[key])
+                given[key] = as_meant(options[key], converted(options[key], self.values[key]))
+            except UsageError as error:
+                raise UsageError(f"{self.place(key)}: {error}") from None
             except ValueError as error:
                 instead = "" if key == "header" else f", not {self.values[key]!r:.60}"  # That one is a secret.
                 raise self.error(key, f"{key} must be {error}{instead}") from None

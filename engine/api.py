@@ -12,12 +12,14 @@ from .items.draws import drawn_by, separate_draws
 from .items.shards import Shard
 from .items.table import ItemTable
 from .loading.setups import Models
+from .loading.turns import turn_for_blocking_call
 from .message import Message
 from .request import Request
 from .run import Run, execute_spec
 from .solving import check_study
 from .store.folder import RunFolder
 from .store.manifest import OWN_STUDY
+from .store.paths import local_path
 from .store.results import OWN_COLUMNS
 from .study import ONE_REPLY, Item, Study
 from .tables.frames import Frame, is_frame
@@ -93,7 +95,7 @@ def classify(
 
 
 def open_run(path: str | Path) -> Run:
-    if RunFolder(path).read_manifest() is None:
+    if RunFolder(local_path(path)).read_manifest() is None:
         raise UsageError(f"No run is recorded in {path}; check the path, or repeat the original command.")
     return Run(path)
 
@@ -121,13 +123,15 @@ def _run(
         options,
         settings,
         [models],
-        Path(out),
+        local_path(out),
         budget_usd,
         Shard.parse(shard),
         dry_run,
-        output=Path(output) if output else None,
+        output=local_path(output) if output else None,
     )
-    results = execute_spec(make_specs([command])[0], progress=progress, dry_run=dry_run, wait=wait)
+    with turn_for_blocking_call(models.backends):
+        [spec] = make_specs([command])
+        results = execute_spec(spec, progress=progress, dry_run=dry_run, wait=wait)
     if command.output and not dry_run:
         Run(out).write_output(command.output)
     return results

@@ -10,12 +10,14 @@ from .errors import UsageError
 from .events import ignore
 from .hosted.account import Account, kept_budget, require_price
 from .loading.setups import setup_of, with_folders_keys
+from .loading.turns import turn_for_engine
 from .model import LazyBackend, Model
 from .runner import model_class
 from .store.earlier import restore_journal
 from .store.folder import RunFolder
 from .store.journal import Journal
 from .store.manifest import FORMAT, Manifest
+from .store.paths import local_path
 
 
 class Engine:
@@ -26,7 +28,7 @@ class Engine:
     """
 
     def __init__(self, folder: str | Path, *, budget_usd: float | None = None) -> None:
-        self._folder, self._budget_usd = RunFolder(folder), budget_usd
+        self._folder, self._budget_usd = RunFolder(local_path(folder)), budget_usd
         self._cleanup = AsyncExitStack()
         self._account: Account | None = None
         self._models: dict[Hashable, tuple[Backend, Model]] = {}
@@ -69,6 +71,7 @@ class Engine:
         if manifest and "dtype" in setup.pins and setup.label not in manifest.models_seen:
             manifest.models_seen[setup.label] = setup  # For when the folder moves to another machine.
             self._folder.write_manifest(manifest)
+        self._cleanup.enter_context(turn_for_engine(backend))
         lazy = LazyBackend(backend)
         model = model_class(backend)(lazy, account, concurrency, ignore)
         self._cleanup.push_async_callback(lazy.close)

@@ -1,12 +1,15 @@
 """`Run`: a run folder, with its status, results, resume, export and report."""
 
 import json
+import logging
+import os
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .errors import DeferredError, UsageError
 from .events import progress_bar
@@ -14,6 +17,7 @@ from .hosted.account import Account
 from .items.shards import Shard
 from .keys import digest
 from .loading.setups import recorded_jobs, remember
+from .report.groups import counts
 from .report.page import ReportFolder, page_files
 from .report.runs import RunData, read_run, told_apart
 from .report.status import summarize, summarize_bill
@@ -23,11 +27,15 @@ from .spec import RunSpec
 from .store.folder import RunFolder
 from .store.journal import Journal, Kind
 from .store.manifest import OWN_STUDY, Manifest
+from .store.paths import local_path
 from .store.results import Results, schema_of, study_columns_start
 from .study import Completer, Item, Row, Study
 from .tables.export import export_results, is_own_export, note_export
 from .tasks.task import Task, task_names, task_of
 from .threads import run_to_end
+from .wording import counted, printable
+
+log = logging.getLogger(__name__)
 
 
 class Run:
@@ -35,7 +43,9 @@ class Run:
 
     def __init__(self, path: str | Path, journal: Journal | None = None) -> None:
         """`journal` is that of a command which has just written the results. Neither is then read a second time."""
-        self.path, self._folder, self._fresh_journal = Path(path), RunFolder(path), journal
+        self.path = local_path(path)
+        self._folder = RunFolder(self.path)
+        self._fresh_journal = journal
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -90,7 +100,8 @@ class Run:
         overwrite: bool = False,
     ) -> None:
         """Write the results as csv, tsv, jsonl, xlsx, parquet or openai. The default goes by the file's name."""
-        target, results = Path(file) if isinstance(file, str) else file, self._results(self._journal())
+        target = local_path(file) if isinstance(file, str | os.PathLike) else file
+        results = self._results(self._journal())
         export_results(self._folder, self.recorded()[1], results, target, format, model, overwrite=overwrite)
 
     def write_output(self, file: Path) -> None:
@@ -104,7 +115,7 @@ class Run:
         runs = list({run.path.resolve(): run for run in given}.values())
         if len(studies := sorted({run.recorded()[0].study.name for run in runs})) > 1:
             raise UsageError(f"These folders hold different studies ({', '.join(studies)}); report on one at a time.")
-        task, target = self.recorded()[0], ReportFolder(Path(out or self.path / "report"))
+        task, target = self.recorded()[0], ReportFolder(local_path(out or self.path / "report"))
         sources = digest({"fanshot": version("fanshot"), "runs": [run._report_sources() for run in runs]}).hex()
         if not (self._fresh_journal and target.is_current(sources)):
             page, replies = (task.page, task.page_replies) if task.page else (plain_page, PLAIN_PAGE_REPLIES)
@@ -182,7 +193,22 @@ def execute_spec(spec: RunSpec, *, progress: bool, dry_run: bool, wait: bool) ->
     if dry_run:
         return json.loads(json.dumps(run_to_end(plan_run(spec)).as_json()))
     run_to_end(Runner(wait=wait, progress=(lambda spec: progress_bar()) if progress else None).run([spec]))
-    return pa.Table.from_batches(spec.folder.read_results())
+    results = pa.Table.from_batches(spec.folder.read_results())
+    _warn_of_unanswered_rows(results)
+    return results
+
+
+def _warn_of_unanswered_rows(results: pa.Table) -> None:
+    """A Python call prints no summary, and its progress bar counts a failed row like any other."""
+    unanswered = results.select(["status", "error"]).filter(pc.field("status") != "ok")
+    if not len(unanswered):
+        return
+    by_status = ", ".join(f"{rows:,} {status}" for status, rows in counts(unanswered["status"]).items())
+    warning = f"No answer in {len(unanswered):,} of {counted(len(results), 'row')}: {by_status}."
+    reasons = unanswered["error"].drop_null()
+    if len(reasons):
+        warning += f" The first reason: {printable(reasons[0].as_py())}"
+    log.warning("%s", warning)
 
 
 async def _unavailable(item: Item, model: Completer) -> list[Row]:

@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _interrupts: list[threading.Event] = []
 """One for each call of `run_to_end` that is waiting."""
+_LOOP_THREAD = "fanshot-loop"
+_UNRESPONSIVE_SECONDS = 10
+"""How long an interrupt waits for a loop that is busy with one step, such as a study's own endless loop."""
 
 
 async def in_daemon_thread(function: Callable[[], T]) -> T:
@@ -41,7 +44,8 @@ def in_background(function: Callable[[], T]) -> Future[T]:
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     """Run it on a thread and a loop of its own, since a notebook's loop is already running.
 
-    KeyboardInterrupt, or `interrupt`, cancels the work. KeyboardInterrupt is raised once that has cleaned up.
+    KeyboardInterrupt, or `interrupt`, cancels the work. KeyboardInterrupt is raised once that has cleaned up, or
+    once the loop has proved unresponsive.
     """
     loop, interrupted = asyncio.new_event_loop(), threading.Event()
     task, running = loop.create_task(work), threading.Lock()  # An interrupt could leave a Future's own lock held.
@@ -54,7 +58,7 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
             running.release()
 
     running.acquire()
-    threading.Thread(target=run, name="fanshot-loop", daemon=True).start()
+    threading.Thread(target=run, name=_LOOP_THREAD, daemon=True).start()
     try:
         _interrupts.append(interrupted)
         while not (running.acquire(timeout=0.05) or interrupted.is_set()):
@@ -65,12 +69,22 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
         _interrupts.remove(interrupted)
     if not interrupted.is_set():
         return task.result()
+    noticed = threading.Event()
+    deadline = time.monotonic() + _UNRESPONSIVE_SECONDS
     with suppress(RuntimeError):  # It has just ended.
         loop.call_soon_threadsafe(task.cancel)
+        loop.call_soon_threadsafe(noticed.set)
     while not task.done():  # Not the loop's end, which would wait for a thread that is still loading weights.
+        if not noticed.is_set() and time.monotonic() > deadline:
+            raise KeyboardInterrupt
         time.sleep(0.01)
     cause = None if task.cancelled() else task.exception()
     raise KeyboardInterrupt from cause
+
+
+def is_inside_a_run() -> bool:
+    """Whether the caller is code that `run_to_end` is running, such as a study's `solve`."""
+    return threading.current_thread().name == _LOOP_THREAD
 
 
 def interrupt() -> bool:

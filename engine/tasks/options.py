@@ -18,12 +18,16 @@ from pydantic import TypeAdapter, ValidationError
 from typer import Option
 
 from ..schemas import canonical_schema
+from ..store.paths import local_path
 from ..tables.frames import Frame, is_frame
 
 T = TypeVar("T")
 Options = Mapping[str, inspect.Parameter]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of a table with no byte-order mark, such as cp1250. [default: utf-8]")
+]
+IncludeHidden = Annotated[
+    bool, Option("--include-hidden", help="Also read a sheet's hidden rows, and the settings in its hidden columns.")
 ]
 _TABLES = ("file", "examples", "inputs")
 """The options for which a program may give a data frame."""
@@ -81,6 +85,8 @@ def converted(option: inspect.Parameter, value: Any) -> Any:
 
 
 def _one(kind: Any, value: Any, notes: Sequence[Any]) -> Any:
+    if kind is str and isinstance(value, os.PathLike) and not local_path(value).exists():
+        raise ValueError("text, or a file that exists")
     if isinstance(value, os.PathLike | np.generic):
         value = value.item() if isinstance(value, np.generic) else os.fspath(value)
     if kind not in _KINDS:
@@ -95,7 +101,7 @@ def _one(kind: Any, value: Any, notes: Sequence[Any]) -> Any:
             raise ValueError(f"{bounds.min} or more")
         if getattr(bounds, "max", None) is not None and value > bounds.max:
             raise ValueError(f"at most {bounds.max:,}")
-    return Path(value).expanduser() if kind is Path else kind(value)
+    return local_path(value) if kind is Path else kind(value)
 
 
 def split_lists(texts: list[str], *, at_spaces: bool = True) -> list[str]:

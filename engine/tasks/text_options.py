@@ -28,7 +28,9 @@ def text_or_file(given: str, option: str) -> str:
     if not name or "\n" in name or len(name) > _MAX_PATH_CHARACTERS:
         return given
     if _ADDRESS.fullmatch(name):
-        raise UsageError(f"{option} is an address, which fanshot does not fetch; save the text in a file and name that.")
+        raise UsageError(
+            f"{option} is an address, which fanshot does not fetch; save the text in a file and name that."
+        )
     if _is_readable(name):
         return _read(name, option)
     if _looks_like_a_path(name):

@@ -21,6 +21,7 @@ from ...tables.records import folded
 from ...tables.template import Template
 from ..options import Encoding, Limit
 from ..task import Command, Dataset, JobInputs, Task
+from ..text_options import text_or_file
 from ..unchanged import cached_dataset
 from .accuracy import scored_page, summary, summary_lines
 from .reordering import better_ending, better_template
@@ -37,7 +38,9 @@ class Asking:
         str | None,
         Option(metavar="TEXT", help="The prompt, with {column} for each row's cells; or a file that holds it."),
     ] = None
-    system: Annotated[str | None, Option(metavar="TEXT", help="A system message for every row.")] = None
+    system: Annotated[
+        str | None, Option(metavar="TEXT", help="A system message for every row; or a file that holds it.")
+    ] = None
     prefix_file: Annotated[Path | None, Option(metavar="FILE", help="Text that begins every prompt.")] = None
     samples: Annotated[
         int, Option(min=1, max=100_000, metavar="N", help="Replies to each row, at temperature 1 unless one is given.")
@@ -72,6 +75,7 @@ def dataset(command: Command, file: Input, asking: Asking) -> Dataset:
       fanshot run tickets.csv --template 'Sum up: {text}' \\
         --model openai:gpt-6-luna --budget 5
     """
+    asking = _with_files_read(asking)
     settings = {**command.settings, "samples": asking.samples}
     if asking.json_schema is not None:
         settings["json_schema"] = read_schema(asking.json_schema)
@@ -108,6 +112,14 @@ def dataset(command: Command, file: Input, asking: Asking) -> Dataset:
         return better_template(table, template) if template else better_ending(items)
 
     return replace(cached_dataset(command, read, [file], (table, config)), reordering=reordering)
+
+
+def _with_files_read(asking: Asking) -> Asking:
+    if asking.system:
+        asking = replace(asking, system=text_or_file(asking.system, "--system"))
+    if asking.extract:
+        asking = replace(asking, extract=text_or_file(asking.extract, "--extract"))
+    return asking
 
 
 def _checked_endpoint(asking: Asking) -> str:

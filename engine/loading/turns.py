@@ -1,0 +1,57 @@
+"""A backend belongs to one event loop from its start to its close, so its users take turns."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ..backend import Backend
+from ..errors import UsageError
+from ..threads import is_inside_a_run
+
+_changed = threading.Condition()
+_in_blocking_calls: set[int] = set()
+_in_engines: set[int] = set()
+"""Both hold the `id` of backends, which need not be hashable."""
+
+
+@contextmanager
+def turn_for_blocking_call(backends: Sequence[Backend]) -> Iterator[None]:
+    """Wait until other threads' calls have finished with these backends, and keep them until the block ends.
+
+    Raises:
+        UsageError: The wait might never end, since an open `Engine` has one of them, or the caller is itself a study.
+    """
+    wanted = {id(backend) for backend in backends}
+    with _changed:
+        while wanted & _in_blocking_calls and not is_inside_a_run():
+            _changed.wait()
+        for backend in backends:
+            _require_free(backend)
+        _in_blocking_calls.update(wanted)
+    try:
+        yield
+    finally:
+        with _changed:
+            _in_blocking_calls.difference_update(wanted)
+            _changed.notify_all()
+
+
+@contextmanager
+def turn_for_engine(backend: Backend) -> Iterator[None]:
+    """Keep the backend until the block ends. An event loop must not wait, so one that is in use is refused."""
+    with _changed:
+        _require_free(backend)
+        _in_engines.add(id(backend))
+    try:
+        yield
+    finally:
+        with _changed:
+            _in_engines.remove(id(backend))
+
+
+def _require_free(backend: Backend) -> None:
+    if id(backend) in _in_blocking_calls or id(backend) in _in_engines:
+        name = backend.identity.get("name", "This model")
+        raise UsageError(
+            f"{name} is in use by another call or an open Engine; let that finish, or `load` the model a second time."
+        )
