@@ -45,7 +45,12 @@ class ModelFacts:
     storage_usd: float = 0
     """Of an explicit cache, for a million tokens and an hour. genai-prices has no such figure."""
 
+    # Tools and endpoints
     responses_only: bool = False
+    reasons_with_tools_on_responses: bool = False
+    """Chat Completions refuses it tools while it reasons."""
+    reads_call_ids: bool = True
+    """Whether it ties a tool's result to its call by id. If not, only their order does."""
 
 
 def _always(least: str | None) -> dict[str, Any]:
@@ -81,8 +86,9 @@ _TABLE: dict[str, list[tuple[str, dict[str, Any]]]] = {
         ("", {"off": ("none",), "least": "low", "lacks_while_reasoning": _SAMPLERS}),
         ("", {"least_output_tokens": LEAST_SENT_TOKENS, "top_logprobs": 5}),
         (r"gpt-[34]", {"off": (), "least": None, "least_output_tokens": 1, "top_logprobs": 20}),
-        (rf"gpt-[34]|{_O_SERIES}", {"caches_in_batches": False}),
+        (rf"gpt-[34]|{_O_SERIES}", {"caches_in_batches": False, "lacks": ("verbosity",)}),
         (r"gpt-3|gpt-4($|-(turbo|32k|\d{4})|:)|gpt-4o-2024-05-13", {"most_output_tokens": 4096}),
+        (r"gpt-(5-[4-9]\b|[6-9])", {"reasons_with_tools_on_responses": True}),
         (r"gpt-5($|-(mini|nano|20))", {"off": ("minimal",), "lacks": (*_SAMPLERS, "stop")}),
         (r"gpt-5-chat", {"off": (), "least": None}),
         (r"gpt-5-[1-3]-chat", {**_always(None), "most_output_tokens": 16_384}),
@@ -96,6 +102,7 @@ _TABLE: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "google": [
         ("", {"off": ("minimal",), "least": "low", "min_cached_tokens": 4096}),  # UNCONFIRMED for Flash-Lite's cache
         (r"gemini-(1|2-0)|gemma-[1-3]", {"off": (), "least": None, "most_output_tokens": 8192}),
+        (r"gemini-[12]|gemma", {"reads_call_ids": False}),
         (r"gemma|embedding", {"off": (), "least": None}),
         (r"gemini-2-5", {"off": ("0",), "least": "128", "min_cached_tokens": 2048, "min_explicit_tokens": 2048}),
         (r"gemini-3", {"min_explicit_tokens": 1024}),  # UNCONFIRMED, as are the prices of storage

@@ -19,8 +19,12 @@ from .documents import Document, nested
 from .endpoint import checked_url
 from .errors import ErrorPatterns, ErrorResponse
 from .model_facts import ModelFacts, facts_of
-from .turns import require_translatable
+from .reply_format import ReplyFormat
+from .strict_schemas import MAKERS_CONVERSIONS, Conversion, as_written
+from .turns import require_no_names, require_translatable
 
+DEFAULT_TIER = "service_tier=default"
+"""The name in `fallbacks` of the field that keeps a live call at the list price."""
 _SYSTEM_COMES_FIRST = "This provider takes system messages first, then one or more user and assistant messages."
 
 
@@ -79,11 +83,28 @@ class Provider(ABC):
     endpoint_paths: Mapping[str, str] = field(default_factory=dict)
     """The path for each of `Request`'s endpoints that it has."""
     description_path: str | None = None
-    """Where it says which settings the model takes, if it would ignore the others in silence."""
+    """Where it describes the model, if that tells what the model's name does not."""
+    description_url: str | None = None
+    """The base URL of that path, if it is not `url`."""
     system_comes_first: bool = False
     """It takes the system prompt apart from the turns. Moving a later one there would change what the model reads."""
     sampling_fields: Mapping[str, str]
     """The dotted path in a body of each sampling setting that it takes."""
+    host_fields: Mapping[str, str] = field(default_factory=dict)
+    """The same for each field that changes no answer, such as `user`."""
+    message_fields: Mapping[str, str] = field(default_factory=dict)
+    """Its name for each optional part of a message that it takes: `detail`, `reasoning_content` and `extra_content`."""
+    named_roles: Collection[str] = ()
+    """The roles whose messages may have a `name`."""
+    call_id_pattern: str | None = None
+    """What the id of a tool call must match, if it has a rule for that."""
+    has_all_tool_forms: bool = False
+    """It takes OpenAI's custom tools and its `allowed_tools` choice."""
+    has_schemas: bool = True
+    """If not, it can promise JSON, but no particular schema."""
+    schema_conversion: Conversion | None = None
+    """What makes a JSON Schema one that it enforces, if that does not depend on the model's maker."""
+    seeds: range = range(-(1 << 63), 1 << 63)
     reserved_fields: Sequence[str]
     """Dotted paths that `--extra-body` may not set."""
     most_stops: int | None = None
@@ -125,6 +146,18 @@ class Provider(ABC):
         """A copy with the fields that follow from them."""
         return replace(self, facts=facts)
 
+    def endpoint_for(self, request: Request, *, reasons: bool) -> str | None:
+        """The key in `endpoint_paths` of the endpoint that can serve this request, or None for the usual one."""
+        return request.endpoint
+
+    def at_endpoint(self, endpoint: str | None) -> "Provider":
+        """The provider in the wire format of that endpoint."""
+        return self
+
+    def after_description(self, description: Any) -> "Provider":
+        """Another provider, if the document at `description_path` names the model."""
+        return self
+
     def after_reply(self, document: Any) -> "Provider":
         """Another provider, if the reply shows that the model is not what its name suggested."""
         return self
@@ -164,6 +197,16 @@ class Provider(ABC):
             lacking.add("stop")  # A stop sequence must hold more than white space.
         return {name: path for name, path in self.sampling_fields.items() if name not in lacking}
 
+    def host_field_paths(self, request: Request) -> Mapping[str, str]:
+        """Those of `host_fields` that it takes with this request."""
+        if request.endpoint:
+            return {name: path for name, path in self.host_fields.items() if name == "user"}
+        return self.host_fields
+
+    def extra_fields(self, extra_body: Document) -> Document:
+        """The fields of `--extra-body`, as this wire format spells them."""
+        return extra_body
+
     def setting_fields(self, name: str, value: Any, request: Request) -> Document:
         """The fields for one of `sampling_fields`, whose value is in OpenAI's form."""
         if name == "reasoning_effort":
@@ -176,9 +219,19 @@ class Provider(ABC):
         """What asks for so many of the likeliest first tokens, if the provider has log-probabilities."""
         return None
 
-    def schema_fields(self, schema: str) -> Document:
-        """The fields that hold the model to a JSON Schema. Raises UsageError if there are none."""
-        raise UsageError(f"{self.name}: models cannot hold their replies to a JSON Schema; use another provider.")
+    @property
+    def conversion(self) -> Conversion:
+        """What makes a JSON Schema one that it enforces for this model."""
+        return self.schema_conversion or MAKERS_CONVERSIONS.get(self.facts.maker, as_written)
+
+    def require_schemas(self, schema: str) -> None:
+        """Raise UsageError if it takes no schema of this kind, whether strict or not."""
+        if not (self.has_schemas or ReplyFormat(schema).is_json_mode):
+            raise UsageError(f"{self.name}: models cannot hold their replies to a JSON Schema; use another provider.")
+
+    @abstractmethod
+    def schema_fields(self, form: ReplyFormat) -> Document:
+        """The fields that ask for JSON in this format. Raises UsageError for a strict schema that it cannot enforce."""
 
     def vet(self, request: Request) -> None:
         """Raise RequestError for a conversation that its wire format cannot express."""
@@ -186,6 +239,9 @@ class Provider(ABC):
             raise RequestError(f"fanshot asks {self.name}: models for no {request.endpoint}.")
         if self.first_party and not self.has_deployments and (request.endpoint == EMBEDDINGS) == self.bills_output:
             raise RequestError(f"{self.model} gives {'no' if self.bills_output else 'only'} embeddings.")
+        require_no_names(request.messages, except_roles=self.named_roles)
+        if not self.has_all_tool_forms and _may_have_custom_tool(request) and request.custom_tool:
+            raise RequestError(f"This provider takes only functions, and {request.custom_tool!r:.70} is a custom tool.")
         if self.system_comes_first:
             roles = [message.role for message in request.messages]
             turns = roles[sum(role in SYSTEM_ROLES for role in roles) :]
@@ -197,6 +253,16 @@ class Provider(ABC):
         """Whether format 1 sent this request in a way that the model read wrongly."""
         return False
 
+    def misread_in_format_2(self, request: Request, reply: Reply) -> bool:
+        """Whether format 2 changed this request on its way, so that the stored reply is no answer to it."""
+        return False
+
     def rate_limited_tokens(self, prompt: int, cached: int, max_tokens: int, output: int) -> dict[str, int]:
         """What a call counts against each limit on tokens a minute."""
         return {"tokens": prompt + max_tokens}
+
+
+def _may_have_custom_tool(request: Request) -> bool:
+    """A quick look, which spares most requests the parsing of their tools."""
+    texts = [request.tools or "", *(message.extras_json for message in request.messages)]
+    return any('"custom"' in text for text in texts)

@@ -9,6 +9,8 @@ from ...engine.hosted.faults import RefusedError, RouteRefusedError
 from ...engine.sampling import COMMON_SETTINGS
 from .documents import text_at
 from .errors import RejectedError
+from .provider import DEFAULT_TIER
+from .reply_format import ReplyFormat
 from .settings import LOW_LIMITS, PARTICULAR_SETTINGS, RequestSettings, plain_settings
 
 _UNSUPPORTED = (
@@ -26,6 +28,15 @@ _MUST_REASON = "mandatory|cannot be disabled"
 _NUMBER = r"(?<![\w.-])\d{1,7}(?![\w-]|\.\d)"
 _UPPER_BOUND = rf"(?:\b(?:most|than|to|and|of|is)|<=|>|\[\d+,)\W{{0,3}}(?=\d{{3}})({_NUMBER})( \(exclusive)?"
 _OF_THE_PROMPT = r"inputs?\W+tokens|prompt|messages|context"
+_SCHEMA = "the JSON Schema"
+_OPTIONAL_CLUES = {
+    "user": r"^user\b|(?<!role )['`\"]user['`\"](?! role| message)|: user$|user_id",
+    "detail": r"image.*\bdetail\b",
+    "reasoning_summary": r"reasoning.summar",
+    "safety_identifier": "safety_identifier|user_id",
+}
+"""How an error names each optional field whose own name would not tell."""
+_IS_NEEDED = "must be passed back|missing|required"
 
 
 def blame(
@@ -33,6 +44,9 @@ def blame(
 ) -> FanshotError:
     """`dropped` were left out of the body, and `sent` may be in it. What the user asked for by name stops the run."""
     response, model = error.response, settings.provider.model
+    if optional := _optional_field_named(settings, error, dropped):
+        settings.refused.setdefault(optional, str(error))
+        return RefusedError(str(error), wait_seconds=0)
     if any(name in sent and response.matches(clue) for name, clue in PARTICULAR_SETTINGS.items()):
         return error
     culprit = _bound(settings, error)
@@ -42,7 +56,9 @@ def blame(
             return UsageError(f"{model} rejects log-probabilities, so it cannot score choices. {error}")
         if culprit == "flex":
             return RouteRefusedError(f"{model} has no flex route. {error}")
-        if culprit and culprit.startswith(("--", "the ")):
+        if culprit == _SCHEMA:
+            return _schema_rejection(settings, error, sent)
+        if culprit and culprit.startswith("--"):
             return UsageError(f"{model} rejects {culprit}; mend it or leave it out. {error}")
         if not (culprit and response.matches(_UNSUPPORTED)):
             return error
@@ -58,6 +74,31 @@ def asks_for_a_lower_limit(error: RejectedError, dropped: Collection[str]) -> bo
     bound = _output_bound(error)
     is_too_high = error.response.matches(_LIMIT_TOO_HIGH) and (bound is None or bound in dropped)
     return is_too_high or error.response.matches("request too large")
+
+
+def _optional_field_named(settings: RequestSettings, error: RejectedError, dropped: Collection[str]) -> str | None:
+    if error.response.matches(_IS_NEEDED):
+        return None
+    for name in sorted(settings.optional_sent.difference(dropped)):
+        is_the_route = name == "service_tier" and settings.asks_for_flex
+        clue = _OPTIONAL_CLUES.get(name, rf"\b{name}\b")
+        if not is_the_route and re.search(clue, _words(error), re.IGNORECASE):
+            return name
+    return None
+
+
+def _schema_rejection(settings: RequestSettings, error: RejectedError, sent: Collection[str]) -> FanshotError:
+    """It costs only the rows with that schema. A live call's schema is known, so the others need not be sent."""
+    is_of_this_prompt = re.search(r"\b(prompt|messages)\b", error.response.message, re.IGNORECASE)
+    if is_of_this_prompt or not isinstance(sent, Mapping) or "json_schema" not in sent:
+        return error
+    settings.rejected_schemas[ReplyFormat(sent["json_schema"], sent.get("schema_options"))] = str(error)
+    return RefusedError(str(error), wait_seconds=0)
+
+
+def _words(error: RejectedError) -> str:
+    """The field that the error names, and then its message."""
+    return f"{text_at(error.response.error, 'param') or ''} {error.response.message}"
 
 
 def _bound(settings: RequestSettings, error: RejectedError) -> str | None:
@@ -89,12 +130,12 @@ def _first_named(settings: RequestSettings, error: RejectedError, dropped: Colle
     """A message may go on to name settings that are not at fault."""
     clues = _droppable_clues(settings, dropped)
     clues |= {f"--extra-body {name}": rf"\b{re.escape(name)}\b" for name in _field_names(settings.extra)}
-    clues["flex"] = "service.?tier|flex"
+    if settings.asks_for_flex:
+        clues.pop(DEFAULT_TIER, None)
+        clues["flex"] = "service.?tier|flex"
     clues["logprobs"] = "(top_|response_?)?logprobs"
-    clues["the JSON Schema"] = (
-        r"response_format|(output_config|text)\.format|outputConfig|response_?(json_?schema|mime_?type)"
-    )
-    text = f"{text_at(error.response.error, 'param') or ''} {error.response.message}"
+    clues[_SCHEMA] = r"response_format|(output_config|text)\.format|outputConfig|response_?(json_?schema|mime_?type)"
+    text = _words(error)
     found = {name: match.start() for name, clue in clues.items() if (match := re.search(clue, text, re.IGNORECASE))}
     return min(found, key=found.__getitem__, default=None)
 

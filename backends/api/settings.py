@@ -3,6 +3,7 @@
 A setting that the model lacks or has rejected is left out, and named in each reply's `dropped_settings`.
 """
 
+import hashlib
 import json
 import logging
 import re
@@ -11,13 +12,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ...engine.errors import UsageError
+from ...engine.hosted.pricing import Route
 from ...engine.hosted.provider import HostedCall
 from ...engine.parsing.answers import LEAST_SENT_TOKENS
 from ...engine.request import EMBEDDINGS, Request
 from ...engine.sampling import SETTINGS, Json
 from ...engine.wording import WarnOnce
 from .documents import Document, at, merged
+from .optional_fields import DEPENDING_ON_THE_CALL, host_fields, message_fields_in
 from .provider import Provider
+from .reply_format import ReplyFormat
+from .tools import with_enforceable_schemas
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +35,25 @@ PARTICULAR_SETTINGS = {
     "tool_choice": "tool",
     "parallel_tool_calls": "tool",
     "reasoning_effort": "reasoning|thinking|effort",
+    "verbosity": "verbosity",
     "top_logprobs": "logprobs",
     "chat_template_kwargs": "template",
     "dimensions": "dimension",
 }
 """One value of these may be rejected and another taken, so nothing is learned. With how an error names each."""
+_DEFAULTS = {
+    "temperature": 1,
+    "min_p": 0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "repetition_penalty": 1,
+    "parallel_tool_calls": True,
+    "verbosity": "medium",
+}
+"""What a model does anyway, so that nothing is lost where one of these values cannot be sent."""
+_NOT_STRICT = '{"name":"reply"}'
+_DERIVED_SEEDS = 1 << 31
+"""Every host takes a seed below this."""
 
 
 class Choice(NamedTuple):
@@ -63,11 +82,17 @@ class RequestSettings:
         """What the provider has rejected, with its words if they are at hand. A cap is named like `max_tokens>4096`."""
         self.sent: set[str] = set()
         """The settings that some request has had."""
+        self.optional_sent: set[str] = set()
+        """The same for the fields that a request can do without, such as `user`."""
+        self.rejected_schemas: dict[ReplyFormat, str] = {}
+        """The provider's words about each. A request with such a schema is not sent again."""
+        self.asks_for_flex = False
+        """Whether the last body did."""
         self.is_told_it_reasons = False
         self._off, self._least = _reasoning_levels(provider)
         self._warn = WarnOnce(log)
         self._last: tuple[object, Choice] = None, Choice({}, frozenset(), ())
-        self.schema_fields = lru_cache(maxsize=64)(self._schema_fields)
+        self._format_fields = lru_cache(maxsize=64)(self._fields_for_format)
 
     @property
     def must_reason(self) -> bool:
@@ -100,7 +125,32 @@ class RequestSettings:
     def most_output_tokens(self) -> int | None:
         return self._cap("max_tokens") or self.provider.facts.most_output_tokens
 
-    def require_room(self, request: Request) -> None:
+    def endpoint_of(self, request: Request) -> str | None:
+        """The endpoint that serves this request, as `Provider.path_of` takes it."""
+        return self.provider.endpoint_for(request, reasons=bool(request.tools) and self._reasons_on(request))
+
+    def provider_for(self, request: Request) -> Provider:
+        """The provider in the wire format that serves this request."""
+        return self.provider.at_endpoint(self.endpoint_of(request))
+
+    def vet(self, request: Request) -> None:
+        """Raise RequestError for a conversation that cannot be sent, and UsageError for such settings."""
+        self.provider_for(request).vet(request)
+        if self.rejected_schemas and request.json_schema:
+            words = self.rejected_schemas.get(ReplyFormat(request.json_schema, request.schema_options))
+            if words:
+                raise UsageError(f"{self.provider.model} rejects the JSON Schema; mend it or leave it out. {words}")
+        self._choice(request)
+
+    def vet_schema(self, schema: str) -> None:
+        """Raise UsageError if no request could have this schema, not even one that need not have it enforced."""
+        self._format_fields(ReplyFormat(schema, _NOT_STRICT), None)
+
+    schema_fields = vet_schema
+
+    require_room = vet
+
+    def _require_room(self, request: Request) -> None:
         """Refuse, before it is paid for, a reply that reasoning would use up."""
         least = 1
         if request.endpoint or request.reasoning_effort:
@@ -145,6 +195,11 @@ class RequestSettings:
     def choose(self, call: HostedCall) -> tuple[int, Document, frozenset[str]]:
         """The output limit and the fields to send, and what is dropped or lowered."""
         fields, dropped, _ = self._choice(call.request)
+        optional, left_out = self._optional_fields(call)
+        if optional:
+            fields = merged(optional, fields)
+        dropped |= left_out
+        self.asks_for_flex = call.route is Route.FLEX
         limit = max(call.max_tokens, self.least_output_tokens)
         if LOW_LIMITS in self.refused and limit > call.max_tokens:
             dropped |= {LOW_LIMITS}
@@ -159,7 +214,7 @@ class RequestSettings:
     def remember(self, dropped: Collection[str]) -> None:
         """Leave these out from now on. What one request had to do without, another may be able to send."""
         depends = {"top_p", "stop"} if self.provider.facts.maker == "anthropic" else set()
-        for name in set(dropped) - depends:
+        for name in set(dropped) - depends - DEPENDING_ON_THE_CALL:
             self.refused.setdefault(name, "")
 
     def in_extra_body(self, path: str) -> bool:
@@ -173,39 +228,59 @@ class RequestSettings:
             value = value[name]
         return True
 
+    def _optional_fields(self, call: HostedCall) -> tuple[Document, set[str]]:
+        """The host fields to send, and the names of the optional fields that are left out."""
+        provider = self.provider_for(call.request)
+        names = message_fields_in(call.request.messages)
+        left_out = {name for name in names if name in self.refused or name not in provider.message_fields}
+        fields: Document = {}
+        if call.request.host_fields:
+            names.update(call.request.json_setting("host_fields"))
+            fields, lacking = host_fields(provider, call, self.refused)
+            left_out |= lacking
+        self.optional_sent |= names - left_out
+        return fields, left_out
+
     def _choice(self, request: Request) -> Choice:
         """The last one is cached: requests in a row are alike."""
-        if (state := (request.settings_json, len(self.refused), self.sends_stops)) != self._last[0]:
+        if (
+            state := (request.settings_json, len(self.refused), self.sends_stops, self.is_told_it_reasons)
+        ) != self._last[0]:
             self._last = state, self._choose(request)
         return self._last[1]
 
     def _choose(self, request: Request) -> Choice:
-        provider, fields, dropped = self.provider, Document(), self.refused.keys() & self.provider.fallbacks.keys()
+        provider = self.provider_for(request)
+        if request.tool_choice and not provider.has_all_tool_forms:
+            request = request.with_allowed_tools_only()
+        fields = Document()
+        dropped = self.refused.keys() & provider.fallbacks.keys()
         if request.choices:
             fields = self.scoring_fields()
             dropped |= {name for name in self.refused if name.startswith("top_logprobs>")}
-        self.require_room(request)
+        self._require_room(request)
         if request.json_schema:
-            fields = merged(fields, self.schema_fields(request.json_schema))
+            form = ReplyFormat(request.json_schema, request.schema_options)
+            fields = merged(fields, self._format_fields(form, self.endpoint_of(request)))
         taken, wanted = provider.sampling_fields_for(request, reasons=self._reasons_on(request)), self._wanted(request)
         self.sent.update(wanted)
         for name, value in wanted.items():
             if name in taken and name not in self.refused:
                 fields = merged(fields, provider.setting_fields(name, value, request))
-            elif (name, value) != ("temperature", 1) and not self.in_extra_body(
-                provider.sampling_fields.get(name, name)
-            ):
-                dropped.add(name)  # A temperature of 1 is the default, so nothing is lost without it.
-        for name, level in () if request.endpoint or request.reasoning_effort else self.reasoning_levels.items():
-            if name not in self.refused:
-                fields = merged(fields, level)
-                break
-            dropped.add(name)
+            elif value != _DEFAULTS.get(name) and not self.in_extra_body(provider.sampling_fields.get(name, name)):
+                dropped.add(name)
+        if not (request.endpoint or request.reasoning_effort or self._leaves_reasoning):
+            off, least = _reasoning_levels(provider)
+            for name, level in (off | least).items():
+                if name not in self.refused:
+                    fields = merged(fields, level)
+                    break
+                dropped.add(name)
         # Greedy decoding draws nothing, and the answer is cut at its stop strings in any case.
         is_greedy = wanted.get("temperature") == 0 and "temperature" not in dropped
         moot = {"stop", *(("top_p", "top_k", "min_p", "seed") if is_greedy else ())}
         missed = tuple(name for name in request.settings if name in dropped and name not in moot)
-        return Choice(merged(fields, self.extra), frozenset(dropped), missed)
+        return Choice(merged(fields, provider.extra_fields(self.extra)), frozenset(dropped), missed)
 
     def _reasons_on(self, request: Request) -> bool:
         return request.reasoning_effort != "none" if request.reasoning_effort else self.reasons
@@ -216,6 +291,8 @@ class RequestSettings:
             return f"{model} takes no {name}. {self.refused.get(name, '')}".strip()
         if self._reasons_on(request) and name in facts.lacks_while_reasoning:
             return f"{model} takes no {name} while it reasons."
+        if name not in self.provider_for(request).sampling_fields:
+            return f"{model} takes no {name} while it reasons with tools."
         if name not in ("temperature", "top_p"):
             return f"{model} takes no such {name}."
         return f"{model} takes a temperature or a top_p, but not both."
@@ -224,14 +301,15 @@ class RequestSettings:
         caps = (name.partition(">") for name in self.refused)
         return min((int(most) for capped, _, most in caps if capped == field and most), default=None)
 
-    def _schema_fields(self, schema: str) -> Document:
-        fields = self.provider.schema_fields(schema)
+    def _fields_for_format(self, form: ReplyFormat, endpoint: str | None) -> Document:
+        self.provider.require_schemas(form.schema_json)
+        fields = self.provider.at_endpoint(endpoint).schema_fields(form)
         if merged(fields, self.extra) != merged(self.extra, fields) or "response_format" in self.extra:
             raise UsageError("--extra-body and the JSON Schema both set the reply's format; keep one.")
         return fields
 
     def _wanted(self, request: Request) -> dict[str, Any]:
-        """The value to send for each sampling setting. All but these four go just as the request has them."""
+        """The value to send for each sampling setting. All but these five go just as the request has them."""
         if request.choices:
             return {"temperature": 1.0}  # Some servers report log-probabilities after the temperature is applied.
         wanted = {
@@ -248,8 +326,18 @@ class RequestSettings:
             is_sent = self.sends_stops and not self._reasons_on(request)
             wanted["stop"] = list(request.stop[: self.provider.most_stops]) if is_sent else None
         if request.seed is not None:
-            wanted["seed"] = (request.seed + (request.sample or 0)) % (1 << 31)
+            wanted["seed"] = _seed(request.seed, request.sample, self.provider.seeds)
+        if request.tools:
+            wanted["tools"] = with_enforceable_schemas(request.tools, self.provider.conversion)
         return {name: value for name, value in wanted.items() if value is not None}
+
+
+def _seed(seed: int, sample: int | None, allowed: range) -> int:
+    """The first sample's seed is the user's own. The others count up from its hash, so two seeds share no draw."""
+    if not sample and seed in allowed:
+        return seed
+    start = int.from_bytes(hashlib.sha256(str(seed).encode()).digest())
+    return (start + (sample or 0)) % _DERIVED_SEEDS
 
 
 def sampling_settings() -> list[str]:

@@ -51,7 +51,9 @@ async def test_each_provider_gets_it_in_the_form_of_its_sdk(server, tmp_path, na
     assert statuses(await run(tmp_path, name, short(1, json_schema=SCHEMA, max_tokens=None), route=route)) == {"ok": 1}
     [body] = bodies(server)
     if name == HAIKU:
-        assert body["output_config"] == {"format": {"type": "json_schema", "schema": SCHEMA}}
+        count = {"type": "integer", "description": "{maximum: 7, minimum: 3}"}
+        described = SCHEMA | {"properties": SCHEMA["properties"] | {"count": count}}
+        assert body["output_config"] == {"format": {"type": "json_schema", "schema": described}}
     elif name == GEMINI:
         assert body["generationConfig"]["responseJsonSchema"] == SCHEMA
     else:
@@ -62,7 +64,6 @@ async def test_each_provider_gets_it_in_the_form_of_its_sdk(server, tmp_path, na
     ("name", "schema", "options", "cause"),
     [
         (DEEPSEEK, SCHEMA, {}, "cannot hold their replies to a JSON Schema"),
-        (LUNA, SCHEMA | {"required": ["mood"]}, {}, "lists all its properties"),
         (LUNA, SCHEMA, {"extra_body": {"response_format": {"type": "text"}}}, "both set the reply's format"),
     ],
 )

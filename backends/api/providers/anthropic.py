@@ -1,6 +1,5 @@
 """`anthropic:`, with its Messages and Message Batches APIs."""
 
-import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from dataclasses import replace
@@ -20,7 +19,11 @@ from ..errors import ErrorPatterns, ErrorResponse, error_in
 from ..model_facts import ModelFacts
 from ..provider import Provider
 from ..rate_limits import header_names_like
-from ..turns import ToolCall, calls_in, functions_in, inline_image, with_turn
+from ..reply_format import ReplyFormat, format_instruction, schema_or_instruction
+from ..strict_schemas import for_claude
+from ..subschemas import with_description
+from ..tools import breaks_a_strict_tool, functions_in
+from ..turns import ToolCall, calls_in, content_blocks, inline_image, with_call_ids, with_turn
 from ..unlabelled_batches import UnlabelledBatches
 from .wire import anthropic_mark, makers_caching, with_breakpoints
 
@@ -31,6 +34,7 @@ FINISH_REASONS = {
     "refusal": "content_filter",
     "tool_use": "tool_calls",
 }
+CALL_ID_PATTERN = "[a-zA-Z0-9_-]{1,64}"
 _BATCHES = "/v1/messages/batches"
 _ENDINGS = ("succeeded", "errored", "canceled", "expired")
 _STATUSES = {
@@ -68,26 +72,33 @@ class Anthropic(Provider):
         is_one = request.parallel_tool_calls is False and given != "none"
         return {"tool_choice": choice | ({"disable_parallel_tool_use": True} if is_one else {})}
 
-    def schema_fields(self, schema: str) -> Document:
-        return {"output_config": {"format": {"type": "json_schema", "schema": json.loads(schema)}}}
+    def schema_fields(self, form: ReplyFormat) -> Document:
+        schema = schema_or_instruction(form, self.conversion)
+        if isinstance(schema, str):
+            return {}
+        described = with_description(schema, form.description)
+        return {"output_config": {"format": {"type": "json_schema", "schema": described}}}
 
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         contents = with_breakpoints(call, anthropic_mark(call))
         system: list[Document] = []
         messages: list[Document] = []
-        for message, content in zip(call.request.messages, contents, strict=True):
+        turns = with_call_ids(call.request.messages, self.call_id_pattern)
+        for message, content in zip(turns, contents, strict=True):
             if message.role == "tool":
                 result = {"type": "tool_result", "tool_use_id": message.extras["tool_call_id"], "content": content}
                 with_turn(messages, "user", "content", [result])
-            elif message.extras_json:
+            elif message.extras_json and message.role not in SYSTEM_ROLES:
                 uses = [
                     {"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in calls_in(message)
                 ]
-                messages.append({"role": message.role, "content": [*map(_block, message.blocks()), *uses]})
+                messages.append({"role": message.role, "content": [*map(_block, content_blocks(message)), *uses]})
             elif message.role not in SYSTEM_ROLES:
                 messages.append({"role": message.role, "content": content})
             elif message.text.strip():
                 system += [{"type": "text", "text": content}] if isinstance(content, str) else content
+        if instruction := format_instruction(call.request, self.conversion):
+            system.append({"type": "text", "text": instruction})
         body = {"model": self.model, "max_tokens": call.max_tokens, "messages": messages}
         return body | ({"system": system} if system else {})
 
@@ -99,11 +110,12 @@ class Anthropic(Provider):
             count_at(usage, f"{name}input_tokens") for name in ("", "cache_read_", "cache_creation_")
         )
         blocks = [(text_at(block, "type") or "", block) for block in list_at(document, "content")]
+        uses = [block for kind, block in blocks if kind.endswith(("tool_use", "tool_result"))]
         return Reply(
             text="".join(text_at(block, "text") or "" for kind, block in blocks if kind == "text"),
             reasoning=joined(text_at(block, "thinking") for kind, block in blocks if kind == "thinking"),
             refusal=text_at(document, "stop_details", "explanation") if finish == "refusal" else None,
-            tool_calls=json_of([_call(block) for kind, block in blocks if kind.endswith(("tool_use", "tool_result"))]),
+            tool_calls=json_of([_call(block, position) for position, block in enumerate(uses)]),
             finish_reason=FINISH_REASONS.get(finish, finish),
             prompt_tokens=None if plain is None else plain + (read or 0) + (written or 0),
             cached_tokens=read or 0,
@@ -111,6 +123,10 @@ class Anthropic(Provider):
             output_tokens=count_at(usage, "output_tokens"),
             reasoning_tokens=count_at(usage, "output_tokens_details", "thinking_tokens"),
         )
+
+    def misread_in_format_2(self, request: Request, reply: Reply) -> bool:
+        """It sent no tool's `strict`."""
+        return breaks_a_strict_tool(request, reply)
 
     def rate_limited_tokens(self, prompt: int, cached: int, max_tokens: int, output: int) -> dict[str, int]:
         """Cache reads and an unused output allowance do not count."""
@@ -125,9 +141,9 @@ def _block(part: Document) -> Document:
     return {"type": "image", "source": {"type": "url", "url": url}}
 
 
-def _call(block: Document) -> Document:
+def _call(block: Document, position: int) -> Document:
     call = ToolCall(text_at(block, "id") or "", text_at(block, "name") or "", block.get("input"))
-    return call.as_openai() if block["type"] == "tool_use" else block
+    return call.as_openai(position) if block["type"] == "tool_use" else block
 
 
 def claude_reasoning(word: str) -> dict[str, Document]:
@@ -201,6 +217,9 @@ ANTHROPIC = Anthropic(
         "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
         "reasoning_effort": "output_config.effort",
     },
+    host_fields=dict.fromkeys(["user", "safety_identifier"], "metadata.user_id"),
+    call_id_pattern=CALL_ID_PATTERN,
+    schema_conversion=for_claude,
     effort_words={"none": "disabled"},
     reserved_fields=("model", "messages", "system", "max_tokens", "stream", "speed", "cache_control"),
     reasoning_fields=("thinking",),

@@ -1,6 +1,5 @@
 """The wire format of OpenAI's Chat Completions, as OpenAI and the servers that imitate it speak it."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,15 +7,17 @@ from typing import Any
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import HostedCall
+from ....engine.message import Message
 from ....engine.parsing.answers import FILTERED
 from ....engine.request import EMBEDDINGS, ENDPOINTS, Reply, Request, replace_reply
-from ....engine.schemas import ANY_OBJECT
 from ..documents import Document, amount_at, at, count_at, joined, json_of, list_at, text_at
 from ..errors import FAILED, ErrorPatterns
 from ..prices import provider_at
 from ..provider import Provider
 from ..rate_limits import header_names_like
-from .wire import TYPICAL_CACHING, embedding_reply, token_logprobs, top_tokens
+from ..reply_format import ReplyFormat, enforceable
+from ..turns import with_call_ids
+from .wire import TYPICAL_CACHING, embedding_reply, surplus_error, token_logprobs, top_tokens
 
 _FINISH_REASONS = {
     **dict.fromkeys(["", "end_turn", "eos", "eos_token", "stop_sequence"], "stop"),
@@ -33,6 +34,7 @@ OPENAI_SETTINGS = (
     "reasoning_effort", "dimensions",
 )  # fmt: skip
 OPEN_MODEL_SETTINGS = (*OPENAI_SETTINGS, "top_k", "min_p", "repetition_penalty")
+SPEAKERS = ("system", "developer", "user", "assistant")
 _RESERVED_FIELDS = ("model", "messages", "max_tokens", "max_completion_tokens", "n", "stream", "service_tier")
 ERRORS = ErrorPatterns(
     no_credit="insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit"
@@ -59,6 +61,8 @@ class ChatCompletions(Provider):
     path: str = "/chat/completions"
     sampling_fields: Mapping[str, str] = field(default_factory=lambda: same_names(*OPENAI_SETTINGS))
     endpoint_paths: Mapping[str, str] = field(default_factory=lambda: {name: f"/{name}" for name in ENDPOINTS})
+    message_fields: Mapping[str, str] = field(default_factory=lambda: same_names("detail"))
+    named_roles: Collection[str] = SPEAKERS
     reserved_fields: Sequence[str] = _RESERVED_FIELDS
     most_stops: int | None = 4
     limit_fields: Sequence[str] = ("max_tokens", "max_completion_tokens")
@@ -91,7 +95,8 @@ class ChatCompletions(Provider):
             return {"model": self.model, "input": call.request.messages[0].text, "encoding_format": "float"}
         if call.request.endpoint:
             return {"model": self.model, "prompt": call.request.messages[0].text, "max_tokens": call.max_tokens}
-        messages = [message.as_openai() | {"role": self._role(message.role)} for message in call.request.messages]
+        turns = with_call_ids(call.request.messages, self.call_id_pattern)
+        messages = [self._message(turn, dropped) for turn in turns]
         body: Document = {"model": self.model, "messages": messages, limit_field: call.max_tokens}
         if call.route is Route.FLEX:
             body["service_tier"] = "flex"
@@ -112,15 +117,17 @@ class ChatCompletions(Provider):
     def scoring_fields(self, top_tokens: int) -> Document | None:
         return {"logprobs": True, "top_logprobs": top_tokens} if self.has_logprobs else None
 
-    def schema_fields(self, schema: str) -> Document:
-        if schema == ANY_OBJECT:
+    def schema_fields(self, form: ReplyFormat) -> Document:
+        if form.is_json_mode and form.options_json is None:
             return {"response_format": {"type": "json_object"}}
-        named = {"name": "reply", "schema": json.loads(schema), "strict": True}
-        return {"response_format": {"type": "json_schema", "json_schema": named}}
+        schema = form.schema
+        if form.is_strict:
+            schema = enforceable(schema, self.conversion, "the JSON Schema")
+        return {"response_format": {"type": "json_schema", "json_schema": form.options | {"schema": schema}}}
 
     def reply(self, document: Any) -> Reply:
         if at(document, "data") and not at(document, "choices"):
-            return embedding_reply(at(document, "data", 0, "embedding"), count_at(document, "usage", "prompt_tokens"))
+            return embedding_reply(list_at(document, "data"), "embedding", count_at(document, "usage", "prompt_tokens"))
         reply, tier = _read_completion(document), text_at(document, "service_tier")
         route = Route.FLEX if tier == "flex" and Route.FLEX in self.routes else Route.LIVE
         return replace_reply(reply, route=route.value) if tier else reply
@@ -129,6 +136,23 @@ class ChatCompletions(Provider):
         """It sent `developer` as it was, and let an unknown server close a final assistant message."""
         was_closed = request.messages[-1].role == "assistant" and provider_at(self.url) is None
         return was_closed or any(message.role == "developer" for message in request.messages)
+
+    def _message(self, message: Message, dropped: Collection[str]) -> Document:
+        turn: Document = message.as_openai() | {"role": self._role(message.role)}
+        if not message.extras_json:
+            return turn
+        if message.role not in self.named_roles:
+            turn.pop("name", None)  # Only a tool's result gets here with one, which repeats the name of its call.
+        reasoning = turn.pop("reasoning_content", None)
+        if reasoning is not None and "reasoning_content" not in dropped:
+            turn[self.message_fields["reasoning_content"]] = reasoning
+        if "extra_content" in dropped:
+            for tool_call in turn.get("tool_calls", ()):
+                tool_call.pop("extra_content", None)
+        if "detail" in dropped or "detail" not in self.message_fields:
+            for part in list_at(turn, "content"):
+                part.get("image_url", {}).pop("detail", None)
+        return turn
 
     def _role(self, role: str) -> str:
         """A server's chat template may drop a role that it does not know."""
@@ -156,7 +180,8 @@ def _read_completion(document: Any) -> Reply:
         cost_usd=stated_usd(usage),
         reasoning=_reasoning(message),
         refusal=refusal,
-        tool_calls=json_of(list_at(message, "tool_calls") or _function_call(message)),
+        tool_calls=json_of(_tool_calls(message)),
+        error=surplus_error(list_at(document, "choices"), "choices"),
         top_logprobs=top_tokens(list_at(tokens, 0, "top_logprobs"), "logprob"),
         token_logprobs=token_logprobs(tokens, [list_at(token, "top_logprobs") for token in tokens], "logprob"),
     )
@@ -204,9 +229,15 @@ def _refusal(message: Any) -> str | None:
     return text_at(message, "refusal") or joined(_parts(at(message, "content"), "refusal", "refusal"))
 
 
-def _function_call(message: Any) -> list[Any]:
-    call = at(message, "function_call")
-    return [{"type": "function", "function": call}] if at(call, "name") else []
+def _tool_calls(message: Any) -> list[Any]:
+    """The calls as they came, however odd. They are judged later, against the request."""
+    calls = at(message, "tool_calls")
+    if calls:
+        return calls if isinstance(calls, list) else [calls]
+    older_form = at(message, "function_call")
+    if at(older_form, "name"):
+        return [{"type": "function", "function": older_form}]
+    return []
 
 
 def _billed_tokens(usage: Any) -> tuple[int | None, int | None, int | None]:

@@ -6,7 +6,7 @@ from ....engine.hosted.pricing import Route
 from ..prices import listed_model, provider_at
 from ..provider import Provider
 from .azure import AZURE
-from .chat_completions import OPEN_MODEL_SETTINGS, ChatCompletions, same_names
+from .chat_completions import OPEN_MODEL_SETTINGS, SPEAKERS, ChatCompletions, same_names
 from .groq import GROQ
 from .mistral import MISTRAL
 from .openai import OPENAI
@@ -38,5 +38,8 @@ COMPATIBLE = Compatible(
     **{name: getattr(OPENAI, name) for name in _OWN_FIELDS},
     routes={Route.LIVE: TYPICAL_CACHING, Route.FLEX: TYPICAL_CACHING, Route.BATCH: None},
     batches=OpenAIBatches,
-    sampling_fields=same_names(*OPEN_MODEL_SETTINGS, "chat_template_kwargs"),
+    sampling_fields=same_names(*OPEN_MODEL_SETTINGS, "verbosity", "chat_template_kwargs"),
+    host_fields=same_names("user", "priority"),
+    message_fields=same_names("detail", "reasoning_content", "extra_content"),
+    named_roles=(*SPEAKERS, "tool"),
 )

@@ -4,11 +4,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from ....engine.hosted.pricing import Caching, Route
-from ....engine.schemas import ANY_OBJECT
 from ..documents import Document
 from ..errors import ErrorPatterns
 from ..model_facts import ModelFacts
 from ..provider import Provider
+from ..reply_format import ReplyFormat
 from .chat_completions import PENALTIES, ChatCompletions, same_names
 
 
@@ -22,9 +22,9 @@ class DeepSeek(ChatCompletions):
         """While it thinks, it accepts sampling settings and ignores them."""
         return replace(self, facts=replace(facts, lacks_while_reasoning=("temperature", "top_p", *PENALTIES)))
 
-    def schema_fields(self, schema: str) -> Document:
-        """It can promise JSON, but no particular schema."""
-        return super().schema_fields(schema) if schema == ANY_OBJECT else Provider.schema_fields(self, schema)
+    def schema_fields(self, form: ReplyFormat) -> Document:
+        """It has only JSON mode, in which a format has no name."""
+        return super().schema_fields(ReplyFormat(form.schema_json))
 
     def reasoning_level(self, word: str) -> dict[str, Document]:
         return {"thinking=disabled": {"thinking": {"type": "disabled"}}} if word == "none" else {}
@@ -42,6 +42,8 @@ DEEPSEEK = DeepSeek(
     price_list="deepseek",
     is_peak=is_peak,
     sampling_fields=same_names("temperature", "top_p", "stop", *PENALTIES, "top_logprobs", "tools", "tool_choice"),
+    message_fields=same_names("detail", "reasoning_content"),
+    has_schemas=False,
     endpoint_paths={},
     most_stops=16,
     reasoning_fields=("thinking",),

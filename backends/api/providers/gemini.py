@@ -1,6 +1,5 @@
 """`gemini:`, with generateContent. Its implicit cache needs no breakpoints."""
 
-import json
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -11,17 +10,21 @@ from ....engine.hosted.pricing import ExplicitCaching, Route
 from ....engine.hosted.provider import HostedCall
 from ....engine.parsing.answers import FILTERED
 from ....engine.request import EMBEDDINGS, Reply, Request
-from ..documents import Document, at, count_at, joined, json_of, list_at, text_at
+from ..documents import Document, at, count_at, joined, json_of, list_at, nested, parse, text_at
 from ..errors import ErrorPatterns
 from ..model_facts import ModelFacts
 from ..provider import Provider
-from ..turns import ToolCall, functions_in
+from ..reply_format import ReplyFormat, enforceable
+from ..strict_schemas import for_gemini
+from ..subschemas import with_description
+from ..tools import breaks_a_strict_tool, functions_in, is_strict
+from ..turns import ToolCall
 from .gemini_batches import GeminiBatches
 from .gemini_caches import GeminiCaches
-from .gemini_wire import conversation
-from .wire import embedding_reply, makers_caching, token_logprobs, top_tokens
+from .gemini_wire import conversation, needs_call_ids
+from .wire import embedding_reply, makers_caching, surplus_error, token_logprobs, top_tokens
 
-_TOOL_PARTS = ("functionCall", "executableCode", "codeExecutionResult", "toolCall", "toolResponse")
+_OWN_TOOL_PARTS = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 _FINISH_REASONS = {"STOP": "stop", "MAX_TOKENS": "length"}
 
 
@@ -49,19 +52,31 @@ class Gemini(Provider):
     def setting_fields(self, name: str, value: Any, request: Request) -> Document:
         if name == "dimensions":  # It is in the body's list.
             return {}
+        if name == "tool_choice":
+            return nested(self.sampling_fields[name], _calling_config(value, request))
         if name == "tools":
-            value = [{"functionDeclarations": functions_in(value, "parametersJsonSchema")}]
-        elif name == "tool_choice" and isinstance(value, dict):
-            value = {"mode": "ANY", "allowedFunctionNames": [value["function"]["name"]]}
-        elif name == "tool_choice":
-            value = {"mode": "ANY" if value == "required" else value.upper()}
+            declarations = functions_in(value, "parametersJsonSchema", has_strict=False)
+            fields = {"tools": [{"functionDeclarations": declarations}]}
+            if request.tool_choice is None and any(map(is_strict, value)):
+                fields |= self.setting_fields("tool_choice", "auto", request)
+            return fields
         return super().setting_fields(name, value, request)
 
     def scoring_fields(self, top_tokens: int) -> Document:
         return {"generationConfig": {"responseLogprobs": True, "logprobs": top_tokens}}
 
-    def schema_fields(self, schema: str) -> Document:
-        return {"generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": json.loads(schema)}}
+    def schema_fields(self, form: ReplyFormat) -> Document:
+        config: Document = {"responseMimeType": "application/json"}
+        if not form.is_json_mode:
+            schema = enforceable(form.schema, self.conversion, "the JSON Schema")
+            config["responseJsonSchema"] = with_description(schema, form.description)
+        return {"generationConfig": config}
+
+    def misread_in_format_2(self, request: Request, reply: Reply) -> bool:
+        """It sent JSON mode as a schema that left the object empty, no ids of tool calls, and no tool's `strict`."""
+        if request.json_schema and ReplyFormat(request.json_schema).is_json_mode and parse(reply.text.encode()) == {}:
+            return True
+        return needs_call_ids(request.messages) or breaks_a_strict_tool(request, reply)
 
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         if call.request.endpoint:
@@ -71,7 +86,7 @@ class Gemini(Provider):
         if call.cache:
             body = conversation(call.request, slice(call.breakpoints[0], None)) | {"cachedContent": call.cache}
         else:
-            body = conversation(call.request)
+            body = conversation(call.request, with_ids=self.facts.reads_call_ids)
         body["generationConfig"] = {"maxOutputTokens": call.max_tokens}
         return body | ({"serviceTier": "flex"} if call.route is Route.FLEX else {})
 
@@ -79,7 +94,7 @@ class Gemini(Provider):
         """Counts of zero are left out on the wire, and so is the content of an empty answer."""
         candidate, usage = at(document, "candidates", 0), at(document, "usageMetadata")
         if at(document, "embeddings"):
-            return embedding_reply(at(document, "embeddings", 0, "values"), count_at(usage, "promptTokenCount"))
+            return embedding_reply(list_at(document, "embeddings"), "values", count_at(usage, "promptTokenCount"))
         finish = "SAFETY" if text_at(document, "promptFeedback", "blockReason") else text_at(candidate, "finishReason")
         if finish is None:
             raise TransientError("The provider's reply held no candidate.")
@@ -106,16 +121,32 @@ class Gemini(Provider):
             route=(Route.FLEX if "flex" in tier.lower() else Route.LIVE).value if tier else None,
             reasoning=joined(text_at(part, "text") for part in parts if at(part, "thought")),
             refusal=why if finish == "content_filter" else None,
-            tool_calls=json_of([_call(kind, part[kind]) for part in parts for kind in _TOOL_PARTS if at(part, kind)]),
+            tool_calls=json_of(_calls(parts)),
+            error=surplus_error(list_at(document, "candidates"), "candidates"),
             top_logprobs=top_tokens(list_at(rivals, 0), "logProbability", omitted=0),
             token_logprobs=token_logprobs(chosen, rivals, "logProbability", omitted=0),
         )
 
 
-def _call(kind: str, call: Any) -> Document:
-    if kind != "functionCall":
-        return {kind: call}
-    return ToolCall(text_at(call, "id") or "", text_at(call, "name") or "", at(call, "args")).as_openai()
+def _calling_config(choice: Any, request: Request) -> Document:
+    """A function has no `strict` here. The modes ANY and VALIDATED hold every call to its schema."""
+    if isinstance(choice, dict):
+        return {"mode": "ANY", "allowedFunctionNames": [choice["function"]["name"]]}
+    if choice == "required":
+        return {"mode": "ANY"}
+    if choice == "auto" and any(map(is_strict, request.json_setting("tools"))):
+        return {"mode": "VALIDATED"}
+    return {"mode": choice.upper()}
+
+
+def _calls(parts: list[Any]) -> list[Document]:
+    calls: list[Document] = []
+    for part in parts:
+        if given := at(part, "functionCall"):
+            call = ToolCall(text_at(given, "id") or "", text_at(given, "name") or "", at(given, "args"))
+            calls.append(call.as_openai(len(calls)))
+        calls += [{kind: part[kind]} for kind in _OWN_TOOL_PARTS if at(part, kind)]
+    return calls
 
 
 GEMINI = Gemini(
@@ -146,6 +177,9 @@ GEMINI = Gemini(
         "reasoning_effort": "generationConfig.thinkingConfig",
         "dimensions": "outputDimensionality",
     },
+    message_fields={"extra_content": "thoughtSignature"},
+    schema_conversion=for_gemini,
+    seeds=range(-(1 << 31), 1 << 31),
     effort_words={"none": "0"},
     reserved_fields=(
         "model", "contents", "systemInstruction", "serviceTier", "service_tier", "cachedContent", "generation_config",

@@ -2,6 +2,7 @@
 
 import mimetypes
 from collections.abc import AsyncIterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from ....engine.hosted.faults import TransientError
@@ -10,16 +11,17 @@ from ....engine.request import Request
 from ..batches import MOST_PAGES
 from ..client import HttpClient
 from ..documents import Document, list_at, text_at
-from ..turns import calls_in, inline_image, with_turn
+from ..turns import ToolCall, calls_in, inline_image, with_call_ids, with_turn
 
-_UNSIGNED = {"thoughtSignature": "skip_thought_signature_validator"}
+_ANY_ID = ".+"
+_UNSIGNED = "skip_thought_signature_validator"
 """Google's stand-in on a call that its model did not make. Gemini 3 rejects one with no signature."""
 
 
-def conversation(request: Request, spans: slice = slice(None)) -> Document:
+def conversation(request: Request, spans: slice = slice(None), *, with_ids: bool = True) -> Document:
     """Those spans of a request. A message that they cut in two is a turn on either side, if it has text there."""
     if any(message.extras_json for message in request.messages):  # Such a request has no explicit cache.
-        return _with_extras(request.messages)
+        return _with_extras(with_call_ids(request.messages, _ANY_ID), with_ids)
     pieces = _with_roles(request.spans)[spans]
     turns: list[list[str]] = []
     for role, text, opens in (piece for span in pieces for piece in span):
@@ -40,18 +42,55 @@ def conversation(request: Request, spans: slice = slice(None)) -> Document:
     }
 
 
-def _with_extras(messages: Sequence[Message]) -> Document:
-    contents, names = list[Document](), {call.id: call.name for message in messages for call in calls_in(message)}
+def needs_call_ids(messages: Sequence[Message]) -> bool:
+    """Whether a tool's result would go to the wrong call if it were tied by its place, or by an id that recurs."""
+    names: dict[str, str] = {}
+    unanswered: list[str] = []
     for message in messages:
-        if message.role == "tool":
-            result = {"name": names[message.extras["tool_call_id"]], "response": {"output": message.text}}
-            with_turn(contents, "user", "parts", [{"functionResponse": result}])
-        elif message.role not in SYSTEM_ROLES:
-            calls = [{"functionCall": {"name": c.name, "args": c.arguments}, **_UNSIGNED} for c in calls_in(message)]
-            parts = [*map(_part, message.blocks()), *calls]
-            contents.append({"role": "model" if message.role == "assistant" else "user", "parts": parts})
+        calls = calls_in(message)
+        if any(names.setdefault(call.id, call.name) != call.name for call in calls):
+            return True
+        if calls:
+            unanswered = [call.id for call in calls]
+        if message.role == "tool" and unanswered and unanswered.pop(0) != message.extras.get("tool_call_id"):
+            return True
+    return False
+
+
+def _with_extras(messages: Sequence[Message], with_ids: bool) -> Document:
+    contents: list[Document] = []
+    calls: dict[str, ToolCall] = {}
+    positions: dict[str, int] = {}
+    for role, run in groupby(messages, key=lambda message: message.role):
+        if role == "tool":
+            # A model that reads no ids ties the results to the calls by their order.
+            results = sorted(run, key=lambda message: positions[message.extras["tool_call_id"]])
+            parts = [_result(calls[result.extras["tool_call_id"]], result.text, with_ids) for result in results]
+            with_turn(contents, "user", "parts", parts)
+        elif role not in SYSTEM_ROLES:
+            for message in run:
+                parts = [_part(block) for block in message.blocks()]
+                for call in calls_in(message):
+                    positions[call.id] = len(positions)
+                    calls[call.id] = call
+                    parts.append(_call(call, with_ids))
+                contents.append({"role": "model" if role == "assistant" else "user", "parts": parts})
     system = [{"text": message.text} for message in messages if message.role in SYSTEM_ROLES]
     return {"contents": contents} | ({"systemInstruction": {"parts": system}} if system else {})
+
+
+def _call(call: ToolCall, with_id: bool) -> Document:
+    function_call = {"name": call.name, "args": call.arguments}
+    if with_id:
+        function_call["id"] = call.id
+    return {"functionCall": function_call, "thoughtSignature": call.signature or _UNSIGNED}
+
+
+def _result(call: ToolCall, text: str, with_id: bool) -> Document:
+    response = {"name": call.name, "response": {"output": text}}
+    if with_id:
+        response["id"] = call.id
+    return {"functionResponse": response}
 
 
 def _part(block: Document) -> Document:

@@ -19,12 +19,19 @@ from .wire import unwarmed
 _CACHING = Caching(min_tokens=64, lifetime_seconds=300, block_tokens=64)
 _ENDED = ("SUCCESS", "FAILED", "TIMEOUT_EXCEEDED", "CANCELLED")
 _PAGE_SIZE = 100
+_SETTINGS = (
+    "temperature", "top_p", "top_k", "stop", *PENALTIES, "repetition_penalty", "top_logprobs", *TOOL_SETTINGS,
+    "reasoning_effort",
+)  # fmt: skip
 
 
 class Mistral(ChatCompletions):
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         """Greedy decoding needs a top_p of 1, which is not every model's default."""
-        return super().body(call, dropped) | ({} if call.request.temperature else {"top_p": 1})
+        body = super().body(call, dropped)
+        if not (call.request.endpoint or call.request.temperature):
+            body["top_p"] = 1
+        return body
 
 
 class MistralBatches(FileBatches):
@@ -85,12 +92,14 @@ MISTRAL = Mistral(
     batches=MistralBatches,
     price_list="mistral",
     unlisted_routes={Route.BATCH: ""},
-    sampling_fields=same_names("temperature", "top_p", "stop", *PENALTIES, *TOOL_SETTINGS, "reasoning_effort")
-    | {"seed": "random_seed", "dimensions": "output_dimension"},
+    sampling_fields=same_names(*_SETTINGS) | {"seed": "random_seed", "dimensions": "output_dimension"},
+    host_fields=same_names("metadata", "prompt_cache_key"),
+    named_roles=("tool",),
+    call_id_pattern="[a-zA-Z0-9]{9}",
+    seeds=range(1 << 63),
     endpoint_paths={"embeddings": "/embeddings"},
     fallbacks={"prompt_cache": "prompt_cache"},
     group_field="prompt_cache_key",
-    has_logprobs=False,
     continuation_mark={"prefix": True},
     errors=replace(ERRORS, missing="invalid_model|invalid model"),
     rate_limit_headers={"requests": "x-ratelimit-{figure}-req-minute", "tokens": "x-ratelimit-{figure}-tokens-minute"},

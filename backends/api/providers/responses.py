@@ -5,13 +5,16 @@ from typing import Any
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import Route
 from ....engine.request import Reply
-from ..documents import Document, at, count_at, joined, json_of, list_at, text_at
+from ..documents import Document, at, count_at, joined, json_of, list_at, merged, nested, text_at
 from .chat_completions import TOOL_SETTINGS, same_names
 from .wire import token_logprobs, top_tokens
 
+ENDPOINT = "responses"
+_NESTED_SETTINGS = {"reasoning_effort": "reasoning.effort", "verbosity": "text.verbosity"}
 PROVIDER_FIELDS: Document = {
-    "path": "/responses",
-    "sampling_fields": same_names("temperature", "top_p", "top_logprobs", *TOOL_SETTINGS, "reasoning_effort"),
+    "path": f"/{ENDPOINT}",
+    "sampling_fields": same_names("temperature", "top_p", "top_logprobs", *TOOL_SETTINGS) | _NESTED_SETTINGS,
+    "named_roles": (),
     "reserved_fields": (
         "model", "input", "instructions", "max_output_tokens", "stream", "background", "service_tier",
         "previous_response_id", "conversation", "prompt", "truncation",
@@ -19,20 +22,30 @@ PROVIDER_FIELDS: Document = {
     "limit_fields": ("max_output_tokens", "max_completion_tokens"),
     "reasoning_fields": ("reasoning.effort", "reasoning_effort"),
 }  # fmt: skip
+_CALL_TYPES = {"function": "function_call", "custom": "custom_tool_call"}
 _FINISH_REASONS = {"max_output_tokens": "length"}
 
 
 def body_from(chat: Document) -> Document:
-    """Unless it is told not to, OpenAI would keep each exchange for a month."""
     body = {name: value for name, value in chat.items() if name != "messages"}
-    return body | {"input": [item for message in chat["messages"] for item in _items(message)], "store": False}
+    call_types: dict[str, str] = {}
+    body["input"] = []
+    for message in chat["messages"]:
+        body["input"] += _items(message, call_types)
+    return body
 
 
-def _items(message: Document) -> list[Document]:
+def _items(message: Document, call_types: dict[str, str]) -> list[Document]:
+    """`call_types` has the type of each earlier call by its id, and gains those of this message."""
     content = message["content"] if isinstance(message["content"], str | None) else list(map(_part, message["content"]))
     if message["role"] == "tool":
-        return [{"type": "function_call_output", "call_id": message.get("tool_call_id"), "output": content}]
-    calls = [{"type": "function_call", "call_id": c["id"], **c["function"]} for c in message.get("tool_calls", ())]
+        call_id = message.get("tool_call_id", "")
+        call_type = call_types.get(call_id, _CALL_TYPES["function"])
+        return [{"type": f"{call_type}_output", "call_id": call_id, "output": content}]
+    calls = []
+    for call in message.get("tool_calls", ()):
+        call_types[call["id"]] = _CALL_TYPES[call["type"]]
+        calls.append({"type": call_types[call["id"]], "call_id": call["id"], **call[call["type"]]})
     turn = {name: value for name, value in message.items() if name != "tool_calls"} | {"content": content}
     return [turn, *calls] if content or not calls else calls
 
@@ -44,16 +57,49 @@ def _part(part: Document) -> Document:
 
 
 def flattened(name: str, value: Any) -> Any:
-    """A function's fields stand beside its type. Here one is strict unless it says otherwise."""
+    """The value of a setting in this endpoint's form, where a tool's fields stand beside its type."""
     if name == "tools":
-        return [{"type": "function", "strict": False, "parameters": None, **tool["function"]} for tool in value]
-    return {"type": "function", **value["function"]} if name == "tool_choice" and isinstance(value, dict) else value
+        return [_tool(tool) for tool in value]
+    if name != "tool_choice" or not isinstance(value, dict):
+        return value
+    choice = _flat(value)
+    if "tools" in choice:
+        choice["tools"] = [_flat(tool) for tool in choice["tools"]]
+    return choice
+
+
+def _tool(tool: Document) -> Document:
+    flat = _flat(tool)
+    if tool["type"] == "function":
+        return {"strict": False, "parameters": None} | flat  # Here a function is strict unless it says otherwise.
+    if at(flat, "format", "grammar"):
+        flat["format"] = _flat(flat["format"])
+    return flat
+
+
+def _flat(nested_form: Document) -> Document:
+    """`{"type": "a", "a": {"b": 1}}` gives `{"type": "a", "b": 1}`."""
+    kind = nested_form["type"]
+    beside = {name: value for name, value in nested_form.items() if name != kind}
+    return beside | dict(nested_form[kind])
+
+
+def with_nested_settings(fields: Document) -> Document:
+    """The fields, with any that has its Chat Completions name moved to where this endpoint has it."""
+    moved = {name: value for name, value in fields.items() if name not in _NESTED_SETTINGS}
+    for name, path in _NESTED_SETTINGS.items():
+        if name in fields:
+            moved = merged(nested(path, fields[name]), moved)
+    return moved
 
 
 def _call(item: Document) -> Document:
+    if item["type"] == "custom_tool_call":
+        custom = {"name": item.get("name"), "input": item.get("input")}
+        return {"id": text_at(item, "call_id"), "type": "custom", "custom": custom}
     if item["type"] != "function_call":
         return item
-    function = {"name": text_at(item, "name"), "arguments": text_at(item, "arguments")}
+    function = {"name": item.get("name"), "arguments": item.get("arguments")}
     return {"id": text_at(item, "call_id"), "type": "function", "function": function}
 
 
@@ -80,7 +126,8 @@ def read(document: Any) -> Reply:
     tokens = [token for part in parts for token in list_at(part, "logprobs")]
     refusal, tier = joined(text_at(part, "refusal") for part in parts), text_at(document, "service_tier")
     finish = text_at(document, "incomplete_details", "reason") or ("incomplete" if status == "incomplete" else "stop")
-    finish = "tool_calls" if finish == "stop" and any(call["type"] == "function" for call in calls) else finish
+    if finish == "stop" and any(call["type"] in ("function", "custom") for call in calls):
+        finish = "tool_calls"
     reply = Reply(
         text="".join(text_at(part, "text") or "" for part in parts),
         finish_reason="content_filter" if refusal else _FINISH_REASONS.get(finish, finish),

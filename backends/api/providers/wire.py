@@ -37,9 +37,21 @@ def token_logprobs(
     entries = []
     for token, top in zip_longest(tokens, rivals[: len(tokens)], fillvalue=()):
         [(_, logprob)] = top_tokens([token], field, omitted) or [("", None)]
-        others = [{"token": text, "logprob": value} for text, value in top_tokens(top, field, omitted) or ()]
-        entries.append({"token": text_at(token, "token"), "logprob": logprob, "top_logprobs": others})
+        others = []
+        for rival in top:
+            for text, value in top_tokens([rival], field, omitted) or ():
+                others.append({"token": text, "logprob": value, **_bytes_of(rival)})
+        entry = {"token": text_at(token, "token"), "logprob": logprob, **_bytes_of(token)}
+        entries.append(entry | {"top_logprobs": others})
     return json_of(entries)
+
+
+def _bytes_of(token: Any) -> Document:
+    """A token that is part of a character has no true text, so only its bytes say what it is."""
+    values = list_at(token, "bytes")
+    if values and all(type(value) is int and 0 <= value < 256 for value in values):
+        return {"bytes": values}
+    return {}
 
 
 def _is_logprob(value: Any) -> TypeGuard[float]:
@@ -115,7 +127,16 @@ def _cuts(call: HostedCall, excluded_roles: Collection[str]) -> list[list[int]]:
     return cuts
 
 
-def embedding_reply(vector: Any, prompt_tokens: int | None) -> Reply:
+def surplus_error(found: Sequence[Any], plural: str) -> str | None:
+    """Why a response with several answers is unusable: nothing tells which of them belongs to the request."""
+    if len(found) > 1:
+        return f"The provider sent {len(found)} {plural}, where one was asked for."
+    return None
+
+
+def embedding_reply(entries: Sequence[Any], field: str, prompt_tokens: int | None) -> Reply:
+    """`field` is where an entry has its vector."""
+    vector = at(entries, 0, field)
     if not list_at(vector) or not all(isinstance(number, int | float) for number in vector):
         raise TransientError("The provider's reply held no embedding.")
-    return Reply(json.dumps(vector), "stop", prompt_tokens, output_tokens=0)
+    return Reply(json.dumps(vector), "stop", prompt_tokens, output_tokens=0, error=surplus_error(entries, "embeddings"))

@@ -11,7 +11,7 @@ from ....engine.hosted.provider import BatchState, HostedCall
 from ..batches import cursor_at, id_at, label
 from ..documents import Document, at, count_at, text_at
 from ..errors import ErrorResponse
-from .chat_completions import ERRORS, ChatCompletions
+from .chat_completions import ERRORS, ChatCompletions, same_names
 from .gemini_batches import grpc_error
 from .openai_batches import FileBatches
 from .wire import unwarmed
@@ -93,6 +93,7 @@ XAI = Xai(
     unlisted_routes={Route.BATCH: r"grok-4\.[5-7]"},
     discount=0.8,
     endpoint_paths={},
+    host_fields=same_names("user"),
     limit_fields=("max_completion_tokens",),
     errors=replace(ERRORS, no_credit="available credits|spending limit", bad_key="incorrect API key"),
     rate_limit_headers={},  # Their window is not documented.

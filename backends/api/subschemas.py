@@ -1,0 +1,139 @@
+"""Walking a JSON Schema, which the conversions for each host share.
+
+A walk follows only the keywords that hold schemas. A property may be named `type`, and a `default` may look like a
+schema, so a walk over every object would change a user's data.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+from urllib.parse import unquote
+
+from .documents import Document, at
+
+DEFINITIONS = ("$defs", "definitions")
+UNIONS = ("anyOf", "oneOf")
+_NAMED_SCHEMAS = (*DEFINITIONS, "properties", "patternProperties")
+_LISTED_SCHEMAS = (*UNIONS, "allOf", "prefixItems")
+_SINGLE_SCHEMAS = ("items", "additionalProperties")
+
+
+class UnenforceableError(ValueError):
+    """A host cannot hold a model to this schema. The message names the part, as in "it is recursive"."""
+
+
+def map_subschemas(schema: Document, convert: Callable[[Document], Document]) -> Document:
+    """A copy of the schema in which each schema directly inside it has been converted."""
+
+    def converted(value: Any) -> Any:
+        return convert(value) if isinstance(value, dict) else value
+
+    result: Document = {}
+    for keyword, value in schema.items():
+        if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+            result[keyword] = {name: converted(inner) for name, inner in value.items()}
+        elif keyword in _LISTED_SCHEMAS and isinstance(value, list):
+            result[keyword] = [converted(inner) for inner in value]
+        elif keyword in _SINGLE_SCHEMAS:
+            result[keyword] = converted(value)
+        else:
+            result[keyword] = value
+    return result
+
+
+def resolve(root: Document, reference: Any) -> Document:
+    """The schema that a `$ref` points to."""
+    target: Any = None
+    if reference == "#":
+        target = root
+    elif isinstance(reference, str) and reference.startswith("#/"):
+        target = root
+        for step in unquote(reference).split("/")[1:]:
+            if isinstance(target, list) and step.isdecimal():
+                target = at(target, int(step))
+            else:
+                target = at(target, step.replace("~1", "/").replace("~0", "~"))
+    if not isinstance(target, dict):
+        raise UnenforceableError(f"its $ref {reference!r:.60} is not a path to a schema inside it")
+    return target
+
+
+def is_recursive(root: Document) -> bool:
+    """Whether a chain of references leads back to its start. Each reference is followed once."""
+    leads_to = {}
+    for reference in set(_references_in(root)):
+        target = without_keywords(resolve(root, reference), *DEFINITIONS)
+        leads_to[reference] = set(_references_in(target))
+    try:
+        TopologicalSorter(leads_to).prepare()
+    except CycleError:
+        return True
+    return False
+
+
+def has_type(schema: Document, name: str) -> bool:
+    types = schema.get("type")
+    return types == name or (isinstance(types, list) and name in types)
+
+
+def is_free_form(schema: Document) -> bool:
+    """Whether this is an object whose keys the model is to choose. Closing it would leave only `{}`."""
+    if not has_type(schema, "object") or schema.get("properties"):
+        return False
+    if schema.keys() & {"$ref", "allOf", *UNIONS}:
+        return False
+    if schema.get("patternProperties"):
+        return True
+    lists_no_keys = "properties" not in schema
+    return schema.get("additionalProperties", lists_no_keys) is not False
+
+
+def require_listed_keys(schema: Document) -> None:
+    """Refuse an object that a host which closes every object would empty, or could never complete."""
+    if is_free_form(schema):
+        raise UnenforceableError("it has an object with free keys, which lists no properties")
+    properties = schema.get("properties")
+    if not isinstance(properties, dict):
+        return
+    for name in schema.get("required") or ():
+        if name not in properties:
+            raise UnenforceableError(f"it requires {name!r:.40}, which is not among the properties")
+    for keyword in (*UNIONS, "allOf"):
+        for branch in schema.get(keyword) or ():
+            if at(branch, "$ref") or set(at(branch, "properties") or ()) - properties.keys():
+                raise UnenforceableError(f"it has properties both in {keyword} and beside it")
+
+
+def without_keywords(schema: Document, *keywords: str) -> Document:
+    return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
+
+
+def with_description(schema: Document, text: str | None) -> Document:
+    """The schema with this text after its own description."""
+    if not text:
+        return schema
+    if "description" in schema:
+        text = f"{schema['description']}\n\n{text}"
+    return schema | {"description": text}
+
+
+def with_constraints_described(schema: Document, constraints: Mapping[str, Any]) -> Document:
+    """Tell the model of constraints that the host cannot enforce, in the form that Anthropic's SDK uses."""
+    if not constraints:
+        return schema
+    listed = ", ".join(f"{keyword}: {value}" for keyword, value in constraints.items())
+    return with_description(schema, f"{{{listed}}}")
+
+
+def _references_in(schema: Document) -> Iterator[str]:
+    waiting = [schema]
+
+    def visit(inner: Document) -> Document:
+        waiting.append(inner)
+        return inner
+
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part.get("$ref"), str):
+            yield part["$ref"]
+        map_subschemas(part, visit)

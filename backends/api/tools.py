@@ -1,0 +1,78 @@
+"""The tools that a request offers, which fanshot holds in OpenAI's form, as each host takes them."""
+
+import json
+from collections.abc import Iterable
+from functools import lru_cache
+
+from ...engine.errors import RequestError
+from ...engine.parsing.json_replies import check_json
+from ...engine.request import Reply, Request
+from .documents import Document, at, list_at, parse, text_at
+from .reply_format import enforceable
+from .strict_schemas import Conversion
+
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+_FUNCTION_FIELDS = {"name", "description", "parameters", "strict"}
+
+
+@lru_cache(maxsize=64)
+def with_enforceable_schemas(tools_json: str, conversion: Conversion) -> list[Document]:
+    """The tools, with the parameters of each strict function converted. Any other tool stays as it was written."""
+    tools = list(json.loads(tools_json))
+    for tool in tools:
+        if is_strict(tool):
+            function = tool["function"]
+            subject = f"the parameters of the tool {function['name']!r:.70}"
+            function["parameters"] = enforceable(_parameters(function), conversion, subject)
+    return tools
+
+
+def is_strict(tool: Document) -> bool:
+    return bool(at(tool, "function", "strict"))
+
+
+def functions_in(tools: Iterable[Document], schema_field: str, *, has_strict: bool = True) -> list[Document]:
+    """Each function for a host with a form of its own, which has the parameters under this name."""
+    functions = []
+    for tool in tools:
+        given = tool["function"]
+        _require_known_fields(tool)
+        function = {"name": given["name"], schema_field: _parameters(given)}
+        if given.get("description"):
+            function["description"] = given["description"]
+        if has_strict and is_strict(tool):
+            function["strict"] = True
+        functions.append(function)
+    return functions
+
+
+def breaks_a_strict_tool(request: Request, reply: Reply) -> bool:
+    """Whether the reply calls a strict function with arguments that its schema does not allow."""
+    calls = list_at(parse((reply.tool_calls or "").encode()))
+    for tool in filter(is_strict, request.json_setting("tools") or ()):
+        function = tool["function"]
+        for call in calls:
+            if text_at(call, "function", "name") != function["name"]:
+                continue
+            arguments = text_at(call, "function", "arguments") or ""
+            if check_json(json.dumps(_parameters(function)), arguments).violation:
+                return True
+    return False
+
+
+def _parameters(function: Document) -> Document:
+    """Arguments are always an object, and most hosts need that said."""
+    parameters = function.get("parameters")
+    if not parameters or parameters == {"type": "object"}:
+        return _NO_PARAMETERS
+    if "$ref" in parameters:
+        return dict(parameters)
+    return {"type": "object", **parameters}
+
+
+def _require_known_fields(tool: Document) -> None:
+    function = tool["function"]
+    others = [name for name in tool if name not in ("type", "function")]
+    others += [name for name, value in function.items() if name not in _FUNCTION_FIELDS and value is not None]
+    if others:
+        raise RequestError(f"This provider has no place for {others[0]!r:.40} in the tool {function['name']!r:.70}.")
