@@ -1,16 +1,29 @@
-"""Reading which option a reply chose, in English or Italian."""
+"""Reading which option a reply chose, in English or Italian.
+
+The reply is followed from its first clause to its last, to see which options it is still committed to. It has an
+answer only if exactly one is left. A verdict settles all that came before it, and what comes after can unsettle it.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import phrases
+from .clauses import Clause, clauses_of
 from .mentions import CLASH, MENTION, SENTENCE, letter_of, mark_mentions, quoted_letter
+from .stances import Act, Stance, stances_of
 
-SEVERAL, NONE_FITS, CLASHING = "several answers", "none fits", "letter and sentence differ"
-CUT_OFF, REFUSED, EMPTY, NO_ANSWER = "cut off", "refused", "empty", "no answer"
-_LISTED = "listed "
+SEVERAL = "several answers"
+NONE_FITS = "none fits"
+CLASHING = "letter and sentence differ"
+WITHDRAWN = "withdrawn"
+CUT_OFF = "cut off"
+REFUSED = "refused"
+EMPTY = "empty"
+NO_ANSWER = "no answer"
+
+_FIRMNESS = {Act.LEANS: 1, Act.CONCLUDES: 2, Act.MARKS: 3}
+"""The acts that give a verdict."""
+_UNFINISHED = {"length": CUT_OFF, "content_filter": REFUSED}
 
 
 class Reading(NamedTuple):
@@ -19,169 +32,138 @@ class Reading(NamedTuple):
     """Why there is no letter."""
 
 
+class Commitments:
+    """The options that a reply is committed to, after the stances that it has taken so far."""
+
+    def __init__(self) -> None:
+        self.verdict: Act | None = None
+        """How the verdict that stands was given, if there is one."""
+        self.chosen: set[str] = set()
+        """The options of that verdict. Without one, those that were approved."""
+        self.rivals: set[str] = set()
+        """Options that were put forward beside the chosen ones, and not dismissed since."""
+        self.dismissed: set[str] = set()
+        self.is_in_doubt = False
+        """The reply has begun to question its choice. Any option that it then names is a rival."""
+        self.was_withdrawn = False
+        self._last_named: frozenset[str] = frozenset()
+
+    def take(self, stance: Stance) -> None:
+        act = stance.act
+        self._last_named = stance.letters or self._last_named
+        letters = self._last_named
+        if act in _FIRMNESS:
+            self._decide(act, stance.letters)
+        elif act in (Act.APPROVES, Act.SUPPOSES, Act.HEADS):
+            self._approve(act, letters)
+        elif act is Act.RECONSIDERS:
+            self.is_in_doubt = bool(self.chosen)
+        elif act is Act.RETRACTS:
+            self._dismiss(frozenset(self.chosen))
+        elif act is Act.REJECTS:
+            self._dismiss(letters)
+        elif act in (Act.OBJECTS, Act.QUALIFIES):
+            self._object(act, letters)
+        elif act is Act.BACKS or self.is_in_doubt:
+            self._raise(act, letters)
+        elif act is Act.FAULTS:
+            self._dismiss(letters - self.chosen)
+        elif self.verdict is None:
+            self._raise(act, letters)
+
+    def _decide(self, act: Act, letters: frozenset[str]) -> None:
+        """A verdict replaces an earlier one, unless it is the weaker of the two and nothing led up to the change."""
+        is_weaker = self.verdict is not None and _FIRMNESS[act] < _FIRMNESS[self.verdict]
+        confirms = bool(letters) and letters <= self.chosen
+        if is_weaker and not (confirms or self.is_in_doubt):
+            self.rivals |= letters
+            return
+        if not (is_weaker and confirms):
+            self.verdict = act
+        self.chosen = set(letters)
+        self.rivals = set()
+        self.is_in_doubt = False
+
+    def _approve(self, act: Act, letters: frozenset[str]) -> None:
+        if self.verdict is None:
+            self.chosen |= letters
+        elif act is Act.APPROVES or self.is_in_doubt:
+            self._raise(Act.BACKS, letters)
+
+    def _raise(self, act: Act, letters: frozenset[str]) -> None:
+        if act is Act.FAULTS and letters & self.chosen:
+            self._dismiss(letters)
+        elif self.chosen or act is Act.BACKS:
+            self.rivals |= letters
+
+    def _object(self, act: Act, letters: frozenset[str]) -> None:
+        """An objection dismisses what was merely put forward, and casts doubt on a firm verdict."""
+        if self.verdict in (Act.MARKS, Act.CONCLUDES) and letters & self.chosen:
+            self.is_in_doubt |= act is Act.OBJECTS
+        else:
+            self._dismiss(letters)
+
+    def _dismiss(self, letters: frozenset[str]) -> None:
+        self.dismissed |= letters
+        self.rivals -= letters
+        if not letters & self.chosen:
+            return
+        self.chosen -= letters
+        if not self.chosen:
+            self.was_withdrawn = self.verdict is not None
+            self.verdict = None
+            self.is_in_doubt = False
+
+
 def read_answer(reply: str, options: Sequence[str], context: Sequence[str] = (), finish: str = "stop") -> Reading:
-    """The last explicit marker counts, else the last verdict, else an option that is alone in being put forward."""
-    if finish == "stop" and (letter := quoted_letter(reply, options)):
+    """Return the one option that the reply is committed to when it ends, or the reason why there is none."""
+    is_whole = finish not in _UNFINISHED
+    letter = quoted_letter(reply, options)
+    if is_whole and letter:
         return Reading(letter)
-    text = phrases.ASIDE.sub(_without_aside, mark_mentions(reply, options, context))
-    lines = _with_lists_flagged(text.split("\n"))
-    statements = _statements(lines)
-    reading = (
-        _last(_named(match["pick"] or "") for match in map(phrases.MARKER.search, statements) if match)
-        or _last_verdict(statements)
-        or _standing_alone(lines, cut_off=finish == "length")
-    )
+
+    clauses = list(clauses_of(reply, options, context))
+    commitments = Commitments()
+    for number, clause in enumerate(clauses):
+        for stance in stances_of(clause, opens_reply=number == 0):
+            commitments.take(stance)
+
     # What is said of an option before a cut may be the start of a walk through all of them.
-    if not reading and finish == "stop":
-        given = {mark for sentence in context for mark in mark_mentions(sentence, options, ())}
-        reading = _approved(statements) or _quoted(statements, given)
-    silent = {"length": CUT_OFF, "content_filter": REFUSED}.get(finish, NO_ANSWER if text else EMPTY)
-    return reading or Reading(None, silent)
+    if not is_whole and (commitments.verdict is None or commitments.is_in_doubt):
+        return Reading(None, _UNFINISHED[finish])
+    if commitments.verdict or commitments.chosen:
+        return _settled(commitments)
+    if commitments.was_withdrawn:
+        return Reading(None, WITHDRAWN)
+    if not clauses:
+        return Reading(None, EMPTY)
+
+    letter = _only_quoted(clauses, options, context)
+    if letter and letter not in commitments.dismissed:
+        return Reading(letter)
+    return Reading(None, NO_ANSWER)
 
 
-def _without_aside(match: re.Match[str]) -> str:
-    """An option that the aside names shares the verdict, unless it is there for contrast. A denial stays."""
-    aside = match["aside"] or ""
-    if phrases.AGAINST.search(aside) and not re.search(MENTION, aside):
-        return match[0]
-    others = [] if phrases.CONTRAST.search(aside) else re.findall(MENTION, aside)
-    return " or ".join([match["option"], *others]) + " "
-
-
-def _with_lists_flagged(lines: list[str]) -> list[str]:
-    """Lines headed A, B and so on go through the options, so none of them stands alone or completes a verdict."""
-    headed = [(number, match[1]) for number, match in enumerate(map(phrases.HEADING.match, lines)) if match]
-    listed = set()
-    for (first, mark), (second, following) in pairwise(headed):
-        in_order = CLASH in (mark, following) or ord(following) == ord(mark) + 1
-        if in_order and (first in listed or letter_of(mark) == "A"):
-            listed |= {first, second}
-    return [(_LISTED if number in listed else "") + line for number, line in enumerate(lines)]
-
-
-def _statements(lines: Sequence[str]) -> list[str]:
-    text = phrases.THIS_IS_IT.sub(r"\1\2. \1 is", phrases.INTERJECTION.sub("", "\n".join(lines)))
-    text = re.sub(rf"(?m)(?<=^{MENTION})\.?\n(?={MENTION}\.?$)", ", ", text)
-    text = phrases.BREAK_BEFORE_PICK.sub(r"\1 ", phrases.BARE_LABEL.sub(r"\g<0>:", text))
-    return re.split(r'\n|(?<=[.!?]) |(?<=[.!?]") ', text)
-
-
-def _last_verdict(statements: Sequence[str]) -> Reading | None:
-    """A withdrawn remark on one option leaves an earlier verdict for another standing, and nothing else."""
-    withdrawn: set[str | None] = set()
-    for statement, following in reversed(list(pairwise([*statements, ""]))):
-        if phrases.SUPPOSING.search(statement):
-            continue
-        match = _last_match(statement)
-        if match and _is_withdrawn(match, following):
-            if match.groupdict().get("about"):  # It spoke of the answer, and so unsettles what came before.
-                return Reading(None, NO_ANSWER)
-            withdrawn.add(_named(match["pick"]).letter)
-        elif reading := _verdict(statement, match):
-            return Reading(None, NO_ANSWER) if reading.letter and reading.letter in withdrawn else reading
-    return Reading(None, NO_ANSWER) if withdrawn else None
-
-
-def _last_match(statement: str) -> re.Match[str] | None:
-    """What merely could be the answer counts only in a conclusion."""
-    if not re.search(MENTION, statement):
-        return None
-    concludes = phrases.CONCLUDING.match(statement)
-    patterns = [*phrases.VERDICTS, *([phrases.APPROVAL] if concludes else [])]
-    matches = (match for pattern in patterns for match in pattern.finditer(statement) if not _denied(match))
-    firm = (match for match in matches if concludes or not _has(phrases.MERELY_POSSIBLE, match))
-    return max(firm, key=lambda match: (match.end("pick"), -match.start("pick")), default=None)
-
-
-def _verdict(statement: str, match: re.Match[str] | None) -> Reading | None:
-    if not re.search(MENTION, statement):
-        return Reading(None, NONE_FITS) if phrases.NOTHING_FITS.search(statement) else None
-    if phrases.TOO.search(statement) and (match or phrases.MERELY_POSSIBLE.search(statement.replace(" also", ""))):
+def _settled(commitments: Commitments) -> Reading:
+    if not commitments.chosen:
+        return Reading(None, NONE_FITS)
+    letters = commitments.chosen | commitments.rivals
+    if len(letters) > 1:
         return Reading(None, SEVERAL)
-    if match:
-        return _named(match["pick"])
-    if phrases.CONCLUDING.match(statement) and (
-        phrases.SHORTLIST.search(statement) or phrases.AS_WELL.search(statement)
-    ):
-        return Reading(None, SEVERAL)
-    return Reading(None, NONE_FITS) if phrases.NOTHING_FITS.search(statement) and "except" not in statement else None
+    if CLASH in letters:
+        return Reading(None, CLASHING)
+    return Reading(letters.pop())
 
 
-def _is_withdrawn(match: re.Match[str], following: str) -> bool:
-    """It is hedged, and conceded beforehand or objected to afterwards, there or in a statement that names no option."""
-    if not _has(phrases.HEDGE, match):
-        return False
-    before, after = match.string[: match.start()][-40:], match.string[match.end() : match.end() + 300]
-    after += "" if re.search(MENTION, following) else f" {following}"
-    return bool(phrases.CONCEDING.search(before) or phrases.OBJECTION.search(after))
-
-
-def _has(verb: re.Pattern[str], match: re.Match[str]) -> bool:
-    """Whether the verdict's own verb is such a one. In `the one that could come next is B`, it is not."""
-    return bool(verb.search(match[0].removeprefix(match.groupdict().get("about", ""))))
-
-
-def _denied(match: re.Match[str]) -> bool:
-    """Such as `the wrong answer is`, `the option that does not fit is`, `I do not think that` and `if B is`."""
-    lead_in = match.string[max(0, match.start() - 24) : match.start()]
-    clause = re.split(r"[,;:]| (?:so|but|and|ma|quindi) ", lead_in)[-1]
-    return bool(
-        phrases.AGAINST.search(clause + match.groupdict().get("about", "")) or phrases.IN_A_CONDITION.search(clause)
-    )
-
-
-def _standing_alone(lines: Sequence[str], *, cut_off: bool) -> Reading | None:
-    """Lines headed by a letter, outside any list, provided that they open the reply or have its last word."""
-    headed = {
-        n: m[1] for n, m in enumerate(map(phrases.HEADING.match, lines)) if m and not phrases.AGAINST.search(lines[n])
-    }
-    if not headed:
-        return None
-    last_word = set(re.findall(MENTION, "".join(lines[max(headed) + 1 :]))) <= set(headed.values())
-    return _named("".join(headed.values())) if 0 in headed or (last_word and not cut_off) else None
-
-
-def _approved(statements: Sequence[str]) -> Reading | None:
-    """Praise in passing, and verdicts under a condition, count only if they all go to one option."""
-    patterns, praise = [*phrases.VERDICTS, phrases.APPROVAL, phrases.SHORTLIST], []
-    for number, claim in enumerate(statements):
-        matches = () if claim.endswith("?") else (m for p in patterns for m in p.finditer(claim) if not _denied(m))
-        praise += [(number, match) for match in matches]
-    if not praise:
-        return None
-    reading = _named("".join(match["pick"] for _, match in praise))
-    if reading.letter and not any(_stands(match, statements[number:]) for number, match in praise):
-        return Reading(None, NO_ANSWER)
-    return reading
-
-
-def _stands(praise: re.Match[str], statements: Sequence[str]) -> bool:
-    """If it is hedged, no other option may be left open in its statement or a later one."""
-    if not _has(phrases.HEDGE, praise):
-        return True
-    if _is_withdrawn(praise, "".join(statements[1:2])) or (
-        praise.re is phrases.APPROVAL and _has(phrases.MERELY_POSSIBLE, praise)
-    ):
-        return False
-    later = "".join(statement for statement in statements[1:] if not phrases.AGAINST.search(statement))
-    return _named(statements[0] + later).letter is not None
-
-
-def _quoted(statements: Sequence[str], given: set[str]) -> Reading | None:
+def _only_quoted(clauses: Sequence[Clause], options: Sequence[str], context: Sequence[str]) -> str | None:
     """An option may repeat a sentence of the context, and then quoting it says nothing unless that is all there is."""
-    marks = set(re.findall(MENTION, "".join(statements))) - (given if len(statements) > 1 else set())
-    if len(marks) != 1 or not re.match(SENTENCE, mark := marks.pop()):
+    marks = set(re.findall(MENTION, "".join(clause.text for clause in clauses)))
+    if len(clauses) > 1:
+        for sentence in context:
+            marks -= set(mark_mentions(sentence, options, ()))
+    if len(marks) != 1:
         return None
-    return None if any(mark in s and phrases.AGAINST.search(s) for s in statements) else _named(mark)
-
-
-def _named(text: str) -> Reading:
-    marks = set(re.findall(MENTION, text))
-    if marks <= {CLASH}:
-        return Reading(None, CLASHING if marks else NONE_FITS)
-    letters = {letter_of(mark) for mark in marks}
-    return Reading(None, SEVERAL) if len(letters) > 1 or CLASH in marks else Reading(letters.pop())
-
-
-def _last(readings: Iterable[Reading | None]) -> Reading | None:
-    return next(filter(None, reversed(list(readings))), None)
+    mark = marks.pop()
+    if not re.match(SENTENCE, mark):
+        return None
+    return letter_of(mark)

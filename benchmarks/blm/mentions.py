@@ -18,7 +18,10 @@ NOUN = r"(?:answers?|sentences?|options?|choices?|candidates?|letters?|fras[ei]|
 
 _PLAIN = str.maketrans("\u201c\u201d\u201e«»\u2018\u2019\u2013\u2014\r", '"""""\'\'--\n', "*_`$#")
 _ALSO_WORDS = "AEIO"  # An article, a preposition, a conjunction or a pronoun, in English or Italian.
-_AFTER_A_LETTER = re.compile(r" (?:is|and|or|because|since|as|seems|fits|follows|does|has|è|ed?|o|perch[eé])\b")
+_AFTER_A_LETTER = re.compile(
+    r" (?:is|was|and|or|because|since|as|also|seems|looks|fits|works|matches|follows|uses|does|has|[cw]ould|might"
+    r"|è|ed?|o|perch[eé])\b"
+)
 _CALLED_A_LETTER = re.compile(rf"\b{NOUN} $", re.IGNORECASE)
 _CAPITAL = re.compile(r"(?<![\w-])(?<!\w['.])[A-Z](?![\w]|['.-]\w|' \w)")
 _SMALL = re.compile(r"(?im)(?:^|(?<=\()|(?<=: )|(?<=\bis )|(?<=\bè )|(?<=option )|(?<=opzione ))[a-z](?=\)|\.? ?$)")
@@ -52,6 +55,7 @@ def letter_of(mark: str) -> str:
 
 def _plain(reply: str) -> str:
     text = re.sub(MENTION, "", unicodedata.normalize("NFKC", reply)).translate(_PLAIN)
+    text = re.sub(r"~~[^~\n]{1,200}~~", "", text)
     text = re.sub(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]{0,200})\}", r"\1", text)
     text = re.sub(r"\\boxed\{([^{}]{0,200})\}|<answer>([^<]{0,200})</answer>", r"\nAnswer: \1\2\n", text)
     text = re.sub(r"(?<=\w)[ \t]{1,8}(?=[.,;:!?](?:[\s\"')]|$))", "", text)  # The public files set punctuation off.

@@ -6,6 +6,7 @@ bounded, which keeps reading linear in the reply's length.
 
 import re
 
+from ..denials import NEGATION, REJECTION
 from .mentions import CLASH, LETTER, MARKS, MENTION, NOUN
 
 _ONE = rf"(?:\b(?:the|la|le|both|either) |l' ?)?(?:{NOUN} ){{0,2}}{MENTION}"
@@ -45,7 +46,7 @@ _ASKED_FOR = rf"(?<!wrong )(?<!incorrect )(?<!possible )\b(?:answer|risposta)(?=
 """The prompt's own marker needs no line to itself, provided that it ends the statement."""
 
 MARKER = re.compile(
-    rf"""(?:^\W{{0,4}}(?:(?:my|the|la) )?(?:{_BEST} )?{_LABEL}|{_ASKED_FOR})(?: {_BEST})?(?: in \w+)?"?(?: is| è)?"""
+    rf"""(?:^\W{{0,4}}(?:(?:my|the|la) )?(?:{_BEST} )?{_LABEL}|{_ASKED_FOR})(?: {_BEST})?(?: in \w+)?["']?(?: is| è)?"""
     rf" ?[:=-] ?(?:(?:i think |probably )?{_OBJECT}(?! (?:has|have|ha)\b)|(?:none|nessuna)\b)"
 )
 VERDICTS = [
@@ -73,32 +74,23 @@ APPROVAL = re.compile(
     rf"{_SUBJECT}{_SURELY} (?:{_IS}{_SURELY} (?:correct(?! english)|right|(?:quella )?(?:corretta|giusta))"
     rf"|{_SEEMS} to (?:fit|match|follow|continue|complete)(?=[.,]|$| the (?:pattern|sequence|rules?))"
     r"|fits|matches|follows|continues|aligns"
-    r"|completes|segue|rispetta|continua|completa)\b"
+    r"|completes|segue|rispetta|continua|completa)\b(?! (?:row|sentence|line|la frase|la riga) \d)"
 )
 """It may be said of several options in turn, so it is a verdict only in a conclusion."""
 SHORTLIST = re.compile(
     rf"{_SUBJECTS} (?:(?:could|can|might|may|would|are|seem|sono|sembrano)(?: \w+){{0,3}} "
     r"(?:correct|valid|possible|plausible|right|corrette|valide|possibili|plausibili)|(?:both |all )?(?:fit|follow))\b"
 )
-AS_WELL = re.compile(rf"{MENTION} (?:\w+ )?(?:also|anche) (?:\w+ ){{0,4}}(?:correct|valid|right|corretta|valida)\b")
 NOTHING_FITS = re.compile(
     rf"\b(?:none of (?:the |these )(?!other|remaining)(?:\w+ )?(?:{NOUN}|above)|no (?:option|answer|candidate) "
     rf"(?:fits|is correct)|nessuna delle (?!altre){NOUN}|(?:answer is|risposta è) (?:none|nessuna))\b"
 )
-AGAINST = re.compile(
-    r"\b(?:not|non|never|cannot|unlikely|doubt|neither|nor|né|wrong|incorrect|fails?|breaks?|violates?|disagrees?|errata|sbagliata)\b"
-    r"|n't\b"
-)
 HEDGE = re.compile(r"\b(?:seems?|appears?|looks|could|may|might|sembra|pare|potrebbe)\b")
-OBJECTION = re.compile(
-    r"\b(?:but|however|yet|wait|(?:al)?though|or .{0,12}not|ma|però|tuttavia)\b"
-    r"(?![^.]{0,80}\b(?:sure|certain|sicuro)\b)"
-)
-CONCEDING = re.compile(r"\b(?:while|(?:al)?though|at first|a prima vista|sebbene|anche se)\b")
+CONCEDING = re.compile(r"(?:while|(?:al)?though|sebbene|anche se|benché)\b")
 MERELY_POSSIBLE = re.compile(r"\b(?:(?:could|may|might) be|potrebbe essere)\b")
 TOO = re.compile(
-    rf"\b(?:also|anche) (?:be |la |l')?(?:{NOUN} )?{MENTION}|{MENTION} (?:\w+ )?also {_IS}"
-    r"|\b(?:answer|option|choice) too\b"
+    rf"\b(?:also|anche) (?:be |la |l')?(?:{NOUN} )?{MENTION}|{MENTION} (?:\w+ )?also\b"
+    rf"|\b(?:answer|option|choice) too\b|\b(?:another|un'altra) (?:\w+ )?{NOUN} {_IS} {_ONE}"
 )
 """Puts an option forward beside another."""
 _VERB = rf"(?:{_IS}|best|fits|follows|continues|completes|matches|segue|rispetta)\b"
@@ -109,12 +101,12 @@ ASIDE = re.compile(
     rf"| which (?:has|uses|keeps) [^{MARKS},.\n]{{1,80}}?) (?={_VERB})"
 )
 """A clause between an option and its verdict."""
-CONTRAST = re.compile(r"\b(?:unlike|not|than|instead|a differenza)\b")
+CONTRAST = re.compile(r"\b(?:unlike|not|than|instead|compared|a differenza|rispetto)\b")
 INTERJECTION = re.compile(rf"(?<=\bis),(?: (?!not\b|never)\w+){{1,4}},(?= {_ONE})")
 """Such as in `the answer is, in my view, B`."""
-SUPPOSING = re.compile(r"\?$|\b(?:whether|suppose|assume|otherwise|at first|initially)\b|\b(?:if|se)\b")
+SUPPOSING = re.compile(r"\b(?:whether|suppose|assume|otherwise|altrimenti)\b|(?<!even )(?<!anche )\b(?:if|se)\b")
 IN_A_CONDITION = re.compile(r"\b(?:if|whether|suppose|assume|se) (?:that )?(?:the |la )?$")
-CONCLUDING = re.compile(rf"(?:{_THEREFORE}|based|considering)\b(?!.*\b(?:but|however|ma|però)\b)")
+CONCLUDING = re.compile(rf"(?:{_THEREFORE}|based|considering)\b")
 THIS_IS_IT = re.compile(
     rf"({MENTION})([^{MARKS}\n]{{0,300}}?)\b(?:(?:this|it|which)(?: \w+)? is|making it|questa è)(?= (?:the|la) )"
     rf"(?= \w+ (?:(?:correct|right|best) {_THING}|{_THING} (?:corretta|giusta)))"
@@ -123,4 +115,66 @@ THIS_IS_IT = re.compile(
 HEADING = re.compile(rf"^(?:[-•>] ?|\d\. )?(?:{NOUN} ){{0,2}}({LETTER}|{CLASH})(?=[.,:)]| [(-]|$)")
 BARE_LABEL = re.compile(rf"(?m)^\W{{0,4}}(?:{_BEST} )?{_LABEL}(?: {_BEST})?$")
 """A title such as `Final answer`, with the answer on the next line."""
-BREAK_BEFORE_PICK = re.compile(rf"(:|\bis|\bè)\n(?:[-•>] ?)?(?={_ONE})")
+BREAK_BEFORE_PICK = re.compile(rf"(:|\bis|\bè|\bleaves)\n(?:[-•>] ?)?(?={_ONE})")
+CLAUSE_START = re.compile(r"(?:[,;]|\.\.\.)? (?=(?:but|yet|(?:al)?though|while|whereas|ma|mentre|anche se)\b)|; ")
+ANSWER_FIELD = re.compile(rf"(?:(?:{_BEST}|chosen|selected) ?)?(?:{_LABEL}|{NOUN})(?: ?(?:{_BEST}|letter))?")
+"""The name of the JSON field that holds the answer."""
+
+OPTION_LIST = re.compile(rf"{_ONE}(?:(?:{_OR}|{_AND}|,? nor ){_ONE}){{0,25}}")
+ONLY_OPTIONS = re.compile(rf"\W{{0,4}}{OPTION_LIST.pattern}\W{{0,4}}")
+LIST_BEFORE = re.compile(rf"{OPTION_LIST.pattern}{_AND}$")
+JOINT = re.compile(r"[,:(]| - |\.\.\.| (?:and|so|because|since|which|e|quindi|perch[eé]|poiché) ")
+"""Where the words about one option may end."""
+PLACE = re.compile(r"\b(?:in|of|for|at|like|to|di|per|come|nella|della|dell'|nell') ?$")
+"""Before an option that is only pointed at."""
+NAMING = re.compile(
+    r"(?:\b(?:it's|it is|that's|leaves|leaving|i meant?|answer to|correction|resta|rimane|volevo dire)"
+    r"|^\W{0,4}(?:(?:but|no|wait|actually|anzi|scusa(?:te)?|è|mi correggo)\W{0,3})+):? ?$"
+)
+"""Before an option that ends its clause, and is offered as the answer."""
+SET_ASIDE = re.compile(r"\b(?:not|non|unlike|than|over|instead of|invece d\w+'?|a differenza d\w+'?) ?$")
+"""Before an option that loses to another."""
+
+TURN = re.compile(r"^\W{0,4}(?:but|yet|(?:al)?though|still|ma|anche se|eppure)\b|\b(?:however|però|tuttavia)\b")
+RECONSIDERING = re.compile(
+    r"\b(?:wait|hold on|hang on|hmm+|actually|sorry|i meant?|reconsider\w*|re-?(?:check|read|examin|think)\w*"
+    r"|double-check\w*|second (?:thoughts?|look)|reflection|closer|more (?:closely|carefully)|again|instead|after all"
+    r"|let(?: me|'s| us) (?:check|verify|look|think)|verifi\w+|controll\w+"
+    r"|edit|update|alternatively|aspetta|anzi|in realtà|ripens\w+|ricontroll\w+|ripensandoci|\w+ndo(?:ci)? (?:meglio|bene)"
+    r"|scusa(?:te)?|volevo dire|oppure)\b|^\W{0,4}(?:or|o)\b"
+)
+PROVISIONAL = re.compile(
+    r"\b(?:at first|first (?:glance|sight|guess|thought|instinct|impression)|initial(?:ly)?|tentative(?:ly)?"
+    r"|preliminary|on the surface|superficially|(?:one|you|some|many) (?:might|may|could|would)|tempt\w+|a prima vista"
+    r"|inizialmente|all'inizio|si potrebbe)\b"
+)
+UNCERTAINTY = re.compile(r"\b(?:sure|certain|confident|sicur[oa]|cert[oa])\b")
+ABOUT_OTHERS = re.compile(r"\b(?:others?|rest|remaining|distractors|altr[ei]|restanti)\b")
+
+PRAISE = re.compile(
+    r"\b(?:correct|right|best|better|good|fine|perfect\w*|valid|possib\w+|plausible|acceptable|works?|fits?|satisf\w+"
+    r"|(?:match|follow|continu|complet)\w*(?! (?:row|sentence|line) \d)|answer(?! \W)|choose|pick|prefer|go with"
+    r"|too(?! \w)|as well|equally|could|might|maybe|perhaps|leaves|remains|left|need|required?|exactly|the one|the only"
+    r"|corrett[ae]|giust[ae]|miglior[ei]|meglio|bene|valid[ae]|plausibil[ei]|funziona|segue|rispetta"
+    r"|soddisfa|scelgo|preferisco|unica|anche|potrebbe|forse|resta|rimane|serve)\b"
+    rf"|\b(?:only|solo|soltanto) {_ONE}"
+)
+FAULT = re.compile(
+    r"\b(?:no|lacks?|lacking|missing|without|omits?|repeats?|duplicates?|too \w+|errors?|mismatch\w*|instead of"
+    r"|manca\w*|priva|senza|ripete|tropp[oa]|error[ei]|viola\w*)\b"
+)
+RUNNER_UP = re.compile(
+    r"\b(?:distractors?|tempting|trap|(?:next|second)[ -]best|runner-up|only (?:looks|seems|appears)|distrattore)\b"
+)
+DOUBLE_NEGATION = re.compile(
+    r"(?:\b(?:not|no|nothing|never|cannot|non|senza|nessun)|n't) (?:\w+ ){0,2}?"
+    r"(?:break\w*|violat\w+|wrong|errors?|(?:rule|ruled) (?:\S+ )?out|exclud\w+|viola\w*|error[ei]|esclud\w+)\b|\bwhy not\b"
+)
+_IT = r"\b(?:it|its|this|that|which|questa|questo|quindi)\b"
+REJECTION_OF_IT = re.compile(
+    rf"{_IT}(?:'s| one| answer| option| risposta)?(?: \w+){{0,2}}? ?(?:{REJECTION.pattern})(?! \w+ \w)"
+    rf"|^\W{{0,4}}(?:(?:aspetta|anzi|no)\W+)?(?:è )?(?:{REJECTION.pattern})\W*$"
+)
+"""Rules out the option that was named last."""
+FAULT_OF_IT = re.compile(rf"^\W{{0,4}}(?:but|however|yet),? (?:it|its)(?: \w+){{0,3}}? ?(?:{NEGATION.pattern})")
+PRAISE_OF_IT = re.compile(rf"^\W{{0,4}}{_IT}(?: \w+){{0,3}}? {PRAISE.pattern}")
