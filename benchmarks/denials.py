@@ -20,6 +20,13 @@ REJECTION = re.compile(
 )
 """Words that rule something out altogether."""
 
+REJECTION_OF_IT = re.compile(
+    r"\b(?:it|its|this|that|which|questa|questo|quindi)\b(?:'s| one| answer| option| risposta)?(?: \w+){0,2}? ?"
+    rf"(?:{REJECTION.pattern})(?! \w+ \w)"
+    rf"|^\W{{0,4}}(?:(?:aspetta|anzi|no)\W+)?(?:è )?(?:{REJECTION.pattern})\W*$"
+)
+"""Rules out what was named last, without naming it again."""
+
 RETRACTION = re.compile(
     r"^\W*(?:(?:oh|hmm+|wait|actually|aspetta|anzi)\W+){0,3}(?:no|nope)(?:\W*$|[,:]| -| wait)"
     r"|\b(?:scratch that|strike that|never mind|ignore that|take (?:that|it) back|my (?:mistake|bad|error)"
@@ -29,9 +36,9 @@ RETRACTION = re.compile(
 )
 """Words that take back what was said before."""
 
-_FIRST_MARK = 0xE000
-_MARK = re.compile("[\ue000-\uf8ff]")
-_CLAUSE_END = re.compile(r"[.,;:!?\n…]| - |\b(?:but|so|and|because|ma|quindi|perché)\b")
+_MARK = "\ue000"
+"""Stands for the option, which may itself be a word such as `wrong`."""
+_CLAUSE_END = re.compile(r"[.,;:!?(\n…]| - |\b(?:but|so|and|because|ma|quindi|perché)\b")
 
 
 def sole_choice(reply: str, options: Sequence[str]) -> str | None:
@@ -39,30 +46,26 @@ def sole_choice(reply: str, options: Sequence[str]) -> str | None:
 
     The result is None if the reply names no option or several, denies the option, or takes it back.
     """
-    text = _with_options_marked(reply, options)
-    marks = set(_MARK.findall(text))
-    if len(marks) != 1:
+    text = _folded(reply).replace(_MARK, "")
+    named = [option for option in options if _whole_word(option).search(text)]
+    if len(named) != 1:
         return None
+    text = _whole_word(named[0]).sub(_MARK, text)
 
     is_chosen = False
     for clause in _CLAUSE_END.split(text):
-        if _MARK.search(clause):
+        if _MARK in clause:
             is_chosen = not (NEGATION.search(clause) or REJECTION.search(clause))
-        elif REJECTION.search(clause) or RETRACTION.search(clause):
+        elif RETRACTION.search(clause) or REJECTION_OF_IT.search(clause):
             is_chosen = False
     if not is_chosen:
         return None
-    return options[ord(marks.pop()) - _FIRST_MARK]
+    return named[0]
 
 
-def _with_options_marked(reply: str, options: Sequence[str]) -> str:
-    """Replace each option by a private-use character. The longest go first, since one may contain another."""
-    text = _MARK.sub("", _folded(reply))
-    for option in sorted(options, key=len, reverse=True):
-        words = map(re.escape, _folded(option).split())
-        whole_word = r"(?<![^\W_])" + r"\s+".join(words) + r"(?![^\W_])"
-        text = re.sub(whole_word, chr(_FIRST_MARK + options.index(option)), text)
-    return text
+def _whole_word(option: str) -> re.Pattern[str]:
+    words = map(re.escape, _folded(option).split())
+    return re.compile(r"(?<![^\W_])" + r"\s+".join(words) + r"(?![^\W_])")
 
 
 def _folded(text: str) -> str:

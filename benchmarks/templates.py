@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..engine import UsageError
 from ..engine.errors import distinct, unknown
 from ..engine.tables.files import read_lines
+from ..engine.wording import listed
 
 DEFAULT = "default"
 _HEADING = re.compile(r"\s*\[\s*([A-Za-z][\w -]*?)\s*\]\s*")
@@ -51,6 +52,19 @@ class Templates:
         if len({template.name for template in templates}) < len(templates):
             raise UsageError("Two templates have one name, which the results could not tell apart; rename a file.")
         return templates
+
+    def described(self, names: Sequence[str]) -> str:
+        """Say for a methods paragraph whose words these templates are. None of the built-in ones is a paper's."""
+        ours = [f"“{name}”" for name in names if name in self.built_in]
+        files = [f"“{name}”" for name in names if name not in self.built_in]
+        sentences = []
+        if ours:
+            sentences.append(f"The wording was fanshot's own ({listed(ours)}), and not the paper's.")
+        if files:
+            sentences.append(
+                f"Our own template files ({listed(files)}) gave a wording, with fanshot's for any section they lack."
+            )
+        return " ".join(sentences)
 
     def changes(self, template: Template) -> dict[str, str]:
         """Its sections that differ from the default's."""

@@ -6,7 +6,7 @@ bounded, which keeps reading linear in the reply's length.
 
 import re
 
-from ..denials import NEGATION, REJECTION
+from ..denials import NEGATION
 from .mentions import CLASH, LETTER, MARKS, MENTION, NOUN
 
 _ONE = rf"(?:\b(?:the|la|le|both|either) |l' ?)?(?:{NOUN} ){{0,2}}{MENTION}"
@@ -140,7 +140,8 @@ RECONSIDERING = re.compile(
     r"\b(?:wait|hold on|hang on|hmm+|actually|sorry|i meant?|reconsider\w*|re-?(?:check|read|examin|think)\w*"
     r"|double-check\w*|second (?:thoughts?|look)|reflection|closer|more (?:closely|carefully)|again|instead|after all"
     r"|let(?: me|'s| us) (?:check|verify|look|think)|verifi\w+|controll\w+"
-    r"|edit|update|alternatively|aspetta|anzi|in realtà|ripens\w+|ricontroll\w+|ripensandoci|\w+ndo(?:ci)? (?:meglio|bene)"
+    r"|edit|update|alternatively|aspetta|anzi|in realtà|ripens\w+"
+    r"|ricontroll\w+|\w+ndo(?:ci)? (?:meglio|bene)"
     r"|scusa(?:te)?|volevo dire|oppure)\b|^\W{0,4}(?:or|o)\b"
 )
 PROVISIONAL = re.compile(
@@ -168,13 +169,8 @@ RUNNER_UP = re.compile(
 )
 DOUBLE_NEGATION = re.compile(
     r"(?:\b(?:not|no|nothing|never|cannot|non|senza|nessun)|n't) (?:\w+ ){0,2}?"
-    r"(?:break\w*|violat\w+|wrong|errors?|(?:rule|ruled) (?:\S+ )?out|exclud\w+|viola\w*|error[ei]|esclud\w+)\b|\bwhy not\b"
+    r"(?:break\w*|violat\w+|wrong|errors?|(?:rule|ruled) (?:\S+ )?out|exclud\w+"
+    r"|viola\w*|error[ei]|esclud\w+)\b|\bwhy not\b"
 )
-_IT = r"\b(?:it|its|this|that|which|questa|questo|quindi)\b"
-REJECTION_OF_IT = re.compile(
-    rf"{_IT}(?:'s| one| answer| option| risposta)?(?: \w+){{0,2}}? ?(?:{REJECTION.pattern})(?! \w+ \w)"
-    rf"|^\W{{0,4}}(?:(?:aspetta|anzi|no)\W+)?(?:è )?(?:{REJECTION.pattern})\W*$"
-)
-"""Rules out the option that was named last."""
 FAULT_OF_IT = re.compile(rf"^\W{{0,4}}(?:but|however|yet),? (?:it|its)(?: \w+){{0,3}}? ?(?:{NEGATION.pattern})")
-PRAISE_OF_IT = re.compile(rf"^\W{{0,4}}{_IT}(?: \w+){{0,3}}? {PRAISE.pattern}")
+PRAISE_OF_IT = re.compile(rf"^\W{{0,4}}(?:it|its|this|that|which|questa|quindi)(?: \w+){{0,3}}? {PRAISE.pattern}")

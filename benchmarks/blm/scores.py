@@ -43,8 +43,19 @@ class Trial(NamedTuple):
     chosen: str | None
     unreadable: str | None
     hints_needed: int | None
-    ended: bool
-    """Whether its dialogue, if it has one, has reached the right answer or used up the hints."""
+    later_replies: int
+
+    @property
+    def ended(self) -> bool:
+        """Whether its dialogue, if it has one, has reached the right answer or used up the hints."""
+        return self.hints_needed is not None or self.later_replies >= MOST_HINTS
+
+    @property
+    def later_tries(self) -> int:
+        """How many more tries the model was allowed after its first. A dialogue that broke off allowed fewer."""
+        if self.ended:
+            return MOST_HINTS
+        return self.later_replies
 
 
 _AS_STORED = Trial._fields[3:-2]
@@ -90,8 +101,8 @@ def read_trials(rows: pa.Table, model: str | None = None) -> list[Trial]:
             Kind(*(turns[0][name] for name in Kind._fields)),
             Setting(*(turns[0][name] for name in Setting._fields)),
             **{name: turns[0][name] for name in _AS_STORED},
-            hints_needed=(hints := next((t["hints_needed"] for t in turns if t["hints_needed"] is not None), None)),
-            ended=hints is not None or sum(turn["status"] in REPLIED for turn in turns) > MOST_HINTS,
+            hints_needed=next((turn["hints_needed"] for turn in turns if turn["hints_needed"] is not None), None),
+            later_replies=sum(turn["status"] in REPLIED for turn in turns[1:]),
         )
         for turns in grouped(solved, lambda row: (row["model"], row["id"])).values()
     ]

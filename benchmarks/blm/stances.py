@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..denials import NEGATION, REJECTION, RETRACTION
+from ..denials import NEGATION, REJECTION, REJECTION_OF_IT, RETRACTION
 from . import phrases
 from .clauses import Clause
 from .mentions import CLASH, LETTER, MENTION, letter_of
@@ -166,7 +166,7 @@ def _after_verdict(verdict: re.Match[str]) -> Iterator[Stance]:
         if phrases.RECONSIDERING.search(rest) or phrases.SUPPOSING.search(rest):
             yield Stance(Act.RECONSIDERS)
         yield from _remarks(rest)
-    elif phrases.REJECTION_OF_IT.search(rest):
+    elif REJECTION_OF_IT.search(rest):
         yield Stance(Act.REJECTS)
 
 
@@ -225,7 +225,7 @@ def _on_last_named(clause: Clause, *, is_turn: bool) -> Iterator[Stance]:
     if phrases.ABOUT_OTHERS.search(text) or phrases.UNCERTAINTY.search(text):
         return
     words = phrases.DOUBLE_NEGATION.sub("valid", text)
-    if phrases.REJECTION_OF_IT.search(words):
+    if REJECTION_OF_IT.search(words):
         yield Stance(Act.REJECTS)
     elif is_turn and clause.is_general and not clause.opens_statement:
         yield Stance(Act.QUALIFIES)

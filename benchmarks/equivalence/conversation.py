@@ -1,7 +1,5 @@
 """One instance: training with feedback, the criterion, and the tests."""
 
-import re
-import unicodedata
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +7,7 @@ import pyarrow as pa
 
 from ...engine import Message, Reply, Request
 from ...engine.study import Completer, Item, Row, Study, fork, unusable_if_cut
+from ..denials import sole_choice
 from .design import Design, Trial
 from .wording import Wording
 
@@ -17,10 +16,8 @@ _SILENCE = "(no answer)"
 
 
 def read_choice(text: str, comparisons: Sequence[str]) -> str | None:
-    """The only comparison that stands in the text as a whole word, whatever its case, quotes or markup."""
-    text = _plain(text)
-    named = [word for word in comparisons if re.search(rf"(?<![^\W_]){re.escape(_plain(word))}(?![^\W_])", text)]
-    return named[0] if len(named) == 1 else None
+    """Return the only comparison that the reply names, unless the reply denies it or takes it back."""
+    return sole_choice(text, comparisons)
 
 
 class Answer(NamedTuple):
@@ -113,10 +110,6 @@ def _right_answer(item: Item, request: Request) -> str:
     asked, wording = request.messages[-1].text, Wording.in_item(item.data)
     trials = (Trial(*trial) for listed in item.data["trials"].values() for trial in listed)
     return next(trial.gold for trial in trials if asked.endswith(wording.ask(trial)))
-
-
-def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 STUDY = Study(

@@ -40,7 +40,7 @@ class Chance(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """The defaults are the paper's."""
+    """The defaults follow the paper. Where it gives no detail, as on the probes, they are our reading."""
 
     classes: int = 2
     structure: str = "one-to-many"
@@ -104,6 +104,12 @@ class Design:
         """The symmetries that a transitive direction rests on, going by way of the third set."""
         [node] = set(SETS) - set(direction)
         return [step for step in (direction[0] + node, node + direction[1]) if step not in self.trained]
+
+    def rests_on(self, direction: str) -> Sequence[str]:
+        """Return the trained directions from which a symmetric or transitive one is derived."""
+        if direction[::-1] in self.trained:
+            return [direction[::-1]]
+        return self.trained
 
     def training(self, words: Words, rng: Random) -> list[Trial]:
         """Drawn uniformly, except that every pair comes at least once."""

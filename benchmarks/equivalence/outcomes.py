@@ -27,6 +27,10 @@ class Instance:
     training: Sequence[bool]
     probes: Mapping[str, Sequence[bool]]
     """By direction. Empty if it was not tested."""
+    first_guesses: Mapping[str, bool | None]
+    """By trained direction, whether its first trial was right. None if the reply was unintelligible."""
+    criterion: Mapping[str, Sequence[bool | None]]
+    """By trained direction, the same for each pair's answer in the criterion."""
     distances: Mapping[str, float]
     """By set, where its words were embedded."""
     replies: Counter[str]
@@ -57,6 +61,8 @@ class Group:
     planned: int
     instances: Sequence[Instance]
     """Those that have been through the criterion, finished or not."""
+    lost: int
+    """How many ended before the criterion in an error or an overflow. Those that are only pending are not lost."""
 
     @property
     def name(self) -> str:
@@ -91,15 +97,10 @@ class Group:
         shares = list(map(fmean, results))
         # Instances that all agree give the bootstrap no spread, and so each counts as one trial.
         interval = bootstrap(shares) if len(set(shares)) > 1 else wilson(shares[0], len(shares))
-        return Accuracy(fmean(shares), interval, sign_flip(list(map(self._gain, results))))
+        return Accuracy(fmean(shares), interval, sign_flip(list(map(self.gain, results))))
 
-    def gains_of_all(self, relation: str) -> list[int]:
-        """Over chance, for every planned instance. One that was not tested has all its probes wrong."""
-        directions = self.design.directions(relation)
-        gains = [self._gain(instance.results(directions)) for instance in self.instances if instance.probes]
-        return gains + [-len(directions) * self.design.classes**2] * (self.planned - len(gains))
-
-    def _gain(self, probes: Sequence[bool]) -> int:
+    def gain(self, probes: Sequence[bool]) -> int:
+        """Return how far these probes are above chance, as a whole number."""
         return self.design.classes * sum(probes) - len(probes)
 
 
@@ -110,7 +111,8 @@ def read_groups(model: str, rows: pa.Table, design: Design) -> list[Group]:
     for key, own in grouped(used, lambda row: (row["condition"], row["control"])).items():
         items = grouped(own, lambda row: row["instance"]).values()
         trained = [_instance(turns) for turns in items if turns[0]["status"] in REPLIED]
-        groups.append(Group(model, *key, design, len(items), trained))
+        lost = sum(turns[0]["status"] not in (*REPLIED, "pending") for turns in items)
+        groups.append(Group(model, *key, design, len(items), trained, lost))
     return groups
 
 
@@ -128,4 +130,40 @@ def _instance(rows: Sequence[Mapping[str, Any]]) -> Instance:
     training = [row for row in rows if row["phase"] == "train"]
     trials = tuple(word for row in training for word in (row["sample"], *row["comparisons"], row["gold"]))
     results, finished = [row["correct"] for row in training], len(answered) == len(rows)
-    return Instance(first["instance"], first["learned"], finished, trials, results, dict(probes), distances, replies)
+    return Instance(
+        number=first["instance"],
+        learned=first["learned"],
+        finished=finished,
+        trials=trials,
+        training=results,
+        probes=dict(probes),
+        first_guesses=_first_guesses(training),
+        criterion=_criterion(answered),
+        distances=distances,
+        replies=replies,
+    )
+
+
+def _first_guesses(training: Sequence[Mapping[str, Any]]) -> dict[str, bool | None]:
+    guesses: dict[str, bool | None] = {}
+    for row in training:
+        guesses.setdefault(row["direction"], _outcome(row))
+    return guesses
+
+
+def _criterion(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[bool | None]]:
+    """The last answer to each trained pair is the one that the criterion judged, with probes or without."""
+    last_answers = {}
+    for row in rows:
+        if row["phase"] != "test":
+            last_answers[row["direction"], row["sample"]] = _outcome(row)
+    by_direction = defaultdict(list)
+    for (direction, _), outcome in last_answers.items():
+        by_direction[direction].append(outcome)
+    return dict(by_direction)
+
+
+def _outcome(row: Mapping[str, Any]) -> bool | None:
+    if row["predicted"] is None:
+        return None
+    return bool(row["correct"])

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..denials import RETRACTION, sole_choice
 from ..templates import Template, Templates
 
 LABELS = ("0", "1")
+_NO_LABEL = re.compile(r"\bnot [01]\b|\d\.\d+")
+"""A label that is denied, or a decimal number."""
 TEMPLATES = Templates(
     Path(__file__).with_name("templates"), ("default", "terse", "expert", "rule", "machine", "classifier")
 )
@@ -31,9 +34,18 @@ def _lone_digit(reply: str) -> int | None:
 
 
 def first_word(reply: str) -> str:
-    """What stands for the one token of an immediate answer, where a model needed room to reason first."""
-    word = re.search(r"\w+", reply)
-    return word[0] if word else ""
+    """Return what stands for the one token of an immediate answer, where a model needed room to reason first.
+
+    It is empty if the answer's first line also gives the other label, or if the answer takes its label back.
+    """
+    word = re.search(r"\w+(?:\.\d+)?", reply)
+    if not word:
+        return ""
+    first_line, _, rest = reply[word.start() :].partition("\n")
+    first_line = _NO_LABEL.sub("", first_line)
+    if sole_choice(first_line, LABELS) != word[0] or RETRACTION.search(rest.lower()):
+        return ""
+    return word[0]
 
 
 def _last_digit(reply: str) -> int | None:

@@ -37,8 +37,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},  # The defaults are its grid.
     "pilot": {"languages": ["dyck-2-3,majority"], "prompts": ["immediate"], "templates": ["all"], "tests": 50},
 }
-PAPER_MODEL_OPTIONS = {"dtype": "float16", "max_model_len": 8192}
-"""The paper ran its open models so, and did not limit the hosted ones."""
+PAPER_MODEL_OPTIONS = {"dtype": "float16"}
+"""The paper ran its open models so. Its cap of 8,192 tokens is left out, since its own longer encodings exceed it."""
 _LISTED_LINES = 5
 
 

@@ -91,11 +91,11 @@ def test_an_audit_finds_a_flipped_label(release):
     assert f"parity, test: 1 wrongly labelled 1 (lines {zero + 1})" in found
 
 
-def test_the_preset_limits_only_local_models(tmp_path):
+def test_the_preset_sets_the_dtype_of_local_models_only(tmp_path):
     names = {name: name for name in (f"hf:{SMOL}", "scratch:transformer", "openai:a")}
     setups = [setup for setup, _ in open_models(Models(names), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), {})]
     limits = [(setup.arguments.get("dtype"), setup.arguments.get("max_model_len")) for setup in setups]
-    assert limits == [("float16", 8192), (None, None), (None, None)]
+    assert limits == [("float16", None), (None, None), (None, None)]
     [(_, backend)] = open_models(Models(backends=[load(f"hf:{SMOL}")]), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), {})
     assert backend.pins["dtype"] == "float16"
 

@@ -35,7 +35,8 @@ async def page_in_memory(page, study, items, config, draws, scripts):
             for item in items
             for row in await solve(study, item, _Script(script, item))
         ]
-        job = SimpleNamespace(draws=draws, items=None, identity={}, model=SimpleNamespace(label=label, pins={}))
+        setup = SimpleNamespace(label=label, pins={})
+        job = SimpleNamespace(draws=draws, items=None, identity={}, context_limit=None, model=setup)
         models.append(SimpleNamespace(label=label, job=job, rows=pa.Table.from_pylist(rows, schema)))
     folder = SimpleNamespace(path=Path("nowhere"), read_items=lambda name: items)
     manifest = SimpleNamespace(config=config, versions={})

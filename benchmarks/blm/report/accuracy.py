@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 _CONVENTIONS = (
     "Accuracy is that of the first reply, over the answered puzzles, and an unreadable reply is wrong. Brackets hold a "
     "95% Wilson interval. Type I keeps the same words through a puzzle, type II changes some, and type III all. The "
-    "published figures are ChatGPT-4's, with reasoning, on the paper's own few puzzles and not on these."
+    "published figures are ChatGPT-4's, with reasoning, on the paper's own few puzzles and not on these. Those "
+    "for agreement stand only beside the appendix answer set, which has their kinds of candidate, and their prompt "
+    "asked for a reply in Italian."
 )
 
 

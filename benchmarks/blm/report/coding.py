@@ -109,7 +109,8 @@ def _patterns(groups: Mapping[tuple[str, str, str], Coded]) -> Table:
         "answers-and-patterns",
         "Right answers against right patterns",
         "The paper's main finding: a right answer need not come from the right rule. Rows marked model-labelled rest "
-        "on a judge model.",
+        "on a judge model. The published figures are for the paper's own few puzzles: Italian agreement with the "
+        "appendix answer set, English causatives and the Italian mixture.",
         [
             *columns("Problem", "Model", "Coder", "Right answer", "Right pattern", "Right answers with the pattern"),
             *columns("Answer", "Pattern", group="Published, ChatGPT-4"),

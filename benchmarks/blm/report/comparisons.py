@@ -161,8 +161,8 @@ def comparison_tables(comparisons: Sequence[Comparison], contrasts: Sequence[Typ
         "lexical-types",
         "Are new words in every sentence harder?",
         "Fisher's exact test. Holm's correction covers the rows for all problems, and the others apart. The paper has "
-        "6 of 6 against 2 of 6 for agreement, 6 of 6 against 5 of 5 for causatives, and 5 of 5 against 4 of 5 for the "
-        "mixture.",
+        "6 of 6 against 2 of 6 for Italian agreement with the appendix answer set, 6 of 6 against 5 of 5 for English "
+        "causatives, and 5 of 5 against 4 of 5 for the mixture.",
         columns("Model and prompt", "Problem", "Type I", "Type III", "Holm p", "Type III is"),
         [
             [c.series, c.problem, accuracy(c.same_words), accuracy(c.new_words), p_value(c.adjusted_p), c.verdict]

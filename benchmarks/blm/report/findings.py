@@ -10,7 +10,8 @@ from ....engine.report.model_pairs import ModelPair, pair_findings
 from ....engine.report.stats import BY_FORMAT, SIGNIFICANCE, poisson_binomial_tail
 from ....engine.wording import counted
 from ..puzzles import answer_sets_of
-from ..scores import Score, p_against_chance
+from ..scores import Score, answered, p_against_chance
+from ..shortcuts import shortcut_accuracy
 from .coding import Coder, answers_and_patterns
 from .comparisons import ALL_PROBLEMS, Comparison, TypeContrast
 from .hints import hint_findings
@@ -63,16 +64,23 @@ def _against_chance(leader: Series, rivals: int) -> Finding:
 
 def _against_shortcuts(leader: Series, rivals: int) -> Finding:
     """A mean over all kinds would hide those that a shortcut solves, so the test leaves them out and names them."""
-    kinds = {kind: leader.solver.best_shortcut(kind)[1] for kind in grouped(leader.trials, lambda trial: trial.kind)}
+    trials = answered(leader.trials)
+    kinds = {}
+    for kind, own in grouped(trials, lambda trial: trial.kind).items():
+        puzzles = [leader.solver.puzzles[trial.puzzle] for trial in own]
+        kinds[kind] = max(shortcut_accuracy(puzzles).values())
+    partial = ""
+    if len(trials) < len(leader.trials):
+        partial = ", on the answered puzzles"
     solved = [kind for kind, reached in kinds.items() if reached >= OUTRIGHT]
     named = f"A surface cue gets {OUTRIGHT:.0%} or more on: {'; '.join(map(kind_name, solved))}. " if solved else ""
     has_hard = any("hard" in answer_sets_of(kind.problem) for kind in solved)
     advice = (
         " “--answers hard” takes such cues away." if has_hard and leader.answer_set in ("paper", "appendix") else ""
     )
-    if not (rest := [trial for trial in leader.trials if trial.kind not in solved]):
-        return Finding("A shortcut solves every kind of puzzle", f"{named}A right answer shows nothing here.{advice}")
-    # A puzzle with no answer counts as wrong for "above" and as right for "below", so that neither rests on it.
+    if not (rest := [trial for trial in trials if trial.kind not in solved]):
+        detail = f"{named}A right answer shows nothing here.{advice}"
+        return Finding(f"A shortcut solves every kind of puzzle{partial}", detail)
     score, chances = Score.of(rest), [max(kinds[trial.kind], 1 / len(trial.offered)) for trial in rest]
     if poisson_binomial_tail(score.correct, chances) * rivals < SIGNIFICANCE:
         standing = "Above"
@@ -82,7 +90,7 @@ def _against_shortcuts(leader: Series, rivals: int) -> Finding:
         standing = "Not clearly above"
     where = f", leaving out {len(solved)} of {len(kinds)} kinds that they solve" if solved else ""
     return Finding(
-        f"{standing} the shortcuts{where}",
+        f"{standing} the shortcuts{where}{partial}",
         f"{named}On {'the other' if solved else 'all'} kinds together the model has {score.correct:,} of {len(rest):,} "
         f"right, where the best cue for each, with no model and no rule, has {fmean(chances):.2f}.{advice}",
     )

@@ -16,7 +16,10 @@ from .solvers import Series, Solver, answered_series, problem_name, share
 
 
 class Retrying(NamedTuple):
-    """What a guesser would reach if it began with the model's first replies and then repeated no letter."""
+    """What a guesser would reach if it began with the model's first replies and then repeated no letter.
+
+    It gets only the tries that the model got, so a try that was never answered counts for neither.
+    """
 
     blind: float
     cued: float
@@ -26,15 +29,20 @@ class Retrying(NamedTuple):
 
     @classmethod
     def of(cls, solver: Solver, trials: Sequence[Trial]) -> Self:
-        def chance(shortcut: Shortcut, misses: Sequence[Trial]) -> float:
-            return fmean(chance_to_solve(shortcut, solver.puzzles[t.puzzle], MOST_HINTS, t.predicted) for t in misses)
+        def chances(shortcut: Shortcut, misses: Sequence[Trial]) -> list[float]:
+            found = []
+            for tries, alike in grouped(misses, lambda trial: trial.later_tries).items():
+                mean = fmean(chance_to_solve(shortcut, solver.puzzles[t.puzzle], tries, t.predicted) for t in alike)
+                found += [mean] * len(alike)
+            return found
 
-        blindly, cued = list[float](), list[float]()
+        blindly: list[float] = []
+        cued: list[float] = []
         for misses in grouped((trial for trial in trials if not trial.correct), lambda trial: trial.kind).values():
-            blindly += [chance(blind, misses)] * len(misses)
-            cued += [max(chance(shortcut, misses) for shortcut in (blind, *SHORTCUTS.values()))] * len(misses)
+            blindly += chances(blind, misses)
+            cued += max((chances(shortcut, misses) for shortcut in (blind, *SHORTCUTS.values())), key=sum)
         at_once, mended = len(trials) - len(cued), sum(bool(trial.hints_needed) for trial in trials)
-        reached = [(at_once + sum(chances)) / len(trials) for chances in (blindly, cued)]
+        reached = [(at_once + sum(own)) / len(trials) for own in (blindly, cued)]
         return cls(reached[0], reached[1], poisson_binomial_tail(mended, cued))
 
 
@@ -47,6 +55,9 @@ def hint_findings(solvers: Sequence[Solver]) -> Iterator[Finding]:
     trials = answered(series.trials)
     needed = Counter(trial.hints_needed for trial in trials)
     unfinished = len(series.trials) - sum(trial.ended for trial in trials)
+    note = ""
+    if unfinished:
+        note = f" Unfinished: {unfinished:,} of {len(series.trials):,}. All figures count only the tries with a reply."
     yield Finding(
         "Later tries clearly beat a guesser's"
         if retrying.p_value * len(tried) < SIGNIFICANCE
@@ -54,8 +65,7 @@ def hint_findings(solvers: Sequence[Solver]) -> Iterator[Finding]:
         f"{series.name} has {needed[0] / len(trials):.0%} right at once and {1 - needed[None] / len(trials):.0%} after "
         f"hints, in {counted(len(trials), 'dialogue')}. From the same first replies, and with no letter repeated, "
         f"blind guesses would reach {retrying.blind:.0%}, and guesses led by a surface cue {retrying.cued:.0%}. "
-        "A gain may come from the hints, or from the model's own second choice."
-        + (f" Unfinished: {unfinished:,} of {len(series.trials):,}." if unfinished else ""),
+        "A gain may come from the hints, or from the model's own second choice." + note,
     )
 
 
@@ -74,7 +84,7 @@ def dialogue_tables(solvers: Sequence[Solver]) -> list[Block]:
         "After a wrong or unreadable reply the model is told so, with a hint: that there is a pattern, what to look "
         "at, and then the rules. Being told also removes an option, so retrying alone often gets there. Both guessers "
         "keep the model's first reply, and then repeat no letter. One picks blindly, and the other by the surface cue "
-        "that does best on each kind of puzzle.",
+        "that does best on each kind of puzzle. In an unfinished dialogue they get only the tries that the model had.",
         [
             *columns("Model and prompt", "Problem"),
             *columns(*map(str, range(MOST_HINTS + 1)), "Never right", group="Hints before the right answer"),

@@ -1,15 +1,17 @@
 """The procedure and the statistics in words, and the reference."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ....engine.report.blocks import Section
 from ....engine.report.groups import grouped
 from ....engine.report.methods import decoding, methods_section
 from ....engine.report.runs import RunData
 from ....engine.wording import counted, listed
+from ...templates import DEFAULT
 from ..coding.judge import is_judge
-from ..prompts import MOST_HINTS
+from ..prompts import MOST_HINTS, REASONING, TEMPLATES
 from ..selection import Kind
 
 _PROMPTS = {
@@ -20,10 +22,17 @@ _PROMPTS = {
 _HINTS = {"grammar": "with", "none": "without"}
 _GENERATED = (
     "Their word lists were written by a language model. Their patterns are the paper's, but for that of the tenses "
-    "problem and any hard answer sets, which are fanshot's."
+    "problem and lexical type II, and the conditionals have a noun as their subject."
 )
+_ANSWER_SETS = {
+    "paper": "The “paper” answer sets follow its figures and interactions, but for the tenses, which are fanshot's.",
+    "appendix": "The “appendix” answer sets follow its Appendix E.1.",
+    "hard": "The “hard” answer sets are fanshot's.",
+}
+_ITALIAN_TEMPLATES = ("italian-reasoning", "italian")
 _TESTS = (
-    "Accuracy is that of the first reply, and a reply that names no single option counts as wrong. It is tested "
+    "Accuracy is that of the first reply, and a reply that ends committed to no option, or to several, counts as "
+    "wrong. Puzzles with no reply are left out. Accuracy is tested "
     "against guessing, and against the best of seven surface shortcuts on the kinds of puzzle that none solves, "
     "by exact one-sided binomial tests, multiplied by the number of set-ups. Settings and models are compared on the "
     "same puzzles by exact two-sided sign-flip tests, and lexical types by Fisher's exact test, with Holm's "
@@ -59,19 +68,44 @@ def _kinds(names: Iterable[str]) -> str:
         f"{problem} ({', '.join(dict.fromkeys(str(kind.language) for kind in own))})"
         for problem, own in grouped(kinds, lambda kind: kind.problem).items()
     ]
-    types, answers = (listed(list(dict.fromkeys(str(kind[place]) for kind in kinds))) for place in (2, 3))
-    return f"The problems were {listed(problems)}, of lexical type {types}, with the {answers} answer sets."
+    types = grouped(kinds, lambda kind: str(kind.lexical_type))
+    sentences = [f"The problems were {listed(problems)}, of lexical type {listed(list(types))}.", _GENERATED]
+    for answer_set in grouped(kinds, lambda kind: str(kind.answer_set)):
+        sentences.append(_ANSWER_SETS[answer_set])
+    return " ".join(sentences)
+
+
+def _italian_agreement(config: Mapping[str, Any], templates: Sequence[str]) -> str:
+    """Say how this run differs from the one behind the paper's figures for agreement, if it has that problem."""
+    names = [name for name in config["puzzles"] if name.startswith("agreement/it/")]
+    if not names:
+        return ""
+    sentences = [
+        "The paper's figures for Italian agreement rest on the candidates of its Appendix E.1, and on a prompt that "
+        "asks for the reply in Italian."
+    ]
+    if not any(name.endswith("/appendix") for name in names):
+        sentences.append("We did not use those candidates.")
+    in_italian = [f"“{name}”" for name in templates if name in _ITALIAN_TEMPLATES]
+    if in_italian and REASONING in config["prompts"]:
+        sentences.append(f"We asked for the reasoning in Italian under {listed(in_italian)}.")
+    if DEFAULT in templates:
+        sentences.append(f"The “{DEFAULT}” wording is in English, and does not ask for Italian.")
+    return " ".join(sentences)
 
 
 def _methods(run: RunData) -> str:
     config = run.manifest.config
     asked = listed([f"from {_PROMPTS[prompt].format(**config)}" for prompt in config["prompts"]])
+    templates = list(config.get("templates", [DEFAULT]))
     sentences = [
         f"We used Blackbird Language Matrices (Merlo, 2023): {data_of(run)}.",
-        not config["data"] and f"{_kinds(config['puzzles'])} {_GENERATED}",
-        f"Answers were read {asked}. The prompts had the {listed(list(config.get('templates', ['default'])))} "
-        "wording, "
-        f"{listed([_HINTS[hint] for hint in config['hints']])} a hint that the rules are grammatical.",
+        not config["data"] and _kinds(config["puzzles"]),
+        TEMPLATES.described(templates),
+        f"Puzzles were asked {listed([_HINTS[hint] for hint in config['hints']])} a hint that the rules are "
+        "grammatical.",
+        _italian_agreement(config, templates),
+        f"Answers were read {asked}.",
         config["controls"] and f"Each puzzle was asked again as a control ({listed(config['controls'])}).",
         config["dialogue"] and f"A miss was followed by up to {MOST_HINTS} hints.",
         config.get("ask_rule") and "After its first reply, and with no feedback, a model was asked to state the rule.",

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from ..selection import Kind
 
+# The agreement figures are for the candidates of Appendix E.1, and not for those of Figure 2.
 RIGHT_ANSWERS = {
-    Kind("agreement", "it", "I", "paper"): (6, 6),
-    Kind("agreement", "it", "III", "paper"): (2, 6),
     Kind("agreement", "it", "I", "appendix"): (6, 6),
     Kind("agreement", "it", "III", "appendix"): (2, 6),
     Kind("causative", "en", "I", "paper"): (6, 6),

@@ -10,8 +10,11 @@ from ..design import DERIVED, SETS, Chance
 from ..experiment import CONTROLS
 from ..outcomes import Accuracy, Group, Instance
 from ..stimuli import EMBEDDED, is_near
+from .selection import gains_of_all
 
-POOLED, WORDS = "pooled", "the words may explain it"
+POOLED = "pooled"
+WORDS = "the words may explain it"
+LOSSES = "lost instances may explain it"
 _PUBLISHED_CONTRASTS = (("collocations", "miscollocations"), ("random", "categories"))
 
 
@@ -38,6 +41,8 @@ class Test:
     """A model that knew the words beforehand could pass this test."""
     check: "Test | None" = field(default=None, kw_only=True)
     """One that such a model would fail, where the run allows it."""
+    doubt: str = field(default=WORDS, kw_only=True)
+    """The verdict if the test is passed and its check is not."""
 
     @property
     def significant(self) -> bool:
@@ -56,7 +61,7 @@ class Test:
             return neither
         if self.above:
             return higher
-        return WORDS if self.higher else lower
+        return self.doubt if self.higher else lower
 
 
 @dataclass
@@ -98,10 +103,19 @@ class Analysis:
             _correct([test.check for test in family if test.check])
 
     def _learning(self, group: Group) -> Test:
-        """An instance that did not come to the criterion counts against learning, so losing some can prove nothing."""
-        p_value = binomial_tail(len(group.learners), group.planned, group.design.chance_to_learn.sorter)
-        check = self._against_controls(group, lambda instance: instance.learned)
-        return Test(group, p_value if group.instances else None, True, needs_check=group.has_fixed_words, check=check)
+        """Instances that were lost may be the very ones that would have failed, so a claim must hold if they had."""
+        learners = len(group.learners)
+        sorter = group.design.chance_to_learn.sorter
+        if not group.instances:
+            return Test(group, None, True)
+        test = Test(group, binomial_tail(learners, len(group.instances), sorter), True)
+        if group.has_fixed_words:
+            check = self._against_controls(group, learned(group), lambda instance: instance.learned)
+            return replace(test, needs_check=True, check=check)
+        if group.lost:
+            check = Test(group, binomial_tail(learners, len(group.instances) + group.lost, sorter), True)
+            return replace(test, needs_check=True, check=check, doubt=LOSSES)
+        return test
 
     def _relation(self, group: Group, who: str, relation: str) -> RelationTest:
         """Words that a model already links are learned more often, so learners are no fair sample of the words."""
@@ -109,19 +123,23 @@ class Analysis:
         higher = accuracy is not None and accuracy.mean > group.design.chance
         test = RelationTest(group, accuracy.p_value if accuracy else None, higher, who, relation, accuracy)
         if group.has_fixed_words:
-            check = self._against_controls(group, lambda i: bool(i.probes) and i.passes(*directions))
+
+            def passes(instance: Instance) -> bool:
+                return bool(instance.probes) and instance.passes(*directions)
+
+            finished = [instance for instance in group.instances if instance.finished]
+            check = self._against_controls(group, Share.of(finished, passes), passes)
             return replace(test, needs_check=True, check=check)
         if who == "learners" and relation != "identity" and accuracy:
-            gains = group.gains_of_all(relation)
+            gains = gains_of_all(group, relation)
             return replace(test, needs_check=True, check=Test(group, sign_flip(gains), sum(gains) > 0))
         return test
 
-    def _against_controls(self, group: Group, passes: Callable[[Instance], bool]) -> Test | None:
+    def _against_controls(self, group: Group, trained: Share, passes: Callable[[Instance], bool]) -> Test | None:
         """It takes both. Untrained, a model may not yet know the format, and shuffled feedback may upset its links."""
         untrained, shuffled = (self._controls.get((group.condition, control)) for control in CONTROLS)
         if group.control or not (group.has_fixed_words and untrained and shuffled):
             return None
-        trained = Share(sum(map(passes, group.instances)), group.planned)
         test = _contrast(group, "all", shuffled.name, trained, Share.of(shuffled.tested["all"], passes), None)
         beforehand = Share.of(untrained.tested["all"], passes)
         return test if 2 * beforehand.part < beforehand.whole else replace(test, p_value=1.0)
@@ -147,7 +165,9 @@ def _pooled(groups: Sequence[Group]) -> Group | None:
     if len(groups) < 2:
         return groups[0] if groups else None
     instances = [instance for group in groups for instance in group.instances]
-    return replace(groups[0], condition=POOLED, planned=sum(group.planned for group in groups), instances=instances)
+    planned = sum(group.planned for group in groups)
+    lost = sum(group.lost for group in groups)
+    return replace(groups[0], condition=POOLED, planned=planned, instances=instances, lost=lost)
 
 
 def _dependence(group: Group, who: str) -> Iterator[Contrast]:

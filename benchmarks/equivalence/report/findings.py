@@ -9,7 +9,7 @@ from ....engine.report.model_pairs import ModelPair, Tallies, Tally, pair_models
 from ....engine.report.stats import SIGNIFICANCE, corrected
 from ....engine.wording import counted, listed
 from ..design import DERIVED
-from .analysis import WORDS, Analysis, RelationTest, Test, learned
+from .analysis import LOSSES, WORDS, Analysis, RelationTest, Test, learned
 
 _CLEAR = f"Clear means p < {SIGNIFICANCE} after correction."
 
@@ -37,6 +37,9 @@ def _learning(analysis: Analysis) -> Finding:
     apart = apart and f" With the same words in every instance, which a model may already link: {apart}."
     above = _conditions(test for test in analysis.learning if test.above and not test.group.control)
     verdict = f"It is clearly above chance in {above}." if above else "No condition is clearly above chance."
+    unsure = _conditions(test for test in analysis.learning if test.verdict() == LOSSES and not test.group.control)
+    if unsure:
+        verdict += f" The instances that came that far are above chance in {unsure}, but the lost ones may explain it."
     if not (fresh := analysis.fresh):
         headline = "learned more than its words explain" if above else "was run on fixed words only"
         return Finding(f"{analysis.model} {headline}", f"{apart} {verdict if above else ''}".strip())

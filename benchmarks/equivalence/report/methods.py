@@ -12,12 +12,17 @@ from ..wording import GOES_WITH, TEMPLATES
 from .analysis import arrow
 
 _TESTS = (
-    "The instance is the unit of every test. Learning is tested by a binomial test against the most that a model can "
-    "pass if it ignores the feedback, and each relation by a two-sided sign-flip test against chance. Symmetry and "
-    "transitivity count as shown only if they are above chance both among learners and over all instances, with "
-    "untested ones scored as wrong. Conditions with the same words in every instance count only against two "
-    "controls, one without training and one with shuffled feedback (Fisher's exact test). Holm's correction covers a "
-    "model's tests of one kind, at a level of 0.05."
+    "The paper names no test of significance, so the tests are ours. The instance is the unit of each. Learning is "
+    "tested by a binomial test against the most that a model can pass if it ignores the feedback, and each relation by "
+    "a two-sided sign-flip test against chance. Symmetry and transitivity count as shown only if they are above chance "
+    "both among learners and over all instances. There an untested instance counts at chance, except in directions "
+    "that rest on words which its replies link against the classes, where it counts as wrong. Conditions with the same "
+    "words in every instance count only against two controls, one without training and one with shuffled feedback "
+    "(Fisher's exact test). Holm's correction covers a model's tests of one kind, at a level of 0.05."
+)
+_CRITERION = (
+    "The paper's criterion is that a model answers all A→B and A→C questions rightly after its twenty trials. It does "
+    "not say which questions count, or how many probes it gave, so those details are ours."
 )
 _BIBTEX = """
 @misc{pinto2025hallmarks,
@@ -55,10 +60,17 @@ def procedure(design: Design) -> str:
     return (
         f"An instance is one conversation about {design.classes} classes of three words, A, B and C. "
         f"{design.training_trials} trials with feedback teach {directions('trained')}{twist}. "
-        f"The criterion is {'a probe of' if design.criterion == 'probes' else 'the last attempt at'} each pair. "
+        f"To pass, {'a probe of' if design.criterion == 'probes' else 'the last attempt at'} each pair must be right. "
         f"Probes without feedback, {'in one conversation' if design.running_tests else 'each on its own'}, then test "
         f"identity, symmetry ({directions('symmetry')}) and transitivity ({directions('transitivity')}) in "
         f"{'every instance' if design.test_non_learners else 'the instances that pass'}."
+    )
+
+
+def _word_lists(embeddings: str) -> str:
+    return (
+        "The paper does not give its lists of words by category, so ours differ. "
+        f"Distances between words are cosine distances by {embeddings}."
     )
 
 
@@ -69,7 +81,7 @@ def _methods(run: RunData) -> str:
     replies = (
         "Each reply is the option with the highest probability."
         if design.forced_choice
-        else f"Replies were drawn with {decoding(run)}; one that does not name exactly one option counts as wrong."
+        else f"Replies were drawn with {decoding(run)}; one that does not choose exactly one option counts as wrong."
     )
     return " ".join(
         [
@@ -77,8 +89,10 @@ def _methods(run: RunData) -> str:
             f"{counted(config['instances'], 'instance')} a condition ({listed(config['conditions'])})"
             f"{controls if config['controls'] else ''}.",
             procedure(design),
+            _CRITERION,
+            TEMPLATES.described([config.get("template", GOES_WITH)]),
             f"The introduction was: “{_introduction(run)}”",
-            *([f"Distances between words are cosine distances by {embeddings}."] if embeddings else []),
+            *([_word_lists(embeddings)] if embeddings else []),
             replies,
         ]
     )

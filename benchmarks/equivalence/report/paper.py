@@ -21,8 +21,10 @@ def paper_blocks(analyses: Sequence[Analysis]) -> list[Block]:
         if any(_group(analysis, condition) for analysis in analyses)
     ]
     caption = (
-        "Published by Pinto and Lew (2025) for 100 instances, of Gemini unless it says otherwise. They name neither "
-        "their criterion, their tests nor their word lists, so those are ours. All but the learning is among learners. "
+        "Published by Pinto and Lew (2025) for 100 instances, of Gemini unless it says otherwise. Their criterion "
+        "is to answer all A→B and A→C questions rightly after training; which questions those are is our reading. They "
+        "name neither their tests of significance nor the words of their categories, so those are ours. All but the "
+        "learning is among learners. "
         "They give the last two figures for no one condition, so here those pool the conditions with fresh words. "
         "Chance is for the paper's two classes, from a coin to a model that sorts the words at random and keeps to "
         "that. A condition with unfinished instances gets no figure here."

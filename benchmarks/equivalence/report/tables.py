@@ -56,7 +56,8 @@ def learning_tables(analyses: Sequence[Analysis]) -> list[Block]:
     caption = (
         "An instance has learned if it gets every trained pair right in the criterion. "
         f"{_POOLED} {_CHANCE} No model that ignores the feedback passes more often than the sorter, and p is the "
-        "binomial chance that the sorter passes so many. "
+        "binomial chance that the sorter passes so many of those that came to the criterion. Where errors or overflows "
+        "ended some sooner, the check asks whether the result would hold if all of those had failed. "
         f"{_FIXED_CHECK} {_HOLM}"
     )
     return _table("learning", "Instances that learned", caption, heads, rows) + _contrasts(
@@ -91,8 +92,8 @@ def relation_tables(analyses: Sequence[Analysis]) -> list[Block]:
         "The instance is the unit. Intervals are from 10,000 bootstrap samples of instances, or Wilson's where all "
         "agree, and p is from a two-sided sign-flip test against chance. An unintelligible reply counts as wrong, "
         f"which can put a score below chance. {_POOLED} The check is the corrected p of a second test, which rules out "
-        "links that the model had beforehand. With fresh words it is the same test over all instances, an untested one "
-        "counting as all wrong. "
+        "links that the model had beforehand. With fresh words it is the same test over all instances. An untested one "
+        "counts at chance, but as wrong in what rests on words that it linked against the classes. "
         f"{_FIXED_CHECK} {_HOLM}"
     )
     return [*_table("relations", "Accuracy against chance", caption, heads, rows), *_passes(analyses)]
@@ -134,7 +135,8 @@ def reply_tables(analyses: Sequence[Analysis]) -> list[Block]:
         "Model", "Condition", "Unfinished instances", "Replies", "Unintelligible", "Cut off", "First option"
     )
     caption = (
-        "A reply is unintelligible unless it names exactly one option. It is cut off if it reached --max-tokens. The "
+        "A reply is unintelligible unless it names exactly one option, and neither denies it nor takes it back. It is "
+        "cut off if it reached --max-tokens. The "
         "first option's share is of the intelligible replies. An instance with a failed request is unfinished. It "
         "counts for learning if it got through the criterion, and for no test."
     )

@@ -15,6 +15,7 @@ import greenery
 
 from ....engine import UsageError
 from ....engine.errors import describe
+from ....engine.patterns import BoundedPattern, PatternTimeoutError
 from . import LANGUAGES
 from .language import MAX_LENGTHS, MOST_SYMBOLS, Language, String, random_string
 from .regular import Automaton
@@ -23,6 +24,8 @@ _SHORTEST, _RANDOM, _GROWN = 20_000, 4_000, 60_000
 _KEPT_A_LENGTH = 200
 _COMPARED_STRINGS = 2000
 _MOST_COUNTED = 8
+_SPELT_OUT_COUNT = re.compile(r"[*+].*?(?:\.|\\[dw]|\[[^\[\]]+\]|\([^()|]+\|[^()]+\)){10}")
+"""A repeat, and later a long row of choices. Each of those can double the states, as a count does."""
 
 
 class MemberSearch:
@@ -97,12 +100,17 @@ def _from_regex(regex: str, alphabet: String) -> Language:
     if long := [symbol for symbol in alphabet if len(symbol) > 1]:
         raise UsageError(f"--regex needs symbols of one character, not {long[0]!r}; use --checker for longer ones.")
     try:
-        pattern = re.compile(regex)
-    except (re.error, OverflowError, RecursionError) as error:
+        pattern = BoundedPattern(regex)
+    except ValueError as error:
         raise UsageError(f"--regex is not a regular expression ({error}).") from None
 
     def contains(string: String) -> bool:
-        return pattern.fullmatch("".join(string)) is not None
+        try:
+            return pattern.fullmatch("".join(string)) is not None
+        except PatternTimeoutError:
+            raise UsageError(
+                f"--regex takes too long on a string of {len(string)} symbols; write it without nested repeats."
+            ) from None
 
     name = f"regex-{_fingerprint(repr((regex, alphabet)).encode())}"  # A report keeps two patterns apart by it.
     short = chain.from_iterable(product(alphabet, repeat=length) for length in count())
@@ -116,6 +124,8 @@ def _from_regex(regex: str, alphabet: String) -> Language:
 def _automaton(regex: str, alphabet: String) -> Automaton | None:
     counted = sum(map(int, re.findall(r"(\d+)}", regex)))
     if counted > _MOST_COUNTED and re.search(r"[*+]|,}", regex):  # Its states can double with each count.
+        return None
+    if _SPELT_OUT_COUNT.search(regex):
         return None
     try:
         machine = greenery.parse(regex).to_fsm().reduce()

@@ -3,23 +3,29 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from ....engine.report.blocks import Section
 from ....engine.report.methods import decoding, methods_section
-from ....engine.report.runs import RunData
+from ....engine.report.runs import ModelRun, RunData, statuses
 from ....engine.wording import counted, listed
+from ..prompts import TEMPLATES
 from ..release import cache_folder
 from .grid import has_the_papers_examples
 
 _PROMPTS = {
-    "immediate": "a single token",
-    "reasoning": "the last digit of up to {max_tokens:,} tokens of reasoning",
-    "probability": "the two labels' probabilities",
+    "immediate": "a single token (of a model that reasons, the first word of its answer)",
+    "reasoning": "the last 0 or 1 in up to {max_tokens:,} tokens of reasoning, wherever it stands, as in the paper",
+    "probability": "the two labels' probabilities, which the paper does not use",
 }
 _TESTS = (
     "An unintelligible answer counts as wrong. A best setting is chosen on the test strings, among fully answered "
     "ones, and is tested against the best of as many fair coins. Settings, models and baselines are compared on the "
     "same strings by exact two-sided sign-flip tests with the string as the unit, with Holm's correction at a level of "
     "0.05. Intervals are Wilson's, at 95%."
+)
+_PAPERS_CONTEXT = (
+    "The paper caps its open models at 8,192 tokens, and does not say what became of the prompts that are longer."
 )
 _BIBTEX = """
 @unpublished{anonymous-formal-languages,
@@ -56,6 +62,24 @@ def data_of(run: RunData) -> str:
     return data + (", with near-miss negatives only" if run.manifest.config.get("negatives") == "near-miss" else "")
 
 
+def _context(model: ModelRun) -> str:
+    """Say which context a model had, and what did not fit it."""
+    limit = f"{model.job.context_limit:,} tokens"
+    if model.job.model.arguments.get("max_model_len"):
+        context = f"We capped the context of {model.job.model.label} at {limit}"
+    else:
+        context = f"We gave {model.job.model.label} its full context of {limit}"
+    overflowed = statuses(model.rows)["context_overflow"]
+    if not overflowed:
+        return f"{context}, and no prompt overflowed."
+    rows = model.rows.filter(pc.field("status") == "context_overflow")
+    encodings = rows["encoding"].unique().to_pylist()
+    return (
+        f"{context}. Of {counted(len(model.rows), 'prompt')}, {overflowed:,} did not fit with room for the reply (in "
+        f"{listed(encodings)}). None was shortened or counted as wrong, and a setting that has one gets no mean."
+    )
+
+
 def _methods(run: RunData) -> str:
     config = run.manifest.config
     sentences = [
@@ -68,12 +92,16 @@ def _methods(run: RunData) -> str:
         sentences.append(f"Each of {counted(len(config['seeds']), 'seed')} drew afresh the {listed(config['vary'])}.")
     trained = [model for model in run.models if model.job.identity.get("backend") == "scratch"]
     if len(trained) < len(run.models):
-        asked = listed([f"from {_PROMPTS[prompt].format(**config)}" for prompt in config["prompts"]])
+        asked = "; and ".join(f"from {_PROMPTS[prompt].format(**config)}" for prompt in config["prompts"])
         sentences.append(
-            f"Strings were encoded as {listed(config['encodings'])}, in prompts with the "
-            f"{listed(list(config['templates']))} wording. Answers were read {asked}. "
+            f"Strings were encoded as {listed(config['encodings'])}, in prompts with the paper's layout. "
+            f"{TEMPLATES.described(list(config['templates']))} Answers were read {asked}. "
             f"Decoding used {decoding(run)}."
         )
+    limited = [model for model in run.models if model.job.context_limit]
+    if limited:
+        sentences.append(_PAPERS_CONTEXT)
+        sentences += map(_context, limited)
     for model in trained:
         seeds = len(model.rows["training_seed"].drop_null().unique())
         recipe = (

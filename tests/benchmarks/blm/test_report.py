@@ -98,7 +98,7 @@ async def test_a_dialogue_that_breaks_off_keeps_its_first_reply(design_of, play)
     assert headlines(page)[0] == "Accuracy 0.17, not clearly above chance"
     assert "m: only the first reply counts in 5 unfinished dialogues." in page.notices
     [row] = table(page, "hints")
-    assert [entry.text for entry in list(row.values())[2:-1]] == ["1", "0", "0", "0", "0", "5", "17%", "67%"]
+    assert [entry.text for entry in list(row.values())[2:-1]] == ["1", "0", "0", "0", "0", "5", "17%", "17%"]
 
 
 async def test_codes_of_replies_that_are_left_out_are_noticed(design_of, play):
