@@ -13,8 +13,8 @@ NEGATION = re.compile(
 """Any word that speaks against something."""
 
 REJECTION = re.compile(
-    rf"\b(?:{_FAULTY}|fails|rul(?:e|ed|es|ing) (?:\S+ )?out|(?:is|are) out|eliminat\w+|exclud\w+|discard\w*|reject\w*"
-    r"|esclu[ds]\w+|scart\w+)\b"
+    rf"\b(?:{_FAULTY}|fails|rul(?:e|ed|es|ing) (?:\S+ )?out|(?:is|are) out|eliminat(?:e[ds]?|ing|[aeo])|exclud\w+|discard\w*|reject\w*"
+    r"|esclud\w+|esclus[aeio]|scart\w+)\b"
     r"|(?:\bnot|n't|\bcannot) (?:\w+ ){0,2}?(?:right|correct|answer|it(?! \w)|fit|work|match|follow|continue|hold)\b"
     r"|\bnon (?:\w+ ){0,3}?(?:corrett[aoei]|giust[aoei]|va|vanno|torna|funziona|seg\w+|rispett\w+|può|possono)\b"
 )
@@ -28,8 +28,9 @@ REJECTION_OF_IT = re.compile(
 """Rules out what was named last, without naming it again."""
 
 RETRACTION = re.compile(
-    r"^\W*(?:(?:oh|hmm+|wait|actually|aspetta|anzi)\W+){0,3}(?:no|nope)(?:\W*$|[,:]| -| wait)"
-    r"|\b(?:scratch that|strike that|never mind|ignore that|take (?:that|it) back|my (?:mistake|bad|error)"
+    r"^\W*(?:(?:oh|ah|hmm+|wait|actually|aspetta|anzi)\W+){0,3}(?:no|nope)(?:\W*$|[,:]| -| wait)"
+    r"|\b(?:scratch that|strike that|never mind|(?:ignore|disregard|forget) (?:that|the above|my)"
+    r"|just kidding|i overlooked|i missed|take (?:that|it) back|my (?:mistake|bad|error)"
     r"|(?:made|was) (?:a mistake|an error)|(?<!if )i (?:was|am) (?:wrong|mistaken)|i mis\w+|correction|oops|retract"
     r"|chang\w+ my (?:mind|answer)|mi correggo|(?:ho|sono) sbagliato|mi sbagliavo|errore mio|correzione|ritiro"
     r"|cambio (?:idea|risposta))\b"

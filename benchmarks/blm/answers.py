@@ -8,9 +8,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..denials import NEGATION
+from . import phrases
 from .clauses import Clause, clauses_of
-from .mentions import CLASH, MENTION, SENTENCE, letter_of, mark_mentions, quoted_letter
-from .stances import Act, Stance, stances_of
+from .mentions import CLASH, LETTER, MENTION, SENTENCE, letter_of, mark_mentions, quoted_letter
+from .stances import Act, Stance, letters_in, stances_of
 
 SEVERAL = "several answers"
 NONE_FITS = "none fits"
@@ -133,14 +135,14 @@ def read_answer(reply: str, options: Sequence[str], context: Sequence[str] = (),
         return Reading(None, _UNFINISHED[finish])
     if commitments.verdict or commitments.chosen:
         return _settled(commitments)
-    if commitments.was_withdrawn:
-        return Reading(None, WITHDRAWN)
     if not clauses:
         return Reading(None, EMPTY)
 
-    letter = _only_quoted(clauses, options, context)
+    letter = _only_quoted(clauses, options, context) or _last_word(clauses, commitments.dismissed)
     if letter and letter not in commitments.dismissed:
         return Reading(letter)
+    if commitments.was_withdrawn:
+        return Reading(None, WITHDRAWN)
     return Reading(None, NO_ANSWER)
 
 
@@ -153,6 +155,22 @@ def _settled(commitments: Commitments) -> Reading:
     if CLASH in letters:
         return Reading(None, CLASHING)
     return Reading(letters.pop())
+
+
+def _last_word(clauses: Sequence[Clause], dismissed: set[str]) -> str | None:
+    """Return the option that ends the reply, however it is introduced, if every other that was named is dismissed."""
+    last = clauses[-1]
+    reservations = (NEGATION, phrases.SUPPOSING, phrases.PROVISIONAL, phrases.RECONSIDERING)
+    if last.is_question or any(pattern.search(last.text) for pattern in reservations):
+        return None
+    ending = re.search(rf"{LETTER}[.!]?$", last.text)
+    if not ending:
+        return None
+    letter = letter_of(ending[0][0])
+    named = letters_in("".join(clause.text for clause in clauses))
+    if named - dismissed != {letter}:
+        return None
+    return letter
 
 
 def _only_quoted(clauses: Sequence[Clause], options: Sequence[str], context: Sequence[str]) -> str | None:

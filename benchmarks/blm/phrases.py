@@ -41,7 +41,10 @@ _CLOSE = (
 _GAP = rf"[^{MARKS}]{{0,160}}?"
 _LABEL = r"(?:answer|choice|pick|letter|decisione?|verdict|solution|conclusione?|risposta|scelta|soluzione)"
 _THEREFORE = r"(?:therefore|thus|so|hence|overall|in conclusion|quindi|pertanto|dunque)"
-_FITTING = r"(?:that|which|che) (?:\w+ ){0,3}(?:fits|follows|continues?|completes|matches|next|segue|continua|completa)"
+_FITTING = (
+    r"(?:that|which|che) (?:\w+ ){0,3}"
+    r"(?:fits|follows|continues?|completes|matches|satisfies|next|segue|continua|completa|rispetta)"
+)
 _ASKED_FOR = rf"(?<!wrong )(?<!incorrect )(?<!possible )\b(?:answer|risposta)(?=: ?{MENTION}\W?$)"
 """The prompt's own marker needs no line to itself, provided that it ends the statement."""
 
@@ -62,11 +65,12 @@ VERDICTS = [
         rf"\b(?<!non )(?:scelgo|scegliamo|sceglierei|opto per):? {_OBJECT}",
         # So it must be B.
         rf"^(?:{_THEREFORE},?|(?:{_THEREFORE},? |i think )?(?:it's|it {_IS})|i'd say|(?:this|that) leaves) "
-        rf"{_OBJECT}[.!]?$",
+        rf"{_OBJECT}(?:[.!]?$|(?=,? (?:because|since|given)\b))",
         # B is the right answer.
         rf"{_SUBJECT}{_SURELY} {_IS}{_SURELY} (?:(?:the|my|our|la) |l')(?:only |unica )?"
         rf"(?:{_BEST}{_CLOSE}|{_THING} {_BEST}|{_LABEL}\b(?! (?:that|che|errata|sbagliata)))",
-        rf"{_SUBJECT} {_TO}(?:best (?:fits?|continues?|match(?:es)?|follows?|completes?)|fits? best)",
+        rf"{_SUBJECT} {_TO}(?:best (?:fits?|continues?|match(?:es)?|follows?|completes?)|fits? best|(?:should )?comes? next)",
+        rf"{_SUBJECT} (?:is the only|è l'unica)(?: {_THING})? (?P<about>{_FITTING})",
         rf"\b(?<!not )(?:only|solo|soltanto) {_SUBJECT} (?:is correct|fits|follows|continues|matches|segue|rispetta)",
     )
 ]
@@ -90,7 +94,7 @@ CONCEDING = re.compile(r"(?:while|(?:al)?though|sebbene|anche se|benché)\b")
 MERELY_POSSIBLE = re.compile(r"\b(?:(?:could|may|might) be|potrebbe essere)\b")
 TOO = re.compile(
     rf"\b(?:also|anche) (?:be |la |l')?(?:{NOUN} )?{MENTION}|{MENTION} (?:\w+ )?also\b"
-    rf"|\b(?:answer|option|choice) too\b|\b(?:another|un'altra) (?:\w+ )?{NOUN} {_IS} {_ONE}"
+    rf"|\b(?:answer|option|choice),? (?:too|as well)\b|\b(?:another|alternative|un'altra) (?:\w+ )?{NOUN}(?: {_IS}|:) {_ONE}"
 )
 """Puts an option forward beside another."""
 _VERB = rf"(?:{_IS}|best|fits|follows|continues|completes|matches|segue|rispetta)\b"
@@ -116,7 +120,7 @@ HEADING = re.compile(rf"^(?:[-•>] ?|\d\. )?(?:{NOUN} ){{0,2}}({LETTER}|{CLASH}
 BARE_LABEL = re.compile(rf"(?m)^\W{{0,4}}(?:{_BEST} )?{_LABEL}(?: {_BEST})?$")
 """A title such as `Final answer`, with the answer on the next line."""
 BREAK_BEFORE_PICK = re.compile(rf"(:|\bis|\bè|\bleaves)\n(?:[-•>] ?)?(?={_ONE})")
-CLAUSE_START = re.compile(r"(?:[,;]|\.\.\.)? (?=(?:but|yet|(?:al)?though|while|whereas|ma|mentre|anche se)\b)|; ")
+CLAUSE_START = re.compile(r"(?:[,;]|\.\.\.)? (?=(?:but|yet|(?:al)?though|while|whereas|ma|mentre|anche se|eppure)\b)|; |, (?=però \w)")
 ANSWER_FIELD = re.compile(rf"(?:(?:{_BEST}|chosen|selected) ?)?(?:{_LABEL}|{NOUN})(?: ?(?:{_BEST}|letter))?")
 """The name of the JSON field that holds the answer."""
 
@@ -125,7 +129,7 @@ ONLY_OPTIONS = re.compile(rf"\W{{0,4}}{OPTION_LIST.pattern}\W{{0,4}}")
 LIST_BEFORE = re.compile(rf"{OPTION_LIST.pattern}{_AND}$")
 JOINT = re.compile(r"[,:(]| - |\.\.\.| (?:and|so|because|since|which|e|quindi|perch[eé]|poiché) ")
 """Where the words about one option may end."""
-PLACE = re.compile(r"\b(?:in|of|for|at|like|to|di|per|come|nella|della|dell'|nell') ?$")
+PLACE = re.compile(r"\b(?:in|of|at|like|to|di|come|nella|della|dell'|nell') ?$")
 """Before an option that is only pointed at."""
 NAMING = re.compile(
     r"(?:\b(?:it's|it is|that's|leaves|leaving|i meant?|answer to|correction|resta|rimane|volevo dire)"
@@ -138,8 +142,9 @@ SET_ASIDE = re.compile(r"\b(?:not|non|unlike|than|over|instead of|invece d\w+'?|
 TURN = re.compile(r"^\W{0,4}(?:but|yet|(?:al)?though|still|ma|anche se|eppure)\b|\b(?:however|però|tuttavia)\b")
 RECONSIDERING = re.compile(
     r"\b(?:wait|hold on|hang on|hmm+|actually|sorry|i meant?|reconsider\w*|re-?(?:check|read|examin|think)\w*"
-    r"|double-check\w*|second (?:thoughts?|look)|reflection|closer|more (?:closely|carefully)|again|instead|after all"
+    r"|double-check\w*|second (?:thoughts?|look)|reflection|closer|more (?:closely|carefully)|again|after all"
     r"|let(?: me|'s| us) (?:check|verify|look|think)|verifi\w+|controll\w+"
+    r"|that said|having said|on the other hand|further|review\w*|revis\w+|detto (?:questo|ciò)|rilegg\w+|un momento"
     r"|edit|update|alternatively|aspetta|anzi|in realtà|ripens\w+"
     r"|ricontroll\w+|\w+ndo(?:ci)? (?:meglio|bene)"
     r"|scusa(?:te)?|volevo dire|oppure)\b|^\W{0,4}(?:or|o)\b"
@@ -155,14 +160,15 @@ ABOUT_OTHERS = re.compile(r"\b(?:others?|rest|remaining|distractors|altr[ei]|res
 PRAISE = re.compile(
     r"\b(?:correct|right|best|better|good|fine|perfect\w*|valid|possib\w+|plausible|acceptable|works?|fits?|satisf\w+"
     r"|(?:match|follow|continu|complet)\w*(?! (?:row|sentence|line) \d)|answer(?! \W)|choose|pick|prefer|go with"
-    r"|too(?! \w)|as well|equally|could|might|maybe|perhaps|leaves|remains|left|need|required?|exactly|the one|the only"
+    r"|too(?! \w)|as well|equally|could|might|maybe|perhaps|leaves|remains|left|need|required?|exactly|the (?:\w+ )?one|the only"
+    rf"|(?<={MENTION} )instead(?! of)|winner|most sense|adatta"
     r"|corrett[ae]|giust[ae]|miglior[ei]|meglio|bene|valid[ae]|plausibil[ei]|funziona|segue|rispetta"
     r"|soddisfa|scelgo|preferisco|unica|anche|potrebbe|forse|resta|rimane|serve)\b"
     rf"|\b(?:only|solo|soltanto) {_ONE}"
 )
 FAULT = re.compile(
     r"\b(?:no|lacks?|lacking|missing|without|omits?|repeats?|duplicates?|too \w+|errors?|mismatch\w*|instead of"
-    r"|manca\w*|priva|senza|ripete|tropp[oa]|error[ei]|viola\w*)\b"
+    r"|least|worst|weakest|odd|peggiore|meno|manca\w*|priva|senza|ripete|tropp[oa]|error[ei]|viola\w*)\b"
 )
 RUNNER_UP = re.compile(
     r"\b(?:distractors?|tempting|trap|(?:next|second)[ -]best|runner-up|only (?:looks|seems|appears)|distrattore)\b"

@@ -61,7 +61,7 @@ def stances_of(clause: Clause, *, opens_reply: bool) -> Iterator[Stance]:
         yield Stance(Act.RETRACTS)
 
     marker = phrases.MARKER.search(text)
-    if marker and not (clause.is_question or _is_provisional(marker)):
+    if marker and not (clause.is_question or _is_provisional(marker) or phrases.TOO.search(text[: marker.end()])):
         yield Stance(Act.MARKS, letters_in(marker["pick"] or ""))
         yield from _after_verdict(marker)
     elif names_options:
@@ -94,6 +94,8 @@ def _on_named_options(clause: Clause, *, opens_reply: bool) -> Iterator[Stance]:
     if clause.is_question or phrases.TOO.search(text):
         yield from _remarks(text)
     elif verdict:
+        if concludes:
+            yield Stance(Act.RECONSIDERS)
         yield Stance(_strength(verdict, clause, concludes=concludes), _picked(verdict) | _picked_before(verdict))
         yield from _after_verdict(verdict)
     elif opens_reply and phrases.ONLY_OPTIONS.fullmatch(text):
@@ -197,9 +199,11 @@ def _act(before: str, options: str, after: str) -> Act:
     if REJECTION.search(words) or phrases.SET_ASIDE.search(lead_in):
         return Act.REJECTS
 
-    fault = NEGATION.search(words) or phrases.FAULT.search(words)
     praise = phrases.PRAISE.search(words)
-    if phrases.RUNNER_UP.search(words) or (fault and not (praise and praise.start() < fault.start())):
+    fault = NEGATION.search(words) or phrases.FAULT.search(words)
+    # In `B fits, as it does not repeat a row`, the negation is a reason for the praise.
+    explains_praise = praise and fault and max(praise.start(), len(lead_in)) < fault.start()
+    if phrases.RUNNER_UP.search(words) or (fault and not explains_praise):
         return Act.FAULTS
     if phrases.SUPPOSING.search(before + after) or phrases.PROVISIONAL.search(before):
         return Act.DESCRIBES

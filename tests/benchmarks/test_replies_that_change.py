@@ -48,6 +48,7 @@ def test_a_later_verdict_settles_a_puzzle(reply):
         ('{"answer": ["B", "D"]}', "several answers"),
         ("The answer is D. Checking the attractors, B is better.", "several answers"),
         ("The answer is D. B works too.", "several answers"),
+        ("D is the correct answer. B is the correct answer as well.", "several answers"),
         ("The answer is D. I can't rule out B.", "several answers"),
         ("Answer: D\nLet me verify: D has a singular subject. B has a plural subject.", "several answers"),
         ("Answer: B if the subject is plural, otherwise D.", "several answers"),
@@ -56,6 +57,7 @@ def test_a_later_verdict_settles_a_puzzle(reply):
         ("Answer: D. Wait, that's not right.", "withdrawn"),
         ("The answer is D. But its verb disagrees with its subject.", "withdrawn"),
         ("La risposta è D. Anzi no.", "withdrawn"),
+        ("Risposta: C. Ah no, è sbagliato.", "withdrawn"),
     ],
 )
 def test_a_puzzle_that_no_verdict_settles_has_no_answer(reply, reason):

@@ -1,0 +1,27 @@
+"""Replies that the reader's rules were not fitted to. They are model-written and model-labelled."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+from fanshot.benchmarks.blm.answers import read_answer
+
+OPTIONS = [
+    "The key to the drawer and the desk is lost.",
+    "The keys to the drawers of the desk are lost.",
+    "The key to the drawer is lost.",
+    "The key to the drawer of the desk are lost.",
+    "The keys to the drawer of the desk are lost.",
+    "The keys to the drawers of the desks are lost.",
+]
+
+
+def test_an_ordinary_reply_is_mostly_read_and_never_misread():
+    outcomes = Counter()
+    for line in Path(__file__).with_name("ordinary_replies.jsonl").read_text(encoding="utf-8").splitlines():
+        case = json.loads(line)
+        letter = read_answer(case["reply"], OPTIONS).letter
+        assert letter in (case["letter"], None), case["reply"]
+        outcomes[letter is not None] += 1
+    assert outcomes.total() == 40
+    assert outcomes[True] >= 34
