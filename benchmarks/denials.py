@@ -13,8 +13,8 @@ NEGATION = re.compile(
 """Any word that speaks against something."""
 
 REJECTION = re.compile(
-    rf"\b(?:{_FAULTY}|fails|rul(?:e|ed|es|ing) (?:\S+ )?out|(?:is|are) out|eliminat(?:e[ds]?|ing|[aeo])|exclud\w+|discard\w*|reject\w*"
-    r"|esclud\w+|esclus[aeio]|scart\w+)\b"
+    rf"\b(?:{_FAULTY}|fails|rul(?:e|ed|es|ing) (?:\S+ )?out|(?:is|are) out|eliminat(?:e[ds]?|ing|[aeo])"
+    r"|exclud\w+|discard\w*|reject\w*|esclud\w+|esclus[aeio]|scart\w+)\b"
     r"|(?:\bnot|n't|\bcannot) (?:\w+ ){0,2}?(?:right|correct|answer|it(?! \w)|fit|work|match|follow|continue|hold)\b"
     r"|\bnon (?:\w+ ){0,3}?(?:corrett[aoei]|giust[aoei]|va|vanno|torna|funziona|seg\w+|rispett\w+|può|possono)\b"
 )

@@ -10,7 +10,8 @@ from ..denials import NEGATION
 from . import phrases
 from .mentions import CLASH, MENTION, letter_of, mark_mentions
 
-_LISTED = "listed "
+LISTED = "listed "
+"""Put before each line of a list that goes through the options."""
 _STATEMENT_END = re.compile(r'\n|(?<=[.!?]) |(?<=[.!?]") ')
 _JSON_START = re.compile(r'\{\s*"')
 
@@ -89,7 +90,7 @@ def _with_lists_flagged(lines: Sequence[str]) -> list[str]:
 
     flagged = list(lines)
     for number in listed:
-        flagged[number] = _LISTED + lines[number]
+        flagged[number] = LISTED + lines[number]
     return flagged
 
 

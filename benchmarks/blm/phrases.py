@@ -1,7 +1,7 @@
-"""How a verdict is worded, in English and Italian, once `mark_mentions` has been over a reply.
+"""How a verdict, a remark or a change of mind is worded, in English and Italian.
 
-The group `pick` holds the options that are put forward, and `about` the words that could deny it. Every gap is
-bounded, which keeps reading linear in the reply's length.
+The patterns expect a reply that `mark_mentions` has been over. The group `pick` holds the options that are put
+forward, and `about` the words that could deny it. Every gap is bounded, so reading takes linear time.
 """
 
 import re
@@ -69,7 +69,8 @@ VERDICTS = [
         # B is the right answer.
         rf"{_SUBJECT}{_SURELY} {_IS}{_SURELY} (?:(?:the|my|our|la) |l')(?:only |unica )?"
         rf"(?:{_BEST}{_CLOSE}|{_THING} {_BEST}|{_LABEL}\b(?! (?:that|che|errata|sbagliata)))",
-        rf"{_SUBJECT} {_TO}(?:best (?:fits?|continues?|match(?:es)?|follows?|completes?)|fits? best|(?:should )?comes? next)",
+        rf"{_SUBJECT} {_TO}(?:best (?:fits?|continues?|match(?:es)?|follows?|completes?)|fits? best)",
+        rf"{_SUBJECT} {_TO}(?:should )?comes? next",
         rf"{_SUBJECT} (?:is the only|è l'unica)(?: {_THING})? (?P<about>{_FITTING})",
         rf"\b(?<!not )(?:only|solo|soltanto) {_SUBJECT} (?:is correct|fits|follows|continues|matches|segue|rispetta)",
     )
@@ -94,7 +95,8 @@ CONCEDING = re.compile(r"(?:while|(?:al)?though|sebbene|anche se|benché)\b")
 MERELY_POSSIBLE = re.compile(r"\b(?:(?:could|may|might) be|potrebbe essere)\b")
 TOO = re.compile(
     rf"\b(?:also|anche) (?:be |la |l')?(?:{NOUN} )?{MENTION}|{MENTION} (?:\w+ )?also\b"
-    rf"|\b(?:answer|option|choice),? (?:too|as well)\b|\b(?:another|alternative|un'altra) (?:\w+ )?{NOUN}(?: {_IS}|:) {_ONE}"
+    rf"|\b(?:answer|option|choice),? (?:too|as well)\b"
+    rf"|\b(?:another|alternative|un'altra) (?:\w+ )?{NOUN}(?: {_IS}|:) {_ONE}"
 )
 """Puts an option forward beside another."""
 _VERB = rf"(?:{_IS}|best|fits|follows|continues|completes|matches|segue|rispetta)\b"
@@ -120,7 +122,9 @@ HEADING = re.compile(rf"^(?:[-•>] ?|\d\. )?(?:{NOUN} ){{0,2}}({LETTER}|{CLASH}
 BARE_LABEL = re.compile(rf"(?m)^\W{{0,4}}(?:{_BEST} )?{_LABEL}(?: {_BEST})?$")
 """A title such as `Final answer`, with the answer on the next line."""
 BREAK_BEFORE_PICK = re.compile(rf"(:|\bis|\bè|\bleaves)\n(?:[-•>] ?)?(?={_ONE})")
-CLAUSE_START = re.compile(r"(?:[,;]|\.\.\.)? (?=(?:but|yet|(?:al)?though|while|whereas|ma|mentre|anche se|eppure)\b)|; |, (?=però \w)")
+CLAUSE_START = re.compile(
+    r"(?:[,;]|\.\.\.)? (?=(?:but|yet|(?:al)?though|while|whereas|ma|mentre|anche se|eppure)\b)|; |, (?=però \w)"
+)
 ANSWER_FIELD = re.compile(rf"(?:(?:{_BEST}|chosen|selected) ?)?(?:{_LABEL}|{NOUN})(?: ?(?:{_BEST}|letter))?")
 """The name of the JSON field that holds the answer."""
 
@@ -145,27 +149,29 @@ RECONSIDERING = re.compile(
     r"|double-check\w*|second (?:thoughts?|look)|reflection|closer|more (?:closely|carefully)|again|after all"
     r"|let(?: me|'s| us) (?:check|verify|look|think)|verifi\w+|controll\w+"
     r"|that said|having said|on the other hand|further|review\w*|revis\w+|detto (?:questo|ciò)|rilegg\w+|un momento"
-    r"|edit|update|alternatively|aspetta|anzi|in realtà|ripens\w+"
-    r"|ricontroll\w+|\w+ndo(?:ci)? (?:meglio|bene)"
+    r"|edit|update|alternatively|aspetta|anzi|in realtà|ripens\w+|ricontroll\w+|\w+ndo(?:ci)? (?:meglio|bene)"
     r"|scusa(?:te)?|volevo dire|oppure)\b|^\W{0,4}(?:or|o)\b"
 )
+"""The reply goes back over what it has said."""
 PROVISIONAL = re.compile(
     r"\b(?:at first|first (?:glance|sight|guess|thought|instinct|impression)|initial(?:ly)?|tentative(?:ly)?"
     r"|preliminary|on the surface|superficially|(?:one|you|some|many) (?:might|may|could|would)|tempt\w+|a prima vista"
     r"|inizialmente|all'inizio|si potrebbe)\b"
 )
+"""Marks a verdict as a first impression, or as someone else's."""
 UNCERTAINTY = re.compile(r"\b(?:sure|certain|confident|sicur[oa]|cert[oa])\b")
 ABOUT_OTHERS = re.compile(r"\b(?:others?|rest|remaining|distractors|altr[ei]|restanti)\b")
 
 PRAISE = re.compile(
     r"\b(?:correct|right|best|better|good|fine|perfect\w*|valid|possib\w+|plausible|acceptable|works?|fits?|satisf\w+"
     r"|(?:match|follow|continu|complet)\w*(?! (?:row|sentence|line) \d)|answer(?! \W)|choose|pick|prefer|go with"
-    r"|too(?! \w)|as well|equally|could|might|maybe|perhaps|leaves|remains|left|need|required?|exactly|the (?:\w+ )?one|the only"
-    rf"|(?<={MENTION} )instead(?! of)|winner|most sense|adatta"
+    r"|too(?! \w)|as well|equally|could|might|maybe|perhaps|leaves|remains|left|need|required?|exactly"
+    rf"|the (?:\w+ )?one|the only|(?<={MENTION} )instead(?! of)|winner|most sense|adatta"
     r"|corrett[ae]|giust[ae]|miglior[ei]|meglio|bene|valid[ae]|plausibil[ei]|funziona|segue|rispetta"
     r"|soddisfa|scelgo|preferisco|unica|anche|potrebbe|forse|resta|rimane|serve)\b"
     rf"|\b(?:only|solo|soltanto) {_ONE}"
 )
+"""Speaks for an option. It is wide on purpose, since it can only cause an abstention."""
 FAULT = re.compile(
     r"\b(?:no|lacks?|lacking|missing|without|omits?|repeats?|duplicates?|too \w+|errors?|mismatch\w*|instead of"
     r"|least|worst|weakest|odd|peggiore|meno|manca\w*|priva|senza|ripete|tropp[oa]|error[ei]|viola\w*)\b"
@@ -178,5 +184,6 @@ DOUBLE_NEGATION = re.compile(
     r"(?:break\w*|violat\w+|wrong|errors?|(?:rule|ruled) (?:\S+ )?out|exclud\w+"
     r"|viola\w*|error[ei]|esclud\w+)\b|\bwhy not\b"
 )
+"""Such as `does not break the rule` or `cannot be ruled out`, which speaks for an option."""
 FAULT_OF_IT = re.compile(rf"^\W{{0,4}}(?:but|however|yet),? (?:it|its)(?: \w+){{0,3}}? ?(?:{NEGATION.pattern})")
 PRAISE_OF_IT = re.compile(rf"^\W{{0,4}}(?:it|its|this|that|which|questa|quindi)(?: \w+){{0,3}}? {PRAISE.pattern}")

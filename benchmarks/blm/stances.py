@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..denials import NEGATION, REJECTION, REJECTION_OF_IT, RETRACTION
 from . import phrases
-from .clauses import Clause
+from .clauses import LISTED, Clause
 from .mentions import CLASH, LETTER, MENTION, letter_of
 
 _LEAD_IN_CHARACTERS = 80
@@ -129,9 +129,9 @@ def _strength(verdict: re.Match[str], clause: Clause, *, concludes: bool) -> Act
 def _is_provisional(verdict: re.Match[str]) -> bool:
     """Such as `at first glance the answer is D`, or `the answer is D at first glance`."""
     text = verdict.string
-    next_option = re.compile(MENTION).search(text, verdict.end())
-    if next_option:
-        text = text[: verdict.end()]
+    joint = phrases.JOINT.search(text, verdict.end())
+    if joint:
+        text = text[: joint.start()]
     return phrases.PROVISIONAL.search(text) is not None
 
 
@@ -211,7 +211,7 @@ def _act(before: str, options: str, after: str) -> Act:
     is_named = ends_clause and phrases.NAMING.search(before[-_LEAD_IN_CHARACTERS:])
     if not after.endswith("?") and (is_named or _is_approval(before + options + after)):
         return Act.APPROVES
-    if praise or (ends_clause and not phrases.PLACE.search(lead_in) and "listed" not in before):
+    if praise or (ends_clause and not phrases.PLACE.search(lead_in) and LISTED not in before):
         return Act.BACKS
     return Act.DESCRIBES
 

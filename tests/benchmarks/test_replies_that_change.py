@@ -1,20 +1,13 @@
 """A reply that corrects itself, denies an option or offers several is never read as the option that it dropped."""
 
 import pytest
+from candidates import OPTIONS
 
 from fanshot.benchmarks.blm.answers import read_answer
 from fanshot.benchmarks.equivalence.conversation import read_choice
 from fanshot.benchmarks.flare.study import STUDY as FLARE
 from fanshot.benchmarks.flare.study import Sweep
 from fanshot.engine import Reply
-
-OPTIONS = [
-    "The key to the drawer and the desk is lost.",
-    "The keys to the drawers of the desk are lost.",
-    "The key to the drawer is lost.",
-    "The key to the drawer of the desk are lost.",
-    "The keys to the drawer of the desk are lost.",
-]
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,9 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from fanshot.benchmarks.blm.answers import read_answer
+from candidates import OPTIONS
 
-OPTIONS = [
-    "The key to the drawer and the desk is lost.",
-    "The keys to the drawers of the desk are lost.",
-    "The key to the drawer is lost.",
-    "The key to the drawer of the desk are lost.",
-    "The keys to the drawer of the desk are lost.",
-    "The keys to the drawers of the desks are lost.",
-]
+from fanshot.benchmarks.blm.answers import read_answer
 
 
 def test_an_ordinary_reply_is_mostly_read_and_never_misread():
