@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..keys import KeyIndex
 from ..request import EMBEDDINGS, normalized
 from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
 from ..streaming.tables import Cursor, chunked, write_parquet
-from ..study import ONE_REPLY, Study
+from ..study import ONE_REPLY, SUPPORTING, Study
 from .disk import replacing
 from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
 from .journal import EARLIER_ROWS, REPLY_TYPES, Journal, Kind
@@ -134,11 +134,17 @@ class Results:
             keys = item_keys(self._study.name, self._manifest.study_version, job.identity, items)
             stored = stored_rows(self._journal, keys, *_ROW_KINDS)
             described = items.read_data(range(len(items)))
-            for position, ((name, data), rows) in enumerate(zip(described, stored, strict=True)):
+            entries = zip(described, stored, strict=True)
+            supporting = [(data, rows[-1]) for (_, data), rows in islice(entries, _count_supporting(items)) if rows]
+            finish = self._study.finisher and self._study.finisher(job.draws, supporting)
+            # The carried columns are read from the first job's items.
+            for position, ((name, data), rows) in enumerate(entries, start=_count_supporting(self._items[0])):
                 common = {column: data[column] for column in shown if column in data}
                 common |= {"id": name, "model": job.model.label, _POSITION: position}
                 for row in [PENDING] if rows is None else rows:
                     row = self._with_derived(row) if self._derived else row
+                    if finish:
+                        row = finish(data, row)
                     yield common | (PENDING if _may_fit_now(row, job) else row)
 
     def _with_derived(self, row: Record) -> Record:
@@ -150,6 +156,13 @@ class Results:
         if EMBEDDING in derived and is_ok:
             row = row | {EMBEDDING: json.loads(row["text"])}
         return row
+
+
+def _count_supporting(items: ItemTable) -> int:
+    for position, (_, data) in enumerate(items.read_data(range(len(items)))):
+        if SUPPORTING not in data:
+            return position
+    return len(items)
 
 
 def _derived_columns(items: Sequence[ItemTable]) -> dict[str, pa.DataType]:

@@ -120,7 +120,7 @@ def test_a_row_sets_its_own_settings(read, caplog):
         ({"messages": [{"role": "system", "content": "x"}, *HELLO], "system": "y"}, "it has a system message"),
         ({"prompt": "x", "max_tokens": "1,000"}, "max_tokens must be a whole number"),
         ({"prompt": "x", "temperature": "warm"}, "temperature must be a number"),
-        ({"prompt": "x", "top_p": 2}, "top_p must be above 0"),
+        ({"prompt": "x", "top_p": 2}, "top_p must be from 0 to 1"),
         ({"prompt": "x", "samples": 0}, "samples must be from 1"),
         ({"prompt": "x", "json_schema": "[]"}, "json_schema must be a JSON object"),
         ({"custom_id": "a", "body": {"messages": HELLO}}, "the id 'a' is already used"),
@@ -145,10 +145,12 @@ def test_an_openai_batch_line_is_read_as_it_is(read):
     }
     line = {"custom_id": "r1", "method": "POST", "url": "/v1/chat/completions", "body": body}
     table = read([line], extra_body={"reasoning_effort": "low"})
+    own = {"json_schema": body["response_format"], "host_fields": {"user": "someone"}}
     assert [(item.id, item.request) for item in table.read(range(len(table)))] == [
-        ("r1", Request("a\nb", max_tokens=7, temperature=1, json_schema=schema, sample=n)) for n in range(2)
+        ("r1", Request("a\nb", max_tokens=7, temperature=1, **own, sample=n)) for n in range(2)
     ]
-    assert read_schema(json.dumps(body["response_format"])) == requests(table)[0].json_schema
+    from_option = Request("a", json_schema=read_schema(json.dumps(body["response_format"])))
+    assert json.loads(from_option.json_schema) == json.loads(requests(table)[0].json_schema) == schema
 
 
 async def test_columns_are_carried_and_only_new_rows_are_asked(read, tmp_path):
