@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ...engine.backend import Backend, Call, Permission, permissions, prefix_sharing, reasons, scoring_tokens
+from ...engine.backend import Backend, Call, Permission, permissions
 from ...engine.errors import FatalError, RequestError, UsageError
 from ...engine.message import Span
 from ...engine.request import Reply
@@ -43,18 +43,20 @@ class RayBackend:
         if find_spec("ray") is None:
             raise UsageError("Ray is not installed; install fanshot with its [ray] extra, or leave out --ray.")
         self.identity, self.pins = model.identity, model.pins
-        self.context_limit, self.tokenizer, self.reasons = model.context_limit, model.tokenizer, reasons(model)
+        self.context_limit, self.tokenizer = model.context_limit, model.tokenizer
         needs: tuple[int, int] = model.as_replica() if hasattr(model, "as_replica") else (1, model.capacity)
         self._gpus_needed, self._capacity_each = needs
         self.capacity = 2 * replicas * self._capacity_each  # Half wait here, for whichever replica is free first.
-        self.format_1_dtype, self.prefix_sharing = getattr(model, "format_1_dtype", None), prefix_sharing(model)
-        for member in ("vet", "vet_schema", "format_1_options"):
-            if hasattr(model, member):
-                setattr(self, member, getattr(model, member))
         self._model, self._backend, self._arguments = model, backend, dict(arguments)
         self._replicas, self._address, self._gpus = replicas, address or LOCAL, gpus
         self._actors: list[Any] = []
         self._supervisor: Supervisor | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        """Every public member that this class does not define is the wrapped model's."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._model, name)
 
     async def start(self) -> None:
         cluster = await connection().join(self, self._address)
@@ -95,9 +97,6 @@ class RayBackend:
         if (cluster := arguments.get("ray_address")) not in (None, LOCAL, "auto"):
             needed.append(Permission(f"--ray-address {cluster}", f"send your Ray token to {cluster}", self._backend))
         return needed
-
-    def scoring_tokens(self, call: Call) -> int:
-        return scoring_tokens(self._model, call)
 
     def cache_tokens(self) -> int | None:
         return sum(replica.cache_tokens or 0 for replica in self._router.replicas) or None
