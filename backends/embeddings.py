@@ -5,8 +5,8 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any, cast
 
-from ..engine import Reply, UsageError
-from ..engine.backend import Backend, Call
+from ..engine import Reply, Request, UsageError
+from ..engine.backend import Backend, Call, require_fit
 from ..engine.loading.registry import split_name
 from ..engine.threads import in_daemon_thread
 
@@ -26,7 +26,7 @@ def load_embedder(model: str, base_url: str | None = None) -> Backend:
 
 
 class SentenceEncoder:
-    """A transformer and the pooling that its sentence-transformers files name, on the CPU."""
+    """A sentence-transformers model on the CPU. Its stored vectors can be read where torch is not installed."""
 
     capacity = 1
     context_limit = None
@@ -34,9 +34,12 @@ class SentenceEncoder:
 
     def __init__(self, name: str) -> None:
         from .local.checkpoint import Checkpoint
+        from .local.sentence_folder import MODULES, SentenceFolder
 
-        self._checkpoint = Checkpoint.find(name, None, "modules.json")
-        self.identity = {"backend": "hf", "task": "embedding", **self._checkpoint.identity}
+        checkpoint = Checkpoint.find(name, None, MODULES)
+        self._folder = SentenceFolder.read(checkpoint)
+        self.format_2_identity = {"backend": "hf", "task": "embedding", **checkpoint.identity}
+        self.identity = self.format_2_identity | self._folder.identity
         self.pins: dict[str, Any] = {}
         self._encode: Callable[[str], list[float]] | None = None
 
@@ -56,21 +59,24 @@ class SentenceEncoder:
     async def close(self) -> None:
         self._encode = None
 
+    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
+        return self._folder.does_more_than_pool(request.messages[0].text)
+
     def _load(self) -> Callable[[str], list[float]]:
         import torch
-        from transformers import AutoModel, AutoTokenizer
 
-        from .local.pooling import read_pooling
+        from .local.backend import longest_text, read_config, read_tokenizer
+        from .local.sentence_model import SentenceModel
+        from .local.sentence_tokenizer import SentenceTokenizer
 
-        pooled = read_pooling(self._checkpoint).tokens  # Normalising is left out, since it changes no cosine.
-        tokenizer = self._checkpoint.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
-        model = self._checkpoint.read(
-            "weights", AutoModel.from_pretrained, dtype=torch.float32, trust_remote_code=False
-        )
+        checkpoint = self._folder.checkpoint
+        tokenizer = SentenceTokenizer(read_tokenizer(checkpoint), self._folder)
+        most_tokens = longest_text(read_config(checkpoint), tokenizer)
+        model = SentenceModel(self._folder, tokenizer, torch.float32, torch.device("cpu"))
 
-        @torch.inference_mode()
         def encode(text: str) -> list[float]:
-            inputs = tokenizer(text, return_tensors="pt", split_special_tokens=True)
-            return list(model(**inputs).last_hidden_state[0, pooled].mean(0).tolist())
+            tokens = tokenizer.text_tokens(text)
+            require_fit(len(tokens), 0, most_tokens)
+            return model.embed([tokens])[0]
 
         return encode

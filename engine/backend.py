@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 from .errors import ContextOverflowError, RequestError, UsageError
 from .message import Message
-from .request import CEILING_TOKENS, EMBEDDINGS, REASONING_CEILING_TOKENS, Reply, Request
+from .request import CEILING_TOKENS, EMBEDDINGS, REASONING_CEILING_TOKENS, UNKEYED_SETTINGS, Reply, Request
 from .sampling import COMMON_SETTINGS
 from .schemas import validator
 
 NO_SHARING = "none"
-_PLAIN_SETTINGS = {*COMMON_SETTINGS, "sample", "choices", "json_schema"}
+_PLAIN_SETTINGS = {*COMMON_SETTINGS, *UNKEYED_SETTINGS, "sample", "choices", "json_schema", "schema_options"}
 
 
 class Tokenizer(Protocol):

@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from transformers import AutoModel
 
 from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import NO_SHARING, Call
@@ -17,6 +16,8 @@ from ...engine.threads import in_daemon_thread
 from ..local.backend import DTYPES, LocalBackend, read_config
 from ..local.output import ChoiceTree, Step, embedding_reply
 from ..local.router import Router, window
+from ..local.sentence_model import SentenceModel
+from ..local.sentence_tokenizer import SentenceTokenizer
 from ..local.sources import Sources
 from ..local.tools import reply_schema
 from .copied_cache import CopiedCacheRunner
@@ -75,11 +76,9 @@ class TransformersBackend(LocalBackend):
         if self.adapter and find_spec("peft") is None:
             raise UsageError("An adapter needs the package 'peft'; install fanshot with its [local] extra.")
         quantization_arguments(self.checkpoint, self.config, self.device)  # A refusal comes before any download.
-        if self.pooling and self.adapter:
-            raise UsageError(f"{name} gives embeddings, and takes no adapter; merge it into the model.")
-        if (architecture := model_class(self.config)) is None and not self.pooling:
+        if (architecture := model_class(self.config)) is None and not self.embedder:
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
-        self._paths = [] if self.pooling else paths_for(self.config, architecture)
+        self._paths = [] if self.embedder else paths_for(self.config, architecture)
         self.prefix_sharing = self._paths[0].name if self._paths else NO_SHARING
         """The path that it expects to take and, once started, the one that passed its check."""
         self.context_limit = self._context_limit(max_model_len)
@@ -125,10 +124,9 @@ class TransformersBackend(LocalBackend):
         return load_weights(self.checkpoint, self.adapter, self.config, DTYPES[self.dtype], device)
 
     def _load(self, device: torch.device) -> Scheduler | PlainRunner | EmbeddingRunner:
-        if self.pooling:
-            options = {"dtype": DTYPES[self.dtype], "trust_remote_code": False}
-            encoder = self.checkpoint.read("weights", AutoModel.from_pretrained, **options)
-            return EmbeddingRunner(encoder.to(device), self.pooling)
+        if self.embedder:
+            assert isinstance(self.tokenizer, SentenceTokenizer)
+            return EmbeddingRunner(SentenceModel(self.embedder, self.tokenizer, DTYPES[self.dtype], device))
         sampler = Sampler(self.eos_ids, self._output.has_stopped, self.logits_observer)
         with working_on(device):
             load = partial(self.load_weights, device)

@@ -1,31 +1,40 @@
 """Runs a sentence-transformers model: the texts that wait, padded into one batch."""
 
 from collections.abc import Callable
-from typing import Any
 
-import torch
-from torch.nn.utils.rnn import pad_sequence
-
-from ..local.pooling import Pooling
+from ...engine.errors import FailedError, describe
+from ..local.sentence_model import SentenceModel
 from .queued_runner import QueuedRunner
+from .sequence import Sequence
 
 _STEP_TOKENS = 8192
 
 
 class EmbeddingRunner(QueuedRunner):
-    def __init__(self, model: Any, pooling: Pooling) -> None:
+    def __init__(self, model: SentenceModel) -> None:
         super().__init__()
-        self._model, self._pooling = model, pooling
+        self._model = model
 
     def step(self, check_stop: Callable[[], None]) -> None:
         batch = [self._waiting.popleft()]
         longest = batch[0].length
         while self._waiting and (len(batch) + 1) * (longest := max(longest, self._waiting[0].length)) <= _STEP_TOKENS:
             batch.append(self._waiting.popleft())
-        texts = [torch.tensor(sequence.call.tokens, device=self._model.device) for sequence in batch]
-        mask = pad_sequence([torch.ones_like(tokens) for tokens in texts], batch_first=True)
-        states = self._model(input_ids=pad_sequence(texts, batch_first=True), attention_mask=mask).last_hidden_state
-        for sequence, own in zip(batch, states, strict=True):
-            vector = own[: sequence.length][self._pooling.tokens].float().mean(dim=0)
-            sequence.embedding = (vector / vector.norm() if self._pooling.is_normalized else vector).tolist()
+        if not self._embed(batch):
+            for sequence in batch:  # One by one, the fault is put down to its own text.
+                check_stop()
+                self._embed([sequence])
+
+    def _embed(self, batch: list[Sequence]) -> bool:
+        """Whether the batch has ended: with its vectors or, if it is one text, with its error."""
+        try:
+            vectors = self._model.embed([sequence.call.tokens for sequence in batch])
+        except Exception as error:
+            if len(batch) > 1:
+                return False
+            batch[0].end(FailedError(f"The model failed on this text ({describe(error)})."))
+            return True
+        for sequence, vector in zip(batch, vectors, strict=True):
+            sequence.embedding = vector
             sequence.end()
+        return True

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ...engine import RequestError
-from ...engine.errors import FatalError, describe
+from ...engine.errors import FailedError, FatalError, describe
 from ..local.output import ChoiceTree, Node
 from .memory import is_out_of_memory
 from .models.plain import PlainModel
@@ -33,7 +32,7 @@ class PlainRunner(QueuedRunner):
             raise
         except Exception as error:  # No other prompt depends on its cache, so its failure is its own.
             cause = "memory ran out" if is_out_of_memory(error) else describe(error)
-            sequence.end(RequestError(f"The model failed on this prompt ({cause})."))
+            sequence.end(FailedError(f"The model failed on this prompt ({cause})."))
 
     def _generate(self, sequence: Sequence) -> None:
         def choose(logits: Tensor) -> int | None:

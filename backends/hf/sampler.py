@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...engine import RequestError
 from ...engine.backend import Call
+from ...engine.errors import FailedError
 from ..local.output import NOT_FINITE, ChoiceTree, Node
 from .layout import to_device
 from .sequence import Sequence
@@ -66,7 +66,7 @@ class Sampler:
                 continue
             sequence.output.append(max(token, 0))
             if token < 0:
-                sequence.end(RequestError(NOT_FINITE))
+                sequence.end(FailedError(NOT_FINITE))
             elif sequence.grammar and (error := sequence.grammar.advance(token)):
                 sequence.end(error)
             elif self._is_finished(sequence):
@@ -163,6 +163,7 @@ def _draw(logits: Tensor, sequences: list[Sequence]) -> Tensor:
     if min(top_ps) < 1:
         ranked, order = logits.softmax(dim=-1).sort(descending=True)
         beyond = ranked.cumsum(dim=-1) - ranked >= column(top_ps, np.float32)
+        beyond[:, 0] = False  # A top_p of 0 leaves the likeliest token.
         logits = logits.masked_fill(torch.empty_like(beyond).scatter_(1, order, beyond), -torch.inf)
     seeds = column((sequence.call.seed for sequence in sequences), np.int64)
     steps = column((len(sequence.output) for sequence in sequences), np.int64)

@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 
 from ...engine import RequestError, UsageError
 from ...engine.backend import Call
+from ..local.grammar import first_line, guidance_schema, unenforceable
 from ..local.output import ChoiceTree
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
-
-_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-"""White space is fixed, because a small model that may choose writes it until its tokens run out."""
 
 
 @dataclass(eq=False)
@@ -61,7 +59,7 @@ class Grammar:
     def advance(self, token: int) -> RequestError | None:
         if self._matcher.consume_token(token):
             return None
-        return RequestError(f"The JSON Schema could not be followed ({_first_line(self._matcher.get_error())}).")
+        return RequestError(f"The JSON Schema could not be followed ({first_line(self._matcher.get_error())}).")
 
 
 class GrammarCompiler:
@@ -76,9 +74,9 @@ class GrammarCompiler:
     def _compile(self, schema: str) -> "LLMatcher":
         from llguidance import LLMatcher
 
-        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_json_schema(schema, _STYLE), log_level=0)
+        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_json_schema(guidance_schema(schema)), log_level=0)
         if matcher.is_error():
-            raise UsageError(f"hf: cannot enforce this JSON Schema ({_first_line(matcher.get_error())}); mend it.")
+            raise unenforceable(matcher.get_error())
         return matcher
 
     @cached_property
@@ -89,7 +87,3 @@ class GrammarCompiler:
             return from_tokenizer(self._source, max(self._size, len(self._source)), sorted(self._eos_ids))
         except ValueError as error:
             raise UsageError(f"hf: cannot enforce a JSON Schema with this tokenizer ({error}); try vllm:.") from None
-
-
-def _first_line(message: str) -> str:
-    return message.partition("\n")[0][:200]

@@ -8,18 +8,20 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-from ...engine import Request, RequestError, UsageError
+from ...engine import Reply, Request, RequestError, UsageError
 from ...engine.errors import unknown
 from ...engine.parsing.reasoning import TAGS
 from ...engine.request import EMBEDDINGS
 from ...engine.sampling import SETTINGS
 from .chat_template import ChatTemplate
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, files_hash
+from .earlier_calls import has_wrong_calls
 from .output import OutputReader
-from .pooling import MODULES, read_pooling
+from .sentence_folder import MODULES, SentenceFolder, model_kind
+from .sentence_tokenizer import SentenceTokenizer
 from .sources import Sources
 from .tokenizer import ChatTokenizer
-from .tools import may_call_unforced, named_tool_is_missing, reply_schema
+from .tools import must_call, named_tool_is_missing, reply_schema, tool_choice
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +46,20 @@ class LocalBackend:
         self.format_1_dtype = self.dtype if on_gpu else "float32"
         """The dtype that `auto` meant in run folders of format 1."""
 
-        self.pooling = read_pooling(self.checkpoint) if _is_embedder(self.checkpoint, config) else None
-        """Of a model that gives embeddings, and no text."""
-
         name, tokenizer, vocabulary = sources.pins["name"], sources.pins.get("tokenizer"), sources.vocabulary
-        loaded = vocabulary.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
-        self.tokenizer = ChatTokenizer(loaded, thinking=thinking, raw=raw or bool(self.pooling))
-        if not self.tokenizer.encode("a"):  # transformers makes up an empty tokenizer where it finds no files.
-            raise UsageError(f"{vocabulary.location} has no tokenizer; name one with --tokenizer.")
+        self.embedder = SentenceFolder.read(self.checkpoint) if _is_embedder(self.checkpoint, config) else None
+        """What its files say, if the model gives embeddings and no text."""
+        if self.embedder and self.adapter:
+            raise UsageError(f"{name} gives embeddings, and takes no adapter; merge it into the model.")
+
+        loaded = read_tokenizer(vocabulary)
+        self.tokenizer: ChatTokenizer
+        if self.embedder:
+            self.tokenizer = SentenceTokenizer(loaded, self.embedder)
+        else:
+            if not loaded.chat_template and config.get_text_config() is not config:
+                loaded.chat_template = _processor_template(vocabulary)
+            self.tokenizer = ChatTokenizer(loaded, thinking=thinking, raw=raw)
         if tokenizer and len(loaded) > self.config.get_text_config().vocab_size:
             log.warning(
                 "The tokenizer %s has more tokens than %s, so it may not be one that suits it.", tokenizer, name
@@ -68,7 +76,14 @@ class LocalBackend:
             self.identity |= template.arguments
         if raw:
             self.identity["raw"] = True
+        self._beyond_fingerprint = self.embedder.identity if self.embedder else _named_templates(vocabulary)
+        self.identity |= self._beyond_fingerprint
         self.pins: dict[str, Any] = {**sources.pins, "dtype": self.dtype}
+
+    @property
+    def format_2_identity(self) -> dict[str, Any]:
+        """Run folders up to format 2 know a model's folder by its fingerprint alone."""
+        return {name: value for name, value in self.identity.items() if name not in self._beyond_fingerprint}
 
     @property
     def reasons(self) -> bool:
@@ -76,11 +91,11 @@ class LocalBackend:
 
     def vet(self, request: Request) -> None:
         """Raise RequestError for a request that this model cannot serve."""
-        backend, template = self.identity["backend"], self.tokenizer.template
-        if (request.endpoint == EMBEDDINGS) != bool(self.pooling):
+        backend = self.identity["backend"]
+        if (request.endpoint == EMBEDDINGS) != bool(self.embedder):
             raise RequestError(
                 "The model gives only embeddings."
-                if self.pooling
+                if self.embedder
                 else "The model writes text, and gives no embeddings."
             )
         for name in SETTINGS.keys() & request.settings.keys():
@@ -90,18 +105,30 @@ class LocalBackend:
             raise RequestError(f"{backend}: runs models on text alone; images need a hosted model.")
         if max(map(int, request.json_setting("logit_bias") or [0])) >= self.config.get_text_config().vocab_size:
             raise RequestError("logit_bias names a token that the model lacks.")
+        if request.tools or any(message.extras_json for message in request.messages):
+            self._vet_tools(request)
+
+    def _vet_tools(self, request: Request) -> None:
+        if request.custom_tool:
+            raise RequestError(f"A local model takes only functions, and {request.custom_tool} is a custom tool.")
+        if request.tools and request.endpoint:
+            raise RequestError("A completion has no chat template to take tools.")
         if named_tool_is_missing(request):
             raise RequestError("tool_choice names a function that is not among the tools.")
-        if may_call_unforced(request) and not (template and template.writes_known_calls):
+        if tool_choice(request) == "auto" and not self.tokenizer.writes_known_calls:
             raise RequestError(
                 "The model's chat template has no form of tool calls that fanshot reads; "
                 "set tool_choice to required or to a function, or use another model."
             )
-        if (schema := reply_schema(request)) and schema != request.json_schema:
+        if must_call(request) and (schema := reply_schema(request)):
             try:
                 self.vet_schema(schema)
             except UsageError as error:
                 raise RequestError(f"The tool call cannot be forced. {error}") from None
+
+    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
+        """The tokenizer judges the prompt, and this the calls."""
+        return has_wrong_calls(request, reply)
 
     def vet_schema(self, schema: str) -> None:
         if self.reasons:
@@ -126,16 +153,48 @@ class LocalBackend:
 
     def _context_limit(self, max_model_len: int | None) -> int | None:
         """The longest context that the model allows, or a shorter one that the user asked for."""
-        native = (self.pooling and self.pooling.most_tokens) or longest_context(self.config)
+        native = longest_text(self.config, self.tokenizer)
         if native and max_model_len and max_model_len > native:
             raise UsageError(f"--max-model-len {max_model_len} is above this model's context of {native}; lower it.")
         return max_model_len or native
 
 
 def _is_embedder(checkpoint: Checkpoint, config: Any) -> bool:
-    """The files of a model that writes text are not looked for, since that would ask the hub at every start."""
+    """Some embedding models name a language model's class in their configuration. So do rerankers, which are one."""
     writes_text = any(name.endswith(("CausalLM", "LMHeadModel", "Generation")) for name in config.architectures or ())
-    return not writes_text and checkpoint.has(MODULES)
+    if writes_text:
+        return checkpoint.seems_to_have(MODULES) and model_kind(checkpoint) == "SentenceTransformer"
+    return checkpoint.has(MODULES)
+
+
+def _named_templates(checkpoint: Checkpoint) -> dict[str, str]:
+    """A hash of a folder's further chat templates, which its fingerprint leaves out."""
+    if checkpoint.commit:
+        return {}
+    files = sorted(checkpoint.path("additional_chat_templates").glob("*.jinja"))
+    return {"named_templates": files_hash(files)} if files else {}
+
+
+def _processor_template(checkpoint: Checkpoint) -> str | None:
+    """Some multimodal models have their chat template in a file that only transformers' processors read."""
+    if not checkpoint.seems_to_have("chat_template.json"):
+        return None
+    return checkpoint.read_json("chat_template.json").get("chat_template")
+
+
+def read_tokenizer(checkpoint: Checkpoint) -> Any:
+    tokenizer = checkpoint.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
+    if not tokenizer.encode("a", add_special_tokens=False):  # transformers makes one up where it finds no files.
+        raise UsageError(f"{checkpoint.location} has no tokenizer; name one with --tokenizer.")
+    return tokenizer
+
+
+def longest_text(config: Any, tokenizer: ChatTokenizer) -> int | None:
+    """The model's context, or the lower limit that a sentence-transformers folder sets."""
+    limits = [longest_context(config)]
+    if isinstance(tokenizer, SentenceTokenizer):
+        limits.append(tokenizer.most_tokens)
+    return min((limit for limit in limits if limit and limit > 0), default=None)
 
 
 def longest_context(config: Any) -> int | None:

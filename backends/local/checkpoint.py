@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,6 +83,10 @@ class Checkpoint:
             raise UsageError(f"Cannot get {file} of {self.location} from the hub; check the connection.") from error
         return True
 
+    def seems_to_have(self, file: str) -> bool:
+        """Like `has`, for a file that few models have. With no hub in reach, the cache decides."""
+        return has_file(self.location, self.commit, file)
+
     def path(self, file: str) -> Path:
         if self.commit is None:
             return Path(self.location, file)
@@ -151,10 +155,13 @@ def _says_no_such_file(error: Exception) -> bool:
 
 def fingerprint(folder: Path) -> str:
     """A hash of every byte of the weights, configuration and tokenizer. It survives moving the folder."""
-    files = [path for path in sorted(folder.iterdir()) if _MODEL_FILES.fullmatch(path.name)]
-    return hashlib.sha256(
-        repr([(path.name, _file_hash(path)) for path in files if path.is_file()]).encode()
-    ).hexdigest()
+    return files_hash(path for path in sorted(folder.iterdir()) if _MODEL_FILES.fullmatch(path.name))
+
+
+def files_hash(paths: Iterable[Path]) -> str:
+    """A hash of these files' names and contents, in this order."""
+    hashes = [(path.name, _file_hash(path)) for path in paths if path.is_file()]
+    return hashlib.sha256(repr(hashes).encode()).hexdigest()
 
 
 def _file_hash(path: Path) -> str:

@@ -1,11 +1,13 @@
 """Two ways to tokenize prompts: reusing a shared prefix's ids, and reading escaped control tokens as plain text."""
 
 import json
+import re
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from tokenizers import Tokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from ...engine.items.prefixes import common_length
 from .chat_template import ControlTokens, unescape
@@ -14,6 +16,16 @@ _OVERLAP_CHARS, _OVERLAP_TOKENS = 128, 8
 """How far before two texts diverge the split lies, and how many tokens after the split must agree."""
 _SPLIT_SPACING_CHARS = 128
 """Each split point costs tokenizing a tail of the cached text, so texts that diverge close together share one."""
+_BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}
+
+
+def token_bytes(spelling: str) -> list[int]:
+    """A token's bytes, from its spelling in a vocabulary: SentencePiece's `<0xE8>`, or byte-level BPE's letters."""
+    if byte := re.fullmatch("<0x([0-9A-F]{2})>", spelling):
+        return [int(byte[1], 16)]
+    if all(letter in _BYTE_OF_LETTER for letter in spelling):
+        return [_BYTE_OF_LETTER[letter] for letter in spelling]
+    return list(spelling.encode())
 
 
 @dataclass(eq=False)

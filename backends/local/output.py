@@ -6,14 +6,18 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...engine import Reply, RequestError
+from ...engine import Reply, Request
 from ...engine.backend import Call
+from ...engine.errors import FailedError
 from ...engine.parsing.answers import USED_UP, first_stop
 from ...engine.parsing.choices import scored
 from ...engine.parsing.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
 from ...engine.request import replace_reply
+from .chat_template import ControlTokens
+from .encoders import token_bytes
 from .tokenizer import ChatTokenizer
-from .tools import Calls, as_json, forced_calls, may_call_unforced, reply_schema, written_calls
+from .tool_markup import ADDRESSED_CALL, BARE_CALL, ToolCall, UnreadableCallError, read_calls
+from .tools import as_json, forced_calls, must_call, parameters_of, tool_choice
 
 _TAG_TOKENS = 12
 """How many of a prompt's last tokens are searched for a reasoning tag, which may be spelt in several."""
@@ -34,6 +38,7 @@ class OutputReader:
 
     def __init__(self, tokenizer: ChatTokenizer, eos_ids: frozenset[int]) -> None:
         self._tokenizer, self._eos_ids = tokenizer, eos_ids
+        self._special_text = ControlTokens(tokenizer.special.values()).pattern
         self._shown = lru_cache(maxsize=256)(self._special_tokens_in)
 
     def reply(self, call: Call, output: Sequence[int], cached_tokens: int | None, steps: Sequence[Step] = ()) -> Reply:
@@ -50,6 +55,7 @@ class OutputReader:
             reasoning=reasoning,
             error=USED_UP if answer is None else None,
             token_logprobs=self._logprobs_json(output, steps) if steps else None,
+            dropped_settings=self._not_applied(call.request),
         )
         return self._with_calls(call, reply, output[:-1] if ended else output) if call.request.tools else reply
 
@@ -57,7 +63,11 @@ class OutputReader:
         """OpenAI's -9999 stands for -inf, which JSON lacks."""
 
         def entry(token: int, logprob: float) -> dict[str, object]:
-            return {"token": self._tokenizer.decode([token], self._tokenizer.special), "logprob": max(logprob, -9999.0)}
+            text = self._tokenizer.decode([token], self._tokenizer.special)
+            fields: dict[str, object] = {"token": text, "logprob": max(logprob, -9999.0)}
+            if "\N{REPLACEMENT CHARACTER}" in text:  # The token is a part of a character.
+                fields["bytes"] = token_bytes(self._tokenizer.native.convert_ids_to_tokens(token))
+            return fields
 
         pairs = zip(output, steps, strict=False)
         entries = [
@@ -65,21 +75,58 @@ class OutputReader:
         ]
         return json.dumps(entries, ensure_ascii=False)
 
+    def _not_applied(self, request: Request) -> str | None:
+        """The names of the fields that the model has no place for, and that are no reason to refuse a row."""
+        names = list(request.json_setting("host_fields") or ())
+        if "description" in (request.json_setting("schema_options") or ()):
+            names.append("description")
+        with_extras = (message for message in request.messages if message.extras_json)
+        if any("reasoning_content" in message.extras for message in with_extras):
+            template = self._tokenizer.for_request(request).template
+            if not (template and template.reads_reasoning):
+                names.append("reasoning_content")
+        return ",".join(sorted(names)) or None
+
     def _with_calls(self, call: Call, reply: Reply, output: Sequence[int]) -> Reply:
-        request, text, calls = call.request, "", Calls()
-        if may_call_unforced(request):  # The marks around a call may be special tokens.
-            whole = self._opened(call) + self._tokenizer.decode(output, self._tokenizer.special)
-            answer = split_reasoning(whole, may_be_open=self._tokenizer.reasons).answer or ""
-            text, calls = written_calls(answer, request.tools or "")
-        elif reply_schema(request) != request.json_schema:
-            calls = forced_calls(request, reply.text)
+        request = call.request
+        choice = tool_choice(request)
+        if choice == "none":
+            return reply
+        try:
+            if must_call(request):
+                text, calls = "", forced_calls(request, reply.text)
+            else:
+                text, calls = self._written_calls(call, output)
+        except UnreadableCallError as cause:
+            fault = "was cut off" if reply.finish_reason == "length" else "cannot be read"
+            return replace_reply(reply, error=f"The reply has a tool call that {fault} ({cause}).")
         if not calls:
             return reply
-        calls = calls[:1] if request.parallel_tool_calls is False else calls
-        # OpenAI and vLLM end a call to a named function with `stop`.
-        is_named = isinstance(request.json_setting("tool_choice"), dict)
-        finish = reply.finish_reason if is_named or reply.finish_reason == "length" else "tool_calls"
-        return replace_reply(reply, text=text, tool_calls=as_json(calls, call.key), finish_reason=finish)
+        if request.parallel_tool_calls is False:
+            calls = calls[:1]
+        finish_reason = "tool_calls"
+        if isinstance(choice, dict) or reply.finish_reason == "length":  # OpenAI ends a named call with `stop`.
+            finish_reason = reply.finish_reason
+        tool_calls = as_json(calls, call.key)
+        return replace_reply(reply, text=text, tool_calls=tool_calls, finish_reason=finish_reason, error=None)
+
+    def _written_calls(self, call: Call, output: Sequence[int]) -> tuple[str, list[ToolCall]]:
+        """The answer without its calls, and the calls. The marks around a call may be special tokens."""
+        whole = self._opened(call) + self._tokenizer.decode(output, self._tokenizer.special)
+        parameters = parameters_of(call.request.tools)
+        may_be_open = self._tokenizer.reasons
+        if addressed := ADDRESSED_CALL.search(whole):
+            text = split_reasoning(whole[: addressed.start()], may_be_open=may_be_open).answer or ""
+            _, calls = read_calls(whole[addressed.start() :], parameters)
+        else:
+            answer = split_reasoning(whole, may_be_open=may_be_open).answer or ""
+            answer = answer[: first_stop(answer, call.request)]
+            bare = BARE_CALL.match(answer)
+            if call.request.json_schema and not (bare and bare[1] in parameters):
+                return answer, []  # The reply is held to that schema, so any mark in it is part of a value.
+            text, calls = read_calls(answer, parameters)
+        text = self._special_text.sub("", text)
+        return text if text.strip() else "", calls
 
     def has_stopped(self, call: Call, output: Sequence[int]) -> bool:
         """Whether the last output token completes a stop string in the answer."""
@@ -115,7 +162,7 @@ class OutputReader:
 
 def embedding_reply(call: Call, vector: list[float]) -> Reply:
     if not all(map(math.isfinite, vector)):
-        raise RequestError("The embedding is not finite; try --dtype float32.")
+        raise FailedError("The embedding is not finite; try --dtype float32.")
     return Reply(json.dumps(vector), "stop", len(call.tokens), output_tokens=0)
 
 
@@ -141,7 +188,7 @@ class ChoiceTree:
         """With each choice's log-probability. Its output tokens are the positions where the output head was applied."""
         totals = [sum(self._logprobs[prefix] for prefix in _prefixes(choice)) for choice in self._choices]
         if any(map(math.isnan, totals)):
-            raise RequestError(NOT_FINITE)
+            raise FailedError(NOT_FINITE)
         assert call.request.choices is not None
         reply = Reply("", "stop", len(call.tokens), cached_tokens, output_tokens=len(self.branches))
         return scored(reply, call.request.choices, totals)

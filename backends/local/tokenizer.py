@@ -1,25 +1,29 @@
 """A local model's tokenizer with its chat template: messages to token ids, and ids back to text."""
 
+import inspect
+import json
 import logging
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from copy import copy
 from datetime import date
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import Any, Self
 
 from ...engine import Message, Reply, Request, RequestError, UsageError
 from ...engine.items.prefixes import common_length
 from ...engine.parsing.reasoning import MARKERS, TAGS
-from ...engine.request import COMPLETIONS, EMBEDDINGS
-from .chat_template import ESCAPED, ChatTemplate, ControlTokens
+from ...engine.request import COMPLETIONS
+from .chat_template import ESCAPED, SAMPLE_TOOLS, ChatTemplate, ControlTokens
 from .encoders import LiteralEncoder, PrefixEncoder
 
 log = logging.getLogger(__name__)
 
 _BAR_DELIMITED = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
 _ENDING_CHARS = 256
+_MUST_BE_READ = {"reasoning_effort", "documents"}
+"""A request that sets one of these variables is refused if the template would ignore it."""
 
 
 class ChatTokenizer:
@@ -29,10 +33,11 @@ class ChatTokenizer:
         self.eos_id: int | None = tokenizer.eos_token_id
         added = tokenizer.added_tokens_decoder
         self.special = {number: token.content for number, token in added.items() if token.special}
-        source = tokenizer.get_chat_template() if tokenizer.chat_template and not raw else None
-        control = set() if raw else {token.content for token in added.values() if _is_control(token, source or "")}
+        source = "" if raw else _template_sources(tokenizer)
+        control = set() if raw else {token.content for token in added.values() if _is_control(token, source)}
         self._control, self._thinking, self._raw, self._day = ControlTokens(control), thinking, raw, date.today()
-        self.template = ChatTemplate(tokenizer, control, thinking=thinking) if source else None
+        self._template_with = lru_cache(maxsize=256)(partial(ChatTemplate, tokenizer, control, thinking=thinking))
+        self.template = self._template_with() if source else None
         if not (self.template or raw):
             log.info("%s has no chat template, so it continues each prompt as plain text.", tokenizer.name_or_path)
 
@@ -50,6 +55,11 @@ class ChatTokenizer:
         """Whether replies begin with reasoning, as far as the chat template shows."""
         return self._thinking or bool(self.template and self.template.opens_reasoning)
 
+    @cached_property
+    def writes_known_calls(self) -> bool:
+        """Whether the chat template shows the model its tools, and writes a call in a form that can be read back."""
+        return bool(self.template and self.template_with({"tools": SAMPLE_TOOLS}).writes_sample_call())
+
     def on(self, day: date) -> Self:
         """A copy whose chat template takes this day for today."""
         if day not in self._by_day:
@@ -57,23 +67,34 @@ class ChatTokenizer:
             dated._day = day
         return self._by_day[day]
 
-    def for_request(self, request: Request) -> "Self | _Embedding":
+    def for_request(self, request: Request) -> Self:
         """The tokenizer for a request whose endpoint or settings shape its prompt."""
-        if request.endpoint == EMBEDDINGS:
-            return _Embedding(self.native)
-        arguments = {"tools": request.json_setting("tools"), "reasoning_effort": request.reasoning_effort}
-        arguments = {name: value for name, value in arguments.items() if value}
-        arguments |= request.json_setting("chat_template_kwargs") or {}
-        if not (arguments or request.endpoint):
+        if request.endpoint == COMPLETIONS:  # Whoever writes a whole prompt writes its control tokens too.
+            changed = copy(self)
+            changed.template, changed._control, changed._raw = None, ControlTokens(()), True
+            return changed
+        variables = _template_variables(request)
+        if not variables:
             return self
         changed = copy(self)
-        if request.endpoint == COMPLETIONS:  # Whoever writes a whole prompt writes its control tokens too.
-            changed.template, changed._control, changed._raw = None, ControlTokens(()), True
-        elif self.template:
-            changed.template = self.template.with_arguments(arguments)
-        else:
-            raise RequestError(f"There is no chat template to take {min(arguments)}.")
+        changed.template = self.template_with(variables)
+        for name in _MUST_BE_READ & variables.keys():
+            asks_for_no_reasoning = variables[name] == "none" and not changed.reasons
+            if not (changed.template.reads_variable(name) or asks_for_no_reasoning):
+                raise RequestError(f"The model's chat template has no place for {name}; leave it out.")
         return changed
+
+    def template_with(self, variables: Mapping[str, Any]) -> ChatTemplate:
+        """The chat template with further variables, such as `tools`."""
+        if not self.template:
+            raise RequestError(f"There is no chat template to take {min(variables)}.")
+        if taken := self._arguments_of_transformers & variables.keys():
+            raise RequestError(f"chat_template_kwargs cannot set {min(taken)}, which is no variable of the template.")
+        return self._template_with(variables_json=json.dumps(variables))
+
+    @cached_property
+    def _arguments_of_transformers(self) -> set[str]:
+        return inspect.signature(self.native.apply_chat_template).parameters.keys() - {"tools", "documents"}
 
     def prompt_tokens(self, messages: Sequence[Message]) -> list[int]:
         return self.prompts_tokens([messages])[0]
@@ -124,10 +145,21 @@ class ChatTokenizer:
             or bool(self.template and self.template.alters(request.messages))
         )
 
+    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
+        """Whether format 2 left out the template for tools, lost a part of a message, or mixed up tools' results."""
+        variables = _template_variables(request)
+        has_extras = any(message.extras_json for message in request.messages)
+        if request.endpoint or not self.template or not (variables or has_extras):
+            return False
+        template = self.template_with(variables)
+        return template.source != self.template.source or template.garbles(request.messages)
+
     def render(self, messages: Sequence[Message]) -> str:
         """The prompt's text. Control tokens in a message are escaped, and only `_tokens` unescapes them."""
         if self.template:
             return self.template.render(messages, self._day)
+        if messages[0].extras_json and len(messages) == 1:
+            raise RequestError(f"There is no chat template to take a message's {min(messages[0].extras)}.")
         if len(messages) > 1:
             cause = "--raw applies no chat template" if self._raw else "The model has no chat template"
             raise RequestError(f"{cause}, so it takes one prompt and not several messages.")
@@ -181,13 +213,26 @@ class ChatTokenizer:
         return [self.decode([token]) for token in range(len(self.native))]
 
 
-class _Embedding:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+def _template_sources(tokenizer: Any) -> str:
+    """The text of its chat template, or of all of them if it has several by name."""
+    templates = tokenizer.chat_template or ""
+    if not isinstance(templates, dict):
+        return str(templates)
+    if "default" not in templates:
+        raise UsageError(
+            f"{tokenizer.name_or_path} has the chat templates {', '.join(sorted(templates))}, and none named default; "
+            "save one as chat_template.jinja, or use --raw."
+        )
+    return "\n".join(templates.values())
 
-    def prompt_tokens(self, messages: Sequence[Message]) -> list[int]:
-        """With the tokens that the model puts around a text."""
-        return list(self._tokenizer.encode(messages[0].text, split_special_tokens=True, verbose=False))
+
+def _template_variables(request: Request) -> dict[str, Any]:
+    variables = {}
+    if request.tools:
+        variables["tools"] = request.with_allowed_tools_only().json_setting("tools")
+    if request.reasoning_effort:
+        variables["reasoning_effort"] = request.reasoning_effort
+    return variables | (request.json_setting("chat_template_kwargs") or {})
 
 
 def _is_control(token: Any, template: str) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...engine.backend import Backend, Call, Permission, permissions
-from ...engine.errors import FatalError, RequestError, UsageError
+from ...engine.errors import FailedError, FatalError, UsageError
 from ...engine.message import Span
 from ...engine.request import Reply
 from ..local.router import ReplicaHandle, Router
@@ -90,7 +90,7 @@ class RayBackend:
         async with self._suspects:
             if isinstance(outcome := await self._attempt(call, remote_call), Reply):
                 return outcome
-        raise RequestError(f"Each of {_UNSUSPECTED_ATTEMPTS + 1} replicas died with this request. {outcome}")
+        raise FailedError(f"Each of {_UNSUSPECTED_ATTEMPTS + 1} replicas died with this request. {outcome}")
 
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
         needed = permissions(self._model, arguments)

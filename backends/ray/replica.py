@@ -10,7 +10,7 @@ from logging.handlers import BufferingHandler
 from typing import Any, NamedTuple
 
 from ...engine.backend import Backend, KeepsConversations
-from ...engine.errors import FanshotError, FatalError, RequestError, UsageError, describe
+from ...engine.errors import FailedError, FanshotError, FatalError, UsageError, describe
 from ...engine.loading.registry import load
 from ...engine.local import TokenizerThread
 from ...engine.message import Span
@@ -81,7 +81,7 @@ class Replica:
         except FanshotError as error:
             return error
         except Exception as error:
-            return RequestError(describe(error))
+            return FailedError(describe(error))
 
     async def close(self) -> None:
         if self._loaded:

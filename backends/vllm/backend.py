@@ -14,18 +14,21 @@ import torch
 
 from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import Call, Permission
-from ...engine.errors import ContextOverflowError, FatalError, describe
+from ...engine.errors import ContextOverflowError, FailedError, FatalError, describe
 from ...engine.request import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import DTYPES, LocalBackend, longest_context, quantization_of
+from ..local.grammar import require_enforceable
 from ..local.output import embedding_reply
 from ..local.router import Router, window
+from ..local.sentence_tokenizer import SentenceTokenizer
 from ..local.sources import Sources
 from .adapter import adapter_arguments, require_fit
 from .arguments import FORMAT_1_TUNING, TUNING, check_engine_args, has_experts, without
 from .config import length_overrides, read_with_overrides
 from .hybrid import Primer, hybrid_arguments
 from .parallelism import ModelSize, Parallelism, choose_parallelism
+from .pooling import pooling_arguments
 from .processes import ChildProcesses, prepare_environment
 from .sampling import APPLIED_SETTINGS, sampling_fields, steps_of
 from .scoring import asked_nodes, score
@@ -86,6 +89,10 @@ class VllmBackend(LocalBackend):
         self.context_limit = max_model_len if may_extend_context else self._context_limit(max_model_len)
         self._max_model_len, self._vocabulary = max_model_len, sources.vocabulary
         self._adapter_arguments = adapter_arguments(self.adapter) if self.adapter else {}
+        self._pooling_arguments: dict[str, Any] = {}
+        if self.embedder:
+            assert isinstance(self.tokenizer, SentenceTokenizer)
+            self._pooling_arguments = pooling_arguments(self.embedder, self.tokenizer.unpooled_tokens)
         is_ours_to_tune = engine_args.get("enable_prefix_caching", True) and "prefix_match_unit" not in engine_args
         self._hybrid_arguments = hybrid_arguments(config) if is_ours_to_tune else {}
         self._rank_capacity: int = max(1024, engine_args.get("max_num_seqs", 0))
@@ -120,12 +127,19 @@ class VllmBackend(LocalBackend):
         def untuned(identity: Mapping[str, Any]) -> dict[str, Any]:
             return {**identity, "engine_args": without(identity.get("engine_args", {}), TUNING)}
 
-        same = (each.get("engine_args", {}) for each in recorded if untuned(each) == untuned(self.identity))
+        own = untuned(self.format_2_identity)
+        same = (each.get("engine_args", {}) for each in recorded if untuned(each) == own)
         keyed = next(same, without(self._engine_args, FORMAT_1_TUNING))  # No identity was recorded for direct calls.
         tuning = {name: value for name, value in keyed.items() if name in TUNING}
         return {"keyed_engine_args": tuning} if tuning != self.pins.get("keyed_engine_args", {}) else {}
 
+    def vet_schema(self, schema: str) -> None:
+        super().vet_schema(schema)
+        require_enforceable(schema)
+
     def engine_arguments(self) -> dict[str, Any]:
+        from vllm.config import StructuredOutputsConfig
+
         parallelism, overrides = self.parallelism, self._engine_args.get("hf_overrides", {})
         # Unless GPUs take whole experts, each one is cut over them all, which can be finer than quantization allows.
         takes_whole_experts = parallelism.data > 1 or bool(parallelism.tensor > 1 and quantization_of(self.config))
@@ -138,9 +152,12 @@ class VllmBackend(LocalBackend):
             "max_model_len": self._engine_length() or -1,
             **{argument: getattr(parallelism, size) for size, argument in _SIZE_ARGUMENTS.items()},
             "enable_expert_parallel": takes_whole_experts and has_experts(self.config),
-            "enable_prefix_caching": not self.pooling,
+            "enable_prefix_caching": not self.embedder,
             "generation_config": "vllm",  # A request's settings are all that shapes its answer.
             "disable_log_stats": True,
+            # By default the first schema picks the library for all the others, and compiling has no bound.
+            "structured_outputs_config": StructuredOutputsConfig(backend="guidance"),
+            **self._pooling_arguments,
             **self._hybrid_arguments,
             **self._adapter_arguments,
             **self._engine_args,
@@ -218,8 +235,8 @@ class VllmBackend(LocalBackend):
         return lora
 
     async def complete(self, call: Call) -> Reply:
-        if self.pooling:
-            return await self._embed(call)
+        if self.embedder:
+            return await self._embed(call, self.embedder.most_dimensions)
         room = self._fitted_length - len(call.tokens)
         if room < (1 if call.open_ended and not call.choice_tokens else call.max_tokens):
             raise self._beyond_memory(call)
@@ -258,14 +275,14 @@ class VllmBackend(LocalBackend):
             **sampling_fields(call.request),
         )
 
-    async def _embed(self, call: Call) -> Reply:
+    async def _embed(self, call: Call, most_dimensions: int | None) -> Reply:
         from vllm.inputs import tokens_input
         from vllm.pooling_params import PoolingParams
 
         with self._engine_faults():
             stream = self._engine.encode(tokens_input(call.tokens), PoolingParams(task="embed"), uuid.uuid4().hex)
             [*_, result] = [each async for each in stream]
-        return embedding_reply(call, result.outputs.data.tolist())
+        return embedding_reply(call, result.outputs.data[:most_dimensions].tolist())
 
     def scoring_tokens(self, call: Call) -> int:
         block_tokens = self._engine_args.get("block_size") or (16 if torch.cuda.is_available() else 128)
@@ -304,7 +321,7 @@ class VllmBackend(LocalBackend):
                     seen = len(written)
         output = result.outputs[0]
         if output.finish_reason not in ("stop", "length"):  # An aborted request still carries partial text.
-            raise RequestError(f"vLLM ended the request early ({output.finish_reason}).")
+            raise FailedError(f"vLLM ended the request early ({output.finish_reason}).")
         return result
 
     @contextmanager
@@ -317,7 +334,7 @@ class VllmBackend(LocalBackend):
             if self._engine.errored:
                 raise FatalError("vLLM's engine died (its log is above); finished work is stored.") from error
             if isinstance(error, VLLMValidationError) and re.search("grammar|schema", str(error), re.IGNORECASE):
-                raise UsageError(f"vllm: cannot enforce this JSON Schema ({describe(error)}); mend it.") from error
+                raise RequestError(f"vllm: cannot enforce this JSON Schema ({describe(error)}); mend it.") from error
             raise
 
     async def close(self) -> None:

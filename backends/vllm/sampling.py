@@ -4,6 +4,7 @@ from typing import Any
 
 from ...engine import Request
 from ...engine.backend import Call
+from ..local.grammar import guidance_schema
 from ..local.output import Step
 from ..local.tools import reply_schema
 
@@ -16,10 +17,12 @@ def sampling_fields(request: Request) -> dict[str, Any]:
 
     fields: dict[str, Any] = {"temperature": 0.0}  # vLLM's own default is not greedy.
     fields |= {name: request.settings[name] for name in _AS_THEY_ARE if name in request.settings}
+    if request.top_p == 0:  # It leaves only the likeliest token, and vLLM takes no such value.
+        fields |= {"temperature": 0.0, "top_p": 1.0}
     if bias := request.json_setting("logit_bias"):
         fields["logit_bias"] = {int(token): float(value) for token, value in bias.items()}
     if schema := reply_schema(request):
-        fields["structured_outputs"] = StructuredOutputsParams(json=schema)
+        fields["structured_outputs"] = StructuredOutputsParams(json=guidance_schema(schema))
     return fields | {"logprobs": request.top_logprobs}
 
 

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -96,19 +95,6 @@ async def test_minilm_gives_the_similarities_in_its_librarys_documentation(tmp_p
     vectors = np.array([json.loads(reply.text) for reply in await ask(tmp_path, load_embedder(MINILM), texts)])
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     assert (vectors @ vectors.T)[np.triu_indices(3, 1)] == pytest.approx([0.6660, 0.1046, 0.1411], abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("modules", "pooling"),
-    [(["Pooling", "Dense"], {"pooling_mode": "mean"}), (["Pooling"], {"pooling_mode_max_tokens": True})],
-)
-async def test_a_model_that_pools_otherwise_is_refused(tmp_path, tiny, modules, pooling):
-    folder = shutil.copytree(tiny(), tmp_path / "model")
-    (folder / "modules.json").write_text(json.dumps([{"type": f"a.{name}", "path": "pool"} for name in modules]))
-    (folder / "pool").mkdir()
-    (folder / "pool/config.json").write_text(json.dumps(pooling))
-    with pytest.raises(UsageError, match="does more than take"):
-        await ask(tmp_path / "run", load_embedder(str(folder)), ["cat"])
 
 
 def test_a_provider_without_embeddings_is_refused():

@@ -10,6 +10,7 @@ from dataclasses import replace
 import psutil
 import pytest
 from commands import fanshot_json, finish, start, wait_until, write_prompts
+from forcing import TOOL_PAIRS, forced_requests, require_own_schemas
 from models import SMOL, Reference, call_of, save_tiny, tokens
 from scripted import essence, rows_in, run_study
 
@@ -55,8 +56,9 @@ async def test_vllm_and_hf_give_the_same_texts(tmp_path):
         )
         schema = {"type": "array", "items": {"enum": ["cat", "dog"]}, "minItems": 2, "maxItems": 2}
         pair = await vllm.complete(Request("Name two pets.", json_schema=schema, max_tokens=40))
-        with pytest.raises(RequestError, match="JSON Schema is not valid"):
+        with pytest.raises(RequestError, match=r"cannot enforce.*strnig"):
             await vllm.complete(Request("Name a pet.", json_schema={"type": "strnig"}))
+        forced = {name: await asyncio.gather(*map(vllm.complete, forced_requests(name))) for name in TOOL_PAIRS}
         limits = backend._engine.vllm_config.scheduler_config
     for one, other in zip(ours, theirs, strict=False):
         assert (one.text, one.finish_reason, one.output_tokens) == (
@@ -65,6 +67,8 @@ async def test_vllm_and_hf_give_the_same_texts(tmp_path):
             other.output_tokens,
         )
     assert [pet in ("cat", "dog") for pet in json.loads(pair.text)] == [True, True]
+    for name, replies in forced.items():
+        require_own_schemas(name, [vars(reply) for reply in replies])
     assert 32 in {reply.output_tokens for reply in ours}
     assert [reply.finish_reason for reply in ours[-2:]] == ["stop", "stop"]
     assert sum(reply.cached_tokens >= 128 for reply in theirs) >= 6

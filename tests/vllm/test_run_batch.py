@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from batch_files import CITY, NAMED, TOOLS, bodies_in, chat, write_batch
 from models import SMOL
+from transformers import AutoTokenizer
 
 from fanshot.backends import load
 from fanshot.engine import run_prompts
@@ -53,9 +54,11 @@ def theirs(batch, model, environment, *flags):
     return bodies_in(output.read_text())
 
 
-def ours(batch, model):
+def ours(batch, model, **options):
     backend = model.partition(":")[0]
-    loaded = load(model, dtype="float32", max_model_len=256, **({"engine_args": ENGINE} if backend == "vllm" else {}))
+    if backend == "vllm":
+        options["engine_args"] = ENGINE
+    loaded = load(model, dtype="float32", max_model_len=256, **options)
     output = batch.with_name(f"{backend}.jsonl")
     run_prompts(loaded, batch, out=batch.with_name(backend), output=output, progress=False)
     return bodies_in(output.read_text())
@@ -78,17 +81,28 @@ def logprobs(body):
     return [each for token in body.choices[0].logprobs.content for each in (token, *token.top_logprobs)]
 
 
+def tokenizer_that_shows_tools(folder):
+    """SmolLM2's own template has no place for tools, which vLLM then drops and fanshot lists itself."""
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    listing = "{% for tool in tools or [] %}{{ tool.function.name }}: {{ tool.function.description }}{% endfor %}"
+    tokenizer.chat_template = listing + tokenizer.chat_template
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def test_one_batch_file_gives_the_same_answers(tmp_path, vllm_environment):
     batch = write_batch(tmp_path / "batch.jsonl", LINES, SMOL)
     by_schema = vllm_environment | {
         "VLLM_ENFORCE_STRICT_TOOL_CALLING": "0"
     }  # SmolLM2 has no form of its own for calls.
-    expected = theirs(batch, SMOL, by_schema, "--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+    tokenizer = tokenizer_that_shows_tools(tmp_path / "tokenizer")
+    flags = ["--tokenizer", tokenizer, "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
+    expected = theirs(batch, SMOL, by_schema, *flags)
     texts = [
         expected[name].choices[0].message.content for name in ("listing", "frequency", "repetition", "plain", "bias")
     ]
     assert len(set(texts)) == len(texts)
-    for found in (ours(batch, f"vllm:{SMOL}"), ours(batch, f"hf:{SMOL}")):
+    for found in (ours(batch, f"{backend}:{SMOL}", tokenizer=tokenizer) for backend in ("vllm", "hf")):
         assert {name: answers(found[name]) for name in LINES} == {name: answers(expected[name]) for name in LINES}
         for own, other in zip(logprobs(found["logprobs"]), logprobs(expected["logprobs"]), strict=True):
             assert (own.token, own.logprob) == (other.token, pytest.approx(other.logprob, abs=2e-3))

@@ -3,32 +3,19 @@
 import re
 from copy import deepcopy
 from datetime import date
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from batch_files import AFTER_A_CALL, TOOLS
 from models import SMOL
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from templates import TEMPLATES, tokenizer_for
+from transformers import AutoTokenizer
 
 from fanshot.backends.local.tokenizer import ChatTokenizer
 from fanshot.engine import Message, Request, RequestError
 
-TEMPLATES = sorted(Path(find_spec("trl").origin).with_name("chat_templates").glob("*.jinja"))
-MARKUP = re.compile(r"<[|\uff5c/]?[A-Za-z\u2581_:/]+[|\uff5c]?>|\[/?[A-Z_]{3,}\]")
 ROLES = {"s": "system", "d": "developer", "u": "user", "a": "assistant"}
 NO_SYSTEM_ROLE = re.compile(r"(gemma|mistral_v3)(_training)?")
 """These say so themselves, and the row then has their message as its error."""
-
-
-def tokenizer_for(template):
-    """Bytes, and as special tokens all the markup that the template spells."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    backend = Tokenizer(models.BPE({letter: number for number, letter in enumerate(alphabet)}, merges=[]))
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    backend.add_special_tokens(sorted({"<s>", "</s>", *MARKUP.findall(template)}))
-    return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template)
 
 
 def conversation(roles):
@@ -97,9 +84,7 @@ def test_a_template_prints_the_day_that_it_is_given():
 
 
 def test_the_tool_calls_that_real_templates_write_are_read_back():
-    known = {
-        path.stem for path in TEMPLATES if ChatTokenizer(tokenizer_for(path.read_text())).template.writes_known_calls
-    }
+    known = {path.stem for path in TEMPLATES if ChatTokenizer(tokenizer_for(path.read_text())).writes_known_calls}
     assert {"qwen2_5", "qwen3", "llama3_1"} <= known
     assert not {"gemma", "phi3"} & known
 

@@ -1,0 +1,37 @@
+"""The real chat templates that trl ships, and tiny models that use them."""
+
+import re
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+FOLDER = Path(find_spec("trl").origin).with_name("chat_templates")
+TEMPLATES = sorted(FOLDER.glob("*.jinja"))
+MARKUP = re.compile(r"<[|\uff5c/]?[A-Za-z\u2581_:/]+[|\uff5c]?>|\[/?[A-Z_]{3,}\]")
+
+
+def template(name):
+    return (FOLDER / f"{name}.jinja").read_text()
+
+
+def tokenizer_for(source):
+    """Bytes, and as special tokens all the markup that the template spells."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({letter: number for number, letter in enumerate(alphabet)}, merges=[]))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    backend.add_special_tokens(sorted({"<s>", "</s>", *MARKUP.findall(source)}))
+    return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=source)
+
+
+def with_template(model, folder, name):
+    """A copy of a model's folder, with one of the real templates as its own."""
+    shutil.copytree(model, folder)
+    (folder / "chat_template.jinja").write_text(template(name))
+    return folder
+
+
+def function(name, parameters):
+    return {"type": "function", "function": {"name": name, "description": f"Does {name}.", "parameters": parameters}}
