@@ -34,7 +34,9 @@ def strip_reasoning(reply: Reply) -> Reply:
     reasoning, answer = split_reasoning(reply.text, may_be_open=bool(reply.route or reply.unsplit))
     if reasoning is None:
         return reply
-    return replace_reply(reply, text=answer or "", reasoning=reasoning, error=USED_UP if answer is None else None)
+    if answer is None:
+        return replace_reply(reply, text="", reasoning=reasoning, error=USED_UP)
+    return replace_reply(reply, text=answer, reasoning=reasoning)
 
 
 def is_used_up(reply: Reply) -> bool:

@@ -22,6 +22,8 @@ _ENDED_WELL = re.compile(
     r"(stop|eos|end)_?(sequence|word|token|(of_)?turn)?|length|completed?|finished|done|normal|null|none"
     r"|tool_?(calls?|use)|function_call"
 )
+_CODE_FENCE = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
+"""A model that is asked for JSON only in words often puts it in Markdown's fence."""
 _LEAST_SHARE_OF_LIMIT = 0.9
 """A provider's count may fall a little short of a limit that the reply did reach."""
 
@@ -146,7 +148,11 @@ def _check_content(reply: Reply, request: Request, extra_body: Mapping[str, Any]
 
 
 def _check_schema(reply: Reply, schema: str) -> Reply:
-    checked = check_json(schema, reply.text)
+    text = reply.text
+    fenced = _CODE_FENCE.fullmatch(text)
+    if fenced:
+        text = fenced[1].strip()
+    checked = check_json(schema, text)
     if checked.violation:
         raise UnusableReplyError(f"The reply {checked.violation}.")
     if checked.text is reply.text:

@@ -31,7 +31,7 @@ class SchemaWalk:
         self.fixed_texts: defaultdict[Place, set[str]] = defaultdict(set)
         try:
             self.steps = self._visit(schema, value, ())
-        except (RecursionError, LookupError, ValueError):
+        except (RecursionError, LookupError, TypeError, ValueError):
             self.steps = math.inf
 
     def _visit(self, schema: Any, value: Any, place: Place) -> float:
@@ -58,7 +58,7 @@ class SchemaWalk:
         if any(keyword in schema for keyword in _REFERENCES_NOT_FOLLOWED):
             raise LookupError("The reference is dynamic.")
         if "$ref" in schema:
-            yield self._target_of(schema["$ref"])
+            yield target_of(self._root, schema["$ref"])
         for keyword in _ON_THE_SAME_VALUE:
             subschemas = schema.get(keyword, [])
             if isinstance(subschemas, list):
@@ -68,17 +68,19 @@ class SchemaWalk:
         for keyword in _ON_THE_SAME_VALUE_BY_FIELD:
             yield from schema.get(keyword, {}).values()
 
-    def _target_of(self, reference: str) -> Any:
-        start, *steps = unquote(reference).split("/")
-        if start != "#":
-            raise LookupError("The reference is no JSON pointer into this schema.")
-        target: Any = self._root
-        for step in steps:
-            if isinstance(target, list):
-                target = target[int(step)]
-            else:
-                target = target[step.replace("~1", "/").replace("~0", "~")]
-        return target
+
+def target_of(root: Any, reference: str) -> Any:
+    """The part of a schema that a `$ref` points to. Raises LookupError, ValueError or TypeError if there is none."""
+    start, *steps = unquote(reference).split("/")
+    if start != "#":
+        raise LookupError("The reference is no JSON pointer into this schema.")
+    target = root
+    for step in steps:
+        if isinstance(target, list):
+            target = target[int(step)]
+        else:
+            target = target[step.replace("~1", "/").replace("~0", "~")]
+    return target
 
 
 def _on_the_parts(schema: dict[str, Any], value: Any) -> Iterator[tuple[Any, Any]]:

@@ -254,3 +254,11 @@ async def test_one_reply_with_no_scores_costs_one_row(server, tmp_path):
     server.inject("complete", completion("0"))
     rows = await run(tmp_path, PLAIN, items_of(["One", "Two", "Three"], choices=["0", "1"]), concurrency=1)
     assert [row["status"] for row in rows] == ["unusable", "ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"), [('```json\n{"a": 1}\n```\n', '{"a": 1}'), ('Here:\n```json\n{"a": 1}\n```', None)]
+)
+def test_json_that_is_all_inside_one_fence_is_taken_out_of_it(tmp_path, text, kept):
+    row = row_of(tmp_path, Reply(text, "stop"), json_schema={"type": "object"})
+    assert (row["status"], row["text"]) == (("ok", kept) if kept else ("unusable", text))
