@@ -1,13 +1,15 @@
 """Python calls share a model safely, and say what went unanswered."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from functools import partial
 
 import pytest
+from hosted import LUNA
 from scripted import Scripted
 
 from fanshot.backends import load
-from fanshot.engine import Engine, Item, Request, Row, Study, UsageError, open_run, run_prompts, run_study
+from fanshot.engine import Engine, Item, Request, Row, Study, UsageError, open_run, run_prompts, run_study, threads
 
 
 def from_three_threads(model, folder):
@@ -15,12 +17,16 @@ def from_three_threads(model, folder):
         prompts = [f"Thread {number}, prompt {each}" for each in range(4)]
         return run_prompts(model, prompts, out=folder / str(number), max_tokens=4, progress=False)
 
-    with ThreadPoolExecutor(3) as pool:
-        return [table["status"].to_pylist() for table in pool.map(ask, range(3))]
+    calls = [threads.in_background(partial(ask, number)) for number in range(3)]
+    return [call.result(timeout=60)["status"].to_pylist() for call in calls]
 
 
 def test_three_threads_share_a_local_model(tiny, tmp_path):
     assert from_three_threads(load(f"hf:{tiny()}"), tmp_path) == [["ok"] * 4] * 3
+
+
+def test_three_threads_share_a_hosted_model(server, tmp_path):
+    assert from_three_threads(load(LUNA, route="live"), tmp_path) == [["ok"] * 4] * 3
 
 
 def test_no_thread_closes_a_model_that_another_is_using(tmp_path):
@@ -54,6 +60,23 @@ def test_a_study_that_runs_its_own_model_is_refused_and_does_not_wait_for_itself
 
     with pytest.raises(UsageError, match="in use by another call"):
         run_study(model, Study("nested", solve), [Item("1", Request("a"))], out=tmp_path / "outer")
+
+
+def test_an_interrupt_does_not_wait_for_a_study_that_is_stuck(tmp_path, monkeypatch):
+    monkeypatch.setattr(threads, "_UNRESPONSIVE_SECONDS", 0, raising=False)
+    released = threading.Event()
+    gave_up = threading.Event()
+
+    async def solve(item, completer):
+        threads.interrupt()
+        if not released.wait(30):
+            gave_up.set()
+        return []
+
+    with pytest.raises(KeyboardInterrupt):
+        run_study(Scripted(), Study("stuck", solve), [Item("1", Request("a"))], out=tmp_path, progress=False)
+    released.set()
+    assert not gave_up.is_set()
 
 
 def test_a_warning_counts_the_rows_with_no_answer(tmp_path, caplog):

@@ -1,6 +1,6 @@
 """The places where a reply names an answer, and whether it rules that answer out or hedges it.
 
-The cues are English. Each check reads a bounded stretch of the reply, so a long reply takes linear time.
+The cues are English. Their repeats are bounded, so that a long reply takes linear time.
 """
 
 import re
@@ -10,7 +10,9 @@ from typing import NamedTuple
 from .comparing import comparable, undecorated
 
 NUMBER = r"(?:(?<![\w)])[-\u2212])?(?:\\?\$)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?"
-LETTER = r"(?<![\w'\u2019])(?-i:[A-Z])(?![\w'\u2019])"
+ARTICLE = r"(?-i:[AI] (?!(?:is|or|and|because|since|as|but)\b)[a-z])"
+"""The A of "A cat" and the I of "I think", which name no option."""
+LETTER = rf"(?<![\w'\u2019])(?!{ARTICLE})(?-i:[A-Z])(?![\w'\u2019])"
 _WORD = r"[^\W\d_]+"
 MARKS = r"""[ *_`"'“”$\\()\[\]{}]{0,8}"""
 """Spaces, quotes, emphasis and brackets around an answer."""
@@ -19,7 +21,8 @@ _NEARBY_CHARACTERS = 80
 _NEGATION = re.compile(
     rf"""(?: \b(?:not|never|no|neither|nor|cannot|unlike|except|rather[ ]than|instead[ ]of|nothing[ ]to[ ]do)
            | n['\u2019]t ) \b
-         (?: [ ] (?-i:about|an?|the|be|really|related?|equal|to|with|for|option|choice|think|it's|it|is) \b){{0,4}}
+         (?: [ ] (?-i: about|an?|the|be|really|related?|equal|to|with|for|of|regarding|think|know|sure|whether|if
+                     | it's|it|is|option|choice|question|issue|problem|matter|case ) \b){{0,5}}
          {MARKS}""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -28,10 +31,13 @@ _REJECTION = re.compile(
     r"(?! wrong| incorrect)",
     re.IGNORECASE,
 )
-_LIST_SEPARATOR = re.compile(rf"{MARKS}(?:[,/]|,? ?(?:n?or|and))(?: about| an?| the)?{MARKS}", re.IGNORECASE)
+_LIST_SEPARATOR = re.compile(
+    rf"(?: issues?| problems?| questions?)?{MARKS}(?:[,/]|,? ?(?:n?or|and))(?: about| an?| the)?{MARKS}", re.IGNORECASE
+)
 _MAYBE = r"(?:maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also| well| instead)? be)"
 _FILLER = rf"(?:,? (?:{_MAYBE}|even|else|also|it|it's|is|the|answer|about|option|choice)\b:?){{0,5}},?"
-_DOUBT = rf"\b(?:or|{_MAYBE}){_FILLER}{MARKS}"
+_DOUBT = rf"\b(?:or|otherwise|{_MAYBE}){_FILLER}{MARKS}"
+_SECOND_THOUGHT = re.compile(r"\b(?:however|wait|actually|on second thought|I mean|sorry|no[,.])(?!\w)", re.IGNORECASE)
 
 
 class Mention(NamedTuple):
@@ -65,13 +71,25 @@ def is_hedged(text: str, mention: Mention) -> bool:
     bare = undecorated(mention.answer)
     if re.fullmatch(NUMBER, bare):
         patterns_before, patterns_after = _NUMBER_HEDGES
+        rivals = _after_second_thought(after, NUMBER)
     elif re.fullmatch(LETTER, bare):
         patterns_before, patterns_after = _LETTER_HEDGES
+        rivals = _after_second_thought(after, LETTER)
     else:
         patterns_before, patterns_after = _WORD_HEDGES
-    rivals = [match["rival"] for pattern in patterns_after for match in pattern.finditer(after)]
+        rivals = []
+    rivals += [match["rival"] for pattern in patterns_after for match in pattern.finditer(after)]
     rivals += [match["rival"] for pattern in patterns_before for match in pattern.finditer(before)]
     return any(comparable(rival) != comparable(bare) for rival in rivals)
+
+
+def _after_second_thought(text: str, symbol: str) -> list[str]:
+    """The last answer that the text gives after a word such as "however", if it gives any."""
+    second_thought = _SECOND_THOUGHT.search(text)
+    if not second_thought:
+        return []
+    found = [Mention(match[0], *match.span()) for match in re.compile(symbol).finditer(text, second_thought.end())]
+    return [mention.answer for mention in affirmed(text, found)[-1:]]
 
 
 def _compiled(*patterns: str) -> list[re.Pattern[str]]:
@@ -89,7 +107,9 @@ def _symbol_hedges(symbol: str, joiner: str) -> tuple[list[re.Pattern[str]], lis
     after = _compiled(
         rf"{_DOUBT}{rival}",
         rf"\A{MARKS}{joiner}{MARKS}{rival}{MARKS}(?:[,.;\n]|\Z|(?:are|and|both)\b)",
-        rf"\b(?:wait|actually|no|sorry|I mean){_FILLER}{MARKS}{rival}{MARKS}(?:[.!\n]|\Z)",
+        rf"\A{MARKS} (?:and|to) {MARKS}{rival}{MARKS}(?:[,.;\n]|\Z)",
+        rf"\A{MARKS} if [^.\n]{{1,80}}?(?:[,;]|\band) {MARKS}{rival}",
+        rf"{rival}{MARKS} (?:is|would be|could be|might be) (?:also|equally) (?:possible|correct|right|valid)",
     )
     return before, after
 
@@ -100,6 +120,8 @@ _WORD_HEDGES = (
     _compiled(rf"\b(?P<rival>{_WORD}){MARKS}[,.]?{MARKS}\bor{_FILLER}{MARKS}\Z"),
     _compiled(
         rf"\A{MARKS}(?:[,.;]?{MARKS}\b(?:or|maybe|perhaps|possibly){_FILLER}|/){MARKS}(?P<rival>{_WORD})",
+        rf"\A, [^.\n]{{1,80}}, or{_FILLER}{MARKS}(?P<rival>{_WORD})",
         rf"\b(?:could|might|may) (?:also|instead) be{_FILLER}{MARKS}(?P<rival>{_WORD})",
+        rf"\b(?:wait|actually|on second thought),(?: no,)?{_FILLER}{MARKS}(?P<rival>{_WORD})",
     ),
 )

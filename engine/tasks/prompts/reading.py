@@ -11,14 +11,15 @@ from contextlib import suppress
 
 from ...patterns import Match, bounded_pattern
 from .comparing import comparable, undecorated
-from .mentions import LETTER, MARKS, NUMBER, Mention, affirmed, is_hedged
+from .mentions import ARTICLE, LETTER, MARKS, NUMBER, Mention, affirmed, is_hedged
 
 _VERDICT = re.compile(
     r"""(?: \b(?:answer|(?:correct|right|best)[ ](?:option|choice)) (?:[ ]to[ ][^\n.:]{1,60}?)? [*"]{0,2}
             (?: [ ](?:is|would[ ]be|must[ ]be|should[ ]be)\b (?:[ ](?:therefore|thus|actually))? :? | [ ]?[:=] )
             (?:\*\*(?=\s))?
+          | ^\**(?:label|category|class|classification|sentiment|verdict)\**: (?:\*\*(?=\s))?
           | (?<!\#)\#{4}(?=[ ]*[-$\d]|[ ]*\S+\s*\Z) | \\boxed(?=\{) | <answer> ) \s{0,8}""",
-    re.IGNORECASE | re.VERBOSE,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _LEAD_IN = re.compile(rf"{MARKS}(?:(?:option|choice|letter|boxed|text|textbf)\b{MARKS}){{0,2}}", re.IGNORECASE)
 _CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|in total|altogether|leaves)\b|=", re.IGNORECASE)
@@ -27,16 +28,19 @@ _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])[.!?](?=[*\"']{0,2}(?:
 """The full stop of an initial, or of a title such as St., ends no sentence."""
 _OPEN_ENDED = re.compile(r"(?<!\\s)[+*{]")
 
-_NUMBERS = re.compile(rf"(?<![\w.]){NUMBER}(?:[eE][-+]?\d+)?")
+_NUMBERS = re.compile(rf"(?<![A-Za-z\d_.]){NUMBER}(?:[eE][-+]?\d+)?")
 _LONGER_EXPRESSION = re.compile(
-    r"[^\W_]|[/^:.,]\d|[\u00bc-\u00be\u2070-\u209f\u2150-\u215f]|!(?<=\d!)|\.\.\.|\\[a-z]|\}\{|\^"
+    r"[A-Za-z\d\u0391-\u03c9\u00b2\u00b3\u00b9]|[/^:.,]\d|[\u00bc-\u00be\u2070-\u209f\u2150-\u215f]|!(?<=\d!)|\.\.\.|\\[a-z]|\}\{|\^"
     r"| ?[-+*/\u00d7\u00f7] ?[\d(]| x \d| \d| (?:hundred|thousand|million|billion|trillion|squared|cubed|pi)\b"
 )
-_EXPRESSION_BEFORE = re.compile(r"(?:[\d)] ?[-+*/^:\u00d7\u00f7] ?|\^\{?|\}\{|(?:sqrt|frac)[{(]|[√<>≤≥] ?|than )\Z")
+_EXPRESSION_BEFORE = re.compile(r"(?:[\d)] ?[-+*/^:\u00d7\u00f7] ?|\^\{?|\}\{|(?:sqrt|frac)[{(]|[√±<>≤≥] ?|than )\Z")
 _LETTERS = re.compile(LETTER)
-_ARTICLE = re.compile(r"[AI] (?!(?:is|or|and|because|since|as|but)\b)[a-z]")
+_ARTICLE = re.compile(ARTICLE)
+_OPTION_LABEL = re.compile(r"(?<![^\s(*])[A-Z][.)](?=\**\s)")
+_EXPLANATION = re.compile(r",? (?:because|since|which)\b|, (?:not|as|it|this)\b")
 _YES_OR_NO = re.compile(r"\b(?:yes|true|false|no(?! [a-z]))\b", re.IGNORECASE)
 _COPULA = re.compile(r"(?P<subject>.{1,200}?) (?:is|are|was|were) (?:about )?(?P<complement>.{1,200})")
+_OR = re.compile(r"\bor\b", re.IGNORECASE)
 _ONE_SYMBOL = re.compile(r"[^\w\s]?(?:\d[\d,.]*|[A-Za-z])[^\w\s%°]{0,2}")
 """A number or a letter with a sign beside it, such as €5 or A*."""
 _MAX_EXTRA_WORDS = 2
@@ -57,7 +61,7 @@ def answer_by_pattern(text: str, pattern: str) -> str | None:
     has_own_cue = any(re.search(r"\w", match[0].replace(matched_answer(match), "", 1)) for match in matches)
     if has_own_cue:
         return _unless_hedged(text, mentions[-1])
-    mentions = _without_articles(text, mentions)
+    mentions = [each for each in mentions if len(each.answer) > 1 or not _ARTICLE.match(text, each.start)]
     stated = _after_verdicts(text, mentions)
     if stated:
         return _unless_hedged(text, stated[-1])
@@ -81,19 +85,21 @@ def answer_without_pattern(text: str, accepted: Sequence[str], *, is_cut_off: bo
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         return str(json.loads(text, parse_float=str, parse_int=str)["answer"])
     kind = _kind_of(accepted)
+    max_words = max(len(answer.split()) for answer in accepted) + _MAX_EXTRA_WORDS
     if kind is None:
-        mentions = []
-        stated = list(_stated_phrases(text))
-    else:
-        found = [Mention(match[0], *match.span()) for match in kind.finditer(text)]
-        mentions = affirmed(text, _without_articles(text, found))
-        stated = _after_verdicts(text, mentions) or list(_stated_results(text, mentions))
+        phrase = _phrase(text, max_words)
+        if phrase and _OR.search(phrase) and not any(map(_OR.search, accepted)):
+            return None
+        return phrase
+    found = [Mention(match[0], *match.span()) for match in kind.finditer(text)]
+    mentions = affirmed(text, found)
+    stated = _after_verdicts(text, mentions) or list(_stated_results(text, mentions))
+    if kind is _LETTERS and not stated:  # The letter may be a small one.
+        stated = [phrase for phrase in _stated_phrases(text) if len(undecorated(phrase.answer)) == 1]
     if stated:
         return _last_verdict(text, stated)
-    is_short = len(text.split()) <= max(len(answer.split()) for answer in accepted) + _MAX_EXTRA_WORDS
-    if kind is None:
-        return _phrase(text, is_short=is_short)
-    if _VERDICT.search(text) or (is_cut_off and not is_short and kind is _NUMBERS):
+    is_unfinished_working = is_cut_off and kind is _NUMBERS and len(text.split()) > max_words
+    if is_unfinished_working or _VERDICT.search(text):
         return None
     return _only_answer(text, mentions)
 
@@ -110,7 +116,7 @@ def last_boxed(text: str) -> str | None:
 def _kind_of(accepted: Sequence[str]) -> re.Pattern[str] | None:
     """The pattern for answers like these, or None if they are free text."""
     for kind in (_NUMBERS, _LETTERS, _YES_OR_NO):
-        if all(kind.fullmatch(undecorated(answer)) for answer in accepted):
+        if all(kind.fullmatch(undecorated(answer).upper()) for answer in accepted):
             return kind
     return None
 
@@ -147,11 +153,6 @@ def _splits_word(text: str, position: int) -> bool:
     return position > 0 and len(pair) == 2 and pair.isascii() and pair.isalpha()
 
 
-def _without_articles(text: str, mentions: Sequence[Mention]) -> list[Mention]:
-    """The A of "A cat" and the I of "I think" name no option."""
-    return [each for each in mentions if len(each.answer) > 1 or not _ARTICLE.match(text, each.start)]
-
-
 def _after_verdicts(text: str, mentions: Sequence[Mention]) -> list[Mention]:
     """The mentions that directly follow words such as "the answer is". In "is 9 * 2 = 18", the 9 does not."""
     positions: set[int] = set()
@@ -179,7 +180,7 @@ def _stated_phrases(text: str) -> Iterator[Mention]:
         if text.startswith("{", start) and verdict[0].startswith("\\"):
             end = _closing_brace(text, start)
             start += 1
-        phrase = re.split(r",? (?:because|since|which)\b|, (?:not|as)\b", text[start:end])[0].strip()
+        phrase = _EXPLANATION.split(text[start:end])[0].strip()
         phrase = _without_unpaired_emphasis(phrase)
         if phrase and not _VERDICT.search(phrase):
             yield Mention(phrase, start, start + len(phrase))
@@ -218,14 +219,15 @@ def _last_verdict(text: str, stated: Sequence[Mention]) -> str | None:
 
 
 def _only_answer(text: str, mentions: Sequence[Mention]) -> str | None:
-    """The answer of a reply with no verdict: the only one in it, on its first line, or in its conclusion."""
+    """The answer of a reply with no verdict: the only one in it, the one in its conclusion, or its opening."""
     if not mentions:
         return None
-    last = mentions[-1]
-    if _agree(mentions) or _is_alone_on_first_line(text, mentions):
+    if _agree(mentions):
         chosen = mentions[0]
     elif _agree(_in_conclusion(text, mentions)):
-        chosen = last
+        chosen = mentions[-1]
+    elif _opens_the_reply(text, mentions[0]):
+        chosen = mentions[0]
     else:
         return None
     if not _stands_alone(text, chosen):
@@ -233,12 +235,15 @@ def _only_answer(text: str, mentions: Sequence[Mention]) -> str | None:
     return _unless_hedged(text, chosen)
 
 
-def _is_alone_on_first_line(text: str, mentions: Sequence[Mention]) -> bool:
-    """As before an explanation. A list of answers, one a line, does not count."""
-    lines = [line for line in text.splitlines() if line.strip()]
-    if len(lines) < 2 or comparable(lines[0]) != comparable(mentions[0].answer):
+def _opens_the_reply(text: str, mention: Mention) -> bool:
+    """Whether it is a line of its own before an explanation, or the only label like "B.". A list has several."""
+    if _CORRECTION.search(text):
         return False
-    return len(lines[1].split()) > 3 and not (_CORRECTION.search(text) or _agree(_in_conclusion(text, mentions)))
+    labels = [label.start() for label in _OPTION_LABEL.finditer(text)]
+    if labels == [mention.start] and not re.search(r"\w", text[: mention.start]):
+        return True
+    lines = [line for line in text.splitlines() if line.strip()]
+    return len(lines) > 1 and comparable(lines[0]) == comparable(mention.answer) and len(lines[1].split()) > 3
 
 
 def _in_conclusion(text: str, mentions: Sequence[Mention]) -> list[Mention]:
@@ -249,17 +254,26 @@ def _in_conclusion(text: str, mentions: Sequence[Mention]) -> list[Mention]:
     return [mention for mention in mentions if mention.start >= cues[-1].end()]
 
 
-def _phrase(text: str, *, is_short: bool) -> str | None:
-    """The answer of a reply that is free text: that of a sentence like "The capital is Paris.", or all of it."""
-    sentence = _COPULA.fullmatch(text)
+def _phrase(text: str, max_words: int) -> str | None:
+    """The answer of free text: its verdict, that of a sentence like "The capital is Paris.", or a short line."""
+    stated = list(_stated_phrases(text))
+    if stated:
+        return _last_verdict(text, stated)
+    sentence = _COPULA.fullmatch(_EXPLANATION.split(text)[0])
     if sentence and _sentence_end(text, 0) >= len(text) - 1:
+        if is_hedged(text, Mention(sentence["complement"], *sentence.span("complement"))):
+            return None
         complement = undecorated(sentence["complement"])
         if len(complement.split()) == 1 or complement.istitle():
             return complement
         if complement.startswith("the ") and not re.match(r"(?:It|This|That|The|They)\b", text):
             return sentence["subject"]
-    if is_short:
+    if len(text.split()) <= max_words:
         return text or None
+    first_line = text.partition("\n")[0].strip()
+    opening = Mention(first_line, 0, len(first_line))
+    if len(first_line.split()) <= max_words and _opens_the_reply(text, opening):
+        return _unless_hedged(text, opening)
     return None
 
 

@@ -1,5 +1,6 @@
 """Scoring one's own benchmark: the answer that a reply commits to, against a column of right ones."""
 
+import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -84,6 +85,7 @@ def _predicted(reply: Reply, pattern: str | None, accepted: Sequence[str]) -> st
 
 async def _solve(item: Item, model: Completer) -> list[Row]:
     reply = await model.complete(item.request)
+    await asyncio.sleep(0)  # Stored replies come at once, so scoring many would leave the loop no turn for a signal.
     accepted = [_marked_answer(gold) or gold for gold in item.data["accepted"]]  # Format 2 stored some unread.
     try:
         predicted = _predicted(reply, item.data["extract"], accepted)

@@ -1,7 +1,12 @@
 """`--gold` credits a reply only with the one answer that it commits to."""
 
+import subprocess
+import sys
+
 import pytest
+from commands import SUPPORT
 from echo import Echo, scored
+from scripted import rows_in
 
 from fanshot.engine import UsageError, open_run, run_prompts
 
@@ -33,6 +38,13 @@ WITHOUT_A_PATTERN = [
     ('{"steps": "1 + 1", "answer": 2}', "2", "2"),
     ("B. A defect of the maxilla", "B", "B"),
     ("I think the correct answer is (C), because A is too small.", "C", "C"),
+    ("A. 54.91 MHz\n\nThat holds in a field of 20 T only.", "a", "A"),
+    ("The answer is b.", "B", "b"),
+    ("Answer: D. Wait, that's not right. The correct answer is B.", "B", "B"),
+    ("The answer is B. However, I see why C is wrong.", "B", "B"),
+    ("Sentiment: positive", "positive", "positive"),
+    ("positive\n\nThe review praises the film at length.", "positive", "positive"),
+    ("This is about billing, not delivery or login.", "billing", "billing"),
     ("Answer: **D**", "D", "D"),
     ("A is wrong, and so is B. Therefore C.", "C", "C"),
     ("Yes, there is no doubt.", "yes", "Yes"),
@@ -49,6 +61,11 @@ UNREADABLE = [
     ("The answer is 2 million.", "2"), ("It is more than 2.", "2"), ("I cannot tell.", "2"), ("The answer is 5'.", "5"),
     ("The answer is A or B.", "A"), ("Answer: B, C, D", "B"), ("A\nB\nC\nD", "A"), ("A and B are correct.", "B"),
     ("The answer is B. Or maybe C.", "B"), ("B, C, D is the correct answer", "D"), ("Yes and no.", "yes"),
+    ("At first glance the answer is D. However, it lacks a verb, which leaves B.", "D"), ("A. One B. Two C. Six", "A"),
+    ("The answer is Paris. Actually, it is Lyon.", "Paris"), ("The answer is Paris or Lyon.", "Paris"),
+    ("The answer is 2 and 3.", "2"), ("The answer is A, but B is also correct.", "A"), ("The answer is ±2", "2"),
+    ("The answer is 2 if x is odd, and 3 if not.", "2"), ("I don't know whether it is 2.", "2"),
+    ("It is Paris, which I doubt, or Lyon.", "Lyon"),
     ("Many think of Paris, and some of Lyon.", "Paris"), ("The answer is Paris. It could also be Lyon.", "Paris"),
 ]  # fmt: skip
 TOPICS = "(?i)billing|delivery|login"
@@ -61,7 +78,9 @@ WITH_A_PATTERN = {
         "Neither billing nor login: delivery.": "delivery",
         "Billing, delivery or login? The answer is delivery.": "delivery",
         "Billing. A billing error is no reason to wait.": "Billing",
+        "A billing issue, not a delivery issue or a login problem.": "billing",
         "Not billing.": None,
+        "This is not a question about login.": None,
         "Billing or login.": None,
         "Is this about billing, delivery or login?": None,
         "It mentions billing and also the login.": None,
@@ -110,18 +129,26 @@ def test_a_match_that_is_ruled_out_or_hedged_is_not_the_answer(tmp_path, pattern
     assert {row["text"]: row["predicted"] for row in rows} == WITH_A_PATTERN[pattern]
 
 
+def scored_in_a_process(folder, replies, pattern):
+    """A pattern that froze would freeze the tests too."""
+    arguments = (str(folder), [(reply, "forty two") for reply in replies])
+    program = f"from echo import scored; scored(*{arguments!r}, extract={pattern!r})"
+    subprocess.run([sys.executable, "-c", program], cwd=SUPPORT, check=True, timeout=60)
+    return rows_in(folder)
+
+
 def test_a_pattern_that_backtracks_costs_only_the_rows_that_it_is_slow_on(tmp_path):
-    slow = [(f"{number} {'a' * 60}!", "aa") for number in range(100)]
-    rows = scored(tmp_path, [*slow, ("aa", "aa")], extract="((?:a|aa)+)$")
-    assert [row["status"] for row in rows] == ["unusable"] * 100 + ["ok"]
+    slow = [f"{number} {'a' * 60}!" for number in range(200)]
+    rows = scored_in_a_process(tmp_path, [*slow, "forty two"], "((?:a|aa)+|forty two)$")
+    assert [row["status"] for row in rows] == ["unusable"] * 200 + ["ok"]
     assert "--extract takes too long" in rows[0]["error"]
-    assert rows[0]["text"] == slow[0][0]
+    assert rows[0]["text"] == slow[0]
     assert rows[-1]["correct"]
 
 
 def test_a_pattern_with_nested_repeats_reads_the_other_rows(tmp_path):
     replies = ["I think that the final answer to this question must be forty two!", "forty two."]
-    rows = scored(tmp_path, [(reply, "forty two") for reply in replies], extract=r"((?:\w+\s?)+)\.$")
+    rows = scored_in_a_process(tmp_path, replies, r"((?:\w+\s?)+)\.$")
     assert [row["correct"] for row in rows] == [False, True]
 
 
