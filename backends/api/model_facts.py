@@ -86,7 +86,7 @@ _TABLE: dict[str, list[tuple[str, dict[str, Any]]]] = {
         ("", {"off": ("none",), "least": "low", "lacks_while_reasoning": _SAMPLERS}),
         ("", {"least_output_tokens": LEAST_SENT_TOKENS, "top_logprobs": 5}),
         (r"gpt-[34]", {"off": (), "least": None, "least_output_tokens": 1, "top_logprobs": 20}),
-        (rf"gpt-[34]|{_O_SERIES}", {"caches_in_batches": False, "lacks": ("verbosity",)}),
+        (rf"gpt-[34]|{_O_SERIES}", {"caches_in_batches": False}),
         (r"gpt-3|gpt-4($|-(turbo|32k|\d{4})|:)|gpt-4o-2024-05-13", {"most_output_tokens": 4096}),
         (r"gpt-(5-[4-9]\b|[6-9])", {"reasons_with_tools_on_responses": True}),
         (r"gpt-5($|-(mini|nano|20))", {"off": ("minimal",), "lacks": (*_SAMPLERS, "stop")}),

@@ -11,7 +11,7 @@ from .documents import Document, at, list_at, parse, text_at
 from .reply_format import enforceable
 from .strict_schemas import Conversion
 
-_NO_PARAMETERS = {"type": "object", "properties": {}}
+NO_PARAMETERS = {"type": "object", "properties": {}}
 _FUNCTION_FIELDS = {"name", "description", "parameters", "strict"}
 
 
@@ -64,7 +64,7 @@ def _parameters(function: Document) -> Document:
     """Arguments are always an object, and most hosts need that said."""
     parameters = function.get("parameters")
     if not parameters or parameters == {"type": "object"}:
-        return _NO_PARAMETERS
+        return NO_PARAMETERS
     if "$ref" in parameters:
         return dict(parameters)
     return {"type": "object", **parameters}

@@ -10,8 +10,10 @@ from urllib.parse import quote
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import BatchState, HostedCall
+from ....engine.request import Request
 from ..batches import filename, id_at
 from ..documents import Document, at, count_at, time_at
+from ..tools import NO_PARAMETERS
 from .chat_completions import ERRORS, PENALTIES, TOOL_SETTINGS, ChatCompletions, same_names
 from .openai_batches import FileBatches
 from .wire import unwarmed
@@ -32,6 +34,12 @@ class Mistral(ChatCompletions):
         if not (call.request.endpoint or call.request.temperature):
             body["top_p"] = 1
         return body
+
+    def setting_fields(self, name: str, value: Any, request: Request) -> Document:
+        """Every function needs `parameters`, even one that takes none."""
+        if name == "tools":
+            value = [tool | {"function": {"parameters": NO_PARAMETERS} | tool["function"]} for tool in value]
+        return super().setting_fields(name, value, request)
 
 
 class MistralBatches(FileBatches):

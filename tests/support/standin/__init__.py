@@ -9,5 +9,6 @@ from .faults import Canned
 from .least_bill import least_bill_usd
 from .rules import Rules
 from .server import StandIn
+from .tools import calling
 
-__all__ = ["Canned", "Rules", "StandIn", "answer", "least_bill_usd"]
+__all__ = ["Canned", "Rules", "StandIn", "answer", "calling", "least_bill_usd"]

@@ -157,6 +157,9 @@ SMALL = Model(
     Blocks(block_tokens=64, minimum_tokens=64, seconds=300),  # Source: Mistral's guide to prompt caching
     {"live": Prices(0.15, 0.015, 0.6), "batch": Prices(0.075, 0.0075, 0.3)},
 )
+MISTRAL_EMBEDDER = Model(
+    "mistral-embed", "mistral", None, {"live": Prices(0.1, 0.1, 0), "batch": Prices(0.05, 0.05, 0)}
+)
 LLAMA = Model(
     "llama-3.3-70b-versatile", "groq", None, {"live": Prices(0.59, 0.59, 0.79), "batch": Prices(0.295, 0.295, 0.395)}
 )
@@ -180,7 +183,10 @@ GROK = Model(
     Blocks(block_tokens=128, minimum_tokens=128, seconds=300),
     {"live": Prices(1.25, 0.2, 2.5), "batch": Prices(1.0, 0.16, 2.0)},
 )
+PROFILE = "arn:aws:bedrock:eu-west-3:123456789012:application-inference-profile/a1b2c3d4e5f6"
 _RESOLD = [
+    HAIKU.at("bedrock", PROFILE, "live"),
+    LITE.at("gemini", "gemini-2.5-flash-lite", "live"),
     LUNA.at("azure", "gpt-6-luna", "live"),
     LUNA.at("azure", "prod", "live"),
     LUNA.at("azure", "gpt-4o-mini", "live"),  # A deployment keeps its name when its model is changed.
@@ -203,5 +209,6 @@ _RESOLD = [
 ]
 _OWN = (MINI, LUNA, PRO, PLAIN, FLASH, HAIKU, OLD_HAIKU, SONNET, OPUS, LITE, DEAR_FLASH, THINKING_FLASH)
 MODELS = {
-    f"{model.provider}:{model.name}": model for model in (*_OWN, EMBEDDER, SMALL, LLAMA, OSS, TURBO, GROK, *_RESOLD)
+    f"{model.provider}:{model.name}": model
+    for model in (*_OWN, EMBEDDER, SMALL, MISTRAL_EMBEDDER, LLAMA, OSS, TURBO, GROK, *_RESOLD)
 }

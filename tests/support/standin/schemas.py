@@ -49,8 +49,32 @@ def openai_chat():
     class Params(CompletionCreateParamsNonStreaming, total=False):  # With vLLM's own, which OpenAI's models refuse.
         continue_final_message: bool
         add_generation_prompt: bool
+        priority: int
 
-    return Schema(Params)
+    return WithMessageFields(Schema(Params))
+
+
+def own_message_fields(message):
+    """The fields of a message that servers of open models take, and OpenAI does not."""
+    own = ("reasoning_content", "name") if message.get("role") == "tool" else ("reasoning_content",)
+    return [name for name in own if name in message]
+
+
+class WithMessageFields:
+    """OpenAI's types, but for those fields. A dialect that does not take them refuses them itself."""
+
+    def __init__(self, schema):
+        self.schema = schema
+
+    def flaw(self, body):
+        messages = body.get("messages")
+        if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
+            return self.schema.flaw(body)
+        plain = []
+        for message in messages:
+            own = own_message_fields(message)
+            plain.append({name: value for name, value in message.items() if name not in own})
+        return self.schema.flaw(body | {"messages": plain})
 
 
 class Generated:
@@ -93,12 +117,16 @@ converse = cache(Converse)
 
 @cache
 def openai_responses():
-    from openai.types.responses import EasyInputMessageParam
+    from openai.types import responses as sdk
     from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
+    from openai.types.responses.response_input_param import FunctionCallOutput
+
+    call = sdk.ResponseFunctionToolCallParam | sdk.ResponseCustomToolCallParam
+    result = FunctionCallOutput | sdk.ResponseCustomToolCallOutputParam
 
     class Params(ResponseCreateParamsNonStreaming, total=False):  # Its other kinds of input take seconds to build.
-        input: list[EasyInputMessageParam]
-        tools: list
+        input: list[sdk.EasyInputMessageParam | call | result]
+        tools: list[sdk.FunctionToolParam | sdk.CustomToolParam]
 
     return Schema(Params)
 
@@ -113,8 +141,20 @@ def groq_chat():
 @cache
 def together_chat():
     from together.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+    from together.types.tools_param import Function
 
-    return Schema(CompletionCreateParamsNonStreaming)
+    # Source: docs.together.ai/docs/inference/function-calling/best-practices
+    class StrictFunction(Function, total=False):
+        strict: bool
+
+    class Tool(TypedDict):
+        type: str
+        function: StrictFunction
+
+    class Params(CompletionCreateParamsNonStreaming, total=False):
+        tools: list[Tool]
+
+    return Schema(Params)
 
 
 @cache
@@ -122,6 +162,13 @@ def mistral_chat():
     from mistralai.client.models import ChatCompletionRequest
 
     return Generated(ChatCompletionRequest)
+
+
+@cache
+def mistral_embedding():
+    from mistralai.client.models import EmbeddingRequest
+
+    return Generated(EmbeddingRequest)
 
 
 @cache
@@ -155,18 +202,18 @@ def deepseek_chat():
     class Params(CompletionCreateParamsNonStreaming, total=False):
         thinking: Thinking
 
-    return Schema(Params)
+    return WithMessageFields(Schema(Params))
 
 
 @cache
 def anthropic_message():
-    from anthropic.types import TextBlockParam
+    from anthropic.types import ImageBlockParam, TextBlockParam, ToolResultBlockParam, ToolUseBlockParam
     from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 
     # The SDK's message types also admit its reply models, which accept any extra key and any `cache_control`.
     class Message(TypedDict):
         role: Literal["user", "assistant", "system"]
-        content: str | list[TextBlockParam]
+        content: str | list[TextBlockParam | ImageBlockParam | ToolUseBlockParam | ToolResultBlockParam]
 
     class Params(MessageCreateParamsNonStreaming):
         messages: list[Message]
@@ -200,6 +247,8 @@ def gemini_request():
         generation_config=(types.GenerationConfig, None),
         service_tier=(types.ServiceTier, None),
         safety_settings=(list[types.SafetySetting], None),
+        tools=(list[types.Tool], None),
+        tool_config=(types.ToolConfig, None),
         model=(str, None),
         cached_content=(str, None),
     )

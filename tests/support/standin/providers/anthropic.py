@@ -1,12 +1,15 @@
 """Anthropic's messages."""
 
+import re
 import time
 
 from .. import schemas
 from ..account import Ask
 from ..caches import HOUR
 from ..models import OLD_HAIKU
+from ..schema_rules import claude_flaw
 from ..tokens import Prompt
+from ..tools import IMAGE, call_in, spelt
 from ..wire import ApiError, hint_seconds, new_id, rfc3339
 
 VERSIONS = ("2023-06-01", "2026-10-21")  # The SDK sends the later one. Both are served alike.
@@ -26,6 +29,14 @@ ERROR_TYPES = {
 def lifetime(holder):
     control = holder.get("cache_control")
     return control and LIFETIMES[control.get("ttl", "5m")]
+
+
+def text_of(block):
+    if block["type"] == "tool_use":
+        return spelt(block["name"], block["input"])
+    if block["type"] == "tool_result":
+        return f"Result: {block['content']}"
+    return IMAGE if block["type"] == "image" else block["text"]
 
 
 class Anthropic:
@@ -67,8 +78,28 @@ class Anthropic:
                 raise self.error(400, f"`{field}` is deprecated for this model.")
         if len(sampling) > 1:  # Source: github.com/SalesforceAIResearch/MCP-Universe/issues/49
             raise self.error(400, "`temperature` and `top_p` cannot both be specified for this model.")
+        self.check_schemas(body)
+        self.check_call_ids(body["messages"])
         prompt, temperature = self.read_prompt(body), body.get("temperature")
         return Ask(model, route, prompt, body["max_tokens"], reasons, stops, temperature=temperature)
+
+    def check_schemas(self, body):
+        schema = body.get("output_config", {}).get("format", {}).get("schema")
+        if schema is not None and (flaw := claude_flaw(schema)):
+            raise self.error(400, f"output_config.format.schema: {flaw}")
+        for number, tool in enumerate(body.get("tools", ())):
+            if tool.get("strict") and (flaw := claude_flaw(tool["input_schema"])):
+                raise self.error(400, f"tools.{number}.custom: {flaw}")
+
+    def check_call_ids(self, messages):
+        blocks = [block for message in messages if isinstance(message["content"], list) for block in message["content"]]
+        ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        if not all(re.fullmatch("[a-zA-Z0-9_-]+", each) for each in ids):
+            raise self.error(400, "messages: tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'")
+        if len(set(ids)) < len(ids):
+            raise self.error(400, "messages: `tool_use` ids must be unique")
+        if sorted(ids) != sorted(block["tool_use_id"] for block in blocks if block["type"] == "tool_result"):
+            raise self.error(400, "messages: Each `tool_use` block must have a corresponding `tool_result` block.")
 
     def read_prompt(self, body):
         system = [("system", self.read_parts("system", body["system"]))] if body.get("system") else []
@@ -84,7 +115,7 @@ class Anthropic:
         return prompt
 
     def read_parts(self, field, content):
-        parts = [(content, None)] if isinstance(content, str) else [(b["text"], lifetime(b)) for b in content]
+        parts = [(content, None)] if isinstance(content, str) else [(text_of(b), lifetime(b)) for b in content]
         if not parts or not all(text for text, _ in parts):
             raise self.error(400, f"{field}: text content blocks must be non-empty")
         if any(text.isspace() for text, _ in parts):
@@ -96,13 +127,18 @@ class Anthropic:
 
     def write(self, ask, use, output):
         thinking = [{"type": "thinking", "thinking": "", "signature": new_id()}] if output.reasoning_tokens else []
+        content = [{"type": "text", "text": output.text}] if output.text else []
+        finish = "max_tokens" if output.capped else "stop_sequence" if output.stop else "end_turn"
+        if call := call_in(output):
+            content = [{"type": "tool_use", "id": new_id("toolu_"), "name": call[0], "input": call[1]}]
+            finish = "tool_use"
         return {
             "id": new_id("msg_"),
             "type": "message",
             "role": "assistant",
             "model": ask.model.name,
-            "content": thinking + ([{"type": "text", "text": output.text}] if output.text else []),
-            "stop_reason": "max_tokens" if output.capped else "stop_sequence" if output.stop else "end_turn",
+            "content": thinking + content,
+            "stop_reason": finish,
             "stop_sequence": output.stop,
             "usage": {
                 "input_tokens": ask.prompt.tokens - use.cached_tokens - use.written.total(),

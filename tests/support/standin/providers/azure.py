@@ -4,10 +4,16 @@ from ..wire import ApiError
 from .openai import OpenAI
 from .openai_batches import UNVALIDATED, OpenAIBatches
 from .openai_objects import ENDPOINT, batch_object, file_object
+from .responses import Responses
+
+
+class AzureResponses(Responses):
+    name, complete_path = "azure", "/openai/v1/responses"
 
 
 class Azure(OpenAI):
     name = "azure"
+    others = (AzureResponses(),)
     url_variable, url_suffix, key_variable = "AZURE_OPENAI_ENDPOINT", "/", "AZURE_OPENAI_API_KEY"
     complete_path, model_path = "/openai/v1/chat/completions", None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import json
 import os
 import re
 from itertools import pairwise
@@ -10,8 +11,10 @@ from urllib.parse import quote
 from .. import schemas
 from ..account import Ask
 from ..models import HAIKU
+from ..schema_rules import claude_flaw
 from ..tokens import Prompt
-from ..wire import RAW_BODY, ApiError
+from ..tools import IMAGE, call_in, spelt
+from ..wire import RAW_BODY, ApiError, new_id
 
 ACCESS_KEY_ID, REGION = "AKIDSTANDIN", "eu-west-3"
 SIGNED = r"AWS4-HMAC-SHA256 Credential=(\w+)/(\S+), SignedHeaders=(\S+), Signature=(\w+)"
@@ -29,16 +32,29 @@ def signature(request, secret, scope, names):
     return key.hex()
 
 
+def text_of(block):
+    if "toolUse" in block:
+        return spelt(block["toolUse"]["name"], block["toolUse"]["input"])
+    if "toolResult" in block:
+        return block["toolResult"]["content"][0]["text"]
+    return IMAGE if "image" in block else block["text"]
+
+
 class Bedrock:
     name = "bedrock"
     url_variable, url_suffix, key_variable = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "", "AWS_SECRET_ACCESS_KEY"
-    complete_path, model_path = "/model/{model}/converse", None
+    complete_path, model_path = "/model/{model}/converse", "/inference-profiles/{model}"
     schema = staticmethod(schemas.converse)
 
     @property
     def env(self):
         files = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
         return {"AWS_ACCESS_KEY_ID": ACCESS_KEY_ID, "AWS_REGION": REGION, "AWS_BEARER_TOKEN_BEDROCK": "", **files}
+
+    def describe(self, model, context_tokens):
+        """GetInferenceProfile, for a profile that was copied from a global one."""
+        arns = [f"arn:aws:bedrock:{region}::foundation-model/anthropic.{model.family}" for region in ("", REGION)]
+        return {"inferenceProfileArn": model.name, "type": "APPLICATION", "models": [{"modelArn": arn} for arn in arns]}
 
     def normalize(self, body):
         return body
@@ -53,6 +69,9 @@ class Bedrock:
             )
         if "serviceTier" in body:
             raise self.error(400, "The provided service tier is not supported for this model.")
+        if "toolConfig" not in body and any("toolUse" in block for turn in turns for block in turn["content"]):
+            raise self.error(400, "The toolConfig field must be defined when using toolUse and toolResult blocks.")
+        self.check_schemas(body)
         system = [("system", self.read_parts(body["system"]))] if "system" in body else []
         prompt = Prompt(system + [(turn["role"], self.read_parts(turn["content"])) for turn in turns])
         if prompt.breakpoints and not model.cache:  # Source: github.com/BerriAI/litellm/pull/39210
@@ -61,9 +80,19 @@ class Bedrock:
         stops, temperature = config.get("stopSequences", []), config.get("temperature")
         return Ask(model, route, prompt, config.get("maxTokens"), reasons, stops, temperature=temperature)
 
+    def check_schemas(self, body):
+        specs = [tool["toolSpec"] for tool in body.get("toolConfig", {}).get("tools", ())]
+        enforced = {f"tools.{spec['name']}": spec["inputSchema"]["json"] for spec in specs if spec.get("strict")}
+        if "outputConfig" in body:
+            definition = body["outputConfig"]["textFormat"]["structure"]["jsonSchema"]
+            enforced["output_config.format.schema"] = json.loads(definition["schema"])
+        for field, schema in enforced.items():
+            if flaw := claude_flaw(schema):
+                raise self.error(400, f"The model returned the following errors: {field}: {flaw}")
+
     def read_parts(self, blocks):
-        pairs = pairwise([*blocks, {}])
-        return [(block["text"], 300 if "cachePoint" in after else None) for block, after in pairs if "text" in block]
+        pairs = [(block, after) for block, after in pairwise([*blocks, {}]) if "cachePoint" not in block]
+        return [(text_of(block), 300 if "cachePoint" in after else None) for block, after in pairs]
 
     def metered_tokens(self, ask, use):
         return ask.prompt.tokens
@@ -72,9 +101,13 @@ class Bedrock:
         """`inputTokens` leaves out the cached ones. Source: pydantic-ai's recordings."""
         thought = {"reasoningContent": {"reasoningText": {"text": "Let me see."}}}
         content = ([thought] if output.reasoning_tokens else []) + ([{"text": output.text}] if output.text else [])
+        finish = "max_tokens" if output.capped else "stop_sequence" if output.stop else "end_turn"
+        if call := call_in(output):
+            content[-1] = {"toolUse": {"toolUseId": new_id("tooluse_"), "name": call[0], "input": call[1]}}
+            finish = "tool_use"
         return {
             "output": {"message": {"role": "assistant", "content": content}},
-            "stopReason": "max_tokens" if output.capped else "stop_sequence" if output.stop else "end_turn",
+            "stopReason": finish,
             "metrics": {"latencyMs": 5},
             "usage": {
                 "inputTokens": ask.prompt.tokens - use.cached_tokens - use.written.total(),

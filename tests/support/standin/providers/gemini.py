@@ -7,6 +7,7 @@ from pydantic.alias_generators import to_camel
 from .. import schemas
 from ..account import Ask
 from ..tokens import Prompt
+from ..tools import IMAGE, call_in, spelt
 from ..wire import ApiError, hint_seconds, new_id
 from .openai import logprobs
 
@@ -21,6 +22,7 @@ STATUSES = {
     503: "UNAVAILABLE",
     504: "DEADLINE_EXCEEDED",
 }
+USERS_OWN = ("args", "response", "parametersJsonSchema", "responseJsonSchema")  # Their keys are data.
 camel = cache(to_camel)
 
 
@@ -65,7 +67,8 @@ class Gemini:
     def normalize(self, value):
         """Protobuf takes either spelling of a field, and the SDK sends a mixture."""
         if isinstance(value, dict):
-            return {camel(name): self.normalize(setting) for name, setting in value.items() if setting is not None}
+            fields = {camel(name): setting for name, setting in value.items() if setting is not None}
+            return {name: inner if name in USERS_OWN else self.normalize(inner) for name, inner in fields.items()}
         return [self.normalize(element) for element in value] if isinstance(value, list) else value
 
     def read(self, body, model, route):
@@ -89,8 +92,10 @@ class Gemini:
         temperature = config.get("temperature") if model.takes_temperature else None  # The others ignore it.
         if not body["contents"]:
             raise self.error(400, "GenerateContentRequest.contents: contents is not specified")
-        prompt = self.prompt_of(body)
-        return Ask(model, route, prompt, config.get("maxOutputTokens"), reasons, stops, None, top, temperature)
+        prompt = self.prompt_of(body, reads_ids=not model.name.startswith("gemini-2"))
+        ask = Ask(model, route, prompt, config.get("maxOutputTokens"), reasons, stops, None, top, temperature)
+        ask.allows_no_keys = config.get("responseJsonSchema") == {"type": "object"}  # As its users report.
+        return ask
 
     def after_cache(self, cache, body):
         """The request as if it held the cache's text. That a turn cut in two is read as one is not documented."""
@@ -105,7 +110,7 @@ class Gemini:
     def unknown_cache(self, name):
         return self.error(403, "CachedContent not found (or permission denied)")
 
-    def prompt_of(self, body):
+    def prompt_of(self, body, reads_ids=True):
         contents = [(content.get("role", "user"), content) for content in body.get("contents", [])]
         if any(role not in ("user", "model") for role, _ in contents):
             raise self.error(400, "Please use a valid role: user, model.")
@@ -113,13 +118,33 @@ class Gemini:
             contents.insert(0, ("system", body["systemInstruction"]))
         if not all(content.get("parts") for _, content in contents):
             raise self.error(400, "GenerateContentRequest.contents: contents.parts must not be empty.")
-        return Prompt([(role, [(part["text"], None) for part in content["parts"]]) for role, content in contents])
+        unanswered, turns = [], []
+        for role, content in contents:
+            turns.append((role, [(self.text_of(part, unanswered, reads_ids), None) for part in content["parts"]]))
+        return Prompt(turns)
+
+    def text_of(self, part, unanswered, reads_ids):
+        """A result is read after the call that has its id, or else after the first that is `unanswered`."""
+        if call := part.get("functionCall"):
+            unanswered.append(call)
+            return spelt(call["name"], call["args"])
+        if result := part.get("functionResponse"):
+            call = unanswered[0]
+            if reads_ids and "id" in result:
+                call = next(each for each in unanswered if each["id"] == result["id"])
+            unanswered.remove(call)
+            return f"{spelt(call['name'], call['args'])} gave {result['response']['output']}. "
+        return IMAGE if "inlineData" in part or "fileData" in part else part["text"]
 
     def metered_tokens(self, ask, use):
         return ask.prompt.tokens
 
     def write(self, ask, use, output):
         content = present({"parts": output.text and [{"text": output.text}], "role": "model"})
+        if call := call_in(output):
+            content["parts"] = [{"functionCall": {"name": call[0], "args": call[1]}}]
+        if ask.allows_no_keys:
+            content["parts"] = [{"text": "{}"}]
         usage = {
             "promptTokenCount": ask.prompt.tokens,
             "cachedContentTokenCount": use.cached_tokens,

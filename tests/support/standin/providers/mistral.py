@@ -1,23 +1,39 @@
 """Mistral's departures from OpenAI. Source, unless another is named: its SDK, mistralai."""
 
+import re
+
 from .. import schemas
 from ..account import Ask
 from ..batches import Batch
+from ..models import MISTRAL_EMBEDDER
 from ..wire import ApiError, Route, new_id, parse, split_lines
 from .openai import OpenAI
 from .openai_batches import OpenAIBatches
+from .plain_endpoints import Embeddings
 
 OWN_PARAMETERS = ("page", "page_size", "created_by_me", "order_by")  # Any other is a filter on metadata.
 STATUSES = {None: "RUNNING", "completed": "SUCCESS", "expired": "TIMEOUT_EXCEEDED", "cancelled": "CANCELLED"}
 
 
+class MistralEmbeddings(Embeddings):
+    name, embedder, size_field = "mistral", MISTRAL_EMBEDDER, "output_dimension"
+    schema = staticmethod(schemas.mistral_embedding)
+
+
 class Mistral(OpenAI):
+    others = (MistralEmbeddings(),)
     name, url_variable = "mistral", "MISTRAL_BASE_URL"
     schema = staticmethod(schemas.mistral_chat)
 
     def read(self, body, model, route):
         if body["messages"][-1]["role"] == "assistant" and not body["messages"][-1].get("prefix"):
             raise self.error(400, "Expected last role User or Tool (or Assistant with prefix True) for serving")
+        for message in body["messages"]:
+            for call in message.get("tool_calls", ()):
+                if not re.fullmatch("[a-zA-Z0-9]{9}", call["id"]):  # Source: github.com/karthink/gptel/issues/1203
+                    raise self.error(
+                        400, f"Tool call id was {call['id']} but must be a-z, A-Z, 0-9, with a length of 9."
+                    )
         if body.get("temperature") == 0 and body.get("top_p") != 1:
             raise self.error(400, "top_p must be 1 when using greedy sampling.")
         reasons, prompt = body.get("reasoning_effort") == "high", self.read_prompt(body)

@@ -1,12 +1,15 @@
 """OpenAI's chat completions."""
 
+import json
 import math
 import time
 
 from .. import schemas
 from ..account import Ask
 from ..models import LUNA, MINI, PLAIN
+from ..schema_rules import openai_flaw
 from ..tokens import Prompt, decode, encode
+from ..tools import IMAGE, call_in, spelt
 from ..wire import new_id
 from .openai_errors import OpenAIErrors
 
@@ -47,10 +50,35 @@ class OpenAI(OpenAIErrors):
     def read(self, body, model, route):
         if model.responses_only:  # Source: github.com/docker/docker-agent/issues/313
             raise self.error(404, "This model is only supported in v1/responses and not in v1/chat/completions.")
+        if "tools" in body and is_reasoning(body, model):  # Source: github.com/openai/openai-openapi/issues/541
+            message = (
+                f"Function tools with reasoning_effort are not supported for {model.family or model.name} in "
+                "/v1/chat/completions. To use function tools, use /v1/responses or set reasoning_effort to 'none'."
+            )
+            raise self.error(400, message, None, "reasoning_effort")
+        if "metadata" in body and not body.get("store"):
+            message = "The 'metadata' parameter is only allowed when 'store' is enabled."
+            raise self.error(400, message, None, "metadata")
+        if model is not PLAIN:
+            self.check_messages(body["messages"])
+            self.check_schema("response_format", body.get("response_format", {}).get("json_schema", {}), "schema")
+            for tool in body.get("tools", ()):
+                self.check_schema("function", tool.get("function", {}), "parameters")
         return self.read_chat(body, model, route)
 
+    def check_messages(self, messages):
+        for message in messages:
+            for field in schemas.own_message_fields(message):
+                raise self.unsupported(field)
+            if any(len(call["id"]) > 40 for call in message.get("tool_calls", ())):
+                raise self.error(400, "Invalid 'id': string too long. Expected a string with maximum length 40.")
+
+    def check_schema(self, kind, holder, field):
+        if holder.get("strict") and (flaw := openai_flaw(holder.get(field) or {})):
+            raise self.error(400, f"Invalid schema for {kind} '{holder['name']}': {flaw}", "invalid_json_schema")
+
     def read_chat(self, body, model, route):
-        reasons = model.least_thinking == "always" or (model.is_a(LUNA) and body.get("reasoning_effort") != "none")
+        reasons = is_reasoning(body, model)
         for field in (*UNSUPPORTED.get(model.family or model.name, ()), *(SAMPLING if reasons else ())):
             if field in body:
                 raise self.unsupported(field)
@@ -77,10 +105,15 @@ class OpenAI(OpenAIErrors):
         return Ask(model, route, prompt, max_tokens, reasons, cache_key=cache_key, **self.read_sampling(body))
 
     def read_prompt(self, body):
-        prompt = Prompt([(message["role"], self.read_parts(message["content"])) for message in body["messages"]])
+        prompt = Prompt([(message["role"], self.read_turn(message)) for message in body["messages"]])
         if not prompt.parts:
             raise self.error(400, "Invalid 'messages': empty array.", "empty_array", "messages")
         return prompt
+
+    def read_turn(self, message):
+        calls = [call[call["type"]] for call in message.get("tool_calls", ())]
+        parts = [] if calls and not message.get("content") else self.read_parts(message["content"])
+        return parts + [(spelt(call["name"], call.get("arguments", call.get("input"))), None) for call in calls]
 
     def read_parts(self, content):
         if isinstance(content, str):
@@ -89,7 +122,7 @@ class OpenAI(OpenAIErrors):
             raise self.error(400, "Invalid 'content': empty array.", "empty_array", "messages")
         if any(part.get("prompt_cache_breakpoint", {}).get("ttl") == "12h" for part in content):
             raise self.unsupported("ttl", "12h")
-        return [(part["text"], BREAKPOINT_SECONDS if "prompt_cache_breakpoint" in part else None) for part in content]
+        return [(text_of(part), BREAKPOINT_SECONDS if "prompt_cache_breakpoint" in part else None) for part in content]
 
     def read_sampling(self, body):
         for field, (least, most) in RANGES.items():
@@ -113,6 +146,11 @@ class OpenAI(OpenAIErrors):
             "logprobs": None if ask.top_logprobs is None else logprobs(output.text or "", ask.top_logprobs),
             "finish_reason": "length" if output.capped else "stop",
         }
+        if call := call_in(output):
+            function = {"name": call[0], "arguments": json.dumps(call[1])}
+            calls = [{"id": new_id("call_"), "type": "function", "function": function}]
+            choice["message"] |= {"content": None, "tool_calls": calls}
+            choice["finish_reason"] = "tool_calls"
         written = {"cache_write_tokens": use.written.total()} if ask.model.routes[ask.route].write else {}
         usage = {
             "prompt_tokens": ask.prompt.tokens,
@@ -131,6 +169,14 @@ class OpenAI(OpenAIErrors):
             "choices": [choice],
             "usage": usage,
         } | tier
+
+
+def is_reasoning(body, model):
+    return model.least_thinking == "always" or (model.is_a(LUNA) and body.get("reasoning_effort") != "none")
+
+
+def text_of(part):
+    return IMAGE if "image_url" in part else part["text"]
 
 
 def logprobs(text, top):

@@ -49,12 +49,13 @@ class Embeddings(OpenAI):
 
     complete_path = "/v1/embeddings"
     schema = staticmethod(embedding_schema)
+    embedder, size_field = EMBEDDER, "dimensions"
 
     def read(self, body, model, route):
-        if model is not EMBEDDER:
+        if model is not self.embedder:
             raise self.error(404, "This model gives no embeddings.")
         prompt = self.read_prompt({"messages": [{"role": "user", "content": body["input"]}]})
-        return Ask(model, route, prompt, body.get("dimensions", 3), False, [])
+        return Ask(model, route, prompt, body.get(self.size_field, 3), False, [])
 
     def write(self, ask, use, output):
         tokens = ask.prompt.tokens

@@ -1,8 +1,10 @@
 """OpenAI's Responses endpoint."""
 
+import json
 import time
 
 from .. import schemas
+from ..tools import call_in, spelt
 from ..wire import new_id
 from .openai import OpenAI, logprobs
 from .plain_endpoints import Completions, Embeddings
@@ -19,10 +21,16 @@ class Responses(OpenAI):
         effort = body.get("reasoning", {}).get("effort")
         if model.least_thinking == "always" and effort in ("none", "minimal", "low"):  # Source: LiteLLM's model map
             raise self.unsupported("reasoning.effort", effort)
+        self.check_schema("response_format", body.get("text", {}).get("format", {}), "schema")
+        for tool in body.get("tools", ()):
+            self.check_schema("function", tool, "parameters")
         chat = {
             name: body[name] for name in ("temperature", "top_p", "service_tier", "prompt_cache_key") if name in body
         }
-        chat |= {"messages": body["input"], "max_completion_tokens": body.get("max_output_tokens")}
+        chat |= {
+            "messages": list(map(as_message, body["input"])),
+            "max_completion_tokens": body.get("max_output_tokens"),
+        }
         ask = self.read_chat(self.normalize(chat | {"reasoning_effort": effort}), model, route)
         ask.top_logprobs = body.get("top_logprobs")
         return ask
@@ -33,6 +41,9 @@ class Responses(OpenAI):
             part["logprobs"] = logprobs(output.text or "", ask.top_logprobs)["content"]
         status = "incomplete" if output.capped else "completed"
         message = {"id": new_id("msg_"), "type": "message", "role": "assistant", "status": status, "content": [part]}
+        if call := call_in(output):
+            ids = {"id": new_id("fc_"), "call_id": new_id("call_")}
+            message = {"type": "function_call", **ids, "name": call[0], "arguments": json.dumps(call[1])}
         reasoning = [{"id": new_id("rs_"), "type": "reasoning", "summary": []}] if output.reasoning_tokens else []
         return {
             "id": new_id("resp_"),
@@ -59,6 +70,14 @@ class Responses(OpenAI):
     def unknown_model(self, name):
         """Source: pydantic-ai's recordings."""
         return self.error(400, f"The requested model '{name}' does not exist.", "model_not_found", "model")
+
+
+def as_message(item):
+    if "role" in item:
+        return item
+    if "output" in item:
+        return {"role": "tool", "content": item["output"]}
+    return {"role": "assistant", "content": spelt(item["name"], item.get("arguments", item.get("input")))}
 
 
 class OpenAIWithResponses(OpenAI):
