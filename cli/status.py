@@ -110,6 +110,10 @@ def _verdict(summary: dict[str, Any]) -> str:
         )
     if summary["batches"]:
         return f"Incomplete. To collect the batches and carry on: {resume}"
+    if not summary["pending"] and any(error.startswith("The row cannot be asked") for error in summary["errors"]):
+        return (
+            "Incomplete. Mend those rows of the input, or finish the run that they come from; then repeat the command."
+        )
     if not summary["pending"]:
         return f"Incomplete. Once the cause is mended, to try the failed rows again: {resume}"
     capped = "" if summary["budget_usd"] is None else " (--budget USD raises the cap)"

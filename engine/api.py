@@ -21,7 +21,7 @@ from .store.folder import RunFolder
 from .store.manifest import OWN_STUDY
 from .store.paths import local_path
 from .store.results import OWN_COLUMNS
-from .study import ONE_REPLY, Item, Study
+from .study import ONE_REPLY, UNASKABLE, Item, Study
 from .tables.frames import Frame, is_frame
 from .tasks.commands import make_specs
 from .tasks.options import converted
@@ -50,6 +50,8 @@ def run_prompts(
         return run_study(model, ONE_REPLY.name, file=Frame.of(rows, "prompts"), out=out, **options)
     how = {name: options.pop(name) for name in _HOW if name in options}
     items = list(separate_draws(_items(prompts, options)))
+    if items and all(UNASKABLE in item.data for item in items):
+        raise UsageError(f"No prompt can be asked. {items[0].data[UNASKABLE]}")
     table = ItemTable.build(lambda: items)
     dataset = Dataset(lambda backend: JobInputs(drawn_by(backend, table), {}), reordering=better_ending)
     return _run(model, Task(ONE_REPLY, lambda: dataset), {}, {}, out, **how)
@@ -155,13 +157,16 @@ def _row(prompt: Prompt) -> dict[str, Any]:
 
 
 def _items(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Iterator[Item]:
+    """A prompt that is neither text nor messages costs its own row."""
     shared = _settings(settings)
     for number, prompt in enumerate(prompts, start=1):
         try:
             request = prompt if isinstance(prompt, Request) else Request(prompt, **shared)
         except (TypeError, ValueError) as error:
-            raise UsageError(f"Prompt {number} is not text or a list of messages ({error}).") from None
-        yield Item(str(number), request, {"sample": request.sample or 0})
+            reason = f"The row cannot be asked: prompt {number} is not text or a list of messages ({error})."
+            yield Item(str(number), Request("", **shared), {"sample": 0, UNASKABLE: reason})
+        else:
+            yield Item(str(number), request, {"sample": request.sample or 0})
 
 
 def _settings(given: Mapping[str, Any], endpoint: str | None = None) -> Mapping[str, Any]:

@@ -128,7 +128,7 @@ def _spelt_out(name: str, value: Any) -> Any:
         case "tools", list():
             return json.dumps(value, default=str)
         case "extract", re.Pattern():
-            flags = "".join(letter for letter in "imsx" if value.flags & getattr(re, letter.upper()))
+            flags = "".join(letter for letter in "aimsx" if value.flags & getattr(re, letter.upper()))
             return f"(?{flags}){value.pattern}" if flags else value.pattern
         case "engine_arg", dict():
             return [f"{argument}={json.dumps(setting, default=str)}" for argument, setting in value.items()]

@@ -84,6 +84,12 @@ def test_two_values_for_one_option_are_refused(asked, arguments):
     assert not asked
 
 
+def test_a_row_that_a_resume_cannot_mend_is_not_sent_to_resume(capfd):
+    Path("rows.csv").write_text("prompt,note\nHi,a\n,b\n")
+    assert invoke(*RUN) == 3
+    assert "repeat the command" in capfd.readouterr().out.splitlines()[-1]
+
+
 def test_the_same_value_may_be_given_twice():
     assert invoke(*RUN, "--seed", "1", "--seed", "1", "--json", "--json") == 0
 

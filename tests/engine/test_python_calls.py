@@ -79,6 +79,13 @@ def test_an_interrupt_does_not_wait_for_a_study_that_is_stuck(tmp_path, monkeypa
     assert not gave_up.is_set()
 
 
+def test_a_prompt_that_is_not_text_costs_its_own_row(tmp_path):
+    prompts = ["a", float("nan"), b"bytes", tmp_path / "prompt.txt", "b"]
+    table = run_prompts(Scripted(), prompts, out=tmp_path / "run")
+    assert table["status"].to_pylist() == ["ok", "error", "error", "error", "ok"]
+    assert "prompt 2 is not text" in table["error"][1].as_py()
+
+
 def test_a_warning_counts_the_rows_with_no_answer(tmp_path, caplog):
     run_prompts(load("scripted:toy"), ["a", "b FAIL", "c FAIL"], out=tmp_path / "run")
     open_run(tmp_path / "run").resume()
