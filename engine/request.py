@@ -99,7 +99,10 @@ class Request(SamplingParams):
 
     def _require_allowed_tools_offered(self) -> None:
         offered = set(map(tool_name, self.json_setting("tools")))
-        for name in self._allowed_tools() or ():
+        allowed = self._allowed_tools()
+        if allowed == []:
+            raise ValueError("tool_choice allows no tools; list some, or choose none")
+        for name in allowed or ():
             if name not in offered:
                 raise ValueError(f"tool_choice allows {name[:40]!r}, which is not among the tools")
 

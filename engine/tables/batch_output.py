@@ -92,11 +92,11 @@ def _chat_choice(row: Row) -> Body:
     finish = row["finish_reason"] if row["finish_reason"] in _FINISH_REASONS else "stop"
     if row["reasoning"]:
         message["reasoning"] = row["reasoning"]
-    if row["item"].data.get(AS_FUNCTION_CALL) and len(calls) == 1 and "function" in calls[0]:
-        message["function_call"] = calls[0]["function"]
-        finish = finish.replace("tool_calls", "function_call")
-    elif calls:
+    if calls:
         message["tool_calls"] = calls
+    if calls and row["item"].data.get(AS_FUNCTION_CALL):  # The older form has room for only the first call.
+        message["function_call"] = calls[0].get("function")
+        finish = finish.replace("tool_calls", "function_call")
     logprobs = {"content": tokens, "refusal": None} if tokens else None
     return {"message": message, "logprobs": logprobs, "finish_reason": finish}
 

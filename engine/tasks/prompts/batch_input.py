@@ -153,13 +153,12 @@ def _top_logprobs(body: Fields, kind: str, sorter: FieldSorter) -> Any:
 
 
 def _from_functions(body: Fields) -> Fields:
-    """`functions` and `function_call` are the older form of tools, in which a reply makes at most one call."""
+    """`functions` and `function_call` are the older form of tools."""
     cells: Fields = {}
     if body.get("functions"):
         if body.get("tools") or not isinstance(body["functions"], list):
             raise ValueError('"functions" must be a list, and cannot stand beside "tools"')
         cells["tools"] = [{"type": "function", "function": function} for function in body["functions"]]
-        cells["parallel_tool_calls"] = False
     if "function_call" in body:
         if "tool_choice" in body:
             raise ValueError('"function_call" cannot stand beside "tool_choice"')
