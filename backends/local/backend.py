@@ -111,8 +111,6 @@ class LocalBackend:
     def _vet_tools(self, request: Request) -> None:
         if request.custom_tool:
             raise RequestError(f"A local model takes only functions, and {request.custom_tool} is a custom tool.")
-        if request.tools and request.endpoint:
-            raise RequestError("A completion has no chat template to take tools.")
         if named_tool_is_missing(request):
             raise RequestError("tool_choice names a function that is not among the tools.")
         if tool_choice(request) == "auto" and not self.tokenizer.writes_known_calls:

@@ -1,10 +1,11 @@
-"""Two ways to tokenize prompts: reusing a shared prefix's ids, and reading escaped control tokens as plain text."""
+"""Tokenizing beyond transformers: reusing a shared prefix's ids, and reading escaped control tokens as plain text."""
 
 import json
 import re
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tokenizers import Tokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
@@ -17,6 +18,13 @@ _OVERLAP_CHARS, _OVERLAP_TOKENS = 128, 8
 _SPLIT_SPACING_CHARS = 128
 """Each split point costs tokenizing a tail of the cached text, so texts that diverge close together share one."""
 _BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}
+
+
+def tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The tokens that the tokenizer puts before and after a text, such as `[CLS]` and `[SEP]`."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    own = [position for position, is_added in enumerate(encoded["special_tokens_mask"]) if not is_added]
+    return encoded["input_ids"][: own[0]], encoded["input_ids"][own[-1] + 1 :]
 
 
 def token_bytes(spelling: str) -> list[int]:

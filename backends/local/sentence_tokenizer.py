@@ -9,7 +9,7 @@ from tokenizers import normalizers
 from ...engine import Message, Reply, Request, RequestError, UsageError
 from ...engine.request import EMBEDDINGS
 from .chat_template import ControlTokens
-from .encoders import LiteralEncoder
+from .encoders import LiteralEncoder, tokens_around
 from .sentence_folder import SentenceFolder
 from .tokenizer import ChatTokenizer
 
@@ -32,7 +32,7 @@ class SentenceTokenizer(ChatTokenizer):
             fast.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [fast.normalizer])])
         self._special_text = ControlTokens(self.special.values())
         self._literal = cache(lambda: LiteralEncoder(fast, list(self.special.values())) if fast else None)
-        self._before, self._after = ([], []) if folder.message_format else _tokens_around(tokenizer)
+        self._before, self._after = ([], []) if folder.message_format else tokens_around(tokenizer)
 
     @property
     def most_tokens(self) -> int | None:
@@ -66,8 +66,8 @@ class SentenceTokenizer(ChatTokenizer):
         return request.endpoint == EMBEDDINGS and self._folder.does_more_than_pool(request.messages[0].text)
 
     @property
-    def _bos(self) -> list[int]:
-        return []  # It is among the tokens around the text.
+    def _start(self) -> list[int]:
+        return []  # `text_tokens` adds the tokens on both sides.
 
     def _prompt_for(self, text: str) -> str:
         folder = self._folder
@@ -79,10 +79,3 @@ class SentenceTokenizer(ChatTokenizer):
         if folder.message_format == "structured":
             turns = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in turns]
         return str(self.native.apply_chat_template(turns, tokenize=False, **folder.template_arguments))
-
-
-def _tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
-    """The tokens that the tokenizer puts before and after a text, such as `[CLS]` and `[SEP]`."""
-    encoded = tokenizer("a", return_special_tokens_mask=True)
-    own = [position for position, is_added in enumerate(encoded["special_tokens_mask"]) if not is_added]
-    return encoded["input_ids"][: own[0]], encoded["input_ids"][own[-1] + 1 :]

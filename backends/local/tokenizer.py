@@ -16,7 +16,7 @@ from ...engine.items.prefixes import common_length
 from ...engine.parsing.reasoning import MARKERS, TAGS
 from ...engine.request import COMPLETIONS
 from .chat_template import ESCAPED, SAMPLE_TOOLS, ChatTemplate, ControlTokens
-from .encoders import LiteralEncoder, PrefixEncoder
+from .encoders import LiteralEncoder, PrefixEncoder, tokens_around
 
 log = logging.getLogger(__name__)
 
@@ -69,11 +69,13 @@ class ChatTokenizer:
 
     def for_request(self, request: Request) -> Self:
         """The tokenizer for a request whose endpoint or settings shape its prompt."""
+        variables = _template_variables(request)
         if request.endpoint == COMPLETIONS:  # Whoever writes a whole prompt writes its control tokens too.
+            if variables:
+                raise RequestError(f"A completion has no chat template to take {min(variables)}.")
             changed = copy(self)
             changed.template, changed._control, changed._raw = None, ControlTokens(()), True
             return changed
-        variables = _template_variables(request)
         if not variables:
             return self
         changed = copy(self)
@@ -146,10 +148,11 @@ class ChatTokenizer:
         )
 
     def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
-        """Whether format 2 left out the template for tools, lost a part of a message, or mixed up tools' results."""
+        """Whether format 2 lost the tokenizer's first tokens, the template for tools, or a part of a message."""
+        if request.endpoint or not self.template:
+            return self._start not in ([], [self.native.bos_token_id])
         variables = _template_variables(request)
-        has_extras = any(message.extras_json for message in request.messages)
-        if request.endpoint or not self.template or not (variables or has_extras):
+        if not variables and not any(message.extras_json for message in request.messages):
             return False
         template = self.template_with(variables)
         return template.source != self.template.source or template.garbles(request.messages)
@@ -172,7 +175,8 @@ class ChatTokenizer:
         encoded = [self._literally(text) if flag else next(plain) for text, flag in zip(texts, literal, strict=True)]
         if self.template:
             return encoded
-        return [tokens if tokens[:1] == self._bos else self._bos + tokens for tokens in encoded]
+        start = self._start
+        return [tokens if tokens[: len(start)] == start else start + tokens for tokens in encoded]
 
     def _literally(self, text: str) -> list[int]:
         if (encoder := self._literal()) is None:
@@ -180,10 +184,10 @@ class ChatTokenizer:
         return encoder.encode(text)
 
     @cached_property
-    def _bos(self) -> list[int]:
-        """The BOS, if the tokenizer puts one before plain text."""
-        bos = [self.native.bos_token_id]
-        return bos if self.native.encode("a")[:1] == bos else []
+    def _start(self) -> list[int]:
+        """The tokens that the tokenizer puts before plain text. Most put a BOS or nothing."""
+        before, _ = tokens_around(self.native)
+        return before
 
     def encode(self, text: str) -> list[int]:
         return list(self.native.encode(text, add_special_tokens=False, verbose=False))

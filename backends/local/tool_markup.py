@@ -246,4 +246,6 @@ _FORMS: list[tuple[str, Callable[..., list[ToolCall]]]] = [
     (r"<\|tool_call>", _gemma_call),
     (ADDRESSED_CALL.pattern, _addressed_call),
 ]
-_OPENING = re.compile("|".join(pattern for pattern, _ in _FORMS))
+_ANY_MARK = "|".join(pattern for pattern, _ in _FORMS)
+_OPENING = re.compile(f"(?<![`\"'])(?:{_ANY_MARK})")
+"""A mark in quotes is only being talked about."""

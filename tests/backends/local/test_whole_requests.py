@@ -6,6 +6,7 @@ import shutil
 import pytest
 from batch_files import AFTER_A_CALL, CALL, NAMED, TOOLS
 from templates import template, tokenizer_for
+from tokenizers import processors
 from transformers import AutoTokenizer
 
 from fanshot.backends import load
@@ -76,6 +77,14 @@ def test_a_template_that_only_the_processor_reads_is_applied(tiny, tmp_path):
     assert prompt_of(load(f"hf:{folder}"), Request("Why?")) == "Q: Why? A:"
 
 
+def test_a_plain_prompt_begins_with_all_that_the_tokenizer_puts_first():
+    native = tokenizer_for("[MASK]<sop>")
+    native.chat_template = None
+    first = [(token, native.convert_tokens_to_ids(token)) for token in ("[MASK]", "<sop>")]
+    native.backend_tokenizer.post_processor = processors.TemplateProcessing("[MASK] <sop> $A", special_tokens=first)
+    assert ChatTokenizer(native).prompt_tokens(Request("Once").messages) == native.encode("Once")
+
+
 @pytest.mark.parametrize("name", ["smollm2", "gemma"])
 def test_tools_go_before_the_first_text_where_a_template_has_no_place_for_them(name):
     prompt = rendered(name, Request(QUESTION, tools=TOOLS, tool_choice="required"))
@@ -92,6 +101,7 @@ def test_results_follow_their_calls_where_a_template_shows_no_ids():
     [
         ("gptoss", RESULTS_REVERSED, {"tools": TOOLS}, "drop tool call 2 of message 2"),
         ("qwen2_5", WITH_A_NAME, {}, "drop the name in message 1"),
+        ("gptoss", "Once", {"reasoning_effort": "high", "endpoint": "completions"}, "to take reasoning_effort"),
         ("qwen2_5", QUESTION, {"reasoning_effort": "high"}, "no place for reasoning_effort"),
         ("qwen2_5", QUESTION, {"chat_template_kwargs": {"documents": [{"text": "Warm."}]}}, "no place for documents"),
     ],

@@ -55,6 +55,7 @@ READABLE = {
     "digits as text": (xml(code="7", berth="12", deck="1"), "", [("tide", {"code": "7", "berth": "12", "deck": "1"})]),
     "Python's values": (xml(code="None", hours="['a']"), "", [("tide", {"code": None, "hours": ["a"]})]),
     "an open parameter": (xml(port="Oban").replace("</parameter>\n", ""), "", OBAN),
+    "a mark in quotes": ("I write `<tool_call>` first.", "I write `<tool_call>` first.", []),
     "JSON that is no call": ('{"name": "Oban", "size": 3}', '{"name": "Oban", "size": 3}', []),
 }
 UNREADABLE = {
