@@ -21,13 +21,16 @@ from ..keys import Keys, digest, keys_in
 from ..message import Span
 from ..request import Request
 from ..streaming.tables import NO_COLUMNS, Cursor, StreamedTable, chunked
-from ..study import Item
+from ..study import SUPPORTING, UNASKABLE, Item
 from .prefixes import PrefixFinder
 from .spans import Spans, span_digest
 
 Positions = NDArray[np.intp] | Sequence[int]
 CARRIED = "carried"
-"""An optional struct: the columns of a user's table that go on into the results."""
+"""An optional struct: the columns of a user's table that go on into the results.
+
+One named `id` has the input's ids in their own type. The results show it in place of the items' ids, which are text.
+"""
 _BATCH_ROWS = 1024
 _REPEATED = pa.dictionary(pa.int32(), pa.large_string())
 _SPAN = pa.field("span", pa.large_list(pa.struct([("role", pa.string()), ("text", pa.large_string())])))
@@ -80,8 +83,14 @@ class ItemTable:
         return type(self)(self._index, lambda: spans, columns) if columns.schema.names else self
 
     def values_of(self, setting: str) -> list[Any]:
-        """A setting's value, or None, in each of the distinct settings."""
-        return [json.loads(text).get(setting) if f'"{setting}":' in text else None for text in self.settings()[0]]
+        """A setting's value, or None, in each of the distinct settings of the items that can be asked."""
+        texts, codes = self.settings()
+        data = self._column("data")
+        is_unaskable = pc.match_substring(data.dictionary, json.dumps(UNASKABLE)).take(data.indices)
+        asked_codes = codes[~is_unaskable.to_numpy(zero_copy_only=False)]
+        if len(asked_codes):
+            texts = [texts[code] for code in np.unique(asked_codes)]
+        return [json.loads(text).get(setting) if f'"{setting}":' in text else None for text in texts]
 
     def settings_differ(self) -> bool:
         """Apart from the numbers of their samples."""
@@ -92,6 +101,13 @@ class ItemTable:
 
     def ids(self) -> pa.Array:
         return self._column("id")
+
+    def count_supporting(self) -> int:
+        """How many of the first items only support the others, and have no row in the results."""
+        for position, (_, data) in enumerate(self.read_data(range(len(self)))):
+            if SUPPORTING not in data:
+                return position
+        return len(self)
 
     def digests(self) -> Keys:
         """What each item is, as a hash of its id, request and data."""

@@ -135,7 +135,7 @@ def _rows_by_item(
     folder: RunFolder, manifest: Manifest, job: JobRecord, items: ItemTable
 ) -> Iterator[tuple[int, list[Record]]]:
     """Samples of one prompt are items that share an id, and a conversation is one item with many rows."""
-    carried = len(items.carried.schema)
+    carried = len(set(items.carried.schema.names) - {"id"})
     names = [field.name for field in folder.result_columns()][: -carried or None]
     batches = (batch.filter(pc.equal(batch["model"], job.model.label)) for batch in folder.read_results(names))
     rows = (row for batch in batches for row in batch.to_pylist())

@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import date
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -139,6 +140,26 @@ class RunFolder:
         return None
 
     def read_results(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """The whole table as users see it, or some `columns` for fanshot's own use, in which `id` is the item's."""
+        batches = self._read_results(columns)
+        if columns and "id" in columns:
+            return self.with_item_ids(batches)
+        return batches
+
+    def with_item_ids(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """The stored results with their items' ids, where they show the input's. Each such item has one row."""
+        item_ids = None
+        for batch in batches:
+            if batch["id"].type == pa.string():
+                yield batch
+                continue
+            if item_ids is None:
+                tables = [self.read_items(job.items) for job in (self.read_manifest() or Manifest()).jobs]
+                item_ids = chain.from_iterable(items.ids()[items.count_supporting() :].to_pylist() for items in tables)
+            ids = pa.array([next(item_ids, None) for _ in range(len(batch))], pa.string())
+            yield batch.set_column(batch.schema.get_field_index("id"), "id", ids)
+
+    def _read_results(self, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
         with self.results.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
             parquet = open_parquet(file)
             yield from joined(parquet_batches(parquet, columns))

@@ -15,13 +15,14 @@ from ..keys import KeyIndex
 from ..request import EMBEDDINGS, normalized
 from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
 from ..streaming.tables import Cursor, chunked, write_parquet
-from ..study import ONE_REPLY, SUPPORTING, Study
+from ..study import ONE_REPLY, Study
 from .disk import replacing
 from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
 from .journal import EARLIER_ROWS, REPLY_TYPES, Journal, Kind
 from .manifest import JobRecord, Manifest
 from .records import item_keys, stored_rows
-from .typed import JSON, arrow_type, parsed
+from .schema_types import arrow_type
+from .typed import parser, widened
 
 STATUSES = ("ok", "unusable", "context_overflow", "error", "pending")
 _NAMES = [
@@ -39,6 +40,7 @@ PARSED, EMBEDDING = "parsed", "embedding"
 _ROW_KINDS = (Kind.FINISHED, Kind.UNFINISHED, *EARLIER_ROWS)
 _POSITION = "\0position"
 """The position of a row's item, under a name that no column has."""
+_CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _ELEMENT_BYTES: dict[type, int] = {str: 1, bytes: 1, list: 100, tuple: 100}
 
 
@@ -90,14 +92,22 @@ class Results:
         return results
 
     def batches(self, *, carried: bool = False) -> Iterator[pa.RecordBatch]:
-        """`carried` adds the input's own columns, which are the same for every model."""
+        """`carried` gives the table that users see: with the input's own columns, and its ids in their own type."""
         if self._standing:
-            yield from (self._conformed(batch, carried=carried) for batch in self._standing.read_results())
+            stored = self._standing.read_results()
+            if not carried:
+                stored = self._standing.with_item_ids(stored)
+            yield from (self._conformed(batch, carried=carried) for batch in stored)
             return
-        rows, cursor = _charge_once(self._rows()), Cursor(columns := self._items[0].carried)
+        schema = self._schema_for_replies()
+        rows = _charge_once(self._rows())
+        if self._derived:
+            rows = self._with_derived(rows, schema)
+        columns = self._items[0].carried
+        cursor = Cursor(columns)
         chunks = chunked(rows, _reply_bytes)
         for chunk in chain([next(chunks, [])], chunks):  # With no rows there is still a batch, which has the schema.
-            batch = pa.RecordBatch.from_struct_array(pa.array(chunk, pa.struct(self.schema)))
+            batch = _as_batch(chunk, schema)
             if not (carried and columns.schema.names):
                 yield batch
                 continue
@@ -114,7 +124,18 @@ class Results:
         with replacing(folder.results) as file:
             write_parquet(self.batches(carried=True), file, notes)
 
+    def _schema_for_replies(self) -> pa.Schema:
+        """`schema`, with a type for `parsed` that holds every reply. That takes a pass of its own over them."""
+        if PARSED not in self._derived:
+            return self.schema
+        replies = (row["text"] for row in self._rows() if row["status"] == "ok")
+        kind = widened(self._derived[PARSED], replies)
+        return self.schema.set(self.schema.get_field_index(PARSED), pa.field(PARSED, kind))
+
     def _carrying(self, batch: pa.RecordBatch, cells: pa.RecordBatch) -> pa.RecordBatch:
+        if "id" in cells.schema.names:
+            batch = batch.set_column(batch.schema.get_field_index("id"), "id", cells["id"])
+            cells = cells.drop_columns(["id"])
         for name, column in zip(cells.schema.names, cells.columns, strict=True):
             label = name  # The derived columns, and those that format 1 lacked, were not known when it was named.
             while label in batch.schema.names or (label != name and label in cells.schema.names):
@@ -135,34 +156,53 @@ class Results:
             stored = stored_rows(self._journal, keys, *_ROW_KINDS)
             described = items.read_data(range(len(items)))
             entries = zip(described, stored, strict=True)
-            supporting = [(data, rows[-1]) for (_, data), rows in islice(entries, _count_supporting(items)) if rows]
+            supporting = [(data, rows[-1]) for (_, data), rows in islice(entries, items.count_supporting()) if rows]
             finish = self._study.finisher and self._study.finisher(job.draws, supporting)
             # The carried columns are read from the first job's items.
-            for position, ((name, data), rows) in enumerate(entries, start=_count_supporting(self._items[0])):
+            for position, ((name, data), rows) in enumerate(entries, start=self._items[0].count_supporting()):
                 common = {column: data[column] for column in shown if column in data}
                 common |= {"id": name, "model": job.model.label, _POSITION: position}
                 for row in [PENDING] if rows is None else rows:
-                    row = self._with_derived(row) if self._derived else row
                     if finish:
                         row = finish(data, row)
                     yield common | (PENDING if _may_fit_now(row, job) else row)
 
-    def _with_derived(self, row: Record) -> Record:
-        derived, is_ok = self._derived, row["status"] == "ok"
-        if "probabilities" in derived:
-            row = row | {"probabilities": normalized(row.get("logprobs"))}
-        if PARSED in derived and is_ok:
-            row = row | {PARSED: parsed(row["text"], derived[PARSED])}
-        if EMBEDDING in derived and is_ok:
-            row = row | {EMBEDDING: json.loads(row["text"])}
-        return row
+    def _with_derived(self, rows: Iterator[Record], schema: pa.Schema) -> Iterator[Record]:
+        parse = parser(schema.field(PARSED).type) if PARSED in self._derived else None
+        for row in rows:
+            if "probabilities" in self._derived:
+                row["probabilities"] = normalized(row.get("logprobs"))
+            if parse and row["status"] == "ok":
+                row[PARSED] = parse(row["text"])
+            if EMBEDDING in self._derived and row["status"] == "ok":
+                row[EMBEDDING] = _vector(row["text"])
+            yield row
 
 
-def _count_supporting(items: ItemTable) -> int:
-    for position, (_, data) in enumerate(items.read_data(range(len(items)))):
-        if SUPPORTING not in data:
-            return position
-    return len(items)
+def _vector(text: str) -> list[float] | None:
+    """Arrow refuses an integer that a float32 would round, so every number is read as a float."""
+    with suppress(ValueError, TypeError, RecursionError):
+        return list(json.loads(text, parse_int=float))
+    return None
+
+
+def _as_batch(rows: Sequence[Record], schema: pa.Schema) -> pa.RecordBatch:
+    """A stored value that its column cannot hold costs that one cell."""
+    with suppress(*_CONVERSION_ERRORS):
+        return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema)))
+    columns = []
+    for field in schema:
+        columns.append(pa.array([_storable(row.get(field.name), field.type) for row in rows], field.type))
+    return pa.record_batch(columns, schema=schema)
+
+
+def _storable(value: object, kind: pa.DataType) -> object:
+    with suppress(*_CONVERSION_ERRORS):
+        pa.scalar(value, kind)
+        return value
+    if kind == pa.string():  # Such as text with half a surrogate pair.
+        return str(value).encode(errors="backslashreplace").decode()
+    return None
 
 
 def _derived_columns(items: Sequence[ItemTable]) -> dict[str, pa.DataType]:
@@ -171,8 +211,8 @@ def _derived_columns(items: Sequence[ItemTable]) -> dict[str, pa.DataType]:
         [value for table in items for value in table.values_of(name)] for name in ("choices", "json_schema", "endpoint")
     )
     columns = dict.fromkeys(["probabilities", "logprobs"] if any(choices) else [], pa.list_(pa.float64()))
-    if len(set(schemas)) == 1 and schemas[0] and (kind := arrow_type(schema := json.loads(schemas[0]), schema)) != JSON:
-        columns[PARSED] = kind
+    if len(set(schemas)) == 1 and schemas[0]:
+        columns[PARSED] = arrow_type(json.loads(schemas[0]))
     return columns | ({EMBEDDING: pa.list_(pa.float32())} if set(endpoints) == {EMBEDDINGS} else {})
 
 

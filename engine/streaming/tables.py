@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 BATCH_ROWS, BATCH_BYTES = 16_384, 4 << 20
 _FIRST_DECODED_ROWS, _MOST_DECODED_ROWS = 16, 1024
 _READ_BYTES = 1 << 20
+_CONVERSION_ERRORS = (ValueError, OverflowError, KeyError, pa.ArrowException)
+"""An unknown time zone is a KeyError, and text that is not UTF-8 a ValueError."""
 
 T = TypeVar("T")
 
@@ -27,9 +29,12 @@ class StreamedTable:
         """These rows, which ascend and may repeat."""
         return StreamedTable(self.schema, lambda: Cursor(self).take(rows))
 
-    def renamed(self, names: Sequence[str]) -> "StreamedTable":
-        schema = pa.schema(field.with_name(name) for field, name in zip(self.schema, names, strict=True))
-        return StreamedTable(schema, lambda: (batch.rename_columns(names) for batch in self.batches()))
+    def selected(self, sources: Mapping[str, str]) -> "StreamedTable":
+        """For each new name, the column that `sources` gives for it."""
+        names = list(sources)
+        columns = list(sources.values())
+        schema = pa.schema(self.schema.field(column).with_name(name) for name, column in sources.items())
+        return StreamedTable(schema, lambda: (batch.select(columns).rename_columns(names) for batch in self.batches()))
 
 
 NO_COLUMNS = StreamedTable(pa.schema([]), tuple)
@@ -108,9 +113,51 @@ def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapp
 
 
 def python_values(column: pa.Array) -> list[Any]:
+    """Return a value for each cell. One that has no Python value is text, and the others keep their type."""
     if pa.types.is_float32(column.type):  # Widened directly, 0.7 would read 0.699999988079071.
         column = column.cast(pa.string()).cast(pa.float64())
     try:
         return list(column.to_pylist())
-    except (ValueError, OverflowError):  # Times that Python cannot hold, such as nanoseconds.
-        return list(column.cast(pa.string()).to_pylist())
+    except _CONVERSION_ERRORS:
+        return [_value(cell) for cell in column]
+
+
+def _value(cell: pa.Scalar) -> Any:
+    try:
+        return cell.as_py()
+    except _CONVERSION_ERRORS:
+        return _substitute(cell)
+
+
+def _substitute(cell: pa.Scalar) -> Any:
+    if isinstance(cell, pa.DictionaryScalar | pa.ExtensionScalar):
+        return _value(cell.value)
+    if isinstance(cell, pa.StructScalar):
+        return _fields(cell)
+    if isinstance(cell, pa.MapScalar):
+        return [(_value(entry[0]), _value(entry[1])) for entry in cell.values]
+    if isinstance(cell, pa.ListScalar):
+        return python_values(cell.values)
+    if isinstance(cell, pa.StringScalar):
+        return cell.as_buffer().to_pybytes().decode(errors="backslashreplace")
+    if isinstance(cell, pa.TimestampScalar):
+        moment = str(np.datetime64(cell.value, cell.type.unit))
+        if cell.type.tz:
+            return moment + "Z"
+        return moment
+    if isinstance(cell, pa.Date32Scalar):
+        return str(np.datetime64(cell.value, "D"))
+    if isinstance(cell, pa.DurationScalar):
+        return f"{cell.value} {cell.type.unit}"
+    return cell.cast(pa.string()).as_py()
+
+
+def _fields(cell: pa.StructScalar) -> dict[str, Any]:
+    """Arrow lets two fields share a name. The later one gains an underscore."""
+    fields: dict[str, Any] = {}
+    for number, field in enumerate(cell.type):
+        name = field.name
+        while name in fields:
+            name += "_"
+        fields[name] = _value(cell[number])
+    return fields

@@ -1,12 +1,13 @@
 """A user's table, in whichever form it was saved. Cells come as they were written or, in a workbook, shown."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from ..errors import UsageError
 from .archives import ZIP
 from .delimited import Delimited
-from .documents import Documents
+from .documents import Documents, is_json_lines
 from .files import File
 from .frames import Frame, FrameTable
 from .parquet import Parquet, parts_of
@@ -14,6 +15,8 @@ from .records import Needs, Table
 
 Source = Path | Frame
 _LEGACY_OFFICE = b"\xd0\xcf\x11\xe0"
+_TELLING_LINES = 5
+"""How many of a text file's first lines tell its form."""
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
@@ -27,7 +30,11 @@ def recorded_name(source: Source) -> str:
 
 
 def open_table(
-    source: Source, *alternatives: Sequence[str], encoding: str | None = None, ragged: bool = False
+    source: Source,
+    *alternatives: Sequence[str],
+    encoding: str | None = None,
+    ragged: bool = False,
+    include_hidden: bool = False,
 ) -> Table:
     """The header is the row that has all the columns of one alternative."""
     needs = Needs(alternatives)
@@ -37,19 +44,30 @@ def open_table(
         return Parquet(str(source), list(map(File, found[1])), needs, found[0])
     path, sheet = split_sheet(source)
     file = File(path, encoding or "utf-8")
-    with file.opened() as content:
-        magic = content.read(4)
+    magic = file.magic()
     if magic == ZIP:
         from .workbook import Workbook
 
-        return Workbook(file, needs, sheet)
+        return Workbook(file, needs, sheet, include_hidden=include_hidden)
     if magic == _LEGACY_OFFICE:
         raise UsageError(f"{file.name} is an old or a locked workbook; save it as .xlsx with no password, or as CSV.")
     if magic == b"PAR1":
         return Parquet(file.name, [file], needs)
-    first = next((line.lstrip() for _, line in file.lines() if line.strip()), "")
-    if not first:
+    return _open_text(file, needs, ragged=ragged)
+
+
+def _open_text(file: File, needs: Needs, *, ragged: bool) -> Table:
+    filled = (line.rstrip() for _, line in file.marked_lines() if line.strip())
+    top = list(islice(filled, _TELLING_LINES))
+    if not top:
         raise UsageError(f"{file.name} has no rows; it needs {needs}.")
-    if file.suffix in (".json", ".jsonl", ".ndjson") or (first[0] in "[{" and file.suffix not in (".csv", ".tsv")):
-        return Documents(file, needs)
-    return Delimited(file, needs, ragged=ragged)
+    if file.suffix in (".csv", ".tsv"):
+        return Delimited(file, needs, ragged=ragged)
+    if file.suffix in (".json", ".jsonl", ".ndjson") or top[0].lstrip().startswith(("[", "{")):
+        return Documents(file, needs, top)
+    try:
+        return Delimited(file, needs, ragged=ragged)
+    except UsageError:
+        if is_json_lines(top):  # Its first line is damaged.
+            return Documents(file, needs, top)
+        raise

@@ -1,16 +1,16 @@
 """A cell's value: as text for a prompt, and with its column's others as an Arrow array."""
 
 import json
-import math
 import re
-from collections.abc import Callable, Sequence
-from datetime import date, datetime, time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any, Self
 
 import pyarrow as pa
 
 MAX_DEPTH = 100
+TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep"
 TEXT = pa.large_string()
 _PLAINLY_SHOWN = re.compile(r"-?(0|[1-9][\d,]*)(\.\d+)?|TRUE|FALSE")
 """Such a format only rounds or groups digits, so the results carry the value itself."""
@@ -34,6 +34,27 @@ class Shown(str):
         return shown
 
 
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """A cell, or a part of one, that must not reach a model. It costs its row only if the request uses it."""
+
+    reason: str
+    shown: str
+    """What the results carry in its place."""
+    is_object: bool = False
+    """Whether it is sound data of another kind than text, such as an image, and not damaged text."""
+
+
+def unreadable_parts(value: Any) -> Iterator[Unreadable]:
+    if isinstance(value, Unreadable):
+        yield value
+    elif isinstance(value, dict):
+        yield from unreadable_parts(list(value.values()))
+    elif isinstance(value, list):
+        for inner in value:
+            yield from unreadable_parts(inner)
+
+
 def as_stored(value: Any) -> Any:
     """For a cell that is read as a number, and not passed on as text."""
     return value.stored if isinstance(value, Shown) else value
@@ -44,40 +65,35 @@ def is_blank(value: Any) -> bool:
 
 
 def text_of(value: Any) -> str:
-    """Nothing for an empty cell, and JSON for anything but text."""
-    return "" if value is None else str(value) if isinstance(value, str) else json_of(value)
+    """Nothing for an empty cell, and JSON for anything but text. A cell that is unreadable raises ValueError."""
+    if isinstance(value, str):
+        return str(value)
+    return "" if value is None else json_of(value)
 
 
-def json_of(value: Any) -> str:
+def carried_text(value: Any) -> str:
+    """A cell as text for the results. Unlike `text_of`, it takes any cell."""
+    if isinstance(value, Unreadable):
+        return value.shown
+    if isinstance(value, dict | list):
+        return json_of(value, for_results=True)
+    return text_of(value)
+
+
+def json_of(value: Any, *, for_results: bool = False) -> str:
     if isinstance(value, Number):
         return str(value)
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{json_of(name)}: {json_of(inner)}" for name, inner in value.items()) + "}"
+        fields = [f"{json_of(name)}: {json_of(inner, for_results=for_results)}" for name, inner in value.items()]
+        return "{" + ", ".join(fields) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(json_of, value)) + "]"
+        elements = [json_of(inner, for_results=for_results) for inner in value]
+        return "[" + ", ".join(elements) + "]"
+    if isinstance(value, Unreadable):
+        if not for_results:
+            raise ValueError(value.reason)
+        value = value.shown
     return json.dumps(value, ensure_ascii=False)
-
-
-def cell_of(value: Any) -> Any:
-    """From the Python value that a typed format holds."""
-    match value:
-        case None | bool() | str():
-            return value
-        case float() if math.isnan(value):
-            return None
-        case float() if value.is_integer() and abs(value) < 1e15:  # pandas makes floats of integers that have gaps.
-            return Number(int(value))
-        case int() | float() | Decimal():
-            return Number(value)
-        case dict():
-            return {str(name): cell_of(inner) for name, inner in value.items()}
-        case list() | tuple():
-            return list(map(cell_of, value))
-        case bytes():
-            return value.decode(errors="backslashreplace")
-        case datetime() if value.time() == time() and value.tzinfo is None:
-            return date.isoformat(value)
-    return str(value)
 
 
 def fitting_types(values: Sequence[Any], candidates: Sequence[pa.DataType]) -> list[pa.DataType]:
@@ -89,7 +105,7 @@ def fitting_types(values: Sequence[Any], candidates: Sequence[pa.DataType]) -> l
 def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """As a type that fits them, or as text."""
     if kind == TEXT:
-        return pa.array([None if value is None else text_of(value) for value in values], kind)
+        return pa.array([None if value is None else carried_text(value) for value in values], kind)
     convert = {pa.bool_(): bool, pa.int64(): int, pa.float64(): float}[kind]
     return pa.array([None if value is None else convert(value) for value in _typed(values)], kind)
 

@@ -1,23 +1,20 @@
 """A table that Arrow reads, whose columns keep their types in the results."""
 
+import io
 from abc import abstractmethod
 from array import array
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..streaming.scratch import ScratchList
-from ..streaming.tables import NO_COLUMNS, StreamedTable, joined, python_values
-from .cells import TEXT, cell_of, column_of
+from ..streaming.tables import NO_COLUMNS, StreamedTable, joined, open_parquet, python_values, write_parquet
+from .cells import TEXT, column_of
 from .columns import Selection
+from .objects import cell_of
 from .records import MissingColumnError, Needs, Record, Table, folded
-
-_DOCUMENTS = {"body", "chat_template_kwargs", "json_schema", "logit_bias", "tool_choice", "tools"}
-"""Columns that are sent as JSON. Each struct in them has the fields of all the others, as nulls."""
 
 
 class Columnar(Table):
@@ -26,11 +23,13 @@ class Columnar(Table):
     unit = "row"
 
     def __init__(self, name: str, schema: pa.Schema, needs: Needs) -> None:
-        super().__init__(name)
+        super().__init__(name, needs)
         self._schema = schema
-        self._fields = {".".join(path): path for column in schema for path in _paths(column) if path[1:]}
-        if not needs.met_by(names := [*schema.names, *self._fields]):
+        fields = {".".join(path): path for column in schema for path in _paths(column) if path[1:]}
+        names = [*schema.names, *fields]
+        if not needs.met_by(names):
             raise MissingColumnError(f"{self.name}: {needs.lacking(names)}")
+        self._fields = {folded(name): path for name, path in reversed(fields.items())}
         with self.at(1):
             self._names = dict(zip(self._name_columns(schema.names), schema.names, strict=True))
 
@@ -39,7 +38,7 @@ class Columnar(Table):
 
     def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> StreamedTable:
         selection, rows = Selection(leave_out, bulky), array("q")
-        for record in self.records():
+        for record in self.all_records():
             selection.count(record.cells)
             rows.append(record.number - 1)
         if not (names := {key: name for key, name in self._names.items() if key not in selection.left_out}):
@@ -55,15 +54,32 @@ class Columnar(Table):
                 return
 
     def _records(self) -> Iterator[Record]:
-        batches = self._batches(self._schema.names)
-        rows = (row for batch in batches for row in zip(*map(python_values, batch.columns), strict=True))
-        for number, row in enumerate(rows, start=1):
-            cells = dict(zip(self._names, map(cell_of, row), strict=True))
-            for name, (column, *path) in self._fields.items():
-                cells.setdefault(
-                    folded(name), reduce(lambda cell, key: cell and cell.get(key), path, cells[folded(column)])
-                )
-            yield Record(number, cells | {key: _unpadded(cells[key]) for key in _DOCUMENTS & cells.keys()})
+        for number, row in enumerate(self._rows(), start=1):
+            values = dict(zip(self._names, row, strict=True))
+            cells = {key: cell_of(value) for key, value in values.items()}
+            for key, (column, *path) in self._fields.items():
+                if key not in cells:
+                    cells[key] = cell_of(_field(values[folded(column)], path))
+            for key in cells.keys() & self.documents:
+                if self._is_padded(key):
+                    cells[key] = _unpadded(cells[key])
+            yield Record(number, cells)
+
+    def _rows(self) -> Iterator[Sequence[Any]]:
+        for batch in self._batches(self._schema.names):
+            yield from zip(*map(python_values, batch.columns), strict=True)
+
+    def _is_padded(self, key: str) -> bool:
+        """Arrow gives each struct in a column the fields of all the others, as nulls."""
+        return key in self._names and pa.types.is_nested(self._schema.field(self._names[key]).type)
+
+
+def _field(value: Any, path: Sequence[str]) -> Any:
+    for name in path:
+        if value is None:
+            break
+        value = value.get(name)
+    return value
 
 
 def _paths(field: pa.Field) -> Iterator[list[str]]:
@@ -79,14 +95,37 @@ def _unpadded(cell: Any) -> Any:
 
 
 def _carried_type(kind: pa.DataType) -> pa.DataType | None:
-    """None for a type too rare to carry, which goes as text."""
-    with suppress(pa.ArrowException):
-        return pa.nulls(1, kind).cast(_plain(kind)).take([0]).type
-    return None
+    """None for a type that Parquet cannot store, such as an interval or an empty struct. That goes as text.
+
+    No list of such types would stay true, so the type is tried, as the field of a struct that an item file makes it.
+    """
+    try:
+        column = pa.nulls(1, kind).cast(_plain(kind)).take([0])
+        batch = pa.record_batch({"row": pa.StructArray.from_arrays([column], ["cell"])})
+        file = io.BytesIO()
+        write_parquet(iter([batch]), file)
+        open_parquet(file).read()["row"].take([0]).to_pylist()
+    except (pa.ArrowException, OSError, ValueError, RecursionError):
+        return None
+    return column.type
 
 
 def _carried(column: pa.Array, kind: pa.DataType | None) -> pa.Array:
-    return column_of(list(map(cell_of, python_values(column))), TEXT) if kind is None else column.cast(kind)
+    if kind is None:
+        return column_of(list(map(cell_of, python_values(column))), TEXT)
+    return converted(column, kind)
+
+
+def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The column as a wider type."""
+    if column.type == kind:
+        return column
+    try:
+        result = column.cast(kind)
+        result.validate(full=pa.types.is_nested(kind))
+    except pa.ArrowInvalid:  # Arrow miscounts a list view, or a list's structs if a field is null in all of them.
+        return pa.array(column.to_pylist(), kind)
+    return result
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

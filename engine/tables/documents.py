@@ -3,84 +3,183 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from .cells import MAX_DEPTH, Number
-from .files import File
+from .cells import MAX_DEPTH, TOO_DEEP, Number, Unreadable, unreadable_parts
+from .files import NOT_TEXT, File
+from .objects import cell_of, escaped
 from .records import MissingColumnError, Needs, Record, Table
 
 _SPACE = re.compile(r"\s*")
-_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep"
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_NO_OBJECT = 'a row must be an object, like {"id": "a", "text": "Hello"}'
+_MAX_BROKEN_ELEMENTS = 100
+"""A JSON document with more rows that cannot be parsed is refused."""
+
+
+class _Row(NamedTuple):
+    number: int
+    value: Any
+    """`Unreadable` if it is not JSON."""
+    needs_check: bool = False
+    """Whether some part of it may be unreadable. Most rows are known to have none."""
 
 
 class Documents(Table):
-    def __init__(self, file: File, needs: Needs) -> None:
-        super().__init__(file.name)
-        self._file, self._needs = file, needs
+    """Rows need not have the same fields. The file is refused if no row has those that are needed."""
+
+    def __init__(self, file: File, needs: Needs, top: Sequence[str]) -> None:
+        """`top` are the first lines that are not blank."""
+        super().__init__(file.name, needs)
+        self._file = file
+        self._is_document = self._begins_document(top[0].strip()) and not is_json_lines(top)
+        self._has_columns = False
 
     def _records(self) -> Iterator[Record]:
+        if not self._has_columns:
+            self._find_columns()
+        return self._read_records()
+
+    def _find_columns(self) -> None:
+        first = None
+        for record in self._read_records():
+            if self.needs.met_by(record.cells):
+                self._has_columns = True
+                return
+            if not record.is_blank and (first is None or (first.fault and not record.fault)):
+                first = record
+        if first:
+            with self.at(first.number):
+                first.check()
+            self._require_columns(first)
+
+    def _require_columns(self, record: Record) -> None:
+        if not self.needs.met_by(record.cells):
+            names = [self.spellings[key] for key in record.cells]
+            raise MissingColumnError(f"{self.place(record.number)}: {self.needs.lacking(names)}")
+
+    def _read_records(self) -> Iterator[Record]:
         shape: list[str] = []
         keys: list[str] = []
-        for number, row in self._rows():
-            with self.at(number):
-                if not isinstance(row, dict):
-                    raise ValueError('a row must be an object, like {"id": "a", "text": "Hello"}')
-                if list(row) != shape:
-                    shape, keys = list(row), self._name_columns(row)
-                    if row and not self._needs.met_by(row):
-                        raise MissingColumnError(f"{self.place(number)}: {self._needs.lacking(shape)}")
+        for number, row, needs_check in self._of_document() if self._is_document else self._of_lines():
+            if not isinstance(row, dict):
+                yield Record(number, {}, row.reason if isinstance(row, Unreadable) else _NO_OBJECT)
+                continue
+            if needs_check:
+                row = {escaped(name): cell_of(value) for name, value in row.items()}
+            if list(row) != shape:
+                try:
+                    keys = self._name_columns(row)
+                except ValueError as error:
+                    yield Record(number, {}, str(error))
+                    continue
+                shape = list(row)
             yield Record(number, dict(zip(keys, row.values(), strict=True)))
 
-    def _rows(self) -> Iterator[tuple[int, Any]]:
-        first = next((line.strip() for _, line in self._file.lines() if line.strip()), "")
-        if first == "{" or first.startswith("[") or self._is_wrapper(first):
-            yield from self._of_document(self._file.text())
-            return
-        for number, line in self._file.lines():
-            if line.strip():
-                with self.at(number):
-                    row = parse_json(line)
-                yield number, row
+    def _of_lines(self) -> Iterator[_Row]:
+        for number, line in self._file.marked_lines():
+            if not line.strip():
+                continue
+            try:
+                row, end = self._row_at(number, line, _skip(line, 0))
+                if line[end:].strip() != ",":
+                    _require_end(line, end)
+            except ValueError as error:
+                row = _Row(number, Unreadable(str(error), ""))
+            yield row
 
-    def _is_wrapper(self, line: str) -> bool:
+    def _row_at(self, number: int, text: str, start: int) -> tuple[_Row, int]:
+        """The value that begins there, and where it ends. A ValueError says why there is none."""
         try:
-            return line.endswith(("[", ",")) or bool(self._wrapped(parse_json(line)))
+            value, end, needs_check = _decode(text, start)
         except ValueError:
-            return False
+            line_end = text.find("\n", start)
+            if NOT_TEXT in text[start : max(line_end, 0) or None]:
+                raise ValueError(self._file.not_text) from None
+            raise
+        return _Row(number, value, needs_check), end
+
+    def _begins_document(self, line: str) -> bool:
+        if line == "{" or line.startswith("[") or line.endswith(("[", ",")):
+            return True
+        with suppress(ValueError):
+            value, end, _ = _decode(line, 0)
+            return end == len(line) and bool(self._wrapped(value))
+        return False
 
     def _wrapped(self, value: Any) -> list[Any] | None:
         """The rows of a document like {"data": [...]}, or of one that is laid out by column."""
         if not isinstance(value, dict):
             return None
-        if self._needs.met_by(value):
+        if self.needs.met_by(value):
             return _by_column(value)
-        lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-        return lists[0] if len(lists) == 1 and self._needs.met_by(lists[0][0]) else None
+        lists = [inner for inner in value.values() if isinstance(inner, list) and self._holds_rows(inner)]
+        return lists[0] if len(lists) == 1 else None
 
-    def _of_document(self, text: str) -> Iterator[tuple[int, Any]]:
+    def _holds_rows(self, values: list[Any]) -> bool:
+        return any(isinstance(row, dict) and self.needs.met_by(row) for row in values)
+
+    def _of_document(self) -> list[_Row]:
         """Rows that each begin on a line of their own go by their lines, and others by their count."""
-        rows, line, counted = list[tuple[int, Any]](), 1, 0
+        rows = self._elements("".join(f"{line}\n" for _, line in self._file.marked_lines()))
+        if len(rows) == 1:
+            whole = rows[0]
+            rows = [_Row(1, inner, whole.needs_check) for inner in self._wrapped(whole.value) or ()] or rows
+        if len({row.number for row in rows}) < len(rows):
+            self.unit = "row"
+            return [row._replace(number=count) for count, row in enumerate(rows, start=1)]
+        return rows
+
+    def _elements(self, text: str) -> list[_Row]:
+        """The values of a list, or values that follow one another."""
+        rows = []
+        line = 1
+        counted = 0
+        broken = 0
         at = _skip(text, 0)
         listed = text.startswith("[", at)
         at = _skip(text, at + listed)
         while at < len(text) and not (listed and text[at] == "]"):
-            line, counted = line + text.count("\n", counted, at), at
-            with self.at(line):
-                row, at = _decode(text, at)
-                at = _skip(text, at)
-                if text.startswith(",", at):
-                    at = _skip(text, at + 1)
-            rows.append((line, row))
+            line += text.count("\n", counted, at)
+            counted = at
+            try:
+                row, at = self._row_at(line, text, at)
+            except ValueError as error:
+                broken += 1
+                following = _next_element(text, at)
+                if following is None or broken > _MAX_BROKEN_ELEMENTS:
+                    raise self._file.error(line, error) from None
+                row = _Row(line, Unreadable(str(error), ""))
+                at = following
+            rows.append(row)
+            at = _skip(text, at)
+            if text.startswith(",", at):
+                at = _skip(text, at + 1)
         if listed and text[at:].rstrip() != "]":
             problem = "there is more after the list" if text[at:] else "the list is not closed, so the file is cut off"
             raise self._file.error(text.count("\n", 0, at) + 1, f"not valid JSON ({problem})")
-        if len(rows) == 1 and (inner := self._wrapped(rows[0][1])):
-            rows = [(1, row) for row in inner]
-        if len({line for line, _ in rows}) < len(rows):
-            self.unit, rows = "row", list(enumerate((row for _, row in rows), start=1))
-        yield from rows
+        return rows
+
+
+def is_json_lines(top: Sequence[str]) -> bool:
+    """Whether the lines after the first show that this is JSON Lines, whatever the first one holds."""
+    whole = [line.startswith("{") and line.endswith("}") for line in top[1:]]
+    if top[0] == "{" and not any(whole[:1]):
+        return False
+    return whole == [True] or (True, True) in pairwise(whole)
+
+
+def _next_element(text: str, start: int) -> int | None:
+    """After an element that cannot be parsed: the next line that opens an object with the same indent, or the end."""
+    indent = text[text.rfind("\n", 0, start) + 1 : start]
+    if indent.strip():
+        return None
+    following = re.compile(rf"\n{re.escape(indent)}(?=\{{)|\n(?=\]\s*\Z)").search(text, start)
+    return following.end() if following else None
 
 
 def _by_column(document: dict[str, Any]) -> list[Any] | None:
@@ -98,50 +197,63 @@ def _by_column(document: dict[str, Any]) -> list[Any] | None:
 
 def parse_json(text: str) -> Any:
     """Numbers stay as they were written. A ValueError says what is wrong."""
-    value, end = _decode(text, _skip(text, 0))
-    if _skip(text, end) < len(text):
-        raise ValueError(f"not valid JSON (there is more after column {end}); write one whole object a line")
+    value, end, needs_check = _decode(text, _skip(text, 0))
+    _require_end(text, end)
+    if needs_check:
+        for part in unreadable_parts(cell_of(value)):
+            raise ValueError(part.reason)
     return value
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _require_end(text: str, end: int) -> None:
+    if _skip(text, end) < len(text):
+        raise ValueError(f"not valid JSON (there is more after column {end}); write one whole object a line")
+
+
+class _RepeatedFieldError(Exception):
+    pass
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        [(twice, _)] = Counter(name for name, _ in pairs).most_common(1)
-        raise ValueError(f"the field {twice[:40]!r} appears twice; keep one")
+        raise _RepeatedFieldError
     return fields
 
 
-_DECODER = json.JSONDecoder(
-    parse_int=Number,
-    parse_float=Number,
-    parse_constant=lambda name: None if name == "NaN" else Number(name),  # Python writes a missing value as NaN.
-    object_pairs_hook=_unique,
-)
+def _mark_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Nobody can tell which value of a repeated field was meant."""
+    fields = dict(pairs)
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            fields[name] = Unreadable(f"the field {name[:40]!r} appears twice; keep one", "")
+    return fields
 
 
-def _decode(text: str, start: int) -> tuple[Any, int]:
+def _constant(name: str) -> Number | None:
+    """Python writes a missing value as NaN."""
+    return None if name == "NaN" else Number(name)
+
+
+_decoder = partial(json.JSONDecoder, parse_int=Number, parse_float=Number, parse_constant=_constant)
+_DECODER = _decoder(object_pairs_hook=_refuse_repeats)
+_MARKING_DECODER = _decoder(object_pairs_hook=_mark_repeats)
+
+
+def _decode(text: str, start: int, decoder: json.JSONDecoder = _DECODER) -> tuple[Any, int, bool]:
+    """The value, where it ends, and whether a part of it may be unreadable."""
     try:
-        value, end = _DECODER.raw_decode(text, start)
+        value, end = decoder.raw_decode(text, start)
+    except _RepeatedFieldError:
+        return _decode(text, start, _MARKING_DECODER)
     except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if "\n" in text[: error.pos] else ""
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
         raise ValueError(f"not valid JSON ({error.msg.removesuffix(' at')}, at {line}column {error.colno})") from None
     except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
+        raise ValueError(TOO_DEEP) from None
     brackets = text.count("[", start, end) + text.count("{", start, end)
-    if brackets > MAX_DEPTH or _SURROGATE_ESCAPE.search(text, start, end):
-        _check(value, MAX_DEPTH)
-    return value, end
-
-
-def _check(value: Any, room: int) -> None:
-    if isinstance(value, dict | list):
-        if not room:
-            raise ValueError(_TOO_DEEP)
-        for inner in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(inner, room - 1)
-    elif isinstance(value, str) and (half := re.search("[\ud800-\udfff]", value)):
-        raise ValueError(f"the text holds half a surrogate pair, {half[0]!r}")
+    has_surrogates = bool(_SURROGATE_ESCAPE.search(text, start, end))
+    return value, end, decoder is _MARKING_DECODER or brackets > MAX_DEPTH or has_surrogates
 
 
 def _skip(text: str, at: int) -> int:

@@ -1,19 +1,22 @@
 """A table that a program holds: pandas, Polars, Arrow or a Hugging Face dataset. None of them is imported."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import pyarrow as pa
 
 from ..errors import UsageError
-from .cells import TEXT, cell_of, text_of
+from ..streaming.tables import python_values
+from .cells import TEXT, carried_text, column_of, unreadable_parts
 from .columnar import Columnar
+from .objects import cell_of, escaped
 from .records import Needs
 
 _BATCH_ROWS = 1024
+_CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+_PLAIN_TYPES = ({str}, {int}, {float}, {bool}, {bytes})
+"""Arrow changes no value in a column of just one of these."""
 
 
 def is_frame(value: object) -> bool:
@@ -26,6 +29,8 @@ class Frame:
 
     name: str
     table: pa.Table = field(repr=False)
+    cells: Mapping[int, Sequence[Any]] = field(default_factory=dict, repr=False)
+    """By position, the cells of each column that no Arrow type holds as it is. `table` has those as text."""
 
     def __str__(self) -> str:
         return self.name
@@ -33,60 +38,121 @@ class Frame:
     @classmethod
     def of(cls, value: Any, argument: str) -> Self:
         try:
-            table = _as_arrow(value)
-        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            columns = _columns(value)
+        except _CONVERSION_ERRORS as error:
             cause = "; ".join(map(str, error.args))[:300]
             raise UsageError(f"`{argument}` is not a table that Arrow takes ({cause}).") from None
-        return cls(f"`{argument}`", table)
+        table = pa.table([column.array for column in columns], [escaped(str(column.name)) for column in columns])
+        cells = {position: column.cells for position, column in enumerate(columns) if column.cells is not None}
+        return cls(f"`{argument}`", table, cells)
 
 
-def _as_arrow(value: Any) -> pa.Table:
+class _Column(NamedTuple):
+    name: object
+    array: pa.Array | pa.ChunkedArray
+    cells: Sequence[Any] | None = None
+
+
+def _columns(value: Any) -> list[_Column]:
     if isinstance(value, list):
-        if not all(isinstance(row, Mapping) for row in value):
-            raise ValueError("a list needs a dict for each row")
-        names = {name: None for row in value for name in row}
-        return pa.table({str(name): _of_objects([row.get(name) for row in value]) for name in names})
+        return _of_rows(value)
     if isinstance(value, Mapping):
         raise ValueError(f"it has the splits {', '.join(map(str, value))}; pass one")
-    if hasattr(value, "with_format"):  # A dataset's own table knows nothing of `select` and `shuffle`.
-        return pa.concat_tables(value.with_format("arrow").iter(_BATCH_ROWS))
     if hasattr(type(value), "iloc"):
         return _of_pandas(value)
-    is_lazy = hasattr(type(value), "collect_schema") and hasattr(type(value), "collect")
-    return pa.table(value.collect() if is_lazy else value)
+    if hasattr(type(value), "collect_schema") and hasattr(type(value), "collect"):
+        value = value.collect()
+    if hasattr(type(value), "get_columns"):
+        return list(map(_of_polars, value.get_columns()))
+    if hasattr(value, "with_format"):  # A dataset's own table knows nothing of `select` and `shuffle`.
+        value = pa.concat_tables(value.with_format("arrow").iter(_BATCH_ROWS))
+    table = pa.table(value)
+    return list(map(_Column, table.column_names, table.columns))
 
 
-def _of_pandas(frame: Any) -> pa.Table:
+def _of_rows(rows: Sequence[Any]) -> list[_Column]:
+    """An entry that is no dict is a row with no cells."""
+    names: dict[Any, None] = {}
+    dicts = []
+    for row in rows:
+        dicts.append(row if isinstance(row, Mapping) else {})
+        names.update(dict.fromkeys(dicts[-1]))
+    if rows and not names:
+        raise ValueError("a list needs a dict for each row")
+    columns = []
+    for name in names:
+        columns.append(_of_objects(name, [row.get(name) for row in dicts]))
+    return columns
+
+
+def _of_pandas(frame: Any) -> list[_Column]:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    names, columns = [], []
-    for name, cells in (frame.reset_index(named) if named else frame).items():
-        array = _of_objects(cells.where(cells.notna(), None).tolist()) if cells.dtype == object else pa.array(cells)
-        if isinstance(array.type, pa.BaseExtensionType):  # A period or an interval, whose storage is a bare number.
-            array = pa.array(cells.map(str, na_action="ignore").astype(object), pa.string(), from_pandas=True)
-        names.append(str(name))
-        columns.append(array)
-    return pa.table(columns, names)
+    if named:
+        frame = frame.reset_index(named)
+    return [_of_series(name, series) for name, series in frame.items()]
 
 
-def _of_objects(values: Sequence[Any]) -> pa.Array:
-    """As text or JSON where Arrow has no type for them, or would change one: it gives each dict the keys of all."""
+def _of_series(name: object, series: Any) -> _Column:
+    if series.dtype.name == "category" and series.dtype.categories.dtype == object:
+        series = series.astype(object)
+    if series.dtype == object:
+        return _of_objects(name, series.tolist())
+    try:
+        array = pa.array(series)
+    except _CONVERSION_ERRORS:
+        return _of_objects(name, series.tolist())
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if isinstance(kind, pa.ExtensionType):  # A period or an interval, whose storage is a bare number.
+        return _as_text(name, list(map(_cell_of_pandas_scalar, series.astype(object), series.isna())))
+    return _Column(name, array)
 
-    def texts(cells: Iterable[Any]) -> list[str | None]:
-        return [None if (cell := cell_of(_unwrapped(each))) is None else text_of(cell) for each in cells]
 
-    with suppress(pa.ArrowException, TypeError, OverflowError):
-        array = pa.array(values, from_pandas=True)
-        if not pa.types.is_nested(array.type) or texts(array.to_pylist()) == texts(values):
-            return array
-    return pa.array(texts(values), TEXT)
+def _cell_of_pandas_scalar(value: object, is_missing: bool) -> str | None:
+    return None if is_missing else str(value)
 
 
-def _unwrapped(value: Any) -> Any:
-    """pandas holds a nested list as a NumPy array."""
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    if isinstance(value, dict):
-        return {name: _unwrapped(inner) for name, inner in value.items()}
-    return list(map(_unwrapped, value)) if isinstance(value, list | tuple) else value
+def _of_polars(series: Any) -> _Column:
+    if series.dtype.is_object():  # Arrow would get the objects' addresses.
+        return _of_objects(series.name, series.to_list())
+    try:
+        return _Column(series.name, pa.chunked_array(series))
+    except _CONVERSION_ERRORS:  # Such as integers of 128 bits.
+        return _of_objects(series.name, series.to_list())
+
+
+def _of_objects(name: object, values: Sequence[Any]) -> _Column:
+    """With Arrow's type for them only if that changes none. It would drop a date's time, or make 1 of True."""
+    if set(map(type, values)) - {type(None)} in _PLAIN_TYPES:
+        array = _inferred(values)
+        if array is not None:
+            return _Column(name, array)
+    cells = list(map(cell_of, values))
+    if any(not part.is_object for part in unreadable_parts(cells)):  # Arrow crashes on a list that holds itself.
+        return _as_text(name, cells)
+    filled = [None if cell is None else value for cell, value in zip(cells, values, strict=True)]
+    array = _inferred(filled)
+    if array is None or _mixes_text_and_bytes(filled):
+        return _as_text(name, cells)
+    converted = map(cell_of, python_values(array))
+    if all(carried_text(before) == carried_text(after) for before, after in zip(cells, converted, strict=True)):
+        return _Column(name, array)
+    return _as_text(name, cells)
+
+
+def _inferred(values: Sequence[Any]) -> pa.Array | None:
+    try:
+        return pa.array(values, from_pandas=True)
+    except _CONVERSION_ERRORS:
+        return None
+
+
+def _mixes_text_and_bytes(values: Sequence[Any]) -> bool:
+    """Arrow would make bytes of them all."""
+    return {str, bytes} <= set(map(type, values))
+
+
+def _as_text(name: object, cells: Sequence[Any]) -> _Column:
+    return _Column(name, column_of(cells, TEXT), cells)
 
 
 class FrameTable(Columnar):
@@ -94,7 +160,14 @@ class FrameTable(Columnar):
 
     def __init__(self, frame: Frame, needs: Needs) -> None:
         super().__init__(frame.name, frame.table.schema, needs)
-        self._table = frame.table
+        self._frame = frame
 
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        yield from (self._table.select(columns).to_batches(_BATCH_ROWS))
+        yield from self._frame.table.select(columns).to_batches(_BATCH_ROWS)
+
+    def _rows(self) -> Iterator[Sequence[Any]]:
+        for number, row in enumerate(super()._rows()):
+            values = list(row)
+            for position, cells in self._frame.cells.items():
+                values[position] = cells[number]
+            yield values

@@ -47,14 +47,14 @@ class Grid(Table):
         with self.at(number):
             self._keys = self._name_columns(names)
 
-    def _record(self, number: int, values: Sequence[Any]) -> Record:
+    def _record(self, number: int, values: Sequence[Any], fault: str | None = None) -> Record:
         cells = dict.fromkeys(filter(None, self._keys))
         for position, value in enumerate(values):
             if position < len(self._keys) and self._keys[position]:
                 cells[self._keys[position]] = value
             elif not is_blank(value):
                 cells[self._unnamed(position)] = value
-        return Record(number, cells)
+        return Record(number, cells, fault)
 
     def _unnamed(self, position: int) -> str:
         """Such as the index that pandas writes."""

@@ -11,7 +11,8 @@ from openpyxl.styles.numbers import BUILTIN_FORMATS
 from openpyxl.utils.datetime import to_excel
 from ssf import SSF
 
-from .cells import Shown, cell_of
+from .cells import Shown
+from .objects import cell_of
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from ..errors import UsageError, describe
 from ..store.folder import RunFolder
 from ..streaming.tables import open_parquet, parquet_batches
-from .columnar import Columnar
+from .columnar import Columnar, converted
 from .files import File
 from .records import Needs
 
@@ -42,12 +42,11 @@ class Parquet(Columnar):
             with _opened(part) as parquet:
                 own = [name for name in columns if name in parquet.schema_arrow.names]
                 for batch in parquet_batches(parquet, own or parquet.schema_arrow.names[:1]):
-                    arrays = [
-                        batch[name] if name in own else pa.repeat(values.get(name), len(batch)) for name in columns
-                    ]
-                    yield pa.record_batch(arrays, columns).cast(
-                        pa.schema(self._schema.field(name).with_nullable(True) for name in columns)
-                    )
+                    arrays = []
+                    for name in columns:
+                        array = batch[name] if name in own else pa.repeat(values.get(name), len(batch))
+                        arrays.append(converted(array, self._schema.field(name).type))
+                    yield pa.record_batch(arrays, columns)
 
 
 def parts_of(path: Path) -> tuple[Path, list[Path]] | None:
@@ -88,8 +87,7 @@ def _is_parquet(path: Path) -> bool:
     """Hive and Athena give their parts no suffix."""
     if path.suffix:
         return False
-    with File(path).opened() as content:
-        return content.read(4) == b"PAR1"
+    return File(path).magic() == b"PAR1"
 
 
 def _natural_order(path: Path) -> list[str | int]:

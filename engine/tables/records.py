@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from textwrap import shorten
 from typing import Any
 
 from ..errors import UsageError
 from ..streaming.tables import StreamedTable
 from ..wording import WarnOnce
-from .cells import is_blank
+from .cells import is_blank, unreadable_parts
 from .columns import Selection, collect_columns
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,11 @@ class Needs:
     """The columns that a reader wants: all those of any one alternative."""
 
     alternatives: Sequence[Sequence[str]]
+
+    @property
+    def keys(self) -> list[str]:
+        """The folded names of all the alternatives."""
+        return list(map(folded, chain.from_iterable(self.alternatives)))
 
     def met_by(self, names: Iterable[str]) -> bool:
         return self.fewest_missing(names) == 0
@@ -72,7 +77,17 @@ class Record:
     number: int
     """The line or row at which it begins, as an editor or a spreadsheet counts."""
     cells: dict[str, Any]
-    """By folded name: None, text, a Number, a truth value, or a list or dict of those."""
+    """By folded name: None, text, a Number, a truth value, an Unreadable, or a list or dict of those."""
+    fault: str | None = None
+    """Why the row is damaged, if it is. Its cells are then those that could be made out, and must not be sent."""
+
+    def check(self) -> None:
+        if self.fault:
+            raise ValueError(self.fault)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.fault and all(map(is_blank, self.cells.values()))
 
 
 class Table(ABC):
@@ -80,9 +95,18 @@ class Table(ABC):
     keeps_blank_rows = False
     limit: int | None = None
     """Only so many records are read."""
+    documents: frozenset[str] = frozenset(
+        {"body", "chat_template_kwargs", "json_schema", "logit_bias", "tool_choice", "tools"}
+    )
+    """The columns that are sent as JSON, which must not gain the null fields with which Arrow pads a struct."""
+    hidden_rows: Sequence[int] = ()
+    """The ascending numbers of the rows that are left out because a sheet hides them."""
+    hidden_columns: Collection[str] = ()
+    """The folded names of the columns that a sheet hides."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, needs: Needs) -> None:
         self.name = name
+        self.needs = needs
         self.spellings: dict[str, str] = {}
         """Each column as the file names it, by folded name. In JSON, reading adds to it."""
         self._warn = WarnOnce(log)
@@ -91,10 +115,19 @@ class Table(ABC):
     def _records(self) -> Iterator[Record]: ...
 
     def records(self) -> Iterator[Record]:
-        """The records that are not blank. Each call starts from the top."""
-        filled = (
-            each for each in self._records() if self.keeps_blank_rows or not all(map(is_blank, each.cells.values()))
-        )
+        """The records, for a reader that needs every one. A damaged one refuses the file."""
+        for record in self.all_records():
+            with self.at(record.number):
+                record.check()
+                for part in unreadable_parts(record.cells):
+                    if not part.is_object:
+                        raise ValueError(part.reason)
+            self._require_columns(record)
+            yield record
+
+    def all_records(self) -> Iterator[Record]:
+        """The records that are not blank, damaged ones included. Each call starts from the top."""
+        filled = (each for each in self._records() if self.keeps_blank_rows or not each.is_blank)
         record = None
         for record in islice(filled, self.limit):
             yield record
@@ -108,7 +141,7 @@ class Table(ABC):
 
     def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> StreamedTable:
         """The other columns, by folded name. A `bulky` one is left out too if it holds too much text."""
-        return collect_columns((record.cells for record in self.records()), Selection(leave_out, bulky))
+        return collect_columns((record.cells for record in self.all_records()), Selection(leave_out, bulky))
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
@@ -120,6 +153,9 @@ class Table(ABC):
             yield
         except ValueError as error:
             raise UsageError(f"{self.place(number)}: {error}.") from None
+
+    def _require_columns(self, record: Record) -> None:  # noqa: B027
+        """For a form in which each row names its own columns."""
 
     def _name_columns(self, names: Iterable[str]) -> list[str]:
         """Their folded names. One that is blank stays so."""

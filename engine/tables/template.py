@@ -1,6 +1,5 @@
 """Text with places for a row's cells. Only the template's own braces mean anything: a cell's are text."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +13,6 @@ from ..message import UnaskableError
 from .cells import is_blank, text_of
 from .files import File
 from .records import folded
-
-log = logging.getLogger(__name__)
 
 _BRACES = re.compile(r'(\{\{|\}\}|\{[^{}"\n]*\}|[{}])')
 _COLONS = (":", "\uff1a")
@@ -48,6 +45,11 @@ class Template:
     def keys(self) -> list[str]:
         return list(map(folded, self.names))
 
+    @cached_property
+    def columns(self) -> list[str]:
+        """The columns from which it takes, such as `parsed` for `{parsed.product}`."""
+        return [key.partition(".")[0] for key in self.keys]
+
     @classmethod
     def of_column(cls, name: str) -> "Template":
         return cls(["", ""], [name])
@@ -56,8 +58,6 @@ class Template:
     def read(cls, given: str) -> "Template":
         """Parse a template. Text with no brace cannot be one, and so names a file that holds it."""
         if "{" in given:
-            if "\\n" in given and "\n" not in given:
-                log.warning("--template has a backslash and an n; for a line break, write $'...\\n...' or use a file.")
             return cls._parse(given, "--template")
         if len(given) > 255 or not Path(given).exists():
             raise UsageError("--template is neither a file nor text with a column in it, like 'Sum up: {text}'.")
@@ -116,7 +116,11 @@ class Template:
         return cls(pieces, names)
 
     def fill(self, cells: Mapping[str, Any]) -> str:
-        values = [cells[key] for key in self.keys]
+        """A ValueError says why these cells make no prompt."""
+        try:
+            values = [cells[key] for key in self.keys]
+        except KeyError as error:
+            raise ValueError(f"it has no {self.names[self.keys.index(error.args[0])]!r}") from None
         if values and all(map(is_blank, values)):
             raise UnaskableError(
                 f"{' and '.join(map(repr, dict.fromkeys(self.names)))} is empty; fill it in, or remove the row"

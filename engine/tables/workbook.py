@@ -14,7 +14,7 @@ import openpyxl
 from openpyxl.worksheet.cell_range import CellRange
 
 from ..errors import UsageError, describe, unknown
-from .cells import is_blank, text_of
+from .cells import Unreadable, carried_text, is_blank
 from .files import File
 from .grid import HEADER_ROWS, Grid, find_header, missing_header
 from .number_formats import shown_value
@@ -28,8 +28,9 @@ MAX_UNPACKED_BYTES = 2 << 30
 class Workbook(Grid):
     unit = "row"
 
-    def __init__(self, file: File, needs: Needs, sheet: str | None) -> None:
-        super().__init__(file.name)
+    def __init__(self, file: File, needs: Needs, sheet: str | None, *, include_hidden: bool = False) -> None:
+        super().__init__(file.name, needs)
+        self._include_hidden = include_hidden
         with file.opened() as opened:
             content = opened.read()
         try:
@@ -51,7 +52,9 @@ class Workbook(Grid):
             raise UsageError(f"{self.name} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB; save it as CSV.")
         shown, typed = (openpyxl.load_workbook(io.BytesIO(content), True, data_only=only) for only in (True, False))
         tops = {
-            sheet.title: [[text_of(shown_value(cell)) for cell in row] for row in islice(_rows(sheet), HEADER_ROWS)]
+            sheet.title: [
+                [carried_text(shown_value(cell)) for cell in row] for row in islice(_rows(sheet), HEADER_ROWS)
+            ]
             or [[]]
             for sheet in shown.worksheets
             if (sheet.title == wanted if wanted else sheet.sheet_state == "visible")
@@ -62,25 +65,33 @@ class Workbook(Grid):
         self.name += f"#{title}" if shown.sheetnames[1:] else ""
         self._take_header(above + 1, tops[title][above], titled=any(map(any, tops[title][:above])))
         self._kept = []
-        merges, hidden = _merges(xml := _source(shown[title]), below=above + 1), _hidden_rows(xml)
+        xml = _source(shown[title])
+        merges = _merges(xml, below=above + 1)
         spanning: dict[int, tuple[int, Any]] = {}
         """By column: the last row of a merged cell, and its value, which every row that it spans shows."""
         rows = enumerate(zip(_rows(shown[title]), _rows(typed[title]), strict=True), start=1)
         for number, (cells, sources) in islice(rows, above + 1, None):
-            for cell, source in zip(cells, sources, strict=True):
-                if source.data_type == "f" and cell.value is None and cell.data_type == "n":
-                    raise UsageError(
-                        f"{self.place(number)}: {source.coordinate} is a formula that was never computed; "
-                        "open the file in a spreadsheet and save it, or make the cell text."
-                    )
-            values = dict(enumerate(map(shown_value, cells)))
+            values = dict(enumerate(map(_cell_value, cells, sources)))
             spanning |= {column: (last, values.get(column)) for column, last in merges.get(number, ())}
             if not all(map(is_blank, values.values())):
                 values |= {column: value for column, (last, value) in spanning.items() if number <= last}
                 self._kept.append(self._record(number, [values.get(column) for column in range(max(values) + 1)]))
-        if unseen := [str(record.number) for record in self._kept if record.number in hidden]:
-            rows_named = shorten(", ".join(unseen), 100, placeholder=" ...")
-            log.warning("%s has hidden rows, which are read like the others: %s.", self.name, rows_named)
+        if not self._include_hidden:
+            self._leave_out_hidden(xml)
+
+    def _leave_out_hidden(self, xml: bytes) -> None:
+        spans = _hidden_columns(xml)
+        self.hidden_columns = {
+            key for number, key in enumerate(self._keys, start=1) if any(number in span for span in spans)
+        }
+        hidden = _hidden_rows(xml)
+        self.hidden_rows = [record.number for record in self._kept if record.number in hidden]
+        self._kept = [record for record in self._kept if record.number not in hidden]
+        if self.hidden_rows and not self._kept:
+            raise UsageError(f"Every row of {self.name} is hidden; show some, or give --include-hidden.")
+        if self.hidden_rows:
+            named = shorten(", ".join(map(str, self.hidden_rows)), 100, placeholder=" ...")
+            log.warning("%s has hidden rows, which are read only with --include-hidden: %s.", self.name, named)
 
     def _choose(self, tops: dict[str, list[list[str]]], needs: Needs) -> tuple[str, int]:
         """The one sheet that has the columns, and how many rows stand above its header."""
@@ -93,6 +104,17 @@ class Workbook(Grid):
             number, problem = missing_header([max(tops.values(), key=lambda rows: any(map(any, rows)))], needs)
             raise MissingColumnError(f"{self.place(number)}: {problem}")
         return found.popitem()
+
+
+def _cell_value(cell: Any, source: Any) -> Any:
+    """`source` is the same cell as it was typed."""
+    if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+        reason = (
+            f"{source.coordinate} is a formula that was never computed; "
+            "open the file in a spreadsheet and save it, or make the cell text"
+        )
+        return Unreadable(reason, str(getattr(source.value, "text", source.value)))
+    return shown_value(cell)
 
 
 def _rows(sheet: Any) -> Iterator[Any]:
@@ -117,5 +139,27 @@ def _merges(xml: bytes, below: int) -> dict[int, list[tuple[int, int]]]:
 
 
 def _hidden_rows(xml: bytes) -> set[int]:
-    """The rows that are hidden, by hand or by a filter."""
-    return set(map(int, re.findall(rb"""<(?:\w+:)?row(?=[^>]*\shidden=["'](?:1|true))[^>]*\sr=["'](\d+)""", xml)))
+    """The rows that are hidden: by hand, by a filter, in a closed group, or by having no height."""
+    hidden = set()
+    number = 0
+    for row in _tags(xml, b"row"):
+        number = int(float(row.get(b"r", number + 1)))
+        if _is_hidden(row, size=b"ht"):
+            hidden.add(number)
+    return hidden
+
+
+def _hidden_columns(xml: bytes) -> list[range]:
+    """Their numbers, from 1."""
+    hidden = (columns for columns in _tags(xml, b"col") if _is_hidden(columns, size=b"width"))
+    return [range(int(columns[b"min"]), int(columns[b"max"]) + 1) for columns in hidden]
+
+
+def _tags(xml: bytes, name: bytes) -> Iterator[dict[bytes, bytes]]:
+    """The attributes of each tag of this name."""
+    for tag in re.finditer(rb"<(?:\w+:)?%b\b([^>]*)>" % name, xml):
+        yield dict(re.findall(rb"""([\w:]+)\s*=\s*["']([^"']*)""", tag[1]))
+
+
+def _is_hidden(attributes: dict[bytes, bytes], size: bytes) -> bool:
+    return attributes.get(b"hidden") in (b"1", b"true") or float(attributes.get(size, 1)) == 0

@@ -10,6 +10,7 @@ from ..backend import Backend
 from ..errors import UsageError
 from ..tables import Source, split_sheet
 from ..tables.files import STANDARD_INPUT
+from .sources import run_named_by
 from .task import Command, Dataset, JobInputs, job_inputs
 
 _FINGERPRINT = "inputs"
@@ -43,6 +44,8 @@ def cached_dataset(command: Command, read: Callable[[], Dataset], tables: Sequen
 def _fingerprint(sources: Sequence[Source], options: object) -> str | None:
     """A hash of the tables, the options and the engine's code. None if a table is no file, or is unreadable."""
     if len(tables := [source for source in sources if isinstance(source, Path)]) < len(sources):
+        return None
+    if any(map(run_named_by, tables)):  # Its journal may have grown behind an unchanged results.parquet.
         return None
     files = [split_sheet(table)[0] for table in tables]
     code = sorted(Path(__file__).parents[1].rglob("*.py"))

@@ -8,7 +8,8 @@ from itertools import islice
 from ...items.table import ItemTable
 from ...message import SYSTEM_ROLES
 from ...streaming.tables import python_values
-from ...tables.cells import cell_of, text_of
+from ...tables.cells import text_of
+from ...tables.objects import cell_of
 from ...tables.records import folded
 
 _INSPECTED_ROWS = 200

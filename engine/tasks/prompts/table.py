@@ -11,14 +11,15 @@ import numpy as np
 from ...errors import UsageError
 from ...items.draws import separate_draws
 from ...items.table import ItemTable
-from ...message import Message, UnaskableError
+from ...message import Message
 from ...request import Request
 from ...study import ONE_REPLY, Item
-from ...tables import Source, open_table
+from ...tables import Source
 from ...tables.carrying import Ids, Unaskable, carried_columns, filled
 from ...tables.cells import is_blank
-from ...tables.records import MissingColumnError, Table, listed
+from ...tables.records import MissingColumnError, Record, Table, listed
 from ...tables.template import Template
+from ..sources import open_source
 from . import batch_input
 from .row import READERS, SharedPart, read_messages, read_sharegpt, read_text, row_settings
 from .scoring import SCORED, Scoring
@@ -40,12 +41,13 @@ class PromptTable:
     encoding: str | None = None
     limit: int | None = None
     scoring: Scoring | None = None
+    include_hidden: bool = False
     is_batch_file: bool = field(default=False, init=False, repr=False)
     needs_extra_body: set[str] = field(default_factory=set, init=False, repr=False)
     """The fields of its lines that only `extra_body` sets. These two are known once it is read."""
 
     def read(self) -> ItemTable:
-        """Every row is checked before any is asked."""
+        """Every row is checked before any is asked. One that cannot be asked becomes an item that fails."""
         try:
             table = self._table
             items = ItemTable.build(lambda: separate_draws(self._items(table)), search=True)
@@ -62,8 +64,16 @@ class PromptTable:
         return items.carrying(columns.take(np.repeat(np.arange(len(self._samples)), self._samples)))
 
     def cells(self) -> Iterator[Mapping[str, Any]]:
-        """Each row's cells, in a pass of their own."""
-        return (record.cells for record in self._table.records())
+        """Each row's cells for the template, in a pass of their own. Those of a row that cannot be asked are empty."""
+        assert self.template
+        for record in self._table.all_records():
+            try:
+                record.check()
+                filled(self.template, record.cells)
+            except ValueError:
+                yield dict.fromkeys(self.template.keys)
+            else:
+                yield record.cells
 
     @property
     def is_open(self) -> bool:
@@ -76,39 +86,52 @@ class PromptTable:
             [self.template.names] if self.template else [*([name] for name in _PROMPT_COLUMNS), ["custom_id", "body"]]
         )
         gold = [self.scoring.gold] if self.scoring and self.scoring.gold else []
-        table = open_table(self.source, *([*shape, *gold] for shape in shapes), encoding=self.encoding)
+        alternatives = [[*shape, *gold] for shape in shapes]
+        table = open_source(self.source, *alternatives, encoding=self.encoding, include_hidden=self.include_hidden)
         table.limit = self.limit
+        if not self.template:
+            table.documents = table.documents.union(_PROMPT_COLUMNS)
         return table
 
     def _items(self, table: Table) -> Iterator[Item]:
-        ids, self._unaskable = Ids(table), Unaskable(table)
+        ids = Ids(table)
+        self._unaskable = Unaskable(table)
         self._samples: list[int] = []
         self._temperatures: set[float | None] = set()
         """The temperatures of the rows that are drawn several times."""
         self._models: set[str] = set()
-        for record in table.records():
-            with table.at(record.number):
-                cells = record.cells
-                batched = not self.template and "body" in cells and not cells.keys() & set(_PROMPT_COLUMNS)
-                name = ids.of(record, "custom_id" if batched else "id")
-                self.is_batch_file |= batched
-                try:
-                    requests, data = self._of_line(cells) if batched else (self._of_row(cells), {})
-                except ValueError as error:
-                    if not (batched or isinstance(error, UnaskableError)):
-                        raise
-                    requests, data = self._stand_ins(), self._unaskable.data(record, error)
-                data |= self.scoring.data(cells) if self.scoring else {}
+        for record in table.all_records():
+            is_line = self._is_batch_line(record.cells)
+            self.is_batch_file |= is_line and "custom_id" in record.cells and "body" in record.cells
+            name = ids.of(record, "custom_id" if is_line else "id")
+            try:
+                ids.check(record)
+                requests, data = self._read_row(record.cells, is_line=is_line)
+            except Exception as error:  # A cell may hold anything, and whatever that breaks costs only its row.
+                requests, data = self._stand_ins(record, error)
             self._samples.append(len(requests))
             yield from (Item(name, request, {"sample": sample, **data}) for sample, request in enumerate(requests))
 
-    def _of_row(self, cells: Mapping[str, Any]) -> list[Request]:
+    def _is_batch_line(self, cells: Mapping[str, Any]) -> bool:
+        if self.template or cells.keys() & _PROMPT_COLUMNS:
+            return False
+        return "body" in cells or "custom_id" in cells
+
+    def _read_row(self, cells: Mapping[str, Any], *, is_line: bool) -> tuple[list[Request], dict[str, Any]]:
+        """The row's requests, and the data of their items."""
+        data = self.scoring.data(cells) if self.scoring else {}
+        if is_line:
+            requests, own_data = self._of_line(cells)
+            return requests, own_data | data
         if self.template:
-            return self._requests([Message("user", filled(self.template, cells))], {})
-        own = row_settings({name: cell for name, cell in cells.items() if name != "dimensions"})
-        return self._requests(_messages(cells), own)
+            return self._requests([Message("user", filled(self.template, cells))], {}), data
+        hidden = self._table.hidden_columns
+        own = row_settings({name: cell for name, cell in cells.items() if name != "dimensions" and name not in hidden})
+        return self._requests(_messages(cells), own), data
 
     def _of_line(self, cells: Mapping[str, Any]) -> tuple[list[Request], dict[str, Any]]:
+        if "body" not in cells:
+            raise ValueError('it has no "body"')
         line = batch_input.read_line(cells, self.extra_body)
         self._models.add(line.model)
         self.needs_extra_body.update(line.extra_fields)
@@ -126,13 +149,24 @@ class PromptTable:
             settings.setdefault("temperature", _SAMPLING_TEMPERATURE)
         return [Request(messages, **settings, sample=sample) for sample in range(samples)]
 
-    def _stand_ins(self) -> list[Request]:
+    def _stand_ins(self, record: Record, error: Exception) -> tuple[list[Request], dict[str, Any]]:
         """For a row that cannot be asked. They are never sent, and have the command's settings like the others."""
-        return self._requests([Message("user", "")], {})
+        data: dict[str, Any] = self._unaskable.data(record, error)
+        if self.scoring:
+            try:
+                data |= self.scoring.data(record.cells)
+            except ValueError:
+                data |= self.scoring.data({})
+        with self._table.at(record.number):
+            return self._requests([Message("user", "")], {}), data
 
     def _notes(self, table: Table) -> Iterator[str]:
         """What was taken for granted."""
         own = [name for name in READERS if name in table.spellings and name != "dimensions"]
+        hidden = [name for name in own if name in table.hidden_columns]
+        own = [name for name in own if name not in hidden]
+        if hidden and not self.template:
+            yield f"Hidden columns set nothing without --include-hidden: {listed(hidden)}."
         if self.template:
             if unused := [table.spellings[name] for name in own if name not in self.template.keys]:
                 yield f"With --template every column is data, so nothing is set by {listed(unused)}."
@@ -152,10 +186,14 @@ def _messages(cells: Mapping[str, Any]) -> list[Message]:
     prompt, messages = cells.get("prompt"), cells.get("messages")
     if not (is_blank(prompt) or is_blank(messages)):
         raise ValueError('it has both "prompt" and "messages"; keep one')
+    if isinstance(prompt, list) and any(isinstance(turn, dict) for turn in prompt):  # As TRL's data sets have it.
+        return read_messages(prompt)
     if not is_blank(prompt):
         return [Message("user", read_text(prompt, '"prompt"'))]
     if not is_blank(messages):
         return read_messages(messages)
     if not is_blank(cells.get("conversations")):
         return read_sharegpt(cells["conversations"])
-    raise UnaskableError("its prompt is empty; fill it in, or remove the row")
+    if not cells.keys() & _PROMPT_COLUMNS:
+        raise ValueError('it has no "prompt" or "messages"')
+    raise ValueError("its prompt is empty; fill it in, or remove the row")

@@ -201,14 +201,12 @@ def test_a_number_format_is_applied(tmp_path, value, form, shown):
     assert cells(tmp_path / "t.xlsx") == [{"text": shown}]
 
 
-def test_hidden_rows_are_named_and_rounded_numbers_are_carried_whole(tmp_path, caplog):
+def test_rounded_numbers_are_carried_whole(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
         sheet = book.add_worksheet()
         sheet.write_column(0, 0, ["text", "a", "b", "c"])
         sheet.write_column(0, 1, ["price", 1.234, 2, 1000], book.add_format({"num_format": "#,##0.00"}))
-        sheet.set_row(2, options={"hidden": True})
     assert columns_of(tmp_path / "t.xlsx", ["text"])["price"].to_pylist() == [1.234, 2, 1000]
-    assert "has hidden rows, which are read like the others: 3." in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_a_frames_cells_enter_a_prompt_as_they_are(tmp_path):
     }
     table = ask(Echo(), pd.DataFrame(columns).set_index("id"), tmp_path, template="{facts} {mixed} {7}")
     assert table.select(["id", "text"]).to_pydict() == {
-        "id": ["101", "102"],
+        "id": [101, 102],
         "text": ['{"x": 1} 1 2026-01', '{"y": [2]} z '],
     }
 

@@ -11,7 +11,7 @@ from fanshot.engine.keys import request_key
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.manifest import ModelSetup
-from fanshot.engine.study import ONE_REPLY
+from fanshot.engine.study import ONE_REPLY, UNASKABLE
 from fanshot.engine.tables import columns
 from fanshot.engine.tables.template import Template
 from fanshot.engine.tasks.prompts.row import SharedPart, read_schema
@@ -106,8 +106,7 @@ def test_a_row_sets_its_own_settings(read, caplog):
     ("row", "cause"),
     [
         ({"id": "a", "prompt": "x"}, "the id 'a' is already used on line 1"),
-        ({"id": True, "prompt": "x"}, "the id must be"),
-        ({"text": "x"}, "there is no column 'prompt'.*give a --template"),
+        ({"text": "x"}, 'it has no "prompt" or "messages"'),
         ({"prompt": "x", "messages": HELLO}, "it has both"),
         ({"prompt": ["x"]}, '"prompt" must be text'),
         ({"messages": []}, '"messages" must be a list of one or more'),
@@ -126,9 +125,16 @@ def test_a_row_sets_its_own_settings(read, caplog):
         ({"custom_id": "a", "body": {"messages": HELLO}}, "the id 'a' is already used"),
     ],
 )
-def test_a_bad_row_is_named(read, row, cause):
-    with pytest.raises(UsageError, match=f"in, line 2: {cause}"):
-        read([{"id": "a", "prompt": "x"}, row])
+def test_a_bad_row_is_named(read, caplog, row, cause):
+    good, bad = read([{"id": "a", "prompt": "x"}, row]).read(range(2))
+    assert UNASKABLE not in good.data
+    assert cause in bad.data[UNASKABLE]
+    assert f"in, line 2: {cause}" in caplog.text
+
+
+def test_a_file_in_which_no_row_has_a_prompt_is_refused(read):
+    with pytest.raises(UsageError, match=r"in, line 1: there is no column 'prompt'.*give a --template"):
+        read([{"text": "x"}, {"text": "y"}])
 
 
 def test_an_openai_batch_line_is_read_as_it_is(read):

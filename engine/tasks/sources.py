@@ -1,0 +1,66 @@
+"""Opening a task's input, which may be the folder of another run."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..errors import DeferredError
+from ..store.folder import RunFolder
+from ..store.journal import Journal
+from ..store.manifest import OWN_STUDY, Manifest
+from ..store.results import Results, study_columns_start
+from ..streaming.scratch import ScratchList
+from ..study import Completer, Item, Row, Study
+from ..tables import Source, open_table
+from ..tables.columnar import Columnar
+from ..tables.records import Needs, Table
+from .task import task_of
+
+
+def open_source(
+    source: Source, *alternatives: Sequence[str], encoding: str | None = None, include_hidden: bool = False
+) -> Table:
+    """As `open_table`, but a run that was killed or is still going is read from its journal."""
+    folder = run_named_by(source)
+    manifest = folder.read_manifest() if folder else None
+    if folder and manifest and manifest.study and not folder.results_are_current(manifest):
+        return _StoredRows(str(source), folder, manifest, Needs(alternatives))
+    return open_table(source, *alternatives, encoding=encoding, include_hidden=include_hidden)
+
+
+def run_named_by(source: Source) -> RunFolder | None:
+    """The run whose folder or results.parquet this is, if any."""
+    if not isinstance(source, Path):
+        return None
+    folder = RunFolder(source.parent)
+    if source != folder.results:
+        folder = RunFolder(source)
+    return folder if folder.path.is_dir() and folder.has_begun() else None
+
+
+def stored_study(folder: RunFolder, manifest: Manifest) -> Study:
+    """The study with which a run's stored rows are read."""
+    name = manifest.study or ""
+    if not name.startswith(OWN_STUDY):
+        return task_of(name, manifest.config).study
+    columns = folder.result_columns()
+    start = study_columns_start([column.name for column in columns])
+    return Study(name, _unavailable, columns[start:], manifest.study_version)
+
+
+async def _unavailable(item: Item, model: Completer) -> list[Row]:
+    """A user's own study is in their program. Without it, stored rows can be read, but no more made."""
+    raise DeferredError("")
+
+
+class _StoredRows(Columnar):
+    """A run's rows as they stand at one moment, so that every pass over them reads the same."""
+
+    def __init__(self, name: str, folder: RunFolder, manifest: Manifest, needs: Needs) -> None:
+        results = Results.of_folder(stored_study(folder, manifest), manifest, folder, Journal(folder.journal))
+        self._stored = ScratchList(results.batches(carried=True))
+        super().__init__(name, self._stored[0].schema, needs)
+
+    def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (batch.select(columns) for batch in self._stored)
