@@ -49,14 +49,13 @@ class _Shape:
         """Change as little as is needed to hold this value."""
         if value is None or self._holds is None:
             return
-        if type(value) is not self._holds:
-            if not self._holds_number(value):
-                self._holds = None
-        elif self._holds is list:
+        if self._holds is list and isinstance(value, list):
             for element in value:
                 self._element.widen(element)
-        elif self._holds is dict:
+        elif self._holds is dict and isinstance(value, dict):
             self._widen_fields(value)
+        elif type(value) is not self._holds and not self._holds_number(value):
+            self._holds = None
 
     def typed(self, value: Any) -> Any:
         if value is None:

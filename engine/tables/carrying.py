@@ -100,7 +100,7 @@ class Ids:
         first_rows = islice(self._table.all_records(), _INSPECTED_ROWS)
         if not any(record.cells.keys() & _ID_COLUMNS for record in first_rows):
             return set()
-        names = set()
+        names: set[str] = set()
         for record in self._table.all_records():
             if not record.fault:
                 names.update(self._with_parts(_given_id(record, column), record) for column in _ID_COLUMNS)

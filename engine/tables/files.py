@@ -38,7 +38,7 @@ _MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes firs
     "utf-8": (codecs.BOM_UTF8,),
 }
 
-codecs.register_error(_MARKING, lambda error: (NOT_TEXT, error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARKING, lambda error: (NOT_TEXT, error.end))
 
 
 class File:
