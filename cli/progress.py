@@ -24,6 +24,7 @@ from ..engine.events import (
     JobEnded,
     JobStarted,
     Listener,
+    Paused,
     Quiet,
     Replied,
     Routed,
@@ -42,6 +43,8 @@ _LARGEST_BLOCK_TOKENS = 128
 """Caches share whole blocks, so up to this much of any prefix is computed again."""
 _FEWEST_HOSTED_REPLIES = 20
 """Fewer may all be warm-ups."""
+_FLOWING_SECONDS = 2
+"""While replies come this often, only some calls are held back, and the display shows the time left."""
 LINE_SECONDS = 10
 
 
@@ -70,6 +73,9 @@ class Tally:
     ready_at: float | None = None
     replied_at: float | None = None
     quiet_seconds: float = 0
+    paused_at: float = 0
+    paused_until: float = 0
+    pause_reason: str = ""
 
     def update(self, event: Event) -> None:
         match event:
@@ -81,6 +87,10 @@ class Tally:
                 self.batches = event
             case Quiet(seconds):
                 self.quiet_seconds = seconds
+            case Paused(seconds, reason):
+                self.paused_at = time.monotonic()
+                self.paused_until = self.paused_at + seconds
+                self.pause_reason = reason
             case Replied(reply, shareable_tokens):
                 self.replied_at = time.monotonic()
                 self.replies += 1
@@ -114,7 +124,15 @@ class Tally:
     def waits_for_batches(self) -> bool:
         return bool(self.batches and self.batches.batches)
 
+    @property
+    def is_paused(self) -> bool:
+        now = time.monotonic()
+        has_fresh_reply = (self.replied_at or 0) > max(self.paused_at, now - _FLOWING_SECONDS)
+        return now < self.paused_until and not has_fresh_reply
+
     def time_left(self) -> str:
+        if self.is_paused:
+            return f"waiting {_clock(self.paused_until - time.monotonic())} {self.pause_reason}"
         if self.quiet_seconds:
             return f"no reply for {_clock(self.quiet_seconds)}"
         if self.waits_for_batches:

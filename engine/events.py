@@ -1,5 +1,6 @@
 """The events of a job, for progress displays. Warnings go through `logging`, under the name `fanshot`."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -72,6 +73,15 @@ class Quiet:
 
 
 @dataclass(frozen=True, slots=True)
+class Paused:
+    """Calls are held back for this long."""
+
+    seconds: float
+    reason: str
+    """It completes "waiting 10 minutes", as in "for the provider's rate limit"."""
+
+
+@dataclass(frozen=True, slots=True)
 class JobEnded:
     pass
 
@@ -86,6 +96,7 @@ Event = (
     | Spent
     | BatchesChecked
     | Quiet
+    | Paused
     | JobEnded
 )
 Listener = Callable[[Event], None]
@@ -109,6 +120,11 @@ def progress_bar() -> Listener:
                 bars[-1].update()
             case Quiet(seconds):
                 bars[-1].set_postfix_str(f"no reply for {seconds:.0f} s" if seconds else "")
+            case Paused(seconds, reason):
+                end = time.strftime("%H:%M:%S", time.localtime(time.time() + seconds))
+                bars[-1].set_postfix_str(f"waiting until {end} {reason}")
+            case Replied():
+                bars[-1].set_postfix_str("", refresh=False)
             case JobEnded():
                 bars[-1].close()
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import logging
 import math
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -15,31 +16,41 @@ from yarl import URL
 
 from ...engine.backend import Permission, Tokenizer
 from ...engine.errors import ContextOverflowError, FanshotError, RequestError, UsageError
-from ...engine.hosted.faults import MissingError, RefusedError, ThrottledError
+from ...engine.hosted.faults import DeniedError, MissingError, RefusedError, ThrottledError, TransientError
 from ...engine.hosted.model import HostedModel
 from ...engine.hosted.pricing import Route
-from ...engine.hosted.provider import HostedCall, Size
+from ...engine.hosted.provider import HostedCall, Size, Terms
 from ...engine.message import Span
 from ...engine.request import Reply, Request, replace_reply
-from .client import HttpClient
+from ...engine.wording import printable
+from .client import HttpClient, encode
+from .clouds import AwsSigner, aws_tls
 from .credentials import Signer, checked_headers, read_key
 from .documents import Document, at, count_at, merged, without
 from .endpoint import checked_url, is_loopback
-from .errors import FAILED, ErrorResponse, RejectedError
+from .errors import FAILED, ErrorResponse, RejectedError, StrangeReplyError, not_an_api
 from .inline_reasoning import InlineReasoning
+from .masking import masked
 from .prices import Prices
 from .provider import Provider
 from .rate_limits import RateLimiter
 from .rejections import asks_for_a_lower_limit, blame
 from .settings import RequestSettings
+from .surcharges import fast_tier_in
 from .tokens import TokenCounter, require_distinct_openings
 from .truncation import TruncationCheck
+
+log = logging.getLogger(__name__)
 
 _QUEUE_SECONDS = {Route.LIVE: 660, Route.FLEX: 900}
 """DeepSeek may hold a call for ten minutes before it begins, and a flex tier for fifteen."""
 _SLOWEST_TOKENS_A_SECOND = 10
 _NOT_BESIDE_A_CACHE = {"tools", "toolConfig", "tool_config"}
 """Gemini refuses these in a request that names an explicit cache."""
+_REPLY_FIELDS = {"choices", "content", "candidates", "output", "usage", "usageMetadata", "promptFeedback"}
+"""Even a broken reply of any provider has one of these."""
+_MOST_STRANGE_REPLIES = 3
+"""So many before the first real reply show that the address is wrong. Fewer may be a proxy's passing fault."""
 
 
 class ApiBackend:
@@ -92,7 +103,9 @@ class ApiBackend:
         self._max_model_len, self._drops_settings = max_model_len, drop_settings
         self._vetted_choices: Sequence[str] = ()
 
-        self._prices_of = partial(Prices, given=price, batch_hit_rate=batch_hit_rate, off_peak=off_peak)
+        self._prices_of = partial(
+            Prices, given=price, batch_hit_rate=batch_hit_rate, off_peak=off_peak, extra_body=extra
+        )
         self._settings_of = partial(RequestSettings, extra_body=extra, thinking=thinking)
         self._adopt(provider)
         self.route = self._prices.route_named(route)
@@ -101,6 +114,8 @@ class ApiBackend:
         self._timeout, self._key = timeout, ""
         self._signer: Signer | None = None
         self._http: HttpClient | None = None
+        self._has_replied = False
+        self._strange_replies = 0
         self.batches = provider.batches(self, queue_tokens, poll_seconds) if provider.batches else None
         self.caches = provider.caches(self) if provider.caches and provider.explicit_caching else None
 
@@ -109,7 +124,9 @@ class ApiBackend:
         self.provider, self.keeps_limits = provider, provider.first_party
         self._prices = prices = self._prices_of(provider)
         self.offers, self.rates, self.top_rates = prices.offers, prices.rates, prices.top_rates
+        self.full_rates = prices.full_rates
         self.closed_seconds = prices.closed_seconds
+        self._last_terms = ("", Terms())
         self.settings = self._settings_of(provider)
         self._inline_reasoning = InlineReasoning(self.settings)
 
@@ -143,17 +160,20 @@ class ApiBackend:
         return self.settings.reasons
 
     @property
+    def is_named_at_start(self) -> bool:
+        return self.provider.description_url is not None
+
+    @property
     def samples_by_default(self) -> bool:
         return self.settings.samples_by_default
 
     def vet(self, request: Request) -> None:
-        self.provider.vet(request)
+        self.settings.vet(request)
         if request.choices:
             self.settings.scoring_fields()
             if request.choices != self._vetted_choices:
                 require_distinct_openings(request.choices, self._counter.tokenizer)
                 self._vetted_choices = request.choices
-        self.settings.require_room(request)
 
     def unsupported(self, request: Request) -> Mapping[str, str]:
         return {} if self._drops_settings else self.settings.unsupported(request)
@@ -171,7 +191,7 @@ class ApiBackend:
 
     def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
         """Whether a reply of format 1 or 2 answers another request than this one, so that it must be asked again."""
-        return self._truncation.was_shortened(request, reply)
+        return self._truncation.was_shortened(request, reply) or self.provider.misread_in_format_2(request, reply)
 
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
         entry = self._entry
@@ -186,12 +206,33 @@ class ApiBackend:
         return [Permission(f"--base-url {address}", f"send {secrets[0]} to {url.origin()}", entry.name)]
 
     def vet_schema(self, schema: str) -> None:
-        self.settings.schema_fields(schema)
+        self.settings.vet_schema(schema)
+
+    def endpoint_of(self, request: Request) -> str | None:
+        return self.settings.endpoint_of(request)
 
     def size(self, span: Span, *, opening: bool) -> Size:
-        tokens, most = self._counter.size(span, opening=opening)
-        extra = self.identity.get("extra_body") if opening else None  # Schemas and tools are read as prompt.
-        return Size(tokens, most + (len(json.dumps(extra)) if extra else 0))
+        return self._counter.size(span, opening=opening)
+
+    def terms(self, request: Request) -> Terms:
+        """Those of the last request are kept, since requests in a row mostly have the same settings."""
+        if any(message.extras_json for message in request.messages):
+            return self._terms_of(request)
+        if request.settings_json != self._last_terms[0]:
+            self._last_terms = (request.settings_json, self._terms_of(request))
+        return self._last_terms[1]
+
+    def _terms_of(self, request: Request) -> Terms:
+        """The settings are measured as written and as translated, so no field of either can be left out."""
+        fields = self.settings.fields(request)
+        as_written = len(request.settings_json) + len(encode(self.settings.extra))
+        setting_bytes = max(as_written, len(encode(fields)))
+        tier = fast_tier_in(fields) or fast_tier_in(request.json_setting("host_fields"))
+        terms = Terms(setting_bytes, self._prices.tier_factor(tier))
+        if self.batches is None:
+            return terms
+        obstacle = self.batches.obstacle(request, fields)
+        return replace(terms, batch_obstacle=obstacle, batch_group=self.batches.group(fields))
 
     # Live calls
 
@@ -211,10 +252,28 @@ class ApiBackend:
         self._rate_limiter.open()
         self._key, self._first_with_stops = key, asyncio.Lock()
         headers = provider.headers(key) | self._headers
-        self._http = HttpClient(provider.url, headers, self.explain, self._timeout, self._signer)
+        tls = aws_tls() if provider.signer is AwsSigner else None
+        self._http = HttpClient(provider.url, headers, self.explain, self._timeout, self._signer, tls)
         if provider.description_path:
-            with suppress(RequestError):  # The first call will say what is wrong.
-                self.remember(provider.lacking(await self._http.get(provider.description_path)))
+            url = provider.description_url or provider.url
+            describer = HttpClient(url, headers, self.explain, self._timeout, self._signer, tls)
+            await self._read_description(describer, provider.description_path)
+
+    async def _read_description(self, http: HttpClient, path: str) -> None:
+        """Learn what the model's name does not tell. If that fails, the first call will say what is wrong."""
+        provider = self.provider
+        try:
+            description = await http.get(path)
+        except FanshotError as error:
+            if provider.description_url:
+                log.warning("The model behind %s is unknown, and so are its price and cache. %s", provider.model, error)
+            return
+        finally:
+            await http.close()
+        self.remember(provider.lacking(description))
+        named = provider.after_description(description)
+        if named is not provider:
+            self._adopt(named)
 
     async def close(self) -> None:
         if http := self._http:
@@ -241,6 +300,12 @@ class ApiBackend:
         except ThrottledError as error:
             self._rate_limiter.throttled(sent_at, error.wait_seconds)
             raise
+        except StrangeReplyError as error:
+            self._strange_replies += 1
+            if self._strange_replies >= _MOST_STRANGE_REPLIES and not self._has_replied:
+                raise not_an_api(str(error)) from None
+            raise
+        self._has_replied = True
         self._rate_limiter.succeeded()
         if reply.prompt_tokens is not None:
             cached, output, expected = reply.cached_tokens or 0, reply.output_tokens or 0, self._expected_tokens(call)
@@ -266,7 +331,9 @@ class ApiBackend:
     async def _post(self, call: HostedCall, body: Document, dropped: Collection[str]) -> Document:
         """If fanshot's own output ceiling is too high for the model or its context, ask again with no limit."""
         seconds = self._timeout or _QUEUE_SECONDS[call.route] + call.max_tokens / _SLOWEST_TOKENS_A_SECOND
-        url, headers = self.http.url(self.provider.path_of(call.request.endpoint)), self.provider.call_headers(call)
+        provider = self.settings.provider_for(call.request)
+        url = self.http.url(provider.path_of(call.request.endpoint))
+        headers = provider.call_headers(call)
         post = partial(
             self.http.json, "POST", url, headers=headers, seconds=seconds, on_headers=self._rate_limiter.learn
         )
@@ -274,9 +341,9 @@ class ApiBackend:
             return await post(body)
         except (ContextOverflowError, RejectedError) as error:
             too_high = isinstance(error, ContextOverflowError) or asks_for_a_lower_limit(error, dropped)
-            if call.request.endpoint or not (call.open_ended and too_high and self.provider.limit_fields):
+            if call.request.endpoint or not (call.open_ended and too_high and provider.limit_fields):
                 raise
-        return await post(reduce(without, self.provider.limit_fields, body))
+        return await post(reduce(without, provider.limit_fields, body))
 
     def _expected_tokens(self, call: HostedCall) -> dict[str, int]:
         return self.provider.rate_limited_tokens(call.prompt_tokens, call.breakpoint_tokens, call.max_tokens, 0)
@@ -293,26 +360,38 @@ class ApiBackend:
         limit, fields, dropped = self.settings.choose(call)
         if limit != call.max_tokens:
             call = replace(call, request=call.request.with_max_tokens(limit))
-        return merged(self.provider.body(call, dropped), fields), dropped
+        return merged(self.settings.provider_for(call.request).body(call, dropped), fields), dropped
 
-    def read(self, document: Any) -> Reply:
+    def read(self, document: Any, *, in_batch: bool = False) -> Reply:
         if (error := at(document, "error")) and not at(document, "choices"):  # Gateways send errors with a 200.
             raise self.explain(ErrorResponse(count_at(error, "code") or 500, error))
-        reply = _without_impossible_counts(self.provider.reply(document))
+        try:
+            reply = _without_impossible_counts(self.provider.reply(document))
+        except TransientError as error:
+            if document and isinstance(document, dict) and not document.keys() & _REPLY_FIELDS:
+                raise StrangeReplyError(str(error)) from None
+            error.args = (printable(masked(str(error), self._secrets)),)  # It may quote the response.
+            raise
         if (served := self.provider.after_reply(document)) is not self.provider:
             self._adopt(served)
+        reply = self._prices.with_surcharges(reply, document, in_batch=in_batch)
         return self._inline_reasoning.with_open_reasoning(reply)
 
+    @property
+    def _secrets(self) -> set[str]:
+        secrets = {self._key, *self._headers.values()}
+        if self._signer:
+            secrets |= self._signer.secrets
+        return secrets
+
     def explain(self, response: ErrorResponse) -> FanshotError:
-        # A value such as "Bearer abc" may be repeated without its first word.
-        secrets = {self._key, *(part for value in self._headers.values() for part in (value, value.split()[-1]))}
         variable = next(iter(self.provider.key_variables), "--header")
         advice = f"The key was refused; check {variable}." if self._key else f"A key is needed; set {variable}."
         if self._signer:
-            secrets, advice = secrets | self._signer.secrets, self._signer.advice
+            advice = self._signer.advice
         elif self._headers:
             advice = f"The call was refused; check {variable} and --header."
-        return self.provider.errors.explain(response, secrets, advice)
+        return self.provider.errors.explain(response, self._secrets, advice)
 
     @contextmanager
     def completion_errors(
@@ -334,7 +413,7 @@ class ApiBackend:
         provider = self.provider
         also = "" if provider.is_own(provider.url) else " and the base URL"
         also += ", and that it takes batches" if self.route is Route.BATCH else ""
-        return UsageError(f"Unknown model {provider.model!r} at {provider.url}; check the name{also}. {error}")
+        return DeniedError(f"Unknown model {provider.model!r} at {provider.url}; check the name{also}.", str(error))
 
 
 def _without_impossible_counts(reply: Reply) -> Reply:

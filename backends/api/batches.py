@@ -3,20 +3,23 @@
 import base64
 import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any, BinaryIO, ClassVar
 
 from ...engine.errors import FanshotError, FatalError
 from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import MissingError, RefusedError, TransientError, maybe_billed
 from ...engine.hosted.provider import BatchLimits, BatchService, BatchState, HostedCall
-from ...engine.request import Reply
+from ...engine.request import ENDPOINTS, Reply, Request
 from .backend import ApiBackend
 from .client import HttpClient, Upload, encode
 from .documents import Document, text_at
 from .errors import ErrorResponse
 
-MOST_PAGES = 200
+MOST_PAGES = 100_000
+"""A page may hold a single long result, and no batch has more requests than this."""
+_TOO_LARGE = "maximum_requests_exceeded|maximum_input_file_size_exceeded|split it into smaller"
 CLOCK_SKEW_SECONDS = 86_400
 """A listing is read back to this long before a batch was begun."""
 
@@ -44,11 +47,23 @@ class ApiBatches(BatchService):
         """A line has its id, these, and the request's body."""
         return {}
 
+    def _line_body(self, body: Document) -> Document:
+        """The part of a request's body that goes in its line."""
+        return body
+
+    def obstacle(self, request: Request, fields: Mapping[str, Any]) -> str | None:
+        return None
+
+    def group(self, fields: Mapping[str, Any]) -> str:
+        return ""
+
     def line(self, call: HostedCall, token: str) -> tuple[bytes, Collection[str]]:
         """Its id holds the batch's token and the request's key in 60 characters, as the strictest provider allows."""
         body, dropped = self._backend.body(call)
+        body = self._line_body(body)
+        endpoint = self._backend.endpoint_of(call.request)
         name = f"{token}-{base64.urlsafe_b64encode(bytes.fromhex(call.key)).decode().rstrip('=')}"
-        line = {self.id_field: name, **self._other_fields(call.request.endpoint), self.body_field: body}
+        line = {self.id_field: name, **self._other_fields(endpoint), self.body_field: body}
         return encode(line) + b"\n", dropped
 
     async def collect(self, batch: Batch, state: BatchState) -> AsyncIterator[tuple[str, Reply | FanshotError]]:
@@ -61,15 +76,16 @@ class ApiBatches(BatchService):
 
     def _result(self, line: Any, batch: Batch) -> Reply | FanshotError:
         outcome = self._unwrap(line)
+        endpoint = batch.endpoint if batch.endpoint in ENDPOINTS else None  # Responses serves conversations too.
         try:
-            with self._backend.completion_errors(batch.dropped_settings, batch.endpoint, self._backend.settings.sent):
+            with self._backend.completion_errors(batch.dropped_settings, endpoint, self._backend.settings.sent):
                 if outcome is None:
                     raise RefusedError("The batch ended before this request ran.")
                 if isinstance(outcome, ErrorResponse):
                     error = self._backend.explain(outcome)
                     # A line that failed is not billed, whatever its status.
                     raise RefusedError(str(error)) if maybe_billed(error) else error
-                return self._backend.read(outcome)
+                return self._backend.read(outcome, in_batch=True)
         except FanshotError as error:
             return error.with_traceback(None)
 
@@ -81,6 +97,12 @@ class ApiBatches(BatchService):
             raise (
                 self._backend.unknown_model(error) if self._backend.provider.model in str(error) else error
             ) from None
+
+    def _rejected(self, batch: Batch, error: Any, state: BatchState) -> BatchState:
+        """The state of a batch that the provider accepted at first, and then rejected as a whole."""
+        if ErrorResponse(400, error).matches(_TOO_LARGE):
+            return replace(state, too_large=True)
+        return replace(state, failure=self._failure(batch, error))
 
     def _failure(self, batch: Batch, error: Any) -> FatalError:
         """Why the provider rejected a batch as a whole."""
@@ -105,8 +127,12 @@ class ApiBatches(BatchService):
         self, path: str, field: str, next_query: Callable[[Document], Document | None], **query: Any
     ) -> AsyncGenerator[Any]:
         """The entries of a listing. `next_query` gives what leads from a page to the next one, if there is one."""
+        previous_page = None
         for _ in range(MOST_PAGES):
             page = await self._http.get(path, **query)
+            if page == previous_page:
+                break
+            previous_page = page
             if not isinstance(page.get(field), list):
                 raise TransientError("The provider's listing was unreadable.")
             for entry in page[field]:

@@ -1,12 +1,14 @@
-"""The HTTP client, held to one origin. Every call has a time-out, and fails only with the engine's errors.
+"""The HTTP client, whose headers go to one origin. Every call has a time-out, and fails only with the engine's errors.
 
 `get` and `delete` cost nothing, and retry. The others make one attempt.
 """
 
 import asyncio
 import os
+import socket
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -19,7 +21,7 @@ from ...engine.hosted.faults import MissingError, RefusedError, TransientError, 
 from .credentials import Signer
 from .documents import Document, parse
 from .endpoint import proxy_for
-from .errors import ErrorResponse, error_in
+from .errors import UNKNOWN_PATH, ErrorResponse, StrangeReplyError, error_in
 
 _CONNECT_SECONDS = 30
 _CONTROL_SECONDS = 120
@@ -28,6 +30,18 @@ _DOWNLOAD_SECONDS = 6 * 3600
 _MOST_BYTES = 64 << 20
 """The most that is read of one reply, or of one line of results."""
 _CHUNK_BYTES = 1 << 20
+_KEEP_ALIVE_SECONDS = 60
+"""A call can be silent for an hour, and a router on the way would forget a connection that carries no packets."""
+_MOST_ORIGINS = 4
+"""How many origins a download may be redirected through."""
+
+
+class RedirectError(UsageError):
+    """A call was redirected to another origin."""
+
+    def __init__(self, url: URL) -> None:
+        super().__init__(f"The provider redirects to {url.origin()}, where the key is not sent.")
+        self.url = url
 
 
 @dataclass(frozen=True)
@@ -68,13 +82,15 @@ class HttpClient:
         explain: Callable[[ErrorResponse], FanshotError],
         timeout: float | None,
         signer: Signer | None = None,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         self._root, self._explain, self._signer = URL(root), explain, signer
         self._seconds = timeout or _CONTROL_SECONDS
         self._reached = self._succeeded = False
         self._session = aiohttp.ClientSession(
             headers={"user-agent": "fanshot", **headers},
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls or True, socket_factory=_keep_alive_socket),
+            requote_redirect_url=False,  # A signature may cover the address's spelling.
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=proxy_for(self._root),
         )
@@ -117,16 +133,23 @@ class HttpClient:
 
     async def json(self, method: str, url: URL, body: Document | Upload | None = None, **options: Any) -> Document:
         async with self.call(method, url, body, **options) as response:
-            document = parse(await _read(response))
-        if not isinstance(document, dict):  # DeepSeek sends only blank lines when it gives up on a queued call.
-            raise TransientError("The provider's reply was not a JSON object.")
+            content = await _read(response)
+        document = parse(content)
+        if not isinstance(document, dict):
+            # DeepSeek sends only blank lines when it gives up on a queued call.
+            kind = StrangeReplyError if content.strip() else TransientError
+            raise kind("The provider's reply was not a JSON object.")
+        if document.get("error"):
+            error = ErrorResponse(response.status, document["error"])
+            if error.matches(UNKNOWN_PATH):
+                raise self._explain(error)
         return document
 
     async def lines(self, path: str, **query: Any) -> AsyncGenerator[Any]:
         """Each line's JSON, or None. Only a line feed ends a line: U+2028 and its kind are text."""
-        async with self.call("GET", self.url(path, **query), streamed=True) as response:
+        async with aclosing(self._download(self.url(path, **query), _MOST_ORIGINS)) as chunks:
             line = bytearray()
-            async for chunk in response.content.iter_any():
+            async for chunk in chunks:
                 *ends, rest = chunk.split(b"\n")
                 for end in ends:
                     yield parse(bytes(line + end))
@@ -134,6 +157,23 @@ class HttpClient:
                 if len(line) < _MOST_BYTES:
                     line += rest
             yield parse(bytes(line))
+
+    async def _download(self, url: URL, origins_left: int) -> AsyncGenerator[bytes]:
+        """A file may lie at another origin. A client that has none of this one's headers fetches it from there."""
+        try:
+            async with self.call("GET", url, streamed=True) as response:
+                async for chunk in response.content.iter_any():
+                    yield chunk
+        except RedirectError as redirect:
+            if not origins_left or redirect.url.scheme not in ("https", self._root.scheme):
+                raise
+            elsewhere = HttpClient(str(redirect.url.origin()), {}, _download_failure, self._seconds)
+            try:
+                async with aclosing(elsewhere._download(redirect.url, origins_left - 1)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+            finally:
+                await elsewhere.close()
 
     @asynccontextmanager
     async def call(
@@ -204,7 +244,22 @@ class HttpClient:
 
     def _require_origin(self, url: URL) -> None:
         if (url.scheme, url.raw_host, url.port) != (self._root.scheme, self._root.raw_host, self._root.port):
-            raise UsageError(f"The provider redirects to {url.origin()}, where the key is not sent.")
+            raise RedirectError(url)
+
+
+def _keep_alive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    family, kind, protocol, *_ = address
+    connection = socket.socket(family, kind, protocol)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):  # The second is macOS's name for the first.
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE_SECONDS)
+    return connection
+
+
+def _download_failure(response: ErrorResponse) -> FanshotError:
+    """The next attempt gets a fresh address from the provider. The body is left out, since it may quote this one."""
+    return TransientError(f"The server that holds the results said {response.status}.")
 
 
 def encode(document: Document) -> bytes:

@@ -7,6 +7,7 @@ user has said that it is, with the libraries' own variables.
 import asyncio
 import os
 import re
+import ssl
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,6 +34,19 @@ def aws_region() -> str:
     if not re.fullmatch(r"[a-z0-9-]+", region or ""):
         raise UsageError("bedrock: needs a region; set AWS_REGION, such as us-east-1.")
     return str(region)
+
+
+def aws_tls() -> ssl.SSLContext | None:
+    """The usual certificate authorities and those in AWS_CA_BUNDLE, if that is set."""
+    bundle = os.environ.get("AWS_CA_BUNDLE")
+    if not bundle:
+        return None
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(Path(bundle).expanduser())
+    except OSError:
+        raise UsageError(f"AWS_CA_BUNDLE names {bundle}, which is no readable file of certificates.") from None
+    return context
 
 
 class AwsSigner:

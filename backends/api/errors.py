@@ -14,26 +14,40 @@ from ...engine.errors import ContextOverflowError, FanshotError, FatalError, Req
 from ...engine.hosted.faults import (
     CacheGoneError,
     ContentError,
+    DeniedError,
+    GoneError,
     MissingError,
     RefusedError,
     RouteRefusedError,
     ThrottledError,
+    TooLargeError,
     TransientError,
 )
+from ...engine.wording import printable
 from .documents import at, parse, text_at, time_at
+from .masking import masked
 
 FAILED = re.compile("error|abort|cancel|time_?out|insufficient_system_resource")
 """Finish reasons by which a server reports a failure inside a response with status 200."""
 _LONGEST_WAIT_SECONDS = 3600
+_MOST_MASKED_CHARS = 10_000
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size)|(prompt|input) is too long|input token count.*exceeds|too many input tokens"
     r"|maximum (model|prompt) length|reduce the length of the messages",
     re.IGNORECASE,
 )
+_OVERFLOW_IN_A_5XX = (
+    r"input.{0,30} is too (large to process|long)|prompt is too long|exceed_context_size|context_length_exceeded"
+    r"|exceeds the available context|maximum (context|model) length"
+)
+"""Narrower, since llama.cpp's "Context size has been exceeded" means that other requests have filled its cache."""
 _CONTENT = "content_filter|content.policy|invalid_prompt|failed_generation|flagged_input|(input|prompt) was flagged"
 _CACHE_GONE = r"cached.?content.*not found|cache content .* expired|not found: cached content"
 _NO_BATCHES = "does not have a :batch endpoint|not supported for batch processing"
+_NOT_IN_THE_PLAN = "not_available_for_plan"
+UNKNOWN_PATH = "unexpected endpoint or method"
+"""LM Studio answers a path that it does not have with this error, and status 200."""
 _NEVER = "(?!)"
 
 
@@ -67,6 +81,14 @@ class RejectedError(RequestError):
         self.response = response
 
 
+class BodyTooLargeError(RejectedError, TooLargeError):
+    """Status 413."""
+
+
+class StrangeReplyError(TransientError):
+    """A response with status 200 that is nothing like a reply of the API, such as a web page."""
+
+
 @dataclass(frozen=True)
 class ErrorPatterns:
     """The patterns by which one provider's errors are recognised."""
@@ -81,20 +103,28 @@ class ErrorPatterns:
 
     def explain(self, response: ErrorResponse, secrets: Collection[str], advice: str) -> FanshotError:
         """`advice` is for credentials that are refused."""
-        status, message = response.status, response.message
-        for secret in sorted(secrets, key=len, reverse=True):
-            message = message.replace(secret, "***") if len(secret) >= 8 else re.sub(_word(secret), "***", message)
-        said = f'The provider said {status}: "{shorten(message[:2000], 300, placeholder=" ...") or message[:300]}"'
+        status = response.status
+        message = masked(response.message[:_MOST_MASKED_CHARS], secrets)
+        excerpt = shorten(message[:2000], 300, placeholder=" ...") or message[:300]
+        said = f'The provider said {status}: "{printable(excerpt)}"'
+        if response.matches(UNKNOWN_PATH):
+            return not_an_api(said)
+        if status >= 500 and response.matches(_OVERFLOW_IN_A_5XX):
+            return ContextOverflowError(said)
+        if status in (405, 501):  # Whatever is at this address takes no such call.
+            return MissingError(said)
         if 400 <= status < 500 and (error := self._of_the_client(response, said, advice)):
             return error
         if status in (408, 409, 529) or (status == 503 and isinstance(response.error, dict)):  # Not a gateway's.
             return RefusedError(said, wait_seconds=_hint_seconds(response))
-        if status >= 500 or status < 300 or status == 424 or response.headers.get("x-should-retry") == "true":
+        if status >= 499 or status < 300 or status == 424 or response.headers.get("x-should-retry") == "true":
             return TransientError(said, wait_seconds=_hint_seconds(response))
         if status < 400:
             return UsageError(
                 f"The server redirects elsewhere ({status}), where the key is not sent; check --base-url."
             )
+        if status == 413:
+            return BodyTooLargeError(said, response)
         return RejectedError(said, response)
 
     def _of_the_client(self, response: ErrorResponse, said: str, advice: str) -> FanshotError | None:
@@ -112,6 +142,10 @@ class ErrorPatterns:
             return CacheGoneError(said, wait_seconds=0)
         if response.matches(_NO_BATCHES):
             return RouteRefusedError(f"The model has no batch route. {said}")
+        if response.matches(_NOT_IN_THE_PLAN) or (status == 403 and response.matches(r"\bflex\b")):
+            return RouteRefusedError(f"The account's plan does not include this route. {said}")
+        if status == 410:
+            return GoneError(said)
         if status == 404 or response.matches(self.missing):
             return MissingError(said)
         if status in (429, 498) and not response.matches("request too large"):  # That would never fit.
@@ -119,7 +153,7 @@ class ErrorPatterns:
         if _OVERFLOW.search(response.message) or response.matches("context_length_exceeded"):
             return ContextOverflowError(said)
         if status in (401, 403) or response.matches(self.bad_key):
-            return UsageError(f"{advice} {said}")
+            return DeniedError(advice, said)
         return None
 
 
@@ -128,9 +162,10 @@ def _words(error: Any) -> str:
     return next(filter(None, texts), text_at(error)) or (json.dumps(error) if error else "no explanation")
 
 
-def _word(text: str) -> str:
-    """A short secret is masked only where it stands alone. Nothing matches an empty one."""
-    return rf"(?<!\w){re.escape(text)}(?!\w)" if text else _NEVER
+def not_an_api(evidence: str) -> UsageError:
+    return UsageError(
+        f"The server has no such API at this address; check --base-url, which often ends in /v1. {evidence}"
+    )
 
 
 def error_in(body: Any) -> Any:

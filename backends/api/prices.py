@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
@@ -17,11 +17,15 @@ from genai_prices.types import ModelInfo, TieredPrices
 
 from ...engine.errors import UsageError, unknown
 from ...engine.hosted.pricing import Offer, Rates, Route
+from ...engine.request import Reply, replace_reply
 from .provider import Provider
+from .surcharges import LocationSurcharge, batch_share_at, fast_tier_in, region_at, web_searches_in
 
 log = logging.getLogger(__name__)
 
 _CONTEXTS = {Route.FLEX: {"service_tier": "flex"}, Route.BATCH: {"processing": "batch"}}
+_FAST_TIER_FACTOR = 2
+"""What a faster tier is taken to cost where the list has no price for it."""
 _PEAK_HOUR, _OFF_PEAK_HOUR = 2, 12
 _PEAK_MARGIN = timedelta(minutes=10)
 """A call sent this close to peak hours may end in them."""
@@ -35,6 +39,9 @@ _RETIRED = {
 
 def provider_at(url: str) -> str | None:
     """The id in genai-prices of the provider at this address."""
+    region = region_at(url)
+    if region:
+        return region.price_list
     return next((provider.id for provider in get_snapshot().providers if re.match(provider.api_pattern, url)), None)
 
 
@@ -47,30 +54,102 @@ def listed_model(provider: str | None, name: str) -> ModelInfo | None:
 
 class Prices:
     def __init__(
-        self, provider: Provider, given: Sequence[float] | None, batch_hit_rate: float | None, *, off_peak: bool
+        self,
+        provider: Provider,
+        given: Sequence[float] | None,
+        batch_hit_rate: float | None,
+        *,
+        off_peak: bool,
+        extra_body: Mapping[str, Any],
     ) -> None:
         if given is not None and (len(given) != 3 or not all(0 <= usd < math.inf for usd in given)):
             raise UsageError("--price takes three figures in USD a million tokens, such as 0.1,0.01,0.5.")
         self.listed, self._given = listed_model(provider.price_list, provider.listed_name), given
         self._batch_listing = _batch_listing(provider)
-        if provider.is_known and not provider.has_deployments and self.listed is None and given is None:
+        is_named = not (provider.has_deployments or provider.description_url)
+        if provider.is_known and is_named and self.listed is None and given is None:
             log.warning(
                 "%s is not in the price list; check the name%s, or give --price.", provider.model, _nearest(provider)
             )
         if off_peak and not provider.is_peak:
             log.warning("%s costs the same at all hours, so --off-peak does nothing for it.", provider.model)
         self._provider, self._is_peak, self._off_peak = provider, provider.is_peak, off_peak
+        self._discount = provider.discount if provider.is_known else batch_share_at(provider.url)
+        self._location = LocationSurcharge(provider.url, provider.listed_name, provider.price_list, extra_body)
+        self._served_tier: str | None = None
+        """The faster tier that a reply has shown, if any. The next call may be served by it too."""
         self._rates = lru_cache(maxsize=16_384)(self._look_up)
         self.offers = self._offers(batch_hit_rate)
 
     def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
         moment = at or datetime.now(UTC).timestamp() + self.closed_seconds()
-        return self._rates(route, route, prompt_tokens, int(moment // 60))
+        return self._located(self._rates(route, route, prompt_tokens, int(moment // 60)), self._location.factor)
 
     def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
         """A flex call may be served, and billed, as a live one."""
         billed = route if route is Route.BATCH and self.offers[route].confirmed else Route.LIVE
-        return self._rates(billed, route, prompt_tokens, int(time.time() // 60), peak=True)
+        rates = self._rates(billed, route, prompt_tokens, int(time.time() // 60), peak=True)
+        if rates and billed is Route.LIVE:
+            rates = rates.times(self.tier_factor(self._served_tier))
+        return self._located(rates, self._location.max_factor)
+
+    def full_rates(self, prompt_tokens: int) -> Rates | None:
+        rates = self._rates(Route.LIVE, Route.LIVE, prompt_tokens, int(time.time() // 60), peak=True)
+        return self._located(rates, self._location.factor)
+
+    def tier_factor(self, tier: str | None) -> float:
+        """The multiple of the live price that a faster tier costs at most. An unknown server's tiers are free."""
+        if tier is None or not (self._provider.is_known or self.listed):
+            return 1
+        live = self._look_up(Route.LIVE, Route.LIVE, 0, 0, peak=True)
+        fast = self._look_up(Route.LIVE, Route.LIVE, 0, 0, peak=True, tier=tier)
+        if not (live and fast and live.input and live.output):
+            return _FAST_TIER_FACTOR
+        return max(fast.input / live.input, fast.output / live.output)
+
+    def with_surcharges(self, reply: Reply, document: Any, *, in_batch: bool) -> Reply:
+        """Learn from a response where and by which tier it was served.
+
+        A reply that costs more than its route's rates show, for its tier or for web searches, gets its cost here.
+        """
+        self._location.learn(document)
+        tier = self._learn_tier(document)
+        fees_usd = self._search_fees_usd(document)
+        if not (tier or fees_usd) or reply.cost_usd is not None:
+            return reply
+        if reply.prompt_tokens is None or reply.output_tokens is None:
+            return reply
+
+        route = Route.BATCH if in_batch else Route(reply.route or Route.LIVE)
+        rates = self._look_up(route, route, reply.prompt_tokens, 0, peak=True, tier=tier)
+        rates = self._located(rates, self._location.factor)
+        if rates is None:
+            return reply
+        tokens_usd = rates.cost_usd(
+            reply.prompt_tokens,
+            reply.output_tokens,
+            cached=reply.cached_tokens or 0,
+            written=reply.cache_write_tokens or 0,
+        )
+        return replace_reply(reply, cost_usd=tokens_usd + fees_usd)
+
+    def _learn_tier(self, document: Any) -> str | None:
+        """The tier that served a reply, if it costs more than the usual one."""
+        tier = fast_tier_in(document)
+        factor = self.tier_factor(tier)
+        if factor == 1:
+            return None
+        if self._served_tier is None:
+            log.warning("The provider serves calls by its %s tier, at up to %.3g times the price.", tier, factor)
+        self._served_tier = max(tier, self._served_tier, key=self.tier_factor)
+        return tier
+
+    def _search_fees_usd(self, document: Any) -> float:
+        searches = web_searches_in(document)
+        if not (searches and self.listed):
+            return 0
+        usd_a_thousand = self.listed.get_prices(datetime.now(UTC)).web_searches_kcount
+        return searches * _at_length(usd_a_thousand or 0, 0) / 1000
 
     def lists(self, route: Route) -> bool:
         """Whether the list has a price for this route. Asked for one that it lacks, it gives the live price."""
@@ -102,15 +181,19 @@ class Prices:
 
     def notes(self, asked: Route | None) -> list[str]:
         if self._given is not None:
-            return [f"Prices are from --price, and {self._provider.discount:.0%} of that on flex and batch."]
+            return [f"Prices are from --price, and {self._discount:.0%} of that on flex and batch."]
         if self.listed is None and self._provider.has_deployments:
             return ["The model behind this deployment, and so its price, is known from the first reply on."]
+        if self.listed is None and self._provider.description_url:
+            return ["The model behind this profile, and so its price, is known once the run starts."]
         if self.listed is None:
             return ["No price is known for this model; --price gives one."]
         notes = [f"Prices are those of {self.listed.id} in genai-prices {version('genai-prices')}."]
+        if self._location.factor != 1:
+            notes.append(f"They include the {self._location.factor - 1:.0%} that inference in one region costs extra.")
         for route, offer in self.offers.items():
             if route is not Route.LIVE and (offer.confirmed or route is asked) and not self.lists(route):
-                notes.append(f"It lists no {route} price, so {self._provider.discount:.0%} of the live one is taken.")
+                notes.append(f"It lists no {route} price, so {self._discount:.0%} of the live one is taken.")
         if self._provider.has_deployments and asked is None:
             notes.append("If the deployment is one for batches, or has flex, give --route: both cost half.")
         if self._is_peak:
@@ -119,11 +202,21 @@ class Prices:
             notes.append(f"{self.listed.id} {fate}.")
         return notes
 
-    def _look_up(self, route: Route, sent: Route, prompt_tokens: int, minute: int, peak: bool = False) -> Rates | None:
-        """The rates of a call that is billed as `route`, in that minute or else at peak hours."""
+    def _located(self, rates: Rates | None, factor: float) -> Rates | None:
+        """The user's own figures are those of the place where the model runs."""
+        if rates is None or self._given is not None:
+            return rates
+        return rates.times(factor)
+
+    def _look_up(
+        self, route: Route, sent: Route, prompt_tokens: int, minute: int, peak: bool = False, tier: str | None = None
+    ) -> Rates | None:
+        """The rates of a call that is billed as `route` or by a faster tier, in that minute or else at peak hours."""
         caching = self._provider.routes.get(sent)
         write_factor = caching.write_factor if caching else 1
-        factor = 1 if route is Route.LIVE else self._provider.discount
+        factor = 1 if route is Route.LIVE else self._discount
+        if tier:
+            factor = _FAST_TIER_FACTOR
         if self._given is not None:
             plain, cached, output = (usd * factor for usd in self._given)
             return Rates(plain, cached, plain * write_factor, output)
@@ -133,6 +226,8 @@ class Prices:
         if self._is_peak:  # The list knows hours but not weekends, so it is shown an hour of the right kind.
             moment = moment.replace(hour=_PEAK_HOUR if peak or self._is_peak(moment) else _OFF_PEAK_HOUR)
         context, apart = self._context(route, moment), self._batch_listing if route is Route.BATCH else None
+        if tier and {"service_tier": tier} in self._contexts_at(moment):
+            context = {"service_tier": tier}
         prices = apart.get_prices(moment) if apart else self.listed.get_prices(moment, context)
 
         def usd(name: str) -> float | None:
@@ -150,6 +245,7 @@ class Prices:
         if batch_hit_rate is not None and not 0 <= batch_hit_rate <= 1:
             raise UsageError(f"--batch-hit-rate is a share from 0 to 1, not {batch_hit_rate}.")
         provider, offers = self._provider, {}
+        region = region_at(provider.url)
         for route, caching in provider.routes.items():
             if route is Route.BATCH and caching and batch_hit_rate is not None:
                 caching = replace(caching, hit_rate=batch_hit_rate)
@@ -157,6 +253,8 @@ class Prices:
             if rates and rates.cached >= rates.input:  # It sells no cached tokens there.
                 caching = None
             is_sure = self._has(route) and provider.is_known and not provider.has_deployments
+            if route is Route.BATCH and region and not region.has_batches:
+                is_sure = False
             exclusive = route is Route.BATCH and provider.has_deployments
             offers[route] = Offer(caching, route is Route.LIVE or is_sure, provider.explicit_caching, exclusive)
         return offers
@@ -168,9 +266,13 @@ class Prices:
             return True
         return self.lists(route) or (route is Route.BATCH and self.listed is None and provider.first_party)
 
-    def _context(self, route: Route, when: datetime) -> dict[str, str] | None:
+    def _contexts_at(self, when: datetime) -> list[Any]:
+        """The conditions, such as a route or a tier, for which the list has a price of their own."""
         variants = (self.listed and self.listed.price_variants) or ()
-        active = [variant.when for variant in variants if not variant.constraint or variant.constraint.active(when)]
+        return [variant.when for variant in variants if not variant.constraint or variant.constraint.active(when)]
+
+    def _context(self, route: Route, when: datetime) -> dict[str, str] | None:
+        active = self._contexts_at(when)
         routes = [route, Route.BATCH] if route is Route.FLEX and self._provider.flex_as_batch else [route]
         return next((_CONTEXTS[option] for option in routes if _CONTEXTS.get(option) in active), None)
 

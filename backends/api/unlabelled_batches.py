@@ -40,7 +40,8 @@ class UnlabelledBatches(ApiBatches):
         await self._http.post(f"{self.batches_path}/{batch.remote_id}/cancel")
 
     async def clean(self, batch: Batch) -> None:
-        if batch.remote_id:
+        """The requests and the results can only be deleted together."""
+        if batch.remote_id and batch.read_outputs is not None:
             await self._http.delete(f"{self.batches_path}/{batch.remote_id}")
 
     async def _is_ours(self, name: str, batch: Batch) -> bool:

@@ -91,7 +91,7 @@ def charges(backend: Backend) -> TypeGuard[HostedBackend]:
 
 def require_price(backend: Backend, name: str) -> None:
     """Refuse a model that charges but has no known price, since no budget could be kept for it."""
-    if charges(backend) and backend.top_rates(Route.LIVE, 0) is None:
+    if charges(backend) and not backend.is_named_at_start and backend.top_rates(Route.LIVE, 0) is None:
         raise UsageError(
             f"No price is known for {name}, so no budget can be kept; check the name, or give --price IN,CACHED,OUT."
         )

@@ -17,9 +17,11 @@ from . import faults
 from .account import Account
 from .batch_store import Batch, Stage
 from .faults import (
+    GoneError,
     MissingError,
     QueueFullError,
     ThrottledError,
+    TooLargeError,
     TransientError,
     UnreachableError,
     maybe_billed,
@@ -27,12 +29,15 @@ from .faults import (
 )
 from .ledger import priced, still_reserved_usd
 from .pricing import Route
-from .provider import BatchService, BatchState, HostedBackend, UnprovedError
+from .provider import BatchService, BatchState, Coverage, HostedBackend, UnprovedError
 
 log = logging.getLogger(__name__)
 
 LISTING_LAG_SECONDS = 15 * 60
-"""A batch whose creation went unconfirmed is sent again once it has been unlisted for this long, and for four polls."""
+"""A batch whose creation went unconfirmed is sent again once it has been unlisted for this long, and for four polls.
+
+The last results of a batch that has ended are waited for just as long.
+"""
 MISSING_SECONDS = 10
 """The same wait, for a batch whose id is known."""
 _DUPLICATE_SECONDS = 3 * 86_400
@@ -54,8 +59,11 @@ class BatchJobs:
         self._journal, self._store, self._ledger = account.journal, account.batches, account.ledger
         self._warn_once = WarnOnce(log)
 
-    async def submit(self, batch: Batch, lines: BinaryIO) -> None:
-        """Upload and create a batch. It is then running; or creating, if that is unconfirmed; or closed, if refused."""
+    async def submit(self, batch: Batch, lines: BinaryIO) -> FatalError | None:
+        """Upload and create a batch. It is then running; or creating, if that is unconfirmed; or closed, if refused.
+
+        Return the provider's refusal, unless a later or a smaller batch may be taken.
+        """
         self._ledger.move(reserved_usd=sum(batch.reserved.values()))
         await self._store.save(batch)
         try:
@@ -68,17 +76,23 @@ class BatchJobs:
             unheard = isinstance(error, TransientError) and not isinstance(error, ThrottledError | UnreachableError)
             if creating and unheard:  # Even a 503 may come from a gateway, after the provider has acted.
                 self._warn_once(f"{_UNCONFIRMED} {error}", about=batch.token)
-                return
+                return None
             full = creating and isinstance(error, ThrottledError | QueueFullError)
             limit = error.limit_tokens if isinstance(error, QueueFullError) else None
-            await self._end(batch, BatchState(ended_at=time.time(), queue_full=full, queue_limit=limit))
-            await self.clean(batch)
-            if not full:
-                raise (
-                    error if isinstance(error, FatalError) else FatalError(f"A batch was not accepted. {error}")
-                ) from None
-        else:
-            await self._enter(batch, Stage.RUNNING)
+            too_large = isinstance(error, TooLargeError)
+            state = BatchState(ended_at=time.time(), queue_full=full, queue_limit=limit, too_large=too_large)
+            await self._end(batch, state)
+            if creating or isinstance(error, TransientError):
+                await self.clean(batch)
+            else:  # The upload was refused, so the account may not be able to list its files either.
+                with suppress(FanshotError):
+                    await self._service.clean(batch)
+                await self._enter(batch, Stage.CLOSED)
+            if full or too_large:
+                return None
+            return error if isinstance(error, FatalError) else FatalError(f"A batch was not accepted. {error}")
+        await self._enter(batch, Stage.RUNNING)
+        return None
 
     async def poll(self, batch: Batch) -> tuple[BatchState, Failures]:
         """Ask after an open batch, and collect it if it has ended."""
@@ -90,8 +104,14 @@ class BatchJobs:
                 await (self._bill_duplicate(batch, state) if state.ended_at else self._cancel_duplicate(batch))
                 return state, {}
             failures = await self._collect(batch, state) if state.ended_at else {}
-        except MissingError:
-            await self._missing(batch)
+        except GoneError as error:
+            log.warning("Batch %s is gone. It counts as spent, and its requests are sent again. %s", batch.name, error)
+            await self.give_up(batch)
+            return BatchState(), {}
+        except TransientError:
+            raise
+        except RequestError as error:
+            await self._missing(batch, error)
             return BatchState(), {}
         batch.missing_since = None
         return state, failures
@@ -174,9 +194,11 @@ class BatchJobs:
         ]
         known = [usd for usd in costs if usd is not None]
         usd = sum(known) if len(known) == len(costs) >= (state.succeeded or 0) else max(sum(known), batch.lost_usd)
+        if len(costs) >= (state.succeeded or 0):
+            batch.read_outputs = list(state.outputs)
         await self._end(batch, replace(state, queue_full=False), lost_usd=usd - batch.lost_usd)
 
-    async def _missing(self, batch: Batch) -> None:
+    async def _missing(self, batch: Batch, error: RequestError) -> None:
         if all(self._has_reply(key) for key in batch.reserved):
             await self._end(batch, BatchState())
         elif not self._store.has_copy(batch) and await self._long_missing(batch, MISSING_SECONDS):
@@ -185,19 +207,32 @@ class BatchJobs:
         elif await self._long_missing(batch, MISSING_SECONDS):
             raise FatalError(
                 f"The provider does not give batch {batch.name} or its results. Try later with its key, "
-                "or give it up with `fanshot cancel --forget`, after which its requests are sent again."
+                "or give it up with `fanshot cancel --forget`, after which its requests are sent again. "
+                f"{describe(error)}"
             )
 
     async def _long_missing(self, batch: Batch, seconds: float) -> bool:
         if batch.missing_since is None:
             batch.missing_since = time.time()
             await self._store.save(batch)
-        return time.time() - batch.missing_since >= max(seconds, 4 * self._service.limits.poll_seconds)
+        return self._has_waited(batch.missing_since, seconds)
+
+    async def _long_incomplete(self, batch: Batch) -> bool:
+        if batch.incomplete_since is None:
+            log.info("Batch %s has ended, and some of its results are not there yet; waiting for them.", batch.name)
+            batch.incomplete_since = time.time()
+            await self._store.save(batch)
+        return self._has_waited(batch.incomplete_since, LISTING_LAG_SECONDS)
+
+    def _has_waited(self, since: float, seconds: float) -> bool:
+        return time.time() - since >= max(seconds, 4 * self._service.limits.poll_seconds)
 
     async def _collect(self, batch: Batch, state: BatchState) -> Failures:
+        """Store the results. The batch stays open while some that it should have are not there."""
         failures: Failures = {}
         cut: set[str] = set()
-        for _ in range(_DOWNLOADS):  # A download can be short and look whole; another is cheaper than asking again.
+        # A download can be short and look whole; another is cheaper than asking again.
+        for _ in range(1 if batch.incomplete_since else _DOWNLOADS):
             await retrying()(self._download, batch, state, failures, cut)
             unanswered = [key for key in batch.reserved if not (self._has_reply(key) or key in cut)]
             doubtful = [key for key in unanswered if key not in failures or maybe_billed(failures[key])]
@@ -206,17 +241,27 @@ class BatchJobs:
             if not (billed and doubtful):
                 break
         lost = sorted(doubtful, key=batch.reserved.__getitem__, reverse=True)[:billed]
-        if lost and state.outputs and not answered and not any(key in failures for key in doubtful):
+        is_incomplete = any(key not in failures for key in unanswered) and _promises_more(state, answered)
+        if is_incomplete and not await self._long_incomplete(batch):
+            return {}
+        gave_nothing = not answered and not any(key in failures for key in doubtful)
+        if gave_nothing and is_incomplete:
+            raise MissingError("It has ended, but its results have not come.")
+        if gave_nothing and lost and state.outputs and state.coverage is not Coverage.UNKNOWN:
             raise MissingError("What came in place of the results held none of them.")
         if lost:
             log.warning("%d results of batch %s are missing or unreadable, and are asked again.", len(lost), batch.name)
+        if is_incomplete:
+            log.warning("The results of batch %s were not all read, so they stay at the provider.", batch.name)
+        else:
+            batch.read_outputs = list(state.outputs)
         for key, reply in self._journal.get_many(Kind.REPLY, map(bytes.fromhex, batch.reserved)).items():
             batch.has_replies = True
             lost += [key.hex()] if reply["cost_usd"] is None else []
             batch.cache_tries += bool(reply["cached_tokens"] or reply["cache_write_tokens"])
             batch.cache_hits += (reply["cached_tokens"] or 0) > (reply["cache_write_tokens"] or 0)
         await self._end(batch, state, lost_usd=sum(batch.reserved[key] for key in [*lost, *cut]))
-        undone = () if state.queue_full else unanswered
+        undone = () if state.queue_full or state.too_large else unanswered
         return {key: failures.get(key) or TransientError("The batch gave no result for it.") for key in undone}
 
     async def _download(self, batch: Batch, state: BatchState, failures: Failures, cut: set[str]) -> None:
@@ -248,6 +293,7 @@ class BatchJobs:
         self._ledger.move(reserved_usd=-still_reserved_usd(batch, self._journal), spent_usd=lost_usd)
         batch.reserved, batch.lost_usd, batch.ended_at = {}, batch.lost_usd + lost_usd, state.ended_at
         batch.queue_full, batch.queue_limit = state.queue_full, state.queue_limit
+        batch.too_large = state.too_large
         if state.queue_full:
             batch.queued_tokens += self._store.others_tokens(batch.model)
         await self._enter(batch, stage)
@@ -258,6 +304,13 @@ class BatchJobs:
 
     def _has_reply(self, key: str) -> bool:
         return self._journal.has(Kind.REPLY, bytes.fromhex(key))
+
+
+def _promises_more(state: BatchState, answered: int) -> bool:
+    """Whether the provider's account of an ended batch says that a request with no line should have one."""
+    if state.coverage is Coverage.BILLED:
+        return (state.succeeded or 0) > answered
+    return state.coverage is Coverage.EVERY
 
 
 def _enough_creates(state: RetryCallState) -> bool:

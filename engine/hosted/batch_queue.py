@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import BinaryIO
 
-from ..errors import FanshotError, FatalError, RequestError, describe
+from ..errors import FanshotError, FatalError, RequestError, UsageError, describe
 from ..events import BatchesChecked, Listener
 from ..request import Reply, Request
 from ..store.disk import writing
@@ -16,10 +16,11 @@ from .account import Account
 from .batch_job import BatchJobs, Failures
 from .batch_store import Batch, Purpose, Stage
 from .caches import ExplicitCaches
-from .faults import CacheGoneError, TransientError, retrying
+from .faults import CacheGoneError, RouteRefusedError, TransientError, as_row_error, retrying
 from .findings import Findings
 from .first_calls import MOST_REJECTIONS, rejected_again_and_again, rejection_in
 from .packing import Packer, Wave
+from .pricing import Route
 from .prompts import Outgoing
 from .provider import BatchService, HostedBackend
 from .routing import BatchHistory, Routing
@@ -27,6 +28,7 @@ from .spool import Spool
 
 log = logging.getLogger(__name__)
 
+_TOO_LARGE = "The request is larger than a whole batch may be."
 _CROWDED_POLLS = 10
 """How long to hold back when other shards have filled the provider's queue."""
 
@@ -45,6 +47,7 @@ class BatchQueue:
     ) -> None:
         self._service, self._routing, self._account, self._emit = service, routing, account, emit
         self._caches, self._findings = caches, findings
+        self._asked_route = backend.route
         self._jobs = BatchJobs(backend, service, account, on_reply)
         self._batches = account.batches.of_model(backend.identity)
         self._spool = Spool(account.folder.path)
@@ -124,7 +127,7 @@ class BatchQueue:
                 log.warning("Batch %s could not be checked, and keeps running. %s", batch.name, describe(error))
                 continue
             except RequestError as error:
-                raise FatalError(f"Batch {batch.name} could not be checked. {describe(error)}") from error
+                raise FatalError(f"Batch {batch.name} could not be looked for. {describe(error)}") from error
             self._done[batch.token] = state.done
             if not batch.is_open:
                 if batch.stage is Stage.COLLECTED:
@@ -147,7 +150,7 @@ class BatchQueue:
             batch.missing_since = None  # Each gets one more look.
         await self.settle()
         for batch in self._open if forget else ():
-            if batch.remote_id is None or batch.missing_since:
+            if batch.remote_id is None or batch.missing_since or batch.incomplete_since:
                 await self._jobs.give_up(batch)
                 if not batch.is_duplicate:
                     self._release(batch, {}, None)
@@ -173,10 +176,20 @@ class BatchQueue:
     def _open(self) -> list[Batch]:
         return [batch for batch in self._batches if batch.is_open]
 
-    def _release(self, batch: Batch, failures: Failures, fatal: FanshotError | None) -> None:
-        """Let an ended batch's items be replayed. Those that still lack a reply ask again."""
-        self._held.difference_update(self._sent.pop(batch.token))
+    def _release(self, batch: Batch, failures: Failures, refusal: FanshotError | None) -> None:
+        """Let an ended batch's items be replayed. Those that still lack a reply ask again.
+
+        `refusal` says why the provider did not take the batch as a whole.
+        """
+        keys = self._sent.pop(batch.token)
+        self._held.difference_update(keys)
         self._released = True
+        if batch.too_large and batch.requests > 1:
+            return
+        if batch.too_large and self._asked_route is Route.BATCH:
+            self._failed[keys[0]] = RequestError(_TOO_LARGE)
+        elif batch.too_large:
+            refusal = FatalError(_TOO_LARGE)
         if batch.queue_full and self._account.batches.others_tokens(batch.model):
             self._crowded_polls = _CROWDED_POLLS
             return
@@ -187,17 +200,35 @@ class BatchQueue:
             self._failed_creates = 0
         if self._failed_creates >= faults.ATTEMPTS:
             cause = "has no room for even one request" if batch.queue_full else "keeps failing to create a batch"
-            fatal = FatalError(f"The provider {cause}; try later, or use --route live.")
+            refusal = refusal or FatalError(f"The provider {cause}; try later, or use --route live.")
+        fatal = None
         for key, error in failures.items():
             self._attempts[key] += 1
-            if not isinstance(error, RequestError):
+            if isinstance(error, UsageError) and batch.has_replies:
+                self._failed[key] = as_row_error(error)
+            elif not isinstance(error, RequestError):
                 fatal = fatal or error
             elif not isinstance(error, TransientError) or self._attempts[key] >= faults.ATTEMPTS:
                 self._failed[key] = error
             if isinstance(error, CacheGoneError):
                 self._findings.no_explicit_cache("An explicit cache expired before its batch had run.")
-        if fatal := fatal or self._repeated_rejection(failures):
+        if refusal is None and fatal is None:
+            refusal = self._repeated_rejection(failures)
+        if refusal:
+            self._leave_route(refusal)
+        if fatal:
             raise fatal
+
+    def _leave_route(self, refusal: FanshotError) -> None:
+        """Stop the run if the user asked for batches. Otherwise the requests take another route.
+
+        The cause need not be understood: if it is one that hits every route, the first call by the next one shows it.
+        """
+        if self._asked_route is Route.BATCH:
+            raise refusal
+        if self._routing.route is Route.BATCH:
+            raise RouteRefusedError(f"The batch route cannot be used. {refusal}")
+        log.warning("%s", refusal)
 
     def _repeated_rejection(self, failures: Failures) -> FanshotError | None:
         """The error to stop with, if batches bring nothing but one rejection."""
@@ -226,7 +257,7 @@ class BatchQueue:
                     if batch.requests:
                         await self._send(batch, lines)
                     else:
-                        self._failed[taken[0].key] = RequestError("The request is larger than a whole batch may be.")
+                        self._failed[taken[0].key] = RequestError(_TOO_LARGE)
                         self._released = True
 
     async def _make_caches(self, wave: Wave) -> dict[str, str]:
@@ -245,9 +276,9 @@ class BatchQueue:
         self._batches.append(batch)
         self._sent[batch.token] = list(batch.reserved)
         self._held.update(batch.reserved)
-        await self._jobs.submit(batch, lines)
+        refusal = await self._jobs.submit(batch, lines)
         if not batch.is_open:
-            self._release(batch, {}, None)
+            self._release(batch, {}, refusal)
         self._emit_state()
 
     def _emit_state(self) -> None:

@@ -67,12 +67,18 @@ class Batch(BaseModel):
     remote_id: str | None = None
     missing_since: float | None = None
     """When it was first looked for at the provider in vain."""
+    incomplete_since: float | None = None
+    """When it was first seen to have ended with some of its results still to come."""
+    read_outputs: list[str] | None = None
+    """The results that were read in full, and so may be deleted. None if some results were never read."""
     cancelled: bool = False
     is_duplicate: bool = False
     """The batch turned up after it was abandoned. It is cancelled, and read only to learn its cost."""
     ended_at: float | None = None
     queue_full: bool = False
     queue_limit: int | None = None
+    too_large: bool = False
+    """The provider rejected it for its size."""
     has_replies: bool = False
     cache_tries: int = 0
     """Replies that read the cache or paid to write it."""
@@ -83,6 +89,11 @@ class Batch(BaseModel):
     @property
     def is_open(self) -> bool:
         return self.stage not in (Stage.COLLECTED, Stage.CLOSED, Stage.ABANDONED)
+
+    @property
+    def has_run(self) -> bool:
+        """Whether the provider took it and had room for it."""
+        return self.remote_id is not None and not (self.queue_full or self.too_large)
 
     @property
     def warmup(self) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..backend import ceiling_tokens
+from ..parsing.estimates import estimated_tokens
 from ..plan import Quote, RouteQuote
 from ..request import TYPICAL_TOKENS, Request
 from ..wording import counted
@@ -30,6 +31,9 @@ class _Kind(NamedTuple):
     max_tokens: int | None
     thousands: int
     """Of tokens, since long prompts can cost more."""
+    live_price_factor: float
+    needs_live: bool
+    """No batch can hold these requests, so on the batch route they go live."""
 
 
 @dataclass(slots=True)
@@ -37,6 +41,8 @@ class _Bucket:
     requests: int = 0
     tokens: int = 0
     most_tokens: int = 0
+    template_tokens: int = 0
+    """In variables for the chat template, which it may or may not put in the prompt."""
 
 
 class CostEstimate:
@@ -47,6 +53,7 @@ class CostEstimate:
         self._buckets: defaultdict[_Kind, _Bucket] = defaultdict(_Bucket)
         self._uses: Counter[str] = Counter()
         self._shapes: set[str] = set()
+        self._batch_obstacle: str | None = None
 
     def add(self, request: Request) -> int:
         """Count a request, and return its prompt tokens."""
@@ -54,7 +61,13 @@ class CostEstimate:
         self._uses.update(prefix.id for prefix in prompt.prefixes)
         self._shapes.add(shape_of(request, prompt))
         loose = detachable(request, prompt) if self._backend.caches else ()
-        bucket = self._buckets[_Kind(prompt.prefixes, loose, request.max_tokens, prompt.tokens // 1000)]
+        terms = prompt.terms
+        self._batch_obstacle = self._batch_obstacle or terms.batch_obstacle
+        needs_live = terms.batch_obstacle is not None
+        thousands = prompt.tokens // 1000
+        kind = _Kind(prompt.prefixes, loose, request.max_tokens, thousands, terms.live_price_factor, needs_live)
+        bucket = self._buckets[kind]
+        bucket.template_tokens += estimated_tokens(request.chat_template_kwargs or "")
         bucket.requests += 1
         bucket.tokens += prompt.tokens
         bucket.most_tokens += prompt.most_tokens
@@ -63,6 +76,9 @@ class CostEstimate:
     def decide(self, depth: int, history: BatchHistory, findings: Findings) -> tuple[Quote, Routing]:
         backend, warm = self._backend, set[str]()
         offers = {r: o for r, o in findings.corrected(backend.offers).items() if o.confirmed or r is backend.route}
+        obstacle = self._batch_obstacle if Route.BATCH in offers else None
+        if obstacle and all(kind.needs_live for kind in self._buckets):
+            del offers[Route.BATCH]
         if (batch := offers.get(Route.BATCH)) and batch.caching:
             offers[Route.BATCH] = replace(batch, caching=history.corrected(batch.caching))
             warm = history.warm_prefixes(batch.caching)
@@ -71,6 +87,8 @@ class CostEstimate:
         route, reason = (backend.route, "as asked") if backend.route else cheapest(quotes, depth)
         notes = [note for r, offer in offers.items() if (note := _describe(r, offer.caching))]
         quote = Quote(route, reason, quotes, backend.tokens_estimated, [*backend.assumptions, *notes])
+        if obstacle:
+            quote.assumptions.append(f"{obstacle} Such requests go in no batch.")
         on_trial = not history.trial_ended and self._is_a_bet(quote, offers[route].caching)
         if on_trial:
             quote.assumptions.append(f"A trial batch of {TRIAL_REQUESTS} measures that, and the rest is planned again.")
@@ -89,6 +107,7 @@ class CostEstimate:
             conversational=depth > 1,
             first_calls=self._first_calls(quote, offers[route], len(self._shapes) + bool(least_hit_rate)),
             on_trial=on_trial,
+            rows_vary=len(self._shapes) > 1,
         )
 
     def _chains(self, depth: int) -> Counter[tuple[Prefix, ...]]:
@@ -131,16 +150,21 @@ class CostEstimate:
                 cached, missed = _cache_use(breakpoints, bucket.requests, caching, seen)
                 written, never_read = (missed, cached + missed) if caching.write_factor > 1 else (0, 0)
             all_cached, all_written = all_cached + cached, all_written + written
-            rates = backend.rates(route, bucket.tokens // bucket.requests)
-            top = backend.top_rates(route, bucket.most_tokens // bucket.requests)
+            billed_as = Route.LIVE if route is Route.BATCH and kind.needs_live else route
+            rates = backend.rates(billed_as, bucket.tokens // bucket.requests)
+            top = backend.top_rates(billed_as, bucket.most_tokens // bucket.requests)
             if rates and top:
+                if billed_as is Route.LIVE:
+                    rates = rates.times(kind.live_price_factor)
+                    top = top.times(kind.live_price_factor)
+                longest = bucket.tokens + bucket.template_tokens
                 limit = kind.max_tokens and max(kind.max_tokens, backend.least_output_tokens)
                 output = bucket.requests * (limit or ceiling_tokens(backend))
                 usual = bucket.requests * (limit or TYPICAL_TOKENS)
                 low += rates.cost_usd(bucket.tokens, bucket.requests, cached=cached, written=written)
-                high += rates.cost_usd(bucket.tokens, output, cached=cached, written=written)
+                high += rates.cost_usd(longest, output, cached=cached, written=written)
                 typical += rates.cost_usd(bucket.tokens, usual, cached=cached, written=written)
-                no_hits += rates.cost_usd(bucket.tokens, output, cached=sure, written=never_read)
+                no_hits += rates.cost_usd(longest, output, cached=sure, written=never_read)
                 reserved += top.worst_usd(bucket.most_tokens, output)
                 headroom = max(headroom, top.worst_usd(bucket.most_tokens, usual) / bucket.requests)
         for prefix in made:

@@ -1,17 +1,22 @@
 """The errors of a call to a provider, by what may have been billed, and how a call is retried."""
 
+import logging
 from collections.abc import Callable
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
-from ..errors import FanshotError, RequestError, UsageError
+from ..errors import FailedError, FanshotError, RequestError, UsageError, describe
+
+log = logging.getLogger(__name__)
 
 ATTEMPTS = 10
 BACKOFF_SECONDS = 0.5
 """The longest first wait. It doubles with each failure, to 128 times as much."""
+LONG_WAIT_SECONDS = 30
+"""The user is told when a provider asks for a wait of this length."""
 
 
-class TransientError(RequestError):
+class TransientError(FailedError):
     """A repeat may succeed. The provider may have acted, and billed. Any other RequestError is final, and free."""
 
     def __init__(self, message: str, *, wait_seconds: float | None = None) -> None:
@@ -39,6 +44,14 @@ class MissingError(RequestError):
     """The provider has no such thing."""
 
 
+class GoneError(MissingError):
+    """The provider says that it has deleted the thing for good."""
+
+
+class TooLargeError(RequestError):
+    """The provider takes no request or batch of this size."""
+
+
 class QueueFullError(RequestError):
     """The account has no room for this batch until others have ended."""
 
@@ -51,8 +64,23 @@ class ContentError(RequestError):
     """The provider refuses what this one prompt or its reply says."""
 
 
+class DeniedError(UsageError):
+    """The provider denies the key or the model. It may also say so of one request, such as one with an image."""
+
+    def __init__(self, advice: str, said: str) -> None:
+        super().__init__(f"{advice} {said}")
+        self.said = said
+
+
 class RouteRefusedError(UsageError):
-    """The model does not have the route by which it was called."""
+    """The model, the account or the requests cannot use the route by which they were sent."""
+
+
+def as_row_error(error: UsageError) -> RequestError:
+    """For an error that seemed to hit every request, once the provider has answered others."""
+    if isinstance(error, DeniedError):
+        return RequestError(error.said)
+    return RequestError(str(error))
 
 
 def maybe_billed(error: BaseException) -> bool:
@@ -62,11 +90,20 @@ def maybe_billed(error: BaseException) -> bool:
     return not isinstance(error, FanshotError)
 
 
+def warn_of_long_wait(state: RetryCallState) -> None:
+    error = state.outcome and state.outcome.exception()
+    if isinstance(error, TransientError) and (error.wait_seconds or 0) >= LONG_WAIT_SECONDS:
+        log.warning("Waiting %.0f s, as the provider asks. %s", state.upcoming_sleep, describe(error))
+
+
 def retrying(
     stop: Callable[[RetryCallState], bool] = lambda state: state.attempt_number >= ATTEMPTS,
     on: type[TransientError] | tuple[type[TransientError], ...] = TransientError,
+    before_sleep: Callable[[RetryCallState], None] = warn_of_long_wait,
 ) -> AsyncRetrying:
-    return AsyncRetrying(retry=retry_if_exception_type(on), stop=stop, wait=_wait_seconds, reraise=True)
+    return AsyncRetrying(
+        retry=retry_if_exception_type(on), stop=stop, wait=_wait_seconds, before_sleep=before_sleep, reraise=True
+    )
 
 
 def _wait_seconds(state: RetryCallState) -> float:

@@ -3,12 +3,12 @@
 import asyncio
 import re
 from collections import Counter, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from ..errors import ContextOverflowError, FanshotError, RequestError, UsageError
-from .faults import ContentError, TransientError
+from .faults import ContentError, TooLargeError, TransientError
 
 MOST_REJECTIONS = 4
 _FEW_CALLS = 16
@@ -19,8 +19,14 @@ PATIENCE_SECONDS = 30
 
 def rejection_in(error: FanshotError) -> str | None:
     """The provider's words, less counts and ids, if they may hold for every request."""
-    if isinstance(error, TransientError | ContextOverflowError | ContentError) or not isinstance(error, RequestError):
+    if not isinstance(error, RequestError):
         return None
+    if isinstance(error, TransientError | ContextOverflowError | ContentError | TooLargeError):
+        return None
+    return without_ids(error)
+
+
+def without_ids(error: FanshotError) -> str:
     return re.sub(r"\w*\d\w*", "", str(error))
 
 
@@ -47,10 +53,12 @@ class FirstCalls:
         self._rejections: Counter[str] = Counter()
         self._rejection: str | None = None
         self._rejected_shape = ""
+        self._row_faults: set[str] = set()
         self._streak = self._lone_streak = 0
 
     @asynccontextmanager
-    async def turn(self, shape: str) -> AsyncIterator[Turn]:
+    async def turn(self, shape: str, probe: Callable[[], Awaitable[bool]]) -> AsyncIterator[Turn]:
+        """`probe` returns whether the provider answers a trivial request."""
         loop = asyncio.get_running_loop()
         turn, is_counted, patience = Turn(shape, loop.create_future()), False, None
         try:
@@ -65,12 +73,21 @@ class FirstCalls:
             yield turn
         except RequestError as error:
             self._failed(turn, error)
+            if turn.is_alone and self._seems_to_hit_every_row(error):
+                if not await probe():
+                    raise rejected_again_and_again(error) from error
+                self._row_faults.add(self._rejection or "")
+                self.answered(turn)
             raise
         finally:
             self._together -= is_counted
             if patience:
                 patience.cancel()
             self._make_way(turn)
+
+    @property
+    def has_answers(self) -> bool:
+        return bool(self._answered)
 
     def may_go(self, turn: Turn) -> bool:
         """False if a streak of rejections has begun since its turn came."""
@@ -91,9 +108,11 @@ class FirstCalls:
         return bool(due)
 
     def _failed(self, turn: Turn, error: RequestError) -> None:
-        if isinstance(error, ContextOverflowError | ContentError):
+        rejection = rejection_in(error)
+        if isinstance(error, ContextOverflowError | ContentError) or rejection in self._row_faults:
             self._accept(turn.shape)  # The provider has read it, and found no other fault.
-        if (rejection := rejection_in(error)) is None:
+            return
+        if rejection is None:
             return
         if self._answered and turn.shape not in self._answered:  # The fault is of this shape, and costs only its rows.
             self._rejections[turn.shape] += 1
@@ -105,10 +124,13 @@ class FirstCalls:
         self._rejection, self._rejected_shape = rejection, turn.shape
         self._streak += 1
         self._lone_streak += turn.is_alone and not self.accepted
-        if self._lone_streak >= MOST_REJECTIONS and len(self._waiting) > _FEW_CALLS:
-            raise rejected_again_and_again(error) from error
         if self._streak >= MOST_REJECTIONS:
             self.accepted.clear()
+
+    def _seems_to_hit_every_row(self, error: RequestError) -> bool:
+        """Whether one more rejection, that of a probe, would stop the run."""
+        is_in_streak = self._rejection is not None and rejection_in(error) == self._rejection
+        return is_in_streak and self._lone_streak + 1 >= MOST_REJECTIONS and len(self._waiting) > _FEW_CALLS
 
     def _make_way(self, turn: Turn) -> None:
         if self._alone is turn:

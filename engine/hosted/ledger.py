@@ -184,7 +184,7 @@ def priced(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> tupl
     prompt, output = reply.prompt_tokens, reply.output_tokens
     if reply.cost_usd is not None:
         return reply, {}
-    if prompt is None or output is None or not (full := backend.top_rates(Route.LIVE, prompt)):
+    if prompt is None or output is None or not (full := backend.full_rates(prompt)):
         return reply, {}
     candidates = [rates for at in times if (rates := backend.rates(Route(reply.route or Route.LIVE), prompt, at))]
     rates = max(candidates, key=lambda rates: rates.input)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,16 +11,28 @@ from dataclasses import replace
 from tenacity import RetryCallState
 
 from ..backend import ceiling_tokens
-from ..errors import DeferredError, FatalError, RequestError, describe
-from ..events import Listener
+from ..errors import DeferredError, FatalError, RequestError, UsageError, describe
+from ..events import Listener, Paused
 from ..request import Reply, Request
 from ..wording import WarnOnce
 from . import faults
 from .caches import ExplicitCaches
-from .faults import CacheGoneError, ThrottledError, TransientError, UnreachableError, maybe_billed, retrying
+from .faults import (
+    CacheGoneError,
+    RefusedError,
+    RouteRefusedError,
+    ThrottledError,
+    TransientError,
+    UnreachableError,
+    as_row_error,
+    maybe_billed,
+    retrying,
+    warn_of_long_wait,
+)
 from .findings import CacheWatch
-from .first_calls import FirstCalls
+from .first_calls import FirstCalls, Turn, without_ids
 from .ledger import Ledger, priced
+from .probes import FailureStreak, probe_like
 from .prompts import Outgoing, PromptSizer
 from .provider import HostedBackend
 from .routing import Routing
@@ -34,7 +47,10 @@ GRACE_SECONDS = 3
 """How long a stop waits for calls in flight, which are paid for either way."""
 _LEADER_FAILURES = 3
 _OUTAGE_FAILURES = 100
-"""So many failures with no reply between them are the provider's fault, and no longer one request's."""
+"""So many failures with no reply and no answered probe between them are the provider's fault."""
+_ROW_FAULT_FAILURES = 3
+"""A request that fails this often while the provider answers probes is itself at fault."""
+_SHOWN_WAIT_SECONDS = 5
 _MOST_TROUBLE_SECONDS = 2 * 3600
 """429s use up no attempt, so it takes a clock to end a run that gets nothing else."""
 _QUIET_SECONDS, _NEWS_SECONDS = 10, 60
@@ -61,7 +77,10 @@ class LiveCalls:
         self._silence = Silence(emit)
         self._counted_tokens: dict[str, int] = {}
         self._warn_once = WarnOnce(log)
-        self._failures_in_a_row = 0
+        self._emit = emit
+        self._streak = FailureStreak()
+        self._row_faults: set[str] = set()
+        self._paused_until = 0.0
         self._trouble_since: float | None = None
         self._next_news_at = 0.0
         self._told_of_closing = False
@@ -76,16 +95,19 @@ class LiveCalls:
             return is_wanted() and first_calls.may_go(turn)
 
         async with (
-            first_calls.turn(outgoing.shape) as turn,
+            first_calls.turn(outgoing.shape, lambda: self._probe(request)) as turn,
             self._warmups.slot(outgoing, opening, urgency, may_go) as waiter,
         ):
             if not may_go():
                 return None
             try:
-                reply = await self._attempt(request, outgoing)
-            except TransientError as error:
-                reply = await self._retry(request, waiter, [error])
-            self._failures_in_a_row, self._trouble_since = 0, None
+                reply = await self._send(request, turn, waiter)
+            except UsageError as error:
+                if await self._is_rows_fault(request, error):
+                    raise as_row_error(error) from None
+                raise
+            self._streak.end()
+            self._trouble_since = None
             if self.slow_start.answers(reply) and first_calls.answered(turn):
                 await asyncio.sleep(
                     0
@@ -95,29 +117,73 @@ class LiveCalls:
                 self._counted_tokens.setdefault(prefix.id, reply.prompt_tokens or 0)
             return reply
 
-    async def _retry(self, request: Request, waiter: Waiter, first: list[TransientError]) -> Reply:
+    async def _send(self, request: Request, turn: Turn, waiter: Waiter) -> Reply:
+        try:
+            return await self._attempt(request, waiter.outgoing)
+        except TransientError as error:
+            return await self._retry(request, turn, waiter, [error])
+
+    async def _is_rows_fault(self, request: Request, error: UsageError) -> bool:
+        """Whether an error that would stop the run is caused by something that only some rows have."""
+        if isinstance(error, RouteRefusedError) or not self._rows_vary:
+            return False
+        words = without_ids(error)
+        if words not in self._row_faults and await self._probe(request):
+            self._row_faults.add(words)
+        return words in self._row_faults
+
+    @property
+    def _rows_vary(self) -> bool:
+        return self._sizer.rows_differ or self._routing.rows_vary or self._first_calls.has_answers
+
+    async def _retry(self, request: Request, turn: Turn, waiter: Waiter, first: list[TransientError]) -> Reply:
         """Setting tenacity up costs as much as a call, so it is brought in only now, and shown the first failure."""
+        streak = self._streak
+        probes_at_first_failure = streak.answered_probes
         failures = 0
+        is_exhausted = False
+
+        async def probe() -> bool:
+            is_answered = await self._probe(request)
+            if is_answered:
+                self._first_calls.answered(turn)
+            return is_answered
 
         async def attempt() -> Reply:
-            if first:
-                raise first.pop()
-            return await self._attempt(request, waiter.outgoing)
-
-        def give_up(state: RetryCallState) -> bool:
-            nonlocal failures
-            error = state.outcome and state.outcome.exception()
-            failures += not isinstance(error, ThrottledError)
-            if failures == _LEADER_FAILURES:
-                self._warmups.step_aside(waiter)
-            if isinstance(error, TransientError):
+            nonlocal failures, is_exhausted
+            provider_was_working = streak.answered_probes > probes_at_first_failure
+            try:
+                if first:
+                    raise first.pop()
+                return await self._attempt(request, waiter.outgoing)
+            except TransientError as error:
+                if not isinstance(error, ThrottledError):
+                    failures += 1
+                    streak.failures += 1
+                    await streak.probe_if_due(probe)
+                if failures == _LEADER_FAILURES:
+                    self._warmups.step_aside(waiter)
                 self._note_failure(error, exhausted=failures >= faults.ATTEMPTS)
-            return failures >= faults.ATTEMPTS
+                is_rows_fault = provider_was_working and not isinstance(error, RefusedError)
+                is_exhausted = failures >= (_ROW_FAULT_FAILURES if is_rows_fault else faults.ATTEMPTS)
+                raise
 
-        reply: Reply = await retrying(give_up)(attempt)
+        reply: Reply = await retrying(lambda state: is_exhausted, before_sleep=self._announce_wait)(attempt)
         return reply
 
-    async def _attempt(self, request: Request, outgoing: Outgoing) -> Reply:
+    async def _probe(self, like: Request) -> bool:
+        """Whether the provider answers a trivial request. It is reserved and billed like any other call."""
+        request = probe_like(like, same_messages=not self._rows_vary, same_settings=not self._sizer.rows_differ)
+        try:
+            prompt = self._sizer.measure(request)
+            outgoing = Outgoing(secrets.token_hex(32), prompt, (), request.max_tokens or 1)
+            await retrying(on=ThrottledError)(self._attempt, request, outgoing, is_probe=True)
+        except RequestError:
+            return False
+        self._trouble_since = None
+        return True
+
+    async def _attempt(self, request: Request, outgoing: Outgoing, *, is_probe: bool = False) -> Reply:
         backend, ledger, slow_start, route = self._backend, self._ledger, self.slow_start, self._routing.live_route
         call, affordable = outgoing.call(request, route), outgoing
 
@@ -151,6 +217,9 @@ class LiveCalls:
                 if cache and isinstance(error, CacheGoneError):
                     await self._caches.lost(cache)
                 raise
+            if is_probe:
+                self._settle_unused(reservation, reply, sent_at)
+                return reply
             if affordable.lowered and reply.finish_reason == "length":
                 self._settle_unused(reservation, reply, sent_at)
                 raise ledger.shortfall(worst_usd(outgoing))
@@ -177,11 +246,25 @@ class LiveCalls:
             if not self._told_of_closing:
                 hour = time.strftime("%H:%M %Z", time.localtime(time.time() + seconds + 1))
                 log.info("Off-peak prices begin at %s; %s.", hour, "waiting" if self.waits_for_hours else "resume then")
+                if self.waits_for_hours:
+                    self._emit(Paused(seconds, "for off-peak prices"))
             self._told_of_closing = True
             if not self.waits_for_hours:
                 raise DeferredError(key)
             await asyncio.sleep(min(seconds, 30))  # A sleep does not count the time that a laptop is closed.
         self._told_of_closing = False
+
+    def _announce_wait(self, state: RetryCallState) -> None:
+        """Say why a call waits and for how long, once for all the calls that wait together."""
+        error = state.outcome and state.outcome.exception()
+        hint_seconds = getattr(error, "wait_seconds", None) or 0
+        now = time.monotonic()
+        if hint_seconds < _SHOWN_WAIT_SECONDS or now + hint_seconds < self._paused_until + _SHOWN_WAIT_SECONDS:
+            return
+        self._paused_until = now + state.upcoming_sleep
+        warn_of_long_wait(state)
+        reason = "for the rate limit" if isinstance(error, ThrottledError) else "for the provider to recover"
+        self._emit(Paused(state.upcoming_sleep, reason))
 
     def _note_failure(self, error: TransientError, *, exhausted: bool) -> None:
         """Stop the run if the fault is hitting every call."""
@@ -190,8 +273,7 @@ class LiveCalls:
             warning = "A call failed and is repeated. Such calls count at their worst case."
             self._warn_once(f"{warning} {describe(error)}", about=warning)
         self._trouble_since = self._trouble_since or now
-        self._failures_in_a_row += not isinstance(error, ThrottledError)
-        outage = isinstance(error, UnreachableError) or self._failures_in_a_row >= _OUTAGE_FAILURES
+        outage = isinstance(error, UnreachableError) or self._streak.failures >= _OUTAGE_FAILURES
         if (exhausted and outage) or now - self._trouble_since > _MOST_TROUBLE_SECONDS:
             raise FatalError(f"Every call is failing. {describe(error)}") from error
         if now - self._trouble_since > _QUIET_SECONDS and now > self._next_news_at:

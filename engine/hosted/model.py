@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from typing import cast
 
@@ -76,7 +77,8 @@ class HostedModel(Model):
             self._live.waits_for_hours = wait
             if self._batches and self._batches.unsettled:
                 await self._start_backend()
-                await self._batches.settle()
+                with self._giving_up_a_refused_route():
+                    await self._batches.settle()
             if self._caches:
                 await self._start_backend()
                 await self._caches.delete_all(but=self._routing.explicit)
@@ -166,14 +168,13 @@ class HostedModel(Model):
             open_ended=not request.max_tokens,
             shape=shape_of(request, prompt),
             explicit=explicit,
-            endpoint=request.endpoint,
         )
 
     def _goes_live(self, outgoing: Outgoing) -> bool:
-        """On the batch route, only the first request of its shape does, and those that test the cache."""
+        """On the batch route: the first of its shape, those that test the cache, and those that no batch can hold."""
         if self._is_waiting(outgoing.key) or self._is_outdated:
             return False
-        if self._routing.route is not Route.BATCH:
+        if self._routing.route is not Route.BATCH or outgoing.prompt.terms.batch_obstacle:
             return True
         is_new = outgoing.shape not in self._first_calls.accepted and outgoing.shape not in self._batched_shapes
         tests_cache = bool(outgoing.breakpoints) and self._watch.is_testing
@@ -186,19 +187,25 @@ class HostedModel(Model):
 
     @contextmanager
     def _giving_up_a_refused_route(self) -> Iterator[None]:
-        """One that the plan chose is left out of the next plan."""
+        """A route that `auto` chose is left out of the next plan. Direct calls have no plan, and go live."""
+        route = self._routing.route
         try:
             yield
         except RouteRefusedError as error:
-            if self._hosted.route or not self._is_scheduled or self._routing.route is Route.LIVE:
+            if self._hosted.route or route is Route.LIVE:
                 raise UsageError(f"{error} Use another --route.") from None
-            self._findings.refused_routes.add(self._routing.route)
-            self._findings.news = str(error)
+            if self._is_scheduled:
+                self._findings.refused_routes.add(route)
+                self._findings.news = str(error)
+                self._overrun.start_over()
+            elif self._routing.route is route:
+                log.warning("%s The calls go live.", error)
+                self._take_route(Routing(Route.LIVE, self._hosted.offers))
 
     async def _wait_for_batch(self, request: Request, outgoing: Outgoing) -> None:
         batches = cast(BatchQueue, self._batches)
         if not batches.holds(outgoing.key):
-            batches.add(request, outgoing)
+            batches.add(request, replace(outgoing, endpoint=self._hosted.endpoint_of(request)))
             self._spooled_at = time.monotonic()
         if self._is_scheduled:
             raise DeferredError(outgoing.key)
@@ -236,11 +243,17 @@ class HostedModel(Model):
 
         plan = await scheduler.plan(Planner(scheduler.study, self._stored, measure))
         plan.quote, routing = estimate.decide(plan.depth, self._history, self._findings)
+        if len(scheduler.queued) < len(scheduler.items):
+            routing = replace(routing, rows_vary=True)
         plan.prompt_tokens_with_sharing -= plan.quote.chosen.cached_tokens
         return plan, routing
 
     async def _choose_route(self, scheduler: Scheduler) -> None:
         news, self._findings.news, ledger = self._findings.news, None, self._account.ledger
+        if self._hosted.is_named_at_start:
+            if not len(scheduler.queued):
+                return
+            await self._start_backend()
         ledger.require_price(self._hosted)
         plan, routing = await self._plan(scheduler)
         allowed_usd = math.inf if self._account.has_no_cap else ledger.left_usd or 0

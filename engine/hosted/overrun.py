@@ -18,6 +18,11 @@ class OverrunGuard:
         self._output_tokens += reply.output_tokens or 0
         self._spent_usd += reply.cost_usd or 0
 
+    def start_over(self) -> None:
+        """Hold the job to its next plan, since the first was for a route that it cannot use."""
+        self._first = None
+        self._spent_usd = 0.0
+
     def check(self, plan: Plan, news: str, budget_left_usd: float) -> None:
         """`news` says why the job was planned again. The first plan with a price sets the range."""
         if not (plan.quote and plan.requests and (new := plan.quote.chosen).low_usd is not None):

@@ -77,7 +77,7 @@ class Packer:
             requests = [first if was_cut else first.within(ledger.room_usd, worst_usd)]
             if worst_usd(requests[0]) > ledger.room_usd:
                 raise ledger.shortfall(worst_usd(requests[0]))
-        requests.sort(key=lambda outgoing: outgoing.endpoint or "")  # A batch has one.
+        requests.sort(key=lambda outgoing: outgoing.batch_kind)
         if self._routing.first_calls is Route.BATCH:
             first_calls, requests = split_by_shape(requests, BatchHistory(self._batches))
             if first_calls:
@@ -101,8 +101,9 @@ class Packer:
         `caches` has the name of each prefix's explicit cache.
         """
         limits, token, ends, dropped = self._service.limits, secrets.token_hex(8), [0], set[str]()
-        endpoint = requests[0].endpoint
-        for outgoing in takewhile(lambda each: each.endpoint == endpoint, requests[: limits.requests]):
+        first = requests[0]
+        most_requests = min(limits.requests, learned_batch_requests(self._batches, time.time()))
+        for outgoing in takewhile(lambda each: each.batch_kind == first.batch_kind, requests[: int(most_requests)]):
             cache_name = caches.get(outgoing.explicit.id) if outgoing.explicit else None
             call = outgoing.call(self._spool.read(outgoing), Route.BATCH, cache_name)
             line, left_out = self._service.line(call, token)
@@ -124,7 +125,7 @@ class Packer:
             tokens=tokens,
             queued_tokens=self._queued_tokens + tokens,
             samples={prefix.id: outgoing.key for outgoing in taken for prefix in outgoing.breakpoints},
-            endpoint=endpoint,
+            endpoint=first.endpoint,
             shapes=sorted({outgoing.shape for outgoing in taken}),
             caches=sorted({outgoing.explicit.id for outgoing in taken if outgoing.explicit}),
             dropped_settings=sorted(dropped),
@@ -217,7 +218,7 @@ def warmth_of(batches: Sequence[Batch], answered: Callable[[Batch], bool], warm_
         return Warmth.WARMING
     if any(batch.is_open or ((batch.ended_at or 0) > warm_since and answered(batch)) for batch in batches):
         return Warmth.WARM
-    tries = [batch for batch in batches if batch.warmup and batch.remote_id and not batch.queue_full]
+    tries = [batch for batch in batches if batch.warmup and batch.has_run]
     return Warmth.HOPELESS if len(tries) >= 4 or sum(map(answered, tries)) >= 2 else Warmth.COLD
 
 
@@ -227,6 +228,18 @@ def whole_groups(requests: Sequence[Outgoing], fitting: int) -> int:
     while 0 < count < len(requests) and group_of(requests[count - 1]) == group_of(requests[fitting]):
         count -= 1
     return count or fitting
+
+
+def learned_batch_requests(batches: Iterable[Batch], now: float) -> float:
+    """The most requests to put in a batch: half as many as in the smallest that was rejected for its size."""
+    cap = math.inf
+    for batch in batches:
+        if not batch.too_large or now - batch.begun_at > _MEMORY_SECONDS:
+            continue
+        cap = min(cap, math.ceil(batch.requests / 2))
+        if batch.requests == 1:  # This one request explains the rejections before it.
+            cap = math.inf
+    return cap
 
 
 def learned_queue_tokens(batches: Iterable[Batch], now: float) -> float:

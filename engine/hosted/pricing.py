@@ -28,6 +28,11 @@ class Rates:
         plain = prompt - cached - written
         return (plain * self.input + cached * self.cached + written * self.written + output * self.output) / 1e6
 
+    def times(self, factor: float) -> "Rates":
+        if factor == 1:
+            return self
+        return Rates(self.input * factor, self.cached * factor, self.written * factor, self.output * factor)
+
     def worst_usd(self, prompt: int, output: int) -> float:
         return (prompt * max(self.input, self.cached, self.written) + output * self.output) / 1e6
 

@@ -13,13 +13,14 @@ from ..message import SYSTEM_ROLES, Span
 from ..parsing.estimates import estimated_tokens
 from ..request import TYPICAL_TOKENS, Request
 from .pricing import Caching, Route
-from .provider import HostedBackend, HostedCall
+from .provider import HostedBackend, HostedCall, Terms
 
 _MOST_MARKS = 4
 _SEAM_TOKENS = 16
 _ESTIMATE_SLACK = 1.5
 _SCHEMA_PREAMBLE_TOKENS = 512
 """A provider reads a schema or tools as prompt, and adds instructions of its own."""
+_PLAIN_TERMS = Terms()
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class Prompt:
     prefixes: tuple[Prefix, ...]
     tokens: int
     most_tokens: int
+    terms: Terms = _PLAIN_TERMS
 
 
 _NOTHING = Prefix("", 0, 0, 0)
@@ -60,10 +62,14 @@ class PromptSizer:
         for span in spans:
             chain.append(self._extended(chain[-1], span))
         tokens, most_tokens = self._backend.size(tail, opening=not spans)
-        for schema in filter(None, (request.json_schema, request.tools)):
-            most_tokens += len(schema) + _SCHEMA_PREAMBLE_TOKENS
+        terms = self._backend.terms(request)
+        if terms.batch_obstacle and self._backend.route is Route.BATCH:
+            raise RequestError(f"{terms.batch_obstacle} Use another --route.")
+        most_tokens += terms.setting_bytes
+        for _ in filter(None, (request.json_schema, request.tools)):
+            most_tokens += _SCHEMA_PREAMBLE_TOKENS
         tokens += estimated_tokens(request.tools) if request.tools else 0
-        prompt = Prompt(tuple(chain[1:]), chain[-1].tokens + tokens, chain[-1].most_tokens + most_tokens)
+        prompt = Prompt(tuple(chain[1:]), chain[-1].tokens + tokens, chain[-1].most_tokens + most_tokens, terms)
         require_fit(prompt.tokens, request.max_tokens or 1, self._backend.context_limit)
         return prompt
 
@@ -128,7 +134,7 @@ def longest_among(prefixes: tuple[Prefix, ...], ids: Container[str]) -> Prefix |
 def shape_of(request: Request, prompt: Prompt) -> str:
     """Requests of one shape have the same fields, so a provider that takes one of them should take the others."""
     words = {*request.settings, *(message.role for message in request.messages), f"ends:{request.messages[-1].role}"}
-    words.discard("sample")
+    words -= {"sample", "unsent"}
     words.update(name for message in request.messages for name in message.extras)
     if request.endpoint:
         words.add(request.endpoint)
@@ -155,6 +161,7 @@ class Outgoing:
     explicit: Prefix | None = None
     """The prefix that is to come from an explicit cache. There are then no breakpoints."""
     endpoint: str | None = None
+    """The one that serves it in a batch."""
 
     @property
     def least(self) -> "Outgoing":
@@ -175,7 +182,16 @@ class Outgoing:
         most = self.prompt.most_tokens
         most = int(min([most, *(most - m.most_tokens + counted_tokens(m.id) + _SEAM_TOKENS for m in self.breakpoints)]))
         rates = backend.top_rates(route, most)
-        return rates.worst_usd(most, max(self.max_tokens, backend.least_output_tokens)) if rates else 0
+        if rates is None:
+            return 0
+        if route is Route.LIVE:
+            rates = rates.times(self.prompt.terms.live_price_factor)
+        return rates.worst_usd(most, max(self.max_tokens, backend.least_output_tokens))
+
+    @property
+    def batch_kind(self) -> tuple[str, str]:
+        """The requests of a batch all have the same."""
+        return self.endpoint or "", self.prompt.terms.batch_group
 
     def call(self, request: Request, route: Route, cache: str | None = None) -> HostedCall:
         """`cache` names the explicit cache of its prefix."""

@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, Protocol
+from enum import Enum, auto
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from ..backend import Backend, Call
 from ..errors import FanshotError, FatalError
@@ -35,6 +36,29 @@ class Size(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class Terms:
+    """What a request's settings and attachments mean for its price and its route."""
+
+    setting_bytes: int = 0
+    """The size of all that is sent beside the conversation. A provider may read any of it as prompt."""
+    live_price_factor: float = 1
+    """The multiple of the live price that the request's own service tier costs."""
+    batch_obstacle: str | None = None
+    """A sentence on why no batch can hold the request, if none can."""
+    batch_group: str = ""
+    """Only requests of one group can share a batch."""
+
+
+class Coverage(Enum):
+    """Which requests have a line in the results of a batch that has ended."""
+
+    EVERY = auto()
+    BILLED = auto()
+    UNKNOWN = auto()
+    """Even a billed request may have none."""
+
+
+@dataclass(frozen=True, slots=True)
 class BatchLimits:
     requests: int
     bytes: int
@@ -58,6 +82,9 @@ class BatchState:
     """Why it rejected the batch as a whole."""
     cost_usd: float | None = None
     """Its bill, if the provider states one."""
+    coverage: Coverage = Coverage.BILLED
+    too_large: bool = False
+    """It was rejected for its size, and smaller batches may be taken."""
 
 
 class UnprovedError(FanshotError):
@@ -68,6 +95,12 @@ class BatchService(Protocol):
     """The engine repeats `prepare`, `collect` and `cancel` at once, and `find`, `check` and `clean` at a later poll."""
 
     limits: BatchLimits
+
+    def obstacle(self, request: Request, fields: Mapping[str, Any]) -> str | None:
+        """Why no batch can hold this request, if none can. `fields` are the settings as they are sent."""
+
+    def group(self, fields: Mapping[str, Any]) -> str:
+        """What must be the same for all the requests of a batch, beside the endpoint."""
 
     def line(self, call: HostedCall, token: str) -> tuple[bytes, Collection[str]]:
         """The request as a line of the batch with this token, and the settings that had to be left out of it."""
@@ -89,7 +122,7 @@ class BatchService(Protocol):
     async def cancel(self, batch: Batch) -> None: ...
 
     async def clean(self, batch: Batch) -> None:
-        """Delete whatever the batch left at the provider."""
+        """Delete the batch's input at the provider, and of its results only `Batch.read_outputs`."""
 
 
 LAST_SECONDS = 1
@@ -140,6 +173,10 @@ class HostedBackend(Backend, Protocol):
         """A request with a lower limit is sent, and may be billed, with this one."""
 
     @property
+    def is_named_at_start(self) -> bool:
+        """Whether the model, and so its price, is known only once the backend has started."""
+
+    @property
     def keeps_limits(self) -> bool:
         """Whether it is known to end a reply at its limit."""
 
@@ -161,11 +198,19 @@ class HostedBackend(Backend, Protocol):
     def size(self, span: Span, *, opening: bool) -> Size:
         """The opening span of a request carries the request's own overhead."""
 
+    def endpoint_of(self, request: Request) -> str | None:
+        """The provider's endpoint that serves the request, or None for its usual one."""
+
+    def terms(self, request: Request) -> Terms: ...
+
     def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
         """At that time, or else when it expects to run. None if it has no price."""
 
     def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
         """The most that a request sent by this route can be charged."""
+
+    def full_rates(self, prompt_tokens: int) -> Rates | None:
+        """The live price at peak hours, against which savings are measured."""
 
     def closed_seconds(self) -> float:
         """How long until it wants to be called, such as at off-peak hours."""

@@ -24,7 +24,7 @@ class BatchHistory:
     @property
     def trial(self) -> Batch | None:
         """The trial batch, unless it never ran."""
-        ran = (batch for batch in self.batches if batch.is_open or (batch.remote_id and not batch.queue_full))
+        ran = (batch for batch in self.batches if batch.is_open or batch.has_run)
         return next((batch for batch in ran if batch.purpose is Purpose.TRIAL), None)
 
     @property
@@ -71,6 +71,8 @@ class Routing:
     """On the batch route: how the first request of each shape goes, unless the job is too small for that."""
     on_trial: bool = False
     """The route holds only until a trial batch has measured the cache. Then the rest is planned again."""
+    rows_vary: bool = False
+    """The requests have several shapes, or some are finished. So a fault of one shape is not a fault of them all."""
 
     @property
     def caching(self) -> Caching | None:

@@ -145,4 +145,5 @@ def assert_answered_once(folder, server, items, *, doubts=False):
     assert not [
         batch for batch in server.batches if batch.state == "running" and not batch.foreign
     ]  # Yet to be billed.
-    assert not [name for name, file in server.files.items() if not file.foreign]
+    left = [file for file in server.files.values() if not file.foreign]
+    assert not [file for file in left if not (file.generated and file.provider == "together")]  # It refuses those.

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from ....engine.errors import FatalError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.faults import TransientError
-from ....engine.hosted.provider import BatchState
+from ....engine.hosted.provider import BatchState, Coverage
 from ..batches import ApiBatches, id_at, label
 from ..client import Upload
 from ..documents import Document, at, count_at, time_at
@@ -65,7 +65,12 @@ class GeminiBatches(ApiBatches):
         failure = FatalError(f"Batch {batch.name} failed. {self._backend.explain(grpc_error(at(remote, 'error')))}")
         ended_at = time_at(remote, "metadata", "endTime") or time.time()
         return BatchState(
-            done, ended_at, succeeded, _result_files(remote), failure=failure if state == "FAILED" else None
+            done,
+            ended_at,
+            succeeded,
+            _result_files(remote),
+            failure=failure if state == "FAILED" else None,
+            coverage=Coverage.EVERY if state == "SUCCEEDED" else Coverage.UNKNOWN,
         )
 
     async def cancel(self, batch: Batch) -> None:
@@ -76,9 +81,7 @@ class GeminiBatches(ApiBatches):
         ours = [id_at(listed, "name") async for listed in files if at(listed, "displayName") == label(batch)]
         for file in {*ours, *filter(None, [batch.receipt])}:
             await self._http.delete(f"/v1beta/{file}")
-        if not batch.remote_id:
-            return
-        for file in _result_files(await self._http.get(f"/v1beta/{batch.remote_id}")):
+        for file in batch.read_outputs or ():
             try:
                 await self._http.delete(f"/v1beta/{file}")
             except RejectedError:  # Google names some result files longer than its own file calls accept.

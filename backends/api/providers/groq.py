@@ -8,6 +8,7 @@ from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Caching, Route
 from ..batches import cursor_at
 from ..rate_limits import header_names_like
+from ..strict_schemas import for_openai
 from .chat_completions import ERRORS, TOOL_SETTINGS, ChatCompletions, same_names
 from .openai_batches import FileBatches, OpenAIBatches
 
@@ -37,6 +38,8 @@ GROQ = ChatCompletions(
     limit_fields=("max_completion_tokens",),
     has_logprobs=False,
     sampling_fields=same_names("temperature", "top_p", "stop", "seed", *TOOL_SETTINGS, "reasoning_effort"),
+    host_fields=same_names("user"),
+    schema_conversion=for_openai,  # Its strict mode has the same rules.
     endpoint_paths={},
     errors=replace(ERRORS, no_credit=rf"{ERRORS.no_credit}|blocked_api_access|per day \((TPD|RPD)\)"),
     rate_limit_headers=header_names_like("x-ratelimit-{figure}-{meter}", "tokens"),  # Those on requests are by the day.

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, ClassVar
 from urllib.parse import quote
 
 from ....engine.hosted.batch_store import Batch
-from ....engine.hosted.provider import BatchState
+from ....engine.hosted.provider import BatchState, Coverage
 from ..batches import CLOCK_SKEW_SECONDS, ApiBatches, filename, id_at
 from ..documents import Document, at, count_at, text_at, time_at
 from ..errors import ErrorResponse, error_in
@@ -26,14 +26,17 @@ class FileBatches(ApiBatches):
         await self._http.post(f"{self.batches_path}/{batch.remote_id}/cancel")
 
     async def clean(self, batch: Batch) -> None:
-        files = [batch.receipt] if batch.receipt else []
-        if batch.remote_id:
-            files += self._result_files(await self._remote(batch))
-        for file in files:
-            await self._http.delete(f"/files/{file}")
+        if batch.receipt:
+            await self._http.delete(f"/files/{batch.receipt}")
+        for file in batch.read_outputs or ():
+            if file != batch.name:  # At xAI the results are part of the batch, and no file.
+                await self._delete_result(file)
         # An upload whose answer was lost left a file too.
         for file in [id_at(each, "id") async for each in self._files(batch) if at(each, "filename") == filename(batch)]:
             await self._http.delete(f"/files/{file}")
+
+    async def _delete_result(self, file: str) -> None:
+        await self._http.delete(f"/files/{file}")
 
     def _endpoint(self, endpoint: str | None) -> str:
         return f"/v1{self._backend.provider.path_of(endpoint)}"
@@ -83,12 +86,14 @@ class OpenAIBatches(FileBatches):
         if status not in _ENDED:
             return BatchState(done)
         ended_at, outputs = time_at(remote, f"{status}_at") or time.time(), self._result_files(remote)
+        if status == "completed":
+            return BatchState(done, ended_at, succeeded, outputs, coverage=Coverage.EVERY)
         if status != "failed":
             return BatchState(done, ended_at, succeeded, outputs)
         response = ErrorResponse(400, at(remote, "errors", "data", 0) or at(remote, "errors", 0))
         if response.matches(QUEUE_FULL):
             return BatchState(0, ended_at, 0, queue_full=True, queue_limit=queue_limit_in(response))
-        return BatchState(done, ended_at, succeeded or 0, outputs, failure=self._failure(batch, response.error))
+        return self._rejected(batch, response.error, BatchState(done, ended_at, succeeded or 0, outputs))
 
     def _creation(self, batch: Batch) -> Document:
         body = {"input_file_id": batch.receipt, "endpoint": self._endpoint(batch.endpoint), "completion_window": "24h"}

@@ -1,20 +1,21 @@
 """`openrouter:`, which passes Chat Completions on to the makers and to other hosts, and states each call's cost."""
 
+import hashlib
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
 from dataclasses import replace
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from ....engine.errors import FanshotError
+from ....engine.errors import FanshotError, UsageError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Caching, Route
-from ....engine.hosted.provider import BatchState, HostedCall
-from ....engine.request import Reply, replace_reply
+from ....engine.hosted.provider import BatchState, Coverage, HostedCall
+from ....engine.request import Reply, Request, replace_reply
 from ..batches import cursor_at, id_at
 from ..client import Upload, encode
-from ..documents import Document, at, count_at, list_at, time_at
+from ..documents import Document, at, count_at, list_at, text_at, time_at, without
 from ..model_facts import ModelFacts
 from ..provider import Provider
 from ..settings import plain_settings
@@ -26,6 +27,9 @@ from .wire import OPENAI_MARK, anthropic_mark, makers_caching, with_breakpoints
 _MARKED_AT_ALIBABA = r"qwen/qwen(3-max|-plus|3\.6-plus|3-coder-(plus|flash))"
 _ALIBABA = Caching(min_tokens=1024, lifetime_seconds=300, write_factor=1.25, settle_seconds=1)
 _ENDED = ("completed", "failed", "expired", "cancelled")
+_BATCH_PREFERENCES = ("only", "allow_fallbacks")
+"""The choices of host that a batch takes. They count only at its top level, and are ignored in a line."""
+_DEFAULT_PREFERENCES = {"zdr": False, "data_collection": "allow", "enforce_distillable_text": False}
 
 
 class OpenRouter(ChatCompletions):
@@ -65,7 +69,8 @@ class OpenRouter(ChatCompletions):
         else:
             contents = with_breakpoints(call, anthropic_mark(call))
         for message, content in zip(body["messages"], contents, strict=True):
-            message["content"] = content
+            if not isinstance(content, str) and isinstance(message["content"], str):
+                message["content"] = content
         return body
 
     def reasoning_level(self, word: str) -> dict[str, Document]:
@@ -73,13 +78,38 @@ class OpenRouter(ChatCompletions):
 
 
 class OpenRouterBatches(UnlabelledBatches):
-    most_requests, most_bytes = 50_000, 199_000_000
+    most_requests, most_bytes = 5_000, 199_000_000  # An account may have a lower cap, which a 413 then shows.
     batches_path = "/batches"
+
+    def obstacle(self, request: Request, fields: Mapping[str, Any]) -> str | None:
+        lost = _preferences_lost_in_a_batch(fields)
+        if lost:
+            reason = f"OpenRouter's batches do not honour provider.{lost[0]}, and may keep their data for 30 days."
+            if self._backend.route is Route.BATCH:  # It comes from --extra-body, so every row has it.
+                raise UsageError(f"{reason} Use another --route.")
+            return reason
+        for message in request.messages:
+            for block in message.blocks() if message.extras_json else ():
+                if (text_at(block, "image_url", "url") or "").startswith("data:"):
+                    return "OpenRouter's batches take an image only by its web address."
+        return None
+
+    def group(self, fields: Mapping[str, Any]) -> str:
+        """A batch for one of Google's models has a single response format."""
+        response_format = fields.get("response_format")
+        if response_format is None or not self._backend.provider.model.startswith("google/"):
+            return ""
+        return hashlib.sha256(encode(response_format)).hexdigest()
 
     async def create(self, batch: Batch, lines: BinaryIO) -> str:
         """It reads the body as a stream, so the requests must come last."""
         provider = self._backend.provider
-        before = encode({"endpoint": f"/v1{provider.path_of(batch.endpoint)}", "model": provider.model, "requests": []})
+        head: Document = {"endpoint": f"/v1{provider.path_of(batch.endpoint)}", "model": provider.model}
+        preferences = _preferences_in(self._backend.settings.extra)
+        pinned = {name: preferences[name] for name in _BATCH_PREFERENCES if name in preferences}
+        if pinned:
+            head["provider"] = pinned
+        before = encode(head | {"requests": []})
         return id_at(await self._create("/batches", Upload(lines, before[:-2], b"]}", as_array=True)), "id")
 
     async def check(self, batch: Batch) -> BatchState:
@@ -88,11 +118,15 @@ class OpenRouterBatches(UnlabelledBatches):
         done = (succeeded or 0) + (count_at(remote, "request_counts", "failed") or 0)
         if status not in _ENDED:
             return BatchState(done)
-        failure = self._failure(batch, at(remote, "error")) if status == "failed" else None
-        has_results = status == "completed" or (done and not failure)
+        has_results = status == "completed" or (done and status != "failed")
         ended_at, cost_usd = time_at(remote, "finalized_at") or time.time(), stated_usd(at(remote, "usage"))
         outputs = [batch.name] if has_results else []
-        return BatchState(done, ended_at, succeeded or 0, outputs, failure=failure, cost_usd=cost_usd)
+        # Most hosts behind it bill the finished part of a batch that was cut short, and return none of that.
+        coverage = Coverage.EVERY if status == "completed" else Coverage.UNKNOWN
+        state = BatchState(done, ended_at, succeeded or 0, outputs, cost_usd=cost_usd, coverage=coverage)
+        if status == "failed":
+            return self._rejected(batch, at(remote, "error"), state)
+        return state
 
     async def collect(self, batch: Batch, state: BatchState) -> AsyncIterator[tuple[str, Reply | FanshotError]]:
         """The cost is stated only for the whole, so a first reading finds each reply's share of it."""
@@ -119,6 +153,9 @@ class OpenRouterBatches(UnlabelledBatches):
             )
         return prompt + output
 
+    def _line_body(self, body: Document) -> Document:
+        return without(body, "provider")
+
     def _unwrap(self, line: Any) -> Any:
         return unwrap_line(line)
 
@@ -141,6 +178,18 @@ class OpenRouterBatches(UnlabelledBatches):
         return at(listed, "status") in _ENDED
 
 
+def _preferences_in(fields: Mapping[str, Any]) -> Document:
+    """The user's choices of host, less those that are at their default."""
+    given = fields.get("provider")
+    if not isinstance(given, dict):
+        return {}
+    return {name: value for name, value in given.items() if value not in (None, _DEFAULT_PREFERENCES.get(name))}
+
+
+def _preferences_lost_in_a_batch(fields: Mapping[str, Any]) -> list[str]:
+    return [name for name in _preferences_in(fields) if name not in (*_BATCH_PREFERENCES, "require_parameters")]
+
+
 OPENROUTER = OpenRouter(
     name="openrouter",
     default_url="https://openrouter.ai/api/v1",
@@ -153,6 +202,8 @@ OPENROUTER = OpenRouter(
     fallbacks={"prompt_cache": "prompt_cache|cache_control|session_id"},
     group_field="session_id",
     sampling_fields=same_names(*OPEN_MODEL_SETTINGS),
+    message_fields={"detail": "detail", "reasoning_content": "reasoning"},
+    host_fields=same_names("user", "metadata"),
     reasoning_fields=("reasoning", "reasoning_effort"),
     errors=replace(
         ERRORS,

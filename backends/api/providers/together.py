@@ -2,22 +2,25 @@
 
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+from ....engine.errors import FanshotError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Route
-from ....engine.hosted.provider import BatchState, HostedCall
+from ....engine.hosted.provider import BatchState, Coverage, HostedCall
 from ....engine.request import Reply, replace_reply
 from ..batches import filename, id_at
 from ..documents import Document, amount_at, at, time_at
 from ..model_facts import ModelFacts
 from ..provider import Provider
-from .chat_completions import ERRORS, OPEN_MODEL_SETTINGS, ChatCompletions, same_names
+from .chat_completions import ERRORS, OPEN_MODEL_SETTINGS, SPEAKERS, ChatCompletions, same_names
 from .openai_batches import FileBatches
 from .wire import TYPICAL_CACHING, top_tokens
 
 _DISCOUNTED = "meta-llama/Llama-3.3-70B-Instruct-Turbo"
+_SETTINGS = [name for name in OPEN_MODEL_SETTINGS if name != "parallel_tool_calls"]
 _ENDED = ("COMPLETED", "FAILED", "EXPIRED", "CANCELLED")
 
 
@@ -74,8 +77,15 @@ class TogetherBatches(FileBatches):
             return BatchState(done)
         ended_at, outputs = time_at(remote, "completed_at") or time.time(), self._result_files(remote)
         if status == "FAILED":
-            return BatchState(done, ended_at, 0, outputs, failure=self._failure(batch, at(remote, "error")))
-        return BatchState(done, ended_at, None if outputs or status == "COMPLETED" else 0, outputs)
+            return self._rejected(batch, at(remote, "error"), BatchState(done, ended_at, 0, outputs))
+        if status == "COMPLETED":
+            return BatchState(done, ended_at, None, outputs, coverage=Coverage.EVERY)
+        return BatchState(done, ended_at, None if outputs else 0, outputs)
+
+    async def _delete_result(self, file: str) -> None:
+        """Together is reported to refuse this, so it is tried once, and a refusal is no fault."""
+        with suppress(FanshotError):
+            await self._http.json("DELETE", self._http.url(f"/files/{file}"))
 
 
 TOGETHER = Together(
@@ -89,7 +99,9 @@ TOGETHER = Together(
     batches=TogetherBatches,
     price_list="together",
     unlisted_routes={Route.BATCH: f"^{_DISCOUNTED}$"},
-    sampling_fields=same_names(*OPEN_MODEL_SETTINGS, "chat_template_kwargs"),
+    sampling_fields=same_names(*_SETTINGS, "chat_template_kwargs"),
+    message_fields=same_names("reasoning_content"),
+    named_roles=(*SPEAKERS, "tool"),
     reasoning_fields=("reasoning", "reasoning_effort"),
     errors=replace(ERRORS, missing="model_not_available|model_not_found"),
     rate_limit_headers={},  # Their window is not documented.

@@ -172,7 +172,7 @@ async def test_the_key_stays_out_of_the_log_when_a_batchs_error_echoes_it(server
     assert server.key not in f"{caplog.text}{everything_in(tmp_path)}"
 
 
-@pytest.mark.parametrize(("name", "route", "step"), [(HAIKU, "live", "complete"), (GEMINI, "batch", "download")])
+@pytest.mark.parametrize(("name", "route", "step"), [(HAIKU, "live", "complete"), (GEMINI, "batch", "check")])
 async def test_a_redirect_to_another_origin_is_not_followed(server, tmp_path, name, route, step):
     with StandIn() as other:
         server.inject(step, Canned(307, b"", {"location": other.url("anthropic") + "/v1/messages"}))

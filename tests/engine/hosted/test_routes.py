@@ -1,6 +1,7 @@
 """Every provider and route gives the same rows, at the cost that the provider charges."""
 
 import asyncio
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -25,6 +26,7 @@ from hosted import (
     summary_of,
 )
 from scripted import items_of, rows_in, run_jobs
+from standin import models
 
 from fanshot.benchmarks.flare.study import STUDY as FLARE
 from fanshot.benchmarks.flare.study import Sweep
@@ -54,13 +56,15 @@ def conversation(turns):
 
 
 @pytest.mark.parametrize(("name", "route"), [(name, route) for name in ROUTES for route in ROUTES[name]])
-async def test_flare_cells_complete_and_the_books_equal_the_bill(server, tmp_path, name, route):
+async def test_flare_cells_complete_and_the_books_equal_the_bill(server, tmp_path, monkeypatch, name, route):
+    monkeypatch.setitem(models.PLAIN.routes, "batch", models.PLAIN.routes["live"])  # No discount is known for it.
     sweep = Sweep(languages=["first"], encodings=["many-one", "one-many-3"], tests=6, settings={"max_tokens": 60})
     items = list(sweep.items(sweep.symbol_maps(None)))
     price = {"price": [1, 0.1, 2]} if name == PLAIN else {}
+    first_route = ["live"] if name == PLAIN else []  # There a first call costs no more outside a batch.
     rows = await run(tmp_path, name, items, study=FLARE, route=route, **price)
     assert_answered_once(tmp_path, server, items)
-    assert {row["route"] for row in rows} == {charge.route for charge in server.charges} == {route}
+    assert {row["route"] for row in rows} == {charge.route for charge in server.charges} == {route, *first_route}
     assert None not in [row["predicted"] for row in rows]
     for column, field in {"cached_tokens": "cached_tokens", "cache_write_tokens": "written_tokens"}.items():
         assert sum(row[column] or 0 for row in rows) == sum(getattr(charge, field) for charge in server.charges)
@@ -126,7 +130,8 @@ async def test_calls_made_together_share_a_batch(server, tmp_path):
 
     assert statuses(await run(tmp_path, MINI, short(2), study=replace(ONE_REPLY, solve=solve))) == {"ok": 10}
     [batch] = server.batches
-    assert sorted(body["seed"] for body in batch.bodies) == sorted([1, 2, 3, 4, 5] * 2)
+    seeds = Counter(body["seed"] for body in batch.bodies)
+    assert (seeds[1], list(seeds.values())) == (2, [2] * 5)
 
 
 @pytest.mark.parametrize("name", BATCHING)

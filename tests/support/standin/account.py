@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from .answers import digest, generate
 from .caches import Cache
 from .models import MODELS, Model
-from .tokens import Prompt
+from .plan import Plan
+from .tokens import Prompt, count
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Charge:
 class Account:
     def __init__(self, key, rules):
         self.key, self.rules = key, rules
+        self.plan = Plan()
         self.cache = Cache(rules)
         self.explicit_caches = {}
         self.charges = []
@@ -87,6 +89,10 @@ class Account:
         except (AttributeError, KeyError, TypeError, UnicodeError) as error:
             # The SDKs' types take any iterable for a list, and they are not consulted at all without `validate`.
             raise self.violation(dialect, f"The request cannot be read as a text conversation: {error!r}") from None
+        if variables := body.get("chat_template_kwargs"):  # A chat template may print them, as it does `documents`.
+            ask.prompt.tokens += count(json.dumps(variables))
+        if failure := self.plan.fails and self.plan.fails(ask.prompt.turns):
+            raise dialect.error(*failure)
         if rejected := self.rules.rejected(body):
             raise dialect.unsupported(*rejected)
         if ask.top_logprobs is not None and dialect.name == "gemini" and not self.rules.gemini_logprobs:
@@ -117,6 +123,7 @@ class Account:
 
     def bill(self, ask, use, output):
         now = time.monotonic()
+        prices = ask.model.prices(ask.route, self.rules.now()).times(self.plan.price_factor)
         charge = Charge(
             provider=ask.model.provider,
             model=ask.model.name,
@@ -126,7 +133,7 @@ class Account:
             cached_tokens=use.cached_tokens,
             written_tokens=use.written.total(),
             output_tokens=output.tokens,
-            usd=ask.model.prices(ask.route, self.rules.now()).usd(ask.prompt.tokens, use, output.tokens),
+            usd=prices.usd(ask.prompt.tokens, use, output.tokens),
             temperature=ask.temperature,
             started=now,
             ended=now,

@@ -46,6 +46,8 @@ class Batch:
     usd: float = 0
     cache_clock: float = 0
     seen_cancelling: bool = False
+    is_published: bool = True
+    late_looks: int = 0
 
     @property
     def size(self):
@@ -134,6 +136,7 @@ class Batches:
     def _look(self, batch):
         rules = self.rules
         if batch.outcome:
+            self._publish_when_due(batch)
             return batch
         if batch.cancelled_at:
             if batch.seen_cancelling:
@@ -153,7 +156,14 @@ class Batches:
         batch.results = list(zip(batch.keys, results + [None] * (batch.size - len(results)), strict=True))
         random.shuffle(batch.results)
         batch.end(outcome)
-        batch.publish(batch)
+        batch.is_published = False
+        self._publish_when_due(batch)
+
+    def _publish_when_due(self, batch):
+        if not batch.is_published and batch.late_looks >= self.account.plan.late_looks:
+            batch.is_published = True
+            batch.publish(batch)
+        batch.late_looks += 1
 
     def _run_line(self, batch, ask, fault_draw, hit_draw):
         account, rules = self.account, self.rules

@@ -32,6 +32,7 @@ class StandIn:
         self._faults = Faults(self.rules)
         self._gateway = Gateway(self.key, self._faults)
         self.charges, self.violations = self._account.charges, self._account.violations
+        self.plan = self._account.plan
         self.explicit_caches = self._account.explicit_caches
         self.calls, self.faults = self._gateway.calls, self._faults.applied
 

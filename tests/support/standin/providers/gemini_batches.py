@@ -113,5 +113,5 @@ def operation(batch, state=None):
     }
     shown = {"name": batch.id, "metadata": present(metadata), "done": bool(batch.outcome)}
     if batch.outcome == "completed":
-        shown["response"] = {"@type": f"{TYPES}.GenerateContentBatchOutput", **batch.details["output"]}
+        shown["response"] = {"@type": f"{TYPES}.GenerateContentBatchOutput", **batch.details.get("output", {})}
     return present(shown | {"error": ENDINGS.get(batch.outcome)})

@@ -52,6 +52,18 @@ class Groq(OpenAI):
 class GroqBatches(OpenAIBatches):
     root, most_bytes = "/openai/v1", 100_000_000  # Source: its SDK, resources/files.py
 
+    def receive(self, request, form, purpose):
+        self.require_plan()
+        return super().receive(request, form, purpose)
+
+    async def list_files(self, request, body):
+        self.require_plan()
+        return await super().list_files(request, body)
+
+    def require_plan(self):
+        if not self.account.plan.has_batches:
+            raise self.dialect.error(403, "Not available for your plan", "not_available_for_plan")
+
     async def list(self, request, body):
         batches, more = page(self.dialect, self.batches.listed(), request.query.get("cursor"), 2, 100)
         paging = {"next_cursor": batches[-1].id} if more else {}

@@ -6,10 +6,12 @@ from .. import schemas
 from ..account import Ask
 from ..batches import Batch
 from ..models import HAIKU, LUNA
-from ..wire import ApiError, Route, new_id, page
+from ..wire import ApiError, Route, dump, new_id, page
 from .anthropic import lifetime
 from .openai import BREAKPOINT_SECONDS, OUTPUT_LIMIT_REACHED, OpenAI
 from .openai_objects import ENDPOINT, listing
+
+MOST_REQUESTS = 5000
 
 
 def parameters(model):
@@ -98,12 +100,28 @@ class OpenRouterBatches:
 
     async def create(self, request, body):
         self.account.require_credit(self.dialect)
-        if list(body) != ["endpoint", "model", "requests"] or body["endpoint"] != ENDPOINT:
+        pinned, requests = body.get("provider"), body["requests"]
+        if pinned and pinned.keys() - {"only", "allow_fallbacks"}:
+            raise self.account.violation(self.dialect, "A batch takes only provider.only and allow_fallbacks.")
+        if [name for name in body if name != "provider"] != ["endpoint", "model", "requests"]:
+            raise self.account.violation(self.dialect, "endpoint and model must come before requests.")
+        if list(body)[-1] != "requests" or body["endpoint"] != ENDPOINT:
             raise self.account.violation(self.dialect, "endpoint and model must come before requests.")
         model = self.account.model(self.dialect, body["model"])
         if "batch" not in model.routes or "batch" in self.account.rules.reject:
             raise self.dialect.error(400, f"Model '{model.name}' does not have a :batch endpoint.")
-        return shown(self.submit(model.name, body["requests"]))
+        if not self.account.plan.has_batches:
+            raise self.dialect.error(404, "No batch endpoints match your provider and data policy settings.")
+        if len(requests) > (self.account.rules.batch_requests or MOST_REQUESTS):
+            raise self.dialect.error(413, "The batch has more requests than your account allows.")
+        if not self.account.plan.covers_estimate:
+            raise self.dialect.error(402, "Insufficient credits for the estimated cost of this batch.")
+        batch = self.submit(model.name, requests)
+        batch.details["provider"] = pinned and pinned.get("only", [None])[0]
+        if flaw := validation_flaw(model, batch.bodies):
+            batch.details["error"] = {"message": flaw}
+            batch.end("failed")
+        return shown(batch)
 
     def submit(self, model_name, requests, *, foreign=False):
         keys, bodies = [each["custom_id"] for each in requests], [each["body"] for each in requests]
@@ -121,14 +139,20 @@ class OpenRouterBatches:
         return listing(shown, *page(self.dialect, self.batches.listed(), after, size, 100))
 
     async def check(self, request, body):
-        batch = self.batches.find(request.match_info["id"])
+        batch = self.unexpired(request)
         return shown(batch) | {"results": self.rows(batch) if batch.outcome else None}
 
     async def results(self, request, body):
-        if not (batch := self.batches.find(request.match_info["id"])).outcome:
+        if not (batch := self.unexpired(request)).outcome:
             raise self.dialect.error(409, "The results are not ready.")
         rows, start = self.rows(batch), int(request.query.get("cursor", 0))
-        more = (end := start + int(request.query["limit"])) < len(rows)
+        end, page_bytes = start, 0
+        for row in rows[start : start + int(request.query["limit"])]:
+            page_bytes += len(dump(row))
+            if page_bytes > self.account.plan.page_bytes and end > start:
+                break
+            end += 1
+        more = end < len(rows)
         return {"object": "list", "data": rows[start:end], "has_more": more, "next_cursor": str(end) if more else None}
 
     async def cancel(self, request, body):
@@ -143,8 +167,24 @@ class OpenRouterBatches:
         batch.deleted = True
         return {"id": batch.id, "object": "batch", "deleted": True}
 
+    def unexpired(self, request):
+        batch = self.batches.find(request.match_info["id"])
+        if batch.outcome and self.account.plan.results_expired:
+            raise self.dialect.error(410, "The batch's results have expired.")
+        return batch
+
     def rows(self, batch):
         return self.batches.edited(result_row(key, result) for key, result in batch.results if result)
+
+
+def validation_flaw(model, bodies):
+    """Why a batch that was accepted fails as a whole."""
+    if '"url": "data:' in json.dumps(bodies):
+        return "Images must be public http(s) URLs."
+    formats = {json.dumps(body.get("response_format")) for body in bodies}
+    if model.name.startswith("google/") and len(formats) > 1:
+        return "All requests must have the same response_format."
+    return None
 
 
 def result_row(key, result):

@@ -65,6 +65,12 @@ class TogetherBatches(OpenAIBatches):
             batch.end("failed")
         return {"job": job(self.batches.add(batch))}
 
+    async def delete_file(self, request, body):
+        """Users report the refusal. Its status and words are a guess."""
+        if self.batches.find_file(request.match_info["id"]).generated:
+            raise self.dialect.error(403, "A batch's output cannot be deleted.")
+        return await super().delete_file(request, body)
+
     async def list(self, request, body):
         return list(map(job, self.batches.listed()))
 

@@ -1,0 +1,104 @@
+"""Where a host charges something other than the listed price: for a region, a faster tier, web searches or batches."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .documents import at, count_at, list_at, text_at
+
+
+class Region(NamedTuple):
+    """Addresses at which a host keeps inference inside one region."""
+
+    url_pattern: str
+    price_list: str
+    factor: float
+    model_pattern: str = ""
+    """The models that cost more there."""
+    has_batches: bool = False
+    """Whether the host promises that batches stay in the region too."""
+
+
+_REGIONS = (
+    # OpenAI charges it for the models that it has released since March 2026.
+    Region(
+        r"https://(mtls-)?[a-z]{2}\.api\.openai\.com(/|$)",
+        "openai",
+        1.1,
+        model_pattern=r"gpt-(5\.[4-9]|[6-9]|rosalind|chat-latest)",
+        has_batches=True,
+    ),
+    Region(r"https://[a-z]{2}-api\.together\.(ai|xyz)(/|$)", "together", 1.25),
+    Region(r"https://api\.[a-z]{2}\.mistral\.ai(/|$)", "mistral", 1.1),
+    Region(r"https://[a-z]{2}\.openrouter\.ai(/|$)", "openrouter", 1),
+    Region(r"https://[\w.-]+\.googleapis\.com/.*/locations/(?!global$)", "google", 1.1, model_pattern="claude"),
+)
+_BATCH_SHARES = {
+    r"https://api\.deepinfra\.com(/|$)": 0.8,
+    r"https://api\.(moonshot|kimi)\.(ai|cn|com)(/|$)": 0.6,
+}
+_US_ONLY_FACTOR = 1.1
+_TIER_PATHS = (
+    ("service_tier",),
+    ("serviceTier", "type"),
+    ("usageMetadata", "trafficType"),
+    ("usageMetadata", "serviceTier"),
+)
+_FAST_TIER = re.compile("ultrafast|fast|priority", re.IGNORECASE)
+
+
+def region_at(url: str) -> Region | None:
+    return next((region for region in _REGIONS if re.match(region.url_pattern, url)), None)
+
+
+def batch_share_at(url: str) -> float:
+    """The share of the live price that a batch costs at a compatible server. An unknown one gives no discount."""
+    return next((share for pattern, share in _BATCH_SHARES.items() if re.match(pattern, url)), 1)
+
+
+def fast_tier_in(document: Any) -> str | None:
+    """The name of the dearer service tier that a request asks for or that a reply was served by, if any."""
+    for path in _TIER_PATHS:
+        named = text_at(document, *path)
+        match = named and _FAST_TIER.search(named)
+        if match:
+            return match[0].lower()
+    return None
+
+
+def web_searches_in(reply_document: Any) -> int:
+    """How many searches the provider's own tool made for a reply, in the form of Anthropic, OpenAI or Gemini."""
+    counted = count_at(reply_document, "usage", "server_tool_use", "web_search_requests") or 0
+    calls = [item for item in list_at(reply_document, "output") if at(item, "type") == "web_search_call"]
+    queries = list_at(reply_document, "candidates", 0, "groundingMetadata", "webSearchQueries")
+    return counted + len(calls) + len(queries)
+
+
+class LocationSurcharge:
+    """What a model costs for where it runs, as a multiple of its listed price."""
+
+    def __init__(self, url: str, model: str, price_list: str | None, extra_body: Mapping[str, Any]) -> None:
+        self._address_factor = 1.0
+        region = region_at(url)
+        if region and re.search(region.model_pattern, model):
+            self._address_factor = region.factor
+        # Claude runs where the request says, or else where the workspace's default says. Only a reply shows that.
+        self._has_geography = price_list == "anthropic"
+        self._geography = text_at(extra_body, "inference_geo")
+
+    @property
+    def factor(self) -> float:
+        if self._has_geography and self._geography == "us":
+            return _US_ONLY_FACTOR
+        return self._address_factor
+
+    @property
+    def max_factor(self) -> float:
+        """The most that the next request may be charged."""
+        if self._has_geography and self._geography is None:
+            return _US_ONLY_FACTOR
+        return self.factor
+
+    def learn(self, reply_document: Any) -> None:
+        if self._has_geography:
+            self._geography = text_at(reply_document, "usage", "inference_geo") or self._geography or "global"

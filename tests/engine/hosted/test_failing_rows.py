@@ -1,0 +1,110 @@
+"""Rows that always fail cost only themselves, and a provider that fails every call still stops the run."""
+
+import pytest
+from hosted import PLAIN, bodies, run, short, statuses, summary_of
+from scripted import items_of, rows_in
+from standin import Canned
+
+from fanshot.engine import UsageError
+from fanshot.engine.errors import FatalError
+
+# Source: github.com/ggml-org/llama.cpp/issues/11105
+TOO_LARGE = "input is too large to process. increase the physical batch size"
+ORDERS = {
+    "first": lambda n, bad, total: n < bad,
+    "middle": lambda n, bad, total: 20 <= n < 20 + bad,
+    "last": lambda n, bad, total: n >= total - bad,
+}
+
+
+def mixed(order, bad, total):
+    prompts = [f"{'Poison' if ORDERS[order](n, bad, total) else 'Question'} {n}" for n in range(total)]
+    return items_of(prompts, max_tokens=8)
+
+
+def poison(server, status, message):
+    server.rules.validate, server.rules.latency = False, 0
+    server.plan.fails = lambda turns: (status, message) if "Poison" in turns[-1][1] else None
+
+
+async def test_a_500_that_says_the_prompt_is_too_long_is_an_overflow(server, tmp_path):
+    poison(server, 500, TOO_LARGE)
+    rows = await run(tmp_path, PLAIN, mixed("middle", 200, 500))
+    assert statuses(rows) == {"ok": 300, "context_overflow": 200}
+    assert len(server.calls) == 500
+
+
+async def test_a_cache_that_other_requests_have_filled_is_no_overflow(server, tmp_path):
+    server.inject("complete", Canned(500, {"error": {"message": "Context size has been exceeded."}}), times=2)
+    assert statuses(await run(tmp_path, PLAIN, short(1))) == {"ok": 1}
+
+
+@pytest.mark.parametrize("status", [500, 400])
+@pytest.mark.parametrize(("order", "concurrency"), [("first", 1), ("middle", 8), ("last", 64)])
+async def test_rows_that_fail_in_unknown_words_cost_themselves_also_on_resume(
+    server, tmp_path, status, order, concurrency
+):
+    poison(server, status, "The flux capacitor disagrees.")
+    items = mixed(order, 24, 48)
+    for _ in range(2):
+        rows = await run(tmp_path, PLAIN, items, concurrency=concurrency, price=[1, 0.1, 2])
+        assert statuses(rows) == {"ok": 24, "error": 24}
+    assert all("flux capacitor" in row["error"] for row in rows if row["status"] == "error")
+    if status == 400:  # A 500 counts at its worst case.
+        assert summary_of(tmp_path)["spent_usd"] == pytest.approx(server.bill_usd)  # The probes are in both.
+
+
+async def test_such_rows_do_not_use_all_their_attempts(server, tmp_path):
+    poison(server, 500, "The flux capacitor disagrees.")
+    await run(tmp_path, PLAIN, mixed("last", 40, 50))
+    assert sum("Poison" in str(body) for body in bodies(server)) < 40 * 5
+
+
+async def test_an_outage_after_such_rows_still_stops_the_run(server, tmp_path):
+    poison(server, 500, "The flux capacitor disagrees.")
+    server.inject("complete", 500, skip=150, times=10**6)
+    with pytest.raises(FatalError, match="Every call is failing"):
+        await run(tmp_path, PLAIN, mixed("first", 12, 400), concurrency=16)
+    counts = statuses(rows_in(tmp_path))
+    assert counts["ok"] > 50
+    assert counts["pending"] > 150
+
+
+@pytest.mark.parametrize(("status", "stop"), [(500, FatalError), (400, UsageError)])
+async def test_so_does_a_fault_in_what_all_rows_share(server, tmp_path, status, stop):
+    server.plan.fails = lambda turns: (status, "The template takes no such role.") if turns[0][0] == "system" else None
+    prompts = [[{"role": "system", "content": "Be brief."}, {"role": "user", "content": f"{n}"}] for n in range(300)]
+    with pytest.raises(stop, match="no such role"):
+        await run(tmp_path, PLAIN, items_of(prompts, max_tokens=8))
+    assert len(server.calls) < 150
+
+
+async def test_but_not_a_fault_in_the_shape_of_some_rows(server, tmp_path):
+    server.rules.validate = False
+    server.plan.fails = lambda turns: (500, "The template takes no such role.") if turns[0][0] == "system" else None
+    briefed = [[{"role": "system", "content": "Be brief."}, {"role": "user", "content": f"{n}"}] for n in range(12)]
+    items = items_of([*briefed, "A", "B"], max_tokens=8)
+    for _ in range(2):
+        assert statuses(await run(tmp_path, PLAIN, items)) == {"ok": 2, "error": 12}
+
+
+@pytest.mark.parametrize("route", ["live", "batch"])
+@pytest.mark.parametrize("status", [403, 404])
+async def test_a_denial_of_some_rows_is_no_bad_key_and_no_unknown_model(server, tmp_path, route, status):
+    poison(server, status, "No endpoint takes such input.")
+    rows = await run(tmp_path, PLAIN, mixed("last", 3, 8), route=route)
+    assert statuses(rows) == {"ok": 5, "error": 3}
+    assert rows[-1]["error"] == f'The provider said {status}: "No endpoint takes such input."'
+
+
+async def test_a_key_that_is_revoked_in_mid_run_still_stops_it(server, tmp_path):
+    server.inject("complete", Canned(403, {"error": {"message": "Revoked."}}), skip=3, times=100)
+    with pytest.raises(UsageError, match="The key was refused"):
+        await run(tmp_path, PLAIN, short(50), concurrency=1)
+    assert len(server.calls) <= 3 + 3
+
+
+async def test_googles_499_is_tried_again(server, tmp_path):
+    cancelled = {"error": {"code": 499, "message": "The operation was cancelled.", "status": "CANCELLED"}}
+    server.inject("complete", Canned(499, cancelled))
+    assert statuses(await run(tmp_path, "gemini:gemini-3.1-flash-lite", short(1), route="live")) == {"ok": 1}
