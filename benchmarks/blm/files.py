@@ -13,9 +13,10 @@ from typing import Any
 
 from ...engine import UsageError
 from ...engine.tables import open_table
+from ...engine.tables.carrying import Unaskable
 from ...engine.tables.cells import text_of
 from ...engine.tables.files import write_new
-from ...engine.tables.records import MissingColumnError
+from ...engine.tables.records import MissingColumnError, Record
 from ...engine.wording import counted, listed
 from .puzzle import CORRECT, Option, Puzzle
 from .puzzles.draft import Dice
@@ -35,19 +36,35 @@ Row = dict[str, str]
 
 
 def read_puzzles(path: Path, seed: int, encoding: str | None = None) -> list[Puzzle]:
-    """Repeated options are merged. Options are shuffled, except in a row that names its gold letter."""
+    """Read a file's puzzles. A row that is no puzzle is left out with a warning, unless no other is left.
+
+    Repeated options are merged. Options are shuffled, except in a row that names its gold letter.
+    """
     puzzles = []
     try:
         table = open_table(path, _CONTEXT + _answer_columns(2), _GENBENCH, encoding=encoding, ragged=True)
-        for record in table.records():
-            with table.at(record.number):
-                cells = record.cells if "sent_1" in record.cells else _numbered(record.cells)
-                puzzles.append(_puzzle({name: _text_of(cell) for name, cell in cells.items()}, path.stem, seed))
+        left_out = Unaskable(table, "are left out")
+        rows = 0
+        for record in table.all_records():
+            rows += 1
+            try:
+                puzzles.append(_puzzle(_row_of(record), path.stem, seed))
+            except ValueError as error:
+                left_out.data(record, error)
+        left_out.check(rows)
     except MissingColumnError as error:
         raise UsageError(
             f"{error}; name them Sent_1 to Sent_7, Answer_1, Answer_value_1 and so on, or {listed(_GENBENCH)}."
         ) from None
     return puzzles
+
+
+def _row_of(record: Record) -> Row:
+    record.check()
+    cells = record.cells
+    if "sent_1" not in cells:
+        cells = _numbered(cells)
+    return {name: _text_of(cell) for name, cell in cells.items()}
 
 
 def write_puzzles(puzzles: Sequence[Puzzle], path: Path) -> None:
@@ -109,12 +126,12 @@ def _answer_numbers(columns: Row) -> list[int]:
 
 
 def _puzzle(row: Row, stem: str, seed: int) -> Puzzle:
-    if (count := max(_answer_numbers(row))) > len(ascii_uppercase):
+    if (count := max(_answer_numbers(row), default=2)) > len(ascii_uppercase):
         raise ValueError(f"there are more answers than letters; keep at most {len(ascii_uppercase)}")
     if missing := [name for name in _answer_columns(count) if name.lower() not in row]:
         raise ValueError(f"there is no column {missing[0]!r}; add it")
     for name in _CONTEXT:
-        if not row[name.lower()]:
+        if not row.get(name.lower()):
             raise ValueError(f"{name} is empty; a puzzle needs seven sentences")
     context = tuple(row[name.lower()] for name in _CONTEXT)
     options = _options(row)

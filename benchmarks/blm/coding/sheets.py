@@ -103,7 +103,9 @@ def _inert(text: str) -> str:
 def _rows(path: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, str]]]:
     """Each with its place."""
     try:
-        table = open_table(path, *(["id", code] for code in MEANINGS), encoding=encoding, ragged=True)
+        layouts = [["id", code] for code in MEANINGS]
+        # A coder may have left a filter on, and the rows that it hides are coded too.
+        table = open_table(path, *layouts, encoding=encoding, ragged=True, include_hidden=True)
         for record in table.records():
             yield table.place(record.number), {name: text_of(cell).strip() for name, cell in record.cells.items()}
     except MissingColumnError as error:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 from dataclasses import replace
 
@@ -103,11 +104,7 @@ def test_the_order_of_options_depends_on_the_seed_and_not_on_the_neighbours(read
         (table(row()).replace("Answer_value_8", "Other"), "line 2: there is no column 'Answer_value_8'"),
         (table(row()).replace("Sent_template_1", "Sent_2"), "line 1: the column 'Sent_2' appears twice"),
         (table(row(Answer_27="x")), "line 2: there are more answers than letters"),
-        (table(row(Sent_1="Two\nlines"), row(Sent_4=" ")), r"line 4 \(row 3\): Sent_4 is empty"),
-        (table(row()) + "1\tCut off", "line 3: Sent_2 is empty"),
         (table(row()).removesuffix("\n").rsplit("\t", 2)[0], "line 2: Answer_value_8 is ''"),
-        (table(row(), row(extra="cell")), "line 3: it has more cells than the header"),
-        (table(row(), row()) + '2\t"Never closed\n', "line 4: a quote is misplaced; close each quoted cell"),
         (table(row(Answer_value_1="False")), "line 2: 0 different answers are marked True"),
         (table(row(Answer_value_2="True")), "line 2: 2 different answers are marked True"),
         (table(row(Answer_value_2="maybe")), "line 2: Answer_value_2 is 'maybe'; write True or False"),
@@ -121,6 +118,21 @@ def test_the_order_of_options_depends_on_the_seed_and_not_on_the_neighbours(read
 def test_a_mistake_is_named_with_its_file_and_line(read, text, message):
     with pytest.raises(UsageError, match=rf"type_i\.csv,? {message}"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (table(row(Sent_1="Two\nlines"), row(Sent_4=" ")), r"line 4 \(row 3\): Sent_4 is empty"),
+        (table(row()) + "1\tCut off", "line 3: Sent_2 is empty"),
+        (table(row(), row(extra="cell")), "line 3: it has more cells than the header"),
+        (table(row()) + '2\t"Never closed\n', "line 3: a quote is misplaced; close each quoted cell"),
+    ],
+    ids=["empty", "cut", "long", "quote"],
+)
+def test_a_bad_row_costs_only_its_own_puzzle(read, caplog, text, message):
+    assert len(read(text)) == 1
+    assert re.search(rf"1 of the 2 rows are left out.*type_i\.csv,? {message}", caplog.text)
 
 
 def test_exported_puzzles_read_back_exactly_whatever_the_seed(read, tmp_path):
@@ -184,7 +196,7 @@ def test_json_lines_give_the_same_puzzles_as_a_table(read, tmp_path):
         ({"target_options": ["One ."]}, "no answer differs"),
     ],
 )
-def test_a_mistake_in_json_lines_is_named(tmp_path, changes, message):
+def test_a_mistake_in_json_lines_is_named(tmp_path, caplog, changes, message):
     (path := tmp_path / "set.jsonl").write_text(line() + line(**changes))
-    with pytest.raises(UsageError, match=rf"set\.jsonl,? line 2: {message}"):
-        read_puzzles(path, 1)
+    assert len(read_puzzles(path, 1)) == 1
+    assert re.search(rf"set\.jsonl,? line 2: {message}", caplog.text)
