@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from ...engine.hosted.pricing import Route
 from ...engine.hosted.provider import HostedCall
 from ...engine.message import Message
-from .documents import Document, merged, nested
+from .documents import Document, at, merged, nested
 from .provider import Provider
 
 DEPENDING_ON_THE_CALL = frozenset({"service_tier", "metadata"})
@@ -24,7 +24,7 @@ def host_fields(provider: Provider, call: HostedCall, refused: Collection[str]) 
         if name == "service_tier" and call.route is not Route.LIVE:
             if value != call.route.value:
                 left_out.add(name)
-        elif name in paths and name not in refused:
+        elif name in paths and name not in refused and at(fields, *paths[name].split(".")) is None:
             fields = merged(fields, nested(paths[name], value))
         else:
             left_out.add(name)

@@ -47,9 +47,16 @@ class ReplyFormat:
         constraints = {name: value for name, value in schema.items() if value not in _SAYS_NOTHING.get(name, ())}
         return constraints == json.loads(ANY_OBJECT) and not self.description
 
+    def enforceable_schema(self, conversion: Conversion) -> Document:
+        remedy = 'wrap it as {"schema": ..., "strict": false}'
+        return enforceable(self.schema, conversion, "the JSON Schema", remedy)
 
-def enforceable(schema: Document, conversion: Conversion, subject: str) -> Document:
-    """The converted schema. If there is none, a UsageError says why, and calls the schema by `subject`."""
+
+def enforceable(schema: Document, conversion: Conversion, subject: str, remedy: str) -> Document:
+    """The converted schema. If there is none, a UsageError says why.
+
+    Its message calls the schema by `subject`, and `remedy` is how to say that it need not be enforced.
+    """
     try:
         return conversion(schema)
     except UnenforceableError as error:
@@ -59,8 +66,8 @@ def enforceable(schema: Document, conversion: Conversion, subject: str) -> Docum
     except (AttributeError, TypeError):
         reason = "it is not a valid JSON Schema"
     raise UsageError(
-        f'This model cannot enforce {subject}, because {reason}. Mend it, or set "strict": false beside it, so that '
-        "the reply is only checked against it."
+        f"This model cannot enforce {subject}, because {reason}. Mend it, or {remedy}, so that the reply is only "
+        "checked against it."
     )
 
 
@@ -73,7 +80,7 @@ def schema_or_instruction(form: ReplyFormat, conversion: Conversion) -> Document
     if form.is_json_mode:
         return _ASK_FOR_JSON
     try:
-        return enforceable(form.schema, conversion, "the JSON Schema")
+        return form.enforceable_schema(conversion)
     except UsageError:
         if form.is_strict:
             raise

@@ -3,7 +3,6 @@
 A setting that the model lacks or has rejected is left out, and named in each reply's `dropped_settings`.
 """
 
-import hashlib
 import json
 import logging
 import re
@@ -22,6 +21,7 @@ from .documents import Document, at, merged
 from .optional_fields import DEPENDING_ON_THE_CALL, host_fields, message_fields_in
 from .provider import Provider
 from .reply_format import ReplyFormat
+from .seeds import seed_to_send
 from .tools import with_enforceable_schemas
 
 log = logging.getLogger(__name__)
@@ -52,8 +52,6 @@ _DEFAULTS = {
 }
 """What a model does anyway, so that nothing is lost where one of these values cannot be sent."""
 _NOT_STRICT = '{"name":"reply"}'
-_DERIVED_SEEDS = 1 << 31
-"""Every host takes a seed below this."""
 
 
 class Choice(NamedTuple):
@@ -145,10 +143,6 @@ class RequestSettings:
     def vet_schema(self, schema: str) -> None:
         """Raise UsageError if no request could have this schema, not even one that need not have it enforced."""
         self._format_fields(ReplyFormat(schema, _NOT_STRICT), None)
-
-    schema_fields = vet_schema
-
-    require_room = vet
 
     def _require_room(self, request: Request) -> None:
         """Refuse, before it is paid for, a reply that reasoning would use up."""
@@ -326,18 +320,10 @@ class RequestSettings:
             is_sent = self.sends_stops and not self._reasons_on(request)
             wanted["stop"] = list(request.stop[: self.provider.most_stops]) if is_sent else None
         if request.seed is not None:
-            wanted["seed"] = _seed(request.seed, request.sample, self.provider.seeds)
+            wanted["seed"] = seed_to_send(request.seed, request.sample, self.provider.seeds)
         if request.tools:
             wanted["tools"] = with_enforceable_schemas(request.tools, self.provider.conversion)
         return {name: value for name, value in wanted.items() if value is not None}
-
-
-def _seed(seed: int, sample: int | None, allowed: range) -> int:
-    """The first sample's seed is the user's own. The others count up from its hash, so two seeds share no draw."""
-    if not sample and seed in allowed:
-        return seed
-    start = int.from_bytes(hashlib.sha256(str(seed).encode()).digest())
-    return (start + (sample or 0)) % _DERIVED_SEEDS
 
 
 def sampling_settings() -> list[str]:

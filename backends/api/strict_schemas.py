@@ -8,11 +8,12 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from .documents import Document
+from .documents import Document, at, list_at
 from .subschemas import (
     DEFINITIONS,
     UNIONS,
     UnenforceableError,
+    all_subschemas,
     has_type,
     is_free_form,
     is_recursive,
@@ -46,6 +47,27 @@ def for_openai(schema: Document) -> Document:
     if strict.get("type") != "object":
         raise UnenforceableError("its top level is not an object")
     return strict
+
+
+def has_omissible_values(schema: Document) -> bool:
+    """Whether requiring every property would make a model invent a value that the schema lets it leave out."""
+    for part in all_subschemas(schema):
+        properties = part.get("properties")
+        if not isinstance(properties, dict):
+            continue
+        for name, inner in properties.items():
+            if name not in list_at(part, "required") and not _can_say_nothing(inner):
+                return True
+    return False
+
+
+def _can_say_nothing(schema: Any) -> bool:
+    """Whether the model could write a default, null or an empty list where it has no value."""
+    if not isinstance(schema, dict):
+        return False
+    if "default" in schema or has_type(schema, "null") or has_type(schema, "array"):
+        return True
+    return any(at(branch, "type") == "null" for branch in list_at(schema, "anyOf"))
 
 
 class _OpenAIConversion:
@@ -121,8 +143,7 @@ def _claude_schema(schema: Any) -> Document:
             strict[keyword] = {name: _claude_schema(inner) for name, inner in rest.pop(keyword).items()}
     if "$ref" in rest:
         strict["$ref"] = rest.pop("$ref")
-        rest.pop("title", None)
-        rest.pop("default", None)
+        rest = without_keywords(rest, "type", "title", "default")
     else:
         strict |= _take_claude_structure(rest)
         _move(rest, strict, "title")

@@ -7,8 +7,8 @@ schema, so a walk over every object would change a user's data.
 from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
-from urllib.parse import unquote
 
+from ...engine.parsing.subschemas import target_of
 from .documents import Document, at
 
 DEFINITIONS = ("$defs", "definitions")
@@ -43,16 +43,10 @@ def map_subschemas(schema: Document, convert: Callable[[Document], Document]) ->
 
 def resolve(root: Document, reference: Any) -> Document:
     """The schema that a `$ref` points to."""
-    target: Any = None
-    if reference == "#":
-        target = root
-    elif isinstance(reference, str) and reference.startswith("#/"):
-        target = root
-        for step in unquote(reference).split("/")[1:]:
-            if isinstance(target, list) and step.isdecimal():
-                target = at(target, int(step))
-            else:
-                target = at(target, step.replace("~1", "/").replace("~0", "~"))
+    try:
+        target = target_of(root, str(reference))
+    except (LookupError, TypeError, ValueError):
+        target = None
     if not isinstance(target, dict):
         raise UnenforceableError(f"its $ref {reference!r:.60} is not a path to a schema inside it")
     return target
@@ -61,9 +55,9 @@ def resolve(root: Document, reference: Any) -> Document:
 def is_recursive(root: Document) -> bool:
     """Whether a chain of references leads back to its start. Each reference is followed once."""
     leads_to = {}
-    for reference in set(_references_in(root)):
+    for reference in _references_in(root):
         target = without_keywords(resolve(root, reference), *DEFINITIONS)
-        leads_to[reference] = set(_references_in(target))
+        leads_to[reference] = _references_in(target)
     try:
         TopologicalSorter(leads_to).prepare()
     except CycleError:
@@ -125,7 +119,8 @@ def with_constraints_described(schema: Document, constraints: Mapping[str, Any])
     return with_description(schema, f"{{{listed}}}")
 
 
-def _references_in(schema: Document) -> Iterator[str]:
+def all_subschemas(schema: Document) -> Iterator[Document]:
+    """The schema and every schema that is written inside it. No reference is followed."""
     waiting = [schema]
 
     def visit(inner: Document) -> Document:
@@ -134,6 +129,9 @@ def _references_in(schema: Document) -> Iterator[str]:
 
     while waiting:
         part = waiting.pop()
-        if isinstance(part.get("$ref"), str):
-            yield part["$ref"]
+        yield part
         map_subschemas(part, visit)
+
+
+def _references_in(schema: Document) -> set[str]:
+    return {part["$ref"] for part in all_subschemas(schema) if isinstance(part.get("$ref"), str)}

@@ -22,8 +22,8 @@ def with_enforceable_schemas(tools_json: str, conversion: Conversion) -> list[Do
     for tool in tools:
         if is_strict(tool):
             function = tool["function"]
-            subject = f"the parameters of the tool {function['name']!r:.70}"
-            function["parameters"] = enforceable(_parameters(function), conversion, subject)
+            subject = f"the schema of the tool {function['name']!r:.70}"
+            function["parameters"] = enforceable(_parameters(function), conversion, subject, 'set "strict": false')
     return tools
 
 
@@ -65,8 +65,6 @@ def _parameters(function: Document) -> Document:
     parameters = function.get("parameters")
     if not parameters or parameters == {"type": "object"}:
         return NO_PARAMETERS
-    if "$ref" in parameters:
-        return dict(parameters)
     return {"type": "object", **parameters}
 
 

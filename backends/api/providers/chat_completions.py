@@ -15,7 +15,8 @@ from ..errors import FAILED, ErrorPatterns
 from ..prices import provider_at
 from ..provider import Provider
 from ..rate_limits import header_names_like
-from ..reply_format import ReplyFormat, enforceable
+from ..reply_format import ReplyFormat
+from ..strict_schemas import for_openai, has_omissible_values
 from ..turns import with_call_ids
 from .wire import TYPICAL_CACHING, embedding_reply, surplus_error, token_logprobs, top_tokens
 
@@ -120,10 +121,12 @@ class ChatCompletions(Provider):
     def schema_fields(self, form: ReplyFormat) -> Document:
         if form.is_json_mode and form.options_json is None:
             return {"response_format": {"type": "json_object"}}
-        schema = form.schema
-        if form.is_strict:
-            schema = enforceable(schema, self.conversion, "the JSON Schema")
-        return {"response_format": {"type": "json_schema", "json_schema": form.options | {"schema": schema}}}
+        wrapper = form.options | {"schema": form.schema}
+        if form.options_json is None and self.conversion is for_openai and has_omissible_values(form.schema):
+            wrapper["strict"] = False  # Nobody asked for strict mode, which would change what the schema means.
+        elif form.is_strict:
+            wrapper["schema"] = form.enforceable_schema(self.conversion)
+        return {"response_format": {"type": "json_schema", "json_schema": wrapper}}
 
     def reply(self, document: Any) -> Reply:
         if at(document, "data") and not at(document, "choices"):

@@ -14,7 +14,7 @@ from ..documents import Document, at, count_at, joined, json_of, list_at, nested
 from ..errors import ErrorPatterns
 from ..model_facts import ModelFacts
 from ..provider import Provider
-from ..reply_format import ReplyFormat, enforceable
+from ..reply_format import ReplyFormat
 from ..strict_schemas import for_gemini
 from ..subschemas import with_description
 from ..tools import breaks_a_strict_tool, functions_in, is_strict
@@ -68,7 +68,7 @@ class Gemini(Provider):
     def schema_fields(self, form: ReplyFormat) -> Document:
         config: Document = {"responseMimeType": "application/json"}
         if not form.is_json_mode:
-            schema = enforceable(form.schema, self.conversion, "the JSON Schema")
+            schema = form.enforceable_schema(self.conversion)
             config["responseJsonSchema"] = with_description(schema, form.description)
         return {"generationConfig": config}
 

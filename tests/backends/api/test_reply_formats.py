@@ -59,7 +59,8 @@ class Tree(BaseModel):
 
 TICKET = '{"team": "billing", "urgency": 2}'
 TREE = Tree.model_json_schema()
-COUNTS = {"type": "object", "properties": {"counts": {"type": "object", "additionalProperties": {"type": "integer"}}}}
+FREE_KEYS = {"type": "object", "additionalProperties": {"type": "integer"}}
+COUNTS = {"type": "object", "properties": {"counts": FREE_KEYS}, "required": ["counts"]}
 
 
 def body_for(name, **settings):
@@ -74,7 +75,8 @@ def strict_tool(parameters):
 
 
 def sent_to_openai(schema):
-    return body_for(MINI, json_schema=schema)["response_format"]["json_schema"]["schema"]
+    wrapper = {"name": "ticket", "schema": schema, "strict": True}
+    return body_for(MINI, json_schema=wrapper)["response_format"]["json_schema"]["schema"]
 
 
 def sent_to_claude(schema):
@@ -85,7 +87,8 @@ def sent_to_claude(schema):
 def test_openai_gets_what_its_sdk_sends(model):
     from openai.lib._pydantic import to_strict_json_schema
 
-    assert sent_to_openai(model.model_json_schema()) == to_strict_json_schema(model)
+    sent = body_for(MINI, json_schema=model.model_json_schema())["response_format"]["json_schema"]
+    assert (sent["schema"], sent["strict"]) == (to_strict_json_schema(model), True)
     [tool] = body_for(MINI, tools=strict_tool(model.model_json_schema()))["tools"]
     assert tool["function"]["parameters"] == to_strict_json_schema(model)
 
@@ -114,6 +117,14 @@ async def test_a_pydantic_model_is_taken_and_the_reply_is_checked_against_all_of
     rows = await run(tmp_path, name, items_of(["Good", "Bad"], max_tokens=300, json_schema=Ticket), route="live")
     assert [row["status"] for row in rows] == ["ok", "unusable"]
     assert "urgency" in rows[1]["error"]
+
+
+async def test_a_bare_schemas_optional_property_stays_optional(server, tmp_path):
+    schema = {"type": "object", "properties": {"name": {"type": "string"}, "nickname": {"type": "string"}}}
+    server.rules.answer = lambda turns: '{"name": "Ann"}'
+    [row] = await run(tmp_path, LUNA, short_items(1, max_tokens=50, json_schema=schema), route="live")
+    sent = bodies(server)[0]["response_format"]["json_schema"]
+    assert (row["status"], sent["schema"], sent["strict"]) == ("ok", schema, False)
 
 
 def test_a_reseller_gets_the_schema_that_the_models_maker_takes():
@@ -159,7 +170,8 @@ async def test_a_schema_that_the_host_rejects_costs_only_its_rows(server, tmp_pa
     server.rules.answer = lambda turns: TICKET
     items = [Item(str(n), Request(f"Row {n}", json_schema=TREE if n < 30 else Ticket)) for n in range(32)]
     rows = await run(tmp_path, MINI, items, route="live")
-    assert ([row["status"] for row in rows], len(server.calls)) == (["error"] * 30 + ["ok"] * 2, 3)
+    assert [row["status"] for row in rows] == ["error"] * 30 + ["ok"] * 2
+    assert sum("Tree" in json.dumps(body) for body in bodies(server)) == 1
 
 
 async def test_claude_is_told_of_a_schema_that_it_cannot_enforce_and_need_not(server, tmp_path):
