@@ -11,7 +11,7 @@ from ... import fields
 from ...errors import UsageError
 from ...items.draws import MAX_SAMPLES
 from ...items.prefixes import MIN_PREFIX_CHARS
-from ...message import SYSTEM_ROLES, Message, UnaskableError, read_conversation
+from ...message import SYSTEM_ROLES, Message, read_conversation
 from ...request import unwrapped_schema
 from ...sampling import SETTINGS, Json
 from ...schemas import canonical_schema
@@ -78,7 +78,7 @@ def read_sharegpt(value: Any) -> list[Message]:
     while messages and messages[-1].role == "assistant":
         messages.pop()
     if not any(message.role == "user" for message in messages):
-        raise UnaskableError("it has no turn from a person")
+        raise ValueError("it has no turn from a person")
     if notes:
         messages[0] = replace(messages[0], unsent=(*messages[0].unsent, *notes))
     return messages
@@ -88,12 +88,12 @@ def _from_sharegpt(turn: Mapping[str, Any], notes: set[str]) -> dict[str, Any]:
     """The turn as a message. The names of a data set's own notes on it, such as a rating, are added to `notes`."""
     speaker = str(turn.get("from") or turn.get("role")).strip().lower()
     if speaker not in _SPEAKERS:
-        raise UnaskableError(f"it has a turn from {speaker[:40]!r}, who is not a person, the model or a tool")
+        raise ValueError(f"it has a turn from {speaker[:40]!r}, who is not a person, the model or a tool")
     value = turn.get("value")
     if value is None:
         value = turn.get("content")
     if value is None and not turn.get("tool_calls"):
-        raise UnaskableError("one of its turns is empty")
+        raise ValueError("one of its turns is empty")
 
     message = {"role": _SPEAKERS[speaker], "content": value}
     for name, cell in turn.items():
