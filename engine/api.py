@@ -1,6 +1,5 @@
 """The calls that users make. Each blocks, in a script or in a notebook's running loop."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -151,9 +150,9 @@ def _table(given: Any, argument: str) -> Any:
 def _row(prompt: Prompt) -> dict[str, Any]:
     if isinstance(prompt, Request):
         raise UsageError("A Request is complete as it is; with these options, give text or lists of messages.")
-    if isinstance(prompt, str) or not isinstance(prompt, Iterable):
-        return {"prompt": prompt if isinstance(prompt, str) else None}
-    return {"messages": json.dumps([turn.as_openai() if isinstance(turn, Message) else turn for turn in prompt])}
+    if isinstance(prompt, str | bytes) or not isinstance(prompt, Iterable):
+        return {"prompt": prompt}
+    return {"messages": [turn.as_openai() if isinstance(turn, Message) else turn for turn in prompt]}
 
 
 def _items(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Iterator[Item]:

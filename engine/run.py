@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .errors import DeferredError, UsageError
+from .errors import UsageError
 from .events import progress_bar
 from .hosted.account import Account
 from .items.shards import Shard
@@ -28,9 +28,9 @@ from .store.folder import RunFolder
 from .store.journal import Journal, Kind
 from .store.manifest import OWN_STUDY, Manifest
 from .store.paths import local_path
-from .store.results import Results, schema_of, study_columns_start
-from .study import Completer, Item, Row, Study
+from .store.results import Results, schema_of
 from .tables.export import export_results, is_own_export, note_export
+from .tasks.sources import stored_study
 from .tasks.task import Task, task_names, task_of
 from .threads import run_to_end
 from .wording import counted, printable
@@ -153,11 +153,7 @@ class Run:
         if manifest is None or manifest.study is None:
             raise UsageError(f"No run is recorded in {self.path}; check the path, or repeat the original command.")
         if manifest.study.startswith(OWN_STUDY):
-            columns = folder.result_columns()
-            own_columns = columns[study_columns_start([column.name for column in columns]) :]
-            return Task(
-                Study(manifest.study, _unavailable, own_columns, manifest.study_version), lambda: None
-            ), manifest
+            return Task(stored_study(folder, manifest), lambda: None), manifest
         if manifest.study not in task_names():
             raise UsageError(f"{self.path} holds the study {manifest.study!r}; install the package that has it.")
         return task_of(manifest.study, manifest.config), manifest
@@ -209,8 +205,3 @@ def _warn_of_unanswered_rows(results: pa.Table) -> None:
     if len(reasons):
         warning += f" The first reason: {printable(reasons[0].as_py())}"
     log.warning("%s", warning)
-
-
-async def _unavailable(item: Item, model: Completer) -> list[Row]:
-    """A user's own study is in their program. Without it, stored rows can be read, but no more made."""
-    raise DeferredError("")

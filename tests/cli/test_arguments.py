@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import openpyxl
 import pytest
 from commands import invoke
 from echo import Echo
@@ -88,6 +89,17 @@ def test_a_row_that_a_resume_cannot_mend_is_not_sent_to_resume(capfd):
     Path("rows.csv").write_text("prompt,note\nHi,a\n,b\n")
     assert invoke(*RUN) == 3
     assert "repeat the command" in capfd.readouterr().out.splitlines()[-1]
+
+
+def test_a_hidden_row_is_asked_on_request(asked):
+    book = openpyxl.Workbook()
+    for text in ("prompt", "Shown", "Hidden"):
+        book.active.append([text])
+    book.active.row_dimensions[3].hidden = True
+    book.save("rows.xlsx")
+    for options, texts in (([], ["Shown"]), (["--include-hidden"], ["Shown", "Hidden"])):
+        invoke("run", "rows.xlsx", "--model", "scripted:toy", *options)
+        assert [request.messages[0].text for request in asked] == texts
 
 
 def test_the_same_value_may_be_given_twice():

@@ -1,12 +1,15 @@
 """An export holds any cell, drives no terminal, and leaves nothing behind when it is stopped."""
 
+import csv
 import json
 import os
 import pty
 import signal
 from contextlib import suppress
 
+import openpyxl
 import pyarrow as pa
+import pytest
 from commands import finish, start, wait_until
 from echo import Echo
 
@@ -48,3 +51,22 @@ def test_sigterm_during_a_workbook_leaves_no_file(tmp_path):
     process.send_signal(signal.SIGTERM)
     finish(process, 128 + signal.SIGTERM)
     assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "xlsx"])
+def test_cells_that_python_has_no_value_for_are_text(tmp_path, suffix):
+    columns = {
+        "prompt": ["a"],
+        "days": pa.array([[0, 3_000_000]], pa.list_(pa.date32())),
+        "nested": pa.array([{"span": 2**62}], pa.struct([("span", pa.duration("s"))])),
+        "zoned": pa.array([1], pa.timestamp("ms", "Mars/Base")),
+    }
+    run_prompts(Echo(), pa.table(columns), out=tmp_path / "run", output=tmp_path / f"out.{suffix}")
+    if suffix == "xlsx":
+        [_, row] = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+    elif suffix == "csv":
+        [_, row] = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    else:
+        values = json.loads((tmp_path / "out.jsonl").read_text()).values()
+        row = [value if isinstance(value, str) else json.dumps(value) for value in values]
+    assert {'["1970-01-01", "10183-09-21"]', f'{{"span": "{2**62} s"}}', "1970-01-01T00:00:00.001Z"} <= set(row)

@@ -80,10 +80,12 @@ def test_an_interrupt_does_not_wait_for_a_study_that_is_stuck(tmp_path, monkeypa
 
 
 def test_a_prompt_that_is_not_text_costs_its_own_row(tmp_path):
-    prompts = ["a", float("nan"), b"bytes", tmp_path / "prompt.txt", "b"]
+    prompts = ["a", float("nan"), b"\x89PNG", tmp_path / "prompt.txt", "b"]
     table = run_prompts(Scripted(), prompts, out=tmp_path / "run")
     assert table["status"].to_pylist() == ["ok", "error", "error", "error", "ok"]
     assert "prompt 2 is not text" in table["error"][1].as_py()
+    with_options = run_prompts(Scripted(), prompts[:3], system="Be brief.", out=tmp_path / "other")
+    assert with_options["status"].to_pylist() == ["ok", "error", "error"]
 
 
 def test_a_warning_counts_the_rows_with_no_answer(tmp_path, caplog):

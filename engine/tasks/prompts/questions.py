@@ -23,7 +23,7 @@ class Questions:
 
     def __init__(self, items: ItemTable) -> None:
         self._items = items
-        self.columns = {folded(name): name for name in items.carried.schema.names}
+        self.columns = {folded(name): name for name in items.carried.schema.names if name != "id"}
 
     @cached_property
     def prompts(self) -> list[int]:

@@ -19,7 +19,7 @@ from ...tables import recorded_name
 from ...tables.files import File
 from ...tables.records import folded
 from ...tables.template import Template
-from ..options import Encoding, Limit
+from ..options import Encoding, IncludeHidden, Limit
 from ..task import Command, Dataset, JobInputs, Task
 from ..text_options import text_or_file
 from ..unchanged import cached_dataset
@@ -52,6 +52,7 @@ class Asking:
         str | None, Option(metavar="NAME", help="embeddings, or completions for text with no chat template.")
     ] = None
     encoding: Encoding = None
+    include_hidden: IncludeHidden = False
     limit: Limit = None
     gold: Annotated[str | None, Option(metavar="COLUMN", help="The right answers, to score the replies against.")] = (
         None
@@ -89,8 +90,18 @@ def dataset(command: Command, file: Input, asking: Asking) -> Dataset:
     if template and asking.gold and folded(asking.gold) in template.keys:
         raise UsageError(f"The prompt would show each row its own answer; leave {asking.gold!r} out of --template.")
     shared, extra_body = SharedPart(asking.system, prefix), _extra_body(command)
-    table = PromptTable(file, settings, shared, template, extra_body, asking.encoding, asking.limit, scoring)
-    given = {name: str(value) for name, value in vars(asking).items() if value is not None}
+    table = PromptTable(
+        file,
+        settings,
+        shared,
+        template,
+        extra_body,
+        asking.encoding,
+        asking.limit,
+        scoring,
+        include_hidden=asking.include_hidden,
+    )
+    given = {name: str(value) for name, value in vars(asking).items() if value not in (None, False)}
     config = {"file": recorded_name(file), **given, **settings}
 
     def read() -> Dataset:

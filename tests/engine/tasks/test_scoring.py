@@ -129,6 +129,11 @@ def test_a_match_that_is_ruled_out_or_hedged_is_not_the_answer(tmp_path, pattern
     assert {row["text"]: row["predicted"] for row in rows} == WITH_A_PATTERN[pattern]
 
 
+def test_a_solution_with_no_answer_in_it_costs_its_own_row(tmp_path):
+    rows = scored(tmp_path, [("7", "Add them\nand see."), ("7", "Add them\nto get 7.")], extract=r"\d+")
+    assert [(row["status"], row["correct"]) for row in rows] == [("error", None), ("ok", True)]
+
+
 def scored_in_a_process(folder, replies, pattern):
     """A pattern that froze would freeze the tests too."""
     arguments = (str(folder), [(reply, "forty two") for reply in replies])
