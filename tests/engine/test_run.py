@@ -110,7 +110,7 @@ def test_classify_is_the_command(tmp_path):
         ("flare", {"test": 2}, "did you mean 'tests'"),
         ("flare", {"tests": "two"}, "tests must be a whole number"),
         ("flare", {"tests": 0}, "1 or more"),
-        ("flare", {"top_p": 2}, "top_p must be above 0"),
+        ("flare", {"top_p": 2}, "top_p must be from 0 to 1"),
         ("classify", {"inputs": "in.csv"}, "needs the option examples"),
     ],
 )
