@@ -145,6 +145,11 @@ def vet(backend: Backend, request: Request) -> None:
         raise RequestError("This model's backend takes messages of text alone, with no images or tool calls.")
 
 
+def has_identity(backend: Backend, recorded: Mapping[str, Any]) -> bool:
+    """Whether this is the model that a run folder records, which an earlier format may have known by less."""
+    return recorded in (backend.identity, getattr(backend, "format_2_identity", None))
+
+
 def reasons(backend: Backend) -> bool:
     """Whether the model reasons before it answers, because it is asked to or because it must."""
     return bool(getattr(backend, "reasons", False))

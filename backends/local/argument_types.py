@@ -87,7 +87,9 @@ def _alternatives(schemas: list[Any], root: dict[str, Any]) -> list[dict[str, An
 
 def _listed(schema: dict[str, Any], keyword: str) -> list[Any]:
     value = schema.get(keyword, [])
-    return value if isinstance(value, list) else [value]
+    if isinstance(value, list):
+        return value
+    return [value]
 
 
 def _type_of(value: Any) -> str:

@@ -53,11 +53,12 @@ class LocalBackend:
             raise UsageError(f"{name} gives embeddings, and takes no adapter; merge it into the model.")
 
         loaded = read_tokenizer(vocabulary)
+        has_own_template = bool(loaded.chat_template)
         self.tokenizer: ChatTokenizer
         if self.embedder:
             self.tokenizer = SentenceTokenizer(loaded, self.embedder)
         else:
-            if not loaded.chat_template and config.get_text_config() is not config:
+            if not has_own_template and config.get_text_config() is not config:
                 loaded.chat_template = _processor_template(vocabulary)
             self.tokenizer = ChatTokenizer(loaded, thinking=thinking, raw=raw)
         if tokenizer and len(loaded) > self.config.get_text_config().vocab_size:
@@ -71,19 +72,21 @@ class LocalBackend:
         self._output = OutputReader(self.tokenizer, self.eos_ids)
 
         self.identity: dict[str, Any] = {"backend": backend, **sources.identity, "dtype": self.dtype}
+        rendering: dict[str, Any] = {}
         if template:
-            self.identity["chat_template"] = hashlib.sha256(template.source.encode()).hexdigest()
-            self.identity |= template.arguments
+            rendering = {"chat_template": hashlib.sha256(template.source.encode()).hexdigest(), **template.arguments}
+        further_files = self.embedder.identity if self.embedder else _named_templates(vocabulary)
+        self.identity |= rendering | further_files
         if raw:
             self.identity["raw"] = True
-        self._beyond_fingerprint = self.embedder.identity if self.embedder else _named_templates(vocabulary)
-        self.identity |= self._beyond_fingerprint
+        self._has_processors_template = bool(template) and not has_own_template
+        self._unknown_to_format_2 = further_files | rendering if self._has_processors_template else further_files
         self.pins: dict[str, Any] = {**sources.pins, "dtype": self.dtype}
 
     @property
     def format_2_identity(self) -> dict[str, Any]:
-        """Run folders up to format 2 know a model's folder by its fingerprint alone."""
-        return {name: value for name, value in self.identity.items() if name not in self._beyond_fingerprint}
+        """Run folders up to format 2 know nothing of a model's modules, further templates or processor's template."""
+        return {name: value for name, value in self.identity.items() if name not in self._unknown_to_format_2}
 
     @property
     def reasons(self) -> bool:
@@ -125,8 +128,9 @@ class LocalBackend:
                 raise RequestError(f"The tool call cannot be forced. {error}") from None
 
     def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
-        """The tokenizer judges the prompt, and this the calls."""
-        return has_wrong_calls(request, reply)
+        """Whether that format missed the chat template or got the calls wrong. The tokenizer judges the rest."""
+        missed_the_template = self._has_processors_template and not request.endpoint
+        return missed_the_template or has_wrong_calls(request, reply)
 
     def vet_schema(self, schema: str) -> None:
         if self.reasons:

@@ -32,7 +32,9 @@ def require_enforceable(schema: str) -> None:
     """Raise UsageError unless llguidance compiles the schema, which it does within limits of its own."""
     from llguidance import LLMatcher
 
-    if error := LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(guidance_schema(schema))):
+    grammar = LLMatcher.grammar_from_json_schema(guidance_schema(schema))
+    error = LLMatcher.validate_grammar(grammar)
+    if error:
         raise unenforceable(error)
 
 

@@ -81,7 +81,8 @@ class SentenceFolder:
     @classmethod
     def _read(cls, checkpoint: Checkpoint) -> Self:
         """Raises NotImplementedError with the name of a module or setting that cannot be honoured."""
-        if (kind := model_kind(checkpoint)) != "SentenceTransformer":
+        kind = model_kind(checkpoint)
+        if kind != "SentenceTransformer":
             raise NotImplementedError(f"the model type {kind}")
         pooling, layers = _read_modules(checkpoint)
         model = _optional_json(checkpoint, _MODEL_SETTINGS)
@@ -110,7 +111,7 @@ class SentenceFolder:
         files = [root / MODULES, root / _MODEL_SETTINGS, *sorted(root.glob("sentence_*_config.json"))]
         for module in json.loads((root / MODULES).read_bytes())[1:]:
             files += [root / module["path"] / name for name in _MODULE_FILES]
-        return {"modules": files_hash(files)}
+        return {"pooling": files_hash(files)}
 
     def does_more_than_pool(self, text: str) -> bool:
         """Whether this text is changed on its way in, or its vector on the way out. Format 2 did neither."""
@@ -124,7 +125,9 @@ def model_kind(checkpoint: Checkpoint) -> str:
 
 
 def _optional_json(checkpoint: Checkpoint, file: str) -> dict[str, Any]:
-    return checkpoint.read_json(file) if checkpoint.has(file) else {}
+    if checkpoint.has(file):
+        return checkpoint.read_json(file)
+    return {}
 
 
 def _read_modules(checkpoint: Checkpoint) -> tuple[dict[str, Any], tuple[Layer, ...]]:
@@ -148,8 +151,10 @@ def _read_modules(checkpoint: Checkpoint) -> tuple[dict[str, Any], tuple[Layer, 
 
 def _read_layer(checkpoint: Checkpoint, kind: str, folder: str) -> Layer:
     file = f"{folder}/config.json"
+    config = {}
     # Most Normalize modules have no file, which a cache cannot always tell while the hub is out of reach.
-    config = checkpoint.read_json(file) if kind != "Normalize" or checkpoint.seems_to_have(file) else {}
+    if kind != "Normalize" or checkpoint.seems_to_have(file):
+        config = checkpoint.read_json(file)
     for name in ("module_input_name", "module_output_name"):
         if config.get(name) not in (None, "sentence_embedding"):
             raise NotImplementedError(f"a {kind} module whose {name} is {config[name]}")
@@ -169,9 +174,11 @@ def _pooling_modes(config: dict[str, Any]) -> tuple[str, ...]:
 
 def _transformer_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     """The Transformer module's settings, together with the arguments that it loads its parts with."""
-    files = (f"sentence_{family}_config.json" for family in _FAMILIES)
-    file = next(filter(checkpoint.has, files), None)
-    settings = checkpoint.read_json(file) if file else {}
+    settings: dict[str, Any] = {}
+    for family in _FAMILIES:
+        settings = _optional_json(checkpoint, f"sentence_{family}_config.json")
+        if settings:
+            break
     for name in _LOADING_ARGUMENTS:
         settings |= settings.pop(name, None) or {}
     for name, value in settings.items():

@@ -66,8 +66,9 @@ def _pool(states: Tensor, mode: str, first_position: int) -> Tensor:
 
 
 def _load_transformer(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
-    is_encoder_alone = checkpoint.read_json("config.json").get("model_type") in _ENCODER_ALONE
-    auto = AutoModelForTextEncoding if is_encoder_alone else AutoModel
+    auto: Any = AutoModel
+    if checkpoint.read_json("config.json").get("model_type") in _ENCODER_ALONE:
+        auto = AutoModelForTextEncoding
     model, report = checkpoint.read(
         "weights", auto.from_pretrained, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
@@ -88,12 +89,16 @@ class _Dense(nn.Module):
         self.linear = nn.Linear(*sizes, bias=config.get("bias", True))
         self.activation_function = _activation(config.get("activation_function", "torch.nn.Tanh"))
         self.residual: nn.Module | None = None
-        if config.get("use_residual"):
-            self.residual = nn.Identity() if sizes[0] == sizes[1] else nn.Linear(*sizes, bias=False)
+        if config.get("use_residual") and sizes[0] == sizes[1]:
+            self.residual = nn.Identity()
+        elif config.get("use_residual"):
+            self.residual = nn.Linear(*sizes, bias=False)
 
     def forward(self, vectors: Tensor) -> Any:
         output = self.activation_function(self.linear(vectors))
-        return output if self.residual is None else output + self.residual(vectors)
+        if self.residual is not None:
+            output = output + self.residual(vectors)
+        return output
 
 
 class _LayerNorm(nn.Module):
@@ -116,7 +121,7 @@ def _activation(path: str) -> nn.Module:
 def _load_layer(checkpoint: Checkpoint, layer: Layer, device: torch.device) -> Callable[[Tensor], Tensor]:
     if layer.kind == "Normalize":
         return partial(nn.functional.normalize, dim=-1)
-    module = _Dense(layer.config) if layer.kind == "Dense" else _LayerNorm(layer.config)
+    module: nn.Module = {"Dense": _Dense, "LayerNorm": _LayerNorm}[layer.kind](layer.config)
     safe_file = f"{layer.folder}/model.safetensors"
     if checkpoint.seems_to_have(safe_file):
         weights = load_file(checkpoint.path(safe_file))

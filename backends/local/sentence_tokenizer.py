@@ -32,13 +32,18 @@ class SentenceTokenizer(ChatTokenizer):
             fast.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [fast.normalizer])])
         self._special_text = ControlTokens(self.special.values())
         self._literal = cache(lambda: LiteralEncoder(fast, list(self.special.values())) if fast else None)
-        self._before, self._after = ([], []) if folder.message_format else tokens_around(tokenizer)
+        self._before: list[int] = []
+        self._after: list[int] = []
+        if not folder.message_format:  # A chat template writes such tokens itself.
+            self._before, self._after = tokens_around(tokenizer)
 
     @property
     def most_tokens(self) -> int | None:
         """The length at which sentence-transformers would cut a text."""
         limit: int = self._folder.most_tokens or self.native.model_max_length
-        return limit if limit < _NO_LIMIT else None
+        if limit >= _NO_LIMIT:
+            return None
+        return limit
 
     @property
     def unpooled_tokens(self) -> int:
@@ -46,7 +51,9 @@ class SentenceTokenizer(ChatTokenizer):
         if self._folder.pools_prompt or self._folder.message_format or not self._folder.prompt:
             return 0
         tokens = self.text_tokens("")
-        return len(tokens) - (tokens[-1] in self.native.all_special_ids)
+        if tokens[-1] in self.native.all_special_ids:  # It comes after the text.
+            return len(tokens) - 1
+        return len(tokens)
 
     def for_request(self, request: Request) -> Self:
         return self

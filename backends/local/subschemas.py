@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
+
+from ...engine.parsing.subschemas import target_of
 
 _NAMED_SCHEMAS = ("$defs", "definitions", "properties", "patternProperties", "dependentSchemas", "dependencies")
 _SCHEMAS = (
@@ -37,18 +38,13 @@ def all_subschemas(root: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def referred_to(schema: dict[str, Any], root: dict[str, Any]) -> list[dict[str, Any]]:
     """The subschema that its `$ref` points at, in a list that is empty if there is none."""
-    reference = schema.get("$ref")
-    if not isinstance(reference, str) or not _is_pointer(reference):
+    try:
+        target = target_of(root, schema["$ref"])
+    except (LookupError, TypeError, ValueError):
         return []
-    target: Any = root
-    for step in unquote(reference).split("/")[1:]:
-        name = step.replace("~1", "/").replace("~0", "~")
-        if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        if not isinstance(target, dict):
-            return []
-        target = target.get(name)
-    return [target] if isinstance(target, dict) else []
+    if isinstance(target, dict):
+        return [target]
+    return []
 
 
 def move_to_definition(root: dict[str, Any], name: str) -> None:
@@ -63,11 +59,7 @@ def move_to_definition(root: dict[str, Any], name: str) -> None:
         document, _, fragment = schema["$ref"].partition("#")
         if document not in ("", address):
             continue
-        if _is_pointer(f"#{fragment}"):
+        if not fragment or fragment.startswith("/"):
             schema["$ref"] = f"#/$defs/{name}{fragment}"
         else:
             schema["$ref"] = f"#{name}.{fragment}"
-
-
-def _is_pointer(reference: str) -> bool:
-    return reference == "#" or reference.startswith("#/")

@@ -97,7 +97,8 @@ def read_calls(text: str, parameters: Mapping[str, Any]) -> tuple[str, list[Tool
 def _calls_after(opening: str, reader: _Reader) -> list[ToolCall]:
     """Read them with the function for this opening mark, which also gets the name that the mark holds."""
     for pattern, read in _FORMS:
-        if match := re.fullmatch(pattern, opening):
+        match = re.fullmatch(pattern, opening)
+        if match:
             return read(reader, *match.groups(default=""))
     raise ValueError("its markup is unknown")
 
@@ -126,7 +127,10 @@ def _json_calls(reader: _Reader) -> list[ToolCall]:
     entries: list[Any] = []
     while not entries or reader.take(r"[;,]?\s*(?=\{\s*\")"):
         value = reader.json_value()
-        entries += value if isinstance(value, list) and value else [value]
+        if isinstance(value, list) and value:
+            entries += value
+        else:
+            entries.append(value)
     return [_json_call(entry) for entry in entries]
 
 
@@ -175,7 +179,9 @@ def _key_value_call(reader: _Reader, function: str) -> list[ToolCall]:
 
 def _function_call(reader: _Reader, function: str) -> list[ToolCall]:
     """Qwen3-Coder and Nemotron: `<function=f><parameter=port>Oban</parameter></function>`. Llama has JSON inside."""
-    arguments = reader.json_value() if reader.is_at(r"\{") else {}
+    arguments = {}
+    if reader.is_at(r"\{"):
+        arguments = reader.json_value()
     # Models often leave a parameter's closing tag out.
     ending = r"\n?</parameter>|\n(?=<parameter=|</function>)"
     while parameter := reader.take(rf"<parameter=([^>\n]+)>\n?(.*?)(?:{ending})"):
@@ -190,7 +196,10 @@ def _invoked_call(reader: _Reader, function: str) -> list[ToolCall]:
     arguments = {}
     while parameter := reader.take(r'<([^<>\n]{0,20}parameter) name="([^"]+)"([^<>]*)>(.*?)</\1>'):
         _, name, attributes, text = parameter.groups()
-        arguments[name] = text if 'string="true"' in attributes else reader.typed(function, name, text)
+        if 'string="true"' in attributes:
+            arguments[name] = text
+        else:
+            arguments[name] = reader.typed(function, name, text)
     reader.expect(r"</[^<>\n]{0,20}invoke>", "its closing tag")
     return [ToolCall(function, arguments)]
 
@@ -225,7 +234,10 @@ def _gemma_call(reader: _Reader) -> list[ToolCall]:
     """Gemma 4: `call:f{port:<|"|>Oban<|"|>}`, whose keys are bare and whose strings have a token for a quote."""
 
     def quoted(match: re.Match[str]) -> str:
-        return repr(match[1]) if match[2] is None else f"{match[2]!r}:"
+        text, key = match.groups()
+        if key is None:
+            return repr(text)
+        return f"{key!r}:"
 
     call = reader.expect(rf"call:{_NAME}(\{{.*?\}})\s*<tool_call\|>", "a function's name, arguments or closing tag")
     source = _GEMMA_STRING_OR_KEY.sub(quoted, call[2])

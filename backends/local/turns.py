@@ -108,7 +108,12 @@ def as_given(turns: Sequence[Turn]) -> list[Turn]:
 
 
 def _with_system(turns: Sequence[Turn]) -> list[Turn]:
-    return [turn | {"role": "system"} if turn["role"] in SYSTEM_ROLES else turn for turn in turns]
+    renamed = []
+    for turn in turns:
+        if turn["role"] in SYSTEM_ROLES:
+            turn = turn | {"role": "system"}
+        renamed.append(turn)
+    return renamed
 
 
 def _with_one_system(turns: Sequence[Turn]) -> list[Turn]:

@@ -12,7 +12,7 @@ from typing import Any
 from platformdirs import user_state_path
 from yarl import URL
 
-from ..backend import Backend, Permission, permissions, require_backend
+from ..backend import Backend, Permission, has_identity, permissions, require_backend
 from ..errors import UsageError
 from ..sampling import SETTINGS
 from ..spec import Job
@@ -77,7 +77,8 @@ def recorded_jobs(
     for record, setup in zip(records, _with_headers(setups, options.get("headers", {})), strict=True):
         setup, backend = _open(setup, folder, opened)
         now, then = backend.identity, record.identity
-        if changed := sorted(name for name in {*now, *then} if now.get(name) != then.get(name)):
+        changed = sorted(name for name in {*now, *then} if now.get(name) != then.get(name))
+        if changed and not has_identity(backend, then):
             raise UsageError(
                 f"{setup.label} is not the model that this run began with: its {changed[0]} has changed. "
                 "Restore it, or repeat the original command to ask the new one afresh."

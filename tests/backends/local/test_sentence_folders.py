@@ -7,6 +7,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from commands import invoke
+from scripted import rows_in
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers import processors
@@ -145,6 +147,15 @@ def test_an_edit_to_the_pooling_is_asked_afresh(bases, tmp_path):
     (model / "1_Pooling/config.json").write_text(json.dumps(OLDER_POOLING))
     vectors = [row["embedding"] for row in embedded(model, tmp_path / "run")]
     np.testing.assert_allclose(vectors, SentenceTransformer(str(model), device="cpu").encode(TEXTS), atol=2e-5)
+
+
+def test_a_run_that_knew_the_folder_without_its_modules_resumes(bases, tmp_path, monkeypatch):
+    model = save(bases, tmp_path / "model", {})
+    with monkeypatch.context() as patch:
+        patch.setattr("fanshot.backends.local.sentence_folder.SentenceFolder.identity", {})
+        rows = embedded(model, tmp_path / "run")
+    assert invoke("resume", tmp_path / "run") == 0
+    assert [row["text"] for row in rows_in(tmp_path / "run")] == [row["text"] for row in rows]
 
 
 def listing(*kinds):
