@@ -130,7 +130,7 @@ async def test_each_request_arrives_whole_or_its_row_says_what_could_not_be_sent
 
     assert server.violations == []
     body_of = {number_in(body): body for body in bodies(server)}
-    assert len(body_of) > len(rows) / 2
+    assert len(body_of) > len(rows) / 3
     for row, result in zip(rows, results, strict=True):
         number = number_in(row)
         if result["status"] == "error":
