@@ -227,7 +227,9 @@ class ApiBackend:
         fields = self.settings.fields(request)
         as_written = len(request.settings_json) + len(encode(self.settings.extra))
         setting_bytes = max(as_written, len(encode(fields)))
-        tier = fast_tier_in(fields) or fast_tier_in(request.json_setting("host_fields"))
+        tier = fast_tier_in(fields)
+        if tier is None and "service_tier" in self.provider.host_fields:
+            tier = fast_tier_in(request.json_setting("host_fields"))
         terms = Terms(setting_bytes, self._prices.tier_factor(tier))
         if self.batches is None:
             return terms

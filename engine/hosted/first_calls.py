@@ -67,7 +67,7 @@ class FirstCalls:
                 self._send_one_alone()
                 await turn.granted
             if turn.is_alone:
-                patience = loop.call_later(PATIENCE_SECONDS, self._make_way, turn)
+                patience = loop.call_later(PATIENCE_SECONDS, self.make_way, turn)
             else:
                 self._together, is_counted = self._together + 1, True
             yield turn
@@ -83,7 +83,7 @@ class FirstCalls:
             self._together -= is_counted
             if patience:
                 patience.cancel()
-            self._make_way(turn)
+            self.make_way(turn)
 
     @property
     def has_answers(self) -> bool:
@@ -132,7 +132,8 @@ class FirstCalls:
         is_in_streak = self._rejection is not None and rejection_in(error) == self._rejection
         return is_in_streak and self._lone_streak + 1 >= MOST_REJECTIONS and len(self._waiting) > _FEW_CALLS
 
-    def _make_way(self, turn: Turn) -> None:
+    def make_way(self, turn: Turn) -> None:
+        """Let the next call go alone, whether or not this one has ended."""
         if self._alone is turn:
             self._alone = None
         self._send_one_alone()

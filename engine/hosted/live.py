@@ -163,6 +163,7 @@ class LiveCalls:
                     await streak.probe_if_due(probe)
                 if failures == _LEADER_FAILURES:
                     self._warmups.step_aside(waiter)
+                    self._first_calls.make_way(turn)
                 self._note_failure(error, exhausted=failures >= faults.ATTEMPTS)
                 is_rows_fault = provider_was_working and not isinstance(error, RefusedError)
                 is_exhausted = failures >= (_ROW_FAULT_FAILURES if is_rows_fault else faults.ATTEMPTS)
