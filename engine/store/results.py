@@ -92,16 +92,20 @@ class Results:
         return results
 
     def batches(self, *, carried: bool = False) -> Iterator[pa.RecordBatch]:
-        """`carried` gives the table that users see: with the input's own columns, and its ids in their own type."""
+        """`carried` gives the table that users see: with the input's own columns, and its ids in their own type.
+
+        Without it the derived columns, such as `parsed`, may be empty, since no summary or report reads them.
+        """
         if self._standing:
             stored = self._standing.read_results()
             if not carried:
                 stored = self._standing.with_item_ids(stored)
             yield from (self._conformed(batch, carried=carried) for batch in stored)
             return
-        schema = self._schema_for_replies()
+        schema = self.schema
         rows = _charge_once(self._rows())
-        if self._derived:
+        if carried and self._derived:
+            schema = self._schema_for_replies()
             rows = self._with_derived(rows, schema)
         columns = self._items[0].carried
         cursor = Cursor(columns)

@@ -5,9 +5,10 @@ This is only a suggestion: `typed.widened` changes it wherever a reply would not
 
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
+
+from ..parsing.subschemas import target_of
 
 JSON = pa.large_string()
 """Told from a string by its type."""
@@ -85,7 +86,9 @@ class _Walk:
                 for name, schema in part["properties"].items():
                     schemas_by_name.setdefault(name, []).append(schema)
         fields = [(name, self.type_of(schemas, depth - 1, refs)) for name, schemas in schemas_by_name.items()]
-        return pa.struct(fields) if fields else JSON
+        if fields:
+            return pa.struct(fields)
+        return JSON
 
     def _list(self, parts: list[dict[str, Any]], depth: int, refs: tuple[str, ...]) -> pa.DataType:
         if not depth or any("prefixItems" in part for part in parts):
@@ -99,17 +102,15 @@ class _Walk:
                 types.add(self.type_of([option], depth, refs))
         if types == {pa.int64(), pa.float64()}:
             return pa.float64()
-        return types.pop() if len(types) == 1 else JSON
+        if len(types) == 1:
+            return types.pop()
+        return JSON
 
     def _referred(self, ref: str) -> Any:
-        if ref != "#" and not ref.startswith("#/"):
+        try:
+            return target_of(self._root, ref)
+        except (LookupError, ValueError, TypeError):
             return None
-        schema = self._root
-        for step in ref.split("/")[1:]:
-            if not isinstance(schema, dict):
-                return None
-            schema = schema.get(unquote(step).replace("~1", "/").replace("~0", "~"))
-        return schema
 
 
 def _options(parts: list[dict[str, Any]]) -> list[Any]:
@@ -134,10 +135,14 @@ def _kinds(schema: Any) -> set[str]:
         return {schema["type"]}
     if _listed(schema, "type"):
         return set(map(str, schema["type"]))
-    values = [schema["const"]] if "const" in schema else _listed(schema, "enum")
+    values = _listed(schema, "enum")
+    if "const" in schema:
+        values = [schema["const"]]
     return {_KINDS.get(type(value), "") for value in values}
 
 
 def _listed(schema: dict[str, Any], keyword: str) -> list[Any]:
     value = schema.get(keyword)
-    return value if isinstance(value, list) else []
+    if isinstance(value, list):
+        return value
+    return []

@@ -43,7 +43,9 @@ class _Shape:
             return pa.struct((name, field.arrow_type) for name, field in self._fields.items())
         if self._holds is list:
             return pa.list_(self._element.arrow_type)
-        return self._kind if self._holds else JSON
+        if self._holds:
+            return self._kind
+        return JSON
 
     def widen(self, value: Any) -> None:
         """Change as little as is needed to hold this value."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import UsageError
 from .archives import ZIP
 from .delimited import Delimited
-from .documents import Documents, is_json_lines
+from .documents import TELLING_LINES, Documents, is_json_lines
 from .files import File
 from .frames import Frame, FrameTable
 from .parquet import Parquet, parts_of
@@ -15,8 +15,6 @@ from .records import Needs, Table
 
 Source = Path | Frame
 _LEGACY_OFFICE = b"\xd0\xcf\x11\xe0"
-_TELLING_LINES = 5
-"""How many of a text file's first lines tell its form."""
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
@@ -58,7 +56,7 @@ def open_table(
 
 def _open_text(file: File, needs: Needs, *, ragged: bool) -> Table:
     filled = (line.rstrip() for _, line in file.marked_lines() if line.strip())
-    top = list(islice(filled, _TELLING_LINES))
+    top = list(islice(filled, TELLING_LINES))
     if not top:
         raise UsageError(f"{file.name} has no rows; it needs {needs}.")
     if file.suffix in (".csv", ".tsv"):

@@ -49,9 +49,8 @@ class Ids:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._count = 0
-        self._used: set[str] = set()
-        self._first_uses: dict[str, int] = {}
-        """By id, the first sound row that gives it."""
+        self._uses: dict[str, int | None] = {}
+        """By each id in use, the sound row that gave it. None for a count, or for the id of a damaged row."""
         self._repeat: str | None = None
         """What is wrong with the latest row, if it repeats an id."""
 
@@ -65,15 +64,15 @@ class Ids:
             count = self._count + bisect(self._table.hidden_rows, record.number)
             name = self._with_parts(str(count), record)
 
-        if given and not record.fault:
-            first = self._first_uses.setdefault(name, record.number)
-            if first != record.number:
-                self._repeat = f"the id {name!r} is already used on {self._table.unit} {first}; give each row its own"
-        elif name in self._given_ids:
+        is_claimed = bool(given) and not record.fault
+        first = self._uses.get(name)
+        if is_claimed and first is not None:
+            self._repeat = f"the id {name!r} is already used on {self._table.unit} {first}; give each row its own"
+        if not is_claimed and name in self._given_ids:
             name = self._with_place(name, record)
-        while name in self._used:
+        while name in self._uses:
             name = self._with_place(name, record)
-        self._used.add(name)
+        self._uses[name] = record.number if is_claimed else None
         return name
 
     def check(self, record: Record) -> None:
@@ -109,7 +108,9 @@ class Ids:
 
 def _given_id(record: Record, column: str) -> str:
     text = carried_text(record.cells.get(column)).strip()
-    return text if text.isprintable() else printable(text)
+    if text.isprintable():
+        return text
+    return printable(text)
 
 
 class Unaskable:
@@ -151,7 +152,7 @@ class Unaskable:
     def _reason(self, record: Record, error: Exception) -> str:
         """An unreadable cell says more about itself than the reader that tripped over it."""
         if not record.fault:
-            for key in self._table.needs.keys:
+            for key in self._table.needs.keys_among(record.cells):
                 for part in unreadable_parts(record.cells.get(key)):
                     if part.is_object:
                         self._object_columns.setdefault(key, part)

@@ -57,7 +57,9 @@ def unreadable_parts(value: Any) -> Iterator[Unreadable]:
 
 def as_stored(value: Any) -> Any:
     """For a cell that is read as a number, and not passed on as text."""
-    return value.stored if isinstance(value, Shown) else value
+    if isinstance(value, Shown):
+        return value.stored
+    return value
 
 
 def is_blank(value: Any) -> bool:
@@ -68,7 +70,9 @@ def text_of(value: Any) -> str:
     """Nothing for an empty cell, and JSON for anything but text. A cell that is unreadable raises ValueError."""
     if isinstance(value, str):
         return str(value)
-    return "" if value is None else json_of(value)
+    if value is None:
+        return ""
+    return json_of(value)
 
 
 def carried_text(value: Any) -> str:

@@ -16,6 +16,8 @@ from .columns import Selection
 from .objects import cell_of
 from .records import MissingColumnError, Needs, Record, Table, folded
 
+_ALWAYS_STORABLE = (TEXT, pa.binary(), pa.large_binary(), pa.bool_(), pa.int32(), pa.int64(), pa.float64())
+
 
 class Columnar(Table):
     """A struct's fields are cells too, under names like `parsed.product`."""
@@ -47,10 +49,17 @@ class Columnar(Table):
         return StreamedTable(batches[0].schema, lambda: batches).take(np.array(rows, np.intp))
 
     def _carried_batches(self, names: dict[str, str], rows: int) -> Iterator[pa.RecordBatch]:
-        kinds = {key: _carried_type(self._schema.field(name).type) for key, name in names.items()}
-        for batch in self._batches(list(names.values())):
-            yield pa.record_batch({key: _carried(batch[name], kinds[key]) for key, name in names.items()})
-            if (rows := rows - len(batch)) <= 0:
+        as_text: set[str] = set()
+        for batch in self._first_batches(list(names.values()), rows):
+            as_text.update(key for key, name in names.items() if key not in as_text and not _is_storable(batch[name]))
+        for batch in self._first_batches(list(names.values()), rows):
+            yield pa.record_batch({key: _carried(batch[name], as_text=key in as_text) for key, name in names.items()})
+
+    def _first_batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        for batch in self._batches(columns):
+            yield batch
+            rows -= len(batch)
+            if rows <= 0:
                 return
 
     def _records(self) -> Iterator[Record]:
@@ -94,26 +103,30 @@ def _unpadded(cell: Any) -> Any:
     return list(map(_unpadded, cell)) if isinstance(cell, list) else cell
 
 
-def _carried_type(kind: pa.DataType) -> pa.DataType | None:
-    """None for a type that Parquet cannot store, such as an interval or an empty struct. That goes as text.
+def _is_storable(column: pa.Array) -> bool:
+    """Whether Parquet can store it. It cannot store an interval, an empty struct, or some times far in the future.
 
-    No list of such types would stay true, so the type is tried, as the field of a struct that an item file makes it.
+    No list of such cases would stay true, so the column is tried, as the field of a struct that an item file makes it.
     """
     try:
-        column = pa.nulls(1, kind).cast(_plain(kind)).take([0])
-        batch = pa.record_batch({"row": pa.StructArray.from_arrays([column], ["cell"])})
+        plain = _carried(column, as_text=False)
+        plain.validate(full=True)
+        if plain.type in _ALWAYS_STORABLE:
+            return True
+        row = pa.StructArray.from_arrays([plain.take(np.arange(len(plain)))], ["cell"])
         file = io.BytesIO()
-        write_parquet(iter([batch]), file)
-        open_parquet(file).read()["row"].take([0]).to_pylist()
-    except (pa.ArrowException, OSError, ValueError, RecursionError):
-        return None
-    return column.type
+        write_parquet(iter([pa.record_batch({"row": row})]), file)
+        open_parquet(file).read(use_threads=False)
+        pa.schema(row.type)  # Arrow hands no schema of more than 64 levels to another library.
+    except (pa.ArrowException, OSError, ValueError, OverflowError, RecursionError):
+        return False
+    return True
 
 
-def _carried(column: pa.Array, kind: pa.DataType | None) -> pa.Array:
-    if kind is None:
+def _carried(column: pa.Array, *, as_text: bool) -> pa.Array:
+    if as_text:
         return column_of(list(map(cell_of, python_values(column))), TEXT)
-    return converted(column, kind)
+    return converted(column, _plain(column.type))
 
 
 def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -136,7 +149,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
         return pa.struct([(field.name, _plain(field.type)) for field in kind])
     if pa.types.is_map(kind):
         return pa.map_(_plain(kind.key_type), _plain(kind.item_type))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return pa.large_list(pa.field("element", _plain(kind.value_type)))
     if kind in (pa.string(), pa.string_view(), pa.null()):
         return pa.large_string()

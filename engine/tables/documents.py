@@ -14,6 +14,8 @@ from .files import NOT_TEXT, File
 from .objects import cell_of, escaped
 from .records import MissingColumnError, Needs, Record, Table
 
+TELLING_LINES = 5
+"""How many of a text file's first lines tell its form."""
 _SPACE = re.compile(r"\s*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _NO_OBJECT = 'a row must be an object, like {"id": "a", "text": "Hello"}'
@@ -65,9 +67,13 @@ class Documents(Table):
     def _read_records(self) -> Iterator[Record]:
         shape: list[str] = []
         keys: list[str] = []
-        for number, row, needs_check in self._of_document() if self._is_document else self._of_lines():
+        rows = self._of_document() if self._is_document else self._of_lines()
+        for number, row, needs_check in rows:
+            if isinstance(row, Unreadable):
+                yield Record(number, {}, row.reason)
+                continue
             if not isinstance(row, dict):
-                yield Record(number, {}, row.reason if isinstance(row, Unreadable) else _NO_OBJECT)
+                yield Record(number, {}, _NO_OBJECT)
                 continue
             if needs_check:
                 row = {escaped(name): cell_of(value) for name, value in row.items()}
@@ -118,7 +124,9 @@ class Documents(Table):
         if self.needs.met_by(value):
             return _by_column(value)
         lists = [inner for inner in value.values() if isinstance(inner, list) and self._holds_rows(inner)]
-        return lists[0] if len(lists) == 1 else None
+        if len(lists) == 1:
+            return lists[0]
+        return None
 
     def _holds_rows(self, values: list[Any]) -> bool:
         return any(isinstance(row, dict) and self.needs.met_by(row) for row in values)
@@ -166,11 +174,22 @@ class Documents(Table):
 
 
 def is_json_lines(top: Sequence[str]) -> bool:
-    """Whether the lines after the first show that this is JSON Lines, whatever the first one holds."""
-    whole = [line.startswith("{") and line.endswith("}") for line in top[1:]]
-    if top[0] == "{" and not any(whole[:1]):
+    """Whether the lines after the first show that this is JSON Lines, whatever the first one holds.
+
+    In a document, a line that is one whole object is followed by a comma or a closing bracket.
+    """
+    if top[0] == "[" or (top[0] == "{" and not "".join(top[1:2]).startswith("{")):
         return False
-    return whole == [True] or (True, True) in pairwise(whole)
+    below = list(top[1:])
+    if len(top) < TELLING_LINES:  # The end of the file closes no bracket.
+        below.append("")
+    return any(_is_object(line) and not after.lstrip().startswith((",", "]", "}")) for line, after in pairwise(below))
+
+
+def _is_object(line: str) -> bool:
+    with suppress(ValueError):
+        return line.startswith("{") and _decode(line, 0)[1] == len(line)
+    return False
 
 
 def _next_element(text: str, start: int) -> int | None:
@@ -179,7 +198,9 @@ def _next_element(text: str, start: int) -> int | None:
     if indent.strip():
         return None
     following = re.compile(rf"\n{re.escape(indent)}(?=\{{)|\n(?=\]\s*\Z)").search(text, start)
-    return following.end() if following else None
+    if following:
+        return following.end()
+    return None
 
 
 def _by_column(document: dict[str, Any]) -> list[Any] | None:
@@ -232,7 +253,9 @@ def _mark_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _constant(name: str) -> Number | None:
     """Python writes a missing value as NaN."""
-    return None if name == "NaN" else Number(name)
+    if name == "NaN":
+        return None
+    return Number(name)
 
 
 _decoder = partial(json.JSONDecoder, parse_int=Number, parse_float=Number, parse_constant=_constant)
@@ -258,4 +281,6 @@ def _decode(text: str, start: int, decoder: json.JSONDecoder = _DECODER) -> tupl
 
 def _skip(text: str, at: int) -> int:
     space = _SPACE.match(text, at)
-    return space.end() if space else at
+    if space:
+        return space.end()
+    return at

@@ -1,9 +1,12 @@
 """A table that a program holds: pandas, Polars, Arrow or a Hugging Face dataset. None of them is imported."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 
 from ..errors import UsageError
@@ -15,6 +18,7 @@ from .records import Needs
 
 _BATCH_ROWS = 1024
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+_LIKE_KINDS: dict[type, type] = {int: float, tuple: list}
 _PLAIN_TYPES = ({str}, {int}, {float}, {bool}, {bytes})
 """Arrow changes no value in a column of just one of these."""
 
@@ -66,7 +70,7 @@ def _columns(value: Any) -> list[_Column]:
         return list(map(_of_polars, value.get_columns()))
     if hasattr(value, "with_format"):  # A dataset's own table knows nothing of `select` and `shuffle`.
         value = pa.concat_tables(value.with_format("arrow").iter(_BATCH_ROWS))
-    table = pa.table(value)
+    table = value if isinstance(value, pa.Table) else pa.table(value)
     return list(map(_Column, table.column_names, table.columns))
 
 
@@ -108,7 +112,9 @@ def _of_series(name: object, series: Any) -> _Column:
 
 
 def _cell_of_pandas_scalar(value: object, is_missing: bool) -> str | None:
-    return None if is_missing else str(value)
+    if is_missing:
+        return None
+    return str(value)
 
 
 def _of_polars(series: Any) -> _Column:
@@ -130,8 +136,8 @@ def _of_objects(name: object, values: Sequence[Any]) -> _Column:
     if any(not part.is_object for part in unreadable_parts(cells)):  # Arrow crashes on a list that holds itself.
         return _as_text(name, cells)
     filled = [None if cell is None else value for cell, value in zip(cells, values, strict=True)]
-    array = _inferred(filled)
-    if array is None or _mixes_text_and_bytes(filled):
+    array = _inferred(filled) if _are_alike(filled) else None
+    if array is None:
         return _as_text(name, cells)
     converted = map(cell_of, python_values(array))
     if all(carried_text(before) == carried_text(after) for before, after in zip(cells, converted, strict=True)):
@@ -146,9 +152,31 @@ def _inferred(values: Sequence[Any]) -> pa.Array | None:
         return None
 
 
-def _mixes_text_and_bytes(values: Sequence[Any]) -> bool:
-    """Arrow would make bytes of them all."""
-    return {str, bytes} <= set(map(type, values))
+def _are_alike(values: Iterable[Any]) -> bool:
+    """Whether they are of one kind, and so are their parts. Some mixtures crash Arrow, and others it coerces."""
+    filled = [value for value in values if value is not None]
+    kinds = set(map(_kind, filled))
+    if kinds == {dict}:
+        by_name = defaultdict(list)
+        for value in filled:
+            for name, inner in value.items():
+                by_name[name].append(inner)
+        return all(map(_are_alike, by_name.values()))
+    if kinds == {list}:
+        return _are_alike(chain.from_iterable(filled))
+    return len(kinds) <= 1
+
+
+def _kind(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        if value.dtype == object and value.ndim == 1:
+            return list
+        return (np.ndarray, value.dtype)
+    if isinstance(value, np.generic):
+        if isinstance(value, np.int64 | np.float64):
+            return float
+        return value.dtype
+    return _LIKE_KINDS.get(type(value), type(value))
 
 
 def _as_text(name: object, cells: Sequence[Any]) -> _Column:

@@ -1,5 +1,6 @@
 """From a Python value to a cell. Bytes, images and other objects that have no text become `Unreadable`."""
 
+import math
 import numbers
 import re
 from base64 import b64encode
@@ -35,13 +36,13 @@ def cell_of(value: Any) -> Any:
 def _cell(value: Any, depth_left: int) -> Any:
     if isinstance(value, str):
         return _of_text(value)
-    if value is None or isinstance(value, bool | Unreadable):
+    if value is None or isinstance(value, (bool, Unreadable)):
         return value
-    if isinstance(value, np.ndarray | np.generic):
-        return _of_numpy(value, depth_left)
-    if isinstance(value, int | float | Decimal):
+    if isinstance(value, (int, float, Decimal)):
         return _of_number(value)
-    if isinstance(value, Mapping | list | tuple):
+    if isinstance(value, (np.ndarray, np.generic)):
+        return _of_numpy(value, depth_left)
+    if isinstance(value, (list, tuple, Mapping)):
         return _of_container(value, depth_left)
     if isinstance(value, bytes | bytearray | memoryview):
         return _of_bytes(bytes(value))
@@ -69,9 +70,13 @@ def _of_text(text: str) -> str | Unreadable:
 def _of_number(value: int | float | Decimal) -> Number | None:
     if isinstance(value, int):
         return Number(Decimal(value))  # `str` refuses an integer of thousands of digits.
-    if Decimal(value).is_nan():
+    if isinstance(value, Decimal):
+        if value.is_nan():
+            return None
+        return Number(value)
+    if math.isnan(value):
         return None
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+    if value.is_integer() and abs(value) < 1e15:
         return Number(int(value))  # pandas makes floats of integers that have gaps.
     return Number(value)
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 from textwrap import shorten
 from typing import Any
 
@@ -37,10 +37,14 @@ class Needs:
 
     alternatives: Sequence[Sequence[str]]
 
-    @property
-    def keys(self) -> list[str]:
-        """The folded names of all the alternatives."""
-        return list(map(folded, chain.from_iterable(self.alternatives)))
+    def keys_among(self, names: Iterable[str]) -> list[str]:
+        """The folded names of the first alternative that these columns meet, if any."""
+        present = set(map(folded, names))
+        for wanted in self.alternatives:
+            keys = list(map(folded, wanted))
+            if present.issuperset(keys):
+                return keys
+        return []
 
     def met_by(self, names: Iterable[str]) -> bool:
         return self.fewest_missing(names) == 0

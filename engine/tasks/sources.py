@@ -23,9 +23,10 @@ def open_source(
 ) -> Table:
     """As `open_table`, but a run that was killed or is still going is read from its journal."""
     folder = run_named_by(source)
-    manifest = folder.read_manifest() if folder else None
-    if folder and manifest and manifest.study and not folder.results_are_current(manifest):
-        return _StoredRows(str(source), folder, manifest, Needs(alternatives))
+    if folder:
+        manifest = folder.read_manifest()
+        if manifest and manifest.study and not folder.results_are_current(manifest):
+            return _StoredRows(str(source), folder, manifest, Needs(alternatives))
     return open_table(source, *alternatives, encoding=encoding, include_hidden=include_hidden)
 
 
@@ -36,7 +37,9 @@ def run_named_by(source: Source) -> RunFolder | None:
     folder = RunFolder(source.parent)
     if source != folder.results:
         folder = RunFolder(source)
-    return folder if folder.path.is_dir() and folder.has_begun() else None
+    if folder.path.is_dir() and folder.has_begun():
+        return folder
+    return None
 
 
 def stored_study(folder: RunFolder, manifest: Manifest) -> Study:

@@ -11,20 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pydantic
 import pytest
+from asking import Echo, ask
 from commands import fanshot, invoke, start, write_prompts
 from scripted import Scripted, rows_in
 
 from fanshot.backends import load
-from fanshot.engine import Reply, UsageError, open_run, run_prompts
-
-
-class Echo(Scripted):
-    def vet_schema(self, schema):
-        pass
-
-    async def complete(self, call):
-        self.calls.append(call)
-        return Reply(call.request.messages[-1].text, "stop")
+from fanshot.engine import Reply, UsageError, open_run
 
 
 class Part(pydantic.BaseModel):
@@ -42,10 +34,6 @@ class Ticket(pydantic.BaseModel):
 
 
 TICKET = {"kind": "bug", "urgent": True, "count": 2.0, "price": 3, "part": {"name": "a", "parts": []}, "either": "7"}
-
-
-def ask(model, prompts, out, **options):
-    return run_prompts(model, prompts, out=out, progress=False, **options)
 
 
 def test_a_frame_comes_back_in_order_with_typed_replies(tmp_path):
