@@ -1,4 +1,4 @@
-"""Measure `classify` on Banking77, against its own baselines: python examples/banking77.py FOLDER OUT
+"""Measure `classify` on Banking77, against its own baselines: python examples/banking77.py FOLDER OUT [MODEL [TASK...]]
 
 FOLDER has train.csv and test.csv from github.com/PolyAI-LDN/task-specific-datasets (Casanueva et al., 2020).
 """
@@ -7,15 +7,26 @@ import csv
 import random
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from fanshot.backends import load
 from fanshot.engine import classify, open_run
 
-DESIGNS = {
-    "default": {},
-    "nearest only": {"calibrate": False},
-    "calibration only": {"nearest": 0},
-    "neither": {"nearest": 0, "calibrate": False},
+
+class Task(NamedTuple):
+    classes: int
+    examples_each: int | None
+    """None takes all of a class's training rows."""
+    inputs_each: int
+    seed: int
+
+
+TASKS = {
+    "few-1": Task(30, 3, 10, seed=1),
+    "few-2": Task(30, 3, 10, seed=2),
+    "few-3": Task(30, 3, 10, seed=3),
+    "all": Task(77, None, 5, seed=2),
+    "ten": Task(10, None, 40, seed=2),
 }
 
 
@@ -24,17 +35,36 @@ def read(path):
         return [{"text": row["text"], "label": row["category"]} for row in csv.DictReader(file)]
 
 
-folder, out = map(Path, sys.argv[1:])
-train, test = read(folder / "train.csv"), read(folder / "test.csv")
-model, every = load("hf:HuggingFaceTB/SmolLM2-135M-Instruct"), sorted({row["label"] for row in train})
+def sample(rows, labels, each, rng):
+    drawn = []
+    for label in labels:
+        of_label = [row for row in rows if row["label"] == label]
+        drawn += rng.sample(of_label, each) if each else of_label
+    return drawn
 
-for classes, each in ((10, 40), (77, 5)):
-    rng = random.Random(2)
-    labels = rng.sample(every, classes)
-    examples = [row for row in train if row["label"] in labels]
-    inputs = [row for label in labels for row in rng.sample([row for row in test if row["label"] == label], each)]
-    for name, options in DESIGNS.items():
-        classify(model, examples, inputs, out=out / str(classes), progress=False, **options)
-        [cell] = open_run(out / str(classes)).status()["cells"]
-        baselines = [(b["trained_on"], b["correct"], f"p={b['p_value']:.2g}") for b in cell["baselines"]]
-        print(f"{classes} classes, {name}: {cell['correct']} of {cell['scored']}", baselines, flush=True)
+
+def measure(model, task, folder, out):
+    train = read(folder / "train.csv")
+    rng = random.Random(task.seed)
+    labels = rng.sample(sorted({row["label"] for row in train}), task.classes)
+    inputs = sample(read(folder / "test.csv"), labels, task.inputs_each, rng)
+    examples = sample(train, labels, task.examples_each, rng)
+    rows = classify(model, examples, inputs, out=out, progress=False).to_pylist()
+
+    [cell] = open_run(out).status()["cells"]
+    expected = sum(row["confidence"] for row in rows if not row["in_prefix"])
+    print(f"{out.name}: of {cell['scored']}, the blend gets {cell['correct']} and the model {cell['model_correct']}")
+    print(f"  The confidences add up to {expected:.0f}. The weights are {cell['blend']['weights']}")
+    for baseline in cell["baselines"]:
+        counts = "{correct} of {scored}, against the blend's {blend_correct} (p = {blend_p_value:.2g})"
+        print(f"  TF-IDF ({baseline['trained_on']}) gets {counts.format(**baseline)}", flush=True)
+
+
+def main(folder, out, model="hf:HuggingFaceTB/SmolLM2-135M-Instruct", *names):
+    backend = load(model)
+    for name in names or TASKS:
+        measure(backend, TASKS[name], Path(folder), Path(out, name))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -23,7 +23,8 @@ STUDIES = {
 @pytest.mark.parametrize("name", [LUNA, SONNET, OPUS, THINKING_GEMINI])
 def test_a_short_answer_is_read_and_no_call_is_wasted(server, tmp_path, name, said):
     server.rules.answer = lambda turns: json.dumps({"label": said}) if said == "billing" else said
-    assert invoke(*STUDIES[said], "--model", name, "--route", "live", "--out", tmp_path) == 0
+    own_labels = ["--no-calibrate"] if said == "billing" else []
+    assert invoke(*STUDIES[said], *own_labels, "--model", name, "--route", "live", "--out", tmp_path) == 0
     rows = rows_in(tmp_path)
     assert {(row["status"], str(row["predicted"])) for row in rows} == {("ok", said)}
     assert {bool(row["reasoning_tokens"]) for row in rows} == {name in (OPUS, THINKING_GEMINI)}

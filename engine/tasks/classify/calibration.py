@@ -1,4 +1,4 @@
-"""Correct a model's scores, by a few numbers that are fitted on examples outside the prefix.
+"""The calibration with which a run of folder format 2 resumes. A new run is blended instead.
 
 A label's score is its log-probability, scaled; an offset, against the model's bias; and the votes of its nearest
 examples, since the prompt shows those but not how near they are.

@@ -6,18 +6,19 @@ import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from statistics import median
 from typing import Any, NamedTuple
 
 from ...errors import UsageError
-from ...message import Message, Piece, UnaskableError
+from ...message import Message, Piece
 from ...report.groups import grouped
 from ...request import Request
 from ...schemas import canonical_schema
 from ...study import THINKING_TOKENS
+from ...tables.carrying import Unaskable
 from ...tables.cells import is_blank, text_of
 from ...tables.records import Table, folded, listed
 from ...tables.template import Template
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 DEFAULT_SHOTS = 100
 MAX_LABEL_CHARACTERS = 200
 _RARE_ROWS = 2
+_OUTSIZED_CHARACTERS = 4000
+_OUTSIZED_FACTOR = 20
 GENERATION, CONSTRAINED, PROBABILITY = METHODS = ("generation", "constrained", "probability")
 LABEL_FIELD = "label"
 _SPARE_TOKENS, _JSON_TOKENS = 8, 16
@@ -50,14 +53,22 @@ def label_in(cells: Mapping[str, Any], column: str) -> str | None:
 
 def read_examples(table: Table, template: Template, label_column: str) -> list[Example]:
     """The distinct ones. A row with no label is passed over, so one table can be both the examples and the inputs."""
-    written, unlabelled = [], 0
-    for record in table.records():
-        with table.at(record.number):
-            if (label := label_in(record.cells, label_column)) is None:
+    written = []
+    rows = 0
+    unlabelled = 0
+    damaged = Unaskable(table, "are left out")
+    for record in table.all_records():
+        rows += 1
+        try:
+            record.check()
+            label = label_in(record.cells, label_column)
+            if label is None:
                 unlabelled += 1
-            else:
-                with suppress(UnaskableError):  # A label with no text teaches nothing.
-                    written.append(Example(template.fill(record.cells).strip(), label))
+                continue
+            written.append(Example(template.fill(record.cells).strip(), label))
+        except ValueError as error:
+            damaged.data(record, error)
+    damaged.check(rows)
     classes = classes_by_spelling(example.label for example in written)
     if len(set(classes.values())) < 2:
         raise UsageError(
@@ -82,19 +93,32 @@ def _warn_of_slips(counts: Counter[str]) -> None:
             log.warning("The rare label %r counts as a class of its own; mend it if %r is meant.", label, near[0])
 
 
+def without_outsized(examples: Sequence[Example]) -> list[Example]:
+    """The examples, less any that is so much longer than the rest that it could fill a prompt. No class is lost."""
+    typical_length = median(len(example.text) for example in examples)
+    limit = max(_OUTSIZED_CHARACTERS, _OUTSIZED_FACTOR * typical_length)
+    kept = []
+    for members in grouped(examples, lambda example: example.label).values():
+        fitting = [example for example in members if len(example.text) <= limit]
+        kept += fitting or members
+    return kept
+
+
+def lot(purpose: str, seed: int, value: object) -> bytes:
+    """A key that sorts values into a seeded random order, whatever order they came in."""
+    return hashlib.sha256(ascii((purpose, seed, value)).encode()).digest()
+
+
 def draw(examples: Sequence[Example], shots: int | None, seed: int) -> list[Example]:
     """An equal share for each class, or all that it has, shuffled. The order of the file's rows plays no part."""
-
-    def lot(purpose: str, value: object) -> bytes:
-        return hashlib.sha256(ascii((purpose, seed, value)).encode()).digest()
-
-    classes = grouped(sorted(examples, key=lambda example: lot("draw", example.text)), lambda example: example.label)
+    shuffled = sorted(examples, key=lambda example: lot("draw", seed, example.text))
+    classes = grouped(shuffled, lambda example: example.label)
     if shots is not None and shots < len(classes):
         raise UsageError(f"--shots {shots} cannot show each of the {len(classes):,} classes; raise it.")
     share, spare = divmod(shots or max(DEFAULT_SHOTS, len(classes)), len(classes))
-    by_size = sorted(classes, key=lambda label: (len(classes[label]) <= share, lot("spare", label.casefold())))
+    by_size = sorted(classes, key=lambda label: (len(classes[label]) <= share, lot("spare", seed, label.casefold())))
     drawn = [example for rank, label in enumerate(by_size) for example in classes[label][: share + (rank < spare)]]
-    return sorted(drawn, key=lambda example: (lot("order", example.text), example.label))
+    return sorted(drawn, key=lambda example: (lot("order", seed, example.text), example.label))
 
 
 def label_schema(labels: Sequence[str]) -> str:

@@ -1,16 +1,12 @@
-"""How well a model labelled the inputs that have a gold label, and the page that shows it."""
+"""The report's page on a classification."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from statistics import fmean
-from typing import Any, NamedTuple, Self
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...report.blocks import (
+    BLANK,
+    Block,
     Entry,
     Finding,
     Page,
@@ -24,179 +20,158 @@ from ...report.blocks import (
     percent,
     proportion,
 )
-from ...report.groups import counts
+from ...report.model_pairs import pair_findings, pair_tables
 from ...report.replies import reply_browser
 from ...report.runs import ModelRun, RunData
-from ...report.stats import wilson
 from ...report.usage import notices, usage_section
-from ...solving import REPLIED
 from ...wording import counted
-from .baselines import baselines, scored_rows, sentence, title
+from .baselines import baselines, sentence, title
+from .credit import (
+    PART_NAMES,
+    blend_of,
+    blend_sentences,
+    compare_models,
+    is_blended,
+    scored_rows,
+)
+from .scores import Scores, scores_of
 
-SCORED_COLUMNS = ["status", "gold", "predicted", "in_prefix"]
 SAMPLE_ROWS = 1000
 _UNINTELLIGIBLE = "(no label)"
 _MATRIX_CLASSES = 30
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
-class ClassScore(NamedTuple):
-    label: str
-    right: int
-    predicted: int
-    gold: int
-
-    @property
-    def f1(self) -> float | None:
-        return 2 * self.right / (self.predicted + self.gold) if self.predicted + self.gold else None
-
-
-@dataclass(frozen=True)
-class Scores:
-    labels: Sequence[str]
-    predictions: Counter[str | None]
-    """Counts over all answered rows. None is an unintelligible reply."""
-    confusion: Counter[tuple[str, str | None]]
-    """Counts over the scored rows, by gold and predicted label."""
-    in_prefix: int
-    """Answered rows with a gold label that are left out, because the prefix gives their answer away."""
-    unanswered: int
-
-    @classmethod
-    def of(cls, rows: pa.Table, labels: Sequence[str]) -> Self:
-        rows = rows.select(SCORED_COLUMNS)
-        answered, scored = rows.filter(pc.field("status").isin(REPLIED)), scored_rows(rows)
-        pairs = scored.group_by(["gold", "predicted"], use_threads=False).aggregate([([], "count_all")]).to_pylist()
-        return cls(
-            labels,
-            counts(answered["predicted"]),
-            Counter({(pair["gold"], pair["predicted"]): pair["count_all"] for pair in pairs}),
-            len(answered["gold"].drop_null()) - len(scored),
-            len(rows) - len(answered),
-        )
-
-    @property
-    def scored(self) -> int:
-        return self.confusion.total()
-
-    @property
-    def correct(self) -> int:
-        return sum(score.right for score in self.classes)
-
-    @cached_property
-    def classes(self) -> list[ClassScore]:
-        gold, predicted = Counter[str](), Counter[str | None]()
-        for (truth, guess), times in self.confusion.items():
-            gold[truth] += times
-            predicted[guess] += times
-        return [ClassScore(label, self.confusion[label, label], predicted[label], gold[label]) for label in self.labels]
-
-    @property
-    def macro_f1(self) -> float:
-        """Over the classes that are in the gold labels or the predictions."""
-        return fmean(score.f1 for score in self.classes if score.f1 is not None)
-
-    @property
-    def majority(self) -> ClassScore:
-        return max(self.classes, key=lambda score: score.gold)
-
-    def as_json(self) -> dict[str, Any]:
-        figures = {
-            "predictions": {label: self.predictions[label] for label in self.labels},
-            "unintelligible": self.predictions[None],
-            "in_prefix": self.in_prefix,
-            "scored": self.scored,
-            "correct": self.correct,
-        }
-        if not self.scored:
-            return figures | dict.fromkeys(("accuracy", "interval", "macro_f1", "majority_accuracy"))
-        return figures | {
-            "accuracy": self.correct / self.scored,
-            "interval": wilson(self.correct / self.scored, self.scored),
-            "macro_f1": self.macro_f1,
-            "majority_accuracy": self.majority.gold / self.scored,
-        }
-
-
 Scored = Sequence[tuple[ModelRun, Scores]]
 
 
 def classify_page(runs: Sequence[RunData]) -> Page:
-    models = [(m, Scores.of(m.rows, list(m.job.draws["shots"]))) for run in runs for m in run.models]
+    models = []
+    findings = []
+    accuracies = []
+    for run in runs:
+        for model in run.models:
+            scores, own = scores_of(model)
+            models.append((model, scores))
+            findings.append(_finding(model, scores, own))
+            if scores.scored:
+                accuracies.append(_accuracy_row(model, scores, own))
     scored = [(model, scores) for model, scores in models if scores.scored]
-    confusions = [_confusion(number, *pair) for number, pair in enumerate(scored, start=1)]
+    pairs, unranked = compare_models([model for model, _ in scored])
+
+    accuracy_blocks: list[Block] = []
+    if scored:
+        caption = "Each model's own labels, on the inputs for which both were shown the same examples."
+        accuracy_blocks.append(_accuracy(accuracies))
+        accuracy_blocks += pair_tables("models", "Model against model", caption, "prompts", pairs)
+        accuracy_blocks += [*_baselines(scored), _per_class(scored)]
+        accuracy_blocks += [_confusion(number, *pair) for number, pair in enumerate(scored, start=1)]
+    facts = ["gold", "model_predicted", "confidence"]
     return Page(
         "Classification",
         ", ".join(run.name for run in runs),
-        [*notices(runs), *_left_out(models)],
-        [_finding(*pair) for pair in models],
+        [*notices(runs), *_left_out(models), *unranked],
+        [*pair_findings(pairs, "prompts"), *findings],
         [
-            Section(
-                "Accuracy", [_accuracy(scored), *_baselines(scored), _per_class(scored), *confusions] if scored else []
-            ),
-            Section("Predictions", [_predictions(models), *_confidence(models)]),
+            Section("Accuracy", accuracy_blocks),
+            Section("Predictions", [_predictions(models), *_weights(models), *_confidence(models)]),
             usage_section(runs),
-            Section("Replies", [reply_browser(runs, ["predicted"], ["gold", "confidence"], SAMPLE_ROWS)]),
+            Section("Replies", [reply_browser(runs, ["predicted"], facts, SAMPLE_ROWS)]),
         ],
     )
 
 
-def _left_out(models: Scored) -> list[str]:
-    most = max(scores.in_prefix for _, scores in models)
-    return [f"The scores leave out {counted(most, 'input')} that the prefix shows with the label."] if most else []
+def _left_out(models: Scored) -> Iterator[str]:
+    in_prefix = max(scores.in_prefix for _, scores in models)
+    if in_prefix:
+        yield f"The scores leave out {counted(in_prefix, 'input')} that the prefix shows with the label."
+    copied = max(pc.sum(model.rows["copied"], min_count=0).as_py() for model, _ in models)
+    if copied:
+        yield f"Not asked or scored: {counted(copied, 'input')} that the examples have with that label."
 
 
-def _finding(model: ModelRun, scores: Scores) -> Finding:
-    rest = f"Unintelligible replies: {scores.predictions[None]:,}. Not answered: {scores.unanswered:,}."
-    if not scores.scored:
+def _finding(model: ModelRun, scores: Scores, own: Scores) -> Finding:
+    blend = blend_of(model.rows, model.job.draws)
+    subject = model.label
+    details: list[str] = []
+    if blend:
+        subject = f"The blend with {model.label}"
+        details += blend_sentences(blend)
+
+    if scores.scored:
+        accuracy = proportion(scores.correct, scores.scored)
+        headline = f"{subject} is right on {accuracy.note}: accuracy {accuracy.text} {accuracy.interval_text}"
+        if blend:
+            headline += f"; the model alone is right on {own.correct:,} of {own.scored:,}"
+        majority = scores.majority
+        details.append(f"Always answering “{majority.label}” scores {majority.gold / scores.scored:.2f}.")
+        details += map(sentence, baselines(model.rows, model.job.draws))
+    else:
         labelled = scores.predictions.total() - scores.predictions[None]
-        return Finding(f"{model.label} labelled {labelled:,} of {counted(len(model.rows), 'input')}", rest)
-    accuracy, majority = proportion(scores.correct, scores.scored), scores.majority
-    return Finding(
-        f"{model.label} is right on {accuracy.note}: accuracy {accuracy.text} {accuracy.interval_text}",
-        f"Always answering “{majority.label}” scores {majority.gold / scores.scored:.2f}. "
-        + " ".join([*map(sentence, baselines(model.rows, model.job.draws)), rest]),
-    )
+        headline = f"{subject} labelled {labelled:,} of {counted(len(model.rows), 'input')}"
+    details.append(f"Unintelligible replies: {own.predictions[None]:,}. Not answered: {scores.unanswered:,}.")
+    return Finding(headline, " ".join(details))
 
 
-def _accuracy(models: Scored) -> Table:
-    rows: list[list[Entry]] = [
-        [
-            model.label,
-            model.job.draws["method"],
-            proportion(scores.correct, scores.scored),
-            decimal(scores.macro_f1),
-            decimal(scores.majority.gold / scores.scored),
-        ]
-        for model, scores in models
+def _accuracy_row(model: ModelRun, scores: Scores, own: Scores) -> list[Entry]:
+    return [
+        model.label,
+        model.job.draws["method"],
+        proportion(scores.correct, scores.scored),
+        proportion(own.correct, own.scored),
+        decimal(scores.macro_f1),
+        decimal(scores.majority.gold / scores.scored),
     ]
+
+
+def _accuracy(rows: Sequence[list[Entry]]) -> Table:
     caption = (
-        "Over the answered inputs that have a label, with 95% Wilson intervals. An unintelligible reply counts as "
-        "wrong. Macro F1 is the mean over the classes that occur in the labels or the predictions."
+        "Over the answered inputs that have a label, with 95% Wilson intervals. “Model alone” is the accuracy of the "
+        "model's own labels, where an unintelligible reply counts as wrong. The other figures here, and those by class "
+        "and by confidence, are of the predictions, which may be a blend. Macro F1 is the mean over the classes that "
+        "occur in the labels or the predictions."
     )
-    return Table(
-        "accuracy", "Overall", caption, columns("Model", "Method", "Accuracy", "Macro F1", "Commonest class"), rows
-    )
+    names = columns("Model", "Method", "Accuracy", "Model alone", "Macro F1", "Commonest class")
+    return Table("accuracy", "Overall", caption, names, rows)
 
 
 def _baselines(models: Scored) -> list[Table]:
-    rows: list[list[Entry]] = [
-        [
-            model.label,
-            title(b),
-            proportion(b["correct"], b["scored"]),
-            proportion(b["model_correct"], b["scored"]),
-            p_value(b["p_value"]),
-        ]
-        for model, _ in models
-        for b in baselines(model.rows, model.job.draws)
-    ]
+    rows: list[list[Entry]] = []
+    for model, _ in models:
+        for baseline in baselines(model.rows, model.job.draws):
+            blend = BLANK
+            if is_blended(model.job.draws):
+                blend = proportion(baseline["blend_correct"], baseline["scored"])
+            alone = proportion(baseline["model_correct"], baseline["scored"])
+            accuracies = [proportion(baseline["correct"], baseline["scored"]), alone, blend]
+            tests = [p_value(baseline["p_value"]), p_value(baseline.get("blend_p_value"))]
+            rows.append([model.label, title(baseline), *accuracies, *tests])
     caption = (
-        "A linear SVM on the TF-IDF of words and characters, which needs no language model. Both are scored on the "
-        "inputs that the baseline was not trained on. The test is McNemar's exact one."
+        "A linear SVM on the TF-IDF of words and characters, which needs no language model. All are scored on the "
+        "inputs that the baseline was not trained on. Each test is McNemar's exact one, against the baseline."
     )
-    names = [*columns("Model", "Baseline"), *columns("Baseline", "Model", group="Accuracy"), *columns("p")]
+    names = [
+        *columns("Model", "Baseline"),
+        *columns("Baseline", "Model", "Blend", group="Accuracy"),
+        *columns("Model", "Blend", group="p"),
+    ]
     return [Table("baselines", "Against a baseline", caption, names, rows)] if rows else []
+
+
+def _weights(models: Scored) -> list[Table]:
+    rows: list[list[Entry]] = []
+    for model, _ in models:
+        blend = blend_of(model.rows, model.job.draws)
+        if blend and blend["weights"]:
+            weights = [decimal(blend["weights"][part]) for part in PART_NAMES]
+            alone = proportion(blend["held_out"]["right"], blend["held_out"]["replied"])
+            rows.append([model.label, alone, *weights])
+    caption = (
+        "A label's score is the weighted sum of these parts, fitted on held-out examples. Each part has its own "
+        "scale, so the weights of two parts cannot be compared."
+    )
+    names = [*columns("Model", "Alone on held-out examples"), *columns(*PART_NAMES.values(), group="Weight of")]
+    return [Table("blend", "The blend", caption, names, rows)] if rows else []
 
 
 def _per_class(models: Scored) -> Table:
@@ -256,8 +231,8 @@ def _predictions(models: Scored) -> Table:
 
 def _confidence(models: Scored) -> list[Table]:
     caption = (
-        "Confidence is the predicted label's probability among the labels. Even when calibrated it may be off, so "
-        "choose a threshold by the accuracy beside it."
+        "Confidence is the predicted label's probability among the labels. It may be off where the inputs are unlike "
+        "the examples, or there is no blend, so choose a threshold by the accuracy beside it."
     )
     rows = [row for model, _ in models for row in _thresholds(model)]
     names = columns("Model", "Confidence at least", "Share of inputs", "Accuracy")

@@ -1,30 +1,24 @@
 """The task of `fanshot classify`: its options, and its summary of how the labels fell."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from typer import Option
 
 from ...errors import UsageError
-from ...report.terminal import Line, note, warning
-from ...store.manifest import Manifest
+from ...hosted.account import charges
+from ...loading.registry import option_names, split_name
 from ...tables import recorded_name
 from ...tables.template import Template
-from ...wording import counted
-from ..options import Encoding, Limit
+from ..options import Encoding, IncludeHidden, Limit
 from ..task import Command, Dataset, Task
+from ..text_options import text_or_file
 from ..unchanged import cached_dataset
-from .baselines import baselines, sentence
 from .inputs import Design, Inputs
-from .report import SAMPLE_ROWS, SCORED_COLUMNS, Scores, classify_page
-from .study import BASELINES, STUDY
-
-_LISTED_LABELS = 10
+from .report import SAMPLE_ROWS, classify_page
+from .study import STUDY
+from .summary import summary, summary_lines
 
 
 @dataclass(frozen=True)
@@ -38,6 +32,7 @@ class Tables:
     ] = None
     encoding: Encoding = None
     limit: Limit = None
+    include_hidden: IncludeHidden = False
 
 
 @dataclass(frozen=True)
@@ -45,7 +40,9 @@ class Prefix:
     shots: Annotated[
         int | None, Option(min=2, metavar="N", help="Examples in the prefix, shared equally. [default: 100]")
     ] = None
-    instruction: Annotated[str, Option(metavar="TEXT", help="What the labels mean.")] = "Classify each text."
+    instruction: Annotated[str, Option(metavar="TEXT", help="What the labels mean; or its file.")] = (
+        "Classify each text."
+    )
     method: Annotated[
         str,
         Option(metavar="NAME", help="probability, which gives a confidence; constrained; generation; or auto."),
@@ -53,11 +50,17 @@ class Prefix:
     nearest: Annotated[
         int | None,
         Option(
-            min=0, metavar="N", help="Examples like each text, shown after the prefix. [default: 8 if local, else 0]"
+            min=0,
+            metavar="N",
+            help="Examples like each text, shown after the prefix. [default: 8 if every model is local, else 0]",
         ),
     ] = None
     calibrate: Annotated[
-        bool | None, Option(help="Correct a local model's bias toward some labels. [default: on]", show_default=False)
+        bool | None,
+        Option(
+            help="Blend the model's labels with the examples' evidence, for up to 100 more calls. [default: on]",
+            show_default=False,
+        ),
     ] = None
 
 
@@ -79,6 +82,7 @@ def dataset(command: Command, tables: Tables, prefix: Prefix) -> Dataset:
     template = (
         Template.of_column(tables.text_column or "text") if tables.template is None else Template.read(tables.template)
     )
+    prefix = replace(prefix, instruction=text_or_file(prefix.instruction, "--instruction"))
     design = Design(
         template,
         tables.label_column,
@@ -86,47 +90,30 @@ def dataset(command: Command, tables: Tables, prefix: Prefix) -> Dataset:
         settings=command.settings,
         encoding=tables.encoding,
         limit=tables.limit,
+        include_hidden=tables.include_hidden,
+        has_hosted_model=_has_hosted_model(command),
     )
     given = {name: value for name, value in (vars(tables) | vars(prefix)).items() if value is not None}
     config = given | {name: recorded_name(given[name]) for name in ("examples", "inputs")} | dict(design.settings)
     files = tables.examples, tables.inputs
     jobs = command.folder.manifest_for(STUDY.name).jobs
-    return cached_dataset(
-        command, lambda: Dataset(Inputs(*files, design, jobs).items_for, config), files, (design, config)
-    )
+
+    def read() -> Dataset:
+        inputs = Inputs(*files, design, jobs)
+        return Dataset(inputs.items_for, config | {"held_out": inputs.held_out_count})
+
+    return cached_dataset(command, read, files, (design, config))
 
 
-def summary(rows: pa.Table, manifest: Manifest) -> dict[str, Any]:
-    scored = rows.select([*SCORED_COLUMNS, *BASELINES])
-    cells = [
-        {
-            "model": job.model.label,
-            "method": job.draws["method"],
-            **Scores.of(
-                own := scored.filter(pc.equal(rows["model"], job.model.label)), list(job.draws["shots"])
-            ).as_json(),
-            "baselines": baselines(own, job.draws),
-        }
-        for job in manifest.jobs
-    ]
-    return {"cells": cells}
-
-
-def summary_lines(status: Mapping[str, Any], model: str) -> Iterator[Line]:
-    [cell] = [cell for cell in status["cells"] if cell["model"] == model]
-    if predicted := (+Counter(cell["predictions"])).most_common():
-        rest = f", and {len(predicted) - _LISTED_LABELS:,} more labels" if predicted[_LISTED_LABELS:] else ""
-        yield f"By {cell['method']}: " + ", ".join(f"{n:,} {label}" for label, n in predicted[:_LISTED_LABELS]) + rest
-    if cell["unintelligible"]:
-        yield warning(f"{counted(cell['unintelligible'], 'reply', 'replies')} named no single label.")
-    if cell["scored"]:
-        interval = "95% interval {:.2f} to {:.2f}".format(*cell["interval"])
-        yield f"Accuracy {cell['accuracy']:.2f}, {cell['correct']:,} of {cell['scored']:,} ({interval})"
-        yield f"Macro F1 {cell['macro_f1']:.2f}; the commonest class alone has accuracy {cell['majority_accuracy']:.2f}"
-    for baseline in cell["baselines"]:
-        yield warning(sentence(baseline)) if baseline["correct"] > baseline["model_correct"] else sentence(baseline)
-    if cell["in_prefix"]:
-        yield note(f"Not scored: {counted(cell['in_prefix'], 'input')} that the prefix shows with the label.")
+def _has_hosted_model(command: Command) -> bool:
+    for models in command.models:
+        if any(map(charges, models.backends)):
+            return True
+        for name in models.names.values():
+            backend, _ = split_name(name)
+            if backend and "route" in option_names(backend):
+                return True
+    return False
 
 
 TASK = Task(

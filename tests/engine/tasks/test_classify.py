@@ -19,7 +19,7 @@ from fanshot.engine.tables.template import Template
 from fanshot.engine.tasks.classify.examples import Example, draw
 from fanshot.engine.tasks.classify.inputs import Design, Inputs
 from fanshot.engine.tasks.classify.labels import read_label
-from fanshot.engine.tasks.classify.report import Scores
+from fanshot.engine.tasks.classify.scores import Scores
 from fanshot.engine.tasks.classify.study import STUDY
 
 EXAMPLES = "text,label\ngood,positive\nfine,positive\nnice,positive\nbad,negative\nawful,negative\npoor,negative\n"
@@ -28,10 +28,12 @@ INPUTS = "text,label\ngreat,positive\ndire,negative\nodd,\ngood,positive\n"
 
 @pytest.fixture
 def task(tmp_path):
-    def task(examples=EXAMPLES, inputs=INPUTS, method="auto", shots=None, template="{text}", **settings):
+    def task(
+        examples=EXAMPLES, inputs=INPUTS, method="auto", shots=None, template="{text}", calibrate=None, **settings
+    ):
         for name, content in {"examples.csv": examples, "inputs.csv": inputs}.items():
             (tmp_path / name).write_text(content)
-        design = Design(Template.read(template), "label", "Sort.", shots, method, settings)
+        design = Design(Template.read(template), "label", "Sort.", shots, method, settings, calibrate=calibrate)
         return Inputs(tmp_path / "examples.csv", tmp_path / "inputs.csv", design)
 
     return task
@@ -127,7 +129,6 @@ def test_reading_a_reply(reply, label):
             r"inputs.csv, line 2: no example has the label 'postive' \(the nearest",
         ),
         ({"inputs": "id,text\n2,\n"}, "inputs.csv, line 2: 'text' is empty"),
-        ({"inputs": "id,text\n1,a\n1,b\n"}, "inputs.csv, line 3: the id '1' is already used on line 2"),
         ({"examples": "text,class\na,b\n"}, "examples.csv, line 1: there is no column 'label'.*--label-column"),
         ({"examples": "text,label\na,yes\nb,Yes\n"}, "needs two or more labels"),
         ({"examples": EXAMPLES + "so so,neutral\n", "shots": 2}, "cannot show each of the 3 classes"),
@@ -162,12 +163,12 @@ def test_scores_equal_a_worked_example():
 
 async def test_a_hosted_model_generates_its_label_and_the_report_has_the_matrix(task, server, tmp_path):
     server.rules.answer = lambda turns: {"great": "Positive!", "dire": "positive", "odd": "Hmm"}.get(turns[-1][1], "")
-    rows = await classified(tmp_path / "run", task(method="generation"), hosted(HAIKU, route="live"))
+    rows = await classified(tmp_path / "run", task(method="generation", calibrate=False), hosted(HAIKU, route="live"))
     assert [(r["gold"], r["predicted"], r["correct"], r["confidence"], r["in_prefix"]) for r in rows] == [
         ("positive", "positive", True, None, False),
         ("negative", "positive", False, None, False),
         (None, None, None, None, False),
-        ("positive", None, False, None, True),
+        ("positive", "positive", None, None, True),
     ]
     page = open_run(tmp_path / "run").report()
     assert "right on 1 of 2: accuracy 0.50 [0.09, 0.91]" in page.read_text()
@@ -189,7 +190,7 @@ async def test_labels_that_begin_each_other_are_scored_on_a_model_with_no_chat_t
     for row in rows:
         shares = json.loads(row["probabilities"])
         assert (len(shares), sum(shares.values())) == (12, pytest.approx(1, abs=1e-4))
-        assert (row["predicted"], row["text"]) == (max(shares, key=shares.get), f" {row['predicted']}.")
+        assert (row["predicted"], row["text"]) == (max(shares, key=shares.get), f" {row['model_predicted']}.")
     assert rows[1]["cached_tokens"] > 0.9 * rows[1]["prompt_tokens"]
     assert "toy labelled 2 of 2 inputs" in open_run(tmp_path / "run").report().read_text()
 
@@ -233,14 +234,15 @@ def test_calibration_removes_a_bias_and_small_probabilities_are_kept(tmp_path):
     assert json.loads(plain["probabilities"][0].as_py())["berry"] == pytest.approx(math.exp(-31), rel=1e-4, abs=0)
     assert (
         classify(Biased(), fruit(range(20)), fruit(range(50, 54)), dry_run=True, **options)["models"][0]["requests"]
-        == 54
+        == 60
     )
 
     model = Biased()
     assert all(classify(model, fruit(range(20)), fruit(range(50, 54)), **options)["correct"].to_pylist())
-    asked, shown = {call.request.messages[-1].text for call in model.calls}, model.calls[0].request.messages[2:12]
-    assert len(asked) == 54  # The inputs' own replies are reused.
-    assert not asked & {message.text for message in shown}
+    assert len(model.calls) == 60  # The inputs' own replies are reused.
+    for call in model.calls:
+        *shown, asked = call.request.messages
+        assert not any(message.text.endswith(asked.text) for message in shown)
 
 
 def test_where_a_model_knows_nothing_calibration_goes_by_the_nearest_examples(tmp_path):
@@ -297,6 +299,8 @@ def test_a_blank_input_costs_its_row(tmp_path):
     assert table["status"].to_pylist() == ["ok", "error", "ok"]
 
 
-def test_a_trial_is_not_calibrated_on_the_inputs_beyond_its_limit(tmp_path):
-    classify(model := Scripted(), fruit(range(20)), fruit(range(20)), out=tmp_path, shots=6, limit=4, progress=False)
-    assert len(model.calls) == 4
+def test_a_trial_is_blended_as_the_full_run_is(tmp_path):
+    tables, options = (fruit(range(20)), fruit(range(15, 25))), {"shots": 6, "progress": False}
+    trial = classify(Scripted(), *tables, out=tmp_path / "trial", limit=4, **options)
+    full = classify(Scripted(), *tables, out=tmp_path / "full", **options)
+    assert trial["probabilities"].to_pylist() == full["probabilities"].to_pylist()[:4]

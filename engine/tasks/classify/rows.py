@@ -1,0 +1,86 @@
+"""The rows to label. A fault in one of them costs that row."""
+
+import logging
+from collections.abc import Iterator
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any, NamedTuple
+
+from ...streaming.scratch import ScratchList
+from ...streaming.tables import chunked
+from ...tables.carrying import Ids, Unaskable, filled
+from ...tables.records import Table, listed
+from ...tables.template import Template
+from .examples import label_in
+from .labels import class_of, label_key, tidy
+
+log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 1024
+"""Each row has a score for every label, so a chunk is kept small."""
+
+
+class InputRow(NamedTuple):
+    id: str
+    text: str
+    gold: str | None
+    fault: dict[str, Any]
+    """The data that makes its item fail. It is empty if the row can be asked."""
+
+
+class InputRows:
+    """A table's rows, read once and kept on disk."""
+
+    def __init__(self, table: Table, template: Template, label_column: str, labels: tuple[str, ...]) -> None:
+        self.count = 0
+        self.has_unlabelled = False
+        self._labels = labels
+        self._respelt: set[str] = set()
+        rows = self._read(table, template, label_column)
+        self._chunks = ScratchList(chunked(rows, lambda row: len(row.text)))
+        if self._respelt:
+            respelt = ", ".join(sorted(self._respelt))
+            log.warning("%s has labels in another case than the examples: %s.", table.name, respelt)
+
+    def chunks(self) -> Iterator[list[InputRow]]:
+        for stored in self._chunks:
+            rows = iter(stored)
+            while chunk := list(islice(rows, _ROWS_AT_ONCE)):
+                yield chunk
+
+    def _read(self, table: Table, template: Template, label_column: str) -> Iterator[InputRow]:
+        ids = Ids(table)
+        unaskable = Unaskable(table)
+        for record in table.all_records():
+            self.count += 1
+            name = ids.of(record)
+            gold = None
+            try:
+                ids.check(record)
+                gold = self._class_of(label_in(record.cells, label_column))
+                text = filled(template, record.cells).strip()
+            except ValueError as error:
+                yield InputRow(name, "", gold, unaskable.data(record, error))
+                continue
+            if gold is None:
+                self.has_unlabelled = True
+            yield InputRow(name, text, gold, {})
+        unaskable.check(self.count)
+
+    def _class_of(self, label: str | None) -> str | None:
+        if label is None:
+            return None
+        found = class_of(label, self._labels)
+        if found is None:
+            hint = self._hint(label)
+            raise ValueError(f"no example has the label {label!r} ({hint}); mend it, add an example, or empty the cell")
+        if found != tidy(label):
+            self._respelt.add(f"{tidy(label)!r} counts as {found!r}")
+        return found
+
+    def _hint(self, label: str) -> str:
+        by_key = {label_key(known): known for known in self._labels}
+        near = get_close_matches(label_key(label), by_key, n=1)
+        if near:
+            return f"the nearest is {by_key[near[0]]!r}"
+        return f"they have {listed(self._labels)}"
