@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -67,7 +67,7 @@ class Documents(Table):
     def _read_records(self) -> Iterator[Record]:
         shape: list[str] = []
         keys: list[str] = []
-        rows = self._of_document() if self._is_document else self._of_lines()
+        rows = self._of_document if self._is_document else self._of_lines()
         for number, row, needs_check in rows:
             if isinstance(row, Unreadable):
                 yield Record(number, {}, row.reason)
@@ -131,6 +131,7 @@ class Documents(Table):
     def _holds_rows(self, values: list[Any]) -> bool:
         return any(isinstance(row, dict) and self.needs.met_by(row) for row in values)
 
+    @cached_property
     def _of_document(self) -> list[_Row]:
         """Rows that each begin on a line of their own go by their lines, and others by their count."""
         rows = self._elements("".join(f"{line}\n" for _, line in self._file.marked_lines()))
