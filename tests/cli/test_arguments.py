@@ -44,10 +44,16 @@ def test_a_system_message_is_read_from_the_file_that_it_names(asked):
     assert {request.messages[0].text for request in asked} == {"Be brief.\\n"}
 
 
+def test_an_instruction_is_read_from_the_file_that_it_names(asked):
+    invoke(*CLASSIFY, "--instruction", "sys.txt")
+    assert "Be brief." in "".join(turn.text for turn in asked[0].messages)
+
+
 @pytest.mark.parametrize("name", ["prompt.txt", "my prompt.md", "./sys", "@sys.txt", "s3://bucket/system"])
 def test_a_name_of_no_file_is_not_sent_as_text(asked, name):
     calls = [
         lambda: invoke(*RUN, "--system", name),
+        lambda: invoke(*CLASSIFY, "--instruction", name),
         lambda: sweep('command = "run"', 'file = "rows.csv"', f'system = "{name}"'),
         lambda: run_prompts(Scripted(), ["Hi"], system=name, out="run"),
     ]
