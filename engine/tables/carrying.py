@@ -11,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import UsageError, describe
-from ..message import UnaskableError
 from ..store.results import COLUMNS, EMBEDDING, PARSED, schema_of
 from ..streaming.tables import StreamedTable
 from ..study import UNASKABLE, Study
@@ -185,9 +184,9 @@ def filled(template: Template, cells: Mapping[str, Any]) -> str:
     """An earlier run's reply is passed on only if it is an answer. A ValueError says why there is no prompt."""
     for column in template.columns:
         if column in _OF_THE_REPLY and is_result(cells) and cells["status"] != "ok":
-            raise UnaskableError(f"its status is {carried_text(cells['status'])}, so it has no answer to pass on")
+            raise ValueError(f"its status is {carried_text(cells['status'])}, so it has no answer to pass on")
         if PARSED in column and _PARSED_COLUMN.fullmatch(column) and _lacks(column, cells):
-            raise UnaskableError(f"it has no value in {column!r} to pass on")
+            raise ValueError(f"it has no value in {column!r} to pass on")
     return template.fill(cells)
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..errors import UsageError
-from ..message import UnaskableError
 from .cells import is_blank, text_of
 from .files import File
 from .records import folded
@@ -122,7 +121,7 @@ class Template:
         except KeyError as error:
             raise ValueError(f"it has no {self.names[self.keys.index(error.args[0])]!r}") from None
         if values and all(map(is_blank, values)):
-            raise UnaskableError(
+            raise ValueError(
                 f"{' and '.join(map(repr, dict.fromkeys(self.names)))} is empty; fill it in, or remove the row"
             )
         return self._pieces[0] + "".join(
