@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 from datetime import date
 
 from .backend import (
@@ -30,6 +31,8 @@ from .study import Study
 
 log = logging.getLogger(__name__)
 
+_TEXT_FIELDS = {field.name for field in fields(Reply) if field.type in (str, str | None)}
+_MOST_COUNTED = 2**40
 _TOKENIZED_AT_ONCE = 128
 _SAMPLED_ITEMS = 8
 _CACHE_SHARE = 0.75
@@ -62,7 +65,7 @@ class LocalModel(Model):
                     raise UsageError(f"A backend's `complete` must return a Reply, not {reply!r:.100}.")
                 if request.choices and reply.logprobs is None:
                     raise UsageError("The model answered without log-probabilities, so it cannot score choices.")
-                reply = replace_reply(reply, key=key, text=reply.text.encode(errors="replace").decode())
+                reply = _storable(reply, key)
                 if call.open_ended and reply.finish_reason == "length" and call.max_tokens < self._ceiling_tokens:
                     reply = replace_reply(reply, context_limit=int(self._backend.context_limit or 0) or None)
         add_reply(self._journal, reply)
@@ -110,6 +113,22 @@ class LocalModel(Model):
             return RequestSize(len(call.tokens), prefill_tokens, call.max_tokens, *scoring)
 
         return Planner(study, self._stored, measure)
+
+
+def _storable(reply: Reply, key: str) -> Reply:
+    """The reply under its key. A value that the journal could not hold costs this row here, and not the whole run."""
+    changes = {"key": key}
+    for name, value in vars(reply).items():
+        if value is None:
+            continue
+        if name in _TEXT_FIELDS:
+            if not isinstance(value, str):
+                raise FailedError(f"The backend's reply has {value!r:.40} as its {name}, which must be text.")
+            if not value.isascii():
+                changes[name] = value.encode(errors="replace").decode()
+        elif isinstance(value, int | float) and not 0 <= value < _MOST_COUNTED:
+            raise FailedError(f"The backend's reply has {value!r:.40} as its {name}, which cannot be true.")
+    return replace_reply(reply, **changes)
 
 
 class TokenizerThread:

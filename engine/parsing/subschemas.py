@@ -76,10 +76,8 @@ def target_of(root: Any, reference: str) -> Any:
         raise LookupError("The reference is no JSON pointer into this schema.")
     target = root
     for step in steps:
-        if isinstance(target, list):
-            target = target[int(step)]
-        else:
-            target = target[step.replace("~1", "/").replace("~0", "~")]
+        name = step.replace("~1", "/").replace("~0", "~")
+        target = target[int(name) if isinstance(target, list) else name]
     return target
 
 

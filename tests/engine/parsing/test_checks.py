@@ -262,3 +262,19 @@ async def test_one_reply_with_no_scores_costs_one_row(server, tmp_path):
 def test_json_that_is_all_inside_one_fence_is_taken_out_of_it(tmp_path, text, kept):
     row = row_of(tmp_path, Reply(text, "stop"), json_schema={"type": "object"})
     assert (row["status"], row["text"]) == (("ok", kept) if kept else ("unusable", text))
+
+
+@pytest.mark.parametrize(
+    ("odd", "status"),
+    [
+        ({"prompt_tokens": 2**70}, "error"),
+        ({"cost_usd": float("nan")}, "error"),
+        ({"tool_calls": [1]}, "error"),
+        ({"reasoning": "\ud83d"}, "ok"),
+    ],
+    ids=ascii,
+)
+def test_a_value_that_cannot_be_stored_costs_at_most_its_row(tmp_path, odd, status):
+    backend = Canning({"odd": Reply("x", "stop", **odd), "plain": Reply("x", "stop")})
+    table = run_prompts(backend, ["odd", "plain"], out=tmp_path, progress=False)
+    assert table["status"].to_pylist() == [status, "ok"]
