@@ -30,9 +30,10 @@ TOOL_PAIRS = {
 }
 
 
-def forced_requests(pair):
-    settings = {"tool_choice": "required", "parallel_tool_calls": False, "temperature": 5, "max_tokens": 120}
-    return [Request(f"Measure {number}.", tools=TOOL_PAIRS[pair], **settings) for number in range(10)]
+def forced_requests(pair, temperature=2):
+    settings = {"tool_choice": "required", "parallel_tool_calls": False, "temperature": temperature, "max_tokens": 120}
+    prompts = [f"Measure the {name} {number} times." for name in ("heat", "depth") for number in range(5)]
+    return [Request(prompt, tools=TOOL_PAIRS[pair], **settings) for prompt in prompts]
 
 
 def require_own_schemas(pair, rows):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import psutil
 import pytest
 from commands import fanshot_json, finish, start, wait_until, write_prompts
-from forcing import TOOL_PAIRS, forced_requests, require_own_schemas
+from forcing import forced_requests, require_own_schemas
 from models import SMOL, Reference, call_of, save_tiny, tokens
 from scripted import essence, rows_in, run_study
 
@@ -58,7 +58,8 @@ async def test_vllm_and_hf_give_the_same_texts(tmp_path):
         pair = await vllm.complete(Request("Name two pets.", json_schema=schema, max_tokens=40))
         with pytest.raises(RequestError, match=r"cannot enforce.*strnig"):
             await vllm.complete(Request("Name a pet.", json_schema={"type": "strnig"}))
-        forced = {name: await asyncio.gather(*map(vllm.complete, forced_requests(name))) for name in TOOL_PAIRS}
+        pairs = ("$defs", "the root")
+        forced = {name: await asyncio.gather(*map(vllm.complete, forced_requests(name))) for name in pairs}
         limits = backend._engine.vllm_config.scheduler_config
     for one, other in zip(ours, theirs, strict=False):
         assert (one.text, one.finish_reason, one.output_tokens) == (

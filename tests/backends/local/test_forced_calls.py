@@ -12,7 +12,8 @@ from fanshot.engine import Request, run_prompts
 
 @pytest.mark.parametrize("pair", TOOL_PAIRS)
 def test_each_forced_call_fits_its_own_tool(tiny, tmp_path, pair):
-    rows = run_prompts(load(f"hf:{tiny()}"), forced_requests(pair), out=tmp_path, progress=False).to_pylist()
+    requests = forced_requests(pair, temperature=20)  # A random model is then as likely to call either tool.
+    rows = run_prompts(load(f"hf:{tiny()}"), requests, out=tmp_path, progress=False).to_pylist()
     require_own_schemas(pair, rows)
 
 

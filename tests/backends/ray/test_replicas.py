@@ -14,6 +14,7 @@ from scripted import essence, rows_in
 
 from fanshot.backends import load
 from fanshot.engine import ContextOverflowError, Engine, FatalError, Message, Reply, Request, RequestError
+from fanshot.engine.errors import FailedError
 from fanshot.engine.study import fork
 
 pytestmark = pytest.mark.ray
@@ -94,7 +95,7 @@ async def test_a_local_ray_restarts_replicas_sends_a_prefix_once_and_stays_on_lo
         with pytest.raises(ContextOverflowError):
             await frail.complete(Request("word " * 100, max_tokens=512))
         outcomes = await asyncio.gather(*map(frail.complete, map(Request, ["DIE", *"abcdef"])), return_exceptions=True)
-        assert [type(outcome) for outcome in outcomes] == [RequestError, *[Reply] * 6]
+        assert [type(outcome) for outcome in outcomes] == [FailedError, *[Reply] * 6]
         with pytest.raises(FatalError, match="The backend died"):
             await fork(frail, [Request(f"{number} DIE") for number in range(8)])
     assert attempts_to_leave() == attempts
