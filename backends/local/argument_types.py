@@ -14,7 +14,7 @@ def typed_argument(name: str, text: str, parameters: dict[str, Any]) -> Any:
     """The value that the text stands for. Only the tool's schema tells the number 7 from the text "7"."""
     try:
         value = _value_of(text.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
     declared = _declared_types(name, parameters)
     if "string" not in declared:

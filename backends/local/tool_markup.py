@@ -2,6 +2,8 @@
 
 `_FORMS` pairs the mark that opens a call with the function that reads what follows it. Whether a call fits its
 request is judged by the engine, for every backend alike.
+
+The patterns take white space with `\\s*+`, which never backtracks, since a model may write it until its tokens run out.
 """
 
 import ast
@@ -25,7 +27,7 @@ class UnreadableCallError(ValueError):
 _NAME = r"([\w.-]+)"
 _JSON = json.JSONDecoder(strict=False)  # Models write line breaks inside strings.
 BARE_CALL = re.compile(
-    r'\s*\[?\s*\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([\w.-]+)",\s*"(?:parameters|arguments)"\s*:'
+    r'\s*+\[?\s*+\{\s*+(?:"type":\s*+"function",\s*+)?"name":\s*+"([\w.-]+)",\s*+"(?:parameters|arguments)"\s*+:'
 )
 ADDRESSED_CALL = re.compile(
     r"(?:<\|channel\|>\w+ )?\bto=(?!user\b|self\b)(?:functions\.)?([\w.-]+)[^\n]{0,60}?<\|message\|>"
@@ -35,7 +37,7 @@ ADDRESSED_CALL = re.compile(
 _CLOSING = re.compile(
     r"</tool_calls?>|<tool_call\|>|<\|/tool_call\|>|<\|tool_call_end\|>|</[^<>\n]{0,20}(?:calls|:tool_call)>"
 )
-_GEMMA_STRING_OR_KEY = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*([^\s{}\[\],:<"][^{}\[\],:<"]*):', re.DOTALL)
+_GEMMA_STRING_OR_KEY = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*+([^\s{}\[\],:<"][^{}\[\],:<"]*):', re.DOTALL)
 
 
 class _Reader:
@@ -48,7 +50,7 @@ class _Reader:
 
     def take(self, pattern: str) -> re.Match[str] | None:
         """Move past the pattern if it comes next, after any white space."""
-        match = re.compile(rf"\s*(?:{pattern})", re.DOTALL).match(self.text, self.position)
+        match = re.compile(rf"\s*+(?:{pattern})", re.DOTALL).match(self.text, self.position)
         if match:
             self.position = match.end()
         return match
@@ -84,7 +86,7 @@ def read_calls(text: str, parameters: Mapping[str, Any]) -> tuple[str, list[Tool
             reader.position = opening.end()
             calls += _calls_after(opening[0], reader)
         json.dumps(calls, allow_nan=False, ensure_ascii=False).encode()  # It raises for what JSON cannot hold.
-    except (ValueError, SyntaxError, TypeError, RecursionError) as error:
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
         raise UnreadableCallError(str(error)) from None
     if not pieces and not calls:
         return text, []
@@ -125,7 +127,7 @@ def _call(name: Any, arguments: Any) -> ToolCall:
 def _json_calls(reader: _Reader) -> list[ToolCall]:
     """Hermes, Qwen, Llama 3, Granite and older Mistral: objects like `{"name": "f", "arguments": {}}`, or a list."""
     entries: list[Any] = []
-    while not entries or reader.take(r"[;,]?\s*(?=\{\s*\")"):
+    while not entries or reader.take(r"[;,]?\s*+(?=\{\s*+\")"):
         value = reader.json_value()
         if isinstance(value, list) and value:
             entries += value
@@ -157,9 +159,9 @@ def _wrapped_calls(reader: _Reader) -> list[ToolCall]:
         calls = _json_calls(reader)
         reader.take("```")
         return calls
-    if reader.is_at(r"\[?\s*\{"):
+    if reader.is_at(r"\[?\s*+\{"):
         return _json_calls(reader)
-    if reader.is_at(rf"\[?\s*{_NAME}\("):
+    if reader.is_at(rf"\[?\s*+{_NAME}\("):
         return _python_calls(reader)
     name = reader.expect(_NAME, "a function's name")[1]
     if reader.take(r"(?:\[CALL_ID\]\w+)?\[ARGS\]") or reader.is_at(r"\{"):  # Mistral
@@ -170,7 +172,7 @@ def _wrapped_calls(reader: _Reader) -> list[ToolCall]:
 def _key_value_call(reader: _Reader, function: str) -> list[ToolCall]:
     """GLM: `f<arg_key>port</arg_key><arg_value>Oban</arg_value></tool_call>`."""
     arguments = {}
-    while pair := reader.take(r"<arg_key>([^<]*)</arg_key>\s*<arg_value>(.*?)</arg_value>"):
+    while pair := reader.take(r"<arg_key>([^<]*)</arg_key>\s*+<arg_value>(.*?)</arg_value>"):
         name = pair[1].strip()
         arguments[name] = reader.typed(function, name, pair[2])
     reader.expect("</tool_call>", "its closing tag")
@@ -239,7 +241,7 @@ def _gemma_call(reader: _Reader) -> list[ToolCall]:
             return repr(text)
         return f"{key!r}:"
 
-    call = reader.expect(rf"call:{_NAME}(\{{.*?\}})\s*<tool_call\|>", "a function's name, arguments or closing tag")
+    call = reader.expect(rf"call:{_NAME}(\{{.*?\}})\s*+<tool_call\|>", "a function's name, arguments or closing tag")
     source = _GEMMA_STRING_OR_KEY.sub(quoted, call[2])
     return [_call(call[1], python_value(ast.parse(source, mode="eval").body))]
 

@@ -108,6 +108,14 @@ def test_markup_that_gives_no_sound_call_is_unusable(rows, name):
     assert "call" in rows[name]["error"]
 
 
+@pytest.mark.parametrize("runaway", [" " * 300_000, "f(a=" + "-" * 100_000 + "1)"], ids=["spaces", "signs"])
+def test_a_reply_that_runs_away_inside_a_call_is_unusable(runaway):
+    tokenizer = ChatTokenizer(tokenizer_for(template("qwen2_5")))
+    call = Call(Request("When?", tools=TOOLS), "0" * 64, tokenizer.encode("When?"))
+    output = tokenizer.encode(f"<tool_call>{runaway}")
+    assert "was cut off" in OutputReader(tokenizer, frozenset()).reply(call, output, 0).error
+
+
 FAMILIES = (
     "deepseekv4_1_flash gemma4 glm4moe glm5 gptoss inkling lfm2_2_5 llama3_1 mistral_large_4 muse_glimmer "
     "olmo3_instruct qwen3 qwen3_coder_v2"
