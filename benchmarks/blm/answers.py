@@ -25,6 +25,8 @@ NO_ANSWER = "no answer"
 
 _FIRMNESS = {Act.LEANS: 1, Act.CONCLUDES: 2, Act.MARKS: 3}
 """The acts that give a verdict."""
+_OPTIONS_IN_A_REVIEW = 3
+"""A reply that names this many other options after its verdict is explaining why they lose."""
 _UNFINISHED = {"length": CUT_OFF, "content_filter": REFUSED}
 
 
@@ -45,6 +47,10 @@ class Commitments:
         self.rivals: set[str] = set()
         """Options that were put forward beside the chosen ones, and not dismissed since."""
         self.dismissed: set[str] = set()
+        self.named_after: set[str] = set()
+        """The other options that the reply has named since its verdict."""
+        self.described_after: set[str] = set()
+        """Those among them that it has not spoken against."""
         self.is_in_doubt = False
         """The reply has begun to question its choice. Any option that it then names is a rival."""
         self.was_withdrawn = False
@@ -54,6 +60,10 @@ class Commitments:
         act = stance.act
         self._last_named = stance.letters or self._last_named
         letters = self._last_named
+        if act is Act.DENIES:
+            act = self._meaning_of_denial()
+        if self.verdict is not None:
+            self.named_after |= letters - self.chosen
         if act in _FIRMNESS:
             self._decide(act, stance.letters)
         elif act in (Act.APPROVES, Act.SUPPOSES, Act.HEADS):
@@ -72,6 +82,25 @@ class Commitments:
             self._dismiss(letters - self.chosen)
         elif self.verdict is None:
             self._raise(act, letters)
+        elif act is Act.DESCRIBES:
+            self.described_after |= letters - self.chosen
+
+    def open_options(self) -> set[str]:
+        """Return the options that the reply has chosen, and those that it has left standing beside them.
+
+        A change of mind can be worded in any way, but it has to name the new option. So an option that is singled
+        out after the verdict stays open, whatever is said of it, unless the reply speaks against it.
+        """
+        letters = self.chosen | self.rivals
+        if len(self.named_after) < _OPTIONS_IN_A_REVIEW:
+            letters |= self.described_after
+        return letters
+
+    def _meaning_of_denial(self) -> Act:
+        """A bare `not` is enough to drop an option on the way to a verdict, but not to show that a verdict stands."""
+        if self.verdict is None or self.is_in_doubt:
+            return Act.FAULTS
+        return Act.DESCRIBES
 
     def _decide(self, act: Act, letters: frozenset[str]) -> None:
         """A verdict replaces an earlier one, unless it is the weaker of the two and nothing led up to the change."""
@@ -84,6 +113,8 @@ class Commitments:
             self.verdict = act
         self.chosen = set(letters)
         self.rivals = set()
+        self.named_after = set()
+        self.described_after = set()
         self.is_in_doubt = False
 
     def _approve(self, act: Act, letters: frozenset[str]) -> None:
@@ -91,6 +122,8 @@ class Commitments:
             self.chosen |= letters
         elif act is Act.APPROVES or self.is_in_doubt:
             self._raise(Act.BACKS, letters)
+        elif act is Act.HEADS:
+            self.described_after |= letters - self.chosen
 
     def _raise(self, act: Act, letters: frozenset[str]) -> None:
         if act is Act.FAULTS and letters & self.chosen:
@@ -108,6 +141,7 @@ class Commitments:
     def _dismiss(self, letters: frozenset[str]) -> None:
         self.dismissed |= letters
         self.rivals -= letters
+        self.described_after -= letters
         if not letters & self.chosen:
             return
         self.chosen -= letters
@@ -149,7 +183,7 @@ def read_answer(reply: str, options: Sequence[str], context: Sequence[str] = (),
 def _settled(commitments: Commitments) -> Reading:
     if not commitments.chosen:
         return Reading(None, NONE_FITS)
-    letters = commitments.chosen | commitments.rivals
+    letters = commitments.open_options()
     if len(letters) > 1:
         return Reading(None, SEVERAL)
     if CLASH in letters:

@@ -111,6 +111,8 @@ CONTRAST = re.compile(r"\b(?:unlike|not|than|instead|compared|a differenza|rispe
 INTERJECTION = re.compile(rf"(?<=\bis),(?: (?!not\b|never)\w+){{1,4}},(?= {_ONE})")
 """Such as in `the answer is, in my view, B`."""
 SUPPOSING = re.compile(r"\b(?:whether|suppose|assume|otherwise|altrimenti)\b|(?<!even )(?<!anche )\b(?:if|se)\b")
+UNREAL = re.compile(r"\b(?:would|were|otherwise|altrimenti|fosse(?:ro)?|\w+rebbe(?:ro)?)\b")
+"""Shows that a condition is taken to be false."""
 IN_A_CONDITION = re.compile(r"\b(?:if|whether|suppose|assume|se) (?:that )?(?:the |la )?$")
 CONCLUDING = re.compile(rf"(?:{_THEREFORE}|based|considering)\b")
 THIS_IS_IT = re.compile(
@@ -176,13 +178,14 @@ FAULT = re.compile(
     r"\b(?:no|lacks?|lacking|missing|without|omits?|repeats?|duplicates?|too \w+|errors?|mismatch\w*|instead of"
     r"|least|worst|weakest|odd|peggiore|meno|manca\w*|priva|senza|ripete|tropp[oa]|error[ei]|viola\w*)\b"
 )
+BARE_NEGATION = re.compile(r"\b(?:not|non?|never|without|senza)\b|n't\b")
 RUNNER_UP = re.compile(
     r"\b(?:distractors?|tempting|trap|(?:next|second)[ -]best|runner-up|only (?:looks|seems|appears)|distrattore)\b"
 )
 DOUBLE_NEGATION = re.compile(
     r"(?:\b(?:not|no|nothing|never|cannot|non|senza|nessun)|n't) (?:\w+ ){0,2}?"
-    r"(?:break\w*|violat\w+|wrong|errors?|(?:rule|ruled) (?:\S+ )?out|exclud\w+"
-    r"|viola\w*|error[ei]|esclud\w+)\b|\bwhy not\b"
+    r"(?:break\w*|violat\w+|wrong|errors?|problems?|issues?|flaws?|mistakes?|(?:rule|ruled) (?:\S+ )?out|exclud\w+"
+    r"|viola\w*|error[ei]|problem[ai]|difett[oi]|esclud\w+)\b|\bwhy not\b"
 )
 """Such as `does not break the rule` or `cannot be ruled out`, which speaks for an option."""
 FAULT_OF_IT = re.compile(rf"^\W{{0,4}}(?:but|however|yet),? (?:it|its)(?: \w+){{0,3}}? ?(?:{NEGATION.pattern})")

@@ -21,7 +21,9 @@ class Act(Enum):
     LEANS = auto()
     """`B seems to be the best option`."""
     SUPPOSES = auto()
-    """`If it alternates, the answer is B`."""
+    """`If it alternated, the answer would be B`."""
+    PASSES_OVER = auto()
+    """`At first glance the answer is B`, or B as one line of a list of all the options."""
     APPROVES = auto()
     """`B fits`."""
     HEADS = auto()
@@ -32,6 +34,8 @@ class Act(Enum):
     """`B has two plurals`."""
     FAULTS = auto()
     """`B lacks a noun`."""
+    DENIES = auto()
+    """`B does not change the noun`, which may be a fault or a merit."""
     REJECTS = auto()
     """`B is wrong`."""
     OBJECTS = auto()
@@ -114,9 +118,11 @@ def _strength(verdict: re.Match[str], clause: Clause, *, concludes: bool) -> Act
     # In `the one that could come next is B`, the hedge is not the verdict's own.
     own_words = verdict[0].removeprefix(verdict.groupdict().get("about", ""))
     if phrases.CONCEDING.match(text) or _is_provisional(verdict):
-        return Act.DESCRIBES
-    if phrases.SUPPOSING.search(text):
+        return Act.PASSES_OVER
+    if phrases.SUPPOSING.search(text) and phrases.UNREAL.search(text):
         return Act.SUPPOSES
+    if phrases.SUPPOSING.search(text):
+        return Act.APPROVES
     if concludes:
         return Act.CONCLUDES
     if phrases.MERELY_POSSIBLE.search(own_words):
@@ -203,9 +209,14 @@ def _act(before: str, options: str, after: str) -> Act:
     fault = NEGATION.search(words) or phrases.FAULT.search(words)
     # In `B fits, as it does not repeat a row`, the negation is a reason for the praise.
     explains_praise = praise and fault and max(praise.start(), len(lead_in)) < fault.start()
-    if phrases.RUNNER_UP.search(words) or (fault and not explains_praise):
+    if phrases.RUNNER_UP.search(words):
         return Act.FAULTS
-    if phrases.SUPPOSING.search(before + after) or phrases.PROVISIONAL.search(before):
+    if fault and not explains_praise:
+        return _objection(words)
+    is_supposed = phrases.SUPPOSING.search(before + after)
+    if phrases.RUNNER_UP.search(before) or (is_supposed and phrases.UNREAL.search(before + after)):
+        return Act.PASSES_OVER
+    if is_supposed or phrases.PROVISIONAL.search(before):
         return Act.DESCRIBES
     ends_clause = re.search(r"\w", after) is None
     is_named = ends_clause and phrases.NAMING.search(before[-_LEAD_IN_CHARACTERS:])
@@ -213,7 +224,17 @@ def _act(before: str, options: str, after: str) -> Act:
         return Act.APPROVES
     if praise or (ends_clause and not phrases.PLACE.search(lead_in) and LISTED not in before):
         return Act.BACKS
+    if LISTED in before:
+        return Act.PASSES_OVER
     return Act.DESCRIBES
+
+
+def _objection(words: str) -> Act:
+    """Tell a word such as `lacks` from a bare `not`, which does not show which side the reply is on."""
+    rest = phrases.BARE_NEGATION.sub("", words)
+    if NEGATION.search(rest) or phrases.FAULT.search(rest) or phrases.PRAISE.search(rest):
+        return Act.FAULTS
+    return Act.DENIES
 
 
 def _is_approval(words: str) -> bool:
@@ -229,11 +250,12 @@ def _on_last_named(clause: Clause, *, is_turn: bool) -> Iterator[Stance]:
     if phrases.ABOUT_OTHERS.search(text) or phrases.UNCERTAINTY.search(text):
         return
     words = phrases.DOUBLE_NEGATION.sub("valid", text)
+    has_doubts = is_turn or phrases.RECONSIDERING.search(text)
     if REJECTION_OF_IT.search(words):
         yield Stance(Act.REJECTS)
     elif is_turn and clause.is_general and not clause.opens_statement:
         yield Stance(Act.QUALIFIES)
-    elif is_turn and (REJECTION.search(words) or phrases.FAULT_OF_IT.search(words)):
+    elif (has_doubts and REJECTION.search(words)) or phrases.FAULT_OF_IT.search(words):
         yield Stance(Act.REJECTS)
     elif is_turn:
         yield Stance(Act.OBJECTS)

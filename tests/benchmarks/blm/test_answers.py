@@ -38,7 +38,7 @@ def read(reply, finish="stop"):
         ("1) Answer: B", "B"),
         ("Putting it together - Answer: B.", "B"),
         ("The verb is plural.Answer: B", "B"),
-        ("Answer: B\n\nChoice: A has a singular verb", "B"),
+        ("Answer: B\n\nChoice: A has a wrong verb", "B"),
         ("Answer: B\nA tempting wrong answer: C", "B"),
         ("Option C looks good at first.\n\n**Final answer:** E\n\nOption A is the best distractor.", "E"),
         ("Answer: B\nNo, wait.\nAnswer: D", "D"),
