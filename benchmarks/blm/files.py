@@ -27,6 +27,8 @@ _ANSWER = ["Answer", "Answer_label", "Answer_value", "Answer_breaks"]
 _GOLD_LETTER = "Gold_letter"
 """Filled in, it says that a row's options are already in their order."""
 _GENBENCH = ["input", "target", "target_options"]
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+"""A file with such a name is read as JSON, so an export would not read back."""
 _UNLABELLED = "unlabelled"
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _FORMULA = re.compile(r"'*[=+\-@]")
@@ -68,7 +70,9 @@ def _row_of(record: Record) -> Row:
 
 
 def write_puzzles(puzzles: Sequence[Puzzle], path: Path) -> None:
-    """Tab-separated whatever the file's name, as the public files are."""
+    """Write the puzzles as tab-separated text, as the public files are."""
+    if path.suffix.lower() in _JSON_SUFFIXES:
+        raise UsageError(f"Puzzles are written as tab-separated text, and not as {path.suffix}; name a .tsv file.")
     width = max((len(puzzle.options) for puzzle in puzzles), default=0)
     answers = [f"{column}_{number}" for column in _ANSWER for number in range(1, width + 1)]
     sink = io.StringIO()

@@ -96,16 +96,14 @@ def pair_findings(pairs: Sequence[ModelPair], units: str) -> Iterator[Finding]:
     """One finding for all of them, if there are any."""
     by_models = grouped(pairs, lambda pair: (pair.first, pair.second))
     leads = [lead for own in by_models.values() if (lead := _lead(own))]
-    gaps = sorted(pair.test.difference for pair in pairs)
     detail = f"In {counted(len(pairs), 'paired test')} on the same {units}, held to p < {SIGNIFICANCE} together."
     if short := sum(pair.is_short for pair in pairs):
         detail += f" Some {units} lack an answer in {short} of them."
     partial = PARTIAL if short else ""
     if len(by_models) == 1:
-        span = " to ".join(dict.fromkeys(f"{gap:+z.2f}" for gap in (gaps[0], gaps[-1])))
         first, second = pairs[0].first, pairs[0].second
         headline = leads[0] + partial if leads else f"No clear difference between {first} and {second}"
-        yield Finding(headline, f"{detail} The score of {first} differs by {span}.")
+        yield Finding(headline, f"{detail} {_gaps(pairs)}")
     elif by_models:
         named = leads[:_LISTED_PAIRS] + (["The table has the rest"] if leads[_LISTED_PAIRS:] else [])
         count = f"{len(leads)} of {len(by_models)} pairs of models differ clearly{partial}"
@@ -119,12 +117,39 @@ def confounds(runs: Sequence[RunData], *settings: str) -> Iterator[str]:
         yield f"These folders differ in {listed(differing)}, so a difference between their models may come from that."
 
 
+def _leader_and_rival(pairs: Sequence[ModelPair]) -> tuple[str, str]:
+    """Return the two models, beginning with the one that is clearly ahead in more tests."""
+    wins = Counter(pair.ahead for pair in pairs)
+    first = pairs[0].first
+    second = pairs[0].second
+    if wins[second] > wins[first]:
+        return second, first
+    return first, second
+
+
 def _lead(pairs: Sequence[ModelPair]) -> str:
-    """Of two models."""
-    wins = Counter(pair.ahead for pair in pairs if pair.ahead).most_common()
-    if not wins:
+    """Say which of two models is ahead, or nothing if neither clearly is."""
+    leader, rival = _leader_and_rival(pairs)
+    wins = Counter(pair.ahead for pair in pairs)
+    if not wins[leader]:
         return ""
-    (leader, times), *others = wins
-    rival = pairs[0].second if leader == pairs[0].first else pairs[0].first
-    where = f" in {times} of {len(pairs)} tests" if pairs[1:] else ""
-    return f"{leader} is ahead of {rival}{where}" + (f", and behind in {others[0][1]}" if others else "")
+    sentence = f"{leader} is ahead of {rival}"
+    if len(pairs) > 1:
+        sentence += f" in {wins[leader]} of {len(pairs)} tests"
+    if wins[rival]:
+        sentence += f", and behind in {wins[rival]}"
+    return sentence
+
+
+def _gaps(pairs: Sequence[ModelPair]) -> str:
+    """Say by how much two models differ, from the leader's side, and on which measures it leads."""
+    leader, rival = _leader_and_rival(pairs)
+    gaps = [pair.test.difference for pair in pairs]
+    if leader != pairs[0].first:
+        gaps = [-gap for gap in gaps]
+    span = " to ".join(dict.fromkeys(f"{gap:+z.2f}" for gap in (min(gaps), max(gaps))))
+    sentence = f"The score of {leader}, less that of {rival}, is {span}."
+    won = [pair.measure for pair in pairs if pair.ahead == leader]
+    if 0 < len(won) < len(pairs) and len(won) <= _LISTED_PAIRS:
+        sentence += f" It is clearly ahead on: {'; '.join(won)}."
+    return sentence

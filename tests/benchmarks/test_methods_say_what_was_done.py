@@ -9,9 +9,11 @@ from pathlib import Path
 from commands import invoke
 from hosted import SMOL
 from huggingface_hub import hf_hub_download
+from scripted import Scripted, Words
 
 from fanshot.benchmarks.flare import LANGUAGES
 from fanshot.benchmarks.flare.data import generate
+from fanshot.engine import run_study
 
 ONE_CELL = ["--languages", "first", "--prompts", "immediate", "--tests", 4]
 
@@ -70,3 +72,28 @@ def test_equivalence_gives_the_papers_criterion(tmp_path):
     assert "The paper's criterion is that a model answers all A→B and A→C questions rightly" in methods
     assert "The wording was fanshot's own (“default”), and not the paper's." in methods
     assert "neither their criterion" not in (tmp_path / "report/index.html").read_text()
+
+
+def test_equivalence_names_each_departure_from_the_papers_design(tmp_path):
+    options = ["--conditions", "random", "--instances", 1, "--trials", 4, "--structure", "linear"]
+    methods = methods_of(tmp_path, "equivalence", *options)
+    assert "This departs from the paper, which teaches A→B and A→C and gives twenty trials." in methods
+
+
+def test_blm_describes_only_the_problems_that_ran_and_counts_unreadable_replies(tmp_path):
+    methods = methods_of(tmp_path, "blm", "--problems", "mixed", "--types", "I", "--items", 2)
+    assert "have a noun as their subject" in methods
+    assert "tenses" not in methods
+    assert "type II" not in methods
+    assert "2 of 2 replies are unreadable, and count as wrong." in (tmp_path / "report/index.html").read_text()
+
+
+def test_flare_says_when_no_tokenizer_counted_the_tokens_of_a_symbol(tmp_path):
+    options = {"languages": ["first"], "encodings": ["one-one"], "prompts": ["immediate"], "tests": 2}
+    for name, tokenizer in {"counted": Words(), "assumed": None}.items():
+        model = Scripted()
+        model.tokenizer = tokenizer
+        run_study(model, "flare", out=tmp_path / name, **options)
+        invoke("report", tmp_path / name)
+        methods = (tmp_path / name / "report/text/methods.txt").read_text()
+        assert ("not checked to be one token each" in methods) == (tokenizer is None)

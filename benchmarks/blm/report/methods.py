@@ -20,12 +20,15 @@ _PROMPTS = {
     "probability": "the letters' probabilities",
 }
 _HINTS = {"grammar": "with", "none": "without"}
-_GENERATED = (
-    "Their word lists were written by a language model. Their patterns are the paper's, but for that of the tenses "
-    "problem and lexical type II, and the conditionals have a noun as their subject."
-)
+_GENERATED = "Their word lists were written by a language model, and their patterns are taken from the paper."
+_DEPARTURES = {
+    "tenses": "The pattern and the distractors of the tenses problem are fanshot's, since the paper has one such item.",
+    "mixed": "The conditionals of the mixed problem have a noun as their subject, unlike the paper's.",
+    "II": "Lexical type II is not in the paper.",
+}
+"""By problem or lexical type."""
 _ANSWER_SETS = {
-    "paper": "The “paper” answer sets follow its figures and interactions, but for the tenses, which are fanshot's.",
+    "paper": "The “paper” answer sets follow its figures and interactions.",
     "appendix": "The “appendix” answer sets follow its Appendix E.1.",
     "hard": "The “hard” answer sets are fanshot's.",
 }
@@ -72,6 +75,8 @@ def _kinds(names: Iterable[str]) -> str:
     sentences = [f"The problems were {listed(problems)}, of lexical type {listed(list(types))}.", _GENERATED]
     for answer_set in grouped(kinds, lambda kind: str(kind.answer_set)):
         sentences.append(_ANSWER_SETS[answer_set])
+    used = {kind.problem for kind in kinds} | set(types)
+    sentences += [departure for name, departure in _DEPARTURES.items() if name in used]
     return " ".join(sentences)
 
 

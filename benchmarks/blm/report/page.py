@@ -67,6 +67,9 @@ def _notices(runs: Sequence[RunData], solvers: Sequence[Solver]) -> Iterator[str
                 f"{solver.label}: {cut:,} of {len(replies):,} replies reached their token limit before any answer, "
                 "and count as wrong."
             )
+        unreadable = sum(trial.unreadable not in (None, CUT_OFF) for trial in replies)
+        if unreadable:
+            yield f"{solver.label}: {unreadable:,} of {len(replies):,} replies are unreadable, and count as wrong."
         if overflowed := sum(trial.status == "context_overflow" for trial in solver.trials):
             yield f"{solver.label}: left out because they did not fit its context: {counted(overflowed, 'prompt')}."
         dialogues = [t for t in answered(solver.main) if solver.had_dialogue and t.setting.prompt != PROBABILITY]

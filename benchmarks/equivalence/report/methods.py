@@ -74,6 +74,25 @@ def _word_lists(embeddings: str) -> str:
     )
 
 
+def _departures(design: Design) -> list[str]:
+    """Say what the paper did, wherever the design does otherwise."""
+    paper = Design()
+    differences = []
+    if design.classes != paper.classes:
+        differences.append("has two classes")
+    if design.structure != paper.structure:
+        differences.append("teaches A→B and A→C")
+    if design.training_trials != paper.training_trials:
+        differences.append("gives twenty trials")
+    if design.non_matching:
+        differences.append("asks for the matching word")
+    if design.forced_choice:
+        differences.append("reads written replies")
+    if not differences:
+        return []
+    return [f"This departs from the paper, which {listed(differences)}."]
+
+
 def _methods(run: RunData) -> str:
     config, design = run.manifest.config, design_of(run)
     controls = f", and the {'controls' if config['controls'][1:] else 'control'} {listed(config['controls'])}"
@@ -89,6 +108,7 @@ def _methods(run: RunData) -> str:
             f"{counted(config['instances'], 'instance')} a condition ({listed(config['conditions'])})"
             f"{controls if config['controls'] else ''}.",
             procedure(design),
+            *_departures(design),
             _CRITERION,
             TEMPLATES.described([config.get("template", GOES_WITH)]),
             f"The introduction was: “{_introduction(run)}”",

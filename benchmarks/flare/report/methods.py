@@ -9,6 +9,7 @@ from ....engine.report.blocks import Section
 from ....engine.report.methods import decoding, methods_section
 from ....engine.report.runs import ModelRun, RunData, statuses
 from ....engine.wording import counted, listed
+from ..encodings import TOKENS_PER_SYMBOL
 from ..prompts import TEMPLATES
 from ..release import cache_folder
 from .grid import has_the_papers_examples
@@ -80,6 +81,23 @@ def _context(model: ModelRun) -> str:
     )
 
 
+def _unverified_words(run: RunData) -> list[str]:
+    """Name the models for which the tokens a symbol are assumed, because they had no tokenizer to count with."""
+    if all(TOKENS_PER_SYMBOL[encoding] is None for encoding in run.manifest.config["encodings"]):
+        return []
+    labels = []
+    for model in run.models:
+        symbol_maps = model.job.draws["symbol_maps"].values()
+        if not all(symbol_map["verified"] for symbol_map in symbol_maps):
+            labels.append(model.job.model.label)
+    if not labels:
+        return []
+    return [
+        f"We had no tokenizer for {listed(labels)}, so symbols were written as common short words that were not "
+        "checked to be one token each."
+    ]
+
+
 def _methods(run: RunData) -> str:
     config = run.manifest.config
     sentences = [
@@ -98,6 +116,7 @@ def _methods(run: RunData) -> str:
             f"{TEMPLATES.described(list(config['templates']))} Answers were read {asked}. "
             f"Decoding used {decoding(run)}."
         )
+    sentences += _unverified_words(run)
     limited = [model for model in run.models if model.job.context_limit]
     if limited:
         sentences.append(_PAPERS_CONTEXT)

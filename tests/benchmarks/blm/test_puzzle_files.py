@@ -200,3 +200,9 @@ def test_a_mistake_in_json_lines_is_named(tmp_path, caplog, changes, message):
     (path := tmp_path / "set.jsonl").write_text(line() + line(**changes))
     assert len(read_puzzles(path, 1)) == 1
     assert re.search(rf"set\.jsonl,? line 2: {message}", caplog.text)
+
+
+def test_an_export_is_not_written_under_the_name_of_a_json_file(tmp_path):
+    with pytest.raises(UsageError, match=r"name a \.tsv file"):
+        write_puzzles([], tmp_path / "puzzles.jsonl")
+    assert not list(tmp_path.iterdir())
