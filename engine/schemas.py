@@ -1,6 +1,7 @@
 """The JSON Schema that constrains a reply: the one spelling from which a key is made, and its validator."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from datetime import datetime, time
 from functools import lru_cache, partial
@@ -14,13 +15,20 @@ ANY_OBJECT = '{"type":"object"}'
 def canonical_schema(schema: str | Mapping[str, Any] | type) -> str:
     """A pydantic model stands for its schema, with every field required and no others allowed."""
     try:
-        if isinstance(schema, type):
-            from pydantic import TypeAdapter
-
-            schema = _strict(TypeAdapter(schema).json_schema())
-        return _canonical(schema if isinstance(schema, str) else json.dumps(dict(schema)))
+        return _canonical(schema if isinstance(schema, str) else json.dumps(schema, default=_as_dict))
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"json_schema must be a JSON object ({error})") from None
+
+
+def _as_dict(value: Any) -> Any:
+    """A model may also stand inside OpenAI's wrapper, as in `{"schema": Model, "strict": False}`."""
+    if isinstance(value, type):
+        from pydantic import TypeAdapter
+
+        return _strict(TypeAdapter(value).json_schema())
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"{value!r:.40} is not JSON")
 
 
 @lru_cache(maxsize=256)
@@ -40,9 +48,10 @@ def _is_read_by(read: Callable[[str], object], text: str) -> bool:
 _LENIENT_FORMATS: dict[str, Callable[[str], bool]] = {
     "date-time": partial(_is_read_by, datetime.fromisoformat),
     "time": partial(_is_read_by, time.fromisoformat),
+    "duration": lambda text: re.fullmatch(r"-?P[\d.,YMWDTHS]+", text) is not None,
     "uri": lambda text: ":" in text,
 }
-"""pydantic writes these formats for types that also take a time with no zone, and an address in any script."""
+"""pydantic writes these formats for types that also take a time with no zone, 1.5 seconds, and any script."""
 
 
 @lru_cache(maxsize=256)

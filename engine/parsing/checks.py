@@ -24,6 +24,8 @@ _ENDED_WELL = re.compile(
 )
 _CODE_FENCE = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
 """A model that is asked for JSON only in words often puts it in Markdown's fence."""
+_LARGEST_FLOAT32 = 3.4e38
+"""The results hold embeddings in that type."""
 _LEAST_SHARE_OF_LIMIT = 0.9
 """A provider's count may fall a little short of a limit that the reply did reach."""
 
@@ -72,7 +74,7 @@ def _with_dropped(reply: Reply, names: tuple[str, ...]) -> Reply:
 def _check_embedding(reply: Reply, request: Request) -> None:
     try:
         vector = from_json(reply.text)
-        is_vector = isinstance(vector, list) and len(vector) > 0 and math.isfinite(math.fsum(vector))
+        is_vector = isinstance(vector, list) and len(vector) > 0 and math.hypot(*vector) < _LARGEST_FLOAT32
     except (ValueError, TypeError, OverflowError):
         is_vector = False
     if not is_vector:

@@ -1,5 +1,6 @@
 """Check a reply's tool calls against the tools that its request offered, and against its `tool_choice`."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -47,11 +48,20 @@ def check_tool_calls(reply: Reply, request: Request, extra_body: Mapping[str, An
     if request.parallel_tool_calls is False and len(callers_calls) > 1:
         raise UnusableReplyError(f"The reply makes {len(callers_calls)} tool calls, but parallel_tool_calls is false.")
 
-    for call in callers_calls:
+    for number, call in enumerate(callers_calls):
         _check_call(call, offer)
+        call["id"] = call.get("id") or call_id(reply.key, number)
+        call["type"] = _kind_of(call)
+    if reply.finish_reason == "length":  # Hosts close the JSON of a call that was cut, so it can look whole.
+        raise UnusableReplyError("Its tool calls may be incomplete.")
     if calls == _calls_in(reply):
         return reply
     return replace_reply(reply, tool_calls=json.dumps(calls, ensure_ascii=False))
+
+
+def call_id(key: str, number: int) -> str:
+    """An id for a call that came with none. It has the nine characters that Mistral's templates insist on."""
+    return hashlib.sha256(f"{key}{number}".encode()).hexdigest()[:9]
 
 
 def has_callers_calls(reply: Reply) -> bool:

@@ -4,10 +4,13 @@ A reply that was right is found under the key that it had then. A paid reply is 
 wrong one gets another key.
 """
 
+import json
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..backend import Backend, reasons
 from ..keys import digest, keyer
+from ..message import Message, read_conversation
 from ..parsing.answers import is_stopped_in_reasoning, strip_reasoning, with_answer_alone
 from ..request import Reply, Request
 from .journal import Journal, Kind
@@ -46,6 +49,7 @@ class EarlierKeys:
         self._earlier_key_of = keyer(earlier_identity)
 
     def key_of(self, request: Request) -> str:
+        request = self._as_it_was_asked(request)
         key = self._key_in_format_2(request)
         is_wrong = self._was_wrong_up_to_format_2(request, key)
         if self._has_same_identity and not request.schema_options:
@@ -53,6 +57,22 @@ class EarlierKeys:
         if not is_wrong and self._was_asked_under(key, request):
             return key
         return self._current_key_of(request)
+
+    def _as_it_was_asked(self, request: Request) -> Request:
+        """Format 2 left a tool's result that had no id as it was. Reading it today gives it the id of its call."""
+        if not any(message.role == "tool" for message in request.messages):
+            return request
+        without_ids = [_without_call_id(message) for message in request.messages]
+        earlier = Request(without_ids, **request.settings)
+        if self._is_known(request) or not self._is_known(earlier):
+            return request
+        linked = read_conversation(message.as_openai() for message in without_ids)
+        has_same_links = [message.header for message in linked] == [message.header for message in request.messages]
+        return earlier if has_same_links else request
+
+    def _is_known(self, request: Request) -> bool:
+        key = self._key_in_format_2(request)
+        return self._format_of(key) is not None or self._is_waiting(key)
 
     def _key_in_format_2(self, request: Request) -> str:
         """That format sent a schema without its name, description and `strict`, so they were in no key."""
@@ -121,3 +141,9 @@ class EarlierKeys:
 
     def _format_of(self, key: str) -> int | None:
         return self._journal.format_of(Kind.REPLY, bytes.fromhex(key))
+
+
+def _without_call_id(message: Message) -> Message:
+    extras = message.extras
+    extras.pop("tool_call_id", None)
+    return replace(message, extras_json=json.dumps(extras, sort_keys=True) if extras else "")

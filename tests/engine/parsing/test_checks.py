@@ -120,6 +120,12 @@ def test_arguments_that_fit_are_kept_as_json_text(tmp_path, arguments, kept):
     assert (row["status"], json.loads(row["tool_calls"])) == ("ok", [call("tide", kept)])
 
 
+def test_a_call_with_no_id_or_type_gets_them(tmp_path):
+    row = row_of(tmp_path, calling({"function": {"name": "note", "arguments": "{}"}}), tools=[NOTE])
+    [kept] = json.loads(row["tool_calls"])
+    assert (kept["type"], len(kept["id"])) == ("function", 9)
+
+
 def test_a_tool_whose_parameters_are_no_json_schema_can_still_be_called(tmp_path):
     row = row_of(tmp_path, calling(call("old", "")), tools=[tool("old", {"type": "dict"})])
     assert (row["status"], json.loads(row["tool_calls"])) == ("ok", [call("old")])
@@ -174,6 +180,8 @@ def test_free_text_keeps_its_case_although_another_alternative_has_it_as_an_enum
         ("date", "next Tuesday", "unusable"),
         ("date-time", "2020-01-31T10:30:00", "ok"),
         ("date-time", "soon", "unusable"),
+        ("duration", "PT1.5S", "ok"),
+        ("duration", "a while", "unusable"),
         ("of-our-own", "anything", "ok"),
     ],
 )
@@ -198,6 +206,8 @@ def test_a_deep_reply_under_many_recursive_alternatives_is_judged_at_once(tmp_pa
     [
         (Reply("[0.5, 0.5, 0.5]", "stop"), {"endpoint": "embeddings", "dimensions": 2}, "has 3 dimensions"),
         (Reply("[0.5, NaN]", "stop"), {"endpoint": "embeddings"}, "not a vector"),
+        (Reply("[1e300, 1]", "stop"), {"endpoint": "embeddings"}, "not a vector"),
+        (calling(call("note"), finish="length"), {"tools": [NOTE], "max_tokens": 20}, "cut off at --max-tokens"),
         (Reply("[[0.5]]", "stop"), {"endpoint": "embeddings"}, "not a vector"),
         (Reply("a", "stop", logprobs=(-1.0,)), {"choices": ["a", "b"]}, "scores 1 choices, not 2"),
         (Reply("High.", "stop"), {"top_logprobs": 0}, "no log-probabilities"),
