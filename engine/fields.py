@@ -110,11 +110,12 @@ MESSAGE = _entry(
     sent="role content name tool_calls tool_call_id reasoning_content",
     translated="refusal function_call reasoning thinking tool_name",
     unsent="id status annotations parsed weight reasoning_details thinking_blocks provider_specific_fields "
+    "model stop_reason stop_sequence stop_details usage container diagnostics context_management "
     f"additional_kwargs response_metadata usage_metadata artifact example {_CACHE_MARKS}",
     refused="audio prefix invalid_tool_calls",
 )
 TEXT_PART = _entry(
-    "content.", sent="type text", unsent=f"id index annotations citations logprobs extras {_CACHE_MARKS}"
+    "content.", sent="type text", unsent=f"id index annotations citations logprobs parsed parsed_output extras {_CACHE_MARKS}"
 )
 IMAGE_PART = _entry("content.", sent="type image_url", translated="source url", unsent=f"uuid {_CACHE_MARKS}")
 REFUSAL_PART = _entry("content.", translated="type refusal")

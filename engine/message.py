@@ -138,7 +138,3 @@ def _message_of(turn: Turn) -> Message:
 
 def _extras_json(extras: Mapping[str, Any]) -> str:
     return json.dumps(extras, sort_keys=True) if extras else ""
-
-
-class UnaskableError(ValueError):
-    """A row is well formed, but there is nothing in it that fanshot can ask. That costs only the row."""

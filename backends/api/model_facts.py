@@ -112,10 +112,10 @@ _TABLE: dict[str, list[tuple[str, dict[str, Any]]]] = {
         (r"-pro", {"always_reasons": True, "off": (), "storage_usd": 4.5}),
     ],
     "xai": [
-        ("", {"lacks": ("stop",), "top_logprobs": 0}),
+        ("", {"lacks": ("stop", "top_logprobs"), "top_logprobs": 0}),
         (r"grok-4-20", _always(None)),
         (r"grok-4-[5-9]\b", _always("low")),
-        (r"non-reasoning", {"always_reasons": False, "off": (), "lacks": ()}),
+        (r"non-reasoning", {"always_reasons": False, "off": (), "lacks": ("top_logprobs",)}),
     ],
     "amazon": [("", {"off": ()})],
     "": [

@@ -21,6 +21,7 @@ from .errors import ErrorPatterns, ErrorResponse
 from .model_facts import ModelFacts, facts_of
 from .reply_format import ReplyFormat
 from .strict_schemas import MAKERS_CONVERSIONS, Conversion, as_written
+from .tools import require_chosen_tool_offered
 from .turns import require_no_names, require_translatable
 
 DEFAULT_TIER = "service_tier=default"
@@ -242,6 +243,8 @@ class Provider(ABC):
         require_no_names(request.messages, except_roles=self.named_roles)
         if not self.has_all_tool_forms and _may_have_custom_tool(request) and request.custom_tool:
             raise RequestError(f"This provider takes only functions, and {request.custom_tool!r:.70} is a custom tool.")
+        if request.tools and request.tool_choice:
+            require_chosen_tool_offered(request.tools, request.tool_choice)
         if self.system_comes_first:
             roles = [message.role for message in request.messages]
             turns = roles[sum(role in SYSTEM_ROLES for role in roles) :]

@@ -77,7 +77,7 @@ class _OpenAIConversion:
 
     def convert(self, schema: Document, inlining: tuple[str, ...]) -> Document:
         """`inlining` has the references that are being written out around this schema."""
-        schema = _without_lone_all_of(schema)
+        schema = _without_prefix_items(_without_lone_all_of(schema))
         if "default" in schema and schema["default"] is None:
             schema = without_keywords(schema, "default")
         if "$ref" in schema and len(schema) > 1:
@@ -122,6 +122,21 @@ def _without_lone_all_of(schema: Document) -> Document:
         case [dict(only)] if not ("properties" in only and "properties" in schema):
             return without_keywords(schema, "allOf") | _without_lone_all_of(only)
     raise UnenforceableError("it joins several schemas with allOf")
+
+
+def _without_prefix_items(schema: Document) -> Document:
+    """OpenAI rejects a tuple's schema. It becomes an array of any of its members, whose order is described."""
+    members = list_at(schema, "prefixItems")
+    if not members:
+        return schema
+    kinds = []
+    for member in [*members, schema.get("items")]:
+        if isinstance(member, dict) and member not in kinds:
+            kinds.append(member)
+    array = without_keywords(schema, "prefixItems")
+    if len(kinds) == 1:
+        return array | {"items": kinds[0]}
+    return with_constraints_described(array | {"items": {"anyOf": kinds}}, {"prefixItems": members})
 
 
 def for_claude(schema: Document) -> Document:

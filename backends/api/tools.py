@@ -7,6 +7,7 @@ from functools import lru_cache
 from ...engine.errors import RequestError
 from ...engine.parsing.json_replies import check_json
 from ...engine.request import Reply, Request
+from ...engine.sampling import tool_name
 from .documents import Document, at, list_at, parse, text_at
 from .reply_format import enforceable
 from .strict_schemas import Conversion
@@ -17,14 +18,29 @@ _FUNCTION_FIELDS = {"name", "description", "parameters", "strict"}
 
 @lru_cache(maxsize=64)
 def with_enforceable_schemas(tools_json: str, conversion: Conversion) -> list[Document]:
-    """The tools, with the parameters of each strict function converted. Any other tool stays as it was written."""
+    """The tools, with the parameters of each strict function converted.
+
+    A function's null fields are left out. An SDK's dump has them, they say nothing, and several hosts reject them.
+    """
     tools = list(json.loads(tools_json))
     for tool in tools:
+        if tool["type"] == "function":
+            tool["function"] = {name: value for name, value in tool["function"].items() if value is not None}
         if is_strict(tool):
             function = tool["function"]
             subject = f"the schema of the tool {function['name']!r:.70}"
             function["parameters"] = enforceable(_parameters(function), conversion, subject, 'set "strict": false')
     return tools
+
+
+@lru_cache(maxsize=64)
+def require_chosen_tool_offered(tools_json: str, choice_json: str) -> None:
+    """No reply could satisfy a choice of a tool that is not offered, and a lenient host would bill the attempt."""
+    choice = json.loads(choice_json)
+    if at(choice, "type") not in ("function", "custom"):
+        return
+    if tool_name(choice) not in map(tool_name, json.loads(tools_json)):
+        raise RequestError(f"tool_choice names {tool_name(choice)!r:.70}, which is not among the tools.")
 
 
 def is_strict(tool: Document) -> bool:
@@ -71,6 +87,6 @@ def _parameters(function: Document) -> Document:
 def _require_known_fields(tool: Document) -> None:
     function = tool["function"]
     others = [name for name in tool if name not in ("type", "function")]
-    others += [name for name, value in function.items() if name not in _FUNCTION_FIELDS and value is not None]
+    others += [name for name in function if name not in _FUNCTION_FIELDS]
     if others:
         raise RequestError(f"This provider has no place for {others[0]!r:.40} in the tool {function['name']!r:.70}.")

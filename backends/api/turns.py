@@ -23,7 +23,10 @@ class ToolCall(NamedTuple):
         """Gemini may give no id. One is then made from the call and its position in the reply."""
         arguments = {} if self.arguments is None else self.arguments
         function = {"name": self.name, "arguments": json.dumps(arguments, ensure_ascii=False)}
-        return {"id": self.id or _made_up_id(position, function), "type": "function", "function": function}
+        call: Document = {"id": self.id or _made_up_id(position, function), "type": "function", "function": function}
+        if self.signature:
+            call["extra_content"] = {"google": {"thought_signature": self.signature}}
+        return call
 
 
 def calls_in(message: Message) -> list[ToolCall]:

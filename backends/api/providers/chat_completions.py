@@ -18,7 +18,7 @@ from ..rate_limits import header_names_like
 from ..reply_format import ReplyFormat
 from ..strict_schemas import for_openai, has_omissible_values
 from ..turns import with_call_ids
-from .wire import TYPICAL_CACHING, embedding_reply, surplus_error, token_logprobs, top_tokens
+from .wire import MEDIA_ERROR, TYPICAL_CACHING, embedding_reply, surplus_error, token_logprobs, top_tokens
 
 _FINISH_REASONS = {
     **dict.fromkeys(["", "end_turn", "eos", "eos_token", "stop_sequence"], "stop"),
@@ -184,7 +184,7 @@ def _read_completion(document: Any) -> Reply:
         reasoning=_reasoning(message),
         refusal=refusal,
         tool_calls=json_of(_tool_calls(message)),
-        error=surplus_error(list_at(document, "choices"), "choices"),
+        error=surplus_error(list_at(document, "choices"), "choices") or _media_error(message),
         top_logprobs=top_tokens(list_at(tokens, 0, "top_logprobs"), "logprob"),
         token_logprobs=token_logprobs(tokens, [list_at(token, "top_logprobs") for token in tokens], "logprob"),
     )
@@ -200,9 +200,12 @@ def _read_completion(document: Any) -> Reply:
 
 def _listed_tokens(logprobs: Any) -> list[Document]:
     """The older form, of the completions endpoint, which has a list for each field."""
+    tops = at(logprobs, "top_logprobs")
+    if isinstance(tops, dict):  # Together's SDK has one object here, for the first token.
+        tops = [tops]
     entries = []
     for number, token in enumerate(list_at(logprobs, "tokens")):
-        top = at(logprobs, "top_logprobs", number)
+        top = at(tops, number)
         rivals = [{"token": text, "logprob": value} for text, value in (top if isinstance(top, dict) else {}).items()]
         entries.append({"token": token, "logprob": at(logprobs, "token_logprobs", number), "top_logprobs": rivals})
     return entries
@@ -230,6 +233,14 @@ def _reasoning(message: Any) -> str | None:
 
 def _refusal(message: Any) -> str | None:
     return text_at(message, "refusal") or joined(_parts(at(message, "content"), "refusal", "refusal"))
+
+
+def _media_error(message: Any) -> str | None:
+    """OpenAI gives speech as `audio`, OpenRouter gives pictures as `images`, and Mistral gives them as parts."""
+    has_image_part = any(at(part, "type") == "image_url" for part in list_at(message, "content"))
+    if has_image_part or at(message, "audio") or at(message, "images"):
+        return MEDIA_ERROR
+    return None
 
 
 def _tool_calls(message: Any) -> list[Any]:

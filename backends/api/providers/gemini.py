@@ -22,7 +22,7 @@ from ..turns import ToolCall
 from .gemini_batches import GeminiBatches
 from .gemini_caches import GeminiCaches
 from .gemini_wire import conversation, needs_call_ids
-from .wire import embedding_reply, makers_caching, surplus_error, token_logprobs, top_tokens
+from .wire import MEDIA_ERROR, embedding_reply, makers_caching, surplus_error, token_logprobs, top_tokens
 
 _OWN_TOOL_PARTS = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 _FINISH_REASONS = {"STOP": "stop", "MAX_TOKENS": "length"}
@@ -122,7 +122,7 @@ class Gemini(Provider):
             reasoning=joined(text_at(part, "text") for part in parts if at(part, "thought")),
             refusal=why if finish == "content_filter" else None,
             tool_calls=json_of(_calls(parts)),
-            error=surplus_error(list_at(document, "candidates"), "candidates"),
+            error=surplus_error(list_at(document, "candidates"), "candidates") or _media_error(parts),
             top_logprobs=top_tokens(list_at(rivals, 0), "logProbability", omitted=0),
             token_logprobs=token_logprobs(chosen, rivals, "logProbability", omitted=0),
         )
@@ -139,11 +139,21 @@ def _calling_config(choice: Any, request: Request) -> Document:
     return {"mode": choice.upper()}
 
 
+def _media_error(parts: list[Any]) -> str | None:
+    """A plot from Gemini's own code execution, or a draft among its thoughts, is a step and not the answer."""
+    if any(at(part, "executableCode") for part in parts):
+        return None
+    if any(at(part, "inlineData") and not at(part, "thought") for part in parts):
+        return MEDIA_ERROR
+    return None
+
+
 def _calls(parts: list[Any]) -> list[Document]:
     calls: list[Document] = []
     for part in parts:
         if given := at(part, "functionCall"):
-            call = ToolCall(text_at(given, "id") or "", text_at(given, "name") or "", at(given, "args"))
+            signature = text_at(part, "thoughtSignature")
+            call = ToolCall(text_at(given, "id") or "", text_at(given, "name") or "", at(given, "args"), signature)
             calls.append(call.as_openai(len(calls)))
         calls += [{kind: part[kind]} for kind in _OWN_TOOL_PARTS if at(part, kind)]
     return calls

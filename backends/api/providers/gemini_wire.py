@@ -30,7 +30,7 @@ def conversation(request: Request, spans: slice = slice(None), *, with_ids: bool
         turns[-1][1] += text
     if spans != slice(None):
         turns = [turn for turn in turns if turn[1]]
-    system = [{"text": text} for role, text in turns if role in SYSTEM_ROLES]
+    system = [{"text": text} for role, text in turns if role in SYSTEM_ROLES and text]  # It rejects an empty part.
     contents = [
         {"role": "model" if role == "assistant" else "user", "parts": [{"text": text}]}
         for role, text in turns
@@ -75,7 +75,7 @@ def _with_extras(messages: Sequence[Message], with_ids: bool) -> Document:
                     calls[call.id] = call
                     parts.append(_call(call, with_ids))
                 contents.append({"role": "model" if role == "assistant" else "user", "parts": parts})
-    system = [{"text": message.text} for message in messages if message.role in SYSTEM_ROLES]
+    system = [{"text": message.text} for message in messages if message.role in SYSTEM_ROLES and message.text]
     return {"contents": contents} | ({"systemInstruction": {"parts": system}} if system else {})
 
 

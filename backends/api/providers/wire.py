@@ -16,6 +16,7 @@ from ..model_facts import ModelFacts
 TYPICAL_CACHING = Caching(min_tokens=128, lifetime_seconds=300, block_tokens=16)
 """What is assumed of a server whose prefix cache is not documented."""
 OPENAI_MARK = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+MEDIA_ERROR = "The reply has an image or audio, and fanshot keeps only text."
 _UNWARMED_HIT_RATE = 0.3
 """No hit rate is published for batches. This is the lowest that Anthropic gives for its own."""
 _UNSEEN_LOGPROB = -9999

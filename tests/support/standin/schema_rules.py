@@ -35,6 +35,8 @@ def openai_flaw(schema):
             return "'additionalProperties' is required to be supplied and to be false."
         if set(part.get("properties", ())) != set(part.get("required", ())):
             return "'required' is required to be supplied and to be an array including every key in properties."
+        if "prefixItems" in part:  # Source: github.com/pydantic/pydantic-ai/issues/7315
+            return "array schema missing items."
         for keyword in NOT_AT_OPENAI:
             if keyword in part:
                 return f"'{keyword}' is not permitted."

@@ -97,7 +97,8 @@ class MistralBatches(OpenAIBatches):
         lines = list(map(parse, split_lines(self.batches.find_file(file_id).data)))
         keys, bodies = [line["custom_id"] for line in lines], [line["body"] for line in lines]
         batch = Batch("mistral", new_id(), keys, bodies, dict(body), self.publish)
-        self.batches.prepare(batch, model.name)
+        others = {other.complete_path: other for other in self.dialect.others}
+        self.batches.prepare(batch, model.name, others.get(body["endpoint"]))
         return job(self.batches.add(batch))
 
     async def list(self, request, body):
