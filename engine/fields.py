@@ -115,7 +115,9 @@ MESSAGE = _entry(
     refused="audio prefix invalid_tool_calls",
 )
 TEXT_PART = _entry(
-    "content.", sent="type text", unsent=f"id index annotations citations logprobs parsed parsed_output extras {_CACHE_MARKS}"
+    "content.",
+    sent="type text",
+    unsent=f"id index annotations citations logprobs parsed parsed_output extras {_CACHE_MARKS}",
 )
 IMAGE_PART = _entry("content.", sent="type image_url", translated="source url", unsent=f"uuid {_CACHE_MARKS}")
 REFUSAL_PART = _entry("content.", translated="type refusal")

@@ -70,6 +70,17 @@ def nested(path: str, value: Any) -> Document:
     return {name: nested(rest, value) if dot else value}
 
 
+def sets_path(document: Any, path: str) -> bool:
+    """Whether the document has a field at this dotted path, or something other than an object above it."""
+    for name in path.split("."):
+        if not isinstance(document, dict):
+            return True
+        if name not in document:
+            return False
+        document = document[name]
+    return True
+
+
 def merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
     result = dict(first)
     for name, value in second.items():

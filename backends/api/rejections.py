@@ -7,7 +7,7 @@ from typing import Any
 from ...engine.errors import FanshotError, UsageError
 from ...engine.hosted.faults import RefusedError, RouteRefusedError
 from ...engine.sampling import COMMON_SETTINGS
-from .documents import text_at
+from .documents import sets_path, text_at
 from .errors import RejectedError
 from .provider import DEFAULT_TIER
 from .reply_format import ReplyFormat
@@ -62,9 +62,13 @@ def blame(
             return UsageError(f"{model} rejects {culprit}; mend it or leave it out. {error}")
         if not (culprit and response.matches(_UNSUPPORTED)):
             return error
-    is_level = culprit in settings.reasoning_levels
-    settings.is_told_it_reasons |= is_level and response.matches(_MUST_REASON)
-    for name in settings.reasoning_levels if is_level and not response.matches(_HAS_LEVELS) else [culprit]:
+    refused = [culprit]
+    levels = settings.reasoning.levels(settings.provider)
+    if culprit in levels:
+        settings.reasoning.is_said_to_be_mandatory |= response.matches(_MUST_REASON)
+        if not response.matches(_HAS_LEVELS):
+            refused = list(levels)
+    for name in refused:
         settings.refused.setdefault(name, str(error))
     return RefusedError(str(error), wait_seconds=0)
 
@@ -145,13 +149,13 @@ def _droppable_clues(settings: RequestSettings, dropped: Collection[str]) -> dic
     clues, provider = {}, settings.provider
     for name in (name for name in plain_settings() if name in COMMON_SETTINGS or name in settings.sent):
         path = provider.sampling_fields.get(name, name)
-        if not settings.in_extra_body(path):
+        if not sets_path(settings.extra, path):
             # Either name, in snake case or camel case, at the start of a word.
             clues[name] = rf"(?<![a-z])({name}|{path.rpartition('.')[2]})".replace("_", "_?")
     clues = {name: clue for name, clue in {**clues, **provider.fallbacks}.items() if name not in dropped}
-    if level := next((name for name in settings.reasoning_levels if name not in dropped), None):
+    if level := next((name for name in settings.reasoning.levels(provider) if name not in dropped), None):
         clues[level] = "reasoning|thinking|effort"
-    return {name: clue for name, clue in clues.items() if not settings.in_extra_body(name)}
+    return {name: clue for name, clue in clues.items() if not sets_path(settings.extra, name)}
 
 
 def _field_names(document: Mapping[str, Any]) -> Iterator[str]:

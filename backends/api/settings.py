@@ -3,9 +3,7 @@
 A setting that the model lacks or has rejected is left out, and named in each reply's `dropped_settings`.
 """
 
-import json
 import logging
-import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -17,9 +15,10 @@ from ...engine.parsing.answers import LEAST_SENT_TOKENS
 from ...engine.request import EMBEDDINGS, Request
 from ...engine.sampling import SETTINGS, Json
 from ...engine.wording import WarnOnce
-from .documents import Document, at, merged
+from .documents import Document, at, merged, sets_path
 from .optional_fields import DEPENDING_ON_THE_CALL, host_fields, message_fields_in
 from .provider import Provider
+from .reasoning import Reasoning
 from .reply_format import ReplyFormat
 from .seeds import seed_to_send
 from .tools import with_enforceable_schemas
@@ -27,9 +26,6 @@ from .tools import with_enforceable_schemas
 log = logging.getLogger(__name__)
 
 LOW_LIMITS = f"max_tokens<{LEAST_SENT_TOKENS}"
-_OFF = re.compile(r'"(none|minimal|disabled|between_tools)"|budget": 0\b|"enabled": false', re.IGNORECASE)
-"""Matches the JSON of a reasoning field in `--extra-body` that turns reasoning off."""
-_LEAST_REASONING_TOKENS = 256
 PARTICULAR_SETTINGS = {
     "tools": "tool|function",
     "tool_choice": "tool",
@@ -63,14 +59,11 @@ class Choice(NamedTuple):
 
 class RequestSettings:
     def __init__(self, provider: Provider, extra_body: Mapping[str, Any], *, thinking: bool) -> None:
-        self.provider, self.extra = provider, dict(extra_body)
+        self.provider = provider
+        self.extra = dict(extra_body)
         for path in provider.reserved_fields:
-            if self.in_extra_body(path):
+            if sets_path(self.extra, path):
                 raise UsageError(f"--extra-body cannot set {path}: fanshot sets it, and prices requests by it.")
-        own = [at(self.extra, *path.split(".")) for path in provider.reasoning_fields if self.in_extra_body(path)]
-        self._leaves_reasoning = thinking or bool(own)
-        """Whether reasoning is left to the model's default, or to the user's own field."""
-        self._asks_reasoning = self._leaves_reasoning and not _OFF.search(json.dumps(own))
         self.sends_stops: bool | None = True if provider.first_party else None
         """Whether stop strings go to the server. None until a compatible server has shown whether it reasons.
 
@@ -86,34 +79,24 @@ class RequestSettings:
         """The provider's words about each. A request with such a schema is not sent again."""
         self.asks_for_flex = False
         """Whether the last body did."""
-        self.is_told_it_reasons = False
-        self._off, self._least = _reasoning_levels(provider)
+        self.reasoning = Reasoning(provider, self.extra, self.refused, thinking=thinking)
         self._warn = WarnOnce(log)
         self._last: tuple[object, Choice] = None, Choice({}, frozenset(), ())
         self._format_fields = lru_cache(maxsize=64)(self._fields_for_format)
 
     @property
     def must_reason(self) -> bool:
-        """Whether it reasons unasked: it is known to, or its maker's API has rejected every way of turning that off."""
-        is_known_to = self.provider.facts.always_reasons or self.is_told_it_reasons
-        has_no_off = self.provider.first_party and self.refused.keys() >= self._off.keys()
-        is_on_least = has_no_off and bool(self._least.keys() - self.refused.keys())
-        return not self._leaves_reasoning and (is_known_to or is_on_least)
+        return self.reasoning.is_unavoidable
 
     @property
     def reasons(self) -> bool:
-        return self._asks_reasoning or self.must_reason
-
-    @property
-    def reasoning_levels(self) -> Mapping[str, Document]:
-        """The ways to turn reasoning off or down, best first."""
-        return {} if self._leaves_reasoning else {**self._off, **self._least}
+        return self.reasoning.is_on
 
     @property
     def samples_by_default(self) -> bool:
         """Whether a request with no temperature is drawn at random."""
         path = self.provider.sampling_fields.get("temperature", "temperature")
-        return bool(at(self.extra, *path.split("."))) if self.in_extra_body(path) else self.reasons
+        return bool(at(self.extra, *path.split("."))) if sets_path(self.extra, path) else self.reasons
 
     @property
     def least_output_tokens(self) -> int:
@@ -125,7 +108,8 @@ class RequestSettings:
 
     def endpoint_of(self, request: Request) -> str | None:
         """The endpoint that serves this request, as `Provider.path_of` takes it."""
-        return self.provider.endpoint_for(request, reasons=bool(request.tools) and self._reasons_on(request))
+        reasons = bool(request.tools) and self.reasoning.is_on_for(request)
+        return self.provider.endpoint_for(request, reasons=reasons)
 
     def provider_for(self, request: Request) -> Provider:
         """The provider in the wire format that serves this request."""
@@ -144,22 +128,6 @@ class RequestSettings:
         """Raise UsageError if no request could have this schema, not even one that need not have it enforced."""
         self._format_fields(ReplyFormat(schema, _NOT_STRICT), None)
 
-    def _require_room(self, request: Request) -> None:
-        """Refuse, before it is paid for, a reply that reasoning would use up."""
-        least = 1
-        if request.endpoint or request.reasoning_effort:
-            return
-        if self.must_reason:
-            least = _LEAST_REASONING_TOKENS
-        elif self.reasons and self.provider.bills_output:
-            least = 2
-        if (request.max_tokens or least) < least:
-            cause = "cannot stop reasoning" if self.must_reason else "is to reason"
-            raise UsageError(
-                f"{self.provider.model} {cause}, which would use up a limit of {request.max_tokens}; raise "
-                f"--max-tokens to {_LEAST_REASONING_TOKENS} or leave it out. Under --thinking, a study makes room."
-            )
-
     def scoring_fields(self) -> Document:
         """Raises UsageError if the model cannot score choices."""
         provider = self.provider
@@ -169,13 +137,7 @@ class RequestSettings:
                 f"{provider.name}:{provider.model} returns no log-probabilities, so it cannot score choices; "
                 "let the model generate, or use another."
             )
-        if self.must_reason:
-            raise UsageError(f"{provider.model} cannot stop reasoning, so it cannot score choices; let it generate.")
-        if self.reasons:
-            raise UsageError(
-                "Choices are scored as the start of the reply, before any reasoning; "
-                f"leave out --thinking and --extra-body {provider.reasoning_fields[0]}."
-            )
+        self.reasoning.require_off_for_scoring()
         return fields
 
     def unsupported(self, request: Request) -> dict[str, str]:
@@ -197,8 +159,11 @@ class RequestSettings:
         limit = max(call.max_tokens, self.least_output_tokens)
         if LOW_LIMITS in self.refused and limit > call.max_tokens:
             dropped |= {LOW_LIMITS}
-        if (cap := self._cap("max_tokens")) and (call.open_ended or limit > cap):
-            limit, dropped = min(limit, cap) if call.open_ended else limit, dropped | {f"max_tokens>{cap}"}
+        cap = self._cap("max_tokens")
+        if cap and (call.open_ended or limit > cap):
+            dropped |= {f"max_tokens>{cap}"}
+            if call.open_ended:
+                limit = min(limit, cap)
         for name in sorted(dropped):
             self._warn(
                 f"{self.provider.model} does not take {name}; the results' dropped_settings column records that."
@@ -210,17 +175,6 @@ class RequestSettings:
         depends = {"top_p", "stop"} if self.provider.facts.maker == "anthropic" else set()
         for name in set(dropped) - depends - DEPENDING_ON_THE_CALL:
             self.refused.setdefault(name, "")
-
-    def in_extra_body(self, path: str) -> bool:
-        """Whether `--extra-body` sets this dotted path, or puts something other than an object above it."""
-        value: Any = self.extra
-        for name in path.split("."):
-            if not isinstance(value, dict):
-                return True
-            if name not in value:
-                return False
-            value = value[name]
-        return True
 
     def _optional_fields(self, call: HostedCall) -> tuple[Document, set[str]]:
         """The host fields to send, and the names of the optional fields that are left out."""
@@ -237,9 +191,8 @@ class RequestSettings:
 
     def _choice(self, request: Request) -> Choice:
         """The last one is cached: requests in a row are alike."""
-        if (
-            state := (request.settings_json, len(self.refused), self.sends_stops, self.is_told_it_reasons)
-        ) != self._last[0]:
+        state = (request.settings_json, len(self.refused), self.sends_stops, self.reasoning.is_said_to_be_mandatory)
+        if state != self._last[0]:
             self._last = state, self._choose(request)
         return self._last[1]
 
@@ -252,20 +205,20 @@ class RequestSettings:
         if request.choices:
             fields = self.scoring_fields()
             dropped |= {name for name in self.refused if name.startswith("top_logprobs>")}
-        self._require_room(request)
+        self.reasoning.require_room(request)
         if request.json_schema:
             form = ReplyFormat(request.json_schema, request.schema_options)
             fields = merged(fields, self._format_fields(form, self.endpoint_of(request)))
-        taken, wanted = provider.sampling_fields_for(request, reasons=self._reasons_on(request)), self._wanted(request)
+        taken = provider.sampling_fields_for(request, reasons=self.reasoning.is_on_for(request))
+        wanted = self._wanted(request)
         self.sent.update(wanted)
         for name, value in wanted.items():
             if name in taken and name not in self.refused:
                 fields = merged(fields, provider.setting_fields(name, value, request))
-            elif value != _DEFAULTS.get(name) and not self.in_extra_body(provider.sampling_fields.get(name, name)):
+            elif value != _DEFAULTS.get(name) and not sets_path(self.extra, provider.sampling_fields.get(name, name)):
                 dropped.add(name)
-        if not (request.endpoint or request.reasoning_effort or self._leaves_reasoning):
-            off, least = _reasoning_levels(provider)
-            for name, level in (off | least).items():
+        if not (request.endpoint or request.reasoning_effort):
+            for name, level in self.reasoning.levels(provider).items():
                 if name not in self.refused:
                     fields = merged(fields, level)
                     break
@@ -276,14 +229,11 @@ class RequestSettings:
         missed = tuple(name for name in request.settings if name in dropped and name not in moot)
         return Choice(merged(fields, provider.extra_fields(self.extra)), frozenset(dropped), missed)
 
-    def _reasons_on(self, request: Request) -> bool:
-        return request.reasoning_effort != "none" if request.reasoning_effort else self.reasons
-
     def _why_not(self, name: str, request: Request) -> str:
         model, facts = self.provider.model, self.provider.facts
         if name in self.refused or name in facts.lacks or name not in self.provider.sampling_fields:
             return f"{model} takes no {name}. {self.refused.get(name, '')}".strip()
-        if self._reasons_on(request) and name in facts.lacks_while_reasoning:
+        if self.reasoning.is_on_for(request) and name in facts.lacks_while_reasoning:
             return f"{model} takes no {name} while it reasons."
         if name not in self.provider_for(request).sampling_fields:
             return f"{model} takes no {name} while it reasons with tools."
@@ -310,14 +260,14 @@ class RequestSettings:
             name: request.json_setting(name) if SETTINGS[name].kind is Json else getattr(request, name)
             for name in sampling_settings()
         }
-        is_free = self._leaves_reasoning or self._reasons_on(request) or request.endpoint == EMBEDDINGS
+        is_free = self.reasoning.is_left_alone or self.reasoning.is_on_for(request) or request.endpoint == EMBEDDINGS
         if request.temperature is None and not is_free:
             wanted["temperature"] = 0.0  # Greedy, as a local model is. A reasoning model keeps its own default.
         if request.top_p == 1:
             wanted["top_p"] = None
         if request.stop:
             # A server would match stop strings in the reasoning too. The answer is cut at every one in any case.
-            is_sent = self.sends_stops and not self._reasons_on(request)
+            is_sent = self.sends_stops and not self.reasoning.is_on_for(request)
             wanted["stop"] = list(request.stop[: self.provider.most_stops]) if is_sent else None
         if request.seed is not None:
             wanted["seed"] = seed_to_send(request.seed, request.sample, self.provider.seeds)
@@ -333,11 +283,3 @@ def sampling_settings() -> list[str]:
 
 def plain_settings() -> list[str]:
     return [name for name in sampling_settings() if name not in PARTICULAR_SETTINGS]
-
-
-def _reasoning_levels(provider: Provider) -> tuple[dict[str, Document], dict[str, Document]]:
-    """What turns reasoning off, and what keeps it short. An unknown model is tried with the usual words."""
-    facts = provider.facts
-    off, least = (("none",), "low") if facts.off is None else (facts.off, facts.least)
-    levels = {name: fields for word in off for name, fields in provider.reasoning_level(word).items()}
-    return levels, provider.reasoning_level(least) if least else {}

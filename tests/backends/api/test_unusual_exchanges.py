@@ -38,7 +38,10 @@ def from_gemini(*parts):
 async def test_a_reply_whose_picture_or_speech_is_lost_is_unusable(server, tmp_path, name, response):
     server.inject("complete", response)
     row = await ask(tmp_path, name)
-    assert (row["status"], row["error"]) == ("unusable", "The reply has an image or audio, and fanshot keeps only text.")
+    assert (row["status"], row["error"]) == (
+        "unusable",
+        "The reply has an image or audio, and fanshot keeps only text.",
+    )
 
 
 async def test_geminis_call_goes_back_to_it_with_its_thought_signature(server, tmp_path):
