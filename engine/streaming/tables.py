@@ -113,7 +113,7 @@ def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapp
 
 
 def python_values(column: pa.Array) -> list[Any]:
-    """Return a value for each cell. One that has no Python value is text, and the others keep their type."""
+    """Return a value for each cell. One that has no Python value is text, and text that is not UTF-8 is bytes."""
     if pa.types.is_float32(column.type):  # Widened directly, 0.7 would read 0.699999988079071.
         column = column.cast(pa.string()).cast(pa.float64())
     try:
@@ -139,7 +139,7 @@ def _substitute(cell: pa.Scalar) -> Any:
     if isinstance(cell, pa.ListScalar):
         return python_values(cell.values)
     if isinstance(cell, pa.StringScalar):
-        return cell.as_buffer().to_pybytes().decode(errors="backslashreplace")
+        return cell.as_buffer().to_pybytes()
     if isinstance(cell, pa.TimestampScalar):
         moment = str(np.datetime64(cell.value, cell.type.unit))
         if cell.type.tz:

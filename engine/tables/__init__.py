@@ -14,7 +14,13 @@ from .parquet import Parquet, parts_of
 from .records import Needs, Table
 
 Source = Path | Frame
-_LEGACY_OFFICE = b"\xd0\xcf\x11\xe0"
+_OTHER_FORMS = {
+    b"\xd0\xcf\x11\xe0": "an old or a locked workbook; save it as .xlsx with no password, or as CSV",
+    b"BZh9": "packed with bzip2; unpack it first",
+    b"\xfd7zX": "packed with xz; unpack it first",
+    b"\xff\xff\xff\xff": "an Arrow stream; save it as Parquet",
+}
+"""By their first four bytes, the forms that are not read, and would otherwise be taken for text in a code page."""
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
@@ -47,8 +53,8 @@ def open_table(
         from .workbook import Workbook
 
         return Workbook(file, needs, sheet, include_hidden=include_hidden)
-    if magic == _LEGACY_OFFICE:
-        raise UsageError(f"{file.name} is an old or a locked workbook; save it as .xlsx with no password, or as CSV.")
+    if magic in _OTHER_FORMS:
+        raise UsageError(f"{file.name} is {_OTHER_FORMS[magic]}.")
     if magic == b"PAR1":
         return Parquet(file.name, [file], needs)
     return _open_text(file, needs, ragged=ragged)

@@ -16,6 +16,7 @@ from ..streaming.tables import StreamedTable
 from ..study import UNASKABLE, Study
 from ..wording import printable
 from .cells import Number, Unreadable, carried_text, is_blank, unreadable_parts
+from .columnar import Columnar
 from .objects import escaped
 from .records import Record, Table
 from .template import Template
@@ -106,7 +107,11 @@ class Ids:
 
 
 def _given_id(record: Record, column: str) -> str:
-    text = carried_text(record.cells.get(column)).strip()
+    return _tidy_id(carried_text(record.cells.get(column)))
+
+
+def _tidy_id(given: str) -> str:
+    text = given.strip()
     if text.isprintable():
         return text
     return printable(text)
@@ -200,7 +205,7 @@ def carried_columns(
 ) -> StreamedTable:
     """The input's columns under their own names. One that the results use too, such as `text`, becomes `input_text`.
 
-    If `id` is to be left out but is not text, it comes last under that name, and the results show it as their id.
+    If `id` is to be left out but differs from the items' ids, it comes last, and the results show it as their id.
     """
     columns = table.columns({"", *leave_out} - {"id"}, bulky)
     for name in sorted((table.spellings.keys() & bulky) - set(columns.schema.names)):
@@ -219,13 +224,17 @@ def carried_columns(
             name = f"input_{name}"
         taken.add(name)
         sources[table.spellings[key] if name == key else name] = key
-    if "id" in leave_out and _has_typed_ids(table, columns.schema):
+    if "id" in leave_out and _shows_own_ids(table, columns):
         sources["id"] = "id"
     return columns.selected(sources)
 
 
-def _has_typed_ids(table: Table, schema: pa.Schema) -> bool:
-    if "id" not in schema.names or schema.field("id").type == pa.large_string():
+def _shows_own_ids(table: Table, columns: StreamedTable) -> bool:
+    """Whether the results need the input's column of ids as it is, for a merge with the input to work."""
+    schema = columns.schema
+    if "id" not in schema.names:
+        return False
+    if schema.field("id").type == pa.large_string() and not _has_untidy_ids(table, columns):
         return False
     if is_result(table.spellings) and _parts_of_id(table):
         return False
@@ -233,3 +242,13 @@ def _has_typed_ids(table: Table, schema: pa.Schema) -> bool:
         ids = (record.cells.get("id") for record in table.all_records())
         return not any(isinstance(given, Number) and re.search(r"\.\d+0$", given) for given in ids)
     return True
+
+
+def _has_untidy_ids(table: Table, columns: StreamedTable) -> bool:
+    """Whether a frame or a database gave some id spaces around it. In a file that people type, they are a slip."""
+    if not isinstance(table, Columnar):
+        return False
+    for batch in columns.batches():
+        if any(given and given != _tidy_id(given) for given in batch["id"].to_pylist()):
+            return True
+    return False

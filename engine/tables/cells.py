@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -123,8 +124,12 @@ def _fits_an_integer(value: Any) -> bool:
 
 
 def _fits_a_float(value: Any) -> bool:
+    if not isinstance(value, Number):
+        return False
+    if value.isdigit() and len(value) <= sys.float_info.dig:  # Most ids, for which the full check is slow.
+        return True
     try:
-        return isinstance(value, Number) and Decimal(repr(float(value))) == Decimal(value)
+        return Decimal(repr(float(value))) == Decimal(value)
     except InvalidOperation:
         return False
 

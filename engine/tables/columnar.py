@@ -2,7 +2,6 @@
 
 import io
 from abc import abstractmethod
-from array import array
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -24,29 +23,43 @@ class Columnar(Table):
 
     unit = "row"
 
-    def __init__(self, name: str, schema: pa.Schema, needs: Needs) -> None:
+    def __init__(self, name: str, schema: pa.Schema, needs: Needs, more_paths: Sequence[list[str]] = ()) -> None:
+        """`more_paths` lead to fields that the cells hold, though the schema does not show them."""
         super().__init__(name, needs)
         self._schema = schema
-        fields = {".".join(path): path for column in schema for path in _paths(column) if path[1:]}
-        names = [*schema.names, *fields]
+        paths = list(more_paths)
+        for column in schema:
+            paths.extend(path for path in _paths(column) if len(path) > 1)
+        names = [*schema.names, *map(".".join, paths)]
         if not needs.met_by(names):
             raise MissingColumnError(f"{self.name}: {needs.lacking(names)}")
-        self._fields = {folded(name): path for name, path in reversed(fields.items())}
         with self.at(1):
-            self._names = dict(zip(self._name_columns(schema.names), schema.names, strict=True))
+            keys = self._name_columns(schema.names)
+            if len(set(schema.names)) < len(keys):
+                raise ValueError("several columns have no name; name or remove them")
+        self._names: dict[str, str] = {}
+        """Each column as the schema names it, by folded name."""
+        for position, column in enumerate(schema):
+            self._names[keys[position] or self._unnamed(position, keys)] = column.name
+        self._fields: dict[str, tuple[int, list[str]]] = {}
+        """For each field of a struct, its column's position and the names that lead to it from there."""
+        for path in paths:
+            self._fields.setdefault(folded(".".join(path)), (schema.names.index(path[0]), path[1:]))
 
     @abstractmethod
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]: ...
 
     def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> StreamedTable:
-        selection, rows = Selection(leave_out, bulky), array("q")
+        selection = Selection(leave_out, bulky)
+        rows = 0
         for record in self.all_records():
             selection.count(record.cells)
-            rows.append(record.number - 1)
-        if not (names := {key: name for key, name in self._names.items() if key not in selection.left_out}):
+            rows += 1
+        names = {key: name for key, name in self._names.items() if key not in selection.left_out}
+        if not names:
             return NO_COLUMNS
-        batches = ScratchList(joined(self._carried_batches(names, rows[-1] + 1)))
-        return StreamedTable(batches[0].schema, lambda: batches).take(np.array(rows, np.intp))
+        batches = ScratchList(joined(self._carried_batches(names, rows)))
+        return StreamedTable(batches[0].schema, lambda: batches)
 
     def _carried_batches(self, names: dict[str, str], rows: int) -> Iterator[pa.RecordBatch]:
         as_text: set[str] = set()
@@ -57,18 +70,17 @@ class Columnar(Table):
 
     def _first_batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         for batch in self._batches(columns):
-            yield batch
+            yield batch[:rows]
             rows -= len(batch)
             if rows <= 0:
                 return
 
     def _records(self) -> Iterator[Record]:
         for number, row in enumerate(self._rows(), start=1):
-            values = dict(zip(self._names, row, strict=True))
-            cells = {key: cell_of(value) for key, value in values.items()}
-            for key, (column, *path) in self._fields.items():
+            cells = dict(zip(self._names, map(cell_of, row), strict=True))
+            for key, (position, path) in self._fields.items():
                 if key not in cells:
-                    cells[key] = cell_of(_field(values[folded(column)], path))
+                    cells[key] = cell_of(field_at(row[position], path))
             for key in cells.keys() & self.documents:
                 if self._is_padded(key):
                     cells[key] = _unpadded(cells[key])
@@ -83,10 +95,10 @@ class Columnar(Table):
         return key in self._names and pa.types.is_nested(self._schema.field(self._names[key]).type)
 
 
-def _field(value: Any, path: Sequence[str]) -> Any:
+def field_at(value: Any, path: Sequence[str]) -> Any:
     for name in path:
-        if value is None:
-            break
+        if not isinstance(value, dict):
+            return None
         value = value.get(name)
     return value
 

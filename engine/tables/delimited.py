@@ -3,12 +3,12 @@
 import csv
 import logging
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, islice, pairwise
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 from typing import Any
 
 from .carrying import is_result
+from .csv_rows import MISPLACED_QUOTE, CsvRow, read_rows, strict_reader
 from .files import MAX_LINE_CHARS, NOT_TEXT, File
 from .grid import HEADER_ROWS, Grid, find_header, missing_header
 from .records import MissingColumnError, Needs, Record
@@ -20,7 +20,8 @@ _ESCAPED_CELL = re.compile(r'(?:^|\t)"[^"\t]*(?:""[^"\t]*)+"(?:\t|$)')
 _SEPARATORS = "\t,;|"
 _NO_SEPARATOR = "\udfff"
 """For a single column, in which a spreadsheet leaves other locales' separators unquoted. No text can hold it."""
-_MISPLACED_QUOTE = 'a quote is misplaced; close each quoted cell, and write " in one as ""'
+_UNQUOTED_BREAK = "its last cell seems to go on in line {}; quote any text that holds a line break"
+_DIGIT = re.compile(r"\d")
 
 
 class Delimited(Grid):
@@ -58,41 +59,51 @@ class Delimited(Grid):
             raise self._file.error(header_line, self._file.not_text)
 
     def _records(self) -> Iterator[Record]:
-        lines = _Lines(islice(self._file.marked_lines(), self._above, None))
-        reader = _reader(lines, **self._dialect)
         is_ours = is_result(self.spellings)
-        for row in count(self._above + 1):
-            lines.taken.clear()
-            try:
-                cells = next(reader, None)
-                if cells is None:
-                    return
-                fault = self._width_fault(cells)
-            except csv.Error as error:
-                if "limit" in str(error):
-                    problem = f"a cell is over {MAX_LINE_CHARS:,} characters long; split it, or close its quote"
-                    raise self._file.error(lines.taken[0][0], problem) from None
-                # An open quote takes in the rows below it, so only its own line is given up.
-                lines.put_back_all_but_first()
-                reader = _reader(lines, **self._dialect)
-                cells = lines.taken[0][1].split(self._dialect["delimiter"])
-                fault = _MISPLACED_QUOTE
-            if any(NOT_TEXT in line for _, line in lines.taken):
-                cells = [cell.replace(NOT_TEXT, "\N{REPLACEMENT CHARACTER}") for cell in cells]
-                fault = self._file.not_text
-            if fault:
+        for count, row in self._checked_rows():
+            cells = row.cells
+            if row.fault:
                 cells = cells[: len(self._keys)]
             if is_ours:
                 cells = list(map(unguarded, cells))
-            self._line = lines.taken[0][0]
-            self._row = row
-            if row > self._above + 1:
-                yield self._record(self._line, cells, fault)
+            self._line = row.line
+            self._row = count
+            yield self._record(row.line, cells, row.fault)
+
+    def _checked_rows(self) -> Iterator[tuple[int, CsvRow]]:
+        """The rows that hold data, as a spreadsheet counts them. Each waits for the next, which may be its end."""
+        rows = enumerate(read_rows(self._file, self._above, self._dialect), start=self._above + 1)
+        _, header = next(rows)
+        waiting: tuple[int, CsvRow] | None = None
+        for count, row in rows:
+            repeats_header = len(row.cells) > 1 and row.cells == header.cells  # As in files that were joined.
+            if repeats_header or not (row.fault or any(map(str.strip, row.cells))):
+                continue
+            row.fault = row.fault or self._width_fault(row.cells)
+            if waiting:
+                above = waiting[1]
+                if row.fault and self._continues(above, row):
+                    above.fault = _UNQUOTED_BREAK.format(row.line)
+                yield waiting
+            waiting = (count, row)
+        if waiting:
+            yield waiting
+
+    def _continues(self, above: CsvRow, damaged: CsvRow) -> bool:
+        """Whether the damaged row seems to be the rest of a cell that is needed, after a line break with no quotes.
+
+        A row that only lacks some cells begins as the row above does, such as with an id.
+        """
+        if above.fault or above.ends_in_quote or len(damaged.cells) >= len(self._keys):
+            return False
+        if self._keys[-1] not in self.needs.keys_among(self._keys):
+            return False
+        return _look(above.cells[0]) != _look(damaged.cells[0])
 
     def _width_fault(self, cells: Sequence[str]) -> str | None:
         if any(map(str.strip, cells[len(self._keys) :])):
             return "it has more cells than the header; quote any text that holds the separator"
-        if any(self._keys[len(cells) :]) and any(map(str.strip, cells)) and not self._ragged:
+        if any(self._keys[len(cells) :]) and not self._ragged:
             return (
                 f"it has {len(cells)} of the header's {len(self._keys)} cells; "
                 "quote any text that holds a line break, and give empty cells their separators"
@@ -104,8 +115,8 @@ class Delimited(Grid):
         below = islice(self._file.marked_lines(), self._above, None)
         if not all(self._is_whole_row(line) for _, line in below if '"' in line):
             return False
-        for record in self._records():
-            if record.fault == _MISPLACED_QUOTE or any("\n" in cell for cell in record.cells.values() if cell):
+        for row in read_rows(self._file, self._above, self._dialect):
+            if row.fault == MISPLACED_QUOTE or any("\n" in cell for cell in row.cells):
                 return True
         return False
 
@@ -113,25 +124,9 @@ class Delimited(Grid):
         return line.count("\t") == len(self._keys) - 1 and not _ESCAPED_CELL.search(line)
 
 
-class _Lines:
-    """Gives lines to a CSV reader, and remembers those of the row that it is reading."""
-
-    def __init__(self, numbered: Iterator[tuple[int, str]]) -> None:
-        self.taken: list[tuple[int, str]] = []
-        self._numbered = numbered
-        self._put_back: deque[tuple[int, str]] = deque()
-
-    def __iter__(self) -> Iterator[str]:
-        while True:
-            entry = self._put_back.popleft() if self._put_back else next(self._numbered, None)
-            if entry is None:
-                return
-            self.taken.append(entry)
-            yield entry[1]
-
-    def put_back_all_but_first(self) -> None:
-        self._put_back.extendleft(reversed(self.taken[1:]))
-        del self.taken[1:]
+def _look(cell: str) -> tuple[bool, bool]:
+    """Whether it has a digit, and whether it has several words. That tells most ids and dates from prose."""
+    return bool(_DIGIT.search(cell)), " " in cell.strip()
 
 
 def _likeness(names: Sequence[str], line: int) -> tuple[bool, int, int]:
@@ -139,14 +134,10 @@ def _likeness(names: Sequence[str], line: int) -> tuple[bool, int, int]:
     return sum(bool(name.strip()) for name in names) > 1, -line, len(names)
 
 
-def _reader(lines: Iterable[str], **dialect: Any) -> Any:
-    return csv.reader((f"{line}\n" for line in lines), strict=True, **dialect)
-
-
 def _first_row(lines: Sequence[str], separator: str) -> list[str]:
     """A title may have any quotes in it, so each line is tried as a fresh start."""
     try:
-        return list(next(_reader(lines, delimiter=separator, skipinitialspace=True)))
+        return list(next(strict_reader(lines, delimiter=separator, skipinitialspace=True)))
     except csv.Error:
         return lines[0].split(separator)
 

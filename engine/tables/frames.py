@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..errors import UsageError
 from ..streaming.tables import python_values
 from .cells import TEXT, carried_text, column_of, unreadable_parts
-from .columnar import Columnar
+from .columnar import Columnar, field_at
 from .objects import cell_of, escaped
 from .records import Needs
 
@@ -68,6 +68,8 @@ def _columns(value: Any) -> list[_Column]:
         value = value.collect()
     if hasattr(type(value), "get_columns"):
         return list(map(_of_polars, value.get_columns()))
+    if hasattr(type(value), "with_transform") and value.format["type"] == "custom":
+        return _of_rows(list(value))  # Any other format would take the transform's place.
     if hasattr(value, "with_format"):  # A dataset's own table knows nothing of `select` and `shuffle`.
         value = pa.concat_tables(value.with_format("arrow").iter(_BATCH_ROWS))
     table = value if isinstance(value, pa.Table) else pa.table(value)
@@ -183,11 +185,21 @@ def _as_text(name: object, cells: Sequence[Any]) -> _Column:
     return _Column(name, column_of(cells, TEXT), cells)
 
 
-class FrameTable(Columnar):
-    keeps_blank_rows = True
+def _needed_paths(frame: Frame, needs: Needs) -> list[list[str]]:
+    """The needed fields, such as `user.name`, of dicts that differ too much to be one struct."""
+    paths = []
+    for name in chain.from_iterable(needs.alternatives):
+        column, *inner = name.split(".")
+        if inner and column in frame.table.column_names:
+            cells = frame.cells.get(frame.table.column_names.index(column), ())
+            if any(field_at(cell, inner) is not None for cell in cells):
+                paths.append([column, *inner])
+    return paths
 
+
+class FrameTable(Columnar):
     def __init__(self, frame: Frame, needs: Needs) -> None:
-        super().__init__(frame.name, frame.table.schema, needs)
+        super().__init__(frame.name, frame.table.schema, needs, _needed_paths(frame, needs))
         self._frame = frame
 
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:

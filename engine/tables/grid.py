@@ -41,6 +41,8 @@ def missing_header(views: Iterable[Sequence[Sequence[str]]], needs: Needs) -> tu
 
 
 class Grid(Table):
+    keeps_blank_rows = False
+
     def _take_header(self, number: int, names: Sequence[str], *, titled: bool) -> None:
         if titled:
             log.info("%s has its header on %s %d; what stands above is not read.", self.name, self.unit, number)
@@ -53,12 +55,5 @@ class Grid(Table):
             if position < len(self._keys) and self._keys[position]:
                 cells[self._keys[position]] = value
             elif not is_blank(value):
-                cells[self._unnamed(position)] = value
+                cells[self._unnamed(position, self._keys)] = value
         return Record(number, cells, fault)
-
-    def _unnamed(self, position: int) -> str:
-        """Such as the index that pandas writes."""
-        name = f"column_{position + 1}"
-        while name in self._keys:
-            name += "_"
-        return self.spellings.setdefault(name, name)

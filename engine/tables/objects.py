@@ -7,6 +7,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from .cells import MAX_DEPTH, TOO_DEEP, Number, Unreadable, carried_text
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BINARY_CONTENT = re.compile(r"[\0-\x08\x0e-\x1a\x1c-\x1f\x7f]|\A(%PDF-|GIF8[79]a)")
 _ADDRESS = re.compile(r" at 0x[0-9A-Fa-f]+")
+_MAX_DECIMAL_PLACES = 76
+"""The most that an Arrow decimal has."""
 _PANDAS_MISSING = ("NAType", "NaTType")
 _MEDIA_FIELDS = ({"bytes", "path"}, {"array", "path", "sampling_rate"})
 """How Hugging Face datasets hold an image, a sound or a document."""
@@ -35,6 +38,8 @@ def cell_of(value: Any) -> Any:
 
 def _cell(value: Any, depth_left: int) -> Any:
     if isinstance(value, str):
+        if isinstance(value, Enum):  # Its `str` is its name in the program.
+            return _of_text(value.value)
         return _of_text(value)
     if value is None or isinstance(value, (bool, Unreadable)):
         return value
@@ -44,6 +49,8 @@ def _cell(value: Any, depth_left: int) -> Any:
         return _of_numpy(value, depth_left)
     if isinstance(value, (list, tuple, Mapping)):
         return _of_container(value, depth_left)
+    if isinstance(value, set | frozenset):  # Its own order differs from one process to the next.
+        return sorted(_of_container(list(value), depth_left), key=carried_text)
     if isinstance(value, bytes | bytearray | memoryview):
         return _of_bytes(bytes(value))
     if type(value).__name__ in _PANDAS_MISSING:
@@ -73,6 +80,8 @@ def _of_number(value: int | float | Decimal) -> Number | None:
     if isinstance(value, Decimal):
         if value.is_nan():
             return None
+        if -_MAX_DECIMAL_PLACES <= value.adjusted() < 0:  # `str` writes a zero of ten places as 0E-10.
+            return Number(format(value, "f"))
         return Number(value)
     if math.isnan(value):
         return None

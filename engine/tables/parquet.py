@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
@@ -17,36 +18,85 @@ from ..store.folder import RunFolder
 from ..streaming.tables import open_parquet, parquet_batches
 from .columnar import Columnar, converted
 from .files import File
-from .records import Needs
+from .records import Needs, folded
 
 _SUFFIXES, _RESULTS = (".parquet", ".parq", ".pq"), "results.parquet"
+_PERIOD = "pandas.period"
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
+@dataclass(frozen=True)
+class _Part:
+    file: File
+    schema: pa.Schema
+    partition: dict[str, str | None]
+    """The columns that its folders give it."""
+    index: dict[str, range]
+    """A named pandas index that counts in even steps. pandas stores it as a note, and not as a column."""
+
+
 class Parquet(Columnar):
-    def __init__(self, name: str, parts: Sequence[File], needs: Needs, root: Path | None = None) -> None:
+    def __init__(self, name: str, files: Sequence[File], needs: Needs, root: Path | None = None) -> None:
         """Below `root`, a folder named like `year=2026` gives its parts that column."""
-        self._parts, schemas = [(part, _partition(part.path, root)) for part in parts], []
-        for part, _ in self._parts:
-            with _opened(part) as parquet:
-                schemas.append(parquet.schema_arrow)
-        try:
-            schema = pa.unify_schemas(schemas, promote_options="permissive") if schemas[1:] else schemas[0]
-        except pa.ArrowException as error:
-            raise UsageError(f"The parts of {name} are not one table ({error}); name those that are.") from None
-        added = dict.fromkeys(key for _, values in self._parts for key in values if key not in schema.names)
-        super().__init__(name, pa.schema([*schema, *((key, pa.string()) for key in added)]), needs)
+        self._parts = [_read_part(file, root) for file in files]
+        schema = self._parts[0].schema
+        if len(self._parts) > 1:
+            try:
+                schema = pa.unify_schemas([part.schema for part in self._parts], promote_options="permissive")
+            except pa.ArrowException as error:
+                raise UsageError(f"The parts of {name} are not one table ({error}); name those that are.") from None
+        added: dict[str, pa.DataType] = {}
+        for part in self._parts:
+            added |= dict.fromkeys(part.index, pa.int64())
+            added |= dict.fromkeys(part.partition, pa.string())
+        for column, kind in added.items():
+            if folded(column) not in map(folded, schema.names):
+                schema = schema.append(pa.field(column, kind))
+        super().__init__(name, schema, needs)
+        for key in needs.keys_among(schema.names):
+            if _holds_periods(schema.field(self._names[key])):
+                raise UsageError(
+                    f"{name}, column {self._names[key]!r}: pandas stores a period as a bare number, which cannot be "
+                    "sent as text; convert the column with astype(str)."
+                )
 
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        for part, values in self._parts:
-            with _opened(part) as parquet:
-                own = [name for name in columns if name in parquet.schema_arrow.names]
-                for batch in parquet_batches(parquet, own or parquet.schema_arrow.names[:1]):
+        for part in self._parts:
+            own = [name for name in columns if name in part.schema.names]
+            start = 0
+            with _opened(part.file) as parquet:
+                for batch in parquet_batches(parquet, own or part.schema.names[:1]):
                     arrays = []
                     for name in columns:
-                        array = batch[name] if name in own else pa.repeat(values.get(name), len(batch))
+                        if name in own:
+                            array = batch[name]
+                        elif name in part.index:
+                            array = pa.array(part.index[name][start : start + len(batch)], pa.int64())
+                        else:
+                            array = pa.repeat(part.partition.get(name), len(batch))
                         arrays.append(converted(array, self._schema.field(name).type))
+                    start += len(batch)
                     yield pa.record_batch(arrays, columns)
+
+
+def _read_part(file: File, root: Path | None) -> _Part:
+    index = {}
+    with _opened(file) as parquet:
+        schema = parquet.schema_arrow
+        notes = schema.pandas_metadata or {}
+        for level in notes.get("index_columns", ()):
+            if isinstance(level, dict) and level["name"]:
+                values = range(level["start"], level["stop"], level["step"])
+                if len(values) == parquet.metadata.num_rows:  # The note outlives a filter that another tool applied.
+                    index[str(level["name"])] = values
+    return _Part(file, schema, _partition(file.path, root), index)
+
+
+def _holds_periods(column: pa.Field) -> bool:
+    """Arrow knows the type only once pandas has registered it. Until then the field's metadata names it."""
+    if isinstance(column.type, pa.ExtensionType):
+        return bool(column.type.extension_name == _PERIOD)
+    return _PERIOD.encode() in (column.metadata or {}).values()
 
 
 def parts_of(path: Path) -> tuple[Path, list[Path]] | None:

@@ -96,7 +96,8 @@ class Record:
 
 class Table(ABC):
     unit = "line"
-    keeps_blank_rows = False
+    keeps_blank_rows = True
+    """A record of nulls is a row like any other. Only in a grid is a blank row mere layout."""
     limit: int | None = None
     """Only so many records are read."""
     documents: frozenset[str] = frozenset(
@@ -130,7 +131,7 @@ class Table(ABC):
             yield record
 
     def all_records(self) -> Iterator[Record]:
-        """The records that are not blank, damaged ones included. Each call starts from the top."""
+        """The records, damaged ones included. Each call starts from the top."""
         filled = (each for each in self._records() if self.keeps_blank_rows or not each.is_blank)
         record = None
         for record in islice(filled, self.limit):
@@ -171,3 +172,10 @@ class Table(ABC):
                 raise ValueError(f"the column {seen[key]!r} appears twice; rename or remove one")
             seen[key] = self.spellings.setdefault(key, " ".join(name.split()))
         return keys
+
+    def _unnamed(self, position: int, keys: Collection[str]) -> str:
+        """A name for a column that has none, such as the index that pandas writes."""
+        name = f"column_{position + 1}"
+        while name in keys:
+            name += "_"
+        return self.spellings.setdefault(name, name)

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from fanshot.engine.tables import open_table
 from fanshot.engine.tables.cells import text_of
 from fanshot.engine.tables.frames import Frame
+from fanshot.engine.tables.records import folded
 from fanshot.engine.tables.writers import write_json_lines, write_workbook
 from fanshot.engine.tasks.prompts.table import PromptTable
 
@@ -38,6 +39,11 @@ def tables(draw, pieces=ANY):
     assume(kept := [row for row in rows if any(map(str.strip, row.values()))])
     spell = draw(st.sampled_from([str, str.upper, lambda name: f" {name.replace('_', ' ').title()} "]))
     return list(map(spell, names)), [[row[name] for name in names] for row in rows], kept
+
+
+def all_rows(header, rows):
+    """A form that is no grid keeps its blank rows."""
+    return [dict(zip(map(folded, header), row, strict=True)) for row in rows]
 
 
 def as_zip(content, name):
@@ -123,9 +129,9 @@ JSON_FORMS = {
 )
 @settings(max_examples=40)
 def test_json(form, table, escaped, encoding, name, packing):
-    header, rows, expected = table
+    header, rows, _ = table
     text = JSON_FORMS[form]([dict(zip(header, row, strict=True)) for row in rows], ensure_ascii=escaped)
-    assert read(text.encode(encoding), name, packing) == expected
+    assert read(text.encode(encoding), name, packing) == all_rows(header, rows)
 
 
 def arrow(header, rows):
@@ -135,20 +141,20 @@ def arrow(header, rows):
 @given(tables(ANY | st.just("\r")), PACKINGS)
 @settings(max_examples=50)
 def test_parquet(table, packing):
-    header, rows, expected = table
+    header, rows, _ = table
     pq.write_table(arrow(header, rows), sink := io.BytesIO(), row_group_size=2)
-    assert read(sink.getvalue(), "t.parquet", packing) == expected
+    assert read(sink.getvalue(), "t.parquet", packing) == all_rows(header, rows)
 
 
 @given(tables(ANY | st.just("\r")), st.sampled_from(["", "*.parquet", "**/part-*"]))
 @settings(max_examples=40)
 def test_parquet_parts(table, pattern):
-    header, rows, expected = table
+    header, rows, _ = table
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "_SUCCESS").touch()
         for number, row in enumerate(rows, start=8):  # part-10 follows part-9.
             pq.write_table(arrow(header, [row]), Path(folder, f"part-{number}.parquet"))
-        assert cells_of(Path(folder, pattern)) == expected
+        assert cells_of(Path(folder, pattern)) == all_rows(header, rows)
 
 
 FRAMES = {
@@ -166,9 +172,9 @@ FRAMES = {
 @given(tables(ANY | st.just("\r")))
 @settings(max_examples=25)
 def test_frames_keep_their_blank_rows_too(kind, table):
-    header, rows, expected = table
+    header, rows, _ = table
     cells = cells_of(Frame.of(FRAMES[kind](arrow(header, rows)), "frame"))
-    assert (len(cells), [row for row in cells if any(map(str.strip, row.values()))]) == (len(rows), expected)
+    assert cells == all_rows(header, rows)
 
 
 @given(
@@ -206,6 +212,8 @@ def test_xlsx_from_another_writer(table, title, indent):
 def test_our_own_exports(write, table):
     header, rows, expected = table
     write(iter(arrow(header, rows).to_batches()), sink := io.BytesIO())
+    if write is write_json_lines:
+        expected = all_rows(header, rows)
     assert read(sink.getvalue(), "export") == expected
 
 

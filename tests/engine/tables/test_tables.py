@@ -119,9 +119,10 @@ def test_parquet_keeps_its_types(tmp_path):
     }
     pq.write_table(pa.table({"Text": pa.array(["a", None, "b"]).dictionary_encode(), **typed}), tmp_path / "t.parquet")
     columns = columns_of(tmp_path / "t.parquet", ["text"])
-    assert columns.drop_columns("at").to_pylist() == pa.table(typed).drop_columns("at").to_pylist()[::2]
-    assert (columns["at"], columns["part"].type[0].nullable) == (pa.chunked_array([typed["at"].take([0, 2])]), True)
-    assert [(row["price"], row["share"]) for row in cells(tmp_path / "t.parquet")] == [("1.10", "0.7"), (None, "2")]
+    assert columns.drop_columns("at").to_pylist() == pa.table(typed).drop_columns("at").to_pylist()
+    assert (columns["at"], columns["part"].type[0].nullable) == (pa.chunked_array([typed["at"]]), True)
+    numbers = [(row["price"], row["share"]) for row in cells(tmp_path / "t.parquet")]
+    assert numbers == [("1.10", "0.7"), (None, None), (None, "2")]
 
 
 def test_xlsx_cells_read_as_they_show(tmp_path):
