@@ -4,7 +4,7 @@ import ast
 import json
 from typing import Any
 
-from .subschemas import children, referred_to
+from ..subschemas import children, referred_to
 
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}

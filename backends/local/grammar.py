@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from ...engine import UsageError
-from .subschemas import all_subschemas, children, referred_to
+from ..subschemas import all_subschemas, children, referred_to
 
 MOST_SUBSCHEMAS = 10_000
 """llguidance's time grows with the square of an object's properties."""

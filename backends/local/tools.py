@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from ...engine import Request
-from .subschemas import all_subschemas, move_to_definition
+from ..subschemas import all_subschemas, move_to_definition
 from .tool_markup import ToolCall
 
 

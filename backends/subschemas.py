@@ -1,9 +1,13 @@
-"""Walking a JSON Schema: its subschemas, what a `$ref` points at, and moving it into a larger schema."""
+"""Walking a JSON Schema: its subschemas, what a `$ref` points at, and moving it into a larger schema.
+
+A walk follows only the keywords that hold schemas. A property may be named `type`, and a `default` may look like a
+schema, so a walk over every object would change a user's data.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
-from ...engine.parsing.subschemas import target_of
+from ..engine.parsing.subschemas import target_of
 
 _NAMED_SCHEMAS = ("$defs", "definitions", "properties", "patternProperties", "dependentSchemas", "dependencies")
 _SCHEMAS = (
@@ -13,7 +17,7 @@ _SCHEMAS = (
 
 
 def children(schema: dict[str, Any], keywords: tuple[str, ...] = _NAMED_SCHEMAS + _SCHEMAS) -> list[dict[str, Any]]:
-    """The subschemas directly under these keywords. Data, such as a `const`, may look like a schema and is none."""
+    """The subschemas directly under these keywords."""
     found = []
     for keyword, value in schema.items():
         if keyword not in keywords:
