@@ -96,7 +96,8 @@ class Delimited(Grid):
         """
         if above.fault or above.ends_in_quote or len(damaged.cells) >= len(self._keys):
             return False
-        if self._keys[-1] not in self.needs.keys_among(self._keys):
+        needed = self.needs.keys_among(self._keys)
+        if self._keys[-1] not in needed or self._keys[0] in needed:  # A first column of prose has no one look.
             return False
         return _look(above.cells[0]) != _look(damaged.cells[0])
 

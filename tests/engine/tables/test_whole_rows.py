@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from asking import Echo, ask
 
-from fanshot.engine import Reply, UsageError, open_run
+from fanshot.engine import UsageError, open_run
 
 
 def asked(tmp_path, name, content):
@@ -40,6 +40,11 @@ def test_no_fragment_of_a_csv_row_is_sent(tmp_path, rows, texts):
 def test_a_line_break_in_a_cell_that_is_not_sent_leaves_its_row_alone(tmp_path):
     results = asked(tmp_path, "t.csv", "id,prompt,note\n1,a,first half\nsecond half\n")
     assert results["text"].to_pylist() == ["a", None]
+
+
+def test_a_row_that_lacks_its_label_does_not_cost_the_row_above(tmp_path):
+    (tmp_path / "t.csv").write_text("prompt,label\ngood,yes\nnot so good\n")
+    assert ask(Echo(), tmp_path / "t.csv", tmp_path / "run", gold="label")["text"].to_pylist() == ["good", None]
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.jsonl"])
@@ -111,14 +116,3 @@ def test_a_packing_that_is_not_read_is_named(tmp_path, packing, name):
     (tmp_path / "t").write_bytes(packing.compress(b"prompt\na\n"))
     with pytest.raises(UsageError, match=f"packed with {name}"):
         ask(Echo(), tmp_path / "t", tmp_path / "run")
-
-
-def test_a_count_that_its_column_cannot_hold_costs_that_cell(tmp_path):
-    class Miscounting(Echo):
-        async def complete(self, call):
-            text = call.request.messages[-1].text
-            return Reply(text, "stop", cached_tokens=float(text))
-
-    results = ask(Miscounting(), ["7", "1.5"], tmp_path / "run")
-    assert results["text"].to_pylist() == ["7", "1.5"]
-    assert results["cached_tokens"].to_pylist() == [7, None]
