@@ -121,7 +121,7 @@ def _is_group(parameter: inspect.Parameter) -> bool:
 def _spelt_out(name: str, value: Any) -> Any:
     """What is natural in TOML or Python, in the form that its flag takes."""
     match name, value:
-        case "json_schema", type():
+        case "json_schema", type() | {"schema": type()}:
             return canonical_schema(value)
         case "extra_body" | "json_schema" | "logit_bias" | "tool_choice" | "chat_template_kwargs", dict():
             return json.dumps(value, default=str)
