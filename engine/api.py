@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from .backend import Backend, require_backend
 from .errors import UsageError, unknown
 from .items.draws import drawn_by, separate_draws
@@ -44,6 +46,8 @@ def run_prompts(
         return run_study(model, ONE_REPLY.name, file=_table(prompts, "prompts"), out=out, **options)
     if isinstance(prompts, str | Request | Mapping):
         raise UsageError("`prompts` takes several; put one prompt in a list, and a file's name in a Path.")
+    if isinstance(prompts, pa.Array | pa.ChunkedArray):
+        prompts = prompts.to_pylist()
     if options.keys() & find_task(ONE_REPLY.name).options.keys() - {"json_schema", "endpoint"}:
         rows = [prompt if isinstance(prompt, Mapping) else _row(prompt) for prompt in prompts]
         return run_study(model, ONE_REPLY.name, file=Frame.of(rows, "prompts"), out=out, **options)
@@ -160,6 +164,8 @@ def _items(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Iterator[I
     shared = _settings(settings)
     for number, prompt in enumerate(prompts, start=1):
         try:
+            if not isinstance(prompt, Request | Iterable):
+                raise TypeError(f"it is {prompt!r:.40}")
             request = prompt if isinstance(prompt, Request) else Request(prompt, **shared)
         except (TypeError, ValueError) as error:
             reason = f"The row cannot be asked: prompt {number} is not text or a list of messages ({error})."

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from functools import partial
 
+import pyarrow as pa
 import pytest
 from hosted import LUNA
 from scripted import Scripted
@@ -19,6 +20,12 @@ def from_three_threads(model, folder):
 
     calls = [threads.in_background(partial(ask, number)) for number in range(3)]
     return [call.result(timeout=60)["status"].to_pylist() for call in calls]
+
+
+def test_a_column_of_results_is_a_list_of_prompts(tmp_path):
+    rows = run_prompts(Scripted(), pa.chunked_array([["Hi"], [None]]), out=tmp_path).to_pylist()
+    assert [row["status"] for row in rows] == ["ok", "error"]
+    assert "it is None" in rows[1]["error"]
 
 
 def test_three_threads_share_a_local_model(tiny, tmp_path):
