@@ -10,14 +10,30 @@ from ..engine.tasks.prompts.row import READERS
 _CHARACTERS = {"n": "\n", "r": "\r", "t": "\t"}
 _ESCAPE = re.compile(r"(\\\\?)([nrt])")
 _LATEX = re.compile(
-    r"""\\(?: (?:ne|neq|neg|ni|nu|not|rm|to|top|tt|tau|tag|tan|tanh|ref|rho|tiny) (?![A-Za-z])
+    r"""\\(?: (?:ne|neq|neg|ni|nu|not|to|top|tt|tau|tag|tan|tanh|tiny) (?![A-Za-z])
+            | r[a-z] | rVert | t[a-z]+\{
             | nabla | notin | newline | newcommand | newpage | nmid | nleq | ngeq | nexists | nparallel | nsubset
-            | noindent | nonumber | right | rangle | rceil | rfloor | rvert | rbrace | rbrack
-            | text | times | theta | tilde | tfrac | tbinom | triangle | therefore )""",
+            | noindent | nonumber | text | times | theta | tilde | tfrac | tbinom | triangle | therefore )""",
     re.VERBOSE,
 )
-_UNCLEAR = re.compile(r"""(["'`])(?:\\[nrt])+\1|\b[A-Z]:\\(?![nrt]+\b|[nrt][A-Z])\w""")
-"""An escape in quotes may be talked about, and one after a drive's letter may be part of a Windows path."""
+"""A carriage return before a word is of no use, so every such word counts as a command."""
+_UNCLEAR = re.compile(
+    r"""  (["'`]) (?:\\[nrt])+ \1                          # An escape in quotes may be talked about.
+        | \b[A-Z]: \\ (?![nrt]+\b|[nrt][A-Z]) \w           # C:\new
+        | (?<!\S) (?:\.\.?|~|%\w+%|\\\\\w+) \\ [a-z]{2}    # .\tests and \\server\new
+        | \\[nt][a-z][\w-]* \. [a-z]{2,4} \b               # data\train.csv
+        | \\[dDsSwW](?![A-Za-z]) | \[\^?(?:\\[nrt])+\]     # A regular expression.
+    """,
+    re.VERBOSE,
+)
+_EATEN_BACKSLASH = re.compile(r"[\b]|[\f\r][a-z]|\t(?:imes\b|heta\b|ext[a-z]*\{)|[ $]\n(?:eq|abla)\b")
+r"""What TOML makes of \boxed, \frac, \rho, \times and \neq between double quotes."""
+
+
+def check_backslashes(key: str, value: Any) -> None:
+    """Raise UsageError for a sweep file's text in which TOML has read a command or a pattern as an escape."""
+    if isinstance(value, str) and _EATEN_BACKSLASH.search(value):
+        raise UsageError(f"between double quotes, TOML reads a backslash in {key} as an escape; use single quotes.")
 
 
 def as_meant(option: inspect.Parameter, value: Any) -> Any:
@@ -50,12 +66,19 @@ def _prose(text: str, flag: str) -> str:
         return text
     unescaped = _ESCAPE.sub(_character, text)
     has_new_characters = any(unescaped.count(each) > text.count(each) for each in _CHARACTERS.values())
-    if has_new_characters and _UNCLEAR.search(text):
+    if has_new_characters and (_UNCLEAR.search(text) or _has_unknown_command(text)):
         raise UsageError(
             rf"It is unclear whether {flag} means a backslash or an escape such as \n. Put the text in a file and "
-            "name that, or write two backslashes for one."
+            "name that: a file's text is sent as it is."
         )
     return unescaped
+
+
+def _has_unknown_command(text: str) -> bool:
+    r"""Whether a text with LaTeX has a word such as \node, which may also be a line break and "ode"."""
+    words = re.finditer(r"(?<=[ $])\\[nt][a-z]{2}", text)
+    has_latex = _LATEX.search(text) or re.search(r"\\(?![nrt])[A-Za-z]{2}", text)
+    return bool(has_latex) and not all(_LATEX.match(text, word.start()) for word in words)
 
 
 def _character(escape: re.Match[str]) -> str:

@@ -13,7 +13,7 @@ from ..engine.store.paths import local_path
 from ..engine.tables.files import File
 from ..engine.tasks.options import Options, converted, options_of
 from ..engine.tasks.task import Command, Task, all_tasks, find_task, task_names
-from .escapes import as_meant
+from .escapes import as_meant, check_backslashes
 from .options import MODEL_OPTIONS, SAMPLING_OPTIONS, Execution, models_of, sampling_options, sampling_settings
 
 MAX_CHARACTERS = 1_000_000
@@ -152,6 +152,7 @@ class _Table:
         given = {}
         for key in (key for key in self.values if key in options):
             try:
+                check_backslashes(key, self.values[key])
                 given[key] = as_meant(options[key], converted(options[key], self.values[key]))
             except UsageError as error:
                 raise UsageError(f"{self.place(key)}: {error}") from None

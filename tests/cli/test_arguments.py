@@ -123,6 +123,7 @@ def test_an_escape_in_a_stop_is_its_character(asked):
     [
         (r"Q:\n{text}\n\nA:\tnow\nanswer:", "Q:\nred\n\nA:\tnow\nanswer:"),
         (r"{text} \neq 2 \times \theta, in \boxed", r"red \neq 2 \times \theta, in \boxed"),
+        (r"{text}\n\rVert \rule \title{{a}}", "red\n\\rVert \\rule \\title{a}"),
         ("{text}\nEnd lines with \\n", "red\nEnd lines with \\n"),
         (r"{text}: write '\\n'", r"red: write '\n'"),
     ],
@@ -132,10 +133,29 @@ def test_an_escape_in_a_template_is_its_character(asked, typed, sent):
     assert asked[0].messages[0].text == sent
 
 
-@pytest.mark.parametrize("typed", [r"Look in C:\new\table first.", r'Join the lines with "\n".'])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        r"Look in C:\new\table first.",
+        r'Join the lines with "\n".',
+        r"Look in .\tests first.",
+        r"Look in \\server\new first.",
+        r"Read data\train.csv first.",
+        r"Match \d+\t\w+ in each line.",
+        r"Match [^\n]+ in each line.",
+        r"Use \draw and \node in the figure.",
+    ],
+)
 def test_a_backslash_that_may_be_meant_either_way_is_refused(typed):
     with pytest.raises(UsageError, match="unclear whether --system"):
         invoke(*RUN, "--system", typed)
+
+
+@pytest.mark.parametrize("line", [r'system = "Use \boxed"', r'system = "2 \times 3"', r'extract = "\b[A-D]\b"'])
+def test_a_backslash_that_toml_has_read_as_an_escape_is_refused(asked, line):
+    with pytest.raises(UsageError, match="use single quotes"):
+        sweep('command = "run"', 'file = "rows.csv"', line)
+    assert not asked
 
 
 def test_an_address_is_refused_wherever_a_path_goes(asked, tmp_path):
