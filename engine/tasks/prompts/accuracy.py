@@ -166,6 +166,8 @@ def _caveats(cell: Mapping[str, Any]) -> Iterator[str]:
         yield f"That leaves out {left:,} of {counted(cell['questions'], 'question')}, which lack a reply."
     if cell["unintelligible"]:
         yield f"No single answer could be read in {counted(cell['unintelligible'], 'reply', 'replies')}."
+    if cell["sample_accuracy"] == 0:
+        yield "No reply is right. Check that `predicted` and `gold` have one form: the letter B is not the index 1."
 
 
 def _verdict(pair: Mapping[str, Any]) -> str:

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from decimal import Decimal
 
+from .notation import with_plain_formulas
+
 _NUMBER = re.compile(
     r"[-+]?(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 )
@@ -26,19 +28,24 @@ _CASE_MATTERS = r"""
     | (?<!\w) [\u0391-\u03c9] (?![\u0370-\u03ff])                # a Greek letter as a symbol
     | (?: (?<=\d) | (?<=\d[ ]) ) [mM] (?=(?:Wh?|[VAJNgms\u03a9]|Pa|Hz|eV)\b)  # 5 mW and 5 MW
     | (?: (?<=\d[kKMGT]) | (?<=\d[ ][kKMGT]) ) [bB] (?=(?:ps)?\b)             # 5 Mb and 5 MB
+    | \A (?:CO|CN|CS|HF|HO|HS|NH|PO) \Z                          # the molecule CO and the element Co
 """
 _CASE_IN_TEXT = re.compile(f"({_CASE_MATTERS})", re.VERBOSE)
 _CASE_IN_FORMULA = re.compile(rf"({_CASE_MATTERS} | (?<![A-Za-z]) [A-Za-z] (?![A-Za-z]))", re.VERBOSE)
 _FORMULA = re.compile(r"[=^\\]|\w ?[+*] ?\w|\b[A-Za-z]'*\(")
+_IDLE_SPACE = re.compile(r"(?<!\w) | (?!\w)|(?<=\d) (?=\D)")
+"""A space between two words or two numbers keeps them apart, as in 1 1/2."""
+_TRUTH_VALUES = {"true": "yes", "false": "no"}
 
 
 def comparable(answer: str) -> str | Decimal:
     """Return a value that is equal for answers that mean the same. 1,000 is 1000.0, but 007 is not 7."""
-    bare = undecorated(answer)
+    bare = undecorated(with_plain_formulas(answer))
     amount = _DOLLARS.sub(r"\1", bare)
     if _NUMBER.fullmatch(amount):
         return Decimal(amount.replace(",", ""))
-    return _without_case(bare)
+    text = _IDLE_SPACE.sub("", _without_case(bare))
+    return _TRUTH_VALUES.get(text, text)
 
 
 def undecorated(answer: str) -> str:

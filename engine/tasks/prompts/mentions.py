@@ -12,7 +12,7 @@ from .comparing import comparable, undecorated
 NUMBER = r"(?:(?<![\w)])[-\u2212])?(?:\\?\$)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?"
 ARTICLE = r"(?-i:[AI] (?!(?:is|or|and|because|since|as|but)\b)[a-z])"
 """The A of "A cat" and the I of "I think", which name no option."""
-LETTER = rf"(?<![\w'\u2019])(?!{ARTICLE})(?-i:[A-Z])(?![\w'\u2019])"
+LETTER = rf"(?<![\w'\u2019°])(?<![Vv]itamin )(?!{ARTICLE})(?-i:[A-Z])(?![\w'\u2019]|-[a-z])"
 _WORD = r"[^\W\d_]+"
 MARKS = r"""[ *_`"'“”$\\()\[\]{}]{0,8}"""
 """Spaces, quotes, emphasis and brackets around an answer."""
@@ -22,7 +22,7 @@ _NEGATION = re.compile(
     rf"""(?: \b(?:not|never|no|neither|nor|cannot|unlike|except|rather[ ]than|instead[ ]of|nothing[ ]to[ ]do)
            | n['\u2019]t ) \b
          (?: [ ] (?-i: about|an?|the|be|really|related?|equal|to|with|for|of|regarding|think|know|sure|whether|if
-                     | it's|it|is|option|choice|question|issue|problem|matter|case ) \b){{0,5}}
+                     | it's|it|is|option|choice|question|issue|problem|matter|case|answer|believe|that ) \b){{0,6}}
          {MARKS}""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -38,6 +38,23 @@ _MAYBE = r"(?:maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also| 
 _FILLER = rf"(?:,? (?:{_MAYBE}|even|else|also|it|it's|is|the|answer|about|option|choice)\b:?){{0,5}},?"
 _DOUBT = rf"\b(?:or|otherwise|{_MAYBE}){_FILLER}{MARKS}"
 _SECOND_THOUGHT = re.compile(r"\b(?:however|wait|actually|on second thought|I mean|sorry|no[,.])(?!\w)", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<! v)(?<! vs)[.!?](?=[*\"']{0,2}(?:\s|\Z))|\n|</answer>")
+"""The full stop of an initial, or of a title such as St., ends no sentence."""
+MAX_SENTENCE_CHARACTERS = 400
+
+_LONGER_EXPRESSION = re.compile(
+    r"[A-Za-z\d\u0391-\u03c9\u00b2\u00b3\u00b9]|[/^:.,]\d|[\u00bc-\u00be\u2070-\u209f\u2150-\u215f]|!(?<=\d!)|\.\.\."
+    r"|\\(?!text)[a-z]|\}\{|\^(?!\{?\\circ)| ?[-+*/\u00d7\u00f7] ?[\d(]| ?[-+] ?(?:[b-z](?![\w-])|\\[a-z])| x \d| \d"
+    r"|, ?-?\d+[)\]]| out of \d"
+    r"| (?:hours?|minutes?|feet|foot|years?|dollars?),? (?:and )?\d+ (?:min|sec|inch|month|cent)"
+    r"| (?:hundred|thousand|million|billion|trillion|squared|cubed|pi)\b| ?\\(?:times|cdot|div|pi|sqrt|d?frac)"
+)
+_EXPRESSION_BEFORE = re.compile(
+    r"(?:[\d)] ?[-+*/^:\u00d7\u00f7] ?|\b[a-z] ?[-+/] ?|\^\{?|\}\{|(?:sqrt|frac)[{(]|(?:[√±<≤≥]|(?<!answer)>) ?"
+    r"|\b(?:than|negative|minus|(?<=is )at (?:least|most)) |\\(?:times|cdot|div|pm|sqrt|[gl]eq?) )\Z"
+)
+_LIST_ITEM = re.compile(r" *(?:[-*]|\d+[.)]) ")
+_STEP_LABEL = re.compile(r"^[#* ]{0,8}(?:step (?P<step>\d+)|(?P<item>\d+)[.)]\** \S)", re.IGNORECASE | re.MULTILINE)
 
 
 class Mention(NamedTuple):
@@ -62,6 +79,76 @@ def affirmed(text: str, mentions: Sequence[Mention]) -> list[Mention]:
         elif not _REJECTION.match(text, mention.end):
             kept.append(mention)
     return kept
+
+
+def without_step_numbers(text: str, mentions: Sequence[Mention]) -> list[Mention]:
+    """Leave out the 1 of "Step 1", and the numbers of a list. A single line like "2. Paris" is no list."""
+    labels = list(_STEP_LABEL.finditer(text))
+    positions = {label.start("step") for label in labels}
+    if {"1", "2"} <= {label["item"] for label in labels}:
+        positions.update(label.start("item") for label in labels)
+    return [mention for mention in mentions if mention.start not in positions]
+
+
+def in_bold(text: str, mentions: Sequence[Mention]) -> Mention | None:
+    """The only number in bold in the last sentence that has any, unless it is in a label or a list."""
+    if not mentions:
+        return None
+    start = sentence_start(text, mentions[-1].start)
+    line_start = text.rfind("\n", 0, start) + 1
+    bold = []
+    for mention in mentions:
+        if mention.start >= start and text.count("**", line_start, mention.start) % 2:
+            bold.append(mention)
+    if not agree(bold) or not re.fullmatch(NUMBER, bold[-1].answer):
+        return None
+    is_a_label = re.search("[:=]", text[bold[-1].end : mentions[-1].start])
+    if is_a_label or _LIST_ITEM.match(text, line_start) or not stands_alone(text, bold[-1]):
+        return None
+    return bold[-1]
+
+
+def agree(mentions: Sequence[Mention]) -> bool:
+    """Whether there are some, and all give the same answer."""
+    answers = {mention.answer for mention in mentions}
+    return len(set(map(comparable, answers))) == 1
+
+
+def sentence_end(text: str, start: int) -> int:
+    limit = min(len(text), start + MAX_SENTENCE_CHARACTERS)
+    ending = _SENTENCE_END.search(text, start, limit)
+    if ending:
+        return ending.start()
+    return limit
+
+
+def sentence_start(text: str, position: int) -> int:
+    start = max(0, position - MAX_SENTENCE_CHARACTERS)
+    for ending in _SENTENCE_END.finditer(text, start, position + 1):
+        start = ending.end()
+    return min(start, position)
+
+
+def stands_alone(text: str, mention: Mention) -> bool:
+    """Whether it is not a piece of a longer expression, as the 1 of 1/2 and the 10 of 10⁵ are."""
+    mark = text[mention.end : mention.end + 1]
+    if mark in ("'", '"', "*", "+", "\u2032", "\u2033") and mark not in text[: mention.start]:
+        return False
+    if not re.fullmatch(NUMBER, mention.answer):
+        return True
+    return not (_LONGER_EXPRESSION.match(text, mention.end) or ends_expression(text, mention))
+
+
+def ends_expression(text: str, mention: Mention) -> bool:
+    """Whether it is a number that continues what stands before it, as the 2 of 1/2 does."""
+    before = text[max(0, mention.start - 12) : mention.start]
+    return bool(re.fullmatch(NUMBER, mention.answer) and _EXPRESSION_BEFORE.search(before))
+
+
+def unless_hedged(text: str, mention: Mention) -> str | None:
+    if is_hedged(text, mention):
+        return None
+    return mention.answer
 
 
 def is_hedged(text: str, mention: Mention) -> bool:

@@ -15,7 +15,8 @@ from ...study import ONE_REPLY, Completer, Item, Row
 from ...tables.cells import text_of
 from ...tables.records import folded
 from .comparing import comparable
-from .reading import answer_by_pattern, answer_without_pattern, last_boxed, matched_answer
+from .reading import answer_by_pattern, answer_without_pattern, matched_answer
+from .verdicts import last_boxed
 
 _FINAL_LINE = re.compile(r"(?<!\S)####[ \t]*([^#\n]+)\Z")
 """As GSM8K ends its solutions."""

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from commands import SUPPORT
+from commands import SUPPORT, invoke
 from echo import Echo, scored
 from scripted import rows_in
 
@@ -15,11 +15,15 @@ DIFFERENT = [
     ("A*", "A"), ("*args", "args"), ("char**", "char"), ("$HOME", "HOME"), ("0.333...", "0.333"), ("5!", "5"),
     ("Maße", "Masse"), ("5 mW", "5 MW"), ("10 Mb", "10 MB"), (r"\Delta", r"\delta"), ("Δ", "δ"), ("F(x)", "f(x)"),
     ("\u211d", "R"), ("①", "1"), ("5'", "5"), ("'90s", "90s"), ("007", "7"), ("-5", "5"), ("€5", "$5"),
+    ("CO", "Co"), ("1 1/2", "11/2"), (r"1\frac{1}{2}", "11/2"), ("2^{10}", "2^{1}0"), ("(1, 2)", "[1, 2]"),
 ]  # fmt: skip
 SAME = [
     ("**Paris**.", "paris"), ('"Paris."', "Paris"), ("$1,000.00", "1000"), ("\uff17\uff12", "72"), ("\u22125", "-5"),
     ("cafe\u0301", "café"), ("(b)", "B"), ("YES!", "yes"), ("$x^2$", "x^2"), ("it\u2019s", "it's"), ("5 ML", "5 ml"),
-    ("ΟΔΟΣ", "οδος"), (r"\boxed{72}", "72"), ("`f'`", "f'"),
+    ("ΟΔΟΣ", "οδος"), (r"\boxed{72}", "72"), ("`f'`", "f'"), (r"\dfrac{3}{4}", "3/4"), ("5kg", r"5\,\text{kg}"),
+    ("x^{2} + 1", "x²+1"), (r"\left(1, 2\right)", "(1,2)"), (r"\text{H}_2\text{O}", "H₂O"), ("H₂O", "H2O"),
+    ("25 percent", r"25\%"), ("90°", r"90^\circ"), ("Yes", "true"), ("NO", "No"), ("70000", "70{,}000"),
+    ("2√3", r"2 \sqrt{3}"), ("Na⁺", "Na+"),
 ]  # fmt: skip
 WITHOUT_A_PATTERN = [
     ("The answer is 2.", "2", "2"),
@@ -52,6 +56,32 @@ WITHOUT_A_PATTERN = [
     ("The capital of France is Paris.", "Paris", "Paris"),
     ("Paris is the capital of France.", "Paris", "Paris"),
     ("The capital of France is Lyon.", "Paris", "Lyon"),
+    (r"The profit is \boxed{70{,}000}", "70000", "70,000"),
+    (r"\boxed{\$70,\!000}", "70000", r"\boxed{\$70,\!000}"),
+    (r"So \boxed{90^\circ}", "90", "90"),
+    ("The answer is \u20135.", "-5", "-5"),
+    (r"\boxed{x = 45\,\text{km/h}}", "45", "45"),
+    ("**45**\n\nIt goes 15 miles an hour, so it needs 3 hours.", "45", "45"),
+    ("**Answer:** It goes **45 miles** in 3 hours.", "45", "45"),
+    ("15 * 3 = 45\nAnswer: 45 miles in 3 hours", "45", "45"),
+    ("€18", "18", "18"),
+    ("It is 3 * 6.\n<answer>18</answer>", "18", "18"),
+    ("She has 9 eggs.\n\n### Final Answer\n\n18", "18", "18"),
+    ("**Answer:**\n\n1. There are 8 pairs.\n2. Each costs 8.\n\nSo he pays 64.", "64", "64"),
+    ("#### 1. Count 8 pairs\n#### 2. Multiply\n\nSo he pays 64.", "64", "64"),
+    ("Answer: 16 glasses make 8 pairs. So he pays 64.", "64", "64"),
+    ("Answer: She sells 16 - 7 = 9 eggs.\nShe makes 9 * 2 = 18.", "18", "18"),
+    ("Answer: She makes 18.\n\nExplanation: she sells 16 - 7 = 9 eggs.", "18", "18"),
+    ("2 + 1 = 3.\n\nIt takes 3 bolts.", "3", "3"),
+    ("She makes **18** from 9 eggs.", "18", "18"),
+    ("The area is 12 cm^2.", "12", "12"),
+    ("B\n\nExplanation: A is wrong, since it is too small.", "B", "B"),
+    ("D. The ratio = 0.98 at K band", "D", "D"),
+    ("The answer is Paris, the capital of France.", "Paris", "Paris"),
+    ("Answer: The capital of France is Paris.", "Paris", "Paris"),
+    ("The answer is Plessy v. Ferguson", "Plessy v. Ferguson", "Plessy v. Ferguson"),
+    ("The answer is a nerve which is short", "A nerve which is short", "a nerve which is short"),
+    ("Antwort: Wien", "Wien", "Wien"),
 ]
 UNREADABLE = [
     ("The answer is 2 or 3.", "2"), ("The answer is 2 or 3.", "3"), ("The answer is not 2.", "2"),
@@ -67,6 +97,13 @@ UNREADABLE = [
     ("The answer is 2 if x is odd, and 3 if not.", "2"), ("I don't know whether it is 2.", "2"),
     ("It is Paris, which I doubt, or Lyon.", "Lyon"),
     ("Many think of Paris, and some of Lyon.", "Paris"), ("The answer is Paris. It could also be Lyon.", "Paris"),
+    ("I cannot determine it from 5 points.", "5"), ("I can't answer with a simple yes.", "yes"),
+    ("I don't think the answer is 5.", "5"), ("I don't think the answer is Paris.", "Paris"), ("Vitamin A", "A"),
+    ("It boils at 100 °C.", "C"), ("The answer is x + 1.", "1"), (r"The answer is 3 \times 10^8.", "3"),
+    ("Answer: She sells 9 eggs. She has 16, and makes 18.", "9"), ("The answer is negative 5.", "5"),
+    (r"\boxed{(3, 4)}", "3"), (r"\boxed{x \geq 3}", "3"), (r"\boxed{\log 3}", "3"), (r"\boxed{3 \text{ million}}", "3"),
+    ("The answer is 3 hours and 20 minutes.", "3"), ("The answer is at least 3.", "3"),
+    ("It goes **45 miles**.\n\nThe rate is 60 / 4 = 15.", "15"),
 ]  # fmt: skip
 TOPICS = "(?i)billing|delivery|login"
 NUMBERS = r"-?\$?\d+(?:,\d{3})*(?:\.\d+)?"
@@ -92,9 +129,17 @@ WITH_A_PATTERN = {
         "It is 18 or 20.": None,
         "Probably 18, but it could be 20.": None,
         "It is 18 or 18.0.": "18.0",
+        r"\boxed{70{,}000}": "70,000",
+        "It is \u22125.": "-5",
+        "It is 3/4.": None,
+        "She makes **18** from 9 eggs.": "18",
+        "**Total for 5 days:** 40": "40",
+        "Answer:\n1. There are 8 pairs.\n2. Each costs 8.\nHe pays 64.": "64",
     },
     "Answer: ([A-D])": {"Answer: A. No, wait. Answer: B": "B", "Answer: A or B": None, "Answer: A/B": None},
-    "(?i)yes|no": {"Yes, I know.": "Yes", "No, it is not.": "No", "yes/no": None},
+    "[A-D]": {"Answer: I have no idea": None, "Answer: B": "B"},
+    "posit|negat": {"It is positive.": "posit"},
+    "(?i)yes|no": {"Yes, I know.": "Yes", "No, it is not.": "No", "yes/no": None, "Who knows?": None},
     r"is (\S+)": {"**It is Paris**": "Paris", "It is Paris or Lyon": None},
     r"\w+": {"The last word": "word"},
 }
@@ -127,6 +172,12 @@ def test_a_reply_that_hedges_or_cannot_be_read_is_counted_apart(tmp_path):
 def test_a_match_that_is_ruled_out_or_hedged_is_not_the_answer(tmp_path, pattern):
     rows = scored(tmp_path, [(reply, "x") for reply in WITH_A_PATTERN[pattern]], extract=pattern)
     assert {row["text"]: row["predicted"] for row in rows} == WITH_A_PATTERN[pattern]
+
+
+def test_a_score_of_zero_suggests_comparing_the_forms(tmp_path, capfd):
+    scored(tmp_path, [("B", "1"), ("The answer is A.", "0")])
+    invoke("status", tmp_path)
+    assert "No reply is right." in capfd.readouterr().out
 
 
 def test_a_solution_with_no_answer_in_it_costs_its_own_row(tmp_path):
