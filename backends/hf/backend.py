@@ -151,6 +151,7 @@ class TransformersBackend(LocalBackend):
     async def complete(self, call: Call) -> Reply:
         if (highest := max(map(max, [call.tokens, *call.choice_tokens]))) >= self.config.get_text_config().vocab_size:
             raise RequestError(f"The prompt holds token {highest}, which the model lacks; is the tokenizer its own?")
+        call = self._generation.applied_to(call)
         sequence = Sequence(call, ChoiceTree(call.choice_tokens) if call.choice_tokens else None)
         if schema := reply_schema(call.request):
             sequence.grammar = self._grammars.start(schema)

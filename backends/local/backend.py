@@ -6,7 +6,7 @@ from collections.abc import Container
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoTokenizer
 
 from ...engine import Reply, Request, RequestError, UsageError
 from ...engine.errors import unknown
@@ -16,12 +16,13 @@ from ...engine.sampling import SETTINGS
 from .chat_template import ChatTemplate
 from .checkpoint import Checkpoint, files_hash
 from .earlier_calls import has_wrong_calls
+from .generation_settings import GenerationSettings, token_ids
 from .output import OutputReader
 from .sentence_folder import MODULES, SentenceFolder, model_kind
 from .sentence_tokenizer import SentenceTokenizer
 from .sources import Sources
 from .tokenizer import ChatTokenizer
-from .tools import must_call, named_tool_is_missing, reply_schema, tool_choice
+from .tools import named_tool_is_missing, reply_schema, tool_choice
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ class LocalBackend:
         template = self.tokenizer.template
         if thinking and not (template and (template.arguments or _knows_reasoning(template))):
             raise UsageError(f"The chat template of {name} has no switch for thinking; leave --thinking out.")
+        self._generation = GenerationSettings.read(self.checkpoint, config)
         self.eos_ids = self._eos_ids()
         self._output = OutputReader(self.tokenizer, self.eos_ids)
 
@@ -101,6 +103,8 @@ class LocalBackend:
                 if self.embedder
                 else "The model writes text, and gives no embeddings."
             )
+        if not self.embedder:
+            self._generation.vet(request)
         for name in SETTINGS.keys() & request.settings.keys():
             if name not in self.applied_settings and name not in _TEMPLATE_SETTINGS:
                 raise RequestError(f"{backend}: cannot apply the setting {name}; leave it out, or use another backend.")
@@ -121,7 +125,8 @@ class LocalBackend:
                 "The model's chat template has no form of tool calls that fanshot reads; "
                 "set tool_choice to required or to a function, or use another model."
             )
-        if must_call(request) and (schema := reply_schema(request)):
+        schema = reply_schema(request)
+        if schema and schema != request.json_schema:
             try:
                 self.vet_schema(schema)
             except UsageError as error:
@@ -148,10 +153,8 @@ class LocalBackend:
 
     def _eos_ids(self) -> frozenset[int]:
         """All end tokens. Models list them in up to three places, and chat models often list several."""
-        listed = [self.tokenizer.eos_id, getattr(self.config.get_text_config(), "eos_token_id", None)]
-        if self.checkpoint.has("generation_config.json"):
-            listed.append(self.checkpoint.read("generation settings", GenerationConfig.from_pretrained).eos_token_id)
-        return frozenset(i for ids in listed if ids is not None for i in (ids if isinstance(ids, list) else [ids]))
+        configured = getattr(self.config.get_text_config(), "eos_token_id", None)
+        return token_ids(self.tokenizer.eos_id) | token_ids(configured) | self._generation.end_tokens
 
     def _context_limit(self, max_model_len: int | None) -> int | None:
         """The longest context that the model allows, or a shorter one that the user asked for."""

@@ -16,6 +16,7 @@ from jinja2 import TemplateError, TemplateSyntaxError
 from ...engine import Message, RequestError, UsageError
 from ...engine.items.prefixes import common_length
 from ...engine.parsing.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
+from .template_tools import completed_tools, marked_tools, with_tools_listed
 from .tool_markup import ToolCall, UnreadableCallError, read_calls
 from .turns import (
     FORMATS,
@@ -25,11 +26,9 @@ from .turns import (
     Outline,
     Turn,
     as_given,
-    marked_tools,
     marked_turns,
     template_fields,
     with_results_in_order,
-    with_tools_listed,
 )
 
 ESCAPED = re.compile(f"{NONCE}([0-9a-f]+)x")
@@ -37,8 +36,6 @@ ESCAPED = re.compile(f"{NONCE}([0-9a-f]+)x")
 _REASONING_BLOCK = re.compile(
     "|".join(rf"\s*{re.escape(start)}(.*?)(?:{re.escape(end)}|\Z)" for start, end in TAGS.items()), re.DOTALL
 )
-_CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "A city."}}, "required": ["city"]}
-SAMPLE_TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Weather.", "parameters": _CITY}}]
 _PREFILL = f"{NONCE}xprefillx"
 _OTHER_NAMES_OF_REASONING = ("reasoning", "thinking")
 
@@ -68,6 +65,8 @@ class _Layout(NamedTuple):
     formatter: MessageFormat
     lists_tools: bool
     """The template would not show the tools, so they go before the first text."""
+    drops_parameters: bool
+    """The template shows the tools, but not every property or allowed value of their parameters."""
 
 
 class ChatTemplate:
@@ -82,6 +81,22 @@ class ChatTemplate:
         self._control = ControlTokens({*control_tokens, *(marker for marker in MARKERS if marker in self.source)})
         self.arguments: dict[str, Any] = _thinking_switch(self.source, thinking) | self._escaped(variables)
         self._layout_for = lru_cache(maxsize=1024)(self._find_layout)
+        if isinstance(self.arguments.get("tools"), list):
+            self._complete_tools_if_needed()
+
+    def _complete_tools_if_needed(self) -> None:
+        """A tool's description and parameters are optional, but some templates fail without them."""
+        given = self.arguments["tools"]
+        completed = completed_tools(given)
+        if completed != given and not self._takes(given) and self._takes(completed):
+            self.arguments["tools"] = completed
+
+    def _takes(self, tools: list[Any]) -> bool:
+        try:
+            self._apply([{"role": "user", "content": "a"}], None, tools=tools)
+        except RequestError:
+            return False
+        return True
 
     @cached_property
     def opens_reasoning(self) -> bool:
@@ -99,7 +114,7 @@ class ChatTemplate:
         call = {"id": "123456789", "function": {"name": "weather", "arguments": '{"city": "Lima"}'}}
         answer = Message.of({"role": "assistant", "tool_calls": [call]})
         try:
-            layout = self._layout_for((Outline.of(question),))
+            layout = self._layout([question])
             prompt = self.render([question], None)
             whole = self._apply(layout.formatter(self._turns([question, answer])), None)
         except RequestError:
@@ -124,7 +139,7 @@ class ChatTemplate:
         if messages[-1].role == "assistant" and messages[-1].extras_json:
             field = min(messages[-1].extras)
             raise RequestError(f"The last message is the start of the reply, so it cannot have {field}.")
-        formatter, lists_tools = self._layout_for(tuple(map(Outline.of, messages)))
+        formatter, lists_tools, _ = self._layout(messages)
         turns = self._turns(messages)
         if lists_tools:
             turns = with_tools_listed(turns, self.arguments["tools"])
@@ -144,7 +159,7 @@ class ChatTemplate:
     def alters(self, messages: Sequence[Message]) -> bool:
         """Whether the prompt differs from what the template makes of these messages just as they are."""
         try:
-            formatter = self._layout_for(tuple(map(Outline.of, messages))).formatter
+            formatter = self._layout(messages).formatter
         except RequestError:
             return True
         given = [{"role": message.role, "content": message.text} for message in messages]
@@ -153,10 +168,17 @@ class ChatTemplate:
     def garbles(self, messages: Sequence[Message]) -> bool:
         """Whether the template, given these messages just as they are, loses a part or mixes up tools' results."""
         try:
-            self._layout_for(tuple(map(Outline.of, messages)))
+            self._layout(messages)
         except RequestError:
             return True
         return self._turns(messages) != list(map(self._turn, messages))
+
+    def drops_parameters(self, messages: Sequence[Message]) -> bool:
+        """Whether the prompt lacks a part of the tools' parameters, as where a template follows no `$ref`."""
+        return self._layout(messages).drops_parameters
+
+    def _layout(self, messages: Sequence[Message]) -> _Layout:
+        return self._layout_for(tuple(map(Outline.of, messages)))
 
     def _turns(self, messages: Sequence[Message]) -> list[Turn]:
         turns = list(map(self._turn, messages))
@@ -196,9 +218,10 @@ class ChatTemplate:
         message_marks = Marks("message")
         turns = marked_turns(outlines, message_marks)
         tool_marks = Marks("tool")
+        parameter_marks = Marks("parameter")
         variables = {}
         if isinstance(self.arguments.get("tools"), list):
-            variables["tools"] = marked_tools(self.arguments["tools"], tool_marks)
+            variables["tools"] = marked_tools(self.arguments["tools"], tool_marks, parameter_marks)
         knows_developer = re.search("""["']developer["']""", self.source)
         refusals = []
         for formatter in [as_given, *FORMATS] if knows_developer else FORMATS:
@@ -210,7 +233,9 @@ class ChatTemplate:
             printed_the_parts = f"'type': 'text', 'text': '{NONCE}" in prompt
             lost = message_marks.missing_from("" if printed_the_parts else prompt)
             if not lost:
-                return _Layout(formatter, lists_tools=bool(tool_marks.missing_from(prompt)))
+                lists_tools = bool(tool_marks.missing_from(prompt))
+                drops_parameters = not lists_tools and bool(parameter_marks.missing_from(prompt))
+                return _Layout(formatter, lists_tools, drops_parameters)
             refusals.append(RequestError(f"The model's chat template would drop {lost[0]}."))
         raise refusals[0]
 

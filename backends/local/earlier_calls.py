@@ -7,10 +7,13 @@ from .tools import tool_choice
 
 
 def has_wrong_calls(request: Request, reply: Reply) -> bool:
-    """Those formats mixed up two tools' definitions, mistyped bare arguments, and left some markup as text."""
+    """Those formats mixed up two tools' definitions, mistyped bare arguments, and left some markup as text.
+
+    They also held a reply to its JSON Schema from the first token, which left the model no way to choose a call.
+    """
     choice = tool_choice(request)
     if not reply.tool_calls:
-        return choice == "auto" and not request.json_schema and _holds_markup(reply.text)
+        return choice == "auto" and (bool(request.json_schema) or _holds_markup(reply.text))
     had_references = choice == "required" and '"$ref"' in (request.tools or "")
     return (choice == "auto" or had_references) and not _fits(reply, request)
 

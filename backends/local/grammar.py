@@ -1,6 +1,7 @@
 """How `hf:` and `vllm:` hand a JSON Schema to llguidance, and the limits that keep compiling it quick and safe."""
 
 import json
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -14,16 +15,20 @@ MOST_LEVELS = 400
 _STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
 """White space is fixed, because a small model that may choose writes it until its tokens run out. `oneOf` is enforced
 as `anyOf`; the check of the reply finds a value that fits two branches."""
+_FORMATS = ("date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uri", "uuid")
+"""Those that llguidance enforces."""
 
 
 @lru_cache(maxsize=256)
 def guidance_schema(schema: str) -> str:
     """The schema with llguidance's options in it. Raises UsageError if it is past a limit."""
     root = json.loads(schema)
-    subschemas = sum(1 for _ in all_subschemas(root))
-    if subschemas > MOST_SUBSCHEMAS:
-        raise unenforceable(f"it has {subschemas:,} subschemas, and the limit is {MOST_SUBSCHEMAS:,}")
+    subschemas = list(all_subschemas(root))
+    if len(subschemas) > MOST_SUBSCHEMAS:
+        raise unenforceable(f"it has {len(subschemas):,} subschemas, and the limit is {MOST_SUBSCHEMAS:,}")
     _levels(root, root, 0, {})
+    for subschema in subschemas:
+        _keep_known_format(subschema)
     return json.dumps(root | {"x-guidance": _STYLE})
 
 
@@ -44,6 +49,16 @@ def unenforceable(cause: str) -> UsageError:
 
 def first_line(message: str) -> str:
     return message.partition("\n")[0][:200]
+
+
+def _keep_known_format(schema: dict[str, Any]) -> None:
+    """In JSON Schema an unknown format is only a note, such as pydantic's `path`, but llguidance would refuse it."""
+    name = str(schema.pop("format", ""))
+    if name in _FORMATS:
+        schema["format"] = name
+    elif re.fullmatch(r"uuid\d", name):  # pydantic's name for a UUID of one version.
+        schema["format"] = "uuid"
+        schema.setdefault("pattern", f"^.{{14}}{name[-1]}.{{4}}[89ab]")
 
 
 def _levels(schema: dict[str, Any], root: dict[str, Any], levels_above: int, known: dict[int, int]) -> int:

@@ -85,6 +85,10 @@ class OutputReader:
             template = self._tokenizer.for_request(request).template
             if not (template and template.reads_reasoning):
                 names.append("reasoning_content")
+        if request.tools:
+            template = self._tokenizer.for_request(request).template
+            if template and template.drops_parameters(request.messages):
+                names.append("tools.parameters")
         return ",".join(sorted(names)) or None
 
     def _with_calls(self, call: Call, reply: Reply, output: Sequence[int]) -> Reply:

@@ -15,8 +15,9 @@ from ...engine import Message, Reply, Request, RequestError, UsageError
 from ...engine.items.prefixes import common_length
 from ...engine.parsing.reasoning import MARKERS, TAGS
 from ...engine.request import COMPLETIONS
-from .chat_template import ESCAPED, SAMPLE_TOOLS, ChatTemplate, ControlTokens
+from .chat_template import ESCAPED, ChatTemplate, ControlTokens
 from .encoders import LiteralEncoder, PrefixEncoder, tokens_around
+from .template_tools import SAMPLE_TOOLS
 
 log = logging.getLogger(__name__)
 

@@ -1,13 +1,15 @@
 """The tools of a request to a local model: what is offered, the schema that forces a call, and the calls' form."""
 
-import hashlib
 import json
 from functools import lru_cache
 from typing import Any
 
 from ...engine import Request
+from ...engine.parsing.tool_calls import call_id
 from ..subschemas import all_subschemas, move_to_definition
 from .tool_markup import ToolCall
+
+_DECLARING_NOTHING = {"type", "title", "description", "properties", "required"}
 
 
 def tool_choice(request: Request) -> Any:
@@ -26,6 +28,8 @@ def parameters_of(tools: str | None) -> dict[str, Any]:
     schemas = {}
     for tool in json.loads(tools or "[]"):
         schema = tool["function"].get("parameters") or {"properties": {}}
+        if schema.get("properties") == {} and not schema.get("required") and schema.keys() <= _DECLARING_NOTHING:
+            schema["additionalProperties"] = False  # The function takes no arguments, so a model must invent none.
         schemas[tool["function"]["name"]] = {"type": "object", **schema}
     return schemas
 
@@ -36,11 +40,20 @@ def named_tool_is_missing(request: Request) -> bool:
 
 
 def reply_schema(request: Request) -> str | None:
-    """The JSON Schema that the reply is held to: that of the calls which it must make, or else the request's own."""
-    if not must_call(request):
+    """The JSON Schema that the reply is held to: that of the calls which it must make, or else the request's own.
+
+    Where the model may choose between a call and an answer in JSON, the schema allows both.
+    """
+    choice = tool_choice(request)
+    if choice == "none":
         return request.json_schema
+    if choice == "auto" and not request.json_schema:
+        return None
     request = request.with_allowed_tools_only()
-    return _forcing_schema(request.tools, request.tool_choice, request.parallel_tool_calls is not False)
+    may_be_several = request.parallel_tool_calls is not False
+    if choice == "auto":
+        return _answer_or_calls(request.json_schema, request.tools, may_be_several)
+    return _forcing_schema(request.tools, request.tool_choice, may_be_several)
 
 
 @lru_cache(maxsize=64)
@@ -58,14 +71,33 @@ def _forcing_schema(tools: str, choice_json: str, may_be_several: bool) -> str:
             move_to_definition(arguments, f"tool{number}")
             definitions[f"tool{number}"] = arguments
             arguments = {"$ref": f"#/$defs/tool{number}"}
-        properties = {"name": {"type": "string", "enum": [name]}, "parameters": arguments}
-        calls.append({"properties": properties, "required": list(properties), "additionalProperties": False})
-    schema: dict[str, Any] = {"type": "array", "minItems": 1, "items": {"type": "object", "anyOf": calls}}
-    if not may_be_several:
-        schema["maxItems"] = 1
+        calls.append(_call_schema([name], arguments))
+    schema = _list_schema({"anyOf": calls}, may_be_several)
     if definitions:
         schema["$defs"] = definitions
     return json.dumps(schema)
+
+
+@lru_cache(maxsize=64)
+def _answer_or_calls(answer_schema: str, tools: str, may_be_several: bool) -> str:
+    """The answer, a call, or a list of calls. The arguments are as free as in any call that is not forced."""
+    answer = json.loads(answer_schema)
+    move_to_definition(answer, "answer")
+    call = _call_schema(list(parameters_of(tools)), {"type": "object"})
+    alternatives = [{"$ref": "#/$defs/answer"}, call, _list_schema(call, may_be_several)]
+    return json.dumps({"anyOf": alternatives, "$defs": {"answer": answer}})
+
+
+def _call_schema(names: list[str], arguments: dict[str, Any]) -> dict[str, Any]:
+    properties = {"name": {"type": "string", "enum": names}, "parameters": arguments}
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _list_schema(call: dict[str, Any], may_be_several: bool) -> dict[str, Any]:
+    schema = {"type": "array", "minItems": 1, "items": call}
+    if not may_be_several:
+        schema["maxItems"] = 1
+    return schema
 
 
 def forced_calls(request: Request, text: str) -> list[ToolCall]:
@@ -81,10 +113,10 @@ def forced_calls(request: Request, text: str) -> list[ToolCall]:
 
 
 def as_json(calls: list[ToolCall], key: str) -> str:
-    """In OpenAI's form. An id has the nine characters that Mistral's templates insist on."""
+    """In OpenAI's form."""
     entries = [
         {
-            "id": hashlib.sha256(f"{key}{number}".encode()).hexdigest()[:9],
+            "id": call_id(key, number),
             "type": "function",
             "function": {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)},
         }

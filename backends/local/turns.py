@@ -1,8 +1,10 @@
 """A conversation as the list of dicts that a chat template takes, and marks that show what a template keeps of it."""
 
 import json
+import re
 import secrets
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from itertools import groupby, takewhile
 from typing import Any, NamedTuple
 
@@ -41,7 +43,8 @@ class Marks:
         return mark
 
     def missing_from(self, prompt: str) -> list[str]:
-        return [part for mark, part in self._parts.items() if mark not in prompt]
+        found = set(re.findall(f"{NONCE}x{self._prefix}[0-9]+x", prompt))
+        return [part for mark, part in self._parts.items() if mark not in found]
 
 
 def template_fields(extras_json: str) -> Turn:
@@ -71,23 +74,6 @@ def marked_turns(outlines: Sequence[Outline], marks: Marks) -> list[Turn]:
             call["function"]["arguments"] = {"value": marks.new(f"tool call {position} of message {number}")}
         turns.append(turn)
     return turns
-
-
-def marked_tools(tools: list[Any], marks: Marks) -> list[Any]:
-    """The tools with a mark for each description."""
-    marked = []
-    for tool in tools:
-        if isinstance(tool, dict) and isinstance(tool.get("function"), dict):
-            tool = tool | {"function": tool["function"] | {"description": marks.new("a tool")}}
-        marked.append(tool)
-    return marked
-
-
-def with_tools_listed(turns: Sequence[Turn], tools: list[Any]) -> list[Turn]:
-    """The conversation with the tools before its first text, for a template that has no place for them."""
-    listed = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
-    first = turns[0] | {"content": f"Tools:\n{listed}\n\n{turns[0]['content']}"}
-    return [first, *turns[1:]]
 
 
 def with_results_in_order(turns: Sequence[Turn]) -> list[Turn]:
@@ -129,4 +115,13 @@ def _as_parts(turns: Sequence[Turn]) -> list[Turn]:
     return [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in _with_one_system(turns)]
 
 
-FORMATS: list[MessageFormat] = [_with_system, _with_one_system, _as_parts]
+def _with_arguments_as_text(turns: Sequence[Turn]) -> list[Turn]:
+    """Each call's arguments as JSON text, as OpenAI has them, which is all that DeepSeek-V3's template takes."""
+    rewritten = deepcopy(_with_one_system(turns))
+    for turn in rewritten:
+        for call in turn.get("tool_calls", ()):
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    return rewritten
+
+
+FORMATS: list[MessageFormat] = [_with_system, _with_one_system, _as_parts, _with_arguments_as_text]

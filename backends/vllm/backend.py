@@ -237,6 +237,7 @@ class VllmBackend(LocalBackend):
     async def complete(self, call: Call) -> Reply:
         if self.embedder:
             return await self._embed(call, self.embedder.most_dimensions)
+        call = self._generation.applied_to(call)
         room = self._fitted_length - len(call.tokens)
         if room < (1 if call.open_ended and not call.choice_tokens else call.max_tokens):
             raise self._beyond_memory(call)

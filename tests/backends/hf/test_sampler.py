@@ -75,12 +75,12 @@ async def test_a_stop_string_ends_the_reply_even_across_tokens(tiny, shape):
 
 @both_paths
 @pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
-async def test_every_end_token_ends_the_reply_and_no_other_default_applies(tiny, shape, file, tmp_path):
+async def test_every_end_token_ends_the_reply_and_no_sampling_default_applies(tiny, shape, file, tmp_path):
     greedy = Reference(tiny(shape)).greedy(PROMPT, 5)
     folder = shutil.copytree(tiny(shape), tmp_path / "model")
     for name, change in [
         (file, {"eos_token_id": [1, greedy[4]]}),
-        ("generation_config.json", {"suppress_tokens": greedy}),
+        ("generation_config.json", {"repetition_penalty": 9.0, "do_sample": True, "max_new_tokens": 1}),
     ]:
         (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | change))
     async with Watched(folder) as watched:
