@@ -8,12 +8,12 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from ..subschemas import all_subschemas
 from .documents import Document, at, list_at
 from .subschemas import (
     DEFINITIONS,
     UNIONS,
     UnenforceableError,
-    all_subschemas,
     has_type,
     is_free_form,
     is_recursive,

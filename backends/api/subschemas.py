@@ -4,11 +4,11 @@ A walk follows only the keywords that hold schemas. A property may be named `typ
 schema, so a walk over every object would change a user's data.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from ...engine.parsing.subschemas import target_of
+from ..subschemas import all_subschemas, referred_to
 from .documents import Document, at
 
 DEFINITIONS = ("$defs", "definitions")
@@ -43,13 +43,10 @@ def map_subschemas(schema: Document, convert: Callable[[Document], Document]) ->
 
 def resolve(root: Document, reference: Any) -> Document:
     """The schema that a `$ref` points to."""
-    try:
-        target = target_of(root, str(reference))
-    except (LookupError, TypeError, ValueError):
-        target = None
-    if not isinstance(target, dict):
-        raise UnenforceableError(f"its $ref {reference!r:.60} is not a path to a schema inside it")
-    return target
+    match referred_to({"$ref": str(reference)}, root):
+        case [dict(target)]:
+            return target
+    raise UnenforceableError(f"its $ref {reference!r:.60} is not a path to a schema inside it")
 
 
 def is_recursive(root: Document) -> bool:
@@ -117,20 +114,6 @@ def with_constraints_described(schema: Document, constraints: Mapping[str, Any])
         return schema
     listed = ", ".join(f"{keyword}: {value}" for keyword, value in constraints.items())
     return with_description(schema, f"{{{listed}}}")
-
-
-def all_subschemas(schema: Document) -> Iterator[Document]:
-    """The schema and every schema that is written inside it. No reference is followed."""
-    waiting = [schema]
-
-    def visit(inner: Document) -> Document:
-        waiting.append(inner)
-        return inner
-
-    while waiting:
-        part = waiting.pop()
-        yield part
-        map_subschemas(part, visit)
 
 
 def _references_in(schema: Document) -> set[str]:
