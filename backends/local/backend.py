@@ -31,6 +31,7 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 _TEMPLATE_SETTINGS = ("tools", "tool_choice", "parallel_tool_calls", "reasoning_effort", "chat_template_kwargs")
 """Both backends apply these alike, through the chat template and a schema."""
+_SCHEMA_BEFORE_REASONING = "A JSON Schema holds from a reply's first token, before any reasoning"
 
 
 class LocalBackend:
@@ -114,6 +115,10 @@ class LocalBackend:
             raise RequestError("logit_bias names a token that the model lacks.")
         if request.tools or any(message.extras_json for message in request.messages):
             self._vet_tools(request)
+        if (request.chat_template_kwargs or request.reasoning_effort) and reply_schema(request):
+            template = self.tokenizer.for_request(request).template
+            if template and (template.opens_reasoning or template.is_told_to_think):
+                raise RequestError(f"{_SCHEMA_BEFORE_REASONING}; leave out the setting that turns reasoning on.")
 
     def _vet_tools(self, request: Request) -> None:
         if request.custom_tool:
@@ -139,10 +144,8 @@ class LocalBackend:
 
     def vet_schema(self, schema: str) -> None:
         if self.reasons:
-            raise UsageError(
-                "A JSON Schema holds from a reply's first token, before any reasoning; "
-                "leave --thinking out, or use a model that can answer at once."
-            )
+            remedy = "leave --thinking out, or use a model that can answer at once"
+            raise UsageError(f"{_SCHEMA_BEFORE_REASONING}; {remedy}.")
 
     def _weights_bytes(self) -> int | None:
         """In memory, where weights that are not quantized have this backend's dtype."""

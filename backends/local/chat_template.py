@@ -108,6 +108,10 @@ class ChatTemplate:
         has_channels = ANSWER_HEADER.search(self.source) or "' to='" in self.source
         return bool(open_tag(prompt[-40:]) or has_channels)
 
+    @property
+    def is_told_to_think(self) -> bool:
+        return bool(self.arguments.get("enable_thinking")) and self.reads_variable("enable_thinking")
+
     def writes_sample_call(self) -> bool:
         """Of a template with `SAMPLE_TOOLS`: whether it shows them, and writes a call that can be read back."""
         question = Message("user", "a")
@@ -132,7 +136,7 @@ class ChatTemplate:
         return any(map(self._reads_field, ("reasoning_content", *_OTHER_NAMES_OF_REASONING)))
 
     def reads_variable(self, name: str) -> bool:
-        return bool(re.search(rf"\b{name}\b", self.source))
+        return bool(re.search(rf"\b{re.escape(name)}\b", self.source))
 
     def render(self, messages: Sequence[Message], day: date | None) -> str:
         """The prompt's text, which may hold `ESCAPED`. A final assistant message is continued."""

@@ -80,16 +80,24 @@ class OutputReader:
         names = list(request.json_setting("host_fields") or ())
         if "description" in (request.json_setting("schema_options") or ()):
             names.append("description")
-        with_extras = (message for message in request.messages if message.extras_json)
-        if any("reasoning_content" in message.extras for message in with_extras):
-            template = self._tokenizer.for_request(request).template
-            if not (template and template.reads_reasoning):
-                names.append("reasoning_content")
-        if request.tools:
-            template = self._tokenizer.for_request(request).template
-            if template and template.drops_parameters(request.messages):
-                names.append("tools.parameters")
+        if request.tools or request.chat_template_kwargs or any(message.extras_json for message in request.messages):
+            names += self._not_in_prompt(request)
         return ",".join(sorted(names)) or None
+
+    def _not_in_prompt(self, request: Request) -> list[str]:
+        """The names of the fields that the chat template leaves out."""
+        template = self._tokenizer.for_request(request).template
+        if template is None:
+            return []
+        names = []
+        if not template.reads_reasoning and any("reasoning_content" in message.extras for message in request.messages):
+            names.append("reasoning_content")
+        if template.drops_parameters(request.messages):
+            names.append("tools.parameters")
+        for variable in request.json_setting("chat_template_kwargs") or ():
+            if not template.reads_variable(variable):
+                names.append(f"chat_template_kwargs.{variable}")
+        return names
 
     def _with_calls(self, call: Call, reply: Reply, output: Sequence[int]) -> Reply:
         request = call.request

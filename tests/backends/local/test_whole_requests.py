@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from batch_files import AFTER_A_CALL, CALL, NAMED, TOOLS
-from templates import template, tokenizer_for
+from templates import template, tokenizer_for, with_template
 from tokenizers import processors
 from transformers import AutoTokenizer
 
@@ -142,3 +142,16 @@ def test_each_field_is_applied_or_named_in_its_own_row(tiny, tmp_path):
     for name in ("verbosity", "shell", "name"):
         assert rows[name]["status"] == "error"
         assert name in rows[name]["error"]
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3_5_think"])
+def test_a_row_s_template_variables_take_effect_or_are_named(tiny, tmp_path, family):
+    model = load(f"hf:{with_template(tiny(), tmp_path / 'model', family)}")
+    requests = [
+        Request("Hi", json_schema={"const": 1}, chat_template_kwargs={"enable_thinking": True}),
+        Request("Hi", json_schema={"const": 1}, chat_template_kwargs={"enable_thinking": False, "persona": "Ada"}),
+    ]
+    thinking, plain = run_prompts(model, requests, out=tmp_path / "run", progress=False).to_pylist()
+    assert thinking["status"] == "error"
+    assert "before any reasoning" in thinking["error"]
+    assert (plain["status"], plain["text"], plain["dropped_settings"]) == ("ok", "1", "chat_template_kwargs.persona")
