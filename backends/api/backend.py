@@ -4,15 +4,12 @@ import asyncio
 import json
 import logging
 import math
-import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
-
-from yarl import URL
 
 from ...engine.backend import Permission, Tokenizer
 from ...engine.errors import ContextOverflowError, FanshotError, RequestError, UsageError
@@ -24,10 +21,8 @@ from ...engine.message import Span
 from ...engine.request import Reply, Request, replace_reply
 from ...engine.wording import printable
 from .client import HttpClient, encode
-from .clouds import AwsSigner, aws_tls
-from .credentials import Signer, checked_headers, read_key
+from .connection import Connection
 from .documents import Document, at, count_at, merged, without
-from .endpoint import checked_url, is_loopback
 from .errors import FAILED, ErrorResponse, RejectedError, StrangeReplyError, not_an_api
 from .inline_reasoning import InlineReasoning
 from .masking import masked
@@ -36,7 +31,7 @@ from .provider import Provider
 from .rate_limits import RateLimiter
 from .rejections import asks_for_a_lower_limit, blame
 from .settings import RequestSettings
-from .surcharges import fast_tier_in
+from .surcharges import fast_tier_in, most_web_searches
 from .tokens import TokenCounter, require_distinct_openings
 from .truncation import TruncationCheck
 
@@ -82,7 +77,6 @@ class ApiBackend:
         poll_seconds: float = 30,
         timeout: float | None = None,
     ) -> None:
-        """`header_names` are those of the headers that an earlier command gave. Their values are never recorded."""
         _require_positive(rpm=rpm, tpm=tpm, queue_tokens=queue_tokens, poll_seconds=poll_seconds, timeout=timeout)
         self._entry, url = provider, provider.address(base_url)
         provider, extra = provider.for_model(name, url), _as_json(extra_body or {})
@@ -93,11 +87,10 @@ class ApiBackend:
 
         known_to_tiktoken = provider.first_party and provider.name == "openai"
         self._counter = TokenCounter(name if known_to_tiktoken else None, tokenizer, tokenizer_revision)
-        self._headers = checked_headers(headers or {})
-        self._missing_headers = [name for name in header_names if name not in self._headers]
+        self._connection = Connection(headers or {}, header_names, timeout)
         self.pins: dict[str, Any] = {"base_url": url, **self._counter.pins}
-        if names := sorted({*self._headers, *header_names}):
-            self.pins["header_names"] = names
+        if self._connection.header_names:
+            self.pins["header_names"] = self._connection.header_names
         # Only a tokenizer that the user named may shape prompts, which must not change when a download fails.
         self.tokenizer: Tokenizer | None = self._counter.given
         self._max_model_len, self._drops_settings = max_model_len, drop_settings
@@ -111,9 +104,7 @@ class ApiBackend:
         self.route = self._prices.route_named(route)
         self._rate_limiter = RateLimiter(rpm, tpm, provider.rate_limit_headers)
         self._truncation = TruncationCheck(first_party=provider.first_party)
-        self._timeout, self._key = timeout, ""
-        self._signer: Signer | None = None
-        self._http: HttpClient | None = None
+        self._timeout = timeout
         self._has_replied = False
         self._strange_replies = 0
         self.batches = provider.batches(self, queue_tokens, poll_seconds) if provider.batches else None
@@ -194,16 +185,7 @@ class ApiBackend:
         return self._truncation.was_shortened(request, reply) or self.provider.misread_in_format_2(request, reply)
 
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
-        entry = self._entry
-        secrets = [name for name in entry.key_variables if os.environ.get(name)]
-        secrets += ["your cloud credentials"] if entry.signer else []
-        secrets += ["your --header values"] if self._headers else []
-        if not (arguments.get("base_url") and secrets):
-            return []
-        url, named = URL(address := entry.address(arguments["base_url"])), os.environ.get(entry.url_variable)
-        if is_loopback(url) or entry.is_own(address) or (named and url.origin() == URL(checked_url(named)).origin()):
-            return []
-        return [Permission(f"--base-url {address}", f"send {secrets[0]} to {url.origin()}", entry.name)]
+        return self._connection.permissions(self._entry, arguments.get("base_url"))
 
     def vet_schema(self, schema: str) -> None:
         self.settings.vet_schema(schema)
@@ -230,7 +212,8 @@ class ApiBackend:
         tier = fast_tier_in(fields)
         if tier is None and "service_tier" in self.provider.host_fields:
             tier = fast_tier_in(request.json_setting("host_fields"))
-        terms = Terms(setting_bytes, self._prices.tier_factor(tier))
+        searches = most_web_searches(fields, self.provider.model)
+        terms = Terms(setting_bytes, self._prices.tier_factor(tier), searches, self._prices.search_fees_usd(searches))
         if self.batches is None:
             return terms
         obstacle = self.batches.obstacle(request, fields)
@@ -239,48 +222,28 @@ class ApiBackend:
     # Live calls
 
     async def start(self) -> None:
-        provider, key = self.provider, read_key(self.provider.key_variables)
-        if self._missing_headers:
-            raise UsageError(
-                f"This run sends a header, which is not recorded; add --header {self._missing_headers[0]}:VALUE."
-            )
-        has_own = bool(key or self._headers.keys() & {"authorization", provider.key_header})
-        if provider.signer and not has_own:
-            self._signer = provider.signer(provider.url)
-        elif not has_own and provider.is_own(provider.url):
-            raise UsageError(
-                f"There is no key for this provider; set {provider.key_variables[0]}. --dry-run needs none."
-            )
+        self._connection.open(self.provider, self.explain)
         self._rate_limiter.open()
-        self._key, self._first_with_stops = key, asyncio.Lock()
-        headers = provider.headers(key) | self._headers
-        tls = aws_tls() if provider.signer is AwsSigner else None
-        self._http = HttpClient(provider.url, headers, self.explain, self._timeout, self._signer, tls)
-        if provider.description_path:
-            url = provider.description_url or provider.url
-            describer = HttpClient(url, headers, self.explain, self._timeout, self._signer, tls)
-            await self._read_description(describer, provider.description_path)
+        self._first_with_stops = asyncio.Lock()
+        if self.provider.description_path:
+            await self._read_description(self.provider.description_path)
 
-    async def _read_description(self, http: HttpClient, path: str) -> None:
+    async def _read_description(self, path: str) -> None:
         """Learn what the model's name does not tell. If that fails, the first call will say what is wrong."""
         provider = self.provider
         try:
-            description = await http.get(path)
+            description = await self._connection.get_at(provider.description_url or provider.url, path)
         except FanshotError as error:
             if provider.description_url:
                 log.warning("The model behind %s is unknown, and so are its price and cache. %s", provider.model, error)
             return
-        finally:
-            await http.close()
         self.remember(provider.lacking(description))
         named = provider.after_description(description)
         if named is not provider:
             self._adopt(named)
 
     async def close(self) -> None:
-        if http := self._http:
-            self._http = None
-            await http.close()
+        await self._connection.close()
 
     def paced(self, call: HostedCall) -> AbstractAsyncContextManager[None]:
         return self._rate_limiter.paced(self._expected_tokens(call))
@@ -354,8 +317,7 @@ class ApiBackend:
 
     @property
     def http(self) -> HttpClient:
-        assert self._http is not None, "the backend has not been started"
-        return self._http
+        return self._connection.http
 
     def body(self, call: HostedCall) -> tuple[Document, Collection[str]]:
         """The request's body, and the settings that were dropped from it."""
@@ -368,32 +330,19 @@ class ApiBackend:
         if (error := at(document, "error")) and not at(document, "choices"):  # Gateways send errors with a 200.
             raise self.explain(ErrorResponse(count_at(error, "code") or 500, error))
         try:
-            reply = _without_impossible_counts(self.provider.reply(document))
+            reply = _without_impossible_counts(self._connection.without_key(self.provider.reply(document)))
         except TransientError as error:
             if document and isinstance(document, dict) and not document.keys() & _REPLY_FIELDS:
                 raise StrangeReplyError(str(error)) from None
-            error.args = (printable(masked(str(error), self._secrets)),)  # It may quote the response.
+            error.args = (printable(masked(str(error), self._connection.secrets)),)  # It may quote the response.
             raise
         if (served := self.provider.after_reply(document)) is not self.provider:
             self._adopt(served)
         reply = self._prices.with_surcharges(reply, document, in_batch=in_batch)
         return self._inline_reasoning.with_open_reasoning(reply)
 
-    @property
-    def _secrets(self) -> set[str]:
-        secrets = {self._key, *self._headers.values()}
-        if self._signer:
-            secrets |= self._signer.secrets
-        return secrets
-
     def explain(self, response: ErrorResponse) -> FanshotError:
-        variable = next(iter(self.provider.key_variables), "--header")
-        advice = f"The key was refused; check {variable}." if self._key else f"A key is needed; set {variable}."
-        if self._signer:
-            advice = self._signer.advice
-        elif self._headers:
-            advice = f"The call was refused; check {variable} and --header."
-        return self.provider.errors.explain(response, self._secrets, advice)
+        return self.provider.errors.explain(response, self._connection.secrets, self._connection.advice(self.provider))
 
     @contextmanager
     def completion_errors(

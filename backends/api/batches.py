@@ -3,19 +3,19 @@
 import base64
 import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO, ClassVar
 
-from ...engine.errors import FanshotError, FatalError
+from ...engine.errors import FanshotError, FatalError, RequestError
 from ...engine.hosted.batch_store import Batch
-from ...engine.hosted.faults import MissingError, RefusedError, TransientError, maybe_billed
+from ...engine.hosted.faults import BatchRefusedError, MissingError, RefusedError, TransientError, maybe_billed
 from ...engine.hosted.provider import BatchLimits, BatchService, BatchState, HostedCall
 from ...engine.request import ENDPOINTS, Reply, Request
 from .backend import ApiBackend
 from .client import HttpClient, Upload, encode
-from .documents import Document, text_at
-from .errors import ErrorResponse
+from .documents import Document, at, count_at, text_at
+from .errors import ErrorResponse, RejectedError
 
 MOST_PAGES = 100_000
 """A page may hold a single long result, and no batch has more requests than this."""
@@ -89,14 +89,20 @@ class ApiBatches(BatchService):
         except FanshotError as error:
             return error.with_traceback(None)
 
+    def refusal(self, batch: Batch, error: FanshotError) -> FatalError:
+        if isinstance(error, FatalError):
+            return error
+        errors = [error.response.error] if isinstance(error, RejectedError) else []
+        return BatchRefusedError(f"A batch was not accepted. {error}", self._bad_lines(batch, errors))
+
     async def _create(self, path: str, body: Document | Upload) -> Document:
         """For a provider that looks the model up as it creates the batch."""
         try:
             return await self._http.post(path, body)
         except MissingError as error:
-            raise (
-                self._backend.unknown_model(error) if self._backend.provider.model in str(error) else error
-            ) from None
+            if self._backend.provider.model in str(error):
+                raise self._backend.unknown_model(error) from None
+            raise
 
     def _rejected(self, batch: Batch, error: Any, state: BatchState) -> BatchState:
         """The state of a batch that the provider accepted at first, and then rejected as a whole."""
@@ -105,13 +111,25 @@ class ApiBatches(BatchService):
         return replace(state, failure=self._failure(batch, error))
 
     def _failure(self, batch: Batch, error: Any) -> FatalError:
-        """Why the provider rejected a batch as a whole."""
-        explained = self._backend.explain(ErrorResponse(400, error))
+        """Why the provider rejected a batch as a whole. It gives one error, or a list of them."""
+        errors = error if isinstance(error, list) else [error]
+        explained = self._backend.explain(ErrorResponse(400, at(errors, 0)))
         if isinstance(explained, MissingError):
             return self._backend.unknown_model(explained)
         if isinstance(explained, FatalError):
             return explained
-        return FatalError(f"Batch {batch.name} failed. {explained}")
+        return BatchRefusedError(f"Batch {batch.name} failed. {explained}", self._bad_lines(batch, errors))
+
+    def _bad_lines(self, batch: Batch, errors: Sequence[Any]) -> dict[int, RequestError]:
+        """Those of the errors that name a request, by its position in the batch."""
+        bad_lines = {}
+        for error in errors:
+            response = ErrorResponse(400, error)
+            position = _position_named_in(response)
+            explained = self._backend.explain(response)
+            if position is not None and 0 <= position < batch.requests and isinstance(explained, RequestError):
+                bad_lines[position] = explained
+        return bad_lines
 
     async def _upload(self, path: str, batch: Batch, lines: BinaryIO, **fields: str) -> str:
         """Send the lines as a form's file, and return its id."""
@@ -161,6 +179,20 @@ class ApiBatches(BatchService):
     @abstractmethod
     def _lines(self, output: str) -> AsyncIterator[Any]:
         """The results in one of `BatchState.outputs`."""
+
+
+def _position_named_in(response: ErrorResponse) -> int | None:
+    """The lines of a file are counted from 1, and the requests of an array from 0."""
+    line = count_at(response.error, "line")
+    if line is not None:
+        return line - 1
+    in_array = re.search(r"\brequests[.\[](\d{1,9})\b", response.message)
+    if in_array:
+        return int(in_array[1])
+    in_file = re.search(r"\bline:? (\d{1,9})\b(?!,? column)", response.message, re.IGNORECASE)
+    if in_file:
+        return int(in_file[1]) - 1
+    return None
 
 
 def label(batch: Batch) -> str:

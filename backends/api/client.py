@@ -17,7 +17,7 @@ from pydantic_core import to_json
 from yarl import URL
 
 from ...engine.errors import FanshotError, UsageError
-from ...engine.hosted.faults import MissingError, RefusedError, TransientError, UnreachableError, retrying
+from ...engine.hosted.faults import BlockedError, MissingError, TransientError, UnreachableError, retrying
 from .credentials import Signer
 from .documents import Document, parse
 from .endpoint import proxy_for
@@ -218,7 +218,7 @@ class HttpClient:
                 if response.status >= 300:
                     content = await _read(response)
                     if self._succeeded and response.status in (403, 404) and parse(content) is None:
-                        raise RefusedError(f"Something on the way to the provider answered {response.status}.")
+                        raise BlockedError(f"Something on the way to the provider answered {response.status}.")
                     error = error_in(parse(content)) or content[:2000].decode(errors="replace")
                     raise self._explain(ErrorResponse(response.status, error, response.headers))
                 self._succeeded = True

@@ -15,6 +15,7 @@ from ...engine.hosted.faults import (
     CacheGoneError,
     ContentError,
     DeniedError,
+    ForbiddenError,
     GoneError,
     MissingError,
     RefusedError,
@@ -152,6 +153,8 @@ class ErrorPatterns:
             return ThrottledError(said, wait_seconds=_hint_seconds(response))
         if _OVERFLOW.search(response.message) or response.matches("context_length_exceeded"):
             return ContextOverflowError(said)
+        if status == 403 and not isinstance(response.error, dict):
+            return ForbiddenError(advice, said)
         if status in (401, 403) or response.matches(self.bad_key):
             return DeniedError(advice, said)
         return None

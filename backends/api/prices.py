@@ -114,7 +114,7 @@ class Prices:
         """
         self._location.learn(document)
         tier = self._learn_tier(document)
-        fees_usd = self._search_fees_usd(document)
+        fees_usd = self.search_fees_usd(web_searches_in(document))
         if not (tier or fees_usd) or reply.cost_usd is not None:
             return reply
         if reply.prompt_tokens is None or reply.output_tokens is None:
@@ -144,8 +144,7 @@ class Prices:
         self._served_tier = max(tier, self._served_tier, key=self.tier_factor)
         return tier
 
-    def _search_fees_usd(self, document: Any) -> float:
-        searches = web_searches_in(document)
+    def search_fees_usd(self, searches: int) -> float:
         if not (searches and self.listed):
             return 0
         usd_a_thousand = self.listed.get_prices(datetime.now(UTC)).web_searches_kcount

@@ -44,6 +44,9 @@ _TIER_PATHS = (
     ("usageMetadata", "trafficType"),
     ("usageMetadata", "serviceTier"),
 )
+_SEARCH_TOOL = re.compile("web_search|google_?search", re.IGNORECASE)
+_ASSUMED_SEARCHES = 10
+"""For a request that sets no limit on them."""
 _FAST_TIER = re.compile("ultrafast|fast|priority", re.IGNORECASE)
 
 
@@ -64,6 +67,21 @@ def fast_tier_in(document: Any) -> str | None:
         if match:
             return match[0].lower()
     return None
+
+
+def most_web_searches(fields: Mapping[str, Any], model: str) -> int:
+    """How many searches to allow for in the worst case of a request with these settings."""
+    searches = 0
+    for tool in list_at(fields, "tools"):
+        if not isinstance(tool, dict):
+            continue
+        names = [text_at(tool, "type") or "", *tool]  # Gemini names a tool by its key.
+        if any(_SEARCH_TOOL.search(name) for name in names):
+            searches += count_at(tool, "max_uses") or count_at(fields, "max_tool_calls") or _ASSUMED_SEARCHES
+    has_plugin = any(at(plugin, "id") == "web" for plugin in list_at(fields, "plugins"))
+    if has_plugin or model.endswith(":online") or "web_search_options" in fields:
+        searches += 1
+    return searches
 
 
 def web_searches_in(reply_document: Any) -> int:

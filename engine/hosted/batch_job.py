@@ -90,7 +90,7 @@ class BatchJobs:
                 await self._enter(batch, Stage.CLOSED)
             if full or too_large:
                 return None
-            return error if isinstance(error, FatalError) else FatalError(f"A batch was not accepted. {error}")
+            return self._service.refusal(batch, error)
         await self._enter(batch, Stage.RUNNING)
         return None
 

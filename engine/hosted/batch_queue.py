@@ -16,7 +16,7 @@ from .account import Account
 from .batch_job import BatchJobs, Failures
 from .batch_store import Batch, Purpose, Stage
 from .caches import ExplicitCaches
-from .faults import CacheGoneError, RouteRefusedError, TransientError, as_row_error, retrying
+from .faults import BatchRefusedError, CacheGoneError, RouteRefusedError, TransientError, as_row_error, retrying
 from .findings import Findings
 from .first_calls import MOST_REJECTIONS, rejected_again_and_again, rejection_in
 from .packing import Packer, Wave
@@ -64,6 +64,8 @@ class BatchQueue:
         self._crowded_polls = 0
         self._failed_creates = 0
         """Batches in a row that never ran, and that a smaller one would not have helped."""
+        self._refused_from_the_start = 0
+        """Batches since the last reply that were refused for their first requests."""
 
     @property
     def unsettled(self) -> bool:
@@ -184,6 +186,11 @@ class BatchQueue:
         keys = self._sent.pop(batch.token)
         self._held.difference_update(keys)
         self._released = True
+        if isinstance(refusal, BatchRefusedError) and refusal.bad_lines and self._asked_route is Route.BATCH:
+            self._drop_bad_lines(keys, refusal)
+            return
+        if batch.has_replies:
+            self._refused_from_the_start = 0
         if batch.too_large and batch.requests > 1:
             return
         if batch.too_large and self._asked_route is Route.BATCH:
@@ -218,6 +225,19 @@ class BatchQueue:
             self._leave_route(refusal)
         if fatal:
             raise fatal
+
+    def _drop_bad_lines(self, keys: list[str], refusal: BatchRefusedError) -> None:
+        """Fail the requests that the provider blames, so that the others can go again without them.
+
+        A fault of every request is blamed on the first ones too. If that happens batch after batch, the run stops.
+        """
+        bad_lines = refusal.bad_lines
+        if max(bad_lines) < len(bad_lines) < len(keys):
+            self._refused_from_the_start += 1
+        if self._refused_from_the_start >= MOST_REJECTIONS:
+            raise rejected_again_and_again(refusal)
+        for position, error in bad_lines.items():
+            self._failed[keys[position]] = error
 
     def _leave_route(self, refusal: FanshotError) -> None:
         """Stop the run if the user asked for batches. Otherwise the requests take another route.

@@ -13,6 +13,7 @@ from ..wording import counted
 from .cache_plans import explicit_usd, plan_caches
 from .findings import Findings
 from .pricing import Caching, Offer, Route
+from .probes import SharedOpening
 from .prompts import Prefix, PromptSizer, choose_breakpoints, detachable, longest_among, shape_of
 from .provider import HostedBackend
 from .routing import TRIAL_REQUESTS, BatchHistory, CachePlan, Routing, cheapest
@@ -43,6 +44,7 @@ class _Bucket:
     most_tokens: int = 0
     template_tokens: int = 0
     """In variables for the chat template, which it may or may not put in the prompt."""
+    search_fees_usd: float = 0
 
 
 class CostEstimate:
@@ -53,6 +55,7 @@ class CostEstimate:
         self._buckets: defaultdict[_Kind, _Bucket] = defaultdict(_Bucket)
         self._uses: Counter[str] = Counter()
         self._shapes: set[str] = set()
+        self._opening = SharedOpening()
         self._batch_obstacle: str | None = None
 
     def add(self, request: Request) -> int:
@@ -60,6 +63,7 @@ class CostEstimate:
         prompt = self._sizer.measure(request)
         self._uses.update(prefix.id for prefix in prompt.prefixes)
         self._shapes.add(shape_of(request, prompt))
+        self._opening.add(request)
         loose = detachable(request, prompt) if self._backend.caches else ()
         terms = prompt.terms
         self._batch_obstacle = self._batch_obstacle or terms.batch_obstacle
@@ -68,6 +72,7 @@ class CostEstimate:
         kind = _Kind(prompt.prefixes, loose, request.max_tokens, thousands, terms.live_price_factor, needs_live)
         bucket = self._buckets[kind]
         bucket.template_tokens += estimated_tokens(request.chat_template_kwargs or "")
+        bucket.search_fees_usd += terms.search_fees_usd
         bucket.requests += 1
         bucket.tokens += prompt.tokens
         bucket.most_tokens += prompt.most_tokens
@@ -108,6 +113,7 @@ class CostEstimate:
             first_calls=self._first_calls(quote, offers[route], len(self._shapes) + bool(least_hit_rate)),
             on_trial=on_trial,
             rows_vary=len(self._shapes) > 1,
+            shared_pieces=len(self._opening),
         )
 
     def _chains(self, depth: int) -> Counter[tuple[Prefix, ...]]:
@@ -165,8 +171,9 @@ class CostEstimate:
                 high += rates.cost_usd(longest, output, cached=cached, written=written)
                 typical += rates.cost_usd(bucket.tokens, usual, cached=cached, written=written)
                 no_hits += rates.cost_usd(longest, output, cached=sure, written=never_read)
-                reserved += top.worst_usd(bucket.most_tokens, output)
-                headroom = max(headroom, top.worst_usd(bucket.most_tokens, usual) / bucket.requests)
+                reserved += top.worst_usd(bucket.most_tokens, output) + bucket.search_fees_usd
+                least_reserved = top.worst_usd(bucket.most_tokens, usual) + bucket.search_fees_usd
+                headroom = max(headroom, least_reserved / bucket.requests)
         for prefix in made:
             least, likely, most = explicit_usd(prefix, caches[prefix.id], backend, route, offer)
             low, typical, high, no_hits = low + least, typical + 2 * likely - least, high + most, no_hits + most

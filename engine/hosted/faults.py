@@ -1,11 +1,11 @@
 """The errors of a call to a provider, by what may have been billed, and how a call is retried."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
-from ..errors import FailedError, FanshotError, RequestError, UsageError, describe
+from ..errors import FailedError, FanshotError, FatalError, RequestError, UsageError, describe
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,10 @@ class ThrottledError(RefusedError):
 
 class UnreachableError(RefusedError):
     """No connection was made."""
+
+
+class BlockedError(RefusedError):
+    """Something on the way to the provider turned the call away, after it had let others through."""
 
 
 class CacheGoneError(RefusedError):
@@ -72,8 +76,21 @@ class DeniedError(UsageError):
         self.said = said
 
 
+class ForbiddenError(DeniedError):
+    """A 403 that is not in the API's form, as from a firewall. It may be for what one request says."""
+
+
 class RouteRefusedError(UsageError):
     """The model, the account or the requests cannot use the route by which they were sent."""
+
+
+class BatchRefusedError(FatalError):
+    """The provider refuses a batch as a whole."""
+
+    def __init__(self, message: str, bad_lines: Mapping[int, RequestError]) -> None:
+        """`bad_lines` has the error of each request that it blames, by the request's position in the batch."""
+        super().__init__(message)
+        self.bad_lines = bad_lines
 
 
 def as_row_error(error: UsageError) -> RequestError:

@@ -3,12 +3,13 @@
 import asyncio
 import re
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from ..errors import ContextOverflowError, FanshotError, RequestError, UsageError
 from .faults import ContentError, TooLargeError, TransientError
+from .probes import Probe
 
 MOST_REJECTIONS = 4
 _FEW_CALLS = 16
@@ -57,8 +58,7 @@ class FirstCalls:
         self._streak = self._lone_streak = 0
 
     @asynccontextmanager
-    async def turn(self, shape: str, probe: Callable[[], Awaitable[bool]]) -> AsyncIterator[Turn]:
-        """`probe` returns whether the provider answers a trivial request."""
+    async def turn(self, shape: str, probe: Probe) -> AsyncIterator[Turn]:
         loop = asyncio.get_running_loop()
         turn, is_counted, patience = Turn(shape, loop.create_future()), False, None
         try:

@@ -8,33 +8,29 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from tenacity import RetryCallState
-
 from ..backend import ceiling_tokens
-from ..errors import DeferredError, FatalError, RequestError, UsageError, describe
+from ..errors import DeferredError, RequestError, UsageError
 from ..events import Listener, Paused
 from ..request import Reply, Request
-from ..wording import WarnOnce
-from . import faults
 from .caches import ExplicitCaches
 from .faults import (
     CacheGoneError,
-    RefusedError,
+    ForbiddenError,
     RouteRefusedError,
     ThrottledError,
     TransientError,
-    UnreachableError,
     as_row_error,
     maybe_billed,
     retrying,
-    warn_of_long_wait,
 )
 from .findings import CacheWatch
 from .first_calls import FirstCalls, Turn, without_ids
 from .ledger import Ledger, priced
-from .probes import FailureStreak, probe_like
+from .pricing import Route
+from .probes import probe_like
 from .prompts import Outgoing, PromptSizer
 from .provider import HostedBackend
+from .retries import Retries
 from .routing import Routing
 from .silence import Silence
 from .slow_start import SlowStart
@@ -45,15 +41,6 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 3
 """How long a stop waits for calls in flight, which are paid for either way."""
-_LEADER_FAILURES = 3
-_OUTAGE_FAILURES = 100
-"""So many failures with no reply and no answered probe between them are the provider's fault."""
-_ROW_FAULT_FAILURES = 3
-"""A request that fails this often while the provider answers probes is itself at fault."""
-_SHOWN_WAIT_SECONDS = 5
-_MOST_TROUBLE_SECONDS = 2 * 3600
-"""429s use up no attempt, so it takes a clock to end a run that gets nothing else."""
-_QUIET_SECONDS, _NEWS_SECONDS = 10, 60
 
 
 class LiveCalls:
@@ -76,13 +63,9 @@ class LiveCalls:
         self.slow_start = SlowStart(ledger, keeps_limits=backend.keeps_limits)
         self._silence = Silence(emit)
         self._counted_tokens: dict[str, int] = {}
-        self._warn_once = WarnOnce(log)
         self._emit = emit
-        self._streak = FailureStreak()
+        self._retries = Retries(emit, may_leave_route=routing.route is Route.FLEX and backend.route is None)
         self._row_faults: set[str] = set()
-        self._paused_until = 0.0
-        self._trouble_since: float | None = None
-        self._next_news_at = 0.0
         self._told_of_closing = False
         self.waits_for_hours = True
 
@@ -106,26 +89,39 @@ class LiveCalls:
                 if await self._is_rows_fault(request, error):
                     raise as_row_error(error) from None
                 raise
-            self._streak.end()
-            self._trouble_since = None
+            self._retries.answered()
             if self.slow_start.answers(reply) and first_calls.answered(turn):
-                await asyncio.sleep(
-                    0
-                )  # Those that waited join the queue, so that the next warm-up is chosen among them.
+                # Those that waited join the queue, so that the next warm-up is chosen among them.
+                await asyncio.sleep(0)
             self._warmups.answered(waiter, reply)
             for prefix in outgoing.breakpoints if reply.prompt_tokens else ():
                 self._counted_tokens.setdefault(prefix.id, reply.prompt_tokens or 0)
             return reply
 
     async def _send(self, request: Request, turn: Turn, waiter: Waiter) -> Reply:
-        try:
+        async def send() -> Reply:
             return await self._attempt(request, waiter.outgoing)
+
+        async def probe() -> bool:
+            is_answered = await self._probe(request)
+            if is_answered:
+                self._first_calls.answered(turn)
+            return is_answered
+
+        def make_way() -> None:
+            self._warmups.step_aside(waiter)
+            self._first_calls.make_way(turn)
+
+        try:
+            return await send()
         except TransientError as error:
-            return await self._retry(request, turn, waiter, [error])
+            return await self._retries.repeat(send, error, probe, make_way)
 
     async def _is_rows_fault(self, request: Request, error: UsageError) -> bool:
         """Whether an error that would stop the run is caused by something that only some rows have."""
-        if isinstance(error, RouteRefusedError) or not self._rows_vary:
+        if isinstance(error, RouteRefusedError):
+            return False
+        if not (self._rows_vary or isinstance(error, ForbiddenError)):
             return False
         words = without_ids(error)
         if words not in self._row_faults and await self._probe(request):
@@ -136,52 +132,16 @@ class LiveCalls:
     def _rows_vary(self) -> bool:
         return self._sizer.rows_differ or self._routing.rows_vary or self._first_calls.has_answers
 
-    async def _retry(self, request: Request, turn: Turn, waiter: Waiter, first: list[TransientError]) -> Reply:
-        """Setting tenacity up costs as much as a call, so it is brought in only now, and shown the first failure."""
-        streak = self._streak
-        probes_at_first_failure = streak.answered_probes
-        failures = 0
-        is_exhausted = False
-
-        async def probe() -> bool:
-            is_answered = await self._probe(request)
-            if is_answered:
-                self._first_calls.answered(turn)
-            return is_answered
-
-        async def attempt() -> Reply:
-            nonlocal failures, is_exhausted
-            provider_was_working = streak.answered_probes > probes_at_first_failure
-            try:
-                if first:
-                    raise first.pop()
-                return await self._attempt(request, waiter.outgoing)
-            except TransientError as error:
-                if not isinstance(error, ThrottledError):
-                    failures += 1
-                    streak.failures += 1
-                    await streak.probe_if_due(probe)
-                if failures == _LEADER_FAILURES:
-                    self._warmups.step_aside(waiter)
-                    self._first_calls.make_way(turn)
-                self._note_failure(error, exhausted=failures >= faults.ATTEMPTS)
-                is_rows_fault = provider_was_working and not isinstance(error, RefusedError)
-                is_exhausted = failures >= (_ROW_FAULT_FAILURES if is_rows_fault else faults.ATTEMPTS)
-                raise
-
-        reply: Reply = await retrying(lambda state: is_exhausted, before_sleep=self._announce_wait)(attempt)
-        return reply
-
     async def _probe(self, like: Request) -> bool:
         """Whether the provider answers a trivial request. It is reserved and billed like any other call."""
-        request = probe_like(like, same_messages=not self._rows_vary, same_settings=not self._sizer.rows_differ)
+        shared_pieces = None if self._rows_vary else self._routing.shared_pieces
+        request = probe_like(like, shared_pieces=shared_pieces, same_settings=not self._sizer.rows_differ)
         try:
             prompt = self._sizer.measure(request)
             outgoing = Outgoing(secrets.token_hex(32), prompt, (), request.max_tokens or 1)
             await retrying(on=ThrottledError)(self._attempt, request, outgoing, is_probe=True)
         except RequestError:
             return False
-        self._trouble_since = None
         return True
 
     async def _attempt(self, request: Request, outgoing: Outgoing, *, is_probe: bool = False) -> Reply:
@@ -254,34 +214,6 @@ class LiveCalls:
                 raise DeferredError(key)
             await asyncio.sleep(min(seconds, 30))  # A sleep does not count the time that a laptop is closed.
         self._told_of_closing = False
-
-    def _announce_wait(self, state: RetryCallState) -> None:
-        """Say why a call waits and for how long, once for all the calls that wait together."""
-        error = state.outcome and state.outcome.exception()
-        hint_seconds = getattr(error, "wait_seconds", None) or 0
-        now = time.monotonic()
-        if hint_seconds < _SHOWN_WAIT_SECONDS or now + hint_seconds < self._paused_until + _SHOWN_WAIT_SECONDS:
-            return
-        self._paused_until = now + state.upcoming_sleep
-        warn_of_long_wait(state)
-        reason = "for the rate limit" if isinstance(error, ThrottledError) else "for the provider to recover"
-        self._emit(Paused(state.upcoming_sleep, reason))
-
-    def _note_failure(self, error: TransientError, *, exhausted: bool) -> None:
-        """Stop the run if the fault is hitting every call."""
-        now = time.monotonic()
-        if maybe_billed(error) and not error.billed:
-            warning = "A call failed and is repeated. Such calls count at their worst case."
-            self._warn_once(f"{warning} {describe(error)}", about=warning)
-        self._trouble_since = self._trouble_since or now
-        outage = isinstance(error, UnreachableError) or self._streak.failures >= _OUTAGE_FAILURES
-        if (exhausted and outage) or now - self._trouble_since > _MOST_TROUBLE_SECONDS:
-            raise FatalError(f"Every call is failing. {describe(error)}") from error
-        if now - self._trouble_since > _QUIET_SECONDS and now > self._next_news_at:
-            self._next_news_at = now + _NEWS_SECONDS
-            log.warning(
-                "No call has succeeded for %.0f s; still trying. %s", now - self._trouble_since, describe(error)
-            )
 
 
 def _opening(request: Request, outgoing: Outgoing) -> str:

@@ -1,7 +1,9 @@
 """Tells rows that always fail from a provider that is failing, by asking it a trivial request: a probe."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
+from itertools import chain
 
 from ..message import Piece
 from ..request import Request
@@ -13,41 +15,99 @@ _FAILURES_BEFORE_FIRST_PROBE = 20
 _FAILURES_BETWEEN_PROBES = 2
 """Once a probe has been answered, the failing rows are probably at fault, and more probes confirm that quickly."""
 
+Probe = Callable[[], Awaitable[bool]]
+"""Sends a probe, and returns whether it was answered."""
 
-def probe_like(request: Request, *, same_messages: bool, same_settings: bool) -> Request:
-    """A request without this one's text. It keeps what all rows have in common, since a fault there hits them all."""
-    if same_messages:
-        pieces = tuple(Piece(message.header, PROBE_TEXT) for message in request.messages)
-    else:
-        pieces = (Piece("user", PROBE_TEXT),)
+
+def probe_like(request: Request, *, shared_pieces: int | None, same_settings: bool) -> Request:
+    """A request without this one's own text. It keeps what all rows have in common, since a fault there hits them all.
+
+    That is the roles of the messages and the text of the first `shared_pieces`. With None, it is neither.
+    """
     settings = {"max_tokens": _PROBE_TOKENS, "endpoint": request.endpoint}
     if same_settings:
         settings.update(request.settings)
-    return Request.from_spans([pieces], settings)
+    if shared_pieces is None:
+        return Request.from_spans([(Piece("user", PROBE_TEXT),)], settings)
+
+    spans = []
+    position = 0
+    for span in request.spans:
+        kept = span[: max(0, shared_pieces - position)]
+        replaced = [Piece(piece.role, PROBE_TEXT) for piece in span[len(kept) :]]
+        spans.append((*kept, *replaced))
+        position += len(span)
+    return Request.from_spans(spans, settings)
+
+
+class SharedOpening:
+    """Finds how many pieces, such as a system message or a prefix, begin every request of a job."""
+
+    def __init__(self) -> None:
+        self._pieces: list[Piece] | None = None
+
+    def __len__(self) -> int:
+        return len(self._pieces or ())
+
+    def add(self, request: Request) -> None:
+        """A request's last piece is always its own."""
+        if self._pieces == []:
+            return
+        opening = list(chain.from_iterable(request.spans))[:-1]
+        if self._pieces is None:
+            self._pieces = opening
+        while self._pieces != opening[: len(self._pieces)]:
+            self._pieces.pop()
 
 
 class FailureStreak:
-    """Counts the calls that have failed since the provider last answered, and decides when to probe it."""
+    """Follows the calls that have failed since the provider last answered, and decides when to probe it."""
 
     def __init__(self) -> None:
         self.failures = 0
+        self.answered_rows = 0
         self.answered_probes = 0
+        self.only_probes_pass = False
+        """Every row has been throttled for minutes, and a probe was not. Waiting will not let those rows through."""
         self._next_probe_at = _FAILURES_BEFORE_FIRST_PROBE
+        self._began_at: float | None = None
+        self._stalls_probed = 0
         self._probing = asyncio.Lock()
 
     def end(self) -> None:
         """A row's own call was answered."""
-        self.failures = 0
-        self._next_probe_at = _FAILURES_BEFORE_FIRST_PROBE
+        self.answered_rows += 1
+        self.only_probes_pass = False
+        self._start_over(_FAILURES_BEFORE_FIRST_PROBE)
 
-    async def probe_if_due(self, probe: Callable[[], Awaitable[bool]]) -> None:
-        """`probe` returns whether it was answered. A probe that is out is waited for, so that its result counts."""
+    def trouble_seconds(self) -> float:
+        """How long calls have been failing. The first to ask starts the clock."""
+        now = time.monotonic()
+        if self._began_at is None:
+            self._began_at = now
+        return now - self._began_at
+
+    async def failed(self, probe: Probe) -> None:
+        """Count a failure, and probe if that is due. A probe that is out is waited for, so that its result counts."""
+        self.failures += 1
         async with self._probing:
             if self.failures < self._next_probe_at:
                 return
             if await probe():
-                self.failures = 0
                 self.answered_probes += 1
-                self._next_probe_at = _FAILURES_BETWEEN_PROBES
+                self._start_over(_FAILURES_BETWEEN_PROBES)
             else:
                 self._next_probe_at = self.failures + _FAILURES_BEFORE_FIRST_PROBE
+
+    async def throttled(self, probe: Probe, stall_seconds: float) -> None:
+        """Probe once for every `stall_seconds` in which nothing is answered."""
+        stalls = int(self.trouble_seconds() / stall_seconds)
+        if stalls > self._stalls_probed and not self.only_probes_pass:
+            self._stalls_probed = stalls
+            self.only_probes_pass = await probe()
+
+    def _start_over(self, next_probe_at: int) -> None:
+        self.failures = 0
+        self._next_probe_at = next_probe_at
+        self._began_at = None
+        self._stalls_probed = 0

@@ -20,6 +20,8 @@ _SEAM_TOKENS = 16
 _ESTIMATE_SLACK = 1.5
 _SCHEMA_PREAMBLE_TOKENS = 512
 """A provider reads a schema or tools as prompt, and adds instructions of its own."""
+_SEARCH_RESULT_TOKENS = 10_000
+"""What one web search finds is billed as prompt."""
 _PLAIN_TERMS = Terms()
 
 
@@ -65,7 +67,7 @@ class PromptSizer:
         terms = self._backend.terms(request)
         if terms.batch_obstacle and self._backend.route is Route.BATCH:
             raise RequestError(f"{terms.batch_obstacle} Use another --route.")
-        most_tokens += terms.setting_bytes
+        most_tokens += terms.setting_bytes + terms.searches * _SEARCH_RESULT_TOKENS
         for _ in filter(None, (request.json_schema, request.tools)):
             most_tokens += _SCHEMA_PREAMBLE_TOKENS
         tokens += estimated_tokens(request.tools) if request.tools else 0
@@ -186,7 +188,8 @@ class Outgoing:
             return 0
         if route is Route.LIVE:
             rates = rates.times(self.prompt.terms.live_price_factor)
-        return rates.worst_usd(most, max(self.max_tokens, backend.least_output_tokens))
+        tokens_usd = rates.worst_usd(most, max(self.max_tokens, backend.least_output_tokens))
+        return tokens_usd + self.prompt.terms.search_fees_usd
 
     @property
     def batch_kind(self) -> tuple[str, str]:

@@ -43,6 +43,9 @@ class Terms:
     """The size of all that is sent beside the conversation. A provider may read any of it as prompt."""
     live_price_factor: float = 1
     """The multiple of the live price that the request's own service tier costs."""
+    searches: int = 0
+    """How many web searches the provider's own tool may make for it."""
+    search_fees_usd: float = 0
     batch_obstacle: str | None = None
     """A sentence on why no batch can hold the request, if none can."""
     batch_group: str = ""
@@ -110,6 +113,9 @@ class BatchService(Protocol):
 
     async def create(self, batch: Batch, lines: BinaryIO) -> str:
         """Start the batch, and return the provider's id. This must never be repeated blindly."""
+
+    def refusal(self, batch: Batch, error: FanshotError) -> FatalError:
+        """What a final error of `prepare` or `create` means for the batch."""
 
     async def find(self, batch: Batch, others: Collection[str]) -> str | None:
         """The id of a batch whose creation was not heard of, if it is listed. `others` are known not to be it."""

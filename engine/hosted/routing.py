@@ -73,6 +73,8 @@ class Routing:
     """The route holds only until a trial batch has measured the cache. Then the rest is planned again."""
     rows_vary: bool = False
     """The requests have several shapes, or some are finished. So a fault of one shape is not a fault of them all."""
+    shared_pieces: int = 0
+    """How many pieces of text every request begins with."""
 
     @property
     def caching(self) -> Caching | None:

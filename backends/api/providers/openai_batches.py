@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.provider import BatchState, Coverage
 from ..batches import CLOCK_SKEW_SECONDS, ApiBatches, filename, id_at
-from ..documents import Document, at, count_at, text_at, time_at
+from ..documents import Document, at, count_at, list_at, text_at, time_at
 from ..errors import ErrorResponse, error_in
 
 QUEUE_FULL = "token_limit_exceeded"
@@ -90,10 +90,11 @@ class OpenAIBatches(FileBatches):
             return BatchState(done, ended_at, succeeded, outputs, coverage=Coverage.EVERY)
         if status != "failed":
             return BatchState(done, ended_at, succeeded, outputs)
-        response = ErrorResponse(400, at(remote, "errors", "data", 0) or at(remote, "errors", 0))
+        errors = list_at(remote, "errors", "data") or list_at(remote, "errors")
+        response = ErrorResponse(400, at(errors, 0))
         if response.matches(QUEUE_FULL):
             return BatchState(0, ended_at, 0, queue_full=True, queue_limit=queue_limit_in(response))
-        return self._rejected(batch, response.error, BatchState(done, ended_at, succeeded or 0, outputs))
+        return self._rejected(batch, errors, BatchState(done, ended_at, succeeded or 0, outputs))
 
     def _creation(self, batch: Batch) -> Document:
         body = {"input_file_id": batch.receipt, "endpoint": self._endpoint(batch.endpoint), "completion_window": "24h"}

@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 from commands import invoke, write_prompts
-from hosted import PLAIN, everything_in, hosted
+from hosted import PLAIN, completion, everything_in, hosted, run, short
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from standin import Canned
@@ -79,3 +79,10 @@ def test_a_failure_inside_a_reply_is_masked_too():
 
 def test_a_servers_escape_sequences_are_shown_as_text():
     assert said("x-team: ab", "\x1b[2JGone") == 'The provider said 400: "\\x1b[2JGone"'
+
+
+async def test_a_key_that_a_gateway_repeats_as_the_reply_is_not_stored(server, tmp_path):
+    server.inject("complete", completion(f"Invalid key: {server.key}"))
+    rows = await run(tmp_path, PLAIN, short(1))
+    assert rows[0]["text"] == "Invalid key: ***"
+    assert server.key.encode() not in everything_in(tmp_path)

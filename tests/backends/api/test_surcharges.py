@@ -5,14 +5,17 @@ import json
 import pytest
 from commands import invoke
 from hosted import (
+    GEMINI,
     HAIKU,
     LUNA,
     MINI,
     MISTRAL,
     PLAIN,
+    ROUTED_HAIKU,
     TOGETHER,
     VERTEX_HAIKU,
     assert_answered_once,
+    bodies,
     completion,
     plan,
     run,
@@ -123,6 +126,21 @@ async def test_web_searches_are_in_the_bill_and_hold_the_budget(server, tmp_path
         await run(tmp_path, HAIKU, short(50), route="live", budget_usd=0.1)
     assert summary_of(tmp_path)["spent_usd"] == pytest.approx(len(server.calls) * 0.020002)
     assert summary_of(tmp_path)["spent_usd"] <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "route", "extra_body"),
+    [
+        (HAIKU, "live", {"tools": [{"type": "web_search_20250305", "name": "web_search", "max_uses": 3}]}),
+        (HAIKU, "batch", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+        (GEMINI, "batch", {"tools": [{"googleSearch": {}}]}),
+        (ROUTED_HAIKU, "live", {"plugins": [{"id": "web"}]}),
+    ],
+)
+async def test_no_call_goes_whose_searches_the_budget_cannot_pay(server, tmp_path, name, route, extra_body):
+    with pytest.raises(BudgetError):
+        await run(tmp_path, name, short(5), route=route, extra_body=extra_body, budget_usd=0.009)
+    assert bodies(server) == []
 
 
 def served_fast(output_tokens):

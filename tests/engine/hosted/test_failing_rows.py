@@ -1,12 +1,15 @@
 """Rows that always fail cost only themselves, and a provider that fails every call still stops the run."""
 
 import pytest
-from hosted import PLAIN, bodies, run, short, statuses, summary_of
+from hosted import HAIKU, MINI, PLAIN, bodies, run, short, statuses, summary_of
 from scripted import items_of, rows_in
 from standin import Canned
+from standin.providers.openai_batches import OpenAIBatches
+from standin.providers.openai_objects import batch_error
 
 from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError
+from fanshot.engine.hosted import retries
 
 # Source: github.com/ggml-org/llama.cpp/issues/11105
 TOO_LARGE = "input is too large to process. increase the physical batch size"
@@ -108,3 +111,80 @@ async def test_googles_499_is_tried_again(server, tmp_path):
     cancelled = {"error": {"code": 499, "message": "The operation was cancelled.", "status": "CANCELLED"}}
     server.inject("complete", Canned(499, cancelled))
     assert statuses(await run(tmp_path, "gemini:gemini-3.1-flash-lite", short(1), route="live")) == {"ok": 1}
+
+
+@pytest.mark.parametrize(("status", "stop"), [(500, FatalError), (400, UsageError)])
+async def test_a_fault_in_the_text_that_all_rows_share_stops_the_run(server, tmp_path, status, stop):
+    server.rules.validate = False
+    server.plan.fails = lambda turns: (status, "Blocked.") if "Poison" in turns[0][1] else None
+    prompts = [[{"role": "system", "content": "Poison"}, {"role": "user", "content": f"{n}"}] for n in range(300)]
+    with pytest.raises(stop, match="Blocked"):
+        await run(tmp_path, PLAIN, items_of(prompts, max_tokens=8))
+    assert server.charges == []
+
+
+async def test_but_not_one_in_the_system_message_of_the_first_rows(server, tmp_path):
+    server.rules.validate = False
+    server.plan.fails = lambda turns: (500, "Blocked.") if "Poison" in turns[0][1] else None
+    briefs = ["Poison"] * 30 + ["Be brief."] * 5
+    prompts = [
+        [{"role": "system", "content": brief}, {"role": "user", "content": f"{n}"}] for n, brief in enumerate(briefs)
+    ]
+    assert statuses(await run(tmp_path, PLAIN, items_of(prompts, max_tokens=8))) == {"error": 30, "ok": 5}
+
+
+async def test_a_firewall_that_blocks_the_first_row_costs_that_row(server, tmp_path):
+    server.inject("complete", Canned(403, b"<html>Attention Required!</html>"))
+    assert statuses(await run(tmp_path, PLAIN, short(5))) == {"error": 1, "ok": 4}
+
+
+async def test_rows_that_are_throttled_for_ever_cost_themselves(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(retries, "STALL_SECONDS", 0.1)
+    poison(server, 429, "This request would exceed your rate limit of 30,000 input tokens per minute.")
+    assert statuses(await run(tmp_path, PLAIN, mixed("first", 3, 8), concurrency=2)) == {"error": 3, "ok": 5}
+
+
+async def test_a_long_rate_limit_on_every_call_costs_no_row(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(retries, "STALL_SECONDS", 0.02)
+    server.inject("complete", 429, times=25)
+    assert statuses(await run(tmp_path, PLAIN, short(3))) == {"ok": 3}
+
+
+def fail_batches_for(monkeypatch, word, most_errors):
+    """Source: a failed batch's `errors`, each with its `line`, in the Batch type of OpenAI's SDK."""
+    submit = OpenAIBatches.submit
+
+    def submit_and_validate(self, file, body):
+        batch = submit(self, file, body)
+        lines = [number for number, sent in enumerate(batch.bodies, 1) if word in str(sent)]
+        if lines:
+            errors = [batch_error("invalid_request", "Not valid.", line) for line in lines[:most_errors]]
+            batch.details["errors"] = {"object": "list", "data": errors}
+            batch.end("failed")
+        return batch
+
+    monkeypatch.setattr(OpenAIBatches, "submit", submit_and_validate)
+
+
+@pytest.mark.parametrize(("order", "most_errors"), [("first", 100), ("last", 1)])
+async def test_rows_that_fail_a_whole_batch_cost_themselves(server, tmp_path, monkeypatch, order, most_errors):
+    fail_batches_for(monkeypatch, "Poison", most_errors)
+    items = mixed(order, 6, 10)
+    rows = await run(tmp_path, MINI, items, route="batch")
+    expected = ["error" if "Poison" in item.request.messages[0].text else "ok" for item in items]
+    assert [row["status"] for row in rows] == expected
+    assert len(server.charges) == 4
+
+
+async def test_so_does_a_row_for_which_a_batch_is_not_created(server, tmp_path):
+    error = {"type": "invalid_request_error", "message": "requests.2.params.messages: text blocks must be non-empty"}
+    server.inject("create", Canned(400, {"type": "error", "error": error}))
+    rows = await run(tmp_path, HAIKU, short(4), route="batch")
+    assert [row["status"] for row in rows] == ["ok", "ok", "error", "ok"]
+
+
+async def test_a_fault_that_is_blamed_on_the_first_line_of_every_batch_stops_the_run(server, tmp_path, monkeypatch):
+    fail_batches_for(monkeypatch, "Question", 1)
+    with pytest.raises(UsageError, match="Not valid"):
+        await run(tmp_path, MINI, short(15), route="batch")
+    assert len(server.batches) == 4

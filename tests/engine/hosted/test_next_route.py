@@ -18,10 +18,12 @@ from hosted import (
 )
 from scripted import items_of
 from standin import Canned
+from standin.account import Account
 from standin.models import LITE, MODELS
 from standin.providers.openai import OpenAI
 
 from fanshot.engine import Engine, Request, UsageError
+from fanshot.engine.hosted import retries
 from fanshot.engine.study import Item
 
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
@@ -140,3 +142,19 @@ async def test_auto_takes_no_batches_where_a_region_is_promised_only_for_live_ca
     name = "together:meta-llama/Llama-3.3-70B-Instruct-Turbo"
     quote = (await plan(tmp_path, name, short(3), base_url="https://us-api.together.ai/v1")).quote
     assert quote.route == "live"
+
+
+@pytest.mark.parametrize("status", [429, 503])
+async def test_flex_with_no_capacity_gives_way_to_the_next_route(server, tmp_path, monkeypatch, status):
+    monkeypatch.setattr(retries, "STALL_SECONDS", 0.2)
+    admit = Account.admit
+
+    def admit_all_but_flex(self, dialect, body, *arguments):
+        if body.get("service_tier") == "flex":
+            raise dialect.error(status, "Resource unavailable.")
+        return admit(self, dialect, body, *arguments)
+
+    monkeypatch.setattr(Account, "admit", admit_all_but_flex)
+    assert (await plan(tmp_path, LUNA, short(5))).quote.route == "flex"
+    assert routes(await run(tmp_path, LUNA, short(5))) == {"batch"}
+    assert_answered_once(tmp_path, server, short(5))
