@@ -33,6 +33,8 @@ class ApiBatches(BatchService):
     body_field: ClassVar[str] = "body"
     result_id_field: ClassVar[str | None] = None
     """Where a result has its line's id, if under another name."""
+    endpoints: ClassVar[Collection[str]] = ENDPOINTS
+    """Those that its batches serve, beside conversations."""
 
     def __init__(self, backend: ApiBackend, queue_tokens: int | None, poll_seconds: float) -> None:
         self._backend = backend
@@ -52,6 +54,8 @@ class ApiBatches(BatchService):
         return body
 
     def obstacle(self, request: Request, fields: Mapping[str, Any]) -> str | None:
+        if request.endpoint and request.endpoint not in self.endpoints:
+            return f"This provider's batches take no {request.endpoint}."
         return None
 
     def group(self, fields: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from ....engine.errors import FanshotError, UsageError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import BatchState, Coverage, HostedCall
-from ....engine.request import Reply, Request, replace_reply
+from ....engine.request import EMBEDDINGS, Reply, Request, replace_reply
 from ..batches import cursor_at, id_at
 from ..client import Upload, encode
 from ..documents import Document, at, count_at, list_at, text_at, time_at, without
@@ -80,6 +80,7 @@ class OpenRouter(ChatCompletions):
 class OpenRouterBatches(UnlabelledBatches):
     most_requests, most_bytes = 5_000, 199_000_000  # An account may have a lower cap, which a 413 then shows.
     batches_path = "/batches"
+    endpoints = (EMBEDDINGS,)
 
     def obstacle(self, request: Request, fields: Mapping[str, Any]) -> str | None:
         lost = _preferences_lost_in_a_batch(fields)
@@ -92,7 +93,7 @@ class OpenRouterBatches(UnlabelledBatches):
             for block in message.blocks() if message.extras_json else ():
                 if (text_at(block, "image_url", "url") or "").startswith("data:"):
                     return "OpenRouter's batches take an image only by its web address."
-        return None
+        return super().obstacle(request, fields)
 
     def group(self, fields: Mapping[str, Any]) -> str:
         """A batch for one of Google's models has a single response format."""

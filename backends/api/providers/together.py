@@ -56,6 +56,7 @@ class TogetherBatches(FileBatches):
     """A batch has no name, and is found again by its input file."""
 
     most_requests, most_bytes = 50_000, 99_000_000
+    endpoints = ()
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str:
         """By the plain form. Its SDK's way leads to another origin."""
