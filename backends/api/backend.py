@@ -18,7 +18,7 @@ from ...engine.hosted.model import HostedModel
 from ...engine.hosted.pricing import Route
 from ...engine.hosted.provider import HostedCall, Size, Terms
 from ...engine.message import Span
-from ...engine.request import Reply, Request, replace_reply
+from ...engine.request import REASONING_CEILING_TOKENS, Reply, Request, replace_reply
 from ...engine.wording import printable
 from .client import HttpClient, encode
 from .connection import Connection
@@ -216,6 +216,8 @@ class ApiBackend:
         terms = Terms(setting_bytes, self._prices.tier_factor(tier), searches, self._prices.search_fees_usd(searches))
         if self.batches is None:
             return terms
+        if self.provider.maker == "xai" and self.reasons:
+            terms = replace(terms, uncapped_tokens=REASONING_CEILING_TOKENS)
         obstacle = self.batches.obstacle(request, fields)
         return replace(terms, batch_obstacle=obstacle, batch_group=self.batches.group(fields))
 

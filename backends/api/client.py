@@ -7,6 +7,7 @@ import asyncio
 import os
 import socket
 import ssl
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -152,11 +153,11 @@ class HttpClient:
             async for chunk in chunks:
                 *ends, rest = chunk.split(b"\n")
                 for end in ends:
-                    yield parse(bytes(line + end))
+                    yield parse(bytes(line + end).removeprefix(BOM_UTF8))
                     line.clear()
                 if len(line) < _MOST_BYTES:
                     line += rest
-            yield parse(bytes(line))
+            yield parse(bytes(line).removeprefix(BOM_UTF8))
 
     async def _download(self, url: URL, origins_left: int) -> AsyncGenerator[bytes]:
         """A file may lie at another origin. A client that has none of this one's headers fetches it from there."""

@@ -186,10 +186,13 @@ class Outgoing:
         rates = backend.top_rates(route, most)
         if rates is None:
             return 0
+        terms = self.prompt.terms
+        output_tokens = max(self.max_tokens, backend.least_output_tokens)
         if route is Route.LIVE:
-            rates = rates.times(self.prompt.terms.live_price_factor)
-        tokens_usd = rates.worst_usd(most, max(self.max_tokens, backend.least_output_tokens))
-        return tokens_usd + self.prompt.terms.search_fees_usd
+            rates = rates.times(terms.live_price_factor)
+        if route is Route.BATCH:  # Live calls start slowly instead, which a batch cannot.
+            output_tokens = max(output_tokens, terms.uncapped_tokens)
+        return rates.worst_usd(most, output_tokens) + terms.search_fees_usd
 
     @property
     def batch_kind(self) -> tuple[str, str]:

@@ -46,6 +46,8 @@ class Terms:
     searches: int = 0
     """How many web searches the provider's own tool may make for it."""
     search_fees_usd: float = 0
+    uncapped_tokens: int = 0
+    """The room for reasoning that the request's output limit does not cover."""
     batch_obstacle: str | None = None
     """A sentence on why no batch can hold the request, if none can."""
     batch_group: str = ""

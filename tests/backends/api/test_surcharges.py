@@ -6,6 +6,7 @@ import pytest
 from commands import invoke
 from hosted import (
     GEMINI,
+    GROK,
     HAIKU,
     LUNA,
     MINI,
@@ -141,6 +142,13 @@ async def test_no_call_goes_whose_searches_the_budget_cannot_pay(server, tmp_pat
     with pytest.raises(BudgetError):
         await run(tmp_path, name, short(5), route=route, extra_body=extra_body, budget_usd=0.009)
     assert bodies(server) == []
+
+
+async def test_a_batch_reserves_for_reasoning_that_its_limit_does_not_cover(server, tmp_path):
+    """A thousand tokens of reasoning for each row would cost 2 cents in all."""
+    with pytest.raises(BudgetError):
+        await run(tmp_path, GROK, short(10, max_tokens=300), route="batch", thinking=True, budget_usd=0.015)
+    assert server.batches == []
 
 
 def served_fast(output_tokens):

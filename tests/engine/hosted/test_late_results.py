@@ -96,3 +96,9 @@ async def test_a_batch_that_openrouter_has_deleted_counts_as_spent_and_is_asked_
     summary = summary_of(tmp_path)
     assert summary["spent_usd"] >= server.bill_usd > summary["cost_usd"]
     assert summary["batches"] == []
+
+
+async def test_a_byte_order_mark_costs_no_result(server, tmp_path):
+    server.rules.edit_lines = lambda lines: [b"\xef\xbb\xbf" + lines[0], *lines[1:]]
+    await run(tmp_path, LUNA, short(3), route="batch")
+    assert_answered_once(tmp_path, server, short(3))
