@@ -4,20 +4,19 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from ....engine.errors import FanshotError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Route
 from ....engine.hosted.provider import BatchState, Coverage, HostedCall
-from ....engine.request import Reply, replace_reply
 from ..batches import filename, id_at
 from ..documents import Document, amount_at, at, time_at
 from ..model_facts import ModelFacts
 from ..provider import Provider
 from .chat_completions import ERRORS, OPEN_MODEL_SETTINGS, SPEAKERS, ChatCompletions, same_names
 from .openai_batches import FileBatches
-from .wire import TYPICAL_CACHING, top_tokens
+from .wire import TYPICAL_CACHING
 
 _DISCOUNTED = "meta-llama/Llama-3.3-70B-Instruct-Turbo"
 _SETTINGS = [name for name in OPEN_MODEL_SETTINGS if name != "parallel_tool_calls"]
@@ -42,14 +41,6 @@ class Together(ChatCompletions):
 
     def scoring_fields(self, top_tokens: int) -> Document:
         return {"logprobs": top_tokens}
-
-    def reply(self, document: Any) -> Reply:
-        """The first token's rivals are an object, alone or at the head of a list."""
-        reply, top = super().reply(document), at(document, "choices", 0, "logprobs", "top_logprobs")
-        if isinstance(first := at(top, 0) or top, dict):
-            entries = [{"token": token, "logprob": value} for token, value in first.items()]
-            return replace_reply(reply, top_logprobs=top_tokens(entries, "logprob"))
-        return reply
 
 
 class TogetherBatches(FileBatches):
