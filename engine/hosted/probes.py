@@ -67,6 +67,8 @@ class FailureStreak:
         self.failures = 0
         self.answered_rows = 0
         self.answered_probes = 0
+        self.has_cost_a_row = False
+        """Some row has used up its attempts during this streak."""
         self.only_probes_pass = False
         """Every row has been throttled for minutes, and a probe was not. Waiting will not let those rows through."""
         self._next_probe_at = _FAILURES_BEFORE_FIRST_PROBE
@@ -108,6 +110,7 @@ class FailureStreak:
 
     def _start_over(self, next_probe_at: int) -> None:
         self.failures = 0
+        self.has_cost_a_row = False
         self._next_probe_at = next_probe_at
         self._began_at = None
         self._stalls_probed = 0

@@ -32,6 +32,8 @@ STALL_SECONDS = 120
 _LEADER_FAILURES = 3
 _OUTAGE_FAILURES = 100
 """So many failures with no reply and no answered probe between them are the provider's fault."""
+_LIKELY_OUTAGE_FAILURES = 70
+"""From here on, the calls that wait for a failing one keep waiting, since they would only fail too."""
 _ROW_FAULT_FAILURES = 3
 """A request that fails this often while the provider answers others is itself at fault."""
 _SHOWN_WAIT_SECONDS = 5
@@ -91,7 +93,7 @@ class Retries:
             except TransientError as error:
                 failures += 1
                 await streak.failed(probe)
-                if failures == _LEADER_FAILURES:
+                if failures >= _LEADER_FAILURES and streak.failures < _LIKELY_OUTAGE_FAILURES:
                     make_way()
                 is_exhausted = failures >= faults.ATTEMPTS
                 self._note_failure(error, is_last=is_exhausted)
@@ -129,8 +131,9 @@ class Retries:
         has_lasted = seconds >= STALL_SECONDS or (is_last and self._streak.failures >= faults.ATTEMPTS)
         if self._may_leave_route and is_busy and has_lasted:
             raise RouteRefusedError(f"The flex route has no capacity. {describe(error)}") from error
-        is_outage = is_unreachable or self._streak.failures >= _OUTAGE_FAILURES
-        if (is_last and is_outage) or seconds > _MOST_TROUBLE_SECONDS:
+        self._streak.has_cost_a_row |= is_last
+        is_outage = self._streak.has_cost_a_row and self._streak.failures >= _OUTAGE_FAILURES
+        if is_outage or (is_last and is_unreachable) or seconds > _MOST_TROUBLE_SECONDS:
             raise FatalError(f"Every call is failing. {describe(error)}") from error
 
         now = time.monotonic()
