@@ -46,8 +46,8 @@ def _inside_a_copy(finished, monkeypatch):
 @pytest.fixture
 def passes(monkeypatch):
     """The name of a table for each pass over it."""
-    names, records = [], Table.records
-    monkeypatch.setattr(Table, "records", lambda table: names.append(table.name) or records(table))
+    names, records = [], Table.all_records
+    monkeypatch.setattr(Table, "all_records", lambda table: names.append(table.name) or records(table))
     return names
 
 
@@ -115,12 +115,12 @@ def test_damaged_items_are_made_again():
 
 
 def test_a_table_that_changes_while_it_is_read_is_refused(monkeypatch):
-    records = Table.records
+    records = Table.all_records
 
     def edited(table):
         yield from records(table)
         Path("in.csv").write_text(FILES["in.csv"].replace("good", "gold"))
 
-    monkeypatch.setattr(Table, "records", edited)
+    monkeypatch.setattr(Table, "all_records", edited)
     with pytest.raises(UsageError, match=r"in\.csv changed while it was read"):
         asked_by("run", out=Path("new"))
