@@ -104,6 +104,7 @@ class ApiBackend:
         self.route = self._prices.route_named(route)
         self._rate_limiter = RateLimiter(rpm, tpm, provider.rate_limit_headers)
         self._truncation = TruncationCheck(first_party=provider.first_party)
+        self.was_shortened = self._truncation.was_shortened
         self._timeout = timeout
         self._has_replied = False
         self._strange_replies = 0
@@ -182,7 +183,7 @@ class ApiBackend:
 
     def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
         """Whether a reply of format 1 or 2 answers another request than this one, so that it must be asked again."""
-        return self._truncation.was_shortened(request, reply) or self.provider.misread_in_format_2(request, reply)
+        return self.was_shortened(request, reply) or self.provider.misread_in_format_2(request, reply)
 
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
         return self._connection.permissions(self._entry, arguments.get("base_url"))

@@ -1,14 +1,15 @@
 """Notice that a server shortened a prompt to fit its context, as Ollama does with no error. Only its count shows it."""
 
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from ...engine.errors import ContextOverflowError, FanshotError
 from ...engine.hosted.provider import HostedCall
 from ...engine.message import SYSTEM_ROLES
-from ...engine.parsing.estimates import estimated_tokens
-from ...engine.parsing.shortened import is_below_any_count, shortened_error
+from ...engine.parsing.checks import shortened_prompt_error
+from ...engine.parsing.estimates import estimated_tokens, fewest_tokens
 from ...engine.request import EMBEDDINGS, Reply, Request
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,12 @@ _CLEARLY_MORE = 1.5
 """A prompt that was cut to half a context had over twice its count, so a low estimate is still this far above."""
 _LEAST_DOUBTED_TOKENS = 250
 _SMALLEST_CHAT_CONTEXT = 2048
+_LEAST_TRUSTED_TOKENS = 500
+"""A lower count alone proves nothing. Some servers count only what they did not find in their cache."""
+_IDEOGRAPH = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]")
+_LEAST_TOKENS_AN_IDEOGRAPH = 0.45
+_LEAST_TOKENS_A_LETTER = 0.2
+"""These two are below what any tokenizer takes for Chinese, Japanese and Korean, and for other scripts."""
 
 
 class TruncationCheck:
@@ -47,8 +54,8 @@ class TruncationCheck:
         """The error for this call, if its prompt was shortened."""
         counted = reply.prompt_tokens or 0
         self._highest_count = max(self._highest_count, counted)
-        if counted < call.prompt_tokens and is_below_any_count(counted, call.request):
-            return shortened_error(reply)
+        if counted < call.prompt_tokens and _is_below_any_count(counted, call.request):
+            return shortened_prompt_error(reply)
         if self._first_party or counted < _LEAST_DOUBTED_TOKENS:
             return None
 
@@ -58,13 +65,13 @@ class TruncationCheck:
         if is_shortened is None:
             is_shortened = _looks_shortened(call.request, counted, call.prompt_tokens, self._highest_count)
         if is_shortened:
-            return shortened_error(reply)
+            return shortened_prompt_error(reply)
         return None
 
     def was_shortened(self, request: Request, reply: Reply) -> bool:
         """Whether a stored reply is to a shortened prompt, as far as the estimate can tell."""
         counted = reply.prompt_tokens or 0
-        if is_below_any_count(counted, request):
+        if _is_below_any_count(counted, request):
             return True
         if self._first_party or not _contexts_that_leave(counted):
             return False
@@ -113,10 +120,20 @@ def _looks_shortened(request: Request, counted: int, estimate: int, highest_coun
     contexts = [size for size in _contexts_that_leave(counted) if size >= least_context and size.bit_count() == 1]
     if not contexts:
         return False
-    # The estimate runs far too high for other scripts, so their letters count for nothing here.
-    for text in _texts_of(request):
-        estimate -= len(text) - len(text.encode("ascii", "ignore"))
-    return estimate > min(*contexts, _CLEARLY_MORE * counted)
+    low_estimate = estimate - sum(map(_overestimate, _texts_of(request)))
+    return low_estimate > min(*contexts, _CLEARLY_MORE * counted)
+
+
+def _overestimate(text: str) -> float:
+    """By how much the estimate can be too high, since it takes each character of another script for a token."""
+    foreign = len(text) - len(text.encode("ascii", "ignore"))
+    ideographs = len(_IDEOGRAPH.findall(text))
+    return foreign - _LEAST_TOKENS_AN_IDEOGRAPH * ideographs - _LEAST_TOKENS_A_LETTER * (foreign - ideographs)
+
+
+def _is_below_any_count(counted: int, request: Request) -> bool:
+    """Whether this is fewer tokens than any tokenizer makes of the request's messages."""
+    return _LEAST_TRUSTED_TOKENS <= counted < sum(map(fewest_tokens, _texts_of(request)))
 
 
 def _padded(call: HostedCall) -> HostedCall:

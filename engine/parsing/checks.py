@@ -10,11 +10,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..backend import Backend
+from ..errors import ContextOverflowError
 from ..request import EMBEDDINGS, Reply, Request, replace_reply
 from .answers import FILTERED, LEAST_SENT_TOKENS, USED_UP, is_used_up, with_answer_alone
 from .estimates import fewest_tokens
 from .json_replies import check_json
-from .shortened import require_whole_prompt
 from .tool_calls import UnusableReplyError, check_tool_calls, has_callers_calls
 
 CUT_AT_CEILING = "The reply had not ended when the room for it did; --max-tokens sets another limit."
@@ -30,19 +31,20 @@ _LEAST_SHARE_OF_LIMIT = 0.9
 """A provider's count may fall a little short of a limit that the reply did reach."""
 
 
-def check_reply(reply: Reply, request: Request, extra_body: Mapping[str, Any]) -> Reply:
+def check_reply(reply: Reply, request: Request, backend: Backend) -> Reply:
     """Return the reply with the answer alone as its `text`, and an `error` if it is no answer to the request.
 
     Args:
         reply: The reply as it is stored.
         request: What was asked.
-        extra_body: What a hosted model is sent with every request.
+        backend: The model that was asked.
 
     Raises:
         ContextOverflowError: The server did not read the whole prompt.
     """
-    if reply.route == "batch":  # A live call's prompt is checked before the reply is stored, so that it is asked again.
-        require_whole_prompt(reply, request)
+    # A live call's prompt is checked before its reply is stored, so that a resume asks it again.
+    if reply.route == "batch" and hasattr(backend, "was_shortened") and backend.was_shortened(request, reply):
+        raise shortened_prompt_error(reply)
     if request.unsent:
         reply = _with_dropped(reply, request.unsent)
     if request.endpoint != EMBEDDINGS:
@@ -59,9 +61,14 @@ def check_reply(reply: Reply, request: Request, extra_body: Mapping[str, Any]) -
             return reply
         _check_length(reply, request)
         _check_token_logprobs(reply, request)
-        return _check_content(reply, request, extra_body)
+        return _check_content(reply, request, backend.identity.get("extra_body") or {})
     except UnusableReplyError as fault:
         return replace_reply(reply, error=str(fault))
+
+
+def shortened_prompt_error(reply: Reply) -> ContextOverflowError:
+    message = f"The server shortened the prompt to {reply.prompt_tokens:,} tokens; raise its context length."
+    return ContextOverflowError(message, key=reply.key)
 
 
 def _with_dropped(reply: Reply, names: tuple[str, ...]) -> Reply:

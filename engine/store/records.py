@@ -42,7 +42,6 @@ class StoredReplies:
     def __init__(self, backend: Backend, journal: Journal) -> None:
         self._backend = backend
         self._journal = journal
-        self._extra_body = backend.identity.get("extra_body") or {}
         self.key_of = keyer(backend.identity)
         self.is_waiting: Callable[[str], bool] = lambda key: False
         """Whether the reply to a key is on its way in a batch."""
@@ -61,7 +60,7 @@ class StoredReplies:
 
     def checked(self, reply: Reply, request: Request) -> Reply:
         """One of this model's replies as a study gets it: checked against its request."""
-        return check_reply(reply, request, self._extra_body)
+        return check_reply(reply, request, self._backend)
 
     def recall(self, key: str) -> Reply | None:
         """The reply under a plain request key, or under the key that replaced it because that reply was wrong."""

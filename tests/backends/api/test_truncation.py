@@ -62,7 +62,12 @@ async def test_a_model_with_a_price_gets_no_call_that_no_row_needs(server, tmp_p
     assert not server.charges
 
 
-async def test_a_prompt_that_a_batch_shortened_is_an_overflow(server, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "prompt"),
+    [(MINI, "word " * 4000), (PLAIN, LOGS), (PLAIN, "潮水" * 3000)],
+    ids=["words", "logs", "Chinese"],
+)
+async def test_a_prompt_that_a_batch_shortened_is_an_overflow(server, tmp_path, name, prompt):
     server.rules.truncates_at = 2048
-    rows = await run(tmp_path, MINI, items_of(["word " * 4000, "Hello"]), route="batch")
+    rows = await run(tmp_path, name, items_of([prompt, "Hello"]), route="batch", **PRICED)
     assert [row["status"] for row in rows] == ["context_overflow", "ok"]
