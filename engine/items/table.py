@@ -164,7 +164,7 @@ class ItemTable:
         """Every row with all its columns, as it is stored."""
         carried = Cursor(self.carried)
         for rows in chunked(range(len(self._index)), self._spans.size_bytes):
-            columns = [_compacted(column.chunk(0).slice(rows[0], len(rows))) for column in self._index.columns]
+            columns = [compacted(column.chunk(0).slice(rows[0], len(rows))) for column in self._index.columns]
             columns.insert(
                 _SCHEMA.get_field_index(_SPAN.name), pa.array([self._spans[row] for row in rows], _SPAN.type)
             )
@@ -205,7 +205,7 @@ def _values(column: pa.Array) -> Iterable[Any]:
     return list(column.to_pylist())
 
 
-def _compacted(column: pa.Array) -> pa.Array:
+def compacted(column: pa.Array) -> pa.Array:
     """A dictionary with only the values in use, since Parquet writes it whole in every row group."""
     if not pa.types.is_dictionary(column.type):
         return column

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ..errors import UsageError
 from ..items.spans import Spans
-from ..items.table import CARRIED, INDEX, ItemTable
+from ..items.table import CARRIED, INDEX, ItemTable, compacted
 from ..message import Piece, Span
 from ..streaming.tables import NO_COLUMNS, StreamedTable, joined, open_parquet, parquet_batches, write_parquet
 from .disk import PARTIAL_SUFFIX, make_folder, sync_folder, writing
@@ -48,7 +48,8 @@ def read_items(path: Path, ids: Iterable[str] | None = None) -> ItemTable:
     with _opened(path) as parquet:
         batches, missing = [], None if ids is None else set(ids)
         for batch in parquet_batches(parquet, INDEX.names):
-            batches.append(batch)
+            # Each batch comes with a copy of its whole row group's dictionaries.
+            batches.append(pa.record_batch(list(map(compacted, batch.columns)), schema=batch.schema))
             if missing is not None:
                 missing.difference_update(batch["id"].to_pylist())
                 if not missing:

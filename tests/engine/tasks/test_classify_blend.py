@@ -251,7 +251,7 @@ def test_a_run_is_not_complete_while_held_out_examples_wait(tmp_path):
 
 
 def test_a_calibrated_folder_of_format_2_keeps_its_labels_and_gains_the_models_own(tmp_path, monkeypatch):
-    stored = Path(__file__).with_name("calibrated_format_2")
+    stored = Path(__file__).parents[2] / "formats/2/calibrated"
     folder = shutil.copytree(stored, tmp_path / "run")
     before = rows_in(folder)
     own = sum(row["text"] == row["gold"] for row in before)
