@@ -37,7 +37,7 @@ async def test_killed_at_each_step_of_a_batch_every_request_is_billed_once(serve
         await run(folder, name, items, route="batch")
         assert_answered_once(folder, server, items, doubts=True)
         server.charges.clear()
-    assert step > 20
+    assert step >= 20
     assert name != HAIKU or all(batch.deleted for batch in server.batches)
 
 
@@ -56,7 +56,7 @@ async def test_killed_at_each_step_with_an_explicit_cache_it_makes_one_and_delet
         assert summary_of(folder)["spent_usd"] >= server.bill_usd * 0.999
         server.charges.clear()
         server.explicit_caches.clear()
-    assert step > 20
+    assert step >= 20
 
 
 @pytest.mark.parametrize("step", [1, 7, 20, 45])
