@@ -35,6 +35,7 @@ _CASE_IN_FORMULA = re.compile(rf"({_CASE_MATTERS} | (?<![A-Za-z]) [A-Za-z] (?![A
 _FORMULA = re.compile(r"[=^\\]|\w ?[+*] ?\w|\b[A-Za-z]'*\(")
 _IDLE_SPACE = re.compile(r"(?<!\w) | (?!\w)|(?<=\d) (?=\D)")
 """A space between two words or two numbers keeps them apart, as in 1 1/2."""
+_LEADING_THE = re.compile(r"\A[Tt]he (?=[^\W\d_]{2})")
 _TRUTH_VALUES = {"true": "yes", "false": "no"}
 
 
@@ -44,7 +45,7 @@ def comparable(answer: str) -> str | Decimal:
     amount = _DOLLARS.sub(r"\1", bare)
     if _NUMBER.fullmatch(amount):
         return Decimal(amount.replace(",", ""))
-    text = _IDLE_SPACE.sub("", _without_case(bare))
+    text = _IDLE_SPACE.sub("", _without_case(_LEADING_THE.sub("", bare)))
     return _TRUTH_VALUES.get(text, text)
 
 

@@ -37,6 +37,9 @@ _LIST_SEPARATOR = re.compile(
 _MAYBE = r"(?:maybe|perhaps|possibly|alternatively|(?:could|might|may)(?: also| well| instead)? be)"
 _FILLER = rf"(?:,? (?:{_MAYBE}|even|else|also|it|it's|is|the|answer|about|option|choice)\b:?){{0,5}},?"
 _DOUBT = rf"\b(?:or|otherwise|{_MAYBE}){_FILLER}{MARKS}"
+_UNIT = r"(?:second|minute|hour|day|week|month|year|dollar|cent|inch|foot|feet|yard|mile|\w{0,5}(?:met(?:er|re)|gram))"
+_CONVERSION = re.compile(rf" (?P<unit>{_UNIT})e?s?[*, (]{{1,5}}or \**{NUMBER} (?P<other_unit>{_UNIT})e?s?\b")
+"""What follows the 180 of "180 minutes, or 3 hours"."""
 _SECOND_THOUGHT = re.compile(r"\b(?:however|wait|actually|on second thought|I mean|sorry|no[,.])(?!\w)", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<! v)(?<! vs)[.!?](?=[*\"']{0,2}(?:\s|\Z))|\n|</answer>")
 """The full stop of an initial, or of a title such as St., ends no sentence."""
@@ -158,6 +161,9 @@ def is_hedged(text: str, mention: Mention) -> bool:
     bare = undecorated(mention.answer)
     if re.fullmatch(NUMBER, bare):
         patterns_before, patterns_after = _NUMBER_HEDGES
+        conversion = _CONVERSION.match(after)
+        if conversion and conversion["unit"] != conversion["other_unit"]:
+            after = after[conversion.end() :]
         rivals = _after_second_thought(after, NUMBER)
     elif re.fullmatch(LETTER, bare):
         patterns_before, patterns_after = _LETTER_HEDGES

@@ -23,6 +23,7 @@ _FORMULA_RULES: _Rules = [
     (re.compile(r"\^(?:\\circ|\{\\circ\})"), "°"),
     (re.compile(r"\\%|(?<=\d) per ?cent\b"), "%"),
     (re.compile(r"\\pi(?![A-Za-z])"), "π"),
+    (re.compile(r"\\sqrt ?(\d)(?!\d)"), r"√\1"),
     (re.compile(r"\\sqrt\{(\d+)\}(?!\d)"), r"√\1"),
     (re.compile(r"\^\{([-+])\}|\^([-+])\Z"), r"\1\2"),  # The charge of an ion.
     (re.compile(r"([_^])\{(-?\d+|[A-Za-z](?=\}(?![A-Za-z])))\}(?!\d)"), r"\1\2"),

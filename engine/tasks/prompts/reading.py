@@ -11,25 +11,19 @@ from contextlib import suppress
 
 from ...patterns import Match, bounded_pattern
 from .comparing import comparable, undecorated
+from .conclusions import NUMBERS, is_declined, last_answer, only_answer, opens_the_reply
 from .mentions import (
     ARTICLE,
     LETTER,
-    NUMBER,
     Mention,
     affirmed,
-    agree,
-    ends_expression,
-    in_bold,
     is_hedged,
     sentence_end,
-    sentence_start,
-    stands_alone,
     unless_hedged,
     without_step_numbers,
 )
 from .notation import with_plain_numbers
 from .verdicts import (
-    CORRECTION,
     EXPLANATION,
     VERDICT,
     after_verdicts,
@@ -40,24 +34,23 @@ from .verdicts import (
     stated_result,
 )
 
-_CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|in total|altogether|leaves)\b|=", re.IGNORECASE)
-_DECLINING = re.compile(
-    r"\b(?:cannot|can['\u2019]t|(?:unable|impossible|not possible) to) (?:be )?(?:answer|determine|say|tell|solve)",
-    re.IGNORECASE,
-)
 _OPEN_ENDED = re.compile(r"(?<!\\s)[+*{]")
-_NUMBERS = re.compile(rf"(?<![A-Za-z\d_.])(?<![a-z]\^){NUMBER}(?:[eE][-+]?\d+)?")
 _LETTERS = re.compile(LETTER)
 _ARTICLE = re.compile(ARTICLE)
-_OPTION_LABEL = re.compile(r"(?<![^\s(*])[A-Z][.)](?=\**\s)")
 _YES_OR_NO = re.compile(r"\b(?:yes|true|false|no(?! [a-z]))\b", re.IGNORECASE)
 _COPULA = re.compile(r"(?P<subject>.{1,200}?) (?:is|are|was|were) (?:about )?(?P<complement>.{1,200})")
 _OR = re.compile(r"\bor\b", re.IGNORECASE)
 _ONE_SYMBOL = re.compile(r"[^\w\s]?(?:\d[\d,.]*|[A-Za-z])[^\w\s%°]{0,2}")
 """A number or a letter with a sign beside it, such as €5 or A*."""
 _CURRENCY_SIGNS = ("€", "£", "¥", "₹")
-_LABEL = re.compile(r"(?i)\A(?!not?\b|wrong|incorrect)[^\W\d_]{2,}(?:: |\uff1a)(?=\S)")
-"""A word and a colon before the answer, in any language."""
+_LABEL = re.compile(r"(?i)\A(?:(?!not?\b|wrong|incorrect)[^\W\d_]{2,}(?:: |\uff1a)|it['\u2019]s )(?=\S)")
+"""A word and a colon before the answer, in any language; or "It's"."""
+_PREAMBLE = re.compile(r"(?:Sure|Certainly|Of course|\w+ question)[.!]")
+_CLOSING_EMOJI = re.compile(r"(?<=[\w.!*]) [\u2705\U0001f300-\U0001faff]{1,3}\Z")
+_ONE_BOLD_PHRASE = re.compile(r"(?P<before>[^*]*)\*\*(?P<phrase>[^*:]+)\*\*(?P<after>[^*]*)\.")
+_NAME_OR_DENIAL = re.compile(r" \W?[A-Z]|n['\u2019]t\b|\b(?i:not?|never|unlike)\b")
+_SHORT_SENTENCE = re.compile(r"[A-Z]\S*(?: \S+)? [a-z]{4,}(?: \S+){1,2}\.")
+"""Such as "Shakespeare wrote it.", in which nothing shows where the answer ends."""
 _MAX_EXTRA_WORDS = 2
 _MIN_STEM_LETTERS = 3
 
@@ -84,11 +77,8 @@ def answer_by_pattern(text: str, pattern: str) -> str | None:
     if stated:
         return unless_hedged(text, stated[-1])
     if not mentions or not _OPEN_ENDED.search(pattern):
-        return _only_answer(text, mentions)
-    last = in_bold(text, mentions) or mentions[-1]
-    if ends_expression(text, last):
-        return None
-    return unless_hedged(text, last)
+        return only_answer(text, mentions)
+    return last_answer(text, mentions)
 
 
 def matched_answer(match: Match) -> str:
@@ -105,7 +95,10 @@ def answer_without_pattern(text: str, accepted: Sequence[str], *, is_cut_off: bo
     if _ONE_SYMBOL.fullmatch(undecorated(text)) and not is_amount:
         return text
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        return str(json.loads(text, parse_float=str, parse_int=str)["answer"])
+        field = json.loads(text, parse_float=str, parse_int=str)["answer"]
+        if isinstance(field, str) and _kind_of(accepted):
+            return answer_without_pattern(field, accepted, is_cut_off=False)
+        return str(field)
     text = with_plain_numbers(text)
     kind = _kind_of(accepted)
     max_words = max(len(answer.split()) for answer in accepted) + _MAX_EXTRA_WORDS
@@ -114,25 +107,27 @@ def answer_without_pattern(text: str, accepted: Sequence[str], *, is_cut_off: bo
         if phrase and _OR.search(phrase) and not any(map(_OR.search, accepted)):
             return None
         return phrase
-    if kind is _NUMBERS and boxes_an_expression(text):
+    if kind is NUMBERS and boxes_an_expression(text):
         return None
     found = [Mention(match[0], *match.span()) for match in kind.finditer(text)]
     mentions = affirmed(text, without_step_numbers(text, found))
-    stated = after_verdicts(text, mentions) or stated_result(text, mentions)
+    stated = after_verdicts(text, mentions)
+    if not stated:
+        stated = [result for result in stated_result(text, mentions) if not is_declined(text, result)]
     if kind is _LETTERS and not stated:  # The letter may be a small one.
         stated = [phrase for phrase in stated_phrases(text) if len(undecorated(phrase.answer)) == 1]
     if stated:
         return last_verdict(text, stated)
-    is_unfinished_working = is_cut_off and kind is _NUMBERS and len(text.split()) > max_words
-    has_unread_verdict = VERDICT.search(text) and not (kind is _NUMBERS and only_heads_working(text, mentions))
+    is_unfinished_working = is_cut_off and kind is NUMBERS and len(text.split()) > max_words
+    has_unread_verdict = VERDICT.search(text) and not (kind is NUMBERS and only_heads_working(text, mentions))
     if is_unfinished_working or has_unread_verdict:
         return None
-    return _only_answer(text, mentions)
+    return only_answer(text, mentions)
 
 
 def _kind_of(accepted: Sequence[str]) -> re.Pattern[str] | None:
     """The pattern for answers like these, or None if they are free text."""
-    for kind in (_NUMBERS, _LETTERS, _YES_OR_NO):
+    for kind in (NUMBERS, _LETTERS, _YES_OR_NO):
         if all(kind.fullmatch(undecorated(with_plain_numbers(answer)).upper()) for answer in accepted):
             return kind
     return None
@@ -168,72 +163,11 @@ def _splits_word(text: str, position: int) -> bool:
     return position > 0 and len(pair) == 2 and pair.isascii() and pair.isalpha()
 
 
-def _opens_the_reply(text: str, mention: Mention) -> bool:
-    """Whether it is a line of its own before an explanation, or the only label like "B.". A list has several."""
-    rejection_of_another = rf"\b(?!{re.escape(mention.answer)})[A-Z]\)? (?:is|are) (?:wrong|incorrect)"
-    if CORRECTION.search(re.sub(rejection_of_another, "", text)):
-        return False
-    labels = [label.start() for label in _OPTION_LABEL.finditer(text)]
-    if labels == [mention.start] and not re.search(r"\w", text[: mention.start]):
-        return True
-    lines = [line for line in text.splitlines() if line.strip()]
-    return len(lines) > 1 and comparable(lines[0]) == comparable(mention.answer) and len(lines[1].split()) > 3
-
-
-def _only_answer(text: str, mentions: Sequence[Mention]) -> str | None:
-    """The answer of a reply with no verdict: the only one in it, the one in its conclusion, or its opening."""
-    if not mentions:
-        return None
-    first = mentions[0]
-    conclusion = _conclusion(text, mentions)
-    # An explanation of a number has numbers in its own conclusion, but a letter that follows "so" is a new choice.
-    may_open = conclusion is None or _NUMBERS.fullmatch(first.answer)
-    if agree(mentions) or (may_open and _opens_the_reply(text, first)):
-        chosen = first
-    elif conclusion and not _stresses_another_first(text, mentions, conclusion):
-        chosen = conclusion
-    else:
-        return None
-    is_declined = _DECLINING.search(text, sentence_start(text, chosen.start), chosen.start)
-    if is_declined or not stands_alone(text, chosen):
-        return None
-    return unless_hedged(text, chosen)
-
-
-def _stresses_another_first(text: str, mentions: Sequence[Mention], conclusion: Mention) -> bool:
-    """Whether the first sentence has another number in bold that is not just the result of a step."""
-    end = sentence_end(text, 0)
-    stressed = in_bold(text, [mention for mention in mentions if mention.start < end])
-    return stressed is not None and "=" not in text[:end] and not agree([stressed, conclusion])
-
-
-def _conclusion(text: str, mentions: Sequence[Mention]) -> Mention | None:
-    """The answer of the last sentence that has any.
-
-    It is the one in bold, or the one after a word such as "therefore", or the last calculation's result said again.
-    """
-    bold = in_bold(text, mentions)
-    if bold:
-        return bold
-    last = mentions[-1]
-    cues = list(_CONCLUSION.finditer(text, 0, last.start))
-    if not _NUMBERS.fullmatch(last.answer):
-        cues = [cue for cue in cues if cue[0] != "="]
-    if not cues:
-        return None
-    is_calculation = cues[-1][0] == "="
-    if not is_calculation and sentence_end(text, cues[-1].end()) < last.start:
-        return None
-    if agree([mention for mention in mentions if mention.start >= cues[-1].end()]):
-        return last
-    return None
-
-
 def _free_text(text: str, accepted: Sequence[str], max_words: int) -> str | None:
     """The answer that is no number, letter, yes or no: the reply's verdict, or else what its few words say."""
     stated = affirmed(text, list(stated_phrases(text)))
     if not stated:
-        return _phrase(text, max_words)
+        return _phrase(_CLOSING_EMOJI.sub("", text), max_words)
     verdict = last_verdict(text, stated)
     if verdict is None:
         return None
@@ -248,7 +182,8 @@ def _free_text(text: str, accepted: Sequence[str], max_words: int) -> str | None
 def _phrase(text: str, max_words: int) -> str | None:
     """The answer of a sentence like "The capital is Paris.", or a short line."""
     sentence = _COPULA.fullmatch(EXPLANATION.split(text)[0])
-    if sentence and sentence_end(text, 0) >= len(text) - 1:
+    is_one_sentence = sentence_end(text, 0) >= len(text) - 1
+    if sentence and is_one_sentence:
         if is_hedged(text, Mention(sentence["complement"], *sentence.span("complement"))):
             return None
         if re.search(r"n['\u2019]t\b|\bnot\b", sentence["subject"]):
@@ -258,10 +193,25 @@ def _phrase(text: str, max_words: int) -> str | None:
             return complement
         if complement.startswith("the ") and not re.match(r"(?:It|This|That|The|They)\b", text):
             return sentence["subject"]
+    emphasis = _ONE_BOLD_PHRASE.fullmatch(text)
+    if emphasis and is_one_sentence and (emphasis["before"] or emphasis["after"]):
+        return _bold_phrase(emphasis, max_words)
     if len(text.split()) <= max_words:
-        return _LABEL.sub("", text) or None
+        line = _LABEL.sub("", text)
+        if len(line.split()) == max_words and _SHORT_SENTENCE.fullmatch(line):
+            return None
+        return line or None
     first_line = text.partition("\n")[0].strip()
     opening = Mention(first_line, 0, len(first_line))
-    if len(first_line.split()) <= max_words and _opens_the_reply(text, opening):
+    if not _PREAMBLE.fullmatch(first_line) and len(first_line.split()) <= max_words and opens_the_reply(text, opening):
         return unless_hedged(text, opening)
     return None
+
+
+def _bold_phrase(sentence: re.Match[str], max_words: int) -> str | None:
+    """What a sentence stresses, unless it also names something else or denies anything."""
+    phrase = Mention(sentence["phrase"], *sentence.span("phrase"))
+    rest = sentence["before"] + " " + sentence["after"]
+    if len(phrase.answer.split()) > max_words or _NAME_OR_DENIAL.search(rest):
+        return None
+    return unless_hedged(sentence.string, phrase)
