@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from .leaves import FieldPath, with_leaves
+
 BATCH_ROWS, BATCH_BYTES = 16_384, 4 << 20
 _FIRST_DECODED_ROWS, _MOST_DECODED_ROWS = 16, 1024
 _READ_BYTES = 1 << 20
@@ -114,12 +116,21 @@ def write_parquet(batches: Iterator[pa.RecordBatch], file: BinaryIO, notes: Mapp
 
 def python_values(column: pa.Array) -> list[Any]:
     """Return a value for each cell. One that has no Python value is text, and text that is not UTF-8 is bytes."""
-    if pa.types.is_float32(column.type):  # Widened directly, 0.7 would read 0.699999988079071.
-        column = column.cast(pa.string()).cast(pa.float64())
+    column = with_leaves(column, _with_own_digits)
     try:
         return list(column.to_pylist())
     except _CONVERSION_ERRORS:
         return [_value(cell) for cell in column]
+
+
+def _with_own_digits(values: pa.Array, _path: FieldPath) -> pa.Array:
+    """Widened directly, a float32 of 0.7 would read 0.699999988079071."""
+    if pa.types.is_float32(values.type):
+        return values.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_float16(values.type):  # Arrow would widen it before writing it.
+        digits = values.to_numpy(zero_copy_only=False).astype(str)
+        return pa.array(digits.astype(float), mask=values.is_null().to_numpy(zero_copy_only=False))
+    return values
 
 
 def _value(cell: pa.Scalar) -> Any:

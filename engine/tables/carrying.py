@@ -214,7 +214,7 @@ def carried_columns(
     keys = columns.schema.names
     taken = set(schema_of(study).names)
     if is_result(table.spellings):  # Its ids may gain a sample's number, so they are carried too.
-        taken |= _OF_THE_RUN
+        taken.update(_OF_THE_RUN, table.solved_columns)
     else:
         keys = [key for key in keys if key not in leave_out]
     sources = {}

@@ -12,6 +12,8 @@ from ..streaming.scratch import ScratchList
 from ..streaming.tables import NO_COLUMNS, StreamedTable, joined, open_parquet, python_values, write_parquet
 from .cells import TEXT, column_of
 from .columns import Selection
+from .documents import parse_json
+from .nested import field_at, needed_paths
 from .objects import cell_of
 from .records import MissingColumnError, Needs, Record, Table, folded
 
@@ -23,13 +25,13 @@ class Columnar(Table):
 
     unit = "row"
 
-    def __init__(self, name: str, schema: pa.Schema, needs: Needs, more_paths: Sequence[list[str]] = ()) -> None:
-        """`more_paths` lead to fields that the cells hold, though the schema does not show them."""
+    def __init__(self, name: str, schema: pa.Schema, needs: Needs) -> None:
         super().__init__(name, needs)
         self._schema = schema
-        paths = list(more_paths)
+        paths: list[list[str]] = []
         for column in schema:
             paths.extend(path for path in _paths(column) if len(path) > 1)
+        paths.extend(self._undeclared_paths([*schema.names, *map(".".join, paths)]))
         names = [*schema.names, *map(".".join, paths)]
         if not needs.met_by(names):
             raise MissingColumnError(f"{self.name}: {needs.lacking(names)}")
@@ -61,6 +63,16 @@ class Columnar(Table):
         batches = ScratchList(joined(self._carried_batches(names, rows)))
         return StreamedTable(batches[0].schema, lambda: batches)
 
+    def _undeclared_paths(self, declared: Sequence[str]) -> Iterator[list[str]]:
+        """The needed fields that some cell holds, though the schema does not show them, as in JSON text."""
+        positions = {folded(name): position for position, name in enumerate(self._schema.names)}
+        for column, *inner in needed_paths(self.needs):
+            position = positions.get(folded(column))
+            if position is None or folded(".".join([column, *inner])) in map(folded, declared):
+                continue
+            if any(_field_in(row[position], inner) is not None for row in self._rows()):
+                yield [self._schema.names[position], *inner]
+
     def _carried_batches(self, names: dict[str, str], rows: int) -> Iterator[pa.RecordBatch]:
         as_text: set[str] = set()
         for batch in self._first_batches(list(names.values()), rows):
@@ -80,7 +92,7 @@ class Columnar(Table):
             cells = dict(zip(self._names, map(cell_of, row), strict=True))
             for key, (position, path) in self._fields.items():
                 if key not in cells:
-                    cells[key] = cell_of(field_at(row[position], path))
+                    cells[key] = cell_of(_field_in(row[position], path))
             for key in cells.keys() & self.documents:
                 if self._is_padded(key):
                     cells[key] = _unpadded(cells[key])
@@ -95,11 +107,15 @@ class Columnar(Table):
         return key in self._names and pa.types.is_nested(self._schema.field(self._names[key]).type)
 
 
-def field_at(value: Any, path: Sequence[str]) -> Any:
+def _field_in(value: Any, path: Sequence[str]) -> Any:
+    """Results hold an object that has no one type as JSON text, so such text has fields too."""
     for name in path:
-        if not isinstance(value, dict):
-            return None
-        value = value.get(name)
+        if isinstance(value, str):
+            try:
+                value = parse_json(value)
+            except ValueError:
+                return None
+        value = field_at(value, [name])
     return value
 
 

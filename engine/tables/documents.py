@@ -3,22 +3,26 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from ..streaming.tables import StreamedTable
 from .cells import MAX_DEPTH, TOO_DEEP, Number, Unreadable, unreadable_parts
+from .columns import Selection, collect_columns
 from .files import NOT_TEXT, File
+from .nested import field_at, needed_paths
 from .objects import cell_of, escaped
-from .records import MissingColumnError, Needs, Record, Table
+from .records import MissingColumnError, Needs, Record, Table, folded
 
 TELLING_LINES = 5
 """How many of a text file's first lines tell its form."""
 _SPACE = re.compile(r"\s*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _NO_OBJECT = 'a row must be an object, like {"id": "a", "text": "Hello"}'
+_ABSENT = object()
 _MAX_BROKEN_ELEMENTS = 100
 """A JSON document with more rows that cannot be parsed is refused."""
 
@@ -38,8 +42,26 @@ class Documents(Table):
         """`top` are the first lines that are not blank."""
         super().__init__(file.name, needs)
         self._file = file
+        self._paths = needed_paths(needs)
         self._is_document = self._begins_document(top[0].strip()) and not is_json_lines(top)
         self._has_columns = False
+
+    def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> StreamedTable:
+        if not self._paths:
+            return super().columns(leave_out, bulky)
+        return collect_columns(map(self._own_cells, self.all_records()), Selection(leave_out, bulky))
+
+    def _own_cells(self, record: Record) -> dict[str, Any]:
+        """Without those that `_with_fields` added."""
+        return {key: cell for key, cell in record.cells.items() if key in self.spellings}
+
+    def _with_fields(self, cells: dict[str, Any]) -> dict[str, Any]:
+        """With a cell for each needed field that the row has, under a name like `user.name`."""
+        for path in self._paths:
+            value = field_at(cells, path, _ABSENT)
+            if value is not _ABSENT:
+                cells = {folded(".".join(path)): value} | cells
+        return cells
 
     def _records(self) -> Iterator[Record]:
         if not self._has_columns:
@@ -61,7 +83,7 @@ class Documents(Table):
 
     def _require_columns(self, record: Record) -> None:
         if not self.needs.met_by(record.cells):
-            names = [self.spellings[key] for key in record.cells]
+            names = [self.spellings.get(key, key) for key in record.cells]
             raise MissingColumnError(f"{self.place(record.number)}: {self.needs.lacking(names)}")
 
     def _read_records(self) -> Iterator[Record]:
@@ -84,7 +106,7 @@ class Documents(Table):
                     yield Record(number, {}, str(error))
                     continue
                 shape = list(row)
-            yield Record(number, dict(zip(keys, row.values(), strict=True)))
+            yield Record(number, self._with_fields(dict(zip(keys, row.values(), strict=True))))
 
     def _of_lines(self) -> Iterator[_Row]:
         for number, line in self._file.marked_lines():
@@ -129,7 +151,7 @@ class Documents(Table):
         return None
 
     def _holds_rows(self, values: list[Any]) -> bool:
-        return any(isinstance(row, dict) and self.needs.met_by(row) for row in values)
+        return any(isinstance(row, dict) and self.needs.met_by(self._with_fields(row)) for row in values)
 
     @cached_property
     def _of_document(self) -> list[_Row]:

@@ -12,7 +12,8 @@ import pyarrow as pa
 from ..errors import UsageError
 from ..streaming.tables import python_values
 from .cells import TEXT, carried_text, column_of, unreadable_parts
-from .columnar import Columnar, field_at
+from .class_labels import ClassLabels
+from .columnar import Columnar
 from .objects import cell_of, escaped
 from .records import Needs
 
@@ -73,7 +74,9 @@ def _columns(value: Any) -> list[_Column]:
     if hasattr(value, "with_format"):  # A dataset's own table knows nothing of `select` and `shuffle`.
         value = pa.concat_tables(value.with_format("arrow").iter(_BATCH_ROWS))
     table = value if isinstance(value, pa.Table) else pa.table(value)
-    return list(map(_Column, table.column_names, table.columns))
+    labels = ClassLabels(table.schema)
+    columns = zip(table.column_names, table.columns, strict=True)
+    return [_Column(name, labels.named(name, column)) for name, column in columns]
 
 
 def _of_rows(rows: Sequence[Any]) -> list[_Column]:
@@ -185,22 +188,10 @@ def _as_text(name: object, cells: Sequence[Any]) -> _Column:
     return _Column(name, column_of(cells, TEXT), cells)
 
 
-def _needed_paths(frame: Frame, needs: Needs) -> list[list[str]]:
-    """The needed fields, such as `user.name`, of dicts that differ too much to be one struct."""
-    paths = []
-    for name in chain.from_iterable(needs.alternatives):
-        column, *inner = name.split(".")
-        if inner and column in frame.table.column_names:
-            cells = frame.cells.get(frame.table.column_names.index(column), ())
-            if any(field_at(cell, inner) is not None for cell in cells):
-                paths.append([column, *inner])
-    return paths
-
-
 class FrameTable(Columnar):
     def __init__(self, frame: Frame, needs: Needs) -> None:
-        super().__init__(frame.name, frame.table.schema, needs, _needed_paths(frame, needs))
         self._frame = frame
+        super().__init__(frame.name, frame.table.schema, needs)
 
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         yield from self._frame.table.select(columns).to_batches(_BATCH_ROWS)

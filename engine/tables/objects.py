@@ -97,8 +97,8 @@ def _of_numpy(value: Any, depth_left: int) -> Any:
         return _cell(list(value), depth_left)
     if value.dtype.kind in "Mm":  # In nanoseconds, `tolist` would give a bare number.
         value = value.astype(f"{value.dtype.kind}8[us]")
-    if isinstance(value, np.floating):  # Widened directly, a float32 of 0.7 would read 0.699999988079071.
-        return _of_number(float(str(value)))
+    if value.dtype.kind == "f" and value.dtype != np.float64:
+        value = value.astype(str).astype(float)  # Widened directly, a float32 of 0.7 would read 0.699999988079071.
     return _cell(value.tolist(), depth_left)
 
 

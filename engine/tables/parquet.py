@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from ..errors import UsageError, describe
 from ..store.folder import RunFolder
 from ..streaming.tables import open_parquet, parquet_batches
+from .class_labels import ClassLabels
 from .columnar import Columnar, converted
 from .files import File
 from .records import Needs, folded
@@ -33,6 +34,7 @@ class _Part:
     """The columns that its folders give it."""
     index: dict[str, range]
     """A named pandas index that counts in even steps. pandas stores it as a note, and not as a column."""
+    labels: ClassLabels
 
 
 class Parquet(Columnar):
@@ -69,7 +71,7 @@ class Parquet(Columnar):
                     arrays = []
                     for name in columns:
                         if name in own:
-                            array = batch[name]
+                            array = part.labels.named(name, batch[name])
                         elif name in part.index:
                             array = pa.array(part.index[name][start : start + len(batch)], pa.int64())
                         else:
@@ -89,7 +91,8 @@ def _read_part(file: File, root: Path | None) -> _Part:
                 values = range(level["start"], level["stop"], level["step"])
                 if len(values) == parquet.metadata.num_rows:  # The note outlives a filter that another tool applied.
                     index[str(level["name"])] = values
-    return _Part(file, schema, _partition(file.path, root), index)
+    labels = ClassLabels(schema)
+    return _Part(file, labels.named_schema(schema), _partition(file.path, root), index, labels)
 
 
 def _holds_periods(column: pa.Field) -> bool:

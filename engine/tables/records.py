@@ -108,6 +108,8 @@ class Table(ABC):
     """The ascending numbers of the rows that are left out because a sheet hides them."""
     hidden_columns: Collection[str] = ()
     """The folded names of the columns that a sheet hides."""
+    solved_columns: Collection[str] = ()
+    """In a run's results, the folded names of the columns that its study made of the replies."""
 
     def __init__(self, name: str, needs: Needs) -> None:
         self.name = name

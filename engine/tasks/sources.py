@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..errors import DeferredError
+from ..errors import DeferredError, FanshotError
 from ..store.folder import RunFolder
 from ..store.journal import Journal
 from ..store.manifest import OWN_STUDY, Manifest
@@ -14,7 +14,7 @@ from ..streaming.scratch import ScratchList
 from ..study import Completer, Item, Row, Study
 from ..tables import Source, open_table
 from ..tables.columnar import Columnar
-from ..tables.records import Needs, Table
+from ..tables.records import Needs, Table, folded
 from .task import task_of
 
 
@@ -23,11 +23,28 @@ def open_source(
 ) -> Table:
     """As `open_table`, but a run that was killed or is still going is read from its journal."""
     folder = run_named_by(source)
-    if folder:
-        manifest = folder.read_manifest()
-        if manifest and manifest.study and not folder.results_are_current(manifest):
-            return _StoredRows(str(source), folder, manifest, Needs(alternatives))
-    return open_table(source, *alternatives, encoding=encoding, include_hidden=include_hidden)
+    manifest = folder and folder.read_manifest()
+    if not (folder and manifest and manifest.study):
+        return open_table(source, *alternatives, encoding=encoding, include_hidden=include_hidden)
+    if folder.results_are_current(manifest):
+        table = open_table(source, *alternatives)
+    else:
+        table = _StoredRows(str(source), folder, manifest, Needs(alternatives))
+    table.solved_columns = _solved_columns(folder, manifest, list(table.spellings))
+    return table
+
+
+def _solved_columns(folder: RunFolder, manifest: Manifest, columns: Sequence[str]) -> set[str]:
+    """The study's columns, less those that its items fill, which describe the question and not the model."""
+    try:
+        items = folder.read_items(manifest.jobs[0].items)
+    except FanshotError:  # The results can be read without the items.
+        return set()
+    carried = set(items.carried.schema.names) - {"id"}
+    solved = set(columns[study_columns_start(columns) : len(columns) - len(carried)])
+    for _, data in items.read_data(range(min(1, len(items)))):
+        solved -= set(map(folded, data))
+    return solved
 
 
 def run_named_by(source: Source) -> RunFolder | None:

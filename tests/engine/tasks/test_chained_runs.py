@@ -1,10 +1,11 @@
 """One run's results as the next one's input."""
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from asking import Echo, ask
 
-from fanshot.engine import open_run
+from fanshot.engine import Item, Request, Row, Study, open_run, run_study
 
 SCHEMA = {"type": "object", "properties": {"product": {"type": "string"}}}
 ROWS = [{"id": 7, "q": '{"product": "pen"}', "right": "x"}, {"id": 8, "q": "no JSON", "right": "y"}]
@@ -49,3 +50,14 @@ def test_a_killed_run_is_read_from_its_journal(tmp_path, name):
     table.write_bytes(first.table_at_the_start)  # As a kill leaves it.
     second = ask(Echo(), tmp_path / name, tmp_path / "second", template="{text}!")
     assert second["text"].to_pylist() == ["a!", "b!"]
+
+
+def test_a_judge_does_not_inherit_what_ones_own_study_made_of_the_replies(tmp_path):
+    async def solve(item, model):
+        return [Row(await model.complete(item.request), {"sure": True})]
+
+    study = Study("doubt", solve, [pa.field("topic", pa.string()), pa.field("sure", pa.bool_())])
+    run_study(Echo(), study, [Item("a", Request("Why?"), {"topic": "tides"})], out=tmp_path / "first", progress=False)
+    judged = ask(Echo("judge"), tmp_path / "first", tmp_path / "judge", template="{topic} {sure}")
+    assert judged["text"].to_pylist() == ["tides true"]
+    assert judged.column_names[-2:] == ["topic", "input_sure"]
