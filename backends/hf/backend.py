@@ -14,6 +14,7 @@ from ...engine.backend import NO_SHARING, Call
 from ...engine.request import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import DTYPES, LocalBackend, read_config
+from ..local.begun_json import begun_json
 from ..local.output import ChoiceTree, Step, embedding_reply
 from ..local.router import Router, window
 from ..local.sentence_model import SentenceModel
@@ -154,7 +155,7 @@ class TransformersBackend(LocalBackend):
         call = self._generation.applied_to(call)
         sequence = Sequence(call, ChoiceTree(call.choice_tokens) if call.choice_tokens else None)
         if schema := reply_schema(call.request):
-            sequence.grammar = self._grammars.start(schema)
+            sequence.grammar = self._grammars.start(schema, begun_json(call.request))
         async with self._router.worker_for(call.request) as thread:
             await thread.run(sequence)
         if sequence.embedding:

@@ -67,9 +67,20 @@ class GrammarCompiler:
         self._source, self._size, self._eos_ids = tokenizer, vocabulary_size, eos_ids
         self._compiled = lru_cache(maxsize=64)(self._compile)
 
-    def start(self, schema: str) -> Grammar:
-        """The state for a new sequence. Raises UsageError if the schema cannot be enforced."""
-        return Grammar(self._compiled(schema).deep_copy())
+    def start(self, schema: str, begun: str = "") -> Grammar:
+        """The state for a new sequence, after any JSON that its prompt has begun.
+
+        Raises:
+            UsageError: The schema cannot be enforced.
+            RequestError: What was begun cannot be completed.
+        """
+        matcher = self._compiled(schema).deep_copy()
+        if begun and not matcher.consume_tokens(self._tokenizer.tokenize_str(begun)):
+            raise RequestError(
+                "The last message begins JSON that does not fit the JSON Schema; "
+                "write its properties in the schema's order, with values that the schema allows."
+            )
+        return Grammar(matcher)
 
     def _compile(self, schema: str) -> "LLMatcher":
         from llguidance import LLMatcher

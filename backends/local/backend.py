@@ -13,6 +13,7 @@ from ...engine.errors import unknown
 from ...engine.parsing.reasoning import TAGS
 from ...engine.request import EMBEDDINGS
 from ...engine.sampling import SETTINGS
+from .begun_json import begun_json
 from .chat_template import ChatTemplate
 from .checkpoint import Checkpoint, files_hash
 from .earlier_calls import has_wrong_calls
@@ -132,15 +133,22 @@ class LocalBackend:
             )
         schema = reply_schema(request)
         if schema and schema != request.json_schema:
+            if begun_json(request):
+                raise RequestError("The last message begins a JSON answer, so no tool can be called; leave one out.")
             try:
                 self.vet_schema(schema)
             except UsageError as error:
                 raise RequestError(f"The tool call cannot be forced. {error}") from None
 
     def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
-        """Whether that format missed the chat template or got the calls wrong. The tokenizer judges the rest."""
+        """Whether that format missed the chat template, or got the reply's start, end or calls wrong.
+
+        The tokenizer judges the rest.
+        """
         missed_the_template = self._has_processors_template and not request.endpoint
-        return missed_the_template or has_wrong_calls(request, reply)
+        missed_the_start = not reply.text.startswith(begun_json(request))
+        missed_the_end = not request.choices and any(stop in reply.text for stop in self._generation.stop_strings)
+        return missed_the_template or missed_the_start or missed_the_end or has_wrong_calls(request, reply)
 
     def vet_schema(self, schema: str) -> None:
         if self.reasons:

@@ -1,7 +1,8 @@
 """What a checkpoint's generation settings say about the tokens of a reply.
 
-Its end tokens and its banned tokens are applied. Its sampling defaults, such as `temperature`, `repetition_penalty`,
-`num_beams` and `max_length`, are left to the request. Any other rule that transformers would apply is refused by name.
+Its end tokens, stop strings and banned tokens are applied. Its sampling defaults, such as `temperature`, `num_beams`,
+`max_length` and the token that is forced at that length, are left to the request. Any other rule that transformers
+would apply is refused by name.
 """
 
 from dataclasses import dataclass, replace
@@ -18,13 +19,10 @@ _UNAPPLIED: dict[str, Any] = {
     "begin_suppress_tokens": [],
     "exponential_decay_length_penalty": None,
     "forced_bos_token_id": None,
-    "forced_eos_token_id": None,
     "guidance_scale": 1,
-    "min_length": 0,
     "min_new_tokens": 0,
     "no_repeat_ngram_size": 0,
     "sequence_bias": [],
-    "stop_strings": [],
     "token_healing": False,
     "watermarking_config": None,
 }
@@ -35,6 +33,7 @@ _UNAPPLIED: dict[str, Any] = {
 class GenerationSettings:
     file: str
     end_tokens: frozenset[int]
+    stop_strings: tuple[str, ...]
     banned_tokens: tuple[int, ...]
     unapplied: tuple[str, ...]
 
@@ -51,6 +50,12 @@ class GenerationSettings:
     @classmethod
     def _of(cls, file: str, settings: dict[str, Any], config: Any) -> Self:
         unapplied = [name for name, neutral in _UNAPPLIED.items() if settings.get(name) not in (None, neutral)]
+        if (settings.get("min_length") or 0) > 1:  # It counts the prompt, which has at least one token.
+            unapplied.append("min_length")
+
+        stop_strings = settings.get("stop_strings") or ()
+        if isinstance(stop_strings, str):
+            stop_strings = [stop_strings]
 
         end_tokens = token_ids(settings.get("eos_token_id"))
         banned = list(settings.get("suppress_tokens") or ())
@@ -60,7 +65,7 @@ class GenerationSettings:
             elif end_tokens.isdisjoint(word):  # transformers takes no end token for a bad word.
                 banned += word
         known = [token for token in banned if token < config.get_text_config().vocab_size]
-        return cls(file, end_tokens, tuple(known), tuple(unapplied))
+        return cls(file, end_tokens, tuple(stop_strings), tuple(known), tuple(unapplied))
 
     def vet(self, request: Request) -> None:
         """Raise RequestError if the request is for generated text, and a rule would be ignored."""
@@ -71,12 +76,16 @@ class GenerationSettings:
             )
 
     def applied_to(self, call: Call) -> Call:
-        """The call with the banned tokens in its `logit_bias`. The request's own bias for a token comes first."""
+        """The call with the stop strings and the banned tokens. The request's own bias for a token comes first."""
         request = call.request
-        if not self.banned_tokens or request.choices:
+        if request.choices or not (self.banned_tokens or self.stop_strings):
             return call
-        bias = dict.fromkeys(map(str, self.banned_tokens), _BAN) | (request.json_setting("logit_bias") or {})
-        settings = {**request.settings, "logit_bias": bias}
+        settings = dict(request.settings)
+        if self.stop_strings:
+            settings["stop"] = (*(request.stop or ()), *self.stop_strings)
+        if self.banned_tokens:
+            bans = dict.fromkeys(map(str, self.banned_tokens), _BAN)
+            settings["logit_bias"] = bans | (request.json_setting("logit_bias") or {})
         return replace(call, request=Request(request.messages, **settings))
 
 

@@ -13,6 +13,7 @@ from ...engine.parsing.answers import USED_UP, first_stop
 from ...engine.parsing.choices import scored
 from ...engine.parsing.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
 from ...engine.request import replace_reply
+from .begun_json import begun_json
 from .chat_template import ControlTokens
 from .encoders import token_bytes
 from .tokenizer import ChatTokenizer
@@ -47,7 +48,7 @@ class OutputReader:
         text = answer or ""
         end = first_stop(text, call.request)
         reply = Reply(
-            text=text[:end],
+            text=begun_json(call.request) + text[:end],
             finish_reason="stop" if ended or end is not None else "length",
             prompt_tokens=len(call.tokens),
             cached_tokens=cached_tokens,

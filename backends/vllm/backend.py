@@ -12,12 +12,13 @@ from typing import Any
 
 import torch
 
-from ...engine import Reply, RequestError, UsageError
+from ...engine import Reply, Request, RequestError, UsageError
 from ...engine.backend import Call, Permission
 from ...engine.errors import ContextOverflowError, FailedError, FatalError, describe
 from ...engine.request import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import DTYPES, LocalBackend, longest_context, quantization_of
+from ..local.begun_json import begun_json
 from ..local.grammar import require_enforceable
 from ..local.output import embedding_reply
 from ..local.router import Router, window
@@ -132,6 +133,14 @@ class VllmBackend(LocalBackend):
         keyed = next(same, without(self._engine_args, FORMAT_1_TUNING))  # No identity was recorded for direct calls.
         tuning = {name: value for name, value in keyed.items() if name in TUNING}
         return {"keyed_engine_args": tuning} if tuning != self.pins.get("keyed_engine_args", {}) else {}
+
+    def vet(self, request: Request) -> None:
+        super().vet(request)
+        if begun_json(request):
+            raise RequestError(
+                "vllm: holds a reply to a JSON Schema only from the start, and the last message begins the JSON; "
+                "leave that message out, or use hf:."
+            )
 
     def vet_schema(self, schema: str) -> None:
         super().vet_schema(schema)

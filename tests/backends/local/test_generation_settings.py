@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from fanshot.backends import load
-from fanshot.engine import Request, run_prompts
+from fanshot.engine import Reply, Request, run_prompts
 
 PROMPT = "Once upon a time"
 
@@ -48,3 +48,15 @@ def test_a_rule_that_is_not_applied_is_named_and_spares_scoring(tiny, tmp_path, 
     written, scored = run_prompts(model, requests, out=tmp_path / "run", progress=False).to_pylist()
     assert (written["status"], scored["status"]) == ("error", "ok")
     assert f"generation_config.json sets {name}" in written["error"]
+
+
+@pytest.mark.parametrize("as_list", [True, False])
+def test_stop_strings_end_a_reply_and_rules_that_do_nothing_are_no_error(tiny, tmp_path, as_list):
+    [free] = run_prompts(load(f"hf:{tiny()}"), [PROMPT], max_tokens=8, out=tmp_path / "free")["text"].to_pylist()
+    stop = free[-3:]
+    settings = {"stop_strings": [stop] if as_list else stop, "min_length": 1, "forced_eos_token_id": 0}
+    model = load(f"hf:{with_settings(tiny(), tmp_path / 'model', 'generation_config.json', settings)}")
+    [row] = run_prompts(model, [PROMPT], max_tokens=8, stop="never", out=tmp_path / "run").to_pylist()
+    assert (row["status"], row["finish_reason"], row["text"]) == ("ok", "stop", free[: free.index(stop)])
+    assert model.wrong_in_format_2(Request(PROMPT), Reply(free, "length"))
+    assert not model.wrong_in_format_2(Request(PROMPT), Reply(row["text"], "stop"))
