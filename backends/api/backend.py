@@ -13,7 +13,14 @@ from typing import Any
 
 from ...engine.backend import Permission, Tokenizer
 from ...engine.errors import ContextOverflowError, FanshotError, RequestError, UsageError
-from ...engine.hosted.faults import DeniedError, MissingError, RefusedError, ThrottledError, TransientError
+from ...engine.hosted.faults import (
+    DeniedError,
+    MissingError,
+    RefusedError,
+    ThrottledError,
+    TransientError,
+    UnclearDenialError,
+)
 from ...engine.hosted.model import HostedModel
 from ...engine.hosted.pricing import Route
 from ...engine.hosted.provider import HostedCall, Size, Terms
@@ -23,7 +30,7 @@ from ...engine.wording import printable
 from .client import HttpClient, encode
 from .connection import Connection
 from .documents import Document, at, count_at, merged, without
-from .errors import FAILED, ErrorResponse, RejectedError, StrangeReplyError, not_an_api
+from .errors import FAILED, ErrorResponse, NoSuchCallError, RejectedError, StrangeReplyError, not_an_api
 from .inline_reasoning import InlineReasoning
 from .masking import masked
 from .prices import Prices
@@ -367,7 +374,11 @@ class ApiBackend:
         provider = self.provider
         also = "" if provider.is_own(provider.url) else " and the base URL"
         also += ", and that it takes batches" if self.route is Route.BATCH else ""
-        return DeniedError(f"Unknown model {provider.model!r} at {provider.url}; check the name{also}.", str(error))
+        advice = f"Unknown model {provider.model!r} at {provider.url}; check the name{also}."
+        said = str(error)
+        if isinstance(error, NoSuchCallError) or "model" in said.lower():
+            return DeniedError(advice, said)
+        return UnclearDenialError(advice, said)  # What is missing may be a row's file, or a host for its image.
 
 
 def _without_impossible_counts(reply: Reply) -> Reply:

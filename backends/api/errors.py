@@ -10,10 +10,11 @@ from email.utils import parsedate_to_datetime
 from textwrap import shorten
 from typing import Any
 
-from ...engine.errors import ContextOverflowError, FanshotError, FatalError, RequestError, UsageError
+from ...engine.errors import ContextOverflowError, FanshotError, RequestError, UsageError
 from ...engine.hosted.faults import (
     CacheGoneError,
     ContentError,
+    CreditError,
     DeniedError,
     ForbiddenError,
     GoneError,
@@ -86,6 +87,10 @@ class BodyTooLargeError(RejectedError, TooLargeError):
     """Status 413."""
 
 
+class NoSuchCallError(MissingError):
+    """Whatever is at this address takes no such call."""
+
+
 class StrangeReplyError(TransientError):
     """A response with status 200 that is nothing like a reply of the API, such as a web page."""
 
@@ -112,8 +117,8 @@ class ErrorPatterns:
             return not_an_api(said)
         if status >= 500 and response.matches(_OVERFLOW_IN_A_5XX):
             return ContextOverflowError(said)
-        if status in (405, 501):  # Whatever is at this address takes no such call.
-            return MissingError(said)
+        if status in (405, 501):
+            return NoSuchCallError(said)
         if 400 <= status < 500 and (error := self._of_the_client(response, said, advice)):
             return error
         if status in (408, 409, 529) or (status == 503 and isinstance(response.error, dict)):  # Not a gateway's.
@@ -138,7 +143,7 @@ class ErrorPatterns:
         if status != 429 and response.matches(_CONTENT):  # Such an error may quote the prompt or the reply.
             return ContentError(said)
         if status == 402 or response.matches(self.no_credit):
-            return FatalError(f"The account has no credit or quota left. {said}")
+            return CreditError(said)
         if response.matches(_CACHE_GONE):
             return CacheGoneError(said, wait_seconds=0)
         if response.matches(_NO_BATCHES):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from difflib import get_close_matches
 from functools import lru_cache
 from importlib.metadata import version
@@ -19,13 +20,15 @@ from ...engine.errors import UsageError, unknown
 from ...engine.hosted.pricing import Offer, Rates, Route
 from ...engine.request import Reply, replace_reply
 from .provider import Provider
-from .surcharges import LocationSurcharge, batch_share_at, fast_tier_in, region_at, web_searches_in
+from .surcharges import LocationSurcharge, always_searches, batch_share_at, fast_tier_in, region_at, web_searches_in
 
 log = logging.getLogger(__name__)
 
 _CONTEXTS = {Route.FLEX: {"service_tier": "flex"}, Route.BATCH: {"processing": "batch"}}
 _FAST_TIER_FACTOR = 2
 """What a faster tier is taken to cost where the list has no price for it."""
+_OPENAI_USD_A_THOUSAND_SEARCHES = 10
+"""The fee of OpenAI's search tool. The list has it for other models, but not for those that are made to search."""
 _PEAK_HOUR, _OFF_PEAK_HOUR = 2, 12
 _PEAK_MARGIN = timedelta(minutes=10)
 """A call sent this close to peak hours may end in them."""
@@ -76,6 +79,7 @@ class Prices:
         self._provider, self._is_peak, self._off_peak = provider, provider.is_peak, off_peak
         self._discount = provider.discount if provider.is_known else batch_share_at(provider.url)
         self._location = LocationSurcharge(provider.url, provider.listed_name, provider.price_list, extra_body)
+        self._always_searches = always_searches(extra_body, provider.model)
         self._served_tier: str | None = None
         """The faster tier that a reply has shown, if any. The next call may be served by it too."""
         self._rates = lru_cache(maxsize=16_384)(self._look_up)
@@ -114,7 +118,10 @@ class Prices:
         """
         self._location.learn(document)
         tier = self._learn_tier(document)
-        fees_usd = self.search_fees_usd(web_searches_in(document))
+        searches = web_searches_in(document)
+        if self._always_searches:
+            searches = max(searches, 1)
+        fees_usd = self.search_fees_usd(searches)
         if not (tier or fees_usd) or reply.cost_usd is not None:
             return reply
         if reply.prompt_tokens is None or reply.output_tokens is None:
@@ -148,6 +155,8 @@ class Prices:
         if not (searches and self.listed):
             return 0
         usd_a_thousand = self.listed.get_prices(datetime.now(UTC)).web_searches_kcount
+        if usd_a_thousand is None and self._provider.price_list == "openai":
+            usd_a_thousand = Decimal(_OPENAI_USD_A_THOUSAND_SEARCHES)
         return searches * _at_length(usd_a_thousand or 0, 0) / 1000
 
     def lists(self, route: Route) -> bool:

@@ -47,6 +47,7 @@ _TIER_PATHS = (
 _SEARCH_TOOL = re.compile("web_search|google_?search", re.IGNORECASE)
 _ASSUMED_SEARCHES = 10
 """For a request that sets no limit on them."""
+_SEARCH_MODEL = re.compile(r":online$|-search-(preview|api)\b")
 _FAST_TIER = re.compile("ultrafast|fast|priority", re.IGNORECASE)
 
 
@@ -78,10 +79,15 @@ def most_web_searches(fields: Mapping[str, Any], model: str) -> int:
         names = [text_at(tool, "type") or "", *tool]  # Gemini names a tool by its key.
         if any(_SEARCH_TOOL.search(name) for name in names):
             searches += count_at(tool, "max_uses") or count_at(fields, "max_tool_calls") or _ASSUMED_SEARCHES
-    has_plugin = any(at(plugin, "id") == "web" for plugin in list_at(fields, "plugins"))
-    if has_plugin or model.endswith(":online") or "web_search_options" in fields:
+    if always_searches(fields, model):
         searches += 1
     return searches
+
+
+def always_searches(fields: Mapping[str, Any], model: str) -> bool:
+    """Whether a request with these settings is charged for one search, which its reply does not show."""
+    has_plugin = any(at(plugin, "id") == "web" for plugin in list_at(fields, "plugins"))
+    return has_plugin or "web_search_options" in fields or _SEARCH_MODEL.search(model) is not None
 
 
 def web_searches_in(reply_document: Any) -> int:

@@ -16,7 +16,16 @@ from .account import Account
 from .batch_job import BatchJobs, Failures
 from .batch_store import Batch, Purpose, Stage
 from .caches import ExplicitCaches
-from .faults import BatchRefusedError, CacheGoneError, RouteRefusedError, TransientError, as_row_error, retrying
+from .faults import (
+    MOST_CREDIT_REFUSALS,
+    BatchRefusedError,
+    CacheGoneError,
+    CreditError,
+    RouteRefusedError,
+    TransientError,
+    as_row_error,
+    retrying,
+)
 from .findings import Findings
 from .first_calls import MOST_REJECTIONS, rejected_again_and_again, rejection_in
 from .packing import Packer, Wave
@@ -209,9 +218,11 @@ class BatchQueue:
             cause = "has no room for even one request" if batch.queue_full else "keeps failing to create a batch"
             refusal = refusal or FatalError(f"The provider {cause}; try later, or use --route live.")
         fatal = None
+        credit_refusals = sum(isinstance(error, CreditError) for error in failures.values())
+        has_credit = batch.has_replies and credit_refusals < MOST_CREDIT_REFUSALS
         for key, error in failures.items():
             self._attempts[key] += 1
-            if isinstance(error, UsageError) and batch.has_replies:
+            if (isinstance(error, UsageError) and batch.has_replies) or (isinstance(error, CreditError) and has_credit):
                 self._failed[key] = as_row_error(error)
             elif not isinstance(error, RequestError):
                 fatal = fatal or error

@@ -14,6 +14,8 @@ BACKOFF_SECONDS = 0.5
 """The longest first wait. It doubles with each failure, to 128 times as much."""
 LONG_WAIT_SECONDS = 30
 """The user is told when a provider asks for a wait of this length."""
+MOST_CREDIT_REFUSALS = 16
+"""An account whose credit turns so many requests away in a row is out of credit, even if it can pay for a probe."""
 
 
 class TransientError(FailedError):
@@ -76,8 +78,20 @@ class DeniedError(UsageError):
         self.said = said
 
 
-class ForbiddenError(DeniedError):
-    """A 403 that is not in the API's form, as from a firewall. It may be for what one request says."""
+class UnclearDenialError(DeniedError):
+    """A denial that blames neither the key nor the model, so even the first one may be for what one request holds."""
+
+
+class ForbiddenError(UnclearDenialError):
+    """A 403 that is not in the API's form, as from a firewall."""
+
+
+class CreditError(FatalError):
+    """The account seems to have no credit. But one request may cost more than is left, or merely quote such words."""
+
+    def __init__(self, said: str) -> None:
+        super().__init__(f"The account has no credit or quota left. {said}")
+        self.said = said
 
 
 class RouteRefusedError(UsageError):
@@ -93,9 +107,9 @@ class BatchRefusedError(FatalError):
         self.bad_lines = bad_lines
 
 
-def as_row_error(error: UsageError) -> RequestError:
+def as_row_error(error: UsageError | CreditError) -> RequestError:
     """For an error that seemed to hit every request, once the provider has answered others."""
-    if isinstance(error, DeniedError):
+    if isinstance(error, DeniedError | CreditError):
         return RequestError(error.said)
     return RequestError(str(error))
 

@@ -89,6 +89,10 @@ class FirstCalls:
     def has_answers(self) -> bool:
         return bool(self._answered)
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def may_go(self, turn: Turn) -> bool:
         """False if a streak of rejections has begun since its turn came."""
         return turn.is_alone or turn.shape in self.accepted

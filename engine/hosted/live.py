@@ -14,11 +14,13 @@ from ..events import Listener, Paused
 from ..request import Reply, Request
 from .caches import ExplicitCaches
 from .faults import (
+    MOST_CREDIT_REFUSALS,
     CacheGoneError,
-    ForbiddenError,
+    CreditError,
     RouteRefusedError,
     ThrottledError,
     TransientError,
+    UnclearDenialError,
     as_row_error,
     maybe_billed,
     retrying,
@@ -66,6 +68,8 @@ class LiveCalls:
         self._emit = emit
         self._retries = Retries(emit, may_leave_route=routing.route is Route.FLEX and backend.route is None)
         self._row_faults: set[str] = set()
+        self._credit_refusals = 0
+        """How many rows have been turned away for credit since one was answered."""
         self._told_of_closing = False
         self.waits_for_hours = True
 
@@ -85,11 +89,12 @@ class LiveCalls:
                 return None
             try:
                 reply = await self._send(request, turn, waiter)
-            except UsageError as error:
+            except (UsageError, CreditError) as error:
                 if await self._is_rows_fault(request, error):
                     raise as_row_error(error) from None
                 raise
             self._retries.answered()
+            self._credit_refusals = 0
             if self.slow_start.answers(reply) and first_calls.answered(turn):
                 # Those that waited join the queue, so that the next warm-up is chosen among them.
                 await asyncio.sleep(0)
@@ -117,11 +122,16 @@ class LiveCalls:
         except TransientError as error:
             return await self._retries.repeat(send, error, probe, make_way)
 
-    async def _is_rows_fault(self, request: Request, error: UsageError) -> bool:
+    async def _is_rows_fault(self, request: Request, error: UsageError | CreditError) -> bool:
         """Whether an error that would stop the run is caused by something that only some rows have."""
         if isinstance(error, RouteRefusedError):
             return False
-        if not (self._rows_vary or isinstance(error, ForbiddenError)):
+        if isinstance(error, CreditError):
+            self._credit_refusals += 1
+            has_other_rows = self._rows_vary or self._first_calls.has_waiting
+            if self._credit_refusals >= MOST_CREDIT_REFUSALS or not has_other_rows:
+                return False
+        elif not (self._rows_vary or isinstance(error, UnclearDenialError)):
             return False
         words = without_ids(error)
         if words not in self._row_faults and await self._probe(request):

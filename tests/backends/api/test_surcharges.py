@@ -144,6 +144,14 @@ async def test_no_call_goes_whose_searches_the_budget_cannot_pay(server, tmp_pat
     assert bodies(server) == []
 
 
+@pytest.mark.parametrize(("name", "extra_body"), [(MINI, {"web_search_options": {}}), ("openai:gpt-5-search-api", {})])
+async def test_a_search_that_no_reply_shows_is_in_the_bill_and_holds_the_budget(server, tmp_path, name, extra_body):
+    server.inject("complete", completion("Yes"), times=50)
+    with pytest.raises(BudgetError):
+        await run(tmp_path, name, short(50, max_tokens=300), route="live", extra_body=extra_body, budget_usd=0.1)
+    assert 0.05 < len(server.calls) * 0.01 < summary_of(tmp_path)["spent_usd"] <= 0.1
+
+
 async def test_a_batch_reserves_for_reasoning_that_its_limit_does_not_cover(server, tmp_path):
     """A thousand tokens of reasoning for each row would cost 2 cents in all."""
     with pytest.raises(BudgetError):

@@ -100,6 +100,41 @@ async def test_a_denial_of_some_rows_is_no_bad_key_and_no_unknown_model(server, 
     assert rows[-1]["error"] == f'The provider said {status}: "No endpoint takes such input."'
 
 
+@pytest.mark.parametrize(
+    ("route", "order", "concurrency"), [("live", "first", 1), ("live", "middle", 8), ("batch", "first", 8)]
+)
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (400, "Invalid value: 'insufficient_quota'."),
+        (402, "This request requires more credits, or fewer max_tokens."),
+        (404, "No endpoints found that support image input."),
+    ],
+)
+async def test_a_few_rows_refused_as_if_for_the_account_cost_themselves(
+    server, tmp_path, route, order, concurrency, status, message
+):
+    poison(server, status, message)
+    rows = await run(tmp_path, PLAIN, mixed(order, 2, 30), route=route, concurrency=concurrency)
+    assert statuses(rows) == {"ok": 28, "error": 2}
+    assert {row["error"] for row in rows} == {None, f'The provider said {status}: "{message}"'}
+
+
+@pytest.mark.parametrize("route", ["live", "batch"])
+async def test_credit_that_pays_for_a_probe_and_for_no_more_rows_stops_the_run(server, tmp_path, route):
+    poison(server, 402, "This request requires more credits, or fewer max_tokens.")
+    with pytest.raises(FatalError, match="no credit"):
+        await run(tmp_path, PLAIN, mixed("last", 90, 100), route=route, concurrency=1)
+    assert statuses(rows_in(tmp_path))["pending"] > 70
+
+
+async def test_credit_that_runs_out_in_mid_run_costs_no_row(server, tmp_path):
+    server.inject("complete", Canned(402, {"error": {"message": "Insufficient credits."}}), skip=3, times=100)
+    with pytest.raises(FatalError, match="no credit"):
+        await run(tmp_path, PLAIN, short(50), concurrency=1)
+    assert statuses(rows_in(tmp_path)) == {"ok": 3, "pending": 47}
+
+
 async def test_a_key_that_is_revoked_in_mid_run_still_stops_it(server, tmp_path):
     server.inject("complete", Canned(403, {"error": {"message": "Revoked."}}), skip=3, times=100)
     with pytest.raises(UsageError, match="The key was refused"):
