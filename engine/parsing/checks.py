@@ -148,7 +148,7 @@ def _check_content(reply: Reply, request: Request, extra_body: Mapping[str, Any]
         if request.tools or reply.tool_calls or reply.finish_reason == "tool_calls" or extra_body:
             reply = check_tool_calls(reply, request, extra_body)
         if request.json_schema and not has_callers_calls(reply):
-            reply = _check_schema(reply, request.json_schema)
+            reply = _check_schema(reply, request.json_schema, _begun_reply(request))
     except UnusableReplyError as fault:
         if reply.finish_reason == "length":
             raise UnusableReplyError(f"The reply was cut off at --max-tokens. {fault}") from None
@@ -156,12 +156,28 @@ def _check_content(reply: Reply, request: Request, extra_body: Mapping[str, Any]
     return reply
 
 
-def _check_schema(reply: Reply, schema: str) -> Reply:
-    text = reply.text
+def _begun_reply(request: Request) -> str:
+    """The text of a final assistant message, which the model continues."""
+    last = request.messages[-1]
+    if last.role == "assistant":
+        return last.text
+    return ""
+
+
+def _unfenced(text: str) -> str:
     fenced = _CODE_FENCE.fullmatch(text)
     if fenced:
-        text = fenced[1].strip()
-    checked = check_json(schema, text)
+        return fenced[1].strip()
+    return text
+
+
+def _check_schema(reply: Reply, schema: str, begun: str) -> Reply:
+    """Where the request has begun the JSON, some hosts give the whole value and others only the rest of it."""
+    checked = check_json(schema, _unfenced(reply.text))
+    if checked.violation and begun:
+        whole = check_json(schema, _unfenced(begun + reply.text))
+        if not whole.violation:
+            checked = whole
     if checked.violation:
         raise UnusableReplyError(f"The reply {checked.violation}.")
     if checked.text is reply.text:
