@@ -22,11 +22,9 @@ def begun_json(request: Request) -> str:
     pieces: list[str] = []
     depth = 0
     position = 0
+    pattern = _OPENING_BRACKET
     while True:
-        if depth:
-            found = _PIECE.search(text, position)
-        else:
-            found = _OPENING_BRACKET.search(text, position)
+        found = pattern.search(text, position)
         if found is None:
             return "".join(pieces)
         piece = found[0]
@@ -34,9 +32,11 @@ def begun_json(request: Request) -> str:
         pieces.append(piece)
         if piece in ("{", "["):
             depth += 1
+            pattern = _PIECE
         elif piece in ("}", "]"):
             depth -= 1
         elif piece in (",", ":") and position < len(text):  # After the last one, the model writes the space.
             pieces.append(" ")
         if depth == 0:
             pieces.clear()
+            pattern = _OPENING_BRACKET
