@@ -59,6 +59,8 @@ class Blend:
         for name, weight in record["weights"].items():
             self.weights[name] = round(self._evidence_weight * weight, 3)
         self.weights["priors"] = round(self.weights["priors"] - self._evidence_weight + 1 + prior_correction, 3)
+        if counts.min() == counts.max():
+            self.weights["priors"] = 0.0  # Equal priors favour no label, whatever their weight.
 
     def shares(self, answer: Answer) -> Scores:
         """Each label's probability. Where the model named no label, the examples decide alone."""

@@ -19,9 +19,10 @@ from .weights import Part, Scores, fit_weights
 
 VOTERS = 8
 """The number of nearest examples that vote."""
-_PARTS = (Part("tfidf", 5.0), Part("neighbours", 1.5), Part("label_names", 6.0), Part("priors", 1.0, None))
-"""The classifier and the votes lean to the common classes already, so the priors may have to lean back."""
+_PARTS = (Part("tfidf", 5.0), Part("neighbours", 1.5), Part("label_names", 6.0), Part("priors", 0.0, None))
+"""The classifier and the votes lean to the common classes already, so the priors start at zero and may lean back."""
 _PENALTY = 0.1
+_RULED_OUT = -1e4
 _ENOUGH_TO_FIT = 1000
 """No further fold is held out once this many examples have been."""
 _MOST_OF_A_FOLD = 3000
@@ -104,7 +105,10 @@ class Evidence:
             members = by_fold[fold][:_MOST_OF_A_FOLD]
             scores.append(self._scores(self._match_outside(fold, [example.text for example in members])))
             truth += [self._numbers[example.label] for example in members]
-        return fit_weights(_PARTS, np.concatenate(scores), truth, _PENALTY)
+        # A class with one example is never held out. Left in the running, it would seem never to occur.
+        is_held_out = np.isin(np.arange(len(self._labels)), truth)
+        offsets = np.where(is_held_out, 0.0, _RULED_OUT)
+        return fit_weights(_PARTS, np.concatenate(scores), truth, _PENALTY, offsets)
 
     def _match_outside(self, fold: int, texts: Sequence[str]) -> Matches:
         if fold not in self._fold_lexicons:
