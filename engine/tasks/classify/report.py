@@ -47,12 +47,14 @@ Scored = Sequence[tuple[ModelRun, Scores]]
 
 def classify_page(runs: Sequence[RunData]) -> Page:
     models = []
+    asked = []
     findings = []
     accuracies = []
     for run in runs:
         for model in run.models:
             scores, own = scores_of(model)
             models.append((model, scores))
+            asked.append((model, own))
             findings.append(_finding(model, scores, own))
             if scores.scored:
                 accuracies.append(_accuracy_row(model, scores, own))
@@ -70,7 +72,7 @@ def classify_page(runs: Sequence[RunData]) -> Page:
     return Page(
         "Classification",
         ", ".join(run.name for run in runs),
-        [*notices(runs), *_left_out(models), *unranked],
+        [*notices(runs), *_left_out(asked), *unranked],
         [*pair_findings(pairs, "prompts"), *findings],
         [
             Section("Accuracy", accuracy_blocks),
@@ -82,6 +84,7 @@ def classify_page(runs: Sequence[RunData]) -> Page:
 
 
 def _left_out(models: Scored) -> Iterator[str]:
+    """The scores are those of the models' own labels, which have no copied row, so no input is counted twice."""
     in_prefix = max(scores.in_prefix for _, scores in models)
     if in_prefix:
         yield f"The scores leave out {counted(in_prefix, 'input')} that the prefix shows with the label."

@@ -48,6 +48,7 @@ def _cell(model: ModelRun) -> dict[str, Any]:
         **predicted.as_json(),
         **_own_figures(own),
         "copied": pc.sum(model.rows["copied"], min_count=0).as_py(),
+        "asked_in_prefix": own.in_prefix,
         "blend": blend_of(model.rows, model.job.draws),
         "baselines": baselines(model.rows, model.job.draws),
     }
@@ -85,8 +86,8 @@ def summary_lines(status: Mapping[str, Any], model: str) -> Iterator[Line]:
             yield sentence(baseline)
     if cell["copied"]:
         yield note(f"Not asked or scored: {counted(cell['copied'], 'input')} that the examples have with that label.")
-    if cell["in_prefix"]:
-        yield note(f"Not scored: {counted(cell['in_prefix'], 'input')} that the prefix shows with the label.")
+    if cell["asked_in_prefix"]:
+        yield note(f"Not scored: {counted(cell['asked_in_prefix'], 'input')} that the prefix shows with the label.")
     if cell is status["cells"][-1]:
         yield from map(_comparison_line, status["comparisons"])
         yield from map(note, status["unranked"])
