@@ -75,7 +75,8 @@ def read_examples(table: Table, template: Template, label_column: str) -> list[E
             f"{table.name} needs two or more labels under {label_column!r}, and has {listed(set(classes.values()))}."
         )
     if merged := sorted(f"{spelling!r} as {label!r}" for spelling, label in classes.items() if spelling != label):
-        log.warning("%s has labels that differ only in case, and they count as one: %s.", table.name, ", ".join(merged))
+        merges = ", ".join(merged)
+        log.warning("%s has labels that differ only in case or form, and they count as one: %s.", table.name, merges)
     if unlabelled:
         log.info("%s: %s of the rows have no label, and are not examples.", table.name, f"{unlabelled:,}")
     examples = list(dict.fromkeys(Example(text, classes[tidy(label)]) for text, label in written))

@@ -36,7 +36,6 @@ from .examples import (
     without_outsized,
 )
 from .items import ItemMaker, Recipe
-from .labels import label_key
 from .rows import InputRows
 from .study import STUDY
 
@@ -80,11 +79,11 @@ class Inputs:
             table = self._open(examples, [*design.template.names, design.label_column])
             self._pool = read_examples(table, design.template, design.label_column)
             if not (isinstance(inputs, Path) and inputs == examples):
-                table = self._open(inputs, design.template.names)
+                table = self._open(inputs, design.template.names, [*design.template.names, design.label_column])
             table.limit = design.limit
             self._shown = draw(self._candidates_for_prefix(), design.shots, self._seed)
             labels = {example.label for example in self._pool}
-            self._labels = tuple(sorted(labels, key=lambda label: (label_key(label), label)))
+            self._labels = tuple(sorted(labels, key=lambda label: (label.casefold(), label)))
             self._rows = InputRows(table, design.template, design.label_column, self._labels)
         self._carried = carried_columns(table, STUDY, ["id"])
         self._maker = ItemMaker(self._pool, self._shown, self._labels, self._seed)
@@ -127,8 +126,9 @@ class Inputs:
             draws["blend"] = self._maker.evidence.record() | {"held_out": self.held_out_count}
         return JobInputs(items, draws)
 
-    def _open(self, source: Source, columns: Sequence[str]) -> Table:
-        return open_source(source, columns, encoding=self._design.encoding, include_hidden=self._design.include_hidden)
+    def _open(self, source: Source, *alternatives: Sequence[str]) -> Table:
+        design = self._design
+        return open_source(source, *alternatives, encoding=design.encoding, include_hidden=design.include_hidden)
 
     def _table(self, prompter: Prompter, nearest: int) -> ItemTable:
         """Models that are asked alike share one."""

@@ -74,7 +74,7 @@ class ItemMaker:
         key = text_key(row.text)
         if row.gold not in self._labels_by_key.get(key, ()):
             return True
-        return not rows.has_unlabelled and key not in self._shown_keys
+        return key not in self._shown_keys and not rows.has_unlabelled
 
     def _unasked_item(self, row: InputRow, recipe: Recipe) -> Item:
         data = self._data_of(row) | (row.fault or {"copied": True})

@@ -13,6 +13,7 @@ _DECORATION = " \t*_`\"'“”\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOT
 _HEADING = re.compile(r"^\W*(?:label|answer|class|category)[\s*]*:", re.IGNORECASE)
 _DENIAL = re.compile(r"(?:\b(?:not|non|no|never|neither|nor)|n't)(?: \w+){0,2}[\s*\"'-]*$", re.IGNORECASE)
 _JOINT = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0)?")
 _SHORT_WORDS = ("no", "ok")
 
 
@@ -21,16 +22,21 @@ def tidy(label: str) -> str:
 
 
 def label_key(label: str) -> str:
-    return tidy(label).casefold()
+    """`1.0` has the key of `1`, since pandas writes whole numbers so in a column that has a blank."""
+    key = tidy(label).casefold()
+    number = _WHOLE_NUMBER.fullmatch(key)
+    if number:
+        return number[1]
+    return key
 
 
 def classes_by_spelling(labels: Iterable[str]) -> dict[str, str]:
     """`Positive` and `positive ` are one class, under the commonest spelling. A tie goes to lower case."""
     classes: dict[str, str] = {}
-    for written in grouped(map(tidy, labels), str.casefold).values():
+    for key, written in grouped(map(tidy, labels), label_key).items():
         counts = Counter(written)
         commonest = max(counts, key=lambda label: (counts[label], label))
-        is_one = all(map(_is_a_word, counts))
+        is_one = _WHOLE_NUMBER.fullmatch(key) or all(map(_is_a_word, counts))
         classes |= {spelling: commonest if is_one else spelling for spelling in counts}
     return classes
 

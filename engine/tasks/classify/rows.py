@@ -2,7 +2,10 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -33,14 +36,32 @@ class InputRows:
 
     def __init__(self, table: Table, template: Template, label_column: str, labels: tuple[str, ...]) -> None:
         self.count = 0
-        self.has_unlabelled = False
+        self._table = table
+        self._template = template
+        self._label_column = label_column
+        self._has_read_unlabelled = False
         self._labels = labels
         self._respelt: set[str] = set()
-        rows = self._read(table, template, label_column)
+        rows = self._read()
         self._chunks = ScratchList(chunked(rows, lambda row: len(row.text)))
         if self._respelt:
             respelt = ", ".join(sorted(self._respelt))
-            log.warning("%s has labels in another case than the examples: %s.", table.name, respelt)
+            log.warning("%s has labels in another case or form than the examples: %s.", table.name, respelt)
+
+    @cached_property
+    def has_unlabelled(self) -> bool:
+        """Whether a row lacks a label. Rows past the limit count, so that a trial agrees with the full run."""
+        if self._has_read_unlabelled or self._table.limit is None:
+            return self._has_read_unlabelled
+        whole = copy(self._table)
+        whole.limit = None
+        for record in whole.all_records():
+            with suppress(ValueError):
+                record.check()
+                filled(self._template, record.cells)
+                if label_in(record.cells, self._label_column) is None:
+                    return True
+        return False
 
     def chunks(self) -> Iterator[list[InputRow]]:
         for stored in self._chunks:
@@ -48,22 +69,22 @@ class InputRows:
             while chunk := list(islice(rows, _ROWS_AT_ONCE)):
                 yield chunk
 
-    def _read(self, table: Table, template: Template, label_column: str) -> Iterator[InputRow]:
-        ids = Ids(table)
-        unaskable = Unaskable(table)
-        for record in table.all_records():
+    def _read(self) -> Iterator[InputRow]:
+        ids = Ids(self._table)
+        unaskable = Unaskable(self._table)
+        for record in self._table.all_records():
             self.count += 1
             name = ids.of(record)
             gold = None
             try:
                 ids.check(record)
-                gold = self._class_of(label_in(record.cells, label_column))
-                text = filled(template, record.cells).strip()
+                gold = self._class_of(label_in(record.cells, self._label_column))
+                text = filled(self._template, record.cells).strip()
             except ValueError as error:
                 yield InputRow(name, "", gold, unaskable.data(record, error))
                 continue
             if gold is None:
-                self.has_unlabelled = True
+                self._has_read_unlabelled = True
             yield InputRow(name, text, gold, {})
         unaskable.check(self.count)
 
