@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import socket
-import threading
 from contextlib import suppress
 
 import psutil
@@ -33,19 +32,6 @@ class ChildProcesses:
                 process.kill()
         for child in self._direct:
             child.join(timeout=5)
-
-
-def exit_with_parent() -> None:
-    """A plugin that vLLM calls in each of its processes. It ends those of a fanshot that is killed outright."""
-    parent = multiprocessing.parent_process()
-    if parent is None or os.environ.get(OWNER_VARIABLE) in (None, str(os.getpid())):
-        return
-
-    def watch() -> None:
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=watch, name="fanshot-watch", daemon=True).start()
 
 
 def prepare_environment() -> None:

@@ -182,3 +182,16 @@ async def test_choices_take_a_request_each_and_are_exact_where_a_cached_block_en
         assert reply.logprobs == pytest.approx([reference.logprob(prompt, choice) for choice in choices], abs=1e-3)
     assert (root.num_cached_tokens, [result.num_cached_tokens for result in others]) == (0, [128] * 6)
     assert backend.scoring_tokens(calls[0]) == sum(len(result.prompt_token_ids) - 128 for result in others)
+
+
+async def test_a_sample_is_the_same_however_many_steps_its_prompt_takes(model):
+    backend = load(f"vllm:{model}", dtype="float32", engine_args=SMALL | {"max_num_batched_tokens": 256})
+    call = call_of(tokens(600, 1), temperature=1.5, max_tokens=8)
+    await backend.start()
+    try:
+        in_three_steps = await backend.complete(call)
+        in_one_step = await backend.complete(call)
+    finally:
+        await backend.close()
+    assert (in_three_steps.cached_tokens, in_one_step.cached_tokens) == (0, 512)
+    assert in_three_steps.text == in_one_step.text
