@@ -23,7 +23,6 @@ from standin.models import LITE, MODELS
 from standin.providers.openai import OpenAI
 
 from fanshot.engine import Engine, Request, UsageError
-from fanshot.engine.hosted import retries
 from fanshot.engine.study import Item
 
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
@@ -146,7 +145,7 @@ async def test_auto_takes_no_batches_where_a_region_is_promised_only_for_live_ca
 
 @pytest.mark.parametrize("status", [429, 503])
 async def test_flex_with_no_capacity_gives_way_to_the_next_route(server, tmp_path, monkeypatch, status):
-    monkeypatch.setattr(retries, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr("fanshot.engine.hosted.retries.STALL_SECONDS", 0.2)
     admit = Account.admit
 
     def admit_all_but_flex(self, dialect, body, *arguments):
