@@ -40,7 +40,7 @@ class TruncationCheck:
 
     A count is suspect if it is just what a usual context would leave, or well below the estimate. Where calls have
     no price, the server is then asked for one token of a slightly longer prompt: if its count stays the same, it is
-    shortening prompts. Elsewhere the estimate decides.
+    shortening prompts. Elsewhere the estimate decides, or that an earlier prompt was cut to the same count.
     """
 
     def __init__(self, *, first_party: bool) -> None:
@@ -63,8 +63,10 @@ class TruncationCheck:
         if self._is_suspect(counted, call.prompt_tokens):
             is_shortened = await self._proves_shortened(call, counted, ask_if_free)
         if is_shortened is None:
-            is_shortened = _looks_shortened(call.request, counted, call.prompt_tokens, self._highest_count)
+            looks_shortened = _looks_shortened(call.request, counted, call.prompt_tokens, self._highest_count)
+            is_shortened = looks_shortened or counted in self._shortened_counts
         if is_shortened:
+            self._shortened_counts.add(counted)
             return shortened_prompt_error(reply)
         return None
 
@@ -94,7 +96,6 @@ class TruncationCheck:
             return None
         growth = longer.prompt_tokens - counted
         if growth == 0:
-            self._shortened_counts.add(counted)
             return True
         if growth > 0:
             self._lowest_whole_share = min(self._lowest_whole_share, counted / call.prompt_tokens)

@@ -42,6 +42,13 @@ async def test_a_second_count_shows_what_the_estimate_cannot(server, tmp_path, p
     assert row["status"] == "context_overflow"
 
 
+async def test_a_count_that_one_prompt_was_cut_to_shows_the_cut_in_a_prompt_whose_estimate_is_too_low(server, tmp_path):
+    server.rules.truncates_at = 4096
+    items = items_of(["word " * 4240, "1234567 " * 600, "Hello"])
+    rows = await run(tmp_path, PLAIN, items, concurrency=1, route="live", **PRICED)
+    assert [row["status"] for row in rows] == ["context_overflow", "context_overflow", "ok"]
+
+
 async def test_a_prompt_that_happens_to_have_a_contexts_size_is_whole(server, tmp_path):
     ruled = "-" * 400 + "\n"  # The estimate takes each dash for a token.
     prompt = ruled + "word " * (2048 - await count_of(server, tmp_path, ruled) - 1)
