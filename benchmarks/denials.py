@@ -31,7 +31,8 @@ RETRACTION = re.compile(
     r"^\W*(?:(?:oh|ah|hmm+|wait|actually|aspetta|anzi)\W+){0,3}(?:no|nope)(?:\W*$|[,:]| -| wait)"
     r"|\b(?:scratch that|strike that|never mind|(?:ignore|disregard|forget) (?:that|the above|my)"
     r"|just kidding|i overlooked|i missed|take (?:that|it) back|my (?:mistake|bad|error)"
-    r"|(?:made|was) (?:a mistake|an error)|(?<!if )i (?:was|am) (?:wrong|mistaken)|i mis\w+|correction|oops|retract"
+    r"|(?:made|was|(?:sorry|wait),? (?:that|this)(?:'s| is)) (?:a mistake|an error)"
+    r"|(?<!if )i (?:was|am) (?:wrong|mistaken)|i mis\w+|correction|oops|retract"
     r"|chang\w+ my (?:mind|answer)|mi correggo|(?:ho|sono) sbagliato|mi sbagliavo|errore mio|correzione|ritiro"
     r"|cambio (?:idea|risposta))\b"
 )

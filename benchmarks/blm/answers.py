@@ -62,6 +62,8 @@ class Commitments:
         letters = self._last_named
         if act is Act.DENIES:
             act = self._meaning_of_denial()
+        if act is Act.RANKS_LOWER:
+            act = self._meaning_of_second_choice()
         if self.verdict is not None:
             self.named_after |= letters - self.chosen
         if act in _FIRMNESS:
@@ -101,6 +103,12 @@ class Commitments:
         if self.verdict is None or self.is_in_doubt:
             return Act.FAULTS
         return Act.DESCRIBES
+
+    def _meaning_of_second_choice(self) -> Act:
+        """It loses to a verdict that stands. Without one, as after `That is not the one`, it is what is on offer."""
+        if self.verdict is None or self.is_in_doubt:
+            return Act.APPROVES
+        return Act.FAULTS
 
     def _decide(self, act: Act, letters: frozenset[str]) -> None:
         """A verdict replaces an earlier one, unless it is the weaker of the two and nothing led up to the change."""

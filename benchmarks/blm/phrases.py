@@ -75,6 +75,17 @@ VERDICTS = [
         rf"\b(?<!not )(?:only|solo|soltanto) {_SUBJECT} (?:is correct|fits|follows|continues|matches|segue|rispetta)",
     )
 ]
+_LESSER = (
+    rf"(?:(?:(?:second|next)[ -](?:best|{_MOST})|runner-up|backup|fallback|worst|least \w+) {_THING}"
+    rf"|(?:^\W{{0,4}}|\(|my )second (?:choice|pick|guess)"
+    rf"|^\W{{0,4}}(?:my )?(?:previous|earlier|original|old|rejected) {_LABEL}(?=:)"
+    rf"|seconda (?:scelta|{_THING} {_BEST})|{_THING} (?:meno \w+|peggiore|(?:precedente|scartata)(?=:)))"
+)
+LESSER_ANSWERS = [
+    re.compile(rf"(?<!\w){_LESSER}(?::| {_IS}) {_OBJECT}"),
+    re.compile(rf"{_SUBJECT} {_IS} (?:the |la (?:mia )?)?{_LESSER}"),
+]
+"""Worded like a verdict, but about an option that lost: `my second choice is D`, or `Previous answer: D`."""
 APPROVAL = re.compile(
     rf"{_SUBJECT}{_SURELY} (?:{_IS}{_SURELY} (?:correct(?! english)|right|(?:quella )?(?:corretta|giusta))"
     rf"|{_SEEMS} to (?:fit|match|follow|continue|complete)(?=[.,]|$| the (?:pattern|sequence|rules?))"
@@ -96,7 +107,7 @@ MERELY_POSSIBLE = re.compile(r"\b(?:(?:could|may|might) be|potrebbe essere)\b")
 TOO = re.compile(
     rf"\b(?:also|anche) (?:be |la |l')?(?:{NOUN} )?{MENTION}|{MENTION} (?:\w+ )?also\b"
     rf"|\b(?:answer|option|choice),? (?:too|as well)\b"
-    rf"|\b(?:another|alternative|un'altra) (?:\w+ )?{NOUN}(?: {_IS}|:) {_ONE}"
+    rf"|\b(?:(?:(?:an)?other|alternative|competing|un'altra) (?:\w+ )?{NOUN}|{NOUN} alternativa)(?: {_IS}|:) {_ONE}"
 )
 """Puts an option forward beside another."""
 _VERB = rf"(?:{_IS}|best|fits|follows|continues|completes|matches|segue|rispetta)\b"

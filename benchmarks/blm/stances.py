@@ -20,6 +20,8 @@ class Act(Enum):
     """`The best option is B`."""
     LEANS = auto()
     """`B seems to be the best option`."""
+    RANKS_LOWER = auto()
+    """`My second choice is B`."""
     SUPPOSES = auto()
     """`If it alternated, the answer would be B`."""
     PASSES_OVER = auto()
@@ -56,6 +58,17 @@ class Stance(NamedTuple):
 
 def stances_of(clause: Clause, *, opens_reply: bool) -> Iterator[Stance]:
     """Yield the clause's stances in the order in which it takes them."""
+    lesser = _last_match(phrases.LESSER_ANSWERS, clause.text)
+    if not lesser:
+        yield from _stances(clause, opens_reply=opens_reply)
+        return
+    lead_in = clause._replace(text=clause.text[: lesser.start()])
+    yield from _stances(lead_in, opens_reply=opens_reply)
+    yield Stance(Act.RANKS_LOWER, letters_in(lesser["pick"]))
+    yield from _after_verdict(lesser)
+
+
+def _stances(clause: Clause, *, opens_reply: bool) -> Iterator[Stance]:
     text = clause.text
     names_options = re.search(MENTION, text) is not None
     is_turn = phrases.TURN.search(text) is not None

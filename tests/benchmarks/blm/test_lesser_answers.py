@@ -1,0 +1,43 @@
+"""A reply may name its second choice, or an earlier one, in the words of a verdict."""
+
+import pytest
+from candidates import OPTIONS
+
+from fanshot.benchmarks.blm.answers import read_answer
+
+
+@pytest.mark.parametrize("verdict", ["Answer: B", "The correct answer is B."])
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "Runner-up answer: F",
+        "Second-best answer: F",
+        "Previous answer: F",
+        "My second choice would be F.",
+        "F would be my second choice.",
+        "The second most likely answer is F.",
+        "The least likely answer is F.",
+        "La mia seconda scelta sarebbe la F.",
+        "La risposta meno probabile è la F.",
+    ],
+)
+def test_a_lesser_answer_leaves_the_verdict_standing(verdict, remark):
+    assert read_answer(f"{verdict}\n\n{remark}", OPTIONS).letter == "B"
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("The answer is B, and my second choice is F.", "B"),
+        ("Since F was wrong, my second choice is B.", "B"),
+        ("Since F is not the correct answer, the next best candidate is B.", "B"),
+        ("Previous answer: F\nNew answer: B", "B"),
+        ("The answer is F. Unlike my previous answer, the correct answer is B.", "B"),
+        ("The answer is F. Wait, let me check. My second choice is B.", None),
+        ("The correct answer is B. The only other plausible answer is F.", None),
+        ("La risposta corretta è la B. La risposta alternativa sarebbe la F.", None),
+        ("The answer is F. Sorry, that's a mistake: the third noun stays singular.", None),
+    ],
+)
+def test_an_option_that_lost_is_never_the_answer(reply, expected):
+    assert read_answer(reply, OPTIONS).letter == expected
