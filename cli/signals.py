@@ -20,6 +20,8 @@ _received: list[tuple[int, float]] = []
 def handle_signals() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _on_signal)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, a closed terminal stops nothing.
+        signal.signal(signal.SIGHUP, lambda number, frame: _exit(number))
 
 
 @contextmanager

@@ -41,15 +41,18 @@ def test_a_terminal_shows_a_replys_escape_sequences_as_text(tmp_path):
     assert HOSTILE.encode() in (tmp_path / "exact.csv").read_bytes()
 
 
-def test_sigterm_during_a_workbook_leaves_no_file(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_during_a_workbook_leaves_no_file(tmp_path, request, number):
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, earlier))
     columns = {f"c{number}": ["cell"] * 1000 for number in range(100)}
     run_prompts(Echo(), pa.table({"prompt": ["a"] * 1000, **columns}), out=tmp_path / "run", progress=False)
     temporary = tmp_path / "temporary"
     temporary.mkdir()
     process = start("export", tmp_path / "run", "--out", temporary / "out.xlsx", env={"TMPDIR": str(temporary)})
     wait_until(lambda: any(file.stat().st_size for file in temporary.glob("openpyxl*")))
-    process.send_signal(signal.SIGTERM)
-    finish(process, 128 + signal.SIGTERM)
+    process.send_signal(number)
+    finish(process, 128 + number)
     assert list(temporary.iterdir()) == []
 
 
