@@ -38,6 +38,11 @@ _ASIDE = re.compile(
 """A concession, or the question and its options said again."""
 _ANSWER_LEAD_IN = re.compile(r"(?:\bis|[:?])[\s*(]{1,4}\Z")
 _LEAD_IN_CHARACTERS = 16
+_DURATION = rf"\b(?:in|after|over|during|for)[ ](?P<number>{NUMBER})[ ](?:second|minute|hour|day|week|month|year)s?\b"
+_DURATIONS = re.compile(_DURATION, re.IGNORECASE)
+_OPENING_DURATIONS = re.compile(rf"(?:^|[.,:*] |\*|\bso ){_DURATION},", re.IGNORECASE | re.MULTILINE)
+_KNOWN_AMOUNTS = re.compile(rf"\bthe (?P<number>{NUMBER}) (?!is\b|are\b|or\b)[a-z]", re.IGNORECASE)
+"""Such as "the 3 friends", which refers to a number of the question."""
 
 
 def opens_the_reply(text: str, mention: Mention) -> bool:
@@ -86,6 +91,23 @@ def last_answer(text: str, mentions: Sequence[Mention]) -> str | None:
     return unless_hedged(text, chosen)
 
 
+def without_background(text: str, mentions: Sequence[Mention]) -> Sequence[Mention]:
+    """Leave out the 3 of a last sentence like "The 3 friends pay 60.", unless 3 is the result of a calculation."""
+    if not mentions:
+        return mentions
+    start = sentence_start(text, mentions[-1].start)
+    background = _number_positions(text, _KNOWN_AMOUNTS, _OPENING_DURATIONS)
+    results = {comparable(mention.answer) for mention in mentions if _follows(_RESULT_LEAD_IN, text, mention)}
+    earlier = [mention for mention in mentions if mention.start < start]
+    closing = []
+    for mention in mentions[len(earlier) :]:
+        if mention.start not in background or comparable(mention.answer) in results:
+            closing.append(mention)
+    if not agree(closing):
+        return mentions
+    return earlier + closing
+
+
 def is_declined(text: str, mention: Mention) -> bool:
     """Whether its sentence begins by saying that there is no answer to give."""
     return bool(_DECLINING.search(text, sentence_start(text, mention.start), mention.start))
@@ -103,7 +125,7 @@ def _conclusion(text: str, mentions: Sequence[Mention]) -> Mention | None:
 
     It is the one in bold, or the one after a word such as "therefore", or the last calculation's result said again.
     """
-    singled_out = in_bold(text, mentions) or _restated_result(text, mentions) or _choice_after_asides(text, mentions)
+    singled_out = in_bold(text, mentions) or _closing_result(text, mentions) or _choice_after_asides(text, mentions)
     if singled_out:
         return singled_out
     last = mentions[-1]
@@ -118,6 +140,13 @@ def _conclusion(text: str, mentions: Sequence[Mention]) -> Mention | None:
     if agree([mention for mention in mentions if mention.start >= cues[-1].end()]):
         return last
     return None
+
+
+def _number_positions(text: str, *patterns: re.Pattern[str]) -> set[int]:
+    positions: set[int] = set()
+    for pattern in patterns:
+        positions.update(match.start("number") for match in pattern.finditer(text))
+    return positions
 
 
 def _follows(lead_in: re.Pattern[str], text: str, mention: Mention) -> bool:
@@ -138,23 +167,32 @@ def _without_check(text: str, mentions: Sequence[Mention]) -> Sequence[Mention]:
     return [mention for mention in mentions if mention.start < heading.start()]
 
 
-def _restated_result(text: str, mentions: Sequence[Mention]) -> Mention | None:
-    """The 64 of "... = 64. He pays 64 for 16 glasses.", where the rest of the clause only repeats given numbers."""
+def _closing_result(text: str, mentions: Sequence[Mention]) -> Mention | None:
+    """The 64 of "... = 64 for 16 glasses." and of "... = 64. He pays 64 for 16 glasses.".
+
+    The rest of the clause may add only given numbers or a duration.
+    """
+    results = [index for index, mention in enumerate(mentions) if _follows(_RESULT_LEAD_IN, text, mention)]
+    if not results:
+        return None
     last = mentions[-1]
     start = sentence_start(text, last.start)
-    earlier = [mention for mention in mentions if mention.start < start]
-    closing = mentions[len(earlier) :]
-    if len(closing) < 2 or not earlier or not _follows(_RESULT_LEAD_IN, text, earlier[-1]):
+    index = results[-1]
+    if mentions[index].start < start:
+        is_restated = index + 1 < len(mentions) and agree(mentions[index : index + 2])
+        index += 1
+        if not is_restated or mentions[index].start < start:
+            return None
+    result = mentions[index]
+    if result == last or not NUMBERS.fullmatch(result.answer):
         return None
-    restated = closing[0]
-    if not NUMBERS.fullmatch(restated.answer) or not agree([earlier[-1], restated]):
+    clause = text[result.end : last.start]
+    if _CLAUSE_BREAK.search(clause) or _CONCLUSION.search(clause) or not stands_alone(text, result):
         return None
-    clause = text[restated.end : last.start]
-    if _CLAUSE_BREAK.search(clause) or _CONCLUSION.search(clause) or not stands_alone(text, restated):
-        return None
-    given = {comparable(mention.answer) for mention in earlier}
-    if all(comparable(mention.answer) in given for mention in closing):
-        return restated
+    given = {comparable(mention.answer) for mention in mentions[:index]}
+    background = _number_positions(text, _KNOWN_AMOUNTS, _DURATIONS)
+    if all(comparable(mention.answer) in given or mention.start in background for mention in mentions[index + 1 :]):
+        return result
     return None
 
 

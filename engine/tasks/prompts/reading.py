@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from ...patterns import Match, bounded_pattern
 from .comparing import comparable, undecorated
-from .conclusions import NUMBERS, is_declined, last_answer, only_answer, opens_the_reply
+from .conclusions import NUMBERS, is_declined, last_answer, only_answer, opens_the_reply, without_background
 from .mentions import (
     ARTICLE,
     LETTER,
@@ -78,7 +78,7 @@ def answer_by_pattern(text: str, pattern: str) -> str | None:
         return unless_hedged(text, stated[-1])
     if not mentions or not _OPEN_ENDED.search(pattern):
         return only_answer(text, mentions)
-    return last_answer(text, mentions)
+    return last_answer(text, without_background(text, mentions))
 
 
 def matched_answer(match: Match) -> str:
@@ -110,7 +110,7 @@ def answer_without_pattern(text: str, accepted: Sequence[str], *, is_cut_off: bo
     if kind is NUMBERS and boxes_an_expression(text):
         return None
     found = [Mention(match[0], *match.span()) for match in kind.finditer(text)]
-    mentions = affirmed(text, without_step_numbers(text, found))
+    mentions = without_background(text, affirmed(text, without_step_numbers(text, found)))
     stated = after_verdicts(text, mentions)
     if not stated:
         stated = [result for result in stated_result(text, mentions) if not is_declined(text, result)]

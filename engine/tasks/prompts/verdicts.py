@@ -12,6 +12,7 @@ from .mentions import (
     agree,
     in_bold,
     sentence_end,
+    sentence_start,
     stands_alone,
     unless_hedged,
 )
@@ -36,14 +37,17 @@ _ONE_AMOUNT = re.compile(
     re.VERBOSE,
 )
 """A number with its unit, perhaps as the right side of an equation."""
+_CONDITION = re.compile(r"\b(?:if|had|without)\b", re.IGNORECASE)
 _MAX_UNIT_WORDS = 3
 
 
 def after_verdicts(text: str, mentions: Sequence[Mention]) -> list[Mention]:
     """The mentions that directly follow words such as "the answer is". In "is 9 * 2 = 18", the 9 does not."""
     by_start = {mention.start: mention for mention in mentions}
-    stated = []
+    stated: list[Mention] = []
     for verdict in VERDICT.finditer(text):
+        if stated and _is_hypothetical(text, verdict, stated[-1]):
+            continue
         lead_in = _LEAD_IN.match(text, verdict.end())
         assert lead_in is not None
         for position in range(verdict.end(), lead_in.end() + 1):
@@ -51,6 +55,13 @@ def after_verdicts(text: str, mentions: Sequence[Mention]) -> list[Mention]:
             if mention and stands_alone(text, mention) and not _begins_working(text, verdict, mention):
                 stated.append(mention)
     return stated
+
+
+def _is_hypothetical(text: str, verdict: re.Match[str], earlier: Mention) -> bool:
+    """Whether it is a remark like "If it rained, the answer would be 10", which leaves the earlier answer standing."""
+    if "would be" not in verdict[0] or CORRECTION.search(text, earlier.end, verdict.end()):
+        return False
+    return bool(_CONDITION.search(text, sentence_start(text, verdict.start()), sentence_end(text, verdict.end())))
 
 
 def _begins_working(text: str, verdict: re.Match[str], mention: Mention) -> bool:

@@ -90,6 +90,12 @@ WITHOUT_A_PATTERN = [
     ("He runs **540 meters**.\n\nCheck: 540 / 60 = 9", "540", "540"),
     ("16 / 2 = 8 and 8 * 8 = 64.\nSo he pays $64 for 16 glasses.", "64", "$64"),
     ("The answer is 180 minutes, or 3 hours.", "180", "180"),
+    ("150 + 13 = 163.\n\nTherefore, after 3 weeks, she has 163 apples.", "163", "163"),
+    ("**Final Answer:** The 3 friends pay $75 in total.", "75", "$75"),
+    ("**Answer:** In 5 days, she makes $60.", "60", "$60"),
+    ("12 * 3 = 36.\nSo he runs 36 meters in 1 week.", "36", "36"),
+    ("**Answer: 36**\n\nNote: if the muffins counted twice, the answer would be 10.", "36", "36"),
+    ("The answer is 5. That is wrong if we add the tax, so the answer would be 7.", "7", "7"),
 ]
 UNREADABLE = [
     ("The answer is 2 or 3.", "2"), ("The answer is 2 or 3.", "3"), ("The answer is not 2.", "2"),
@@ -115,6 +121,7 @@ UNREADABLE = [
     ("Marie Curie discovered radium.", "Marie Curie"), ("**Hamlet** was written by Shakespeare.", "Shakespeare"),
     ("**Marie Curie** did not find it.", "Marie Curie"), ("Good question!\n\nMany people would say Paris.", "Paris"),
     ("I cannot determine the answer: the 7 items have no price.", "7"),
+    ("96 / 8 = 12.\nSo after 12 years, she has earned 97.", "97"), ("So he gets the 3 boxes or 4 bags.", "4"),
 ]  # fmt: skip
 TOPICS = "(?i)billing|delivery|login"
 NUMBERS = r"-?\$?\d+(?:,\d{3})*(?:\.\d+)?"
@@ -154,6 +161,14 @@ WITH_A_PATTERN = {
         "He runs 540 meters.\n\n**Check:** 540 / 60 = 9": "540",
         "x = 9\nCheck: 9 + 1 = 10.\nSo the total is 9 + 3 = 12": "12",
         "She makes **18** from 9 eggs.": "18",
+        "12 * 3 = 36.\nSo he runs 36 meters in 1 week.": "36",
+        "Thus, 9 + 6 = 15 liters of the 24 liters are water.": "15",
+        "It grows 5 + 3 = 8 limbs after 15 days.": "8",
+        "She sells 16 - 7 = 9 eggs for 18 dollars.": "18",
+        "She reads 200 pages in 4 hours.": "4",
+        "7 * 2 = 14.\nThus, he pays $14 for the 16 glasses.": "$14",
+        "Final answer: **She needs 36 minutes to load the 200 GB file.**": "36",
+        "**Answer: 36**\n\nNote: if the muffins counted twice, the answer would be 10.": "36",
         "**Total for 5 days:** 40": "40",
         "Answer:\n1. There are 8 pairs.\n2. Each costs 8.\nHe pays 64.": "64",
     },
