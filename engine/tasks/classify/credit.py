@@ -77,6 +77,10 @@ def blend_sentences(blend: Mapping[str, Any]) -> Iterator[str]:
         yield f"The labels may change, with {counted(held_out['pending'], 'held-out example')} still to be answered."
 
 
+def without_model_sentence(labels: int) -> str:
+    return f"{counted(labels, 'label')} came from the blend's other parts, without the model."
+
+
 def compare_models(models: Sequence[ModelRun]) -> tuple[list[ModelPair], list[str]]:
     """Paired tests of the models' own labels, and a sentence for each two models that cannot be compared."""
     if len(models) < 2:

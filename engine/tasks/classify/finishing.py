@@ -56,15 +56,13 @@ class LabelFinisher:
         self._description = json.dumps({"weights": self._blend.weights, "held_out": counts})
 
     def _prediction(self, data: Mapping[str, Any], row: Record) -> Record:
-        """A reply that is unusable, or was cut off before it named a label, is no answer and gets no prediction."""
-        own_label = row["model_predicted"]
-        if own_label is None and (row["status"] != "ok" or row["finish_reason"] == "length"):
-            return _verdict(data, None)
+        """Where the model gave no label, the blend's other parts decide. Without a blend, there is no prediction."""
         if self._blend:
             shares = self._blend.shares(self._answer(data, row))
             return self.columns_for(data, shares.tolist()) | {"blend": self._description}
+        own_label = row["model_predicted"]
         own_shares = normalized(row.get("logprobs"))
-        if own_shares:
+        if own_shares and own_label is not None:
             return self.columns_for(data, own_shares)
         return _verdict(data, own_label)
 

@@ -33,8 +33,9 @@ from .credit import (
     compare_models,
     is_blended,
     scored_rows,
+    without_model_sentence,
 )
-from .scores import Scores, scores_of
+from .scores import Scores, labelled_without_model, scores_of
 
 SAMPLE_ROWS = 1000
 _UNINTELLIGIBLE = "(no label)"
@@ -113,6 +114,9 @@ def _finding(model: ModelRun, scores: Scores, own: Scores) -> Finding:
         labelled = scores.predictions.total() - scores.predictions[None]
         headline = f"{subject} labelled {labelled:,} of {counted(len(model.rows), 'input')}"
     details.append(f"Unintelligible replies: {own.predictions[None]:,}. Not answered: {scores.unanswered:,}.")
+    without_model = labelled_without_model(scores, own)
+    if without_model:
+        details.append(without_model_sentence(without_model))
     return Finding(headline, " ".join(details))
 
 

@@ -97,6 +97,11 @@ class Scores:
         }
 
 
+def labelled_without_model(predicted: Scores, own: Scores) -> int:
+    """Count the rows whose reply gave no label, and which the blend's other parts labelled."""
+    return own.predictions[None] - predicted.predictions[None]
+
+
 def scores_of(model: ModelRun) -> tuple[Scores, Scores]:
     """The scores of the predictions, and those of the model's own labels."""
     labels = list(model.job.draws["shots"])

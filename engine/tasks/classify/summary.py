@@ -13,8 +13,8 @@ from ...report.terminal import Line, note, warning
 from ...store.manifest import Manifest
 from ...wording import counted
 from .baselines import baselines, beats_the_predictions, sentence
-from .credit import blend_of, blend_sentences, compare_models
-from .scores import Scores, scores_of
+from .credit import blend_of, blend_sentences, compare_models, without_model_sentence
+from .scores import Scores, labelled_without_model, scores_of
 from .study import BASELINES
 
 _LISTED_LABELS = 10
@@ -47,6 +47,7 @@ def _cell(model: ModelRun) -> dict[str, Any]:
         "method": model.job.draws["method"],
         **predicted.as_json(),
         **_own_figures(own),
+        "without_model": labelled_without_model(predicted, own),
         "copied": pc.sum(model.rows["copied"], min_count=0).as_py(),
         "asked_in_prefix": own.in_prefix,
         "blend": blend_of(model.rows, model.job.draws),
@@ -105,6 +106,8 @@ def _label_lines(cell: Mapping[str, Any]) -> Iterator[Line]:
         yield f"By {method}: {line}"
     if cell["unintelligible"]:
         yield warning(f"{counted(cell['unintelligible'], 'reply', 'replies')} named no single label.")
+    if cell["without_model"]:
+        yield without_model_sentence(cell["without_model"])
 
 
 def _accuracy_lines(cell: Mapping[str, Any]) -> Iterator[Line]:

@@ -206,7 +206,8 @@ def test_a_label_is_read_however_its_words_are_joined(reply, label):
 async def test_a_hosted_model_is_held_to_the_labels(task, server, tmp_path):
     server.rules.answer = lambda turns: '{"label": "positive"}' if turns[-1][1] == "great" else '{"label": "odd"}'
     rows = await classified(tmp_path / "run", task(), hosted(MINI, route="live"))
-    assert [(row["status"], row["predicted"]) for row in rows[:2]] == [("ok", "positive"), ("unusable", None)]
+    assert [(row["status"], row["model_predicted"]) for row in rows[:2]] == [("ok", "positive"), ("unusable", None)]
+    assert [row["predicted"] for row in rows[:2]] == ["positive", "positive"]
     schema = server.calls[0].body["response_format"]["json_schema"]["schema"]
     assert schema["properties"]["label"]["enum"] == ["negative", "positive"]
 
