@@ -51,6 +51,8 @@ class Commitments:
         """The other options that the reply has named since its verdict."""
         self.described_after: set[str] = set()
         """Those among them that it has not spoken against."""
+        self.runners_up: set[str] = set()
+        """The options that it has called a lesser answer. They become rivals if it questions the verdict."""
         self.is_in_doubt = False
         """The reply has begun to question its choice. Any option that it then names is a rival."""
         self.was_withdrawn = False
@@ -60,10 +62,15 @@ class Commitments:
         act = stance.act
         self._last_named = stance.letters or self._last_named
         letters = self._last_named
+        if act is Act.SWITCHES:
+            if self.verdict is None:
+                return
+            act = Act.RETRACTS
         if act is Act.DENIES:
             act = self._meaning_of_denial()
         if act is Act.RANKS_LOWER:
             act = self._meaning_of_second_choice()
+            self.runners_up |= letters
         if self.verdict is not None:
             self.named_after |= letters - self.chosen
         if act in _FIRMNESS:
@@ -72,6 +79,7 @@ class Commitments:
             self._approve(act, letters)
         elif act is Act.RECONSIDERS:
             self.is_in_doubt = bool(self.chosen)
+            self.rivals |= self.runners_up
         elif act is Act.RETRACTS:
             self._dismiss(frozenset(self.chosen))
         elif act is Act.REJECTS:
@@ -123,6 +131,7 @@ class Commitments:
         self.rivals = set()
         self.named_after = set()
         self.described_after = set()
+        self.runners_up = set()
         self.is_in_doubt = False
 
     def _approve(self, act: Act, letters: frozenset[str]) -> None:

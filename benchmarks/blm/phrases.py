@@ -77,7 +77,7 @@ VERDICTS = [
 ]
 _LESSER = (
     rf"(?:(?:(?:second|next)[ -](?:best|{_MOST})|runner-up|backup|fallback|worst|least \w+) {_THING}"
-    rf"|(?:^\W{{0,4}}|\(|my )second (?:choice|pick|guess)"
+    rf"|(?:^\W{{0,4}}|\(|my )second (?:choice|pick|guess)|runner-up"
     rf"|^\W{{0,4}}(?:my )?(?:previous|earlier|original|old|rejected) {_LABEL}(?=:)"
     rf"|seconda (?:scelta|{_THING} {_BEST})|{_THING} (?:meno \w+|peggiore|(?:precedente|scartata)(?=:)))"
 )
@@ -86,6 +86,15 @@ LESSER_ANSWERS = [
     re.compile(rf"{_SUBJECT} {_IS} (?:the |la (?:mia )?)?{_LESSER}"),
 ]
 """Worded like a verdict, but about an option that lost: `my second choice is D`, or `Previous answer: D`."""
+_SECOND_CHOICE = r"(?:(?:my|the) (?:second[ -](?:choice|pick|guess|best)|runner-up|backup)|la (?:mia )?seconda scelta)"
+SWITCH = re.compile(
+    r"\b(?:go(?:ing)? with|choose|pick|prefer|take|(?:switch|chang)(?:e|ing)? to|scelgo|preferisco) "
+    rf"(?:{_SECOND_CHOICE}\b|(?:the (?:latter|alternative|other one)|la seconda|quest'ultima)(?: instead)?(?! \w))"
+    rf"|\b{_SECOND_CHOICE} (?:{_IS}|fits){_SURELY} (?:the |la )?(?:better|{_BEST})\b"
+)
+"""Takes up an option that lost, without naming it: `I will go with my second choice`."""
+ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
+OPTION_BY_PLACE = re.compile(rf"\bthe ({'|'.join(ORDINALS)}) option\b")
 APPROVAL = re.compile(
     rf"{_SUBJECT}{_SURELY} (?:{_IS}{_SURELY} (?:correct(?! english)|right|(?:quella )?(?:corretta|giusta))"
     rf"|{_SEEMS} to (?:fit|match|follow|continue|complete)(?=[.,]|$| the (?:pattern|sequence|rules?))"

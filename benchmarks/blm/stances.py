@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from string import ascii_uppercase
 from typing import NamedTuple
 
 from ..denials import NEGATION, REJECTION, REJECTION_OF_IT, RETRACTION
@@ -22,6 +23,8 @@ class Act(Enum):
     """`B seems to be the best option`."""
     RANKS_LOWER = auto()
     """`My second choice is B`."""
+    SWITCHES = auto()
+    """`I will go with my second choice`."""
     SUPPOSES = auto()
     """`If it alternated, the answer would be B`."""
     PASSES_OVER = auto()
@@ -58,6 +61,8 @@ class Stance(NamedTuple):
 
 def stances_of(clause: Clause, *, opens_reply: bool) -> Iterator[Stance]:
     """Yield the clause's stances in the order in which it takes them."""
+    if _is_switch(clause.text) and not clause.is_question:
+        yield Stance(Act.SWITCHES)
     lesser = _last_match(phrases.LESSER_ANSWERS, clause.text)
     if not lesser:
         yield from _stances(clause, opens_reply=opens_reply)
@@ -66,6 +71,11 @@ def stances_of(clause: Clause, *, opens_reply: bool) -> Iterator[Stance]:
     yield from _stances(lead_in, opens_reply=opens_reply)
     yield Stance(Act.RANKS_LOWER, letters_in(lesser["pick"]))
     yield from _after_verdict(lesser)
+
+
+def _is_switch(text: str) -> bool:
+    switch = phrases.SWITCH.search(text)
+    return switch is not None and not (_is_denied(switch) or phrases.SUPPOSING.search(text))
 
 
 def _stances(clause: Clause, *, opens_reply: bool) -> Iterator[Stance]:
@@ -183,6 +193,8 @@ def _after_verdict(verdict: re.Match[str]) -> Iterator[Stance]:
     rest = verdict.string[verdict.end() :]
     if RETRACTION.search(rest):
         yield Stance(Act.RETRACTS)
+    if _is_switch(rest):
+        yield Stance(Act.SWITCHES)
     if re.search(MENTION, rest):
         if phrases.RECONSIDERING.search(rest) or phrases.SUPPOSING.search(rest):
             yield Stance(Act.RECONSIDERS)
@@ -264,7 +276,11 @@ def _on_last_named(clause: Clause, *, is_turn: bool) -> Iterator[Stance]:
         return
     words = phrases.DOUBLE_NEGATION.sub("valid", text)
     has_doubts = is_turn or phrases.RECONSIDERING.search(text)
-    if REJECTION_OF_IT.search(words):
+    by_place = phrases.OPTION_BY_PLACE.search(text)
+    if has_doubts and by_place and phrases.PRAISE.search(words) and not NEGATION.search(words):
+        letter = ascii_uppercase[phrases.ORDINALS.index(by_place[1])]
+        yield Stance(Act.BACKS, frozenset(letter))
+    elif REJECTION_OF_IT.search(words):
         yield Stance(Act.REJECTS)
     elif is_turn and clause.is_general and not clause.opens_statement:
         yield Stance(Act.QUALIFIES)
