@@ -67,7 +67,11 @@ async def test_a_model_that_turns_out_to_reason_stops_the_run_early(server, tmp_
 @pytest.mark.parametrize(("limit", "status"), [([], "unusable"), (["--max-tokens", 20], "ok")])
 def test_classify_takes_no_label_from_a_cut_off_sentence(server, tmp_path, limit, status):
     server.inject("complete", completion("Not delivery, since the billing", "length"), times=100)
-    invoke(*STUDIES["billing"], "--model", LUNA, "--route", "live", "--out", tmp_path, *limit)
+    command = [*STUDIES["billing"], "--model", LUNA, "--route", "live", "--out", tmp_path, *limit]
+    invoke(*command)
+    assert {(row["status"], row["model_predicted"]) for row in rows_in(tmp_path)} == {(status, None)}
+    assert all(row["predicted"] for row in rows_in(tmp_path))
+    invoke(*command, "--no-calibrate")
     assert {(row["status"], row["predicted"], row["correct"]) for row in rows_in(tmp_path)} == {(status, None, False)}
 
 
