@@ -43,6 +43,8 @@ _DURATIONS = re.compile(_DURATION, re.IGNORECASE)
 _OPENING_DURATIONS = re.compile(rf"(?:^|[.,:*] |\*|\bso ){_DURATION},", re.IGNORECASE | re.MULTILINE)
 _KNOWN_AMOUNTS = re.compile(rf"\bthe (?P<number>{NUMBER}) (?!is\b|are\b|or\b)[a-z]", re.IGNORECASE)
 """Such as "the 3 friends", which refers to a number of the question."""
+_BREAKDOWN = re.compile(r"(?<=[a-z*] )\(\$?\d[^()=*\n]{0,60}(?:,| and| plus| [-+]) \$?\d[^()=*\n]{0,60}\)")
+"""Such as "(2 blue and 1 white)", which gives the parts of the number before it."""
 
 
 def opens_the_reply(text: str, mention: Mention) -> bool:
@@ -103,6 +105,7 @@ def without_background(text: str, mentions: Sequence[Mention]) -> Sequence[Menti
     for mention in mentions[len(earlier) :]:
         if mention.start not in background or comparable(mention.answer) in results:
             closing.append(mention)
+    closing = _without_breakdown(text, closing)
     if not agree(closing):
         return mentions
     return earlier + closing
@@ -147,6 +150,16 @@ def _number_positions(text: str, *patterns: re.Pattern[str]) -> set[int]:
     for pattern in patterns:
         positions.update(match.start("number") for match in pattern.finditer(text))
     return positions
+
+
+def _without_breakdown(text: str, mentions: list[Mention]) -> list[Mention]:
+    """Leave out the 2 and the 1 of "It takes 3 bolts (2 blue and 1 white)."."""
+    if not mentions or not NUMBERS.fullmatch(mentions[0].answer):
+        return mentions
+    breakdown = _BREAKDOWN.search(text, mentions[0].end)
+    if not breakdown:
+        return mentions
+    return [mention for mention in mentions if not breakdown.start() <= mention.start < breakdown.end()]
 
 
 def _follows(lead_in: re.Pattern[str], text: str, mention: Mention) -> bool:

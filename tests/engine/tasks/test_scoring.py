@@ -89,6 +89,7 @@ WITHOUT_A_PATTERN = [
     ('{"answer": "B. Kidney"}', "B", "B"),
     ("He runs **540 meters**.\n\nCheck: 540 / 60 = 9", "540", "540"),
     ("16 / 2 = 8 and 8 * 8 = 64.\nSo he pays $64 for 16 glasses.", "64", "$64"),
+    ("It takes 3 bolts in total (2 blue and 1 white).", "3", "3"),
     ("The answer is 180 minutes, or 3 hours.", "180", "180"),
     ("150 + 13 = 163.\n\nTherefore, after 3 weeks, she has 163 apples.", "163", "163"),
     ("**Final Answer:** The 3 friends pay $75 in total.", "75", "$75"),
@@ -122,6 +123,7 @@ UNREADABLE = [
     ("**Marie Curie** did not find it.", "Marie Curie"), ("Good question!\n\nMany people would say Paris.", "Paris"),
     ("I cannot determine the answer: the 7 items have no price.", "7"),
     ("96 / 8 = 12.\nSo after 12 years, she has earned 97.", "97"), ("So he gets the 3 boxes or 4 bags.", "4"),
+    ("It takes 3 bolts (2 blue and 1 white), or maybe 4.", "3"),
 ]  # fmt: skip
 TOPICS = "(?i)billing|delivery|login"
 NUMBERS = r"-?\$?\d+(?:,\d{3})*(?:\.\d+)?"
@@ -166,6 +168,9 @@ WITH_A_PATTERN = {
         "It grows 5 + 3 = 8 limbs after 15 days.": "8",
         "She sells 16 - 7 = 9 eggs for 18 dollars.": "18",
         "She reads 200 pages in 4 hours.": "4",
+        "It takes 3 bolts in total (2 blue and 1 white).": "3",
+        "So she has 18 dollars left (20 - 2).": "18",
+        "He has 3 boxes (2 red and 1 blue), so 12 balls.": "12",
         "7 * 2 = 14.\nThus, he pays $14 for the 16 glasses.": "$14",
         "Final answer: **She needs 36 minutes to load the 200 GB file.**": "36",
         "**Answer: 36**\n\nNote: if the muffins counted twice, the answer would be 10.": "36",
