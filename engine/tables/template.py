@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..errors import UsageError
+from ..wording import listed
 from .cells import is_blank, text_of
 from .files import File
 from .records import folded
@@ -121,9 +122,10 @@ class Template:
         except KeyError as error:
             raise ValueError(f"it has no {self.names[self.keys.index(error.args[0])]!r}") from None
         if values and all(map(is_blank, values)):
-            raise ValueError(
-                f"{' and '.join(map(repr, dict.fromkeys(self.names)))} is empty; fill it in, or remove the row"
-            )
+            names = [repr(name) for name in dict.fromkeys(self.names)]
+            if len(names) == 1:
+                raise ValueError(f"{names[0]} is empty; fill it in, or remove the row")
+            raise ValueError(f"{listed(names)} are empty; fill them in, or remove the row")
         return self._pieces[0] + "".join(
             text_of(value) + piece for value, piece in zip(values, self._pieces[1:], strict=True)
         )

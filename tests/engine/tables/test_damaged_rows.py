@@ -204,3 +204,9 @@ def test_what_a_sheet_hides_is_sent_when_it_is_asked_for(filtered_sheet, tmp_pat
     ask(model := Echo(), filtered_sheet, tmp_path / "run", include_hidden=True)
     assert model.prompts == ["a", "d", "filtered out", "no height"]
     assert model.calls[0].request.messages[0].text == "a private note"
+
+
+def test_a_row_whose_cells_are_all_empty_names_them(tmp_path):
+    rows = [{"a": "x", "b": "y", "c": "z"}, {"a": "", "b": "", "c": ""}]
+    errors = ask(Echo(), rows, tmp_path, template="{a} {b} {c}")["error"].to_pylist()
+    assert errors == [None, "The row cannot be asked: 'a', 'b' and 'c' are empty; fill them in, or remove the row."]
