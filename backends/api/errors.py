@@ -12,6 +12,7 @@ from typing import Any
 
 from ...engine.errors import ContextOverflowError, FanshotError, RequestError, UsageError
 from ...engine.hosted.faults import (
+    LONGEST_WAIT_SECONDS,
     CacheGoneError,
     ContentError,
     CreditError,
@@ -31,12 +32,12 @@ from .masking import masked
 
 FAILED = re.compile("error|abort|cancel|time_?out|insufficient_system_resource")
 """Finish reasons by which a server reports a failure inside a response with status 200."""
-_LONGEST_WAIT_SECONDS = 3600
 _MOST_MASKED_CHARS = 10_000
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size)|(prompt|input) is too long|input token count.*exceeds|too many input tokens"
-    r"|maximum (model|prompt) length|reduce the length of the messages",
+    r"|maximum (model|prompt|input) length|reduce the length of the messages"
+    r"|must have less than \d+ tokens",
     re.IGNORECASE,
 )
 _OVERFLOW_IN_A_5XX = (
@@ -193,7 +194,7 @@ def seconds_in(text: str | None) -> float | None:
     else:
         with suppress(ValueError, OverflowError):
             seconds = parsedate_to_datetime(text).timestamp() - time.time()
-    return None if seconds is None else min(max(seconds, 0), _LONGEST_WAIT_SECONDS)
+    return None if seconds is None else min(max(seconds, 0), LONGEST_WAIT_SECONDS)
 
 
 def _hint_seconds(response: ErrorResponse) -> float | None:

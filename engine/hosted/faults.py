@@ -14,6 +14,8 @@ BACKOFF_SECONDS = 0.5
 """The longest first wait. It doubles with each failure, to 128 times as much."""
 LONG_WAIT_SECONDS = 30
 """The user is told when a provider asks for a wait of this length."""
+LONGEST_WAIT_SECONDS = 3600
+"""A provider that asks for a longer wait is tried again after this one."""
 MOST_CREDIT_REFUSALS = 16
 """An account whose credit turns so many requests away in a row is out of credit, even if it can pay for a probe."""
 
@@ -123,7 +125,11 @@ def maybe_billed(error: BaseException) -> bool:
 
 def warn_of_long_wait(state: RetryCallState) -> None:
     error = state.outcome and state.outcome.exception()
-    if isinstance(error, TransientError) and (error.wait_seconds or 0) >= LONG_WAIT_SECONDS:
+    if not isinstance(error, TransientError) or error.wait_seconds is None:
+        return
+    if error.wait_seconds >= LONGEST_WAIT_SECONDS:
+        log.warning("The provider asks to wait an hour or more. Trying again in an hour. %s", describe(error))
+    elif error.wait_seconds >= LONG_WAIT_SECONDS:
         log.warning("Waiting %.0f s, as the provider asks. %s", state.upcoming_sleep, describe(error))
 
 

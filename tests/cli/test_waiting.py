@@ -46,6 +46,14 @@ async def test_the_display_says_why_it_waits_and_how_long(server, tmp_path, capl
     assert caplog.text.count("Waiting 3000 s, as the provider asks") == 1
 
 
+async def test_a_wait_that_is_cut_to_an_hour_is_not_said_to_be_what_the_provider_asks(server, tmp_path, caplog):
+    tomorrow = Canned(429, {"error": {"message": "Come back tomorrow."}}, {"retry-after": "86400"})
+    server.inject("complete", tomorrow, skip=1, times=4)
+    await display_during_a_wait(server, tmp_path, "live", 429)
+    assert caplog.text.count("asks to wait an hour or more. Trying again in an hour.") == 1
+    assert "as the provider asks" not in caplog.text
+
+
 async def test_so_does_a_warning_when_a_batchs_call_must_wait(server, tmp_path, caplog):
     server.inject("check", come_back_later(429))
     await display_during_a_wait(server, tmp_path, "batch", 429)

@@ -36,6 +36,21 @@ async def test_a_500_that_says_the_prompt_is_too_long_is_an_overflow(server, tmp
     assert len(server.calls) == 500
 
 
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        # Source: github.com/HKUDS/DeepTutor/issues/521
+        (400, "Invalid 'input[0]': maximum input length is 8192 tokens."),
+        # Source: github.com/huggingface/text-embeddings-inference/issues/356
+        (413, "Input validation error: `inputs` must have less than 512 tokens. Given: 534"),
+    ],
+)
+async def test_the_words_of_embedding_servers_for_a_long_text_are_an_overflow(server, tmp_path, status, message):
+    poison(server, status, message)
+    rows = await run(tmp_path, PLAIN, mixed("last", 2, 4))
+    assert statuses(rows) == {"ok": 2, "context_overflow": 2}
+
+
 async def test_a_cache_that_other_requests_have_filled_is_no_overflow(server, tmp_path):
     server.inject("complete", Canned(500, {"error": {"message": "Context size has been exceeded."}}), times=2)
     assert statuses(await run(tmp_path, PLAIN, short(1))) == {"ok": 1}
