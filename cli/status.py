@@ -86,7 +86,10 @@ def is_done(summary: dict[str, Any]) -> bool:
 
 def is_fruitless(summary: dict[str, Any]) -> bool:
     """Whether the run has ended without a single answer."""
-    return bool(summary["rows"] and not (summary["ok"] or summary["pending"]))
+    answers = summary["ok"]
+    if summary["study"] == "classify" and summary["unusable"]:
+        answers -= sum(cell["copied"] for cell in summary["cells"])  # No model was asked about these.
+    return bool(summary["rows"] and not (answers or summary["pending"]))
 
 
 def resume_command(folder: object, shard: object = None) -> str:

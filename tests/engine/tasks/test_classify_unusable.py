@@ -62,3 +62,10 @@ def test_a_run_with_no_usable_reply_has_labels_and_still_fails(server, tmp_path,
     assert "24 labels came from the blend's other parts, without the model." in summary
     assert "the model alone is right on 0 of 24" in summary
     assert all(row["predicted"] for row in rows_in(tmp_path / "run"))
+
+
+def test_copied_labels_do_not_hide_that_no_reply_was_usable(server, tmp_path):
+    server.rules.answer = lambda turns: '{"label": "odd"}'
+    table = write_csv(tmp_path / "table.csv", EXAMPLES + [row | {"label": ""} for row in INPUTS])
+    options = ["--model", MINI, "--route", "live", "--out", tmp_path / "run"]
+    assert invoke("classify", "--examples", table, "--inputs", table, *options) == 2
