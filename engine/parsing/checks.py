@@ -86,6 +86,8 @@ def _check_embedding(reply: Reply, request: Request) -> None:
         is_vector = False
     if not is_vector:
         raise UnusableReplyError("The reply is not a vector of finite numbers.")
+    if reply.route and not any(vector):  # Some servers answer so when they fail.
+        raise UnusableReplyError("The embedding is all zeros.")
     if request.dimensions and len(vector) != request.dimensions:
         raise UnusableReplyError(f"The embedding has {len(vector):,} dimensions, not {request.dimensions:,} as asked.")
 

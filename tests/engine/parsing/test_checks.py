@@ -208,6 +208,7 @@ def test_a_deep_reply_under_many_recursive_alternatives_is_judged_at_once(tmp_pa
         (Reply("[0.5, NaN]", "stop"), {"endpoint": "embeddings"}, "not a vector"),
         (Reply("[1e300, 1]", "stop"), {"endpoint": "embeddings"}, "not a vector"),
         (calling(call("note"), finish="length"), {"tools": [NOTE], "max_tokens": 20}, "cut off at --max-tokens"),
+        (Reply("[0, 0.0]", "stop", route="live"), {"endpoint": "embeddings"}, "all zeros"),
         (Reply("[[0.5]]", "stop"), {"endpoint": "embeddings"}, "not a vector"),
         (Reply("a", "stop", logprobs=(-1.0,)), {"choices": ["a", "b"]}, "scores 1 choices, not 2"),
         (Reply("High.", "stop"), {"top_logprobs": 0}, "no log-probabilities"),
