@@ -41,8 +41,12 @@ _LEAD_IN_CHARACTERS = 16
 _DURATION = rf"\b(?:in|after|over|during|for)[ ](?P<number>{NUMBER})[ ](?:second|minute|hour|day|week|month|year)s?\b"
 _DURATIONS = re.compile(_DURATION, re.IGNORECASE)
 _OPENING_DURATIONS = re.compile(rf"(?:^|[.,:*] |\*|\bso ){_DURATION},", re.IGNORECASE | re.MULTILINE)
-_KNOWN_AMOUNTS = re.compile(rf"\bthe (?P<number>{NUMBER}) (?!is\b|are\b|or\b)[a-z]", re.IGNORECASE)
+_KNOWN_AMOUNTS = re.compile(rf"\b(?:the|(?<!\bin )all) (?P<number>{NUMBER}) (?!is\b|are\b|or\b)[a-z]", re.IGNORECASE)
 """Such as "the 3 friends", which refers to a number of the question."""
+_STARTING_AMOUNTS = re.compile(rf"\bof the (?:original|initial) (?P<number>{NUMBER})", re.IGNORECASE)
+_REASON = re.compile(r"\b(?:since|because|assuming)\b", re.IGNORECASE)
+_NEW_CLAUSE = re.compile(r"[,;:)] |\b(?:and|but|or|then)\b")
+_OFFER = re.compile(r"[\s*_(]{0,8}(?:let me know|would you like|feel free)\b", re.IGNORECASE)
 _BREAKDOWN = re.compile(r"(?<=[a-z*] )\(\$?\d[^()=*\n]{0,60}(?:,| and| plus| [-+]) \$?\d[^()=*\n]{0,60}\)")
 """Such as "(2 blue and 1 white)", which gives the parts of the number before it."""
 
@@ -97,8 +101,9 @@ def without_background(text: str, mentions: Sequence[Mention]) -> Sequence[Menti
     """Leave out the 3 of a last sentence like "The 3 friends pay 60.", unless 3 is the result of a calculation."""
     if not mentions:
         return mentions
+    mentions = _without_offer(text, mentions)
     start = sentence_start(text, mentions[-1].start)
-    background = _number_positions(text, _KNOWN_AMOUNTS, _OPENING_DURATIONS)
+    background = _number_positions(text, _KNOWN_AMOUNTS, _STARTING_AMOUNTS, _OPENING_DURATIONS)
     results = {comparable(mention.answer) for mention in mentions if _follows(_RESULT_LEAD_IN, text, mention)}
     earlier = [mention for mention in mentions if mention.start < start]
     closing = []
@@ -106,6 +111,8 @@ def without_background(text: str, mentions: Sequence[Mention]) -> Sequence[Menti
         if mention.start not in background or comparable(mention.answer) in results:
             closing.append(mention)
     closing = _without_breakdown(text, closing)
+    if closing and comparable(closing[0].answer) in results:
+        closing = _without_reason(text, closing)
     if not agree(closing):
         return mentions
     return earlier + closing
@@ -160,6 +167,26 @@ def _without_breakdown(text: str, mentions: list[Mention]) -> list[Mention]:
     if not breakdown:
         return mentions
     return [mention for mention in mentions if not breakdown.start() <= mention.start < breakdown.end()]
+
+
+def _without_reason(text: str, mentions: list[Mention]) -> list[Mention]:
+    """Leave out the 12 of "She needs 5 boxes, since each holds 12.", unless the sentence goes on to another result."""
+    last = mentions[-1]
+    reason = _REASON.search(text, mentions[0].end, last.start)
+    if not reason or not NUMBERS.fullmatch(last.answer):
+        return mentions
+    clause = text[reason.end() : last.start]
+    if _NEW_CLAUSE.search(clause) or _CONCLUSION.search(clause):
+        return mentions
+    return [mention for mention in mentions if mention.start < reason.start()]
+
+
+def _without_offer(text: str, mentions: Sequence[Mention]) -> Sequence[Mention]:
+    """Leave out the 2 of a closing "Would you like 2 more examples?", if an answer comes before it."""
+    start = sentence_start(text, mentions[-1].start)
+    if not _OFFER.match(text, start) or mentions[0].start >= start:
+        return mentions
+    return [mention for mention in mentions if mention.start < start]
 
 
 def _follows(lead_in: re.Pattern[str], text: str, mention: Mention) -> bool:
