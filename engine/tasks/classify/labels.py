@@ -11,7 +11,11 @@ from ...report.groups import grouped
 
 _DECORATION = " \t*_`\"'“”\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}.,;:!()[]"
 _HEADING = re.compile(r"^\W*(?:label|answer|class|category)[\s*]*:", re.IGNORECASE)
-_DENIAL = re.compile(r"(?:\b(?:not|non|no|never|neither|nor)|n't)(?: \w+){0,2}[\s*\"'-]*$", re.IGNORECASE)
+_DENIAL = re.compile(
+    r"(?:\b(?:not|non|no|never|neither|nor|rather than|instead of)|n't)(?: \w+){0,2}[\s*\"'-]*$", re.IGNORECASE
+)
+_ENDS_ITS_PHRASE = r"(?! (?!(?:or|because|since|rather|instead)\b)\w)"
+"""It holds after the `other` of `other or billing`, but not after that of `other labels`."""
 _JOINT = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0)?")
 _SHORT_WORDS = ("no", "ok")
@@ -114,7 +118,7 @@ def _mention(labels: tuple[str, ...]) -> re.Pattern[str]:
     words = sorted((label for label in labels if not re.fullmatch("[A-Za-z]", label)), key=len, reverse=True)
     alternatives = "|".join(
         "[ _-]".join(map(re.escape, _JOINT.split(word)))
-        + (r"(?! \w)" if word.lower() in ("no", "none", "other") else "")
+        + (_ENDS_ITS_PHRASE if word.lower() in ("no", "none", "other") else "")
         for word in words
     )
     return re.compile(rf"(?<![\w-])(?<!\d[.,])(?:{alternatives or '(?!)'})(?!-?\w|[.,]\d)", re.IGNORECASE)

@@ -203,6 +203,22 @@ def test_a_label_is_read_however_its_words_are_joined(reply, label):
     assert read_label(reply, ["card_arrival", "card", "top-up", "top_up"]) == label
 
 
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ("It could be other or billing.", None),
+        ("This is other because it mentions billing only in passing.", None),
+        ("This is other since no label fits.", "other"),
+        ("I would say other rather than billing.", "other"),
+        ("The label is **billing**, rather than account.", "billing"),
+        ("It is account instead of billing.", "account"),
+        ("It is billing, as the other labels do not fit.", "billing"),
+    ],
+)
+def test_a_reply_that_weighs_two_labels_is_not_read_as_the_lesser(reply, label):
+    assert read_label(reply, ["billing", "account", "other"]) == label
+
+
 async def test_a_hosted_model_is_held_to_the_labels(task, server, tmp_path):
     server.rules.answer = lambda turns: '{"label": "positive"}' if turns[-1][1] == "great" else '{"label": "odd"}'
     rows = await classified(tmp_path / "run", task(), hosted(MINI, route="live"))
