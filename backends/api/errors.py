@@ -37,7 +37,7 @@ _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size)|(prompt|input) is too long|input token count.*exceeds|too many input tokens"
     r"|maximum (model|prompt|input) length|reduce the length of the messages"
-    r"|must have less than \d+ tokens",
+    r"|must have less than \d+ tokens|tokens \+ `max_new_tokens` must be <=",
     re.IGNORECASE,
 )
 _OVERFLOW_IN_A_5XX = (

@@ -51,6 +51,17 @@ async def test_the_words_of_embedding_servers_for_a_long_text_are_an_overflow(se
     assert statuses(rows) == {"ok": 2, "context_overflow": 2}
 
 
+async def test_the_words_of_text_generation_inference_for_a_long_prompt_are_an_overflow(server, tmp_path):
+    # Source: github.com/huggingface/chat-ui/issues/1149
+    message = (
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8192. "
+        "Given: 8200 `inputs` tokens and 8 `max_new_tokens`"
+    )
+    poison(server, 422, message)
+    rows = await run(tmp_path, PLAIN, mixed("last", 2, 4))
+    assert statuses(rows) == {"ok": 2, "context_overflow": 2}
+
+
 async def test_a_cache_that_other_requests_have_filled_is_no_overflow(server, tmp_path):
     server.inject("complete", Canned(500, {"error": {"message": "Context size has been exceeded."}}), times=2)
     assert statuses(await run(tmp_path, PLAIN, short(1))) == {"ok": 1}
