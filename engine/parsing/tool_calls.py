@@ -17,6 +17,14 @@ _CALL_MARKUP = re.compile(
     r"(?<![`\"'])(<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call|<\uff5ctool\u2581call)"
 )
 """How models open a call. A server that does not know the form passes it on as text. A quoted one is only talk."""
+_WRITTEN_CALL = re.compile(
+    r"""\s*+(?:```json\s*+)?\[?\s*+\{\s*+(?:"type":\s*+"function",\s*+)?
+            "name":\s*+"([^"]++)",\s*+"(?:arguments|parameters)":
+      | \s*+\[([\w.-]++)\((?:\w++=|\))
+      | \s*+```tool_code\s++(?:print\()?([\w.-]++)\(""",
+    re.VERBOSE,
+)
+"""The start of a call that has no mark: Llama's JSON or Python list, or Gemma's code. It captures the tool's name."""
 
 
 class UnusableReplyError(Exception):
@@ -44,6 +52,8 @@ def check_tool_calls(reply: Reply, request: Request, extra_body: Mapping[str, An
     callers_calls = list(filter(_is_callers, calls))
     if not callers_calls:
         _check_absence(reply, offer, has_providers_calls=bool(calls))
+        if offer is not None and request.json_schema is None:
+            _check_not_written(reply.text, offer)
         return reply
     if request.parallel_tool_calls is False and len(callers_calls) > 1:
         raise UnusableReplyError(f"The reply makes {len(callers_calls)} tool calls, but parallel_tool_calls is false.")
@@ -134,6 +144,16 @@ def _check_absence(reply: Reply, offer: Offer | None, *, has_providers_calls: bo
         raise UnusableReplyError("The reply's text has the markup of a tool call that could not be read.")
     if offer.needs_a_call:
         raise UnusableReplyError("The reply calls no tool, although tool_choice requires a call.")
+
+
+def _check_not_written(text: str, offer: Offer) -> None:
+    """A server with no parser for the model's calls passes them on as text, which is no answer."""
+    written = _WRITTEN_CALL.match(text)
+    if written is None:
+        return
+    name = written[1] or written[2] or written[3]
+    if name in offer.chosen:
+        raise UnusableReplyError(f"The reply writes a call to {name!r} as text, which was not read as a tool call.")
 
 
 def _check_call(call: dict[str, Any], offer: Offer | None) -> None:

@@ -146,6 +146,33 @@ def test_markup_that_the_server_left_in_the_text_is_unusable(tmp_path, text, sta
     assert row_of(tmp_path, Reply(text, "stop"), tools=[NOTE])["status"] == status
 
 
+WRITTEN_CALL = '{"name": "note", "parameters": {}}'
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        (WRITTEN_CALL, "unusable"),
+        ('[{"type": "function", "name": "note", "arguments": {}}]', "unusable"),
+        ('```json\n{\n  "name": "note",\n  "arguments": {}\n}\n```', "unusable"),
+        ('[note(text="High")]', "unusable"),
+        ('```tool_code\nprint(note(text="High"))\n```', "unusable"),
+        ('{"name": "Oban", "parameters": {}}', "ok"),
+        ('{"name": "note", "pitch": "A"}', "ok"),
+        ("[note (1)] The tide is high.", "ok"),
+        (f"You could send {WRITTEN_CALL}.", "ok"),
+    ],
+)
+def test_a_reply_that_is_a_call_written_as_text_is_unusable(tmp_path, text, status):
+    row = row_of(tmp_path, Reply(text, "stop"), tools=[NOTE])
+    assert (row["status"], row["text"]) == (status, text)
+
+
+@pytest.mark.parametrize("setting", [{"tool_choice": "none"}, {"json_schema": {"type": "object"}}])
+def test_a_written_call_may_be_the_answer_that_was_asked_for(tmp_path, setting):
+    assert row_of(tmp_path, Reply(WRITTEN_CALL, "stop"), tools=[NOTE], **setting)["status"] == "ok"
+
+
 def test_a_providers_own_tool_does_not_excuse_the_text_from_its_schema(tmp_path):
     reply = Reply("Sunny.", "stop", tool_calls='[{"type": "web_search_call"}]')
     assert row_of(tmp_path, reply, json_schema=closed(sky={"type": "string"}))["status"] == "unusable"
