@@ -14,7 +14,8 @@ from ..schemas import ANY_OBJECT, validator
 from .json_replies import check_json
 
 _CALL_MARKUP = re.compile(
-    r"(?<![`\"'])(<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call|<\uff5ctool\u2581call)"
+    r"(?<![`\"'])(<tool_call>|<function=|<function_calls>"
+    r"|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call|<\uff5ctool\u2581call)"
 )
 """How models open a call. A server that does not know the form passes it on as text. A quoted one is only talk."""
 _WRITTEN_CALL = re.compile(

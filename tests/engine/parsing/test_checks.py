@@ -140,7 +140,12 @@ async def test_tools_in_the_extra_body_count_as_offered(server, tmp_path, name, 
 
 @pytest.mark.parametrize(
     ("text", "status"),
-    [('<tool_call>{"name": "note"', "unusable"), ("A call begins with `<tool_call>`.", "ok"), ("High.", "ok")],
+    [
+        ('<tool_call>{"name": "note"', "unusable"),
+        ("<function_calls>note()", "unusable"),
+        ("A call begins with `<tool_call>`.", "ok"),
+        ("High.", "ok"),
+    ],
 )
 def test_markup_that_the_server_left_in_the_text_is_unusable(tmp_path, text, status):
     assert row_of(tmp_path, Reply(text, "stop"), tools=[NOTE])["status"] == status
