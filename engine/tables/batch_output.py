@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from ..items.table import ItemTable
 from ..request import COMPLETIONS, EMBEDDINGS, Request
-from ..solving import REPLIED
+from ..solving import INVALID_REQUEST, REPLIED
 from ..study import UNASKABLE, Item
 from .cells import text_of
 from .writers import Batches, json_line
@@ -254,7 +254,7 @@ def _failure(row: Row, tag: str) -> Body:
         return {"error": {"code": "pending", "message": "Not answered yet; resume the run."}}
     if row["status"] == "context_overflow":
         status_code, code = 400, "context_length_exceeded"
-    elif row["finish_reason"] == "invalid_request" or UNASKABLE in row["item"].data:
+    elif row["finish_reason"] == INVALID_REQUEST or UNASKABLE in row["item"].data:
         status_code, code = 400, "invalid_request"
     else:
         status_code, code = 500, "request_failed"
