@@ -71,7 +71,9 @@ class LocalBackend:
         template = self.tokenizer.template
         if thinking and not (template and (template.arguments or _knows_reasoning(template))):
             raise UsageError(f"The chat template of {name} has no switch for thinking; leave --thinking out.")
-        self._generation = GenerationSettings.read(self.checkpoint, config)
+        self._generation = GenerationSettings()
+        if not self.embedder:  # An embedder has no such file, which the cache may not know while the hub is offline.
+            self._generation = GenerationSettings.read(self.checkpoint, config)
         self.eos_ids = self._eos_ids()
         self._output = OutputReader(self.tokenizer, self.eos_ids)
 
@@ -105,8 +107,7 @@ class LocalBackend:
                 if self.embedder
                 else "The model writes text, and gives no embeddings."
             )
-        if not self.embedder:
-            self._generation.vet(request)
+        self._generation.vet(request)
         for name in SETTINGS.keys() & request.settings.keys():
             if name not in self.applied_settings and name not in _TEMPLATE_SETTINGS:
                 raise RequestError(f"{backend}: cannot apply the setting {name}; leave it out, or use another backend.")

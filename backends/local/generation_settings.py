@@ -31,11 +31,11 @@ _UNAPPLIED: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class GenerationSettings:
-    file: str
-    end_tokens: frozenset[int]
-    stop_strings: tuple[str, ...]
-    banned_tokens: tuple[int, ...]
-    unapplied: tuple[str, ...]
+    file: str = "generation_config.json"
+    end_tokens: frozenset[int] = frozenset()
+    stop_strings: tuple[str, ...] = ()
+    banned_tokens: tuple[int, ...] = ()
+    unapplied: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, checkpoint: Checkpoint, config: Any) -> Self:

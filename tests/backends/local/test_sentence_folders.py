@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from commands import invoke
+from huggingface_hub import try_to_load_from_cache
 from scripted import rows_in
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
@@ -122,6 +123,19 @@ def test_the_vector_is_that_of_sentence_transformers(bases, tmp_path, name):
     assert [row["error"] for row in rows] == [None] * len(TEXTS)
     np.testing.assert_allclose([row["embedding"] for row in rows], expected, atol=2e-5)
     np.testing.assert_allclose(asyncio.run(embedded_for_a_study(model, tmp_path / "study")), expected, atol=2e-5)
+
+
+def test_a_cached_embedder_needs_no_hub(tmp_path, monkeypatch):
+    """A cache that was filled through a mirror has no note of the files that a repository lacks."""
+    online = embedded(MINILM, tmp_path / "online", ["cat"])
+
+    def only_files(*arguments, **options):
+        found = try_to_load_from_cache(*arguments, **options)
+        return found if isinstance(found, str) else None
+
+    monkeypatch.setattr("fanshot.backends.local.checkpoint.try_to_load_from_cache", only_files)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert embedded(MINILM, tmp_path / "offline", ["cat"])[0]["embedding"] == online[0]["embedding"]
 
 
 def test_a_text_that_sentence_transformers_would_cut_overflows(bases, tmp_path):
