@@ -1,4 +1,8 @@
-"""Paired tests between two models on the same items, as a table and as a finding."""
+"""Compares two models on the items that both answered, and shows the comparisons as a table and a finding.
+
+A study counts each model's right answers as `Tallies`, calls `pair_models` for each two models, passes the results
+through `stats.corrected`, and gives them to `pair_tables` and `pair_findings`.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -9,77 +13,106 @@ from ..wording import counted, listed
 from .blocks import Block, Entry, Finding, Table, Value, columns, decimal, p_value
 from .groups import grouped
 from .runs import RunData
-from .stats import SIGNIFICANCE, Compared, paired_test
+from .stats import SIGNIFICANCE, Compared, PairCounts
 
 PARTIAL = ", where both have an answer"
-"""Ends a headline that rests on part of the items."""
-_LISTED_PAIRS, _OPEN_ROWS = 4, 24
+"""The ending of a headline that rests on only part of the items."""
+
+_MAX_NAMED_IN_FINDING = 4
+_MAX_UNFOLDED_ROWS = 24
 
 
 class Tally(NamedTuple):
+    """How many times a model answered one item, and how many of those answers were right."""
+
     right: int
     answered: int
 
 
 Tallies = Mapping[tuple[Hashable, Hashable], Tally]
-"""By unit and item. Units are independent, and one unit's items need not be. A key holds all that must be equal."""
+"""One model's tallies, keyed by (unit, item).
+
+Units must be independent, but the items of one unit need not be. Two models' answers are paired when their keys are
+equal, so a key must hold everything that has to be the same on both sides.
+"""
 
 
 @dataclass(frozen=True)
 class ModelPair(Compared):
-    """Its test is of the first less the second."""
+    """A paired test of two models. `test.difference` is the first model's score less the second's."""
 
     first: str
     second: str
     measure: str
+    """What the models are compared on, as the table names it."""
     units: int
+    """The units that both models answered."""
     units_asked: int
+    """The units that both models were asked."""
     first_score: float
 
     @property
     def is_short(self) -> bool:
+        """Whether the test leaves out units that a model did not answer."""
         return self.units < self.units_asked
 
     @property
     def ahead(self) -> str | None:
+        """The model that is clearly ahead, if either is."""
         if self.adjusted_p >= SIGNIFICANCE:
             return None
-        return self.first if self.test.difference > 0 else self.second
+        if self.test.difference > 0:
+            return self.first
+        return self.second
 
 
 def pair_models(first: str, second: str, measure: str, ours: Tallies, theirs: Tallies) -> ModelPair | None:
-    """On the items that both answered. A side that answered an item several times counts with its mean."""
-    gains, weights, right = Counter[Hashable](), Counter[Hashable](), 0
-    shared = [key for key in ours if key in theirs]
-    for key in shared:
-        a, b = ours[key], theirs[key]
-        if a.answered and b.answered:
-            gains[key[0]] += a.right * b.answered - b.right * a.answered
-            weights[key[0]] += a.answered * b.answered
-            right += a.right * b.answered
-    if not weights:
+    """Test two models on the items that both answered.
+
+    If a model answered an item several times, each of its answers is paired with each of the other model's.
+
+    Args:
+        first: The first model's label.
+        second: The second model's label.
+        measure: What they are compared on.
+        ours: The first model's tallies.
+        theirs: The second model's tallies.
+
+    Returns:
+        The comparison, with its p-value not yet adjusted, or None if no item was answered by both.
+    """
+    counts = PairCounts()
+    units_asked = set()
+    first_right = 0
+    for key, our_tally in ours.items():
+        if key not in theirs:
+            continue
+        unit, _ = key
+        units_asked.add(unit)
+
+        their_tally = theirs[key]
+        pairs = our_tally.answered * their_tally.answered
+        if pairs:
+            our_right = our_tally.right * their_tally.answered
+            their_right = their_tally.right * our_tally.answered
+            counts.add(unit, our_right - their_right, pairs=pairs)
+            first_right += our_right
+
+    if not counts.pairs:
         return None
-    test = paired_test([gains[unit] for unit in weights], list(weights.values()))
-    asked = len({unit for unit, _ in shared})
-    return ModelPair(first, second, measure, len(weights), asked, right / weights.total(), test=test)
+    first_score = first_right / counts.pairs
+    return ModelPair(first, second, measure, counts.units, len(units_asked), first_score, test=counts.test())
 
 
 def pair_tables(name: str, title: str, caption: str, units: str, pairs: Sequence[ModelPair]) -> list[Block]:
-    rows: list[list[Entry]] = [
-        [
-            pair.first,
-            pair.second,
-            pair.measure,
-            Value(f"{pair.units:,}", pair.units, note=f"of {pair.units_asked:,}" if pair.is_short else ""),
-            decimal(pair.first_score),
-            decimal(pair.first_score - pair.test.difference),
-            Value(f"{pair.test.difference:+z.3f}", pair.test.difference, pair.test.interval),
-            p_value(pair.adjusted_p),
-            {None: "unclear", pair.first: "first", pair.second: "second"}[pair.ahead],
-        ]
-        for pair in pairs
-    ]
-    heads = [
+    """Return a table of the comparisons, or no block if there are none.
+
+    `units` is the plural noun for what the test counts, such as "puzzles". The caption gains a note on the test.
+    """
+    if not pairs:
+        return []
+
+    headers = [
         *columns("First", "Second", "On", units.capitalize()),
         *columns("First", "Second", "Difference", group="Score"),
         *columns("Holm p", "Ahead"),
@@ -89,31 +122,77 @@ def pair_tables(name: str, title: str, caption: str, units: str, pairs: Sequence
         "McNemar's where each has one answer a side. Holm's correction covers the table, and “Ahead” holds it to "
         f"{SIGNIFICANCE}. The intervals are not corrected."
     )
-    return [Table(name, title, caption, heads, rows, folded=len(rows) > _OPEN_ROWS)] if rows else []
+    rows = [_table_row(pair) for pair in pairs]
+    return [Table(name, title, caption, headers, rows, folded=len(rows) > _MAX_UNFOLDED_ROWS)]
+
+
+def _table_row(pair: ModelPair) -> list[Entry]:
+    units_note = ""
+    if pair.is_short:
+        units_note = f"of {pair.units_asked:,}"
+
+    if pair.ahead is None:
+        ahead = "unclear"
+    elif pair.ahead == pair.first:
+        ahead = "first"
+    else:
+        ahead = "second"
+
+    difference = pair.test.difference
+    return [
+        pair.first,
+        pair.second,
+        pair.measure,
+        Value(f"{pair.units:,}", pair.units, note=units_note),
+        decimal(pair.first_score),
+        decimal(pair.first_score - difference),
+        Value(f"{difference:+z.3f}", difference, pair.test.interval),
+        p_value(pair.adjusted_p),
+        ahead,
+    ]
 
 
 def pair_findings(pairs: Sequence[ModelPair], units: str) -> Iterator[Finding]:
-    """One finding for all of them, if there are any."""
-    by_models = grouped(pairs, lambda pair: (pair.first, pair.second))
-    leads = [lead for own in by_models.values() if (lead := _lead(own))]
+    """Yield one finding that sums up all the comparisons, or nothing if there are none."""
+    if not pairs:
+        return
+
     detail = f"In {counted(len(pairs), 'paired test')} on the same {units}, held to p < {SIGNIFICANCE} together."
-    if short := sum(pair.is_short for pair in pairs):
-        detail += f" Some {units} lack an answer in {short} of them."
-    partial = PARTIAL if short else ""
+    qualifier = ""
+    short_pairs = [pair for pair in pairs if pair.is_short]
+    if short_pairs:
+        detail += f" Some {units} lack an answer in {len(short_pairs)} of them."
+        qualifier = PARTIAL
+
+    by_models = grouped(pairs, lambda pair: (pair.first, pair.second))
+    leads = [_describe_lead(tests) for tests in by_models.values() if any(test.ahead for test in tests)]
+
     if len(by_models) == 1:
-        first, second = pairs[0].first, pairs[0].second
-        headline = leads[0] + partial if leads else f"No clear difference between {first} and {second}"
-        yield Finding(headline, f"{detail} {_gaps(pairs)}")
-    elif by_models:
-        named = leads[:_LISTED_PAIRS] + (["The table has the rest"] if leads[_LISTED_PAIRS:] else [])
-        count = f"{len(leads)} of {len(by_models)} pairs of models differ clearly{partial}"
-        yield Finding(count if leads else "No two models differ clearly", detail + "".join(f" {s}." for s in named))
+        headline = f"No clear difference between {pairs[0].first} and {pairs[0].second}"
+        if leads:
+            headline = leads[0] + qualifier
+        yield Finding(headline, f"{detail} {_describe_gaps(pairs)}")
+        return
+
+    headline = "No two models differ clearly"
+    if leads:
+        headline = f"{len(leads)} of {len(by_models)} pairs of models differ clearly{qualifier}"
+    for lead in leads[:_MAX_NAMED_IN_FINDING]:
+        detail += f" {lead}."
+    if len(leads) > _MAX_NAMED_IN_FINDING:
+        detail += " The table has the rest."
+    yield Finding(headline, detail)
 
 
 def confounds(runs: Sequence[RunData], *settings: str) -> Iterator[str]:
-    """A notice, if the runs differ in any of these entries of their configuration."""
-    first, *others = (run.manifest.config for run in runs)
-    if differing := [n.replace("_", " ") for n in settings if any(own.get(n) != first.get(n) for own in others)]:
+    """Yield a notice if the runs differ in any of these entries of their configuration."""
+    first_config = runs[0].manifest.config
+    differing = []
+    for setting in settings:
+        if any(run.manifest.config.get(setting) != first_config.get(setting) for run in runs[1:]):
+            differing.append(setting.replace("_", " "))
+
+    if differing:
         yield f"These folders differ in {listed(differing)}, so a difference between their models may come from that."
 
 
@@ -127,12 +206,11 @@ def _leader_and_rival(pairs: Sequence[ModelPair]) -> tuple[str, str]:
     return first, second
 
 
-def _lead(pairs: Sequence[ModelPair]) -> str:
-    """Say which of two models is ahead, or nothing if neither clearly is."""
+def _describe_lead(pairs: Sequence[ModelPair]) -> str:
+    """Say which of two models is ahead, given that one clearly is in at least one test."""
     leader, rival = _leader_and_rival(pairs)
     wins = Counter(pair.ahead for pair in pairs)
-    if not wins[leader]:
-        return ""
+
     sentence = f"{leader} is ahead of {rival}"
     if len(pairs) > 1:
         sentence += f" in {wins[leader]} of {len(pairs)} tests"
@@ -141,15 +219,20 @@ def _lead(pairs: Sequence[ModelPair]) -> str:
     return sentence
 
 
-def _gaps(pairs: Sequence[ModelPair]) -> str:
+def _describe_gaps(pairs: Sequence[ModelPair]) -> str:
     """Say by how much two models differ, from the leader's side, and on which measures it leads."""
     leader, rival = _leader_and_rival(pairs)
     gaps = [pair.test.difference for pair in pairs]
     if leader != pairs[0].first:
         gaps = [-gap for gap in gaps]
-    span = " to ".join(dict.fromkeys(f"{gap:+z.2f}" for gap in (min(gaps), max(gaps))))
+
+    span = f"{min(gaps):+z.2f}"
+    largest = f"{max(gaps):+z.2f}"
+    if largest != span:
+        span += f" to {largest}"
     sentence = f"The score of {leader}, less that of {rival}, is {span}."
-    won = [pair.measure for pair in pairs if pair.ahead == leader]
-    if 0 < len(won) < len(pairs) and len(won) <= _LISTED_PAIRS:
-        sentence += f" It is clearly ahead on: {'; '.join(won)}."
+
+    measures_won = [pair.measure for pair in pairs if pair.ahead == leader]
+    if 0 < len(measures_won) < len(pairs) and len(measures_won) <= _MAX_NAMED_IN_FINDING:
+        sentence += f" It is clearly ahead on: {'; '.join(measures_won)}."
     return sentence
