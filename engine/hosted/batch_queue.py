@@ -256,6 +256,9 @@ class BatchQueue:
         The cause need not be understood: if it is one that hits every route, the first call by the next one shows it.
         """
         if self._asked_route is Route.BATCH:
+            if isinstance(refusal, BatchRefusedError):
+                advice = "The provider names no row. With --route live, a row that is at fault costs only itself."
+                raise BatchRefusedError(f"{refusal} {advice}", {})
             raise refusal
         if self._routing.route is Route.BATCH:
             raise RouteRefusedError(f"The batch route cannot be used. {refusal}")

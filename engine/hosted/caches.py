@@ -15,6 +15,7 @@ from .batch_store import model_digest
 from .cache_store import Cache, add_cache
 from .faults import CacheGoneError, ThrottledError, TransientError, maybe_billed
 from .findings import Findings
+from .ledger import Purchase
 from .pricing import Route
 from .prompts import Outgoing, Prefix
 from .provider import LAST_SECONDS, CacheService, HostedBackend, RemoteCache
@@ -69,6 +70,12 @@ class ExplicitCaches:
         in_batches = {name for batch in self._account.open_batches(self._backend.identity) for name in batch.caches}
         for prefix in [prefix for prefix in self._open if prefix not in but and prefix not in in_batches]:
             await self._delete(prefix)
+
+    @property
+    def _purchase(self) -> Purchase:
+        if self._routing.route is Route.BATCH:
+            return Purchase("an explicit cache", "Most of that is storage; with --route live or flex it is far less.")
+        return Purchase("an explicit cache", "A shorter shared prefix lowers that amount.")
 
     @property
     def _service(self) -> CacheService:
@@ -142,7 +149,7 @@ class ExplicitCaches:
         """Return the changed record once it is synced. What it adds to the cost must fit the budget."""
         changed, ledger = cache.model_copy(update=changes), self._account.ledger
         if (usd := changed.usd - cache.usd) > 0:
-            ledger.release(await ledger.reserve(lambda room_usd: usd))
+            ledger.release(await ledger.reserve(lambda room_usd: usd, self._purchase))
         add_cache(self._account.journal, changed)
         ledger.move(spent_usd=usd)
         self._open.pop(cache.prefix, None)

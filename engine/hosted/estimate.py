@@ -177,6 +177,9 @@ class CostEstimate:
         for prefix in made:
             least, likely, most = explicit_usd(prefix, caches[prefix.id], backend, route, offer)
             low, typical, high, no_hits = low + least, typical + 2 * likely - least, high + most, no_hits + most
+            storage_usd = offer.explicit.storage_usd * caches[prefix.id].seconds / 3600 if offer.explicit else 0
+            live = backend.rates(Route.LIVE, prefix.tokens)
+            headroom = max(headroom, prefix.most_tokens * ((live.input if live else 0) + storage_usd) / 1e6)
         dollars = (low, high, (low + typical) / 2, no_hits, reserved, headroom) if backend.rates(route, 0) else ()
         return RouteQuote(route, round(all_cached), round(all_written), *dollars)
 

@@ -25,6 +25,17 @@ _RECHECK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
+class Purchase:
+    """What money is reserved for, in the words of the error that says that it does not fit."""
+
+    name: str
+    advice: str
+
+
+REQUEST = Purchase("the next request", "A lower --max-tokens or a shorter prompt lowers that amount.")
+
+
+@dataclass(frozen=True)
 class Spending:
     """Over all of a folder's commands and models."""
 
@@ -108,7 +119,7 @@ class Ledger:
         for emit in self.listeners:
             emit(Spent(self._spent_usd, self._budget_usd))
 
-    async def reserve(self, worst_usd: Callable[[float], float]) -> bytes:
+    async def reserve(self, worst_usd: Callable[[float], float], purchase: Purchase = REQUEST) -> bytes:
         """Set aside a call's worst case. Calls in flight will give most of theirs back, so it waits for them.
 
         `worst_usd` is given the most that will ever be free, since some calls can make do with less.
@@ -116,7 +127,7 @@ class Ledger:
         async with self._queue:
             while (usd := worst_usd(math.inf if self.room_may_grow else self.room_usd)) > self.room_usd:
                 if not self.room_may_grow:
-                    raise self.shortfall(usd)
+                    raise self.shortfall(usd, purchase)
                 self._settled.clear()
                 with suppress(TimeoutError):  # A batch gives no signal.
                     await asyncio.wait_for(self._settled.wait(), _RECHECK_SECONDS)
@@ -165,11 +176,11 @@ class Ledger:
                 "give --price IN,CACHED,OUT."
             )
 
-    def shortfall(self, needed_usd: float) -> BudgetError:
+    def shortfall(self, needed_usd: float, purchase: Purchase = REQUEST) -> BudgetError:
         held = f" and {dollars(self._reserved_usd)} is held for open batches" if self._reserved_usd > 1e-9 else ""
         error = BudgetError(
-            f"The budget of {dollars(self._budget_usd or 0)} has no room for the next request, which could cost up to "
-            f"{dollars(needed_usd)}: {dollars(self._spent_usd)} counts as spent{held}."
+            f"The budget of {dollars(self._budget_usd or 0)} has no room for {purchase.name}, which could cost up to "
+            f"{dollars(needed_usd)}: {dollars(self._spent_usd)} counts as spent{held}. {purchase.advice}"
         )
         error.needed_usd = needed_usd
         return error

@@ -79,6 +79,15 @@ async def test_the_budget_that_a_plan_asks_for_is_enough(server, tmp_path, route
     assert statuses(await run(tmp_path, LUNA, items, route=route, budget_usd=budget_usd)) == {"ok": 40}
 
 
+@pytest.mark.parametrize("route", ["live", "batch"])
+async def test_a_stop_names_the_worst_case_and_what_lowers_it(server, tmp_path, route):
+    items = short(3, max_tokens=4000)
+    quote = (await plan(tmp_path, HAIKU, items, route=route)).quote.chosen
+    with pytest.raises(BudgetError, match="A lower --max-tokens") as stop:
+        await run(tmp_path, HAIKU, items, route=route, budget_usd=quote.headroom_usd / 2)
+    assert f"could cost up to {dollars(quote.headroom_usd)}" in str(stop.value)
+
+
 async def test_the_worst_case_holds_for_text_with_more_tokens_than_it_looks(server, tmp_path):
     items = items_of([f"{n} {'𓀀' * 500}" for n in range(40)], max_tokens=1)
     with pytest.raises(BudgetError):

@@ -153,6 +153,17 @@ async def test_the_budget_covers_storage(server, tmp_path):
     assert server.bill_usd <= 0.005
 
 
+async def test_the_plan_and_the_stop_say_what_a_batchs_cache_reserves(server, tmp_path):
+    items = grouped(1, 40, 4000)
+    quote = (await plan(tmp_path, GEMINI, items, route="batch")).quote.chosen
+    assert quote.headroom_usd > 2 * quote.high_usd
+    with pytest.raises(BudgetError, match=r"no room for an explicit cache.*--route live") as stop:
+        await run(tmp_path, GEMINI, items, route="batch", budget_usd=2 * quote.high_usd)
+    assert stop.value.needed_usd == pytest.approx(quote.headroom_usd)
+    budget_usd = quote.high_usd + quote.headroom_usd
+    assert statuses(await run(tmp_path, GEMINI, items, route="batch", budget_usd=budget_usd)) == {"ok": 40}
+
+
 async def test_a_prefix_that_is_used_more_than_planned_gets_one_more_cache_at_most(server, tmp_path):
     async def solve(item, model):
         first = await model.complete(item.request)

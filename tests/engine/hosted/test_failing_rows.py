@@ -243,6 +243,13 @@ async def test_so_does_a_row_for_which_a_batch_is_not_created(server, tmp_path):
     assert [row["status"] for row in rows] == ["ok", "ok", "error", "ok"]
 
 
+async def test_a_refused_batch_that_names_no_row_says_how_to_find_it(server, tmp_path):
+    server.inject("create", Canned(400, {"error": {"message": "Text blocks must be non-empty."}}))
+    with pytest.raises(FatalError, match=r"must be non-empty.*names no row.*--route live"):
+        await run(tmp_path, HAIKU, short(4), route="batch")
+    assert statuses(rows_in(tmp_path)) == {"pending": 4}
+
+
 async def test_a_fault_that_is_blamed_on_the_first_line_of_every_batch_stops_the_run(server, tmp_path, monkeypatch):
     fail_batches_for(monkeypatch, "Question", 1)
     with pytest.raises(UsageError, match="Not valid"):
