@@ -129,7 +129,7 @@ class ChatCompletions(Provider):
         return {"response_format": {"type": "json_schema", "json_schema": wrapper}}
 
     def reply(self, document: Any) -> Reply:
-        if at(document, "data") and not at(document, "choices"):
+        if isinstance(at(document, "data"), list) and not at(document, "choices"):
             return embedding_reply(list_at(document, "data"), "embedding", count_at(document, "usage", "prompt_tokens"))
         reply, tier = _read_completion(document), text_at(document, "service_tier")
         route = Route.FLEX if tier == "flex" and Route.FLEX in self.routes else Route.LIVE

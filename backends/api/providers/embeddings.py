@@ -3,10 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from ....engine.errors import FailedError
 from ....engine.hosted.pricing import Route
 from ....engine.hosted.provider import HostedCall
-from ....engine.request import EMBEDDINGS, Request
+from ....engine.request import EMBEDDINGS, Reply, Request
 from ..backend import ApiBackend
 from ..documents import Document
 from ..prices import provider_at
@@ -28,6 +30,9 @@ class OpenAIEmbeddings(ChatCompletions):
             self, model=model, listed_name=model, url=url, path="/embeddings", price_list=price_list, fallbacks={}
         )
 
+    def reply(self, document: Any) -> Reply:
+        return _require_vector(super().reply(document))
+
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         return {"model": self.model, "input": call.request.messages[0].text, "encoding_format": "float"}
 
@@ -40,10 +45,22 @@ class GeminiEmbeddings(Gemini):
         provider = super().for_model(model, url)
         return replace(provider, path=provider.path_of(EMBEDDINGS), routes=self.routes, explicit_caching=None)
 
+    def reply(self, document: Any) -> Reply:
+        return _require_vector(super().reply(document))
+
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
         content = {"role": "user", "parts": [{"text": call.request.messages[0].text}]}
         task = {"taskType": "RETRIEVAL_DOCUMENT", "outputDimensionality": _GEMINI_DIMENSIONS}
         return {"requests": [{"model": f"models/{self.model}", "content": content, **task}]}
+
+
+def _require_vector(reply: Reply) -> Reply:
+    """Fail the call if its reply is no vector. A stored reply would never be asked again, and the study needs it."""
+    if reply.error is None:
+        return reply
+    failure = FailedError(reply.error)
+    failure.billed = reply
+    raise failure
 
 
 _CHANGES: Document = {"routes": {Route.LIVE: None}, "batches": None, "bills_output": False, "sampling_fields": {}}

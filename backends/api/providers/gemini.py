@@ -93,7 +93,7 @@ class Gemini(Provider):
     def reply(self, document: Any) -> Reply:
         """Counts of zero are left out on the wire, and so is the content of an empty answer."""
         candidate, usage = at(document, "candidates", 0), at(document, "usageMetadata")
-        if at(document, "embeddings"):
+        if isinstance(at(document, "embeddings"), list):
             return embedding_reply(list_at(document, "embeddings"), "values", count_at(usage, "promptTokenCount"))
         finish = "SAFETY" if text_at(document, "promptFeedback", "blockReason") else text_at(candidate, "finishReason")
         if finish is None:

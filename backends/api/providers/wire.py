@@ -138,6 +138,8 @@ def surplus_error(found: Sequence[Any], plural: str) -> str | None:
 def embedding_reply(entries: Sequence[Any], field: str, prompt_tokens: int | None) -> Reply:
     """`field` is where an entry has its vector."""
     vector = at(entries, 0, field)
+    if vector in (None, []):  # The server has answered, and would answer this text in the same way again.
+        return Reply("[]", "stop", prompt_tokens, output_tokens=0, error="The embedding is empty.")
     if not list_at(vector) or not all(isinstance(number, int | float) for number in vector):
         raise TransientError("The provider's reply held no embedding.")
     return Reply(json.dumps(vector), "stop", prompt_tokens, output_tokens=0, error=surplus_error(entries, "embeddings"))
