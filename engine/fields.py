@@ -155,17 +155,12 @@ _DEFAULTS: dict[str, list[Any]] = {
     "defer_loading": [False],
     "echo": [False],
     "example": [False],
-    "frequency_penalty": [0],
     "is_error": [False],
-    "min_p": [0],
     "modalities": [["text"]],
     "mode": ["standard"],
     "prefix": [False],
-    "presence_penalty": [0],
-    "repetition_penalty": [1],
     "stream": [False],
     "suffix": [""],
-    "top_k": [-1, 0],
     "truncation": ["disabled"],
 }
 """The values with which a field asks for nothing, so that leaving it out loses nothing."""

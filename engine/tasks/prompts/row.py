@@ -1,8 +1,9 @@
 """What one row of a table says: its messages and its own settings."""
 
 import math
+import numbers
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from ...items.draws import MAX_SAMPLES
 from ...items.prefixes import MIN_PREFIX_CHARS
 from ...message import SYSTEM_ROLES, Message, read_conversation
 from ...request import unwrapped_schema
-from ...sampling import SETTINGS, Json
+from ...sampling import SETTINGS, Json, refuse_data_frame
 from ...schemas import canonical_schema
 from ...tables.cells import as_stored, is_blank, json_of, text_of
 from ...tables.documents import parse_json
 from ...tables.files import File
+from ...tables.objects import cell_of
 
 _ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 _SPEAKERS = {
@@ -56,10 +58,30 @@ def read_messages(value: Any) -> list[Message]:
     if not isinstance(value, list) or not value:
         raise ValueError('"messages" must be a list of one or more messages')
     messages = read_conversation(map(_with_folded_role, value), json_of)
+    _check_roles(messages)
+    return messages
+
+
+def read_listed_messages(given: Iterable[Any]) -> list[Message]:
+    """Read a list of messages that a program gave, by the same rules as one in a table's cell."""
+    refuse_data_frame("messages", given)
+    messages = read_conversation(_with_number_as_text(_with_folded_role(message)) for message in given)
+    _check_roles(messages)
+    return messages
+
+
+def _with_number_as_text(message: Any) -> Any:
+    if not isinstance(message, dict) or message.get("role") == "tool":  # A tool's result may be any value.
+        return message
+    if not isinstance(message.get("content"), numbers.Number):
+        return message
+    return message | {"content": cell_of(message["content"])}
+
+
+def _check_roles(messages: Sequence[Message]) -> None:
     for number, message in enumerate(messages, start=1):
         if message.role not in _ROLES:
             raise ValueError(f"message {number} has the role {message.role[:40]!r}; choose from {', '.join(_ROLES)}")
-    return messages
 
 
 def read_text(value: Any, what: str) -> str:

@@ -151,7 +151,7 @@ def test_an_openai_batch_line_is_read_as_it_is(read):
     }
     line = {"custom_id": "r1", "method": "POST", "url": "/v1/chat/completions", "body": body}
     table = read([line], extra_body={"reasoning_effort": "low"})
-    own = {"json_schema": body["response_format"], "host_fields": {"user": "someone"}}
+    own = {"json_schema": body["response_format"], "host_fields": {"user": "someone"}, "frequency_penalty": 0}
     assert [(item.id, item.request) for item in table.read(range(len(table)))] == [
         ("r1", Request("a\nb", max_tokens=7, temperature=1, **own, sample=n)) for n in range(2)
     ]
