@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 from .errors import ContextOverflowError, RequestError, UsageError
 from .message import Message
 from .request import CEILING_TOKENS, EMBEDDINGS, REASONING_CEILING_TOKENS, UNKEYED_SETTINGS, Reply, Request
-from .sampling import COMMON_SETTINGS
+from .sampling import COMMON_SETTINGS, NEUTRAL_VALUES
 from .schemas import validator
 
 NO_SHARING = "none"
@@ -139,9 +139,11 @@ def vet(backend: Backend, request: Request) -> None:
             raise RequestError(str(error)) from None
     if hasattr(backend, "vet"):
         backend.vet(request)
-    elif beyond := sorted(request.settings.keys() - _PLAIN_SETTINGS):
-        raise RequestError(f"This model's backend cannot apply {beyond[0]}.")
-    elif any(message.extras_json for message in request.messages):
+        return
+    for name in sorted(request.settings.keys() - _PLAIN_SETTINGS):
+        if request.settings[name] != NEUTRAL_VALUES.get(name):
+            raise RequestError(f"This model's backend cannot apply {name}.")
+    if any(message.extras_json for message in request.messages):
         raise RequestError("This model's backend takes messages of text alone, with no images or tool calls.")
 
 

@@ -16,6 +16,19 @@ Json = NewType("Json", str)
 """A value in one spelling. The order of its fields stays, since a chat template prints them in it."""
 COMMON_SETTINGS = ("max_tokens", "temperature", "top_p", "stop", "seed")
 """Every backend applies these, and every study takes them."""
+NEUTRAL_VALUES = {
+    "top_p": 1,
+    "top_k": 0,
+    "min_p": 0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "repetition_penalty": 1,
+}
+"""The value that turns each of these settings off.
+
+Such a value is kept and sent, because it overrides a server's own default. A backend that lacks the setting loses
+nothing by leaving it out, and so does not refuse the request.
+"""
 
 
 def _is_penalty(value: float) -> bool:
@@ -84,7 +97,9 @@ class SamplingParams:
     top_p: float | None = _setting("Sample from this much probability.", "from 0 to 1", lambda p: 0 <= p <= 1)
     stop: tuple[str, ...] | None = _setting("End a reply here. Repeat for several.", "non-empty text", all)
     seed: int | None = _setting("Seeds every random draw.")
-    top_k: int | None = _setting("Sample from this many tokens.", "a whole number from 1 up", lambda k: k >= 1)
+    top_k: int | None = _setting(
+        "Sample from this many tokens; 0 or -1 means all.", "a whole number from -1 up", lambda k: k >= -1
+    )
     min_p: float | None = _setting(
         "Sample from tokens at least this likely, against the likeliest.", "from 0 to 1", lambda p: 0 <= p <= 1
     )
@@ -145,6 +160,8 @@ class Setting(NamedTuple):
             )
         if not self.is_allowed(value):
             raise ValueError(f"{self.name} must be {self.allowed}, not {given!r:.60}")
+        if self.name == "top_k" and value == -1:  # Servers write "no limit" as either -1 or 0.
+            return 0
         if value in ((), [], {}):
             return None
         return json.dumps(value, separators=(",", ":")) if self.kind is Json else value

@@ -13,6 +13,7 @@ from ..keys import digest, keyer
 from ..message import Message, read_conversation
 from ..parsing.answers import is_stopped_in_reasoning, strip_reasoning, with_answer_alone
 from ..request import Reply, Request
+from ..sampling import NEUTRAL_VALUES
 from .journal import Journal, Kind
 
 _DEFAULT_MAX_TOKENS = 512
@@ -49,6 +50,7 @@ class EarlierKeys:
         self._earlier_key_of = keyer(earlier_identity)
 
     def key_of(self, request: Request) -> str:
+        request = self._without_dropped_neutral_values(request)
         request = self._as_it_was_asked(request)
         key = self._key_in_format_2(request)
         is_wrong = self._was_wrong_up_to_format_2(request, key)
@@ -57,6 +59,24 @@ class EarlierKeys:
         if not is_wrong and self._was_asked_under(key, request):
             return key
         return self._current_key_of(request)
+
+    def _without_dropped_neutral_values(self, request: Request) -> Request:
+        """Return the request without its neutral values, such as `top_k: -1`, if a right reply is stored for that.
+
+        Earlier formats dropped these values from a batch line, except for `top_p`, so they were in no key.
+        """
+        names = []
+        for name, neutral in NEUTRAL_VALUES.items():
+            if name != "top_p" and request.settings.get(name) == neutral:
+                names.append(name)
+        if not names or self._is_known(request):
+            return request
+
+        earlier = self._as_it_was_asked(request.without(*names))
+        key = self._key_in_format_2(earlier)
+        if self._was_asked_under(key, earlier) and not self._was_wrong_up_to_format_2(earlier, key):
+            return earlier
+        return request
 
     def _as_it_was_asked(self, request: Request) -> Request:
         """Format 2 left a tool's result that had no id as it was. Reading it today gives it the id of its call."""
