@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from typing import Self
 
@@ -17,6 +18,7 @@ from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
 from ..streaming.tables import Cursor, chunked, write_parquet
 from ..study import ONE_REPLY, Study
 from .disk import replacing
+from .embedding_sizes import EmbeddingSizes
 from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
 from .journal import EARLIER_ROWS, REPLY_TYPES, Journal, Kind
 from .manifest import JobRecord, Manifest
@@ -158,6 +160,7 @@ class Results:
         for job, items in zip(self._manifest.jobs, self._items, strict=True):
             keys = item_keys(self._study.name, self._manifest.study_version, job.identity, items)
             stored = stored_rows(self._journal, keys, *_ROW_KINDS)
+            sizes = EmbeddingSizes(items, partial(stored_rows, self._journal, keys, *_ROW_KINDS))
             described = items.read_data(range(len(items)))
             entries = zip(described, stored, strict=True)
             supporting = [(data, rows[-1]) for (_, data), rows in islice(entries, items.count_supporting()) if rows]
@@ -167,6 +170,7 @@ class Results:
                 common = {column: data[column] for column in shown if column in data}
                 common |= {"id": name, "model": job.model.label, _POSITION: position}
                 for row in [PENDING] if rows is None else rows:
+                    row = sizes.checked(position, row)
                     if finish:
                         row = finish(data, row)
                     yield common | (PENDING if _may_fit_now(row, job) else row)
