@@ -27,7 +27,7 @@ from .faults import (
     maybe_billed,
     retrying,
 )
-from .ledger import priced, still_reserved_usd
+from .ledger import reply_cost_usd, still_reserved_usd
 from .pricing import Route
 from .provider import BatchService, BatchState, Coverage, HostedBackend, UnprovedError
 
@@ -188,7 +188,7 @@ class BatchJobs:
     async def _bill_duplicate(self, batch: Batch, state: BatchState) -> None:
         """What it billed replaces its worst case, unless some of that is unknown."""
         costs = [
-            priced(replace(result, route=Route.BATCH.value), self._backend, [state.ended_at or time.time()])[0].cost_usd
+            reply_cost_usd(replace(result, route=Route.BATCH.value), self._backend, [state.ended_at or time.time()])
             async for _, result in self._service.collect(batch, state)
             if isinstance(result, Reply)
         ]
@@ -279,7 +279,9 @@ class BatchJobs:
                     continue
                 dropped = ",".join(batch.dropped_settings) or None
                 reply = replace(result, key=key, route=Route.BATCH.value, dropped_settings=dropped)
-                self._on_reply(self._ledger.store(reply, self._backend, [state.ended_at or time.time()]), batch.warmup)
+                self._on_reply(
+                    self._ledger.store(reply, self._backend, [state.ended_at or time.time()]), batch.is_warmup
+                )
                 self._ledger.move(reserved_usd=-batch.reserved[key])
                 stored.add(key)
                 if len(stored) % _SYNC_EVERY == 0:
@@ -295,7 +297,7 @@ class BatchJobs:
         batch.queue_full, batch.queue_limit = state.queue_full, state.queue_limit
         batch.too_large = state.too_large
         if state.queue_full:
-            batch.queued_tokens += self._store.others_tokens(batch.model)
+            batch.queued_tokens += self._store.other_shards_tokens(batch.model)
         await self._enter(batch, stage)
 
     async def _enter(self, batch: Batch, stage: Stage) -> None:

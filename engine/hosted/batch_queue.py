@@ -17,7 +17,7 @@ from .batch_job import BatchJobs, Failures
 from .batch_store import Batch, Purpose, Stage
 from .caches import ExplicitCaches
 from .faults import (
-    MOST_CREDIT_REFUSALS,
+    MAX_CREDIT_REFUSALS,
     BatchRefusedError,
     CacheGoneError,
     CreditError,
@@ -206,7 +206,7 @@ class BatchQueue:
             self._failed[keys[0]] = RequestError(_TOO_LARGE)
         elif batch.too_large:
             refusal = FatalError(_TOO_LARGE)
-        if batch.queue_full and self._account.batches.others_tokens(batch.model):
+        if batch.queue_full and self._account.batches.other_shards_tokens(batch.model):
             self._crowded_polls = _CROWDED_POLLS
             return
         never_ran = batch.requests == 1 if batch.queue_full else batch.remote_id is None
@@ -219,7 +219,7 @@ class BatchQueue:
             refusal = refusal or FatalError(f"The provider {cause}; try later, or use --route live.")
         fatal = None
         credit_refusals = sum(isinstance(error, CreditError) for error in failures.values())
-        has_credit = batch.has_replies and credit_refusals < MOST_CREDIT_REFUSALS
+        has_credit = batch.has_replies and credit_refusals < MAX_CREDIT_REFUSALS
         for key, error in failures.items():
             self._attempts[key] += 1
             if (isinstance(error, UsageError) and batch.has_replies) or (isinstance(error, CreditError) and has_credit):

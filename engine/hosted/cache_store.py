@@ -7,36 +7,52 @@ from pydantic import BaseModel
 
 from ..items.shards import Shard
 from ..store.journal import Journal, Kind
+from .pricing import explicit_cache_usd
 
 
 class Cache(BaseModel):
+    """The stored record of one explicit cache."""
+
     token: str
-    """Our own name for it, which goes with it to the provider."""
+    """Our own name for the cache. It is sent to the provider, so that the cache can be found again."""
     model: str
+    """The `model_digest` of the model that the cache belongs to."""
     shard: Shard | None = None
     prefix: str
+    """The id of the prefix that the cache holds."""
     name: str | None = None
-    """The provider's name for it. None while its creation is unconfirmed."""
+    """The provider's name for the cache. It is None until the creation is confirmed."""
     tokens: int
-    """The provider's count, and until then a bound."""
+    """The provider's count of its tokens, or an upper bound until that is known."""
     input_usd: float
+    """The price of creating it, per million tokens."""
     storage_usd: float
-    """For a million tokens, and storage for an hour."""
+    """The price of storing it, per million tokens and hour."""
     begun_at: float
     ends_at: float
     """When it expires, or when it was deleted."""
     is_open: bool = True
+    """Whether the provider may still have it."""
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the provider is known to have created it."""
+        return bool(self.name)
 
     @property
     def usd(self) -> float:
-        """What it has cost by its end."""
-        return self.tokens * (self.input_usd + self.storage_usd * (self.ends_at - self.begun_at) / 3600) / 1e6
+        """What it will have cost when it ends."""
+        seconds = self.ends_at - self.begun_at
+        return explicit_cache_usd(self.tokens, seconds, input_usd=self.input_usd, storage_usd=self.storage_usd)
 
 
 def stored_caches(journal: Journal) -> Iterator[Cache]:
-    return (Cache.model_validate_json(record["cache"]) for record in journal.latest(Kind.CACHE))
+    """Yield the latest record of each cache."""
+    for record in journal.latest(Kind.CACHE):
+        yield Cache.model_validate_json(record["cache"])
 
 
 def add_cache(journal: Journal, cache: Cache) -> None:
-    """Queue it. It counts once the journal is synced."""
-    journal.add(Kind.CACHE, hashlib.sha256(cache.token.encode()).digest(), {"cache": cache.model_dump_json()})
+    """Queue a cache's record for the journal. It counts once the journal is synced."""
+    key = hashlib.sha256(cache.token.encode()).digest()
+    journal.add(Kind.CACHE, key, {"cache": cache.model_dump_json()})

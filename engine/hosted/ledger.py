@@ -1,4 +1,8 @@
-"""A run's money. It is recorded before it is spent, and what cannot be accounted for counts as spent."""
+"""A run folder's budget and spending.
+
+Money is recorded before it is spent. Each attempt at a call first reserves its worst case, and the reply then settles
+the reservation at the real cost. A reservation that nothing settles counts as spent.
+"""
 
 import asyncio
 import math
@@ -22,83 +26,60 @@ from .pricing import Route
 from .provider import HostedBackend
 
 _RECHECK_SECONDS = 0.5
+"""How often a waiting reservation looks at the budget again, because a batch that ends does not wake it."""
 
 
-@dataclass(frozen=True)
-class Purchase:
-    """What money is reserved for, in the words of the error that says that it does not fit."""
-
-    name: str
-    advice: str
-
-
-REQUEST = Purchase("the next request", "A lower --max-tokens or a shorter prompt lowers that amount.")
-
-
-@dataclass(frozen=True)
+@dataclass
 class Spending:
-    """Over all of a folder's commands and models."""
+    """What a folder has spent, over all its commands and models."""
 
-    replies_usd: float
-    unconfirmed_usd: float
+    replies_usd: float = 0.0
+    unconfirmed_usd: float = 0.0
     """The worst case of calls that may have been billed, but gave no reply with a cost."""
-    reserved_usd: float
-    """The worst case of open batches."""
-    saved_by_cache_usd: float
-    saved_by_route_usd: float
-    unpriced_replies: int
-    """Hosted replies whose cost is unknown."""
-    explicit_caches_usd: float = 0
-    """Making them and storing them, the open ones until they expire."""
+    reserved_usd: float = 0.0
+    """The worst case of the open batches."""
+    saved_by_cache_usd: float = 0.0
+    saved_by_route_usd: float = 0.0
+    unpriced_replies: int = 0
+    """How many hosted replies have an unknown cost."""
+    explicit_caches_usd: float = 0.0
+    """The cost of creating and storing explicit caches. An open one is counted until it expires."""
 
     @property
     def spent_usd(self) -> float:
         return self.replies_usd + self.explicit_caches_usd + self.unconfirmed_usd
 
 
-def read_spending(journal: Journal, batches: Iterable[Batch]) -> Spending:
-    """A reply settles the reservation that it names, so no crash can come between the two."""
-    sums = dict.fromkeys(("cost_usd", "saved_by_cache_usd", "saved_by_route_usd"), 0.0)
-    unpriced, settled = 0, KeyIndex()
-    for replies in journal.batches(Kind.REPLY):
-        unpriced += pc.and_(replies["route"].is_valid(), replies["cost_usd"].is_null()).true_count
-        for name in sums:
-            sums[name] += pc.sum(replies[name], min_count=0).as_py()
-        settled.update((reservation, 0) for reservation in replies["reservation"].drop_null().to_pylist())
-    unsettled = sum(
-        float(made["usd"].to_numpy()[settled.get_each(keys_in(made["key"])) < 0].sum())
-        for made in journal.batches(Kind.RESERVATION)
-    )
-    lost = reserved = 0.0
-    for batch in batches:
-        lost += batch.lost_usd
-        reserved += still_reserved_usd(batch, journal)
-    cost, by_cache, by_route = sums.values()
-    caches = 0.0
-    for cache in stored_caches(journal):
-        caches, lost = (caches + cache.usd, lost) if cache.name else (caches, lost + cache.usd)
-    return Spending(cost, lost + unsettled, reserved, by_cache - caches, by_route, unpriced, caches)
+@dataclass(frozen=True)
+class Purchase:
+    """What a reservation is for, in the words of the error that is raised if it does not fit."""
+
+    name: str
+    advice: str
+    """A sentence that says how the user can lower the amount."""
 
 
-def still_reserved_usd(batch: Batch, journal: Journal) -> float:
-    return sum(usd for key, usd in batch.reserved.items() if not journal.has(Kind.REPLY, bytes.fromhex(key)))
+NEXT_REQUEST = Purchase("the next request", "A lower --max-tokens or a shorter prompt lowers that amount.")
 
 
 class Ledger:
+    """Keeps the calls of one command within the folder's budget."""
+
     def __init__(self, journal: Journal, batches: Iterable[Batch], budget_usd: float | None) -> None:
-        self._journal, self._budget_usd = journal, budget_usd
+        """Read what the folder has spent so far. A `budget_usd` of None sets no limit."""
+        self._journal = journal
+        self._budget_usd = budget_usd
+
         spending = read_spending(journal, batches)
-        self._spent_usd, self._reserved_usd = spending.spent_usd, spending.reserved_usd
-        self._calls: dict[bytes, float] = {}
-        self._queue = asyncio.Lock()
+        self._spent_usd = spending.spent_usd
+        self._reserved_usd = spending.reserved_usd
+
+        self._open_reservations: dict[bytes, float] = {}
+        self._reserving = asyncio.Lock()
         self._settled = asyncio.Event()
         self.listeners: list[Listener] = []
         self.watchers: list[Callable[[], bool]] = []
-        """Each says whether some caller is waiting for an open batch, which will then be collected."""
-
-    @property
-    def room_usd(self) -> float:
-        return math.inf if self._budget_usd is None else self._budget_usd - self._spent_usd - self._reserved_usd
+        """Each returns whether some caller is waiting for an open batch, which will then be collected."""
 
     @property
     def has_budget(self) -> bool:
@@ -106,100 +87,209 @@ class Ledger:
 
     @property
     def left_usd(self) -> float | None:
-        return None if self._budget_usd is None else self._budget_usd - self._spent_usd
+        """The part of the budget that is not spent, or None if there is no budget."""
+        if self._budget_usd is None:
+            return None
+        return self._budget_usd - self._spent_usd
+
+    @property
+    def room_usd(self) -> float:
+        """The part of the budget that is neither spent nor reserved."""
+        if self._budget_usd is None:
+            return math.inf
+        return self._budget_usd - self._spent_usd - self._reserved_usd
 
     @property
     def room_may_grow(self) -> bool:
-        return bool(self._calls) or any(watching() for watching in self.watchers)
+        """Whether a call in flight, or a batch that is being polled, may yet give back part of its reservation."""
+        return bool(self._open_reservations) or any(is_watching() for is_watching in self.watchers)
 
     def move(self, *, reserved_usd: float = 0, spent_usd: float = 0) -> None:
-        """Follow a change that the caller records."""
+        """Add to the totals in memory, and tell the listeners. The caller must write the record of the change."""
         self._reserved_usd += reserved_usd
         self._spent_usd += spent_usd
         for emit in self.listeners:
             emit(Spent(self._spent_usd, self._budget_usd))
 
-    async def reserve(self, worst_usd: Callable[[float], float], purchase: Purchase = REQUEST) -> bytes:
-        """Set aside a call's worst case. Calls in flight will give most of theirs back, so it waits for them.
+    async def reserve(self, worst_usd: Callable[[float], float], purchase: Purchase = NEXT_REQUEST) -> bytes:
+        """Set aside a call's worst case. Under a budget, the reservation is synced when this returns.
 
-        `worst_usd` is given the most that will ever be free, since some calls can make do with less.
+        If the amount does not fit, this waits for the calls in flight, which will give most of theirs back.
+
+        Args:
+            worst_usd: Returns the amount to reserve. It is given the most room that there will ever be, because
+                a request with no output limit can be sent with a lower one.
+            purchase: What the money is for.
+
+        Returns:
+            The reservation's id, which must be passed to `store`, `release` or `forfeit`.
+
+        Raises:
+            BudgetError: The amount does not fit, and waiting would not help.
         """
-        async with self._queue:
-            while (usd := worst_usd(math.inf if self.room_may_grow else self.room_usd)) > self.room_usd:
-                if not self.room_may_grow:
-                    raise self.shortfall(usd, purchase)
-                self._settled.clear()
-                with suppress(TimeoutError):  # A batch gives no signal.
-                    await asyncio.wait_for(self._settled.wait(), _RECHECK_SECONDS)
+        async with self._reserving:
+            usd = await self._wait_for_room(worst_usd, purchase)
             reservation = secrets.token_bytes(32)
-            self._calls[reservation] = usd
+            self._open_reservations[reservation] = usd
             self._reserved_usd += usd
+
         try:
             if usd:
                 self._journal.add(Kind.RESERVATION, reservation, {"usd": usd})
-            if self._budget_usd is not None:
+            if self.has_budget:
                 await self._journal.synced()
         except asyncio.CancelledError:
             self.release(reservation)
             raise
         return reservation
 
+    def store(
+        self, reply: Reply, backend: HostedBackend, times: Iterable[float], reservation: bytes | None = None
+    ) -> Reply:
+        """Price a reply, queue it for the journal, and settle its reservation.
+
+        Args:
+            reply: The reply as the provider gave it.
+            backend: The source of the prices.
+            times: The moments at which the reply may have been billed. The most expensive one counts.
+            reservation: The live call's reservation. A reply from a batch has none.
+
+        Returns:
+            The reply with its `cost_usd`.
+        """
+        reply, savings = _price(reply, backend, times)
+        if reservation is None:
+            add_reply(self._journal, reply, **savings, reservation=None)
+            self.move(spent_usd=reply.cost_usd or 0)
+        elif reply.cost_usd is None:
+            add_reply(self._journal, reply, **savings, reservation=None)
+            self.forfeit(reservation)
+        else:
+            add_reply(self._journal, reply, **savings, reservation=reservation)
+            self._settle(reservation, reply.cost_usd)
+        return reply
+
     def release(self, reservation: bytes, billed_usd: float = 0) -> None:
-        """The call gave no reply, and was billed just so much."""
-        if self._calls[reservation] or billed_usd:
+        """Settle the reservation of a call that left no reply to store, and whose cost is known."""
+        if self._open_reservations[reservation] or billed_usd:
             self._journal.add(Kind.RESERVATION, reservation, {"usd": float(billed_usd)})
         self._settle(reservation, billed_usd)
 
     def forfeit(self, reservation: bytes) -> None:
-        """What the call cost is unknown."""
-        self._settle(reservation, self._calls[reservation])
-
-    def store(
-        self, reply: Reply, backend: HostedBackend, times: Iterable[float], reservation: bytes | None = None
-    ) -> Reply:
-        """Price a reply by its usage, at the dearest of these times, and queue it for the journal."""
-        reply, savings = priced(reply, backend, times)
-        add_reply(self._journal, reply, **savings, reservation=None if reply.cost_usd is None else reservation)
-        if reservation is None:
-            self.move(spent_usd=reply.cost_usd or 0)
-        elif reply.cost_usd is None:
-            self.forfeit(reservation)
-        else:
-            self._settle(reservation, reply.cost_usd)
-        return reply
+        """Count a whole reservation as spent, because the call's cost is unknown."""
+        self._settle(reservation, self._open_reservations[reservation])
 
     def require_price(self, backend: HostedBackend) -> None:
-        """A reply may show that a deployment holds another model than its name says."""
+        """Check that a budget can be kept. A reply may show that a deployment holds a model with no known price."""
         if self.has_budget and backend.top_rates(Route.LIVE, 0) is None:
             raise UsageError(
                 f"No price is known for the model behind {backend.identity['name']}, so no budget can be kept; "
                 "give --price IN,CACHED,OUT."
             )
 
-    def shortfall(self, needed_usd: float, purchase: Purchase = REQUEST) -> BudgetError:
-        held = f" and {dollars(self._reserved_usd)} is held for open batches" if self._reserved_usd > 1e-9 else ""
+    def shortfall(self, needed_usd: float, purchase: Purchase = NEXT_REQUEST) -> BudgetError:
+        """Return the error that says that this amount does not fit the budget."""
+        used = f"{dollars(self._spent_usd)} counts as spent"
+        if self._reserved_usd > 1e-9:
+            used += f" and {dollars(self._reserved_usd)} is held for open batches"
+
         error = BudgetError(
             f"The budget of {dollars(self._budget_usd or 0)} has no room for {purchase.name}, which could cost up to "
-            f"{dollars(needed_usd)}: {dollars(self._spent_usd)} counts as spent{held}. {purchase.advice}"
+            f"{dollars(needed_usd)}: {used}. {purchase.advice}"
         )
         error.needed_usd = needed_usd
         return error
 
+    async def _wait_for_room(self, worst_usd: Callable[[float], float], purchase: Purchase) -> float:
+        """Return the amount to reserve, once it fits."""
+        while self.room_may_grow:
+            usd = worst_usd(math.inf)
+            if usd <= self.room_usd:
+                return usd
+            self._settled.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._settled.wait(), _RECHECK_SECONDS)
+
+        usd = worst_usd(self.room_usd)
+        if usd > self.room_usd:
+            raise self.shortfall(usd, purchase)
+        return usd
+
     def _settle(self, reservation: bytes, usd: float) -> None:
-        self.move(reserved_usd=-self._calls.pop(reservation), spent_usd=usd)
+        reserved_usd = self._open_reservations.pop(reservation)
+        self.move(reserved_usd=-reserved_usd, spent_usd=usd)
         self._settled.set()
 
 
-def priced(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> tuple[Reply, dict[str, float]]:
-    """The reply with its cost, and what the cache and the route saved. A cost that the provider states is the bill."""
-    prompt, output = reply.prompt_tokens, reply.output_tokens
-    if reply.cost_usd is not None:
+def read_spending(journal: Journal, batches: Iterable[Batch]) -> Spending:
+    """Add up what a folder has spent from its records.
+
+    A reply's record names the reservation that it settles, so no crash can store one without the other.
+    """
+    spending = Spending()
+
+    settled = KeyIndex()
+    for replies in journal.batches(Kind.REPLY):
+        spending.replies_usd += pc.sum(replies["cost_usd"], min_count=0).as_py()
+        spending.saved_by_cache_usd += pc.sum(replies["saved_by_cache_usd"], min_count=0).as_py()
+        spending.saved_by_route_usd += pc.sum(replies["saved_by_route_usd"], min_count=0).as_py()
+        is_unpriced = pc.and_(replies["route"].is_valid(), replies["cost_usd"].is_null())
+        spending.unpriced_replies += is_unpriced.true_count
+        settled.update((reservation, 0) for reservation in replies["reservation"].drop_null().to_pylist())
+
+    for reservations in journal.batches(Kind.RESERVATION):
+        is_unsettled = settled.get_each(keys_in(reservations["key"])) < 0
+        spending.unconfirmed_usd += float(reservations["usd"].to_numpy()[is_unsettled].sum())
+
+    for batch in batches:
+        spending.unconfirmed_usd += batch.lost_usd
+        spending.reserved_usd += still_reserved_usd(batch, journal)
+
+    for cache in stored_caches(journal):
+        if cache.is_confirmed:
+            spending.explicit_caches_usd += cache.usd
+        else:
+            spending.unconfirmed_usd += cache.usd
+
+    spending.saved_by_cache_usd -= spending.explicit_caches_usd
+    return spending
+
+
+def has_reply(journal: Journal, key: str) -> bool:
+    """Return whether the journal has a reply to the request with this key."""
+    return journal.has(Kind.REPLY, bytes.fromhex(key))
+
+
+def still_reserved_usd(batch: Batch, journal: Journal) -> float:
+    """Return the worst case of those requests in a batch that have no stored reply."""
+    return sum(usd for key, usd in batch.reserved.items() if not has_reply(journal, key))
+
+
+def reply_cost_usd(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> float | None:
+    """Return what a reply cost at the most expensive of these times, or None if that is unknown."""
+    priced_reply, _ = _price(reply, backend, times)
+    return priced_reply.cost_usd
+
+
+def _price(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> tuple[Reply, dict[str, float]]:
+    """Return the reply with its cost, and what the cache and the route saved. A cost that the provider states is kept."""
+    prompt_tokens = reply.prompt_tokens
+    output_tokens = reply.output_tokens
+    if reply.cost_usd is not None or prompt_tokens is None or output_tokens is None:
         return reply, {}
-    if prompt is None or output is None or not (full := backend.full_rates(prompt)):
+    full_rates = backend.full_rates(prompt_tokens)
+    if full_rates is None:
         return reply, {}
-    candidates = [rates for at in times if (rates := backend.rates(Route(reply.route or Route.LIVE), prompt, at))]
-    rates = max(candidates, key=lambda rates: rates.input)
-    cost = rates.cost_usd(prompt, output, cached=reply.cached_tokens or 0, written=reply.cache_write_tokens or 0)
-    uncached = rates.cost_usd(prompt, output)
-    savings = {"saved_by_cache_usd": uncached - cost, "saved_by_route_usd": full.cost_usd(prompt, output) - uncached}
-    return replace_reply(reply, cost_usd=cost), savings
+
+    route = Route(reply.route or Route.LIVE)
+    possible_rates = [backend.rates(route, prompt_tokens, moment) for moment in times]
+    rates = max(filter(None, possible_rates), key=lambda rates: rates.input)
+
+    cached_tokens = reply.cached_tokens or 0
+    written_tokens = reply.cache_write_tokens or 0
+    cost_usd = rates.cost_usd(prompt_tokens, output_tokens, cached=cached_tokens, written=written_tokens)
+    uncached_usd = rates.cost_usd(prompt_tokens, output_tokens)
+    full_usd = full_rates.cost_usd(prompt_tokens, output_tokens)
+
+    savings = {"saved_by_cache_usd": uncached_usd - cost_usd, "saved_by_route_usd": full_usd - uncached_usd}
+    return replace_reply(reply, cost_usd=cost_usd), savings

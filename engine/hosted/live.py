@@ -14,7 +14,7 @@ from ..events import Listener, Paused
 from ..request import Reply, Request
 from .caches import ExplicitCaches
 from .faults import (
-    MOST_CREDIT_REFUSALS,
+    MAX_CREDIT_REFUSALS,
     CacheGoneError,
     CreditError,
     RouteRefusedError,
@@ -27,7 +27,7 @@ from .faults import (
 )
 from .findings import CacheWatch
 from .first_calls import FirstCalls, Turn, without_ids
-from .ledger import Ledger, priced
+from .ledger import Ledger, reply_cost_usd
 from .pricing import Route
 from .probes import probe_like
 from .prompts import Outgoing, PromptSizer
@@ -129,7 +129,7 @@ class LiveCalls:
         if isinstance(error, CreditError):
             self._credit_refusals += 1
             has_other_rows = self._rows_vary or self._first_calls.has_waiting
-            if self._credit_refusals >= MOST_CREDIT_REFUSALS or not has_other_rows:
+            if self._credit_refusals >= MAX_CREDIT_REFUSALS or not has_other_rows:
                 return False
         elif not (self._rows_vary or isinstance(error, UnclearDenialError)):
             return False
@@ -207,7 +207,7 @@ class LiveCalls:
             self._ledger.forfeit(reservation)
 
     def _settle_unused(self, reservation: bytes, reply: Reply, sent_at: float) -> None:
-        if (usd := priced(reply, self._backend, (sent_at, time.time()))[0].cost_usd) is None:
+        if (usd := reply_cost_usd(reply, self._backend, (sent_at, time.time()))) is None:
             self._ledger.forfeit(reservation)
         else:
             self._ledger.release(reservation, usd)

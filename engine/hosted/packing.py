@@ -214,11 +214,11 @@ def split_by_warmth(wave: Iterable[Outgoing], warmth: Callable[[str], Warmth]) -
 
 def warmth_of(batches: Sequence[Batch], answered: Callable[[Batch], bool], warm_since: float) -> Warmth:
     """A prefix's state, from the batches that had a breakpoint on it."""
-    if any(batch.is_open and batch.warmup for batch in batches):
+    if any(batch.is_open and batch.is_warmup for batch in batches):
         return Warmth.WARMING
     if any(batch.is_open or ((batch.ended_at or 0) > warm_since and answered(batch)) for batch in batches):
         return Warmth.WARM
-    tries = [batch for batch in batches if batch.warmup and batch.has_run]
+    tries = [batch for batch in batches if batch.is_warmup and batch.has_run]
     return Warmth.HOPELESS if len(tries) >= 4 or sum(map(answered, tries)) >= 2 else Warmth.COLD
 
 
@@ -250,6 +250,6 @@ def learned_queue_tokens(batches: Iterable[Batch], now: float) -> float:
         if batch.queue_full:
             ceiling = 0.9 * (batch.queue_limit or math.inf)
             cap = min(cap, ceiling if ceiling < batch.queued_tokens else batch.queued_tokens / 2)
-        elif not batch.warmup:
+        elif not batch.is_warmup:
             cap = min(cap * 1.2, ceiling)
     return cap

@@ -1,4 +1,4 @@
-"""The protocols that a hosted backend and its batch API implement."""
+"""The protocols that a hosted backend implements: its live calls, its batches and its explicit caches."""
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -13,215 +13,253 @@ from ..request import Reply, Request
 from .batch_store import Batch
 from .pricing import Offer, Rates, Route
 
+LAST_SECONDS = 1
+"""How long an explicit cache may still be billed after it was deleted."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HostedCall(Call):
+    """One request as it is sent to a provider, with its route and the prefixes to cache."""
+
     route: Route = Route.LIVE
     breakpoints: tuple[int, ...] = ()
-    """The prefixes that the provider is to cache, each as its number of spans."""
+    """The prefixes that the provider should cache. Each is given as its number of spans."""
     group: str = ""
-    """A name for the first of them, for providers that route requests by one."""
+    """A name for the first of those prefixes, for providers that route requests by a cache key."""
     prompt_tokens: int = 0
     breakpoint_tokens: int = 0
-    """The length of the last of them."""
+    """The length of the last of those prefixes."""
     cache: str | None = None
-    """The provider's name for an explicit cache, which holds the prompt up to its one breakpoint."""
+    """The provider's name for an explicit cache, which holds the prompt up to the call's only breakpoint."""
 
 
 class Size(NamedTuple):
+    """The length of some text in tokens."""
+
     tokens: int
-    """Counted, or else estimated."""
-    most_tokens: int
-    """A bound that the provider's own count does not pass. The budget rests on it."""
+    """The count, or an estimate if the provider's tokenizer is not available."""
+    token_bound: int
+    """A number that the provider's own count never exceeds. The budget relies on it."""
+
+    @property
+    def most_tokens(self) -> int:
+        return self.token_bound
 
 
 @dataclass(frozen=True, slots=True)
 class Terms:
-    """What a request's settings and attachments mean for its price and its route."""
+    """How a request's settings and attachments affect its price and its route."""
 
     setting_bytes: int = 0
-    """The size of all that is sent beside the conversation. A provider may read any of it as prompt."""
+    """The size of everything that is sent besides the conversation. A provider may bill any of it as prompt."""
     live_price_factor: float = 1
-    """The multiple of the live price that the request's own service tier costs."""
+    """The price of the request's own service tier, as a multiple of the live price."""
     searches: int = 0
-    """How many web searches the provider's own tool may make for it."""
+    """How many web searches the provider's own tool may make for the request."""
     search_fees_usd: float = 0
     uncapped_tokens: int = 0
-    """The room for reasoning that the request's output limit does not cover."""
+    """How many reasoning tokens may be billed that the request's output limit does not cover."""
     batch_obstacle: str | None = None
-    """A sentence on why no batch can hold the request, if none can."""
+    """A sentence that says why the request cannot go in a batch, or None if it can."""
     batch_group: str = ""
-    """Only requests of one group can share a batch."""
+    """Requests can share a batch only if this value is the same for all of them."""
 
 
 class Coverage(Enum):
     """Which requests have a line in the results of a batch that has ended."""
 
     EVERY = auto()
+    """Every request has a line."""
     BILLED = auto()
+    """Every request that was billed has a line."""
     UNKNOWN = auto()
-    """Even a billed request may have none."""
+    """Even a request that was billed may have no line."""
 
 
 @dataclass(frozen=True, slots=True)
 class BatchLimits:
+    """How large a provider's batches may be, and how often to ask about them."""
+
     requests: int
     bytes: int
     queue_tokens: int | None = None
+    """How many prompt tokens the account may have in open batches, if that is known."""
     poll_seconds: float = 30
 
 
 @dataclass(frozen=True, slots=True)
 class BatchState:
-    """What the provider says of a batch."""
+    """What the provider reports about a batch."""
 
     done: int = 0
+    """How many of its requests have ended."""
     ended_at: float | None = None
     succeeded: int | None = None
-    """How many requests it billed, if it says."""
+    """How many requests the provider billed, if it says so."""
     outputs: Sequence[str] = ()
-    """Where the results are."""
+    """The ids or addresses from which the results can be downloaded."""
     queue_full: bool = False
+    """The batch was rejected because the account's queue had no room for it."""
     queue_limit: int | None = None
+    """The size of that queue in tokens, if the rejection states it."""
     failure: FatalError | None = None
-    """Why it rejected the batch as a whole."""
+    """Why the provider rejected the batch as a whole."""
     cost_usd: float | None = None
-    """Its bill, if the provider states one."""
+    """The bill for the batch, if the provider states one."""
     coverage: Coverage = Coverage.BILLED
     too_large: bool = False
-    """It was rejected for its size, and smaller batches may be taken."""
+    """The batch was rejected for its size, so smaller batches may be accepted."""
 
 
 class UnprovedError(FanshotError):
-    """A batch at the provider may be the one looked for, and only its end will tell."""
+    """A batch at the provider may be the one that is being looked for, but only its results will prove that."""
 
 
 class BatchService(Protocol):
-    """The engine repeats `prepare`, `collect` and `cancel` at once, and `find`, `check` and `clean` at a later poll."""
+    """A provider's batch API.
+
+    After a transient error, the engine repeats `prepare`, `collect` and `cancel` at once, and `find`, `check` and
+    `clean` at a later poll.
+    """
 
     limits: BatchLimits
 
     def obstacle(self, request: Request, fields: Mapping[str, Any]) -> str | None:
-        """Why no batch can hold this request, if none can. `fields` are the settings as they are sent."""
+        """Return why the request cannot go in a batch, or None if it can. `fields` are its settings as sent."""
 
     def group(self, fields: Mapping[str, Any]) -> str:
-        """What must be the same for all the requests of a batch, beside the endpoint."""
+        """Return the value that all requests of a batch must share, in addition to their endpoint."""
 
     def line(self, call: HostedCall, token: str) -> tuple[bytes, Collection[str]]:
-        """The request as a line of the batch with this token, and the settings that had to be left out of it."""
+        """Return the call as a line of the batch with this token, and the settings that were left out of it."""
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str | None:
-        """All that comes before creating and costs nothing, such as the upload. It returns `Batch.receipt`."""
+        """Do the free steps that come before creation, such as the upload, and return the value for `Batch.receipt`."""
 
     async def create(self, batch: Batch, lines: BinaryIO) -> str:
-        """Start the batch, and return the provider's id. This must never be repeated blindly."""
+        """Start the batch and return the provider's id. Repeating this call may buy the batch twice."""
 
     def refusal(self, batch: Batch, error: FanshotError) -> FatalError:
-        """What a final error of `prepare` or `create` means for the batch."""
+        """Return what a final error from `prepare` or `create` means for the batch."""
 
     async def find(self, batch: Batch, others: Collection[str]) -> str | None:
-        """The id of a batch whose creation was not heard of, if it is listed. `others` are known not to be it."""
+        """Return the id of a batch whose creation was not confirmed, or None if the provider does not list it.
 
-    async def check(self, batch: Batch) -> BatchState: ...
+        `others` are ids that are known to belong to other batches.
+        """
+
+    async def check(self, batch: Batch) -> BatchState:
+        """Ask the provider for the batch's current state."""
 
     def collect(self, batch: Batch, state: BatchState) -> AsyncIterator[tuple[str, Reply | FanshotError]]:
-        """Each readable result with its request's key, in any order."""
+        """Yield each readable result with its request's key, in any order."""
 
-    async def cancel(self, batch: Batch) -> None: ...
+    async def cancel(self, batch: Batch) -> None:
+        """Ask the provider to stop the batch."""
 
     async def clean(self, batch: Batch) -> None:
-        """Delete the batch's input at the provider, and of its results only `Batch.read_outputs`."""
-
-
-LAST_SECONDS = 1
-"""How long a deleted cache may still be billed."""
+        """Delete the batch's input at the provider, and only those results that `Batch.read_outputs` lists."""
 
 
 class RemoteCache(NamedTuple):
+    """An explicit cache as the provider describes it."""
+
     name: str
     tokens: int | None
 
 
 class CacheService(Protocol):
-    """A provider's explicit caches."""
+    """A provider's API for explicit caches."""
 
     async def create(self, token: str, call: HostedCall, seconds: float) -> RemoteCache:
-        """Cache the prompt up to the call's breakpoint, under our token. This must never be repeated blindly."""
+        """Cache the prompt up to the call's breakpoint, labelled with our token. Repeating this may pay twice."""
 
-    async def find(self, token: str) -> RemoteCache | None: ...
+    async def find(self, token: str) -> RemoteCache | None:
+        """Return the cache that is labelled with our token, if the provider has it."""
 
     async def extend(self, name: str, seconds: float) -> None:
-        """Have it expire so long from now."""
+        """Make the cache expire this many seconds from now."""
 
-    async def delete(self, name: str) -> None: ...
+    async def delete(self, name: str) -> None:
+        """Delete the cache, which ends the charge for its storage."""
 
 
 class HostedBackend(Backend, Protocol):
-    """A backend that charges. Its `complete` makes one attempt, since the engine pays for each."""
+    """A backend that charges for its calls."""
 
     @property
     def offers(self) -> Mapping[Route, Offer]:
-        """It is another object once a reply has shown the model to be another than was thought."""
+        """The model's routes. A new object is returned once a reply has shown that the model is a different one."""
 
     @property
     def route(self) -> Route | None:
-        """The user's choice. None leaves it to the plan."""
+        """The route that the user chose, or None if the plan is to choose."""
 
     @property
-    def batches(self) -> BatchService | None: ...
+    def batches(self) -> BatchService | None:
+        """The provider's batch API, if it has one."""
 
     @property
-    def caches(self) -> CacheService | None: ...
+    def caches(self) -> CacheService | None:
+        """The provider's API for explicit caches, if it has one."""
 
     @property
-    def tokens_estimated(self) -> bool: ...
+    def tokens_estimated(self) -> bool:
+        """Whether `size` estimates tokens instead of counting them."""
 
     @property
     def least_output_tokens(self) -> int:
-        """A request with a lower limit is sent, and may be billed, with this one."""
+        """The lowest output limit that is sent. A request with a lower one may be billed for this many tokens."""
 
     @property
     def is_named_at_start(self) -> bool:
-        """Whether the model, and so its price, is known only once the backend has started."""
+        """Whether the model, and therefore its price, is known only once the backend has started."""
 
     @property
     def keeps_limits(self) -> bool:
-        """Whether it is known to end a reply at its limit."""
+        """Whether the server is known to end a reply at its output limit."""
 
     @property
     def assumptions(self) -> Sequence[str]:
-        """Sentences on where its prices and counts come from."""
+        """Sentences for the plan that say where the prices and token counts come from."""
 
-    async def complete(self, call: HostedCall) -> Reply: ...  # type: ignore[override]
+    async def complete(self, call: HostedCall) -> Reply:  # type: ignore[override]
+        """Make exactly one attempt. The engine does the retrying, because it must reserve money for each attempt."""
 
     def vet(self, request: Request) -> None:
-        """Raise RequestError if the provider's protocol cannot express it, and UsageError if it cannot be scored."""
+        """Check that the request can be sent.
+
+        Raises:
+            RequestError: The provider's protocol cannot express the request.
+            UsageError: The request's choices cannot be scored.
+        """
 
     def unsupported(self, request: Request) -> Mapping[str, str]:
-        """The request's settings that would have an effect but cannot be sent, each with a sentence that says why."""
+        """Return the request's settings that would have an effect but cannot be sent, each with the reason."""
 
     def remember(self, dropped: Collection[str]) -> None:
-        """Leave these settings out from now on, as an earlier batch had to."""
+        """Leave these settings out from now on, because an earlier batch had to."""
 
     def size(self, span: Span, *, opening: bool) -> Size:
-        """The opening span of a request carries the request's own overhead."""
+        """Return the length of a span. The `opening` span of a request includes the request's own overhead."""
 
     def endpoint_of(self, request: Request) -> str | None:
-        """The provider's endpoint that serves the request, or None for its usual one."""
+        """Return the provider's endpoint that serves the request, or None for its usual one."""
 
-    def terms(self, request: Request) -> Terms: ...
+    def terms(self, request: Request) -> Terms:
+        """Return how the request's settings affect its price and its route."""
 
     def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
-        """At that time, or else when it expects to run. None if it has no price."""
+        """Return the prices at the time `at`, or else when the call is expected to run. None means no price."""
 
     def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
-        """The most that a request sent by this route can be charged."""
+        """Return the highest prices that a request sent by this route can be charged."""
 
     def full_rates(self, prompt_tokens: int) -> Rates | None:
-        """The live price at peak hours, against which savings are measured."""
+        """Return the live prices at peak hours, against which savings are measured."""
 
     def closed_seconds(self) -> float:
-        """How long until it wants to be called, such as at off-peak hours."""
+        """Return how long calls should wait before they are sent, for example until off-peak hours begin."""
 
     def paced(self, call: HostedCall) -> AbstractAsyncContextManager[None]:
-        """Wait until the rate limits allow this call, which is made inside the block."""
+        """Wait until the rate limits allow this call, which is then made inside the block."""

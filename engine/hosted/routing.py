@@ -43,8 +43,8 @@ class BatchHistory:
 
     def corrected(self, caching: Caching) -> Caching:
         """The cache rules with the measured hit rate, if that is lower than chance explains."""
-        tries = sum(batch.cache_tries for batch in self.batches if not batch.warmup)
-        hits = sum(batch.cache_hits for batch in self.batches if not batch.warmup)
+        tries = sum(batch.cache_tries for batch in self.batches if not batch.is_warmup)
+        hits = sum(batch.cache_hits for batch in self.batches if not batch.is_warmup)
         expected, spread = tries * caching.hit_rate, math.sqrt(tries * caching.hit_rate * (1 - caching.hit_rate))
         if caching.write_factor > 1 and tries >= _FEWEST_TRIES and hits < expected - 3 * spread:
             return replace(caching, hit_rate=hits / tries)

@@ -1,4 +1,4 @@
-"""How many calls may be in flight at once."""
+"""A limit on the number of calls in flight, whose size can change while calls wait."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -6,26 +6,31 @@ from contextlib import asynccontextmanager
 
 
 class ConcurrencyLimit:
+    """Admits calls in order of arrival, while fewer than `size` are in flight."""
+
     def __init__(self, size: float) -> None:
-        self.size, self.in_flight = size, 0
+        self.size = size
+        self.in_flight = 0
         self.open()
 
     def open(self) -> None:
-        """What calls wait on belongs to one event loop, and a backend may be started again on another."""
-        self._queue, self._call_ended = asyncio.Lock(), asyncio.Event()
+        """Prepare for the running event loop. A backend may be started again on another one."""
+        self._next_in_line = asyncio.Lock()
+        self._call_ended = asyncio.Event()
 
     @asynccontextmanager
     async def admitted(
         self, *, has_room: Callable[[], bool] = lambda: True, pace: Callable[[], Awaitable[None]] | None = None
     ) -> AsyncIterator[None]:
-        """Admit calls in order of arrival. The next in line waits for `has_room`, and then for `pace`."""
-        async with self._queue:
+        """Count a call as in flight during the block. The next call in line waits for room, and then awaits `pace`."""
+        async with self._next_in_line:
             while self.in_flight >= self.size or not has_room():
                 self._call_ended.clear()
                 await self._call_ended.wait()
             if pace:
                 await pace()
             self.in_flight += 1
+
         try:
             yield
         finally:
