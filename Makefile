@@ -13,7 +13,7 @@ install: .venv/installed
 # Unless that import may keep it, every process that the tests start compiles torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt fanshot/__init__.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[local,ray,dev]'
 	touch $@
@@ -34,6 +34,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	mkdir -p build/types/fanshot
 	for folder in $(SOURCES); do ln -sfn ../../../$$folder build/types/fanshot/$$folder; done
+	ln -sf ../../../fanshot/__init__.py build/types/fanshot/
 	MYPYPATH=build/types $(BIN)/mypy --strict -p fanshot
 	PYTHONPATH=build/types $(BIN)/lint-imports
 
