@@ -1,4 +1,4 @@
-"""Finding the prefixes that prompts share."""
+"""Finds the prefixes that prompts share."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,16 +12,22 @@ from ..streaming.scratch import Scratch
 from .spans import span_digest
 
 MIN_PREFIX_CHARS = 200
-"""A shorter one is not stored apart. Local backends share it anyway, on token ids."""
-_HELD_CHARS = 32
+"""A shorter prefix is not stored separately. Local backends share it anyway, by comparing token ids."""
+_MAX_EDGE_CHARS_IN_MEMORY = 32
 """An edge of the radix tree that is longer than this waits in a scratch file."""
+_MAX_WORD_CHARS = 32
+"""How far a cut moves back to avoid dividing a word."""
 
 T = TypeVar("T")
 
 
 def common_length(a: Sequence[T], b: Sequence[T]) -> int:
-    """How far two sequences of one type agree. Comparing halves keeps the work out of Python's loop."""
-    low, high = 0, min(len(a), len(b))
+    """Return the length of the longest prefix that two sequences of one type share.
+
+    It is a binary search that compares slices, which keeps the work on single elements out of Python.
+    """
+    low = 0
+    high = min(len(a), len(b))
     while low < high:
         middle = (low + high + 1) // 2
         if a[low:middle] == b[low:middle]:
@@ -32,126 +38,182 @@ def common_length(a: Sequence[T], b: Sequence[T]) -> int:
 
 
 class SharingEstimate:
-    """How many tokens of each prompt need no computing, given that prompts come group by group."""
+    """Estimates the tokens of each prompt that need no computing. Prompts that share a prefix must come together."""
 
     def __init__(self) -> None:
-        self._previous: list[int] = []
+        self._previous_tokens: list[int] = []
 
     def shared_tokens(self, tokens: list[int]) -> int:
-        shared = common_length(self._previous, tokens[:-1])  # The last token is always computed: it gives the answer.
-        self._previous = tokens
-        return shared
+        """Return how many tokens this prompt shares with the one before it."""
+        # The last token is always computed, because its logits begin the answer.
+        shared_count = common_length(self._previous_tokens, tokens[:-1])
+        self._previous_tokens = tokens
+        return shared_count
 
 
-class _Extent(NamedTuple):
-    """Where a text lies in the scratch file, in bytes."""
+class _StoredText(NamedTuple):
+    """Where a text lies in the scratch file."""
 
     offset: int
-    size: int
+    size_bytes: int
 
 
 @dataclass(slots=True)
 class _Node:
-    edge: str | _Extent
+    """A node of a radix tree."""
+
+    edge: str | _StoredText
+    """The text that leads to it from its parent."""
     count: int = 1
+    """How many texts pass through it."""
     children: dict[str, "_Node"] = field(default_factory=dict)
+    """By the first character of each child's edge."""
 
 
 class PrefixFinder:
-    """Radix trees over many requests, which find what they share beyond the prefixes that they declare."""
+    """Finds what requests share beyond the prefixes that they declare.
+
+    Pass every request to `add`, which builds radix trees of their tails. Then pass each one to `split`.
+    """
 
     def __init__(self) -> None:
         self._roots: defaultdict[bytes, _Node] = defaultdict(lambda: _Node(""))
         self._scratch = Scratch()
         self.has_found = False
-        """Whether any request will gain a prefix."""
+        """Whether `split` will give any request a new prefix."""
 
     def add(self, request: Request) -> None:
-        if len(text := _flatten(request.spans[-1])) >= MIN_PREFIX_CHARS:
-            self.has_found |= self._add(self._root(request), text) >= MIN_PREFIX_CHARS
+        text = _flatten(request.spans[-1])
+        if len(text) < MIN_PREFIX_CHARS:
+            return
+        shared_chars = self._insert(self._root_for(request), text)
+        if shared_chars >= MIN_PREFIX_CHARS:
+            self.has_found = True
 
     def split(self, request: Request) -> Request:
-        """The same request, its messages in parts that end where shared prefixes do."""
-        *declared, tail = request.spans
-        if not (cuts := list(self._cuts(self._root(request), _flatten(tail)))):
+        """Return the same request, with its messages cut into parts that end where shared prefixes do."""
+        *declared_prefixes, tail = request.spans
+        cuts = list(self._find_cuts(self._root_for(request), _flatten(tail)))
+        if not cuts:
             return request
-        spans: list[list[Piece]] = [[]]
-        end = 0
-        for role, text in tail:
-            start = end + len(_header(role))
-            inside = [max(cut - start, 0) for cut in cuts if end < cut <= start + len(text)]
-            if role and not role.isprintable() and 0 in inside:  # Its images or tool calls may differ from row to row.
-                inside = [offset for offset in inside if offset]
-                spans += [[Piece(None, "")]] if spans[-1] else []
-            end = start + len(text)
-            first, *rest = (text[a:b] for a, b in pairwise([0, *inside, len(text)]))
-            spans[-1].append(Piece(role, first))
-            spans += ([Piece(None, part)] for part in rest)
-        return Request.from_spans([*declared, *map(tuple, spans)], request.settings)
+        return Request.from_spans([*declared_prefixes, *_cut_span(tail, cuts)], request.settings)
 
-    def _root(self, request: Request) -> _Node:
-        """Requests that declare the same prefixes share a tree."""
-        return self._roots[b"".join(map(span_digest, request.spans[:-1]))]
+    def _root_for(self, request: Request) -> _Node:
+        """Return the root of the request's tree. Requests that declare the same prefixes share a tree."""
+        declared_digests = b"".join(map(span_digest, request.spans[:-1]))
+        return self._roots[declared_digests]
 
-    def _add(self, node: _Node, text: str) -> int:
-        """Return how much of it was there. An end too short to be a prefix is left out, which keeps the tree small."""
-        at = last_cut = 0
-        while at < len(text) and len(text) - last_cut >= MIN_PREFIX_CHARS:
-            child = node.children.get(text[at])
+    def _insert(self, node: _Node, text: str) -> int:
+        """Add a text to the tree, and return how many of its characters were there already.
+
+        An ending that is too short to be a prefix is left out, which keeps the tree small.
+        """
+        position = 0
+        last_cut = 0
+        while position < len(text) and len(text) - last_cut >= MIN_PREFIX_CHARS:
+            child = node.children.get(text[position])
             if child is None:
-                node.children[text[at]] = _Node(self._new_edge(text[at:]))
+                node.children[text[position]] = _Node(self._new_edge(text[position:]))
                 break
-            if not text.startswith(edge := self._text(child), at):
-                length = common_length(edge, text[at : at + len(edge)])
-                _divide(child, edge[:length], edge[length:])
-                edge = edge[:length]
-            child.count += 1
-            node, at = child, at + len(edge)
-            if at - last_cut >= MIN_PREFIX_CHARS:
-                last_cut = at
-        return at
 
-    def _cuts(self, node: _Node, text: str) -> Iterator[int]:
-        at = last_cut = 0
-        while (child := node.children.get(text[at : at + 1])) and child.count > 1:
-            if not text.startswith(edge := self._text(child), at):
+            edge = self._edge_text(child)
+            if not text.startswith(edge, position):
+                shared_chars = common_length(edge, text[position : position + len(edge)])
+                _split_edge(child, edge[:shared_chars], edge[shared_chars:])
+                edge = edge[:shared_chars]
+
+            child.count += 1
+            node = child
+            position += len(edge)
+            if position - last_cut >= MIN_PREFIX_CHARS:
+                last_cut = position
+        return position
+
+    def _find_cuts(self, node: _Node, text: str) -> Iterator[int]:
+        """Yield each offset in the text at which a prefix that it shares with another text ends."""
+        position = 0
+        last_cut = 0
+        while position < len(text):
+            child = node.children.get(text[position])
+            if child is None or child.count == 1:
                 return
-            node, at = child, at + len(edge)
-            if at - last_cut >= MIN_PREFIX_CHARS:
-                last_cut = _word_boundary(text, at)
+            edge = self._edge_text(child)
+            if not text.startswith(edge, position):
+                return
+
+            node = child
+            position += len(edge)
+            if position - last_cut >= MIN_PREFIX_CHARS:
+                last_cut = _start_of_word(text, position)
                 yield last_cut
 
-    def _new_edge(self, text: str) -> str | _Extent:
-        if len(text) <= _HELD_CHARS:
+    def _new_edge(self, text: str) -> str | _StoredText:
+        if len(text) <= _MAX_EDGE_CHARS_IN_MEMORY:
             return text
         content = text.encode()
-        return _Extent(self._scratch.append(content), len(content))
+        return _StoredText(self._scratch.append(content), len(content))
 
-    def _text(self, node: _Node) -> str:
-        return node.edge if isinstance(node.edge, str) else self._scratch.read(*node.edge).decode()
+    def _edge_text(self, node: _Node) -> str:
+        if isinstance(node.edge, str):
+            return node.edge
+        return self._scratch.read(node.edge.offset, node.edge.size_bytes).decode()
 
 
-def _divide(node: _Node, head: str, rest: str) -> None:
+def _split_edge(node: _Node, head: str, rest: str) -> None:
     """End the node's edge after `head`, and move the rest of it, with the node's children, to a new child."""
-    lower = _Node(rest, node.count, node.children)
-    stored, node.edge, node.children = node.edge, head, {rest[0]: lower}
-    if isinstance(stored, _Extent):
-        size = len(head.encode())
-        if len(head) > _HELD_CHARS:
-            node.edge = _Extent(stored.offset, size)
-        if len(rest) > _HELD_CHARS:
-            lower.edge = _Extent(stored.offset + size, stored.size - size)
+    old_edge = node.edge
+    child = _Node(rest, node.count, node.children)
+    node.edge = head
+    node.children = {rest[0]: child}
+
+    if isinstance(old_edge, _StoredText):
+        head_bytes = len(head.encode())
+        if len(head) > _MAX_EDGE_CHARS_IN_MEMORY:
+            node.edge = _StoredText(old_edge.offset, head_bytes)
+        if len(rest) > _MAX_EDGE_CHARS_IN_MEMORY:
+            child.edge = _StoredText(old_edge.offset + head_bytes, old_edge.size_bytes - head_bytes)
 
 
-def _header(role: str | None) -> str:
-    return "" if role is None else f"\0{role}\0"
+def _cut_span(span: Span, cuts: Sequence[int]) -> list[Span]:
+    """Cut a span into several at these offsets in its flattened text."""
+    spans: list[list[Piece]] = [[]]
+    piece_start = 0
+    for role, text in span:
+        text_start = piece_start + len(_role_marker(role))
+        text_end = text_start + len(text)
+        # A cut inside the role's marker moves to the start of the text.
+        offsets = [max(cut - text_start, 0) for cut in cuts if piece_start < cut <= text_end]
+        piece_start = text_end
+
+        # The header of a message with images or tool calls may differ from row to row, so that cut goes before it.
+        has_extras = role is not None and not role.isprintable()
+        if has_extras and 0 in offsets:
+            offsets = [offset for offset in offsets if offset > 0]
+            if spans[-1]:
+                spans.append([Piece(None, "")])
+
+        parts = [text[start:end] for start, end in pairwise([0, *offsets, len(text)])]
+        spans[-1].append(Piece(role, parts[0]))
+        for part in parts[1:]:
+            spans.append([Piece(None, part)])
+    return [tuple(pieces) for pieces in spans]
+
+
+def _role_marker(role: str | None) -> str:
+    if role is None:
+        return ""
+    return f"\0{role}\0"
 
 
 def _flatten(span: Span) -> str:
-    return "".join(_header(role) + text for role, text in span)
+    """Return the span as one text, in which a marker with its role begins each message."""
+    return "".join([_role_marker(role) + text for role, text in span])
 
 
-def _word_boundary(text: str, at: int) -> int:
-    """Where the word that `at` may cut in two begins, counting its leading space; `at` if it is far back."""
-    start = at - 32
-    return max((found for space in " \n\0" if (found := text.rfind(space, start, at)) >= 0), default=at)
+def _start_of_word(text: str, position: int) -> int:
+    """Return the offset of the last space shortly before `position`, or `position` itself if there is none."""
+    earliest = position - _MAX_WORD_CHARS
+    last_space = max(text.rfind(space, earliest, position) for space in " \n\0")
+    if last_space < 0:
+        return position
+    return last_space

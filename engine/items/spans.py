@@ -1,65 +1,61 @@
-"""The text of prefixes and of items' tails, which waits in a scratch file."""
+"""Keeps the text of prefixes and of items' tails in a scratch file."""
 
 import hashlib
-from array import array
 from collections.abc import Iterable
 from functools import lru_cache
 
 from ..message import Piece, Span
-from ..streaming.scratch import Scratch
+from ..streaming.scratch import ScratchList
 
-_PIECE, _TEXT = b"\xff", b"\xfe"  # Neither occurs in UTF-8.
-_CACHED_BYTES = 16 << 20
+# Neither byte occurs in UTF-8, so no text can imitate them.
+_PIECE_START = b"\xff"
+_ROLE_END = b"\xfe"
+_MAX_CACHED_BYTES = 16 << 20
 
 
-class Spans:
-    """A list of spans, of which memory holds the offsets and the prefixes that were last used."""
+class SpanList(ScratchList[Span]):
+    """A list of spans in a scratch file, with a cache of the prefixes that were used last."""
 
     def __init__(self, spans: Iterable[Span] = ()) -> None:
-        self._scratch, self._offsets = Scratch(), array("q", [0])
-        self._cached: dict[int, Span] = {}
+        super().__init__(spans)
+        self._cache: dict[int, Span] = {}
         self._cached_bytes = 0
-        for span in spans:
-            self.append(span)
 
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
+    def prefix(self, index: int) -> Span:
+        """Return a span through the cache, so that the requests in flight hold one copy of their prefix."""
+        if index not in self._cache:
+            if self._cached_bytes > _MAX_CACHED_BYTES:
+                self._cache = {}
+                self._cached_bytes = 0
+            self._cache[index] = self[index]
+            self._cached_bytes += self.size_bytes(index)
+        return self._cache[index]
 
-    def __getitem__(self, number: int) -> Span:
-        return _decode(self._scratch.read(self._offsets[number], self.size_bytes(number)))
+    def encode(self, value: Span) -> bytes:
+        return _encode(value)
 
-    def append(self, span: Span) -> None:
-        content = _encode(span)
-        self._offsets.append(self._scratch.append(content) + len(content))
-
-    def size_bytes(self, number: int) -> int:
-        return self._offsets[number + 1] - self._offsets[number]
-
-    def shared(self, number: int) -> Span:
-        """A prefix, as one object for the requests that are in flight together."""
-        if number not in self._cached:
-            if self._cached_bytes > _CACHED_BYTES:
-                self._cached, self._cached_bytes = {}, 0
-            self._cached[number] = self[number]
-            self._cached_bytes += self.size_bytes(number)
-        return self._cached[number]
+    def decode(self, content: bytes | bytearray) -> Span:
+        pieces = []
+        for encoded_piece in content.split(_PIECE_START)[1:]:
+            role, has_role, text = encoded_piece.rpartition(_ROLE_END)
+            if has_role:
+                pieces.append(Piece(role.decode(), text.decode()))
+            else:
+                pieces.append(Piece(None, text.decode()))
+        return tuple(pieces)
 
 
-@lru_cache(maxsize=256)  # A prefix comes with every request.
+@lru_cache(maxsize=256)  # The same prefix comes with request after request.
 def span_digest(span: Span) -> bytes:
-    """Stands for a span where holding its text would cost too much."""
+    """Return a hash that stands for the span where holding its text would take too much memory."""
     return hashlib.sha256(_encode(span)).digest()
 
 
 def _encode(span: Span) -> bytes:
-    return b"".join(
-        [
-            _PIECE + text.encode() if role is None else _PIECE + role.encode() + _TEXT + text.encode()
-            for role, text in span
-        ]
-    )
-
-
-def _decode(content: bytes | bytearray) -> Span:
-    pieces = [piece.rpartition(_TEXT) for piece in content.split(_PIECE)[1:]]
-    return tuple([Piece(role.decode() if has_role else None, text.decode()) for role, has_role, text in pieces])
+    encoded_pieces = []
+    for role, text in span:
+        if role is None:
+            encoded_pieces.append(_PIECE_START + text.encode())
+        else:
+            encoded_pieces.append(_PIECE_START + role.encode() + _ROLE_END + text.encode())
+    return b"".join(encoded_pieces)

@@ -1,4 +1,4 @@
-"""An item table's Parquet file, which is named by the hash of its bytes. It is written and read a batch at a time."""
+"""Stores an item table as a Parquet file that is named by the hash of its bytes, one batch at a time."""
 
 import hashlib
 import os
@@ -11,88 +11,123 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import UsageError
-from ..items.spans import Spans
-from ..items.table import CARRIED, INDEX, ItemTable, compacted
+from ..items.building import INDEX_SCHEMA
+from ..items.spans import SpanList
+from ..items.table import CARRIED, ItemTable, trim_dictionary
 from ..message import Piece, Span
 from ..streaming.tables import NO_COLUMNS, StreamedTable, joined, open_parquet, parquet_batches, write_parquet
 from .disk import PARTIAL_SUFFIX, make_folder, sync_folder, writing
 
 
 def write_items(folder: Path, items: ItemTable) -> str:
-    """Return the file's name. The caller holds the run folder's lock, so a killed writer's partial file is reused."""
+    """Store the table in the folder, unless it is there already, and return the name of its file.
+
+    The caller must hold the run folder's lock. That makes it safe to reuse the partial file of a killed writer.
+    """
     if items.stored_at and items.stored_at.parent.resolve() == folder.resolve() and items.stored_at.is_file():
         return items.stored_at.name
+
     partial = folder / f".items{PARTIAL_SUFFIX}"
     with writing(folder):
         make_folder(folder)
         try:
-            with partial.open("wb") as file:
-                write_parquet(items.batches(), file)
-                file.flush()
-                os.fsync(file.fileno())
-            with partial.open("rb") as file:
-                schema = pq.read_schema(file)
-            path = folder / _content_name(partial)
-            if not _is_sound(path):  # Another shard may be reading a sound one.
+            schema = _write_synced(partial, items)
+            path = folder / _name_from_content(partial)
+            if not _is_intact(path):  # An intact file stays, because another shard may be reading it.
                 partial.replace(path)
             sync_folder(folder)
         finally:
             partial.unlink(missing_ok=True)
-    # That frees a scratch file, and results.parquet then has the same bytes whichever command writes it.
-    items.stored_at, items.carried = path, _carried(path, schema)
+
+    # From now on the carried columns are read from the stored file. That frees their scratch file, and it gives
+    # results.parquet the same bytes whichever command writes it.
+    items.stored_at = path
+    items.carried = _carried_columns(path, schema)
     return path.name
 
 
 def read_items(path: Path, ids: Iterable[str] | None = None) -> ItemTable:
-    """A stored item table, whole or only until it has an item with each of these ids."""
-    with _opened(path) as parquet:
-        batches, missing = [], None if ids is None else set(ids)
-        for batch in parquet_batches(parquet, INDEX.names):
-            # Each batch comes with a copy of its whole row group's dictionaries.
-            batches.append(pa.record_batch(list(map(compacted, batch.columns)), schema=batch.schema))
-            if missing is not None:
-                missing.difference_update(batch["id"].to_pylist())
-                if not missing:
-                    break
+    """Read a stored item table.
+
+    Args:
+        path: The table's file.
+        ids: If they are given, reading stops once the table has an item with each of these ids.
+
+    Raises:
+        UsageError: The file is missing or damaged.
+    """
+    with _open_checked(path) as parquet:
+        index = _read_index(parquet, ids)
         schema = parquet.schema_arrow
-    index = pa.Table.from_batches(batches)
-    rows = len(index)
-    return ItemTable(index, lambda: Spans(islice(_spans(path), rows)), _carried(path, schema), path)
+    row_count = len(index)
+
+    def load_spans() -> SpanList:
+        return SpanList(islice(_read_spans(path), row_count))
+
+    return ItemTable(index, load_spans, _carried_columns(path, schema), path)
 
 
-def _spans(path: Path) -> Iterator[Span]:
-    with _opened(path) as parquet:
+def _write_synced(path: Path, items: ItemTable) -> pa.Schema:
+    """Write and sync the table's file, and return its schema as it reads back."""
+    with path.open("wb") as file:
+        write_parquet(items.batches(), file)
+        file.flush()
+        os.fsync(file.fileno())
+    with path.open("rb") as file:
+        return pq.read_schema(file)
+
+
+def _read_index(parquet: pq.ParquetFile, ids: Iterable[str] | None) -> pa.Table:
+    missing_ids = set(ids or ())
+    batches = []
+    for batch in parquet_batches(parquet, INDEX_SCHEMA.names):
+        # Each batch comes with a copy of the dictionaries of its whole row group.
+        columns = [trim_dictionary(column) for column in batch.columns]
+        batches.append(pa.record_batch(columns, schema=batch.schema))
+
+        if ids is not None:
+            missing_ids.difference_update(batch["id"].to_pylist())
+            if not missing_ids:
+                break
+    return pa.Table.from_batches(batches)
+
+
+def _read_spans(path: Path) -> Iterator[Span]:
+    with _open_checked(path) as parquet:
         for batch in parquet_batches(parquet, ["span"]):
             for pieces in batch["span"].to_pylist():
                 yield tuple([Piece(piece["role"], piece["text"]) for piece in pieces])
 
 
-def _carried(path: Path, schema: pa.Schema) -> StreamedTable:
-    """`schema` is the whole file's."""
-    if CARRIED not in schema.names:
+def _carried_columns(path: Path, file_schema: pa.Schema) -> StreamedTable:
+    """Return the file's carried columns, with a row for each item."""
+    if CARRIED not in file_schema.names:
         return NO_COLUMNS
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with _opened(path) as parquet:
+        with _open_checked(path) as parquet:
             for batch in parquet_batches(parquet, ["id", CARRIED]):
-                yield pa.RecordBatch.from_struct_array(batch[CARRIED].filter(batch["id"].is_valid()))
+                is_item = batch["id"].is_valid()
+                yield pa.RecordBatch.from_struct_array(batch[CARRIED].filter(is_item))
 
-    return StreamedTable(pa.schema(schema.field(CARRIED).type), lambda: joined(batches()))
+    schema = pa.schema(file_schema.field(CARRIED).type)
+    return StreamedTable(schema, lambda: joined(batches()))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
-    """The hash is checked each time, since hours may lie between two readings."""
-    if not _is_sound(path):
+def _open_checked(path: Path) -> Iterator[pq.ParquetFile]:
+    """Check the file's hash, and open it. The hash is checked each time, since hours may pass between two readings."""
+    if not _is_intact(path):
         raise UsageError(f"{path} is missing or damaged; repeat the original command, which keeps every reply.")
-    with path.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
+    with path.open("rb") as file:  # Given a path that has a colon, pyarrow would take it for a URI.
         yield open_parquet(file)
 
 
-def _is_sound(path: Path) -> bool:
-    return path.is_file() and _content_name(path) == path.name
+def _is_intact(path: Path) -> bool:
+    return path.is_file() and _name_from_content(path) == path.name
 
 
-def _content_name(path: Path) -> str:
+def _name_from_content(path: Path) -> str:
     with path.open("rb") as file:
-        return f"{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}.parquet"
+        content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+    return f"{content_hash[:32]}.parquet"

@@ -226,7 +226,7 @@ def carried_columns(
         sources[table.spellings[key] if name == key else name] = key
     if "id" in leave_out and _shows_own_ids(table, columns):
         sources["id"] = "id"
-    return columns.selected(sources)
+    return columns.select(sources)
 
 
 def _shows_own_ids(table: Table, columns: StreamedTable) -> bool:

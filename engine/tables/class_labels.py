@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..streaming.leaves import FieldPath, with_leaves
+from ..streaming.leaves import FieldPath, map_leaves
 
 _NO_LABEL = -1
 
@@ -23,7 +23,7 @@ class ClassLabels:
         """The column with each class's name in place of its number."""
         if not any(path[:1] == (name,) for path in self._names):
             return column
-        return with_leaves(column, self._named_leaf, (name,))
+        return map_leaves(column, self._named_leaf, (name,))
 
     def named_schema(self, schema: pa.Schema) -> pa.Schema:
         if not self._names:

@@ -63,7 +63,7 @@ def test_prefixes_and_shards_are_the_same_from_disk(tmp_path, monkeypatch):
         return [item.request.spans for item in table.read(range(300))], divide(table, 5, Words().encode).tolist()
 
     with monkeypatch.context() as patch:
-        patch.setattr("fanshot.engine.items.prefixes._HELD_CHARS", 10_000)
+        patch.setattr("fanshot.engine.items.prefixes._MAX_EDGE_CHARS_IN_MEMORY", 10_000)
         in_memory = found(ItemTable.build(lambda: items))
     assert max(map(len, in_memory[0])) > 2
     shrink(monkeypatch)
