@@ -40,7 +40,8 @@ def test_a_host_that_lacks_them_answers_the_row(server, tmp_path, model, dropped
     file = write_batch(tmp_path / "in.jsonl", {"off": chat(**NEUTRAL)})
     [row] = rows_of(hosted(model, route="live"), file)
     assert (row["status"], row["dropped_settings"]) == ("ok", dropped)
-    assert "top_k" not in str(bodies(server)) and "topK" not in str(bodies(server))
+    assert "top_k" not in str(bodies(server))
+    assert "topK" not in str(bodies(server))
 
 
 def test_a_backend_of_plain_text_answers_the_row(tmp_path):
