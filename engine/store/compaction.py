@@ -1,7 +1,7 @@
-"""Merging a journal's small segments, and those whose frames hold only a few records each.
+"""Merges a journal's small segments, and those whose frames hold only a few records each.
 
-The merged segment holds only records that are their keys' latest, so it may sort last. It is synced and read back
-before any other is removed, and until then each record is merely there twice.
+The merged segment holds only records that are the latest of their keys, so it is safe for it to sort last. It is synced
+and read back before any other segment is removed. Until then, each of its records is merely there twice.
 """
 
 import logging
@@ -13,55 +13,97 @@ import pyarrow as pa
 
 from ..errors import FatalError
 from .disk import PARTIAL_SUFFIX, replacing, sync_folder, writing
-from .segments import FRAME_RECORDS, Segments, encode_frame, new_segment, scan_frames
+from .frames import FRAME_RECORDS, encode_frame, scan_frames
+from .segments import Segments, new_segment
 
 log = logging.getLogger(__name__)
 
-MOST_SEGMENTS = 16
-_SMALL_BYTES = 32 << 20
-_SPARSE_RECORDS, _MOST_SPARSE_FRAMES = 16, 10_000
-"""A frame's schema takes as much room and time as dozens of records, and a slow model fills each with one or two."""
+MAX_SEGMENTS = 16
+"""How many small or sparse segments a journal may have before they are merged."""
+_SMALL_SEGMENT_BYTES = 32 << 20
+_SPARSE_RECORDS_PER_FRAME = 16
+"""A segment is sparse if its frames hold fewer records than this on average.
+
+A frame's schema takes as much room and time as dozens of records, and a slow model puts only one or two in each frame.
+"""
+_MAX_SPARSE_FRAMES = 10_000
 
 
 def compact(journal: Segments) -> None:
-    """If it is worth it. The caller is the folder's only writer, and has no segment open."""
-    sparse = {path for path, extent in journal.extents.items() if extent.records < _SPARSE_RECORDS * extent.frames}
-    loose = [path for path, extent in journal.extents.items() if path in sparse or extent.end < _SMALL_BYTES]
-    if len(loose) > MOST_SEGMENTS or sum(journal.extents[path].frames for path in sparse) > _MOST_SPARSE_FRAMES:
-        try:
-            with writing(journal.folder):
-                _merge(journal, loose)
-        except FatalError as error:
-            log.warning("The journal is whole, but was not compacted. %s", error)
-        journal.reload()
+    """Merge the journal's segments if that is worth doing. A failure is only a warning, since nothing is lost.
+
+    The caller must be the folder's only writer, and have no segment open.
+    """
+    paths = _segments_to_merge(journal)
+    if not paths:
+        return
+
+    try:
+        with writing(journal.folder):
+            _merge(journal, paths)
+    except FatalError as error:
+        log.warning("The journal is whole, but was not compacted. %s", error)
+    journal.reload()
+
+
+def _segments_to_merge(journal: Segments) -> list[Path]:
+    """Return the small and the sparse segments, or none if they are too few to matter."""
+    paths = []
+    sparse_frames = 0
+    for path, segment in journal.progress.items():
+        is_sparse = segment.records < _SPARSE_RECORDS_PER_FRAME * segment.frames
+        if is_sparse:
+            sparse_frames += segment.frames
+        if is_sparse or segment.end_offset < _SMALL_SEGMENT_BYTES:
+            paths.append(path)
+
+    if len(paths) > MAX_SEGMENTS or sparse_frames > _MAX_SPARSE_FRAMES:
+        return paths
+    return []
 
 
 def _merge(journal: Segments, paths: Sequence[Path]) -> None:
-    for stale in journal.folder.glob(f".*{PARTIAL_SUFFIX}"):
-        stale.unlink()
-    merged, keys = new_segment(journal.folder), journal.keys_within(paths)
+    for leftover in journal.folder.glob(f".*{PARTIAL_SUFFIX}"):
+        leftover.unlink()
+
+    merged = new_segment(journal.folder)
+    keys_by_kind = journal.keys_within(paths)
     with replacing(merged) as file:
-        for kind, own in keys.items():
-            file.writelines(map(encode_frame, _filled(journal.batches(kind, own))))
-    if sum(len(batch) for _, _, batch in scan_frames(merged)) != sum(map(len, keys.values())):
+        for kind, keys in keys_by_kind.items():
+            for batch in _fill_frames(journal.batches(kind, keys)):
+                file.write(encode_frame(batch))
+
+    expected_records = sum(len(keys) for keys in keys_by_kind.values())
+    written_records = sum(len(frame.batch) for frame in scan_frames(merged))
+    if written_records != expected_records:
         merged.unlink()
         raise FatalError("Some of its records did not read back; check the disk.")
-    written_ns = max(path.stat().st_mtime_ns for path in paths)
-    os.utime(merged, ns=(written_ns, written_ns))  # Exports give it as the time of the last reply.
+
+    # Exports give the newest segment's time as the time of the last reply, so the merged one keeps that time.
+    last_written_ns = max(path.stat().st_mtime_ns for path in paths)
+    os.utime(merged, ns=(last_written_ns, last_written_ns))
+
     for path in paths:
         path.unlink()
     sync_folder(journal.folder)
 
 
-def _filled(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same records in fuller batches. Another release may have written other columns, which are kept."""
+def _fill_frames(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Yield the same records in fuller batches.
+
+    Only batches of one schema are joined. Another release may have written other columns, and those are kept.
+    """
     parts: list[pa.RecordBatch] = []
-    records = 0
+    record_count = 0
     for batch in batches:
-        if parts and (records + len(batch) > FRAME_RECORDS or not batch.schema.equals(parts[0].schema, True)):
-            yield pa.concat_batches(parts)
-            parts, records = [], 0
+        if parts:
+            has_room = record_count + len(batch) <= FRAME_RECORDS
+            has_same_schema = batch.schema.equals(parts[0].schema, check_metadata=True)
+            if not (has_room and has_same_schema):
+                yield pa.concat_batches(parts)
+                parts = []
+                record_count = 0
         parts.append(batch)
-        records += len(batch)
+        record_count += len(batch)
     if parts:
         yield pa.concat_batches(parts)

@@ -1,4 +1,4 @@
-"""Recognising a credential among a model's options, so that none is ever recorded."""
+"""Recognises a credential among a model's options, so that none is ever written to a run folder."""
 
 import json
 import os
@@ -10,72 +10,118 @@ from typing import Any
 from ..errors import UsageError
 from .manifest import Manifest, ModelSetup
 
-_NAME = re.compile(
-    r"(^|_)(auth|authentication|authorization|bearer|connection_string|cookies?|credentials?|headers|jwt|passphrase"
-    r"|passwd|password|pwd|secrets?|signature)(_|$)|((api|access|auth|^|_)(key|token)s?|(^|_)pass)(_?\d+)?$"
+_CREDENTIAL_NAME = re.compile(
+    r"""
+      (^|_) (auth|authentication|authorization|bearer|connection_string|cookies?|credentials?|headers|jwt|passphrase
+            |passwd|password|pwd|secrets?|signature) (_|$)            # One of these words, anywhere in the name,
+    | ((api|access|auth|^|_) (key|token)s? | (^|_) pass) (_?\d+)? $   # or an ending like api_key, token2 or db_pass.
+    """,
+    re.VERBOSE,
 )
 _HARMLESS_NAME = re.compile(r"(cache|sort|idempotency)_key$|(bos|eos|pad|stop|unk|special|start|end|max)_tokens?$")
-_VALUE = re.compile(
-    r"^(Bearer|Basic) \S{8,}$|\b(sk-|gsk_|xai-|hf_|AIza|AKIA|ghp_|eyJ)[\w-]{16,}|://[^/\s:@]+:[^/\s@]+@"
-    r"|[?&](api[_-]?key|key|(access_)?token|sig)=[^&\s]{8,}|(^|;) *(?i:\w*key|password|pwd)=[^;\s]{8,}"
+_CREDENTIAL_VALUE = re.compile(
+    r"""
+      ^(Bearer|Basic) [ ] \S{8,} $                                # The value of an Authorization header,
+    | \b(sk-|gsk_|xai-|hf_|AIza|AKIA|ghp_|eyJ) [\w-]{16,}         # a key with a well-known prefix,
+    | :// [^/\s:@]+ : [^/\s@]+ @                                  # an address with a password,
+    | [?&] (api[_-]?key|key|(access_)?token|sig) = [^&\s]{8,}     # an address with a key in its query,
+    | (^|;) [ ]* (?i:\w*key|password|pwd) = [^;\s]{8,}            # or a connection string.
+    """,
+    re.VERBOSE,
 )
-_SHORTEST_KEY_CHARS, _SHORTEST_KEY_DIGITS = 16, 8
-_SCHEMA_FIELDS = ("properties", "$defs", "definitions")
-"""Under these, a name such as `password` is that of a field in the reply."""
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[-. ]")
+_KEY_VARIABLE_ENDINGS = ("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
+_MIN_KEY_CHARS = 16
+_MIN_KEY_DIGITS = 8
+_SCHEMA_KEYWORDS = ("properties", "$defs", "definitions")
+"""Under these keywords of a JSON Schema, a name such as `password` is only that of a field in the reply."""
+
+_OptionPath = tuple[str, ...]
 
 
 def credentials_in(options: Mapping[str, Any]) -> dict[str, str]:
-    """By dotted path, each text that has a credential's name or form, or holds one from the environment."""
-    known = [
-        value for name, value in os.environ.items() if len(value) >= _SHORTEST_KEY_CHARS and _is_key_variable(name)
-    ]
-    return {
-        ".".join(path): text
-        for path, text in _texts(options, ())
-        if text and (_is_under_credential(path) or _VALUE.search(text) or any(key in text for key in known))
-    }
+    """Return the texts among the options that may be credentials, by their dotted paths.
 
-
-def _texts(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, int) and len(str(value)) >= _SHORTEST_KEY_DIGITS:
-        yield path, str(value)
-    elif (
-        isinstance(value, Mapping) and "value" in value and isinstance(name := value.get("name", value.get("key")), str)
-    ):
-        yield from _texts({other: inner for other, inner in value.items() if other not in ("key", "value")}, path)
-        yield from _texts(value["value"], (*path, name))
-    elif isinstance(value, Mapping | list | tuple):
-        for name, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _texts(inner, (*path, str(name)))
-
-
-def _is_under_credential(path: tuple[str, ...]) -> bool:
-    names = [re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).lower() for name in path]
-    for number, name in enumerate(names):
-        is_last = number == len(names) - 1
-        is_field = number and path[number - 1] in _SCHEMA_FIELDS and not is_last
-        is_named = _NAME.search(name) or (name.endswith("header") and not is_last)
-        if is_named and not (is_field or _HARMLESS_NAME.search(name)):
-            return True
-    return False
-
-
-def _is_key_variable(name: str) -> bool:
-    return name.upper().endswith(("_KEY", "_TOKEN", "_SECRET", "_PASSWORD"))
+    A text counts if it has a credential's name or form, or if it contains a key from the environment.
+    """
+    environment_keys = _keys_in_environment()
+    found = {}
+    for path, text in _find_texts(options, ()):
+        if not text:
+            continue
+        has_environment_key = any(key in text for key in environment_keys)
+        if has_environment_key or _has_credential_name(path) or _CREDENTIAL_VALUE.search(text):
+            found[".".join(path)] = text
+    return found
 
 
 def refuse_credentials(setup: ModelSetup, identity: Mapping[str, Any], recorded: Manifest) -> None:
-    """Refuse to record a credential. One that run.json has already is let through, since stored keys depend on it."""
-    known = {text for old in recorded.jobs for text in credentials_in(old.model.arguments | old.identity).values()}
+    """Check that a model which is about to be recorded has no credential among its options.
+
+    One that run.json holds already is let through, because the keys of stored replies depend on it.
+
+    Raises:
+        UsageError: An option looks like a credential.
+    """
+    already_recorded: set[str] = set()
+    for job in recorded.jobs:
+        already_recorded.update(credentials_in(job.model.arguments | job.identity).values())
+
     for options in (setup.arguments, setup.pins, identity):
         for path, text in credentials_in(options).items():
-            if text not in known:
+            if text not in already_recorded:
                 raise UsageError(
                     f"{path} looks like a credential, and a model's options are recorded in run.json; "
                     "a key goes in its environment variable, such as OPENAI_API_KEY or HF_TOKEN."
                 )
+
+
+def _keys_in_environment() -> list[str]:
+    keys = []
+    for name, value in os.environ.items():
+        if name.upper().endswith(_KEY_VARIABLE_ENDINGS) and len(value) >= _MIN_KEY_CHARS:
+            keys.append(value)
+    return keys
+
+
+def _find_texts(value: Any, path: _OptionPath) -> Iterator[tuple[_OptionPath, str]]:
+    """Yield each text and each long number inside the value, with its path. Text that holds JSON is searched too."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, int) and len(str(value)) >= _MIN_KEY_DIGITS:
+        yield path, str(value)
+    elif isinstance(value, Mapping):
+        for name, inner in _named_values(value):
+            yield from _find_texts(inner, (*path, name))
+    elif isinstance(value, list | tuple):
+        for index, inner in enumerate(value):
+            yield from _find_texts(inner, (*path, str(index)))
+
+
+def _named_values(fields: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+    """Return a mapping's names and values. The value of a pair like {"name": "X-Key", "value": 1} gets its name."""
+    pair_name = fields.get("name", fields.get("key"))
+    if "value" not in fields or not isinstance(pair_name, str):
+        return [(str(name), inner) for name, inner in fields.items()]
+
+    others = [(str(name), inner) for name, inner in fields.items() if name not in ("key", "value")]
+    return [*others, (pair_name, fields["value"])]
+
+
+def _has_credential_name(path: _OptionPath) -> bool:
+    """Return whether any name along the path is that of a credential, or of something that holds credentials."""
+    for position, name in enumerate(path):
+        is_last = position == len(path) - 1
+        is_schema_field = position > 0 and path[position - 1] in _SCHEMA_KEYWORDS and not is_last
+        snake_name = _WORD_BREAK.sub("_", name).lower()
+        if is_schema_field or _HARMLESS_NAME.search(snake_name):
+            continue
+        if _CREDENTIAL_NAME.search(snake_name):
+            return True
+        if snake_name.endswith("header") and not is_last:
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""Atomic, synced writes, and the user's cache folder."""
+"""Writes files so that a crash or a full disk never leaves half of one, and locates the user's cache folder."""
 
 import os
 from collections.abc import Iterator
@@ -9,16 +9,20 @@ from typing import BinaryIO
 from ..errors import FatalError
 
 PARTIAL_SUFFIX = ".partial"
+"""Ends the name of a file that is still being written."""
 _temporary_files: list[Path] = []
+"""The files of the `temporary_file` blocks that are running."""
 
 
 def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fanshot")
+    """Return the folder in which fanshot keeps downloads and other data that all runs share."""
+    cache_home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(cache_home, "fanshot")
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn a full or failing disk into an error that stops the run."""
+    """Turn an OSError in the block, such as that of a full disk, into an error that names `path` and stops the run."""
     try:
         yield
     except OSError as error:
@@ -27,14 +31,18 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file of a run folder. The caller holds its lock, so a killed writer's partial file is reused."""
-    with writing(path), atomic_file(path, f".{path.name}{PARTIAL_SUFFIX}") as file:
+    """Open a file of a run folder to write it atomically.
+
+    The caller must hold the folder's lock. That makes it safe to reuse the partial file of a killed writer.
+    """
+    partial_name = f".{path.name}{PARTIAL_SUFFIX}"
+    with writing(path), atomic_file(path, partial_name) as file:
         yield file
 
 
 @contextmanager
 def atomic_file(path: Path, partial_name: str) -> Iterator[BinaryIO]:
-    """A file that is written beside `path`, and takes its place once it is whole and synced."""
+    """Open a file named `partial_name` beside `path`. When the block ends, sync the file and move it to `path`."""
     partial = path.with_name(partial_name)
     make_folder(path.parent)
     with temporary_file(partial):
@@ -58,13 +66,14 @@ def temporary_file(path: Path) -> Iterator[None]:
 
 
 def remove_temporary_files() -> None:
-    """For a process that is about to exit without unwinding, as it does on a signal."""
+    """Remove the temporary files at once, for a process that is about to exit without unwinding, as on a signal."""
     for path in list(_temporary_files):
         with suppress(OSError):
             path.unlink()
 
 
 def make_folder(path: Path) -> None:
+    """Create the folder and any missing parents, so that they survive a power loss."""
     if not path.is_dir():
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
@@ -72,10 +81,11 @@ def make_folder(path: Path) -> None:
 
 
 def sync_folder(path: Path) -> None:
-    """A new name is durable only once the folder that lists it is."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """Sync a folder's list of names. Until then, a power loss may undo the creation or renaming of a file in it."""
+    if os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,4 +1,8 @@
-"""The locks of a run folder, which has one writer or the shards of one split. A dead holder's locks are freed."""
+"""Keeps two processes from writing the same work in a run folder.
+
+A folder has either one writer or the shards of one split. The locks are the operating system's, so those of a dead
+process are freed with no clean-up.
+"""
 
 import asyncio
 import logging
@@ -14,26 +18,35 @@ from .disk import make_folder
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS, _QUIET_POLLS = 0.02, 500
+_POLL_SECONDS = 0.02
+_POLLS_BEFORE_NOTICE = 500
 _PATIENCE_SECONDS = 1
-"""Long enough to outlast another process's look at a lock."""
+"""A process checks a lock by taking it for a moment. Waiting this long tells such a check from a real writer."""
 
 
 class Locks:
+    """The lock files of one run folder."""
+
     def __init__(self, run: Path) -> None:
-        self._run, self.path = run, run / ".locks"
-        self._locks: dict[str, FileLock] = {}
-        self._own: Path | None = None
+        self.path = run / ".locks"
+        self._run = run
+        self._named_locks: dict[str, FileLock] = {}
+        self._own_writer_file: Path | None = None
 
     @asynccontextmanager
     async def lock(self, name: str = "turn") -> AsyncIterator[None]:
-        """The folder's re-entrant lock, held while a writer joins, or replaces a file that shards share."""
-        lock = self._locks.setdefault(name, _lock(self.path / name))
+        """Wait for a re-entrant lock, and hold it during the block.
+
+        The default lock is held while a writer joins the folder, or replaces a file that all shards share.
+        """
+        lock = self._named_locks.setdefault(name, _new_lock(self.path / name))
         polls = 0
-        while not self._acquire(lock, 0):
-            if (polls := polls + 1) == _QUIET_POLLS:
+        while not self._try_acquire(lock, wait_seconds=0):
+            polls += 1
+            if polls == _POLLS_BEFORE_NOTICE:
                 log.info("Waiting for another process that is at work in %s.", self._run)
             await asyncio.sleep(_POLL_SECONDS)
+
         try:
             yield
         finally:
@@ -41,53 +54,75 @@ class Locks:
 
     @contextmanager
     def writer(self, shard: Shard | None) -> Iterator[None]:
-        """Become the folder's writer, or one shard's. Enter it while holding `lock`."""
-        own = self.path / (f"{shard.index}-of-{shard.count}.writer" if shard else "whole.writer")
-        lock = _lock(own)
-        for path in self._writers():
-            sibling = shard and path != own and path.stem.endswith(f"-of-{shard.count}")
-            if not sibling and _is_held(path, _PATIENCE_SECONDS):
+        """Be the writer of the whole folder, or of one shard, during the block. Enter it while holding `lock`.
+
+        Raises:
+            UsageError: Another process is writing the same work.
+        """
+        own_file = self._writer_file(shard)
+        for path in self._writer_files():
+            is_fellow_shard = shard is not None and path != own_file and path.stem.endswith(f"-of-{shard.count}")
+            if not is_fellow_shard and _is_held(path, _PATIENCE_SECONDS):
                 raise self._refusal(path)
-        if not self._acquire(lock, _PATIENCE_SECONDS):
-            raise self._refusal(own)
-        self._own = own
+
+        lock = _new_lock(own_file)
+        if not self._try_acquire(lock, _PATIENCE_SECONDS):
+            raise self._refusal(own_file)
+
+        self._own_writer_file = own_file
         try:
             yield
         finally:
-            self._own = None
+            self._own_writer_file = None
             lock.release()
 
     def others_write(self, *, surely: bool = False) -> bool:
-        """Whether another writer is alive. Unless `surely`, a process that is only checking may count as one."""
-        return any(_is_held(path, _PATIENCE_SECONDS if surely else 0) for path in self._writers() if path != self._own)
+        """Return whether another process is writing to the folder.
 
-    def _writers(self) -> list[Path]:
+        Args:
+            surely: Wait long enough to rule out a process that is only checking the lock. Otherwise answer at once.
+        """
+        wait_seconds = 0
+        if surely:
+            wait_seconds = _PATIENCE_SECONDS
+        other_files = [path for path in self._writer_files() if path != self._own_writer_file]
+        return any(_is_held(path, wait_seconds) for path in other_files)
+
+    def _writer_file(self, shard: Shard | None) -> Path:
+        if shard is None:
+            return self.path / "whole.writer"
+        return self.path / f"{shard.index}-of-{shard.count}.writer"
+
+    def _writer_files(self) -> list[Path]:
         return sorted(self.path.glob("*.writer"))
 
-    def _acquire(self, lock: FileLock, seconds: float) -> bool:
+    def _try_acquire(self, lock: FileLock, wait_seconds: float) -> bool:
         try:
             make_folder(self.path)
-            lock.acquire(timeout=seconds)
+            lock.acquire(timeout=wait_seconds)
         except Timeout:
             return False
         except (OSError, NotImplementedError) as error:
             raise UsageError(f"Cannot create or lock {self._run} ({describe(error)}); name another folder.") from error
         return True
 
-    def _refusal(self, held: Path) -> UsageError:
-        role = f" as shard {held.stem.replace('-of-', '/')}" if "-of-" in held.stem else ""
+    def _refusal(self, held_file: Path) -> UsageError:
+        role = ""
+        if "-of-" in held_file.stem:
+            role = " as shard " + held_file.stem.replace("-of-", "/")
         return UsageError(f"Another process is writing to {self._run}{role}; wait for it, or stop it first.")
 
 
-def _lock(path: Path) -> FileLock:
-    return FileLock(path, fallback_to_soft=False, preserve_lock_file=True)  # A soft lock would outlive a killed holder.
+def _new_lock(path: Path) -> FileLock:
+    # A soft lock is only a file's existence, and so would outlive a killed holder.
+    return FileLock(path, fallback_to_soft=False, preserve_lock_file=True)
 
 
-def _is_held(path: Path, seconds: float) -> bool:
+def _is_held(path: Path, wait_seconds: float) -> bool:
     try:
-        with _lock(path).acquire(timeout=seconds):
+        with _new_lock(path).acquire(timeout=wait_seconds):
             return False
     except Timeout:
         return True
-    except OSError:  # A folder that we may only read.
+    except OSError:  # The folder is read-only for us.
         return False

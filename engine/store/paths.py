@@ -1,4 +1,4 @@
-"""The paths that users give."""
+"""Checks the paths that users give."""
 
 import os
 import re

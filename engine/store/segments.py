@@ -1,15 +1,11 @@
-"""The journal's segment files, and reading them. Memory holds only keys and where their records lie.
+"""Finds and reads the records in the journal's segment files. Memory holds only the keys and where their records lie.
 
-A segment is a series of frames, each a marker, a length, a checksum and one Arrow batch. A bare Arrow stream would not
-do: damaged, it reads back as wrong rows or crashes the process, so pyarrow sees only bytes whose checksum holds.
+Each process that writes to a journal appends to a segment of its own. `frames.py` describes what a segment holds.
 """
 
 import errno
-import mmap
 import os
 import secrets
-import struct
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,6 +13,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count, groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,110 +22,87 @@ from numpy.typing import NDArray
 from ..errors import FatalError
 from ..keys import KeyIndex, Keys, key_array, keys_in
 from ..solving import Record
+from .frames import FRAME_RECORDS as FRAME_RECORDS
+from .frames import encode_frame as encode_frame
+from .frames import read_frame, scan_frames
 from .manifest import FORMAT
 
-FRAME_RECORDS = 256
-"""The most records in a frame, and so the most that one damaged byte costs."""
-MARKER = b"\xfffanshot"  # Not UTF-8, so no stored text holds it.
-_HEADER = struct.Struct("<8sII")
-_CHUNK_KEYS = 16_384
-_VANISHED = (errno.ENOENT, errno.ESTALE)
-
-
-def encode_frame(batch: pa.RecordBatch) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    payload: bytes = sink.getvalue().to_pybytes()
-    return _HEADER.pack(MARKER, len(payload), _checksum(payload)) + payload
-
-
-def scan_frames(path: Path, start: int = 0) -> Iterator[tuple[int, int, pa.RecordBatch]]:
-    """Each sound frame's offset, size and batch. After damage, reading goes on at the next marker."""
-    with path.open("rb") as file:
-        offset, end = start, file.seek(0, os.SEEK_END)
-        while 0 <= offset <= end - _HEADER.size:
-            file.seek(offset)
-            marker, length, _ = _HEADER.unpack(header := file.read(_HEADER.size))
-            size = _HEADER.size + length
-            batch = _decode(header + file.read(length)) if marker == MARKER and offset + size <= end else None
-            if batch is None:
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                    offset = data.find(MARKER, offset + 1)
-            else:
-                yield offset, size, batch
-                offset += size
-
-
-def read_frame(path: Path, offset: int, size: int) -> pa.RecordBatch | None:
-    """The batch of a frame seen before, or None if it has been damaged since."""
-    with path.open("rb") as file:
-        file.seek(offset)
-        return _decode(file.read(size))
-
-
-def _decode(frame: bytes) -> pa.RecordBatch | None:
-    payload = frame[_HEADER.size :]
-    if frame[: _HEADER.size] != _HEADER.pack(MARKER, len(payload), _checksum(payload)):
-        return None
-    return pa.ipc.open_stream(payload).read_next_batch()
-
-
-def _checksum(payload: bytes) -> int:
-    return zlib.crc32(payload, zlib.crc32(struct.pack("<I", len(payload))))
+_SEGMENT_PATTERN = "*.journal"
+_KEYS_PER_READ = 16_384
+_CACHED_FRAMES = 64
+_FILE_VANISHED = (errno.ENOENT, errno.ESTALE)
 
 
 def segment_files(folder: Path) -> dict[Path, os.stat_result]:
-    """Oldest first."""
+    """Return the journal's segments, oldest first, each with its status from the file system."""
     files = {}
-    for path in sorted(folder.glob("*.journal")):
-        with suppress(FileNotFoundError):
+    for path in sorted(folder.glob(_SEGMENT_PATTERN)):
+        with suppress(FileNotFoundError):  # A compaction may have removed it.
             files[path] = path.stat()
     return files
 
 
 def new_segment(folder: Path) -> Path:
-    """The path for a new segment, which sorts last and names its process."""
-    numbers = (path.name.partition("-")[0] for path in folder.glob("*.journal"))
-    number = 1 + max((int(digits) for digits in numbers if digits.isdecimal()), default=-1)
-    return folder / f"{number:06}-{os.getpid()}-{secrets.token_hex(4)}.journal"
+    """Return the path for a new segment, which sorts after all others and has this process's id in its name."""
+    last_number = -1
+    for path in folder.glob(_SEGMENT_PATTERN):
+        digits = path.name.partition("-")[0]
+        if digits.isdecimal():
+            last_number = max(last_number, int(digits))
+    return folder / f"{last_number + 1:06}-{os.getpid()}-{secrets.token_hex(4)}.journal"
 
 
 @dataclass
-class Extent:
-    """What has been read of one segment."""
+class SegmentProgress:
+    """How much of one segment has been indexed."""
 
-    end: int = 0
+    end_offset: int = 0
     frames: int = 0
     records: int = 0
 
 
+class _FrameEntry(NamedTuple):
+    """What the index knows of a frame."""
+
+    path: Path
+    offset: int
+    size_bytes: int
+    folder_format: int
+
+
 class Segments:
-    """An index of a journal's records. It takes no lock, and reloads if a compaction replaces segments under it."""
+    """An index of a journal's records, by kind and key. A key's latest record replaces its earlier ones.
+
+    It takes no lock. If a compaction replaces the segments while it is reading, it indexes them again.
+
+    A record's place is its frame's number times `FRAME_RECORDS`, plus its row in that frame. So places ascend in the
+    order of writing.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._cached_frame = lru_cache(maxsize=64)(read_frame)
+        self._read_cached_frame = lru_cache(maxsize=_CACHED_FRAMES)(read_frame)
         self.reload()
 
     def reload(self) -> None:
-        self.extents: defaultdict[Path, Extent] = defaultdict(Extent)
-        self._frames: list[tuple[Path, int, int]] = []
-        self._places: defaultdict[str, KeyIndex] = defaultdict(KeyIndex)
-        """By kind, where each key's latest record is: frame * FRAME_RECORDS + row."""
-        self._frame_formats: list[int] = []
+        """Forget the index, and build it again from the files."""
+        self.progress: defaultdict[Path, SegmentProgress] = defaultdict(SegmentProgress)
         self.oldest_format = FORMAT
+        """The earliest folder format in which any record was written."""
+        self._frames: list[_FrameEntry] = []
+        self._places: defaultdict[str, KeyIndex] = defaultdict(KeyIndex)
+        """By kind, the place of each key's latest record."""
         self.catch_up()
 
     def catch_up(self) -> None:
-        """Read what other processes have added. A writer flushes first, so that none of its records is read twice."""
-        paths = sorted(self.folder.glob("*.journal"))
-        try:
-            for path in paths:
-                for frame in scan_frames(path, self.extents[path].end):
-                    self._index(path, *frame)
-        except OSError as error:
-            self._recover(error, path)
+        """Index what other processes have added. A writer must flush first, or its own records are indexed twice."""
+        for path in sorted(self.folder.glob(_SEGMENT_PATTERN)):
+            try:
+                for frame in scan_frames(path, self.progress[path].end_offset):
+                    self._index(path, frame.offset, frame.size_bytes, frame.batch)
+            except OSError as error:
+                self._reload_if_compacted(error, path)
+                return
 
     def has(self, kind: str, key: bytes) -> bool:
         return self._places[kind].get(key) is not None
@@ -136,75 +110,113 @@ class Segments:
     def has_each(self, kind: str, keys: Keys) -> NDArray[np.bool_]:
         return self._places[kind].get_each(keys) >= 0
 
+    def count(self, kind: str) -> int:
+        """Return the number of keys that have a record of this kind."""
+        keys, _ = self._places[kind].entries()
+        return len(keys)
+
     def format_of(self, kind: str, key: bytes) -> int | None:
-        """The folder format in which this key's latest record was written, or None if it has no record."""
+        """Return the folder format in which this key's latest record was written, or None if it has no record."""
         place = self._places[kind].get(key)
         if place is None:
             return None
-        return self._frame_formats[place // FRAME_RECORDS]
-
-    def count(self, kind: str) -> int:
-        return len(self._places[kind].entries()[0])
+        return self._frames[place // FRAME_RECORDS].folder_format
 
     def get(self, kind: str, key: bytes) -> Record | None:
-        while (place := self._places[kind].get(key)) is not None:
-            frame, row = divmod(place, FRAME_RECORDS)
-            try:
-                batch = self._cached_frame(*self._frames[frame])
-            except OSError as error:
-                self._recover(error, self._frames[frame][0])
-            else:
-                return None if batch is None else batch.slice(row, 1).to_pylist()[0]
-        return None
+        """Return this key's latest record, or None if it has none or that record has been damaged."""
+        place = self._places[kind].get(key)
+        if place is None:
+            return None
+
+        frame_number, row = divmod(place, FRAME_RECORDS)
+        frame = self._frames[frame_number]
+        try:
+            batch = self._read_cached_frame(frame.path, frame.offset, frame.size_bytes)
+        except OSError as error:
+            self._reload_if_compacted(error, frame.path)
+            return self.get(kind, key)
+
+        if batch is None:
+            return None
+        record: Record = batch.slice(row, 1).to_pylist()[0]
+        return record
 
     def get_many(self, kind: str, keys: Iterable[bytes]) -> dict[bytes, Record]:
-        return {record["key"]: record for batch in self.batches(kind, key_array(keys)) for record in batch.to_pylist()}
+        """Return the latest record of each of these keys that has one."""
+        records = {}
+        for batch in self.batches(kind, key_array(keys)):
+            for record in batch.to_pylist():
+                records[record["key"]] = record
+        return records
 
     def latest(self, kind: str) -> Iterator[Record]:
-        return (record for batch in self.batches(kind) for record in batch.to_pylist())
+        """Yield the latest record of every key, in the order of writing."""
+        for batch in self.batches(kind):
+            yield from batch.to_pylist()
 
     def batches(self, kind: str, keys: Keys | None = None) -> Iterator[pa.RecordBatch]:
-        """The records that exist among these keys, or else every key's."""
+        """Yield the latest records of these keys, or of every key, as Arrow batches."""
         if keys is None:
-            keys, places = self._places[kind].entries()
-            keys = keys[places.argsort()]
-        for start in range(0, len(keys), _CHUNK_KEYS):
-            yield from self._read(kind, keys[start : start + _CHUNK_KEYS])
+            all_keys, places = self._places[kind].entries()
+            keys = all_keys[places.argsort()]
+        for start in range(0, len(keys), _KEYS_PER_READ):
+            yield from self._read_records(kind, keys[start : start + _KEYS_PER_READ])
 
     def keys_within(self, paths: Iterable[Path]) -> dict[str, Keys]:
-        """By kind, those whose latest record is in one of these segments, in the order of writing."""
-        chosen, within = set(paths), {}
-        frames = np.array([path in chosen for path, _, _ in self._frames], bool)
+        """Return, by kind and in the order of writing, the keys whose latest record is in one of these segments."""
+        wanted_paths = set(paths)
+        is_wanted_frame = np.array([frame.path in wanted_paths for frame in self._frames], bool)
+
+        keys_by_kind = {}
         for kind, index in self._places.items():
             keys, places = index.entries()
             order = places.argsort()
-            within[kind] = keys[order[frames[places[order] // FRAME_RECORDS]]]
-        return within
+            is_wanted = is_wanted_frame[places[order] // FRAME_RECORDS]
+            keys_by_kind[kind] = keys[order[is_wanted]]
+        return keys_by_kind
 
-    def _index(self, path: Path, offset: int, size: int, batch: pa.RecordBatch) -> None:
-        extent, first = self.extents[path], len(self._frames) * FRAME_RECORDS
-        extent.end, extent.frames, extent.records = offset + size, extent.frames + 1, extent.records + len(batch)
-        self._frames.append((path, offset, size))
-        keys, notes = keys_in(batch["key"]).tolist(), batch.schema.metadata
-        self._places[notes[b"kind"].decode()].update(zip(keys, count(first)))
-        frame_format = int(notes.get(b"format", 1))
-        self._frame_formats.append(frame_format)
-        self.oldest_format = min(self.oldest_format, frame_format)
+    def _index(self, path: Path, offset: int, size_bytes: int, batch: pa.RecordBatch) -> None:
+        """Add a frame that was just read or written."""
+        progress = self.progress[path]
+        progress.end_offset = offset + size_bytes
+        progress.frames += 1
+        progress.records += len(batch)
 
-    def _read(self, kind: str, keys: Keys) -> list[pa.RecordBatch]:
-        places, batches = np.unique(self._places[kind].get_each(keys)), []
-        for frame, group in groupby(places[places >= 0].tolist(), lambda place: place // FRAME_RECORDS):
-            rows = [place % FRAME_RECORDS for place in group]
+        notes = batch.schema.metadata
+        kind = notes[b"kind"].decode()
+        folder_format = int(notes.get(b"format", 1))
+        self.oldest_format = min(self.oldest_format, folder_format)
+
+        first_place = len(self._frames) * FRAME_RECORDS
+        self._frames.append(_FrameEntry(path, offset, size_bytes, folder_format))
+        keys = keys_in(batch["key"]).tolist()
+        self._places[kind].update(zip(keys, count(first_place)))
+
+    def _read_records(self, kind: str, keys: Keys) -> list[pa.RecordBatch]:
+        """Return the records of these keys, as a batch for each frame that holds some."""
+        places = np.unique(self._places[kind].get_each(keys))
+        places = places[places >= 0]
+
+        batches = []
+        for frame_number, places_in_frame in groupby(places.tolist(), lambda place: place // FRAME_RECORDS):
+            frame = self._frames[frame_number]
             try:
-                batch = self._cached_frame(*self._frames[frame])
+                batch = self._read_cached_frame(frame.path, frame.offset, frame.size_bytes)
             except OSError as error:
-                self._recover(error, self._frames[frame][0])
-                return self._read(kind, keys)
-            if batch is not None:
-                batches.append(batch if len(rows) == len(batch) else batch.take(rows))
+                self._reload_if_compacted(error, frame.path)
+                return self._read_records(kind, keys)
+            if batch is None:
+                continue
+
+            rows = [place % FRAME_RECORDS for place in places_in_frame]
+            if len(rows) < len(batch):
+                batch = batch.take(rows)
+            batches.append(batch)
         return batches
 
-    def _recover(self, error: OSError, path: Path) -> None:
-        if error.errno not in _VANISHED or path in self.folder.glob("*.journal"):
+    def _reload_if_compacted(self, error: OSError, path: Path) -> None:
+        """Reload if the error came from a segment that no longer exists. Any other error stops the run."""
+        is_gone = error.errno in _FILE_VANISHED and path not in self.folder.glob(_SEGMENT_PATTERN)
+        if not is_gone:
             raise FatalError(f"Cannot read {path} ({error.strerror}); mend that, then try again.") from error
         self.reload()

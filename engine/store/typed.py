@@ -1,4 +1,7 @@
-"""The `parsed` column: replies as typed values. Its type widens until it holds every reply with nothing lost."""
+"""Turns JSON replies into the typed values of the `parsed` column.
+
+The column's type begins as the one that the schema suggests, and widens until it holds every reply with nothing lost.
+"""
 
 import json
 from collections.abc import Callable, Iterable
@@ -11,64 +14,87 @@ import pyarrow as pa
 from .schema_types import JSON
 
 _MAX_UNDECLARED_FIELDS = 100
-"""An object with more of them over all replies is a mapping with free keys, and stays JSON text."""
-_INT64_DIGITS = 20
+"""An object that has more undeclared fields over all replies is a mapping with free keys, and stays JSON text."""
+_MAX_INT64_CHARS = 20
+_MAX_EXACT_INTEGER_IN_FLOAT = 1 << 53
+_PYTHON_TYPES: dict[pa.DataType, type] = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool_(): bool}
 
 
-class _Digits(NamedTuple):
+def widened(kind: pa.DataType, replies: Iterable[str]) -> pa.DataType:
+    """Return a type like `kind` that holds all these replies.
+
+    It gains a field for each one that the replies add, and each part that some reply does not fit becomes JSON text.
+    """
+    if kind == JSON:
+        return kind
+    shape = _Shape(kind)
+    for reply in replies:
+        shape.widen(_parse(reply))
+    return shape.arrow_type
+
+
+def parser(kind: pa.DataType) -> Callable[[str], Any]:
+    """Return a function that turns a reply into a value of this type, which must already hold that reply."""
+    shape = _Shape(kind)
+    return lambda reply: shape.convert(_parse(reply))
+
+
+class _LongNumber(NamedTuple):
     """A number that neither an int64 nor a float holds, as it was written."""
 
     text: str
 
 
 class _Shape:
-    """An Arrow type in a form that is quick to walk, and that can widen."""
+    """An Arrow type in a form that is quick to walk, and that can be widened in place."""
 
-    def __init__(self, kind: pa.DataType) -> None:
-        self._kind = kind
-        self._holds = _PYTHON_TYPES.get(kind)
-        """The Python type of its values. None if they are JSON text."""
+    def __init__(self, arrow_type: pa.DataType) -> None:
+        self._declared_type = arrow_type
+        self._python_type = _PYTHON_TYPES.get(arrow_type)
+        """The Python type of its values, or None if they are kept as JSON text."""
         self._fields: dict[str, _Shape] = {}
         self._undeclared_fields = 0
-        if pa.types.is_struct(kind):
-            self._holds = dict
-            self._fields = {field.name: _Shape(field.type) for field in kind}
-        elif pa.types.is_list(kind):
-            self._holds = list
-            self._element = _Shape(kind.value_type)
+
+        if pa.types.is_struct(arrow_type):
+            self._python_type = dict
+            self._fields = {field.name: _Shape(field.type) for field in arrow_type}
+        elif pa.types.is_list(arrow_type):
+            self._python_type = list
+            self._element = _Shape(arrow_type.value_type)
 
     @property
     def arrow_type(self) -> pa.DataType:
-        if self._holds is dict:
+        if self._python_type is None:
+            return JSON
+        if self._python_type is dict:
             return pa.struct((name, field.arrow_type) for name, field in self._fields.items())
-        if self._holds is list:
+        if self._python_type is list:
             return pa.list_(self._element.arrow_type)
-        if self._holds:
-            return self._kind
-        return JSON
+        return self._declared_type
 
     def widen(self, value: Any) -> None:
         """Change as little as is needed to hold this value."""
-        if value is None or self._holds is None:
+        if value is None or self._python_type is None:
             return
-        if self._holds is list and isinstance(value, list):
+        if self._python_type is list and isinstance(value, list):
             for element in value:
                 self._element.widen(element)
-        elif self._holds is dict and isinstance(value, dict):
+        elif self._python_type is dict and isinstance(value, dict):
             self._widen_fields(value)
-        elif type(value) is not self._holds and not self._holds_number(value):
-            self._holds = None
+        elif type(value) is not self._python_type and not self._holds_exactly(value):
+            self._python_type = None
 
-    def typed(self, value: Any) -> Any:
+    def convert(self, value: Any) -> Any:
+        """Return the value in the form that Arrow takes for this type."""
         if value is None:
             return None
-        if self._holds is None:
+        if self._python_type is None:
             return _json_text(value)
-        if self._holds is dict:
-            return {name: field.typed(value.get(name)) for name, field in self._fields.items()}
-        if self._holds is list:
-            return list(map(self._element.typed, value))
-        return self._holds(value)
+        if self._python_type is dict:
+            return {name: field.convert(value.get(name)) for name, field in self._fields.items()}
+        if self._python_type is list:
+            return [self._element.convert(element) for element in value]
+        return self._python_type(value)
 
     def _widen_fields(self, value: dict[str, Any]) -> None:
         for name, inner in value.items():
@@ -78,62 +104,46 @@ class _Shape:
                 self._fields[name] = _Shape(JSON)
                 self._undeclared_fields += 1
             else:
-                self._holds = None
+                self._python_type = None
                 return
 
-    def _holds_number(self, value: Any) -> bool:
-        """Whether it is a number of the other kind that loses nothing, such as 2.0 for an integer."""
-        if self._holds is int and type(value) is float:
-            return value.is_integer() and abs(value) <= 1 << 53
-        return self._holds is float and type(value) is int and float(value) == value
+    def _holds_exactly(self, value: Any) -> bool:
+        """Return whether the value is a number of the other type that converts without loss, such as 2.0 for an int."""
+        if self._python_type is int and type(value) is float:
+            return value.is_integer() and abs(value) <= _MAX_EXACT_INTEGER_IN_FLOAT
+        if self._python_type is float and type(value) is int:
+            return float(value) == value
+        return False
 
 
-_PYTHON_TYPES: dict[pa.DataType, type] = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool_(): bool}
+def _parse_integer(text: str) -> int | _LongNumber:
+    if len(text) <= _MAX_INT64_CHARS and -(1 << 63) <= int(text) < 1 << 63:
+        return int(text)
+    return _LongNumber(text)
 
 
-def widened(kind: pa.DataType, replies: Iterable[str]) -> pa.DataType:
-    """The type with a field for each that replies add, and JSON text for each part that some reply does not fit."""
-    if kind == JSON:
-        return kind
-    shape = _Shape(kind)
-    for reply in replies:
-        shape.widen(_value(reply))
-    return shape.arrow_type
+def _parse_float(text: str) -> float | _LongNumber:
+    number = float(text)
+    with suppress(InvalidOperation):
+        if repr(number) == text or Decimal(repr(number)) == Decimal(text):
+            return number
+    return _LongNumber(text)
 
 
-def parser(kind: pa.DataType) -> Callable[[str], Any]:
-    """What turns a reply into a value of the type that `widened` gave."""
-    shape = _Shape(kind)
-    return lambda reply: shape.typed(_value(reply))
+_DECODER = json.JSONDecoder(parse_int=_parse_integer, parse_float=_parse_float)
 
 
-def _value(reply: str) -> Any:
-    """None for a reply that is not JSON. A folder of format 1 may hold one that is `ok`."""
+def _parse(reply: str) -> Any:
+    """Return the reply's JSON value, or None if it is not JSON. An earlier release may have stored such a reply."""
     try:
         return _DECODER.decode(reply)
     except (ValueError, RecursionError):
         return None
 
 
-def _integer(text: str) -> int | _Digits:
-    if len(text) <= _INT64_DIGITS and -(1 << 63) <= int(text) < 1 << 63:
-        return int(text)
-    return _Digits(text)
-
-
-def _fraction(text: str) -> float | _Digits:
-    number = float(text)
-    with suppress(InvalidOperation):
-        if repr(number) == text or Decimal(repr(number)) == Decimal(text):
-            return number
-    return _Digits(text)
-
-
-_DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_fraction)
-
-
 def _json_text(value: Any) -> str:
-    if isinstance(value, _Digits):
+    """Write a value as JSON, with each long number as it was written."""
+    if isinstance(value, _LongNumber):
         return value.text
     if isinstance(value, dict):
         fields = [f"{_json_text(name)}: {_json_text(inner)}" for name, inner in value.items()]

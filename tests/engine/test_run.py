@@ -13,7 +13,7 @@ from scripted import Scripted, essence, rows_in
 
 from fanshot.backends import load
 from fanshot.engine import BudgetError, Engine, Request, UsageError, classify, open_run, run_prompts, run_study
-from fanshot.engine.store.segments import scan_frames
+from fanshot.engine.store.frames import scan_frames
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

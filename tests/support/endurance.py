@@ -18,7 +18,7 @@ from fanshot.cli.main import main
 from fanshot.engine.hosted import batch_job
 from fanshot.engine.store import compaction
 from fanshot.engine.store.journal import Journal, Kind
-from fanshot.engine.store.segments import scan_frames
+from fanshot.engine.store.frames import scan_frames
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 STUDIES = {
@@ -91,7 +91,7 @@ def _run(environment, scratch, arguments, fault, step):
     os.chdir(scratch)
     hurry(setattr)
     batch_job.MISSING_SECONDS = 1  # Two faults in a row must not pass for a batch that is gone.
-    execute.refresh_report, compaction.MOST_SEGMENTS = lambda *arguments: None, 2
+    execute.refresh_report, compaction.MAX_SEGMENTS = lambda *arguments: None, 2
     steps, sync = itertools.count(1), os.fsync
 
     def syncing(descriptor):

@@ -17,10 +17,10 @@ from fanshot.engine.store.compaction import compact
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.journal import Journal, Kind
 from fanshot.engine.store.manifest import ModelSetup
-from fanshot.engine.store.segments import scan_frames
+from fanshot.engine.store.frames import scan_frames
 from fanshot.engine.study import ONE_REPLY
 
-SEGMENTS = compaction.MOST_SEGMENTS + 1
+SEGMENTS = compaction.MAX_SEGMENTS + 1
 
 
 async def scatter(folder):
@@ -101,7 +101,7 @@ async def test_it_waits_for_the_last_shard(tmp_path):
 
 
 async def test_a_slow_runs_sparse_frames_are_filled_as_it_ends(tmp_path, monkeypatch):
-    monkeypatch.setattr(compaction, "_MOST_SPARSE_FRAMES", 20)
+    monkeypatch.setattr(compaction, "_MAX_SPARSE_FRAMES", 20)
     items = items_of(map(str, range(50)))
     rows = await run_study(tmp_path, ONE_REPLY, items, Scripted(), concurrency=1)
     [segment] = tmp_path.glob("journal/*")

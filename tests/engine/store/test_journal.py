@@ -6,7 +6,7 @@ import pytest
 
 from fanshot.engine.errors import FatalError
 from fanshot.engine.store.journal import Journal, Kind
-from fanshot.engine.store.segments import scan_frames
+from fanshot.engine.store.frames import scan_frames
 
 
 def key(number):
