@@ -143,6 +143,8 @@ class Option:
 
     def _prepare(self, value: Any) -> Any:
         """Convert what is natural in Python, in TOML or as a flag's text. A ValueError says what the option takes."""
+        if self.annotation is Any:
+            return value
         if isinstance(value, np.generic | np.ndarray):
             value = value.tolist()
 
@@ -151,6 +153,8 @@ class Option:
         if get_origin(self.value_type) is list:
             [entry_type] = get_args(self.value_type)
             return _as_list(value, entry_type)
+        if self.value_type is str and isinstance(value, os.PathLike) and not local_path(value).exists():
+            raise ValueError("text, or a file that exists")
         return _convert_path(value, self.value_type)
 
     def _parse(self, parse: Callable[[Any], Any], value: Any) -> Any:
@@ -173,6 +177,8 @@ class Option:
                 return f"at most {bounds['le']:,}"
             case "finite_number":
                 return "a finite number"
+            case "float_parsing" | "float_type":
+                return _SIMPLE_TYPES[float]
         return _SIMPLE_TYPES.get(self.value_type) or error["msg"].removeprefix("Input should be ")
 
 
@@ -218,7 +224,7 @@ def check_options(options: Mapping[str, Option], given: Mapping[str, Any], what:
 class Options(BaseModel):
     """The base of every set of options. Making one from a wrong or unknown keyword raises UsageError."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, arbitrary_types_allowed=True)
 
     @classmethod
     def declared(cls) -> Mapping[str, Option]:

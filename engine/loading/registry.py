@@ -1,4 +1,10 @@
-"""From a model's name to its backend, by the entry points that backends register."""
+"""From a model's name to its backend, through the entry points that backends register.
+
+- `fanshot.backends` names a factory, which is called as `factory(name, **options)`.
+- `fanshot.providers` names tables of such factories, one for each hosted provider.
+- `fanshot.options` names the options model of a backend. One that has none is known by its factory's signature.
+- `fanshot.replicas` names the wrapper that runs a backend on Ray.
+"""
 
 import inspect
 import logging
@@ -6,6 +12,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -14,18 +21,27 @@ from typing import Any, NamedTuple, cast
 
 from ..backend import Backend
 from ..errors import UsageError, unknown
+from ..options import Flag, Option, Options, check_options
 
 log = logging.getLogger(__name__)
 
-_RAY_OPTIONS = ("ray", "ray_address", "ray_gpus")
-_HOSTED_NAMES = {
+Factory = Callable[..., Backend]
+
+_HOSTED = "hosted"
+"""The entry in `fanshot.options` that serves every provider."""
+_RAY = "ray"
+"""The entry in `fanshot.options` that every other backend takes too, and its entry in `fanshot.replicas`."""
+_HOSTED_NAME_STARTS = {
     "openai": r"(gpt-|o\d)",
     "anthropic": "claude-",
     "gemini": "gemini-",
     "deepseek": "deepseek-",
     "xai": "grok-",
 }
-_SERVERS = {"ollama": "http://localhost:11434/v1", "lmstudio": "http://localhost:1234/v1", "sglang": "URL"}
+_SERVER_URLS = {"ollama": "http://localhost:11434/v1", "lmstudio": "http://localhost:1234/v1", "sglang": "URL"}
+"""Programs that a user may take for a backend, with the usual address of their OpenAI-compatible server."""
+_EXTRAS = {"hf": "local", "vllm": "vllm"}
+"""For each built-in backend that needs further packages, the extra of fanshot that installs them."""
 
 
 class Origin(NamedTuple):
@@ -38,23 +54,25 @@ class Origin(NamedTuple):
 
 
 def load(model: str, **options: Any) -> Backend:
-    """The backend for a name like `hf:NAME` or `openai:NAME`. Nothing is loaded or called until a request needs it."""
-    backend, name = split_name(model)
-    backend = backend or default_backend(name)
-    for option in options:
-        if option not in (known := option_names(backend)):
-            raise unknown(f"{backend} option", option, known)
-    own = {option: value for option, value in options.items() if option not in _RAY_OPTIONS}
-    if options.get("ray") is None and any(options.get(option) is not None for option in _RAY_OPTIONS):
-        raise UsageError("--ray-address and --ray-gpus need --ray N, the number of replicas.")
-    made: Any = find_factory(backend)(name, **own)
-    if options.get("ray"):
-        made = entry_points(group="fanshot.replicas")["ray"].load()(
-            made, backend, {"name": name, **own}, *map(options.get, _RAY_OPTIONS)
-        )
-    with suppress(AttributeError):  # Without its origin, only a program can resume its run.
-        made.origin = Origin(model, backend, name, options)
-    return cast(Backend, made)
+    """Return the backend for a name like `hf:NAME` or `openai:NAME`. This is `fanshot.load` without its types."""
+    backend_name, name = split_name(model)
+    backend_name = backend_name or default_backend(name)
+    factory = find_factory(backend_name)
+    options = check_options(backend_options(backend_name), options, f"{backend_name} option")
+
+    ray_model = _options_models()[_RAY]
+    own_options = dict(options)
+    ray_values = {keyword: own_options.pop(keyword) for keyword in ray_model.declared() if keyword in options}
+    ray_options = ray_model(**ray_values)
+
+    backend = factory(name, **own_options)
+    if options.get(_RAY):
+        wrapper = entry_points(group="fanshot.replicas")[_RAY].load()
+        backend = wrapper(backend, backend_name, {"name": name, **own_options}, ray_options)
+
+    with suppress(AttributeError):  # A user's own class may refuse it. Only their program can then resume its run.
+        cast(Any, backend).origin = Origin(model, backend_name, name, options)
+    return backend
 
 
 def origin_of(backend: Backend) -> Origin | None:
@@ -64,26 +82,28 @@ def origin_of(backend: Backend) -> Origin | None:
 
 
 def split_name(model: str) -> tuple[str | None, str]:
-    """The backend, if one is named, and the rest."""
-    if hub := re.search(r"https?://(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)", model):
-        raise UsageError(f"Name the model and not its page: hf:{hub[1]}.")
+    """Return the backend that a model's name begins with, or None if it has none, and the rest of the name."""
+    hub_page = re.search(r"https?://(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)", model)
+    if hub_page:
+        raise UsageError(f"Name the model and not its page: hf:{hub_page[1]}.")
     if re.match(r"https?://", model):
         raise UsageError("A server's address goes in --base-url, with --model openai:NAME.")
-    backend, colon, name = model.partition(":")
+
+    backend_name, colon, name = model.partition(":")
     if not colon or Path(model).is_dir():
-        backend, name = "", model
+        backend_name = ""
+        name = model
     if not name.strip():
         raise UsageError(f"{model!r} names no model; write it like hf:HuggingFaceTB/SmolLM2-135M-Instruct.")
-    return backend or None, name
+    return backend_name or None, name
 
 
 def default_backend(name: str) -> str:
-    for provider, pattern in _HOSTED_NAMES.items():
-        if re.fullmatch(rf"{pattern}[\w.-]*", name) and not Path(name).is_dir():
-            raise UsageError(f"{name} looks like a hosted model; write {provider}:{name}, or hf:{name} for the hub.")
-        if re.fullmatch(rf"({provider}|google|x-ai)/(?!gpt-oss){pattern}[\w.-]*", name) and not Path(name).is_dir():
-            raise UsageError(f"A provider's name ends with a colon; write {provider}:{name.partition('/')[2]}.")
-    find_factory("hf")  # Says what to install if torch is missing.
+    """Return the backend for a name that gives none: vLLM if it and a GPU are present, and otherwise `hf`."""
+    if not Path(name).is_dir():
+        _refuse_hosted_name(name)
+
+    find_factory("hf")  # This says what to install if torch is missing.
     import torch
 
     if find_spec("vllm") and torch.cuda.is_available():
@@ -93,29 +113,98 @@ def default_backend(name: str) -> str:
     return "hf"
 
 
-def option_names(backend: str) -> list[str]:
-    """The keyword arguments that `load` takes after the model's name. Any but a hosted model can run on Ray."""
-    own = list(inspect.signature(find_factory(backend)).parameters)[1:]
-    return own if "route" in own else [*own, *_RAY_OPTIONS]
+def _refuse_hosted_name(name: str) -> None:
+    """Raise UsageError for a hosted model whose provider is missing, or is written with a slash."""
+    for provider, start in _HOSTED_NAME_STARTS.items():
+        if re.fullmatch(rf"{start}[\w.-]*", name):
+            raise UsageError(f"{name} looks like a hosted model; write {provider}:{name}, or hf:{name} for the hub.")
+        if re.fullmatch(rf"({provider}|google|x-ai)/(?!gpt-oss){start}[\w.-]*", name):
+            raise UsageError(f"A provider's name ends with a colon; write {provider}:{name.partition('/')[2]}.")
+
+
+def is_hosted(backend_name: str) -> bool:
+    """Return whether a backend is a provider's. An unknown name raises UsageError."""
+    if backend_name in _own_entry_points():
+        return False
+    find_factory(backend_name)
+    return True
+
+
+def backend_options(backend_name: str) -> Mapping[str, Option]:
+    """Return the keywords that `load` takes for a backend. Any that is not hosted takes those of Ray too."""
+    models = _options_models()
+    if is_hosted(backend_name):
+        return models[_HOSTED].declared()
+    if backend_name in models:
+        return {**models[backend_name].declared(), **models[_RAY].declared()}
+    return {**_options_in_signature(find_factory(backend_name)), **models[_RAY].declared()}
+
+
+def option_names(backend_name: str) -> list[str]:
+    return list(backend_options(backend_name))
+
+
+def model_options() -> dict[str, Option]:
+    """Return the options of all the backends that declare theirs. The command line has a flag for each."""
+    options: dict[str, Option] = {}
+    for model in _options_models().values():
+        options |= model.declared()
+    return options
+
+
+def _options_in_signature(factory: Factory) -> dict[str, Option]:
+    """Return the parameters after a factory's first, as options that take any value.
+
+    One that is named like a declared option, such as `revision`, has that option's flag and is pinned as it is.
+    """
+    declared = model_options()
+    options = {}
+    for parameter in list(inspect.signature(factory).parameters.values())[1:]:
+        flag = Flag(hidden=True)
+        if parameter.name in declared:
+            flag = replace(declared[parameter.name].flag, parse=None)
+        options[parameter.name] = Option(parameter.name, Any, parameter.default, flag)
+    return options
 
 
 @cache
-def find_factory(backend: str) -> Callable[..., Backend]:
-    """An entry point of its own, or else an entry in one of the tables that `fanshot.providers` names."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # Read when the hub's client is imported.
-    points = entry_points(group="fanshot.backends")
-    if backend not in points.names:
-        providers = dict(entry for table in entry_points(group="fanshot.providers") for entry in table.load().items())
-        if backend in _SERVERS:
-            raise UsageError(
-                f"{backend} is reached as a server; write --model openai:NAME --base-url {_SERVERS[backend]}."
-            )
-        if backend not in providers:
-            raise unknown("backend", backend, sorted({*points.names, *providers}))
-        return cast(Callable[..., Backend], providers[backend])
+def _options_models() -> dict[str, type[Options]]:
+    return {entry_point.name: entry_point.load() for entry_point in entry_points(group="fanshot.options")}
+
+
+@cache
+def _own_entry_points() -> dict[str, Any]:
+    """Return the entry points of the backends that are not hosted, by name."""
+    return {entry_point.name: entry_point for entry_point in entry_points(group="fanshot.backends")}
+
+
+@cache
+def find_factory(backend_name: str) -> Factory:
+    """Import and return a backend's factory.
+
+    Raises:
+        UsageError: There is no such backend, or a package that it needs is missing.
+    """
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub's client reads this when it is imported.
+    if backend_name not in _own_entry_points():
+        return _find_provider(backend_name)
+
     try:
-        return cast(Callable[..., Backend], points[backend].load())
+        return cast(Factory, _own_entry_points()[backend_name].load())
     except ModuleNotFoundError as error:
-        extra = {"hf": "local", "vllm": "vllm"}.get(backend)
-        remedy = f"install fanshot with its [{extra}] extra" if extra else "install it"
-        raise UsageError(f"The {backend} backend needs the package {error.name!r}; {remedy}.") from error
+        remedy = "install it"
+        if backend_name in _EXTRAS:
+            remedy = f"install fanshot with its [{_EXTRAS[backend_name]}] extra"
+        raise UsageError(f"The {backend_name} backend needs the package {error.name!r}; {remedy}.") from error
+
+
+def _find_provider(name: str) -> Factory:
+    if name in _SERVER_URLS:
+        raise UsageError(f"{name} is reached as a server; write --model openai:NAME --base-url {_SERVER_URLS[name]}.")
+
+    providers: dict[str, Factory] = {}
+    for table in entry_points(group="fanshot.providers"):
+        providers |= table.load()
+    if name not in providers:
+        raise unknown("backend", name, sorted({*_own_entry_points(), *providers}))
+    return providers[name]
