@@ -1,4 +1,7 @@
-"""How a reply denies something or takes it back, in English and Italian. The patterns expect lower case."""
+"""The words with which a reply denies something or takes it back, in English and Italian.
+
+The three studies share them. The patterns expect text in lower case.
+"""
 
 import re
 import unicodedata
@@ -25,7 +28,7 @@ REJECTION_OF_IT = re.compile(
     rf"(?:{REJECTION.pattern})(?! \w+ \w)"
     rf"|^\W{{0,4}}(?:(?:aspetta|anzi|no)\W+)?(?:è )?(?:{REJECTION.pattern})\W*$"
 )
-"""Rules out what was named last, without naming it again."""
+"""Words that rule out what was named last, without naming it again."""
 
 RETRACTION = re.compile(
     r"^\W*(?:(?:oh|ah|hmm+|wait|actually|aspetta|anzi)\W+){0,3}(?:no|nope)(?:\W*$|[,:]| -| wait)"
@@ -39,7 +42,7 @@ RETRACTION = re.compile(
 """Words that take back what was said before."""
 
 _MARK = "\ue000"
-"""Stands for the option, which may itself be a word such as `wrong`."""
+"""This character replaces the option, which may itself be a word such as `wrong`."""
 _CLAUSE_END = re.compile(r"[.,;:!?(\n…]| - |\b(?:but|so|and|because|ma|quindi|perché)\b")
 
 
@@ -48,7 +51,7 @@ def sole_choice(reply: str, options: Sequence[str]) -> str | None:
 
     The result is None if the reply names no option or several, denies the option, or takes it back.
     """
-    text = _folded(reply).replace(_MARK, "")
+    text = _normalized(reply).replace(_MARK, "")
     named = [option for option in options if _whole_word(option).search(text)]
     if len(named) != 1:
         return None
@@ -66,9 +69,9 @@ def sole_choice(reply: str, options: Sequence[str]) -> str | None:
 
 
 def _whole_word(option: str) -> re.Pattern[str]:
-    words = map(re.escape, _folded(option).split())
+    words = map(re.escape, _normalized(option).split())
     return re.compile(r"(?<![^\W_])" + r"\s+".join(words) + r"(?![^\W_])")
 
 
-def _folded(text: str) -> str:
+def _normalized(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")

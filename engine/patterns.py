@@ -48,12 +48,13 @@ class BoundedPattern:
         return self._bounded(text, lambda seconds: self._compiled.fullmatch(text, concurrent=False, timeout=seconds))
 
     def matches(self, text: str) -> list[Match]:
-        """Every match, from left to right."""
+        """Return every match, from left to right."""
         return self._bounded(
             text, lambda seconds: list(self._compiled.finditer(text, concurrent=False, timeout=seconds))
         )
 
     def _bounded(self, text: str, match_within: Callable[[float], T]) -> T:
+        """Call `match_within` with a timeout in seconds, and charge the time that it takes to the reserve."""
         allowance_seconds = _SECONDS_PER_TEXT + _SECONDS_PER_CHARACTER * len(text)
         limit_seconds = allowance_seconds + self._reserve_seconds / 2
         timeout_seconds = limit_seconds
@@ -73,25 +74,25 @@ class BoundedPattern:
 
 @lru_cache(maxsize=256)
 def bounded_pattern(pattern: str) -> BoundedPattern:
-    """The one `BoundedPattern` for this pattern, so that all rows draw on the same reserve."""
+    """Return the one `BoundedPattern` for this pattern, so that all rows draw on the same reserve."""
     return BoundedPattern(pattern)
 
 
 def _expanded_elements(pattern: str) -> int:
-    """Roughly how large the compiled pattern is. The library copies a repeated part for each required repeat."""
-    open_groups = [0]
-    last_part = 0
+    """Estimate the size of the compiled pattern. The library copies a repeated part for each required repeat."""
+    open_group_sizes = [0]
+    last_part_size = 0
     for element in _ELEMENT.finditer(pattern):
         if element[0] == "(":
-            open_groups.append(0)
+            open_group_sizes.append(0)
             continue
-        if element[0] == ")" and len(open_groups) > 1:
-            last_part = open_groups.pop()
+        if element[0] == ")" and len(open_group_sizes) > 1:
+            last_part_size = open_group_sizes.pop()
         elif element["count"]:
-            last_part *= int(element["count"])
+            last_part_size *= int(element["count"])
         elif element[0] != "+":
-            last_part = 1
-        open_groups[-1] += last_part
-        if open_groups[-1] > _MAX_EXPANDED_ELEMENTS:
+            last_part_size = 1
+        open_group_sizes[-1] += last_part_size
+        if open_group_sizes[-1] > _MAX_EXPANDED_ELEMENTS:
             break
-    return sum(open_groups)
+    return sum(open_group_sizes)

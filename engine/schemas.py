@@ -1,4 +1,4 @@
-"""The JSON Schema that constrains a reply: the one spelling from which a key is made, and its validator."""
+"""The JSON Schema that constrains a reply: its canonical text, from which request keys are made, and its validator."""
 
 import json
 import re
@@ -13,72 +13,95 @@ ANY_OBJECT = '{"type":"object"}'
 
 
 def canonical_schema(schema: str | Mapping[str, Any] | type) -> str:
-    """A pydantic model stands for its schema, with every field required and no others allowed."""
+    """Return the schema as JSON text that is the same however the schema was written.
+
+    Args:
+        schema: JSON text, a mapping, or a pydantic model. A model stands for its schema, with every field required and
+            no others allowed.
+
+    Raises:
+        ValueError: The schema is not a JSON object.
+    """
     try:
-        return _canonical(schema if isinstance(schema, str) else json.dumps(schema, default=_as_dict))
+        if not isinstance(schema, str):
+            schema = json.dumps(schema, default=_as_dict)
+        return _canonical_text(schema)
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"json_schema must be a JSON object ({error})") from None
 
 
-def _as_dict(value: Any) -> Any:
-    """A model may also stand inside OpenAI's wrapper, as in `{"schema": Model, "strict": False}`."""
-    if isinstance(value, type):
-        from pydantic import TypeAdapter
-
-        return _strict(TypeAdapter(value).json_schema())
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"{value!r:.40} is not JSON")
-
-
 @lru_cache(maxsize=256)
 def validator(schema: str) -> "jsonschema_rs.Validator":
-    """A validator that follows no `$ref` to another file or address. An invalid schema raises ValueError."""
+    """Return the schema's validator, which follows no `$ref` to another file or address.
+
+    Raises:
+        ValueError: The schema is invalid.
+    """
     return jsonschema_rs.validator_for(json.loads(schema), _LENIENT_FORMATS, validate_formats=True, offline=True)
 
 
-def _is_read_by(read: Callable[[str], object], text: str) -> bool:
+def _can_be_parsed(parse: Callable[[str], object], text: str) -> bool:
     try:
-        read(text)
+        parse(text)
     except ValueError:
         return False
     return True
 
 
 _LENIENT_FORMATS: dict[str, Callable[[str], bool]] = {
-    "date-time": partial(_is_read_by, datetime.fromisoformat),
-    "time": partial(_is_read_by, time.fromisoformat),
+    "date-time": partial(_can_be_parsed, datetime.fromisoformat),
+    "time": partial(_can_be_parsed, time.fromisoformat),
     "duration": lambda text: re.fullmatch(r"-?P[\d.,YMWDTHS]+", text) is not None,
     "uri": lambda text: ":" in text,
 }
-"""pydantic writes these formats for types that also take a time with no zone, 1.5 seconds, and any script."""
+"""Checks that are looser than the standard's, because pydantic's types for these formats are looser too.
+
+They take a time with no zone, a duration of 1.5 seconds, and an address in any script.
+"""
+
+
+def _as_dict(value: Any) -> Any:
+    """Convert what `json.dumps` cannot write. A model may stand inside OpenAI's wrapper: `{"schema": Model}`."""
+    if isinstance(value, type):
+        from pydantic import TypeAdapter
+
+        return _made_strict(TypeAdapter(value).json_schema())
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"{value!r:.40} is not JSON")
 
 
 @lru_cache(maxsize=256)
-def _canonical(text: str) -> str:
-    if not isinstance(schema := json.loads(text), dict):
+def _canonical_text(text: str) -> str:
+    schema = json.loads(text)
+    if not isinstance(schema, dict):
         raise ValueError(f"it is {text[:40]}")
-    return json.dumps(_sorted(schema), separators=(",", ":"), allow_nan=False)
+    return json.dumps(_with_sorted_keys(schema), separators=(",", ":"), allow_nan=False)
 
 
-def _strict(value: Any) -> Any:
-    """As OpenAI needs it. A field with a default is then one that the model fills in too."""
+def _made_strict(value: Any) -> Any:
+    """Return the schema as OpenAI's strict mode needs it. The model then also fills in the fields with a default."""
     if isinstance(value, list):
-        return list(map(_strict, value))
+        return [_made_strict(element) for element in value]
     if not isinstance(value, dict):
         return value
-    schema = {name: _strict(inner) for name, inner in value.items()}
-    if schema.get("type") == "object" and isinstance(fields := schema.get("properties"), dict):
-        properties = {name: {k: v for k, v in field.items() if k != "default"} for name, field in fields.items()}
-        schema |= {"properties": properties, "required": list(fields), "additionalProperties": False}
+
+    schema = {name: _made_strict(inner) for name, inner in value.items()}
+    fields = schema.get("properties")
+    if schema.get("type") == "object" and isinstance(fields, dict):
+        for field in fields.values():
+            field.pop("default", None)
+        schema["required"] = list(fields)
+        schema["additionalProperties"] = False
     return schema
 
 
-def _sorted(value: Any, *, properties: bool = False) -> Any:
-    """A reply follows the order of the properties, so that order stays."""
+def _with_sorted_keys(value: Any, *, is_properties: bool = False) -> Any:
+    """Return the schema with its keywords sorted. The properties keep their order, since a reply follows it."""
     if isinstance(value, list):
-        return list(map(_sorted, value))
+        return [_with_sorted_keys(element) for element in value]
     if not isinstance(value, dict):
         return value
-    names = list(value) if properties else sorted(value)
-    return {name: _sorted(value[name], properties=name == "properties" and not properties) for name in names}
+    if is_properties:
+        return {name: _with_sorted_keys(field) for name, field in value.items()}
+    return {name: _with_sorted_keys(value[name], is_properties=name == "properties") for name in sorted(value)}

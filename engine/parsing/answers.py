@@ -28,7 +28,7 @@ def with_answer_alone(reply: Reply, request: Request) -> Reply:
 
 
 def strip_reasoning(reply: Reply) -> Reply:
-    """The reply with any reasoning moved out of its text."""
+    """Return the reply with any reasoning moved out of its text."""
     if reply.reasoning is not None:
         return reply
     reasoning, answer = split_reasoning(reply.text, may_be_open=bool(reply.route or reply.unsplit))
@@ -40,22 +40,25 @@ def strip_reasoning(reply: Reply) -> Reply:
 
 
 def is_used_up(reply: Reply) -> bool:
-    """Whether a separated reply reached its limit while it was still reasoning."""
+    """Say whether a reply reached its limit while it was still reasoning. Its reasoning must be split off first."""
     return reply.finish_reason == "length" and _only_reasons(reply)
 
 
 def is_stopped_in_reasoning(reply: Reply) -> bool:
-    """Whether a stop string, if its request had any, may have ended a separated reply before its answer."""
+    """Say whether a stop string may have ended a reply before its answer. Its reasoning must be split off first."""
     return reply.finish_reason == "stop" and _only_reasons(reply)
 
 
 def has_reasoned(reply: Reply) -> bool:
+    """Say whether the model reasoned, in text that we can see or in hidden tokens."""
     return reply.reasoning is not None or bool(reply.reasoning_tokens)
 
 
 def first_stop(text: str, request: Request, start: int = 0) -> int | None:
-    """Where the earliest of the request's stop strings begins."""
-    return min((at for stop in request.stop or () if (at := text.find(stop, start)) >= 0), default=None)
+    """Return the position of the earliest of the request's stop strings, from `start` on, or None."""
+    positions = [text.find(stop, start) for stop in request.stop or ()]
+    found = [position for position in positions if position >= 0]
+    return min(found, default=None)
 
 
 def _only_reasons(reply: Reply) -> bool:
@@ -63,22 +66,34 @@ def _only_reasons(reply: Reply) -> bool:
 
 
 def _cut_at_limit(reply: Reply, request: Request) -> Reply:
-    limit, written = request.max_tokens, (reply.output_tokens or 0) - (reply.reasoning_tokens or 0)
-    if limit is None or limit >= min(written, LEAST_SENT_TOKENS):
+    """Cut the text to a `max_tokens` that was too low to be sent to the provider."""
+    limit_tokens = request.max_tokens
+    written_tokens = (reply.output_tokens or 0) - (reply.reasoning_tokens or 0)
+    if limit_tokens is None or limit_tokens >= min(written_tokens, LEAST_SENT_TOKENS):
         return reply
-    text = first_tokens(reply.text, limit)
-    if not text.isascii():  # The estimate takes each letter of another script for a token.
-        text = max(text, reply.text[: math.ceil(len(reply.text) * limit / written)], key=len)
-    return reply if text == reply.text else replace_reply(reply, text=text, finish_reason=_ended(reply, "length"))
+
+    text = first_tokens(reply.text, limit_tokens)
+    if not text.isascii():  # The estimate takes each letter of another script for a token, and so cuts too much.
+        proportional_characters = math.ceil(len(reply.text) * limit_tokens / written_tokens)
+        text = max(text, reply.text[:proportional_characters], key=len)
+    if text == reply.text:
+        return reply
+    return _shortened(reply, text, "length")
 
 
 def _cut_at_stop(reply: Reply, request: Request) -> Reply:
-    """The blank lines that set an answer off from its reasoning are no place to stop."""
-    start = len(reply.text) - len(reply.text.lstrip("\r\n")) if has_reasoned(reply) else 0
+    """Cut the text at its first stop string. The blank lines between reasoning and answer are no place to stop."""
+    start = 0
+    if has_reasoned(reply):
+        start = len(reply.text) - len(reply.text.lstrip("\r\n"))
     end = first_stop(reply.text, request, start)
-    return reply if end is None else replace_reply(reply, text=reply.text[:end], finish_reason=_ended(reply, "stop"))
+    if end is None:
+        return reply
+    return _shortened(reply, reply.text[:end], "stop")
 
 
-def _ended(reply: Reply, finish_reason: str) -> str:
-    """Cutting a refusal short leaves it a refusal."""
-    return finish_reason if reply.finish_reason in ("stop", "length") else reply.finish_reason
+def _shortened(reply: Reply, text: str, finish_reason: str) -> Reply:
+    """Return the reply with a shorter text and its new finish reason. A refusal that is cut stays a refusal."""
+    if reply.finish_reason not in ("stop", "length"):
+        finish_reason = reply.finish_reason
+    return replace_reply(reply, text=text, finish_reason=finish_reason)

@@ -16,18 +16,19 @@ from ..request import EMBEDDINGS, Reply, Request, replace_reply
 from .answers import FILTERED, LEAST_SENT_TOKENS, USED_UP, is_used_up, with_answer_alone
 from .estimates import fewest_tokens
 from .json_replies import check_json
-from .tool_calls import UnusableReplyError, check_tool_calls, has_callers_calls
+from .tool_calls import UnusableReplyError, check_tool_calls
 
 CUT_AT_CEILING = "The reply had not ended when the room for it did; --max-tokens sets another limit."
 _ENDED_WELL = re.compile(
     r"(stop|eos|end)_?(sequence|word|token|(of_)?turn)?|length|completed?|finished|done|normal|null|none"
     r"|tool_?(calls?|use)|function_call"
 )
+"""The finish reasons of a normal ending, in the many spellings that servers have."""
 _CODE_FENCE = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
 """A model that is asked for JSON only in words often puts it in Markdown's fence."""
 _LARGEST_FLOAT32 = 3.4e38
 """The results hold embeddings in that type."""
-_LEAST_SHARE_OF_LIMIT = 0.9
+_MIN_SHARE_OF_LIMIT = 0.9
 """A provider's count may fall a little short of a limit that the reply did reach."""
 
 
@@ -67,11 +68,13 @@ def check_reply(reply: Reply, request: Request, backend: Backend) -> Reply:
 
 
 def shortened_prompt_error(reply: Reply) -> ContextOverflowError:
+    """Return the error for a reply whose server read only a part of the prompt."""
     message = f"The server shortened the prompt to {reply.prompt_tokens:,} tokens; raise its context length."
     return ContextOverflowError(message, key=reply.key)
 
 
 def _with_dropped(reply: Reply, names: tuple[str, ...]) -> Reply:
+    """Return the reply with these names added to the settings that were not sent."""
     dropped = set(names)
     if reply.dropped_settings:
         dropped.update(reply.dropped_settings.split(","))
@@ -79,6 +82,7 @@ def _with_dropped(reply: Reply, names: tuple[str, ...]) -> Reply:
 
 
 def _check_embedding(reply: Reply, request: Request) -> None:
+    """Check that the reply is a vector of finite numbers, of the size that was asked for."""
     try:
         vector = from_json(reply.text)
         is_vector = isinstance(vector, list) and len(vector) > 0 and math.hypot(*vector) < _LARGEST_FLOAT32
@@ -86,34 +90,41 @@ def _check_embedding(reply: Reply, request: Request) -> None:
         is_vector = False
     if not is_vector:
         raise UnusableReplyError("The reply is not a vector of finite numbers.")
-    if reply.route and not any(vector):  # Some servers answer so when they fail.
+    if reply.route and not any(vector):  # Some servers send zeros when they fail.
         raise UnusableReplyError("The embedding is all zeros.")
     if request.dimensions and len(vector) != request.dimensions:
         raise UnusableReplyError(f"The embedding has {len(vector):,} dimensions, not {request.dimensions:,} as asked.")
 
 
 def _check_ending(reply: Reply, request: Request) -> None:
-    finish = reply.finish_reason
-    is_empty = not (reply.text or reply.tool_calls)
-    is_hosted = reply.route is not None
-    if FILTERED.search(finish):
+    """Check that the model finished its reply, or reached a limit that the request itself set."""
+    finish_reason = reply.finish_reason
+    if FILTERED.search(finish_reason):
         if reply.refusal:
             raise UnusableReplyError("The model refused.")
         raise UnusableReplyError("The provider filtered the reply.")
+
+    is_empty = not (reply.text or reply.tool_calls)
     if is_used_up(reply) or (is_empty and reply.reasoning and not request.stop):
         raise UnusableReplyError(USED_UP)
-    if (is_hosted and not _ENDED_WELL.fullmatch(finish)) or (is_empty and finish not in ("stop", "length")):
-        raise UnusableReplyError(f"The provider ended the reply with {finish!r}.")
-    if finish != "length":
+
+    is_hosted = reply.route is not None
+    is_unknown_ending = is_hosted and not _ENDED_WELL.fullmatch(finish_reason)
+    is_empty_without_cause = is_empty and finish_reason not in ("stop", "length")
+    if is_unknown_ending or is_empty_without_cause:
+        raise UnusableReplyError(f"The provider ended the reply with {finish_reason!r}.")
+
+    if finish_reason != "length":
         return
     if request.max_tokens is None:
         raise UnusableReplyError(CUT_AT_CEILING)
-    least_at_the_limit = _LEAST_SHARE_OF_LIMIT * request.max_tokens - LEAST_SENT_TOKENS
-    if is_hosted and 0 < (reply.output_tokens or 0) < least_at_the_limit:
+    min_tokens_at_limit = _MIN_SHARE_OF_LIMIT * request.max_tokens - LEAST_SENT_TOKENS
+    if is_hosted and 0 < (reply.output_tokens or 0) < min_tokens_at_limit:
         raise UnusableReplyError(f"The server's own limit cut the reply, after {reply.output_tokens:,} tokens.")
 
 
 def _check_scores(reply: Reply, choices: tuple[str, ...]) -> None:
+    """Check that the reply has one log-probability for each choice."""
     logprobs = reply.logprobs or ()
     if len(logprobs) != len(choices):
         raise UnusableReplyError(f"The reply scores {len(logprobs)} choices, not {len(choices)} as asked.")
@@ -122,7 +133,10 @@ def _check_scores(reply: Reply, choices: tuple[str, ...]) -> None:
 
 
 def _check_length(reply: Reply, request: Request) -> None:
-    """A server that ignores the limit shows it in its count. Hidden reasoning can too, so the text must agree."""
+    """Check that the server kept to `max_tokens`.
+
+    Hidden reasoning can also raise the server's count above the limit, so the text itself must be too long as well.
+    """
     if request.max_tokens is None or reply.output_tokens is None:
         return
     limit = max(request.max_tokens, LEAST_SENT_TOKENS)
@@ -134,6 +148,7 @@ def _check_length(reply: Reply, request: Request) -> None:
 
 
 def _check_token_logprobs(reply: Reply, request: Request) -> None:
+    """Check that the reply has the log-probabilities of its tokens, if they were asked for."""
     if request.top_logprobs is None or not reply.text:
         return
     if "top_logprobs" in (reply.dropped_settings or "").split(","):
@@ -148,8 +163,11 @@ def _check_content(reply: Reply, request: Request, extra_body: Mapping[str, Any]
     """Check the tool calls, and the text against the schema. A reply that calls a tool need not follow the schema."""
     try:
         if request.tools or reply.tool_calls or reply.finish_reason == "tool_calls" or extra_body:
-            reply = check_tool_calls(reply, request, extra_body)
-        if request.json_schema and not has_callers_calls(reply):
+            checked = check_tool_calls(reply, request, extra_body)
+            reply = checked.reply
+            if checked.awaits_caller:
+                return reply
+        if request.json_schema:
             reply = _check_schema(reply, request.json_schema, _begun_reply(request))
     except UnusableReplyError as fault:
         if reply.finish_reason == "length":
@@ -159,7 +177,7 @@ def _check_content(reply: Reply, request: Request, extra_body: Mapping[str, Any]
 
 
 def _begun_reply(request: Request) -> str:
-    """The text of a final assistant message, which the model continues."""
+    """Return the text of a final assistant message, which the model continues."""
     last = request.messages[-1]
     if last.role == "assistant":
         return last.text
@@ -174,7 +192,10 @@ def _unfenced(text: str) -> str:
 
 
 def _check_schema(reply: Reply, schema: str, begun: str) -> Reply:
-    """Where the request has begun the JSON, some hosts give the whole value and others only the rest of it."""
+    """Return the reply with JSON that fits the schema as its text.
+
+    Where the request has begun the JSON, some hosts give the whole value, and others only the rest of it.
+    """
     checked = check_json(schema, _unfenced(reply.text))
     if checked.violation and begun:
         whole = check_json(schema, _unfenced(begun + reply.text))

@@ -1,4 +1,4 @@
-"""From log-probabilities to the reply of a request that has choices."""
+"""Scoring a request's choices: the likeliest one becomes the text of the reply."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,41 +11,65 @@ NO_SCORES = "The model answered without log-probabilities."
 
 
 def scored(reply: Reply, choices: Sequence[str], logprobs: Iterable[float]) -> Reply:
-    """The reply with these log-probabilities, and the likeliest choice as its text. A tie goes to the earlier."""
+    """Return the reply with these log-probabilities, and the likeliest choice as its text.
+
+    A tie goes to the earlier choice. If no choice is possible, the text is empty.
+    """
     logprobs = tuple(logprobs)
     best = max(logprobs)
-    return replace(reply, text=choices[logprobs.index(best)] if best > -math.inf else "", logprobs=logprobs)
+    text = ""
+    if best > -math.inf:
+        text = choices[logprobs.index(best)]
+    return replace(reply, text=text, logprobs=logprobs)
 
 
 def matched(reply: Reply, request: Request) -> Reply:
-    """Score the choices by a provider's top tokens. A batch is stored with no request at hand, so this comes after."""
+    """Return the reply with its choices scored by the likeliest first tokens that the provider listed.
+
+    This is done when a reply is handed out, since a batch's replies are stored with no request at hand.
+
+    Raises:
+        RequestError: The likeliest token begins several of the choices.
+    """
     if request.choices is None or reply.logprobs is not None:
         return reply
-    refused = reply.finish_reason == "content_filter"
-    ended_at_once = reply.finish_reason == "stop" and not reply.text
-    if not (reply.top_logprobs or refused or ended_at_once):
+    is_refused = reply.finish_reason == "content_filter"
+    has_ended_at_once = reply.finish_reason == "stop" and not reply.text
+    if not (reply.top_logprobs or is_refused or has_ended_at_once):
         return replace(reply, error=NO_SCORES)
-    logprobs = _by_first_token(request.choices, reply)
-    return scored(reply if refused else replace(reply, finish_reason="stop"), request.choices, logprobs)
+
+    logprobs = _logprobs_by_first_token(request.choices, reply)
+    if not is_refused:
+        reply = replace(reply, finish_reason="stop")
+    return scored(reply, request.choices, logprobs)
 
 
 def alike_message(first: str, second: str) -> str:
+    """Return the error message for two choices that begin with the same token."""
     return (
         f"An API scores only the first token, which cannot tell the choices {first!r} and {second!r} apart; "
         "use choices that begin differently, or a local model."
     )
 
 
-def _by_first_token(choices: Sequence[str], reply: Reply) -> list[float]:
-    """Each choice's own token if that is listed, else the likeliest that begins it and no other choice."""
-    whole: dict[str, float] = {}
-    begun: dict[str, float] = {}
-    for token, logprob in sorted(reply.top_logprobs or (), key=lambda entry: -entry[1]):
-        owners = [choice for choice in choices if token and choice.startswith(token)]
+def _logprobs_by_first_token(choices: Sequence[str], reply: Reply) -> list[float]:
+    """Return each choice's log-probability.
+
+    That is the one of the choice's own token, if it is listed. Otherwise it is that of the likeliest token that begins
+    this choice and no other.
+    """
+    by_whole_token: dict[str, float] = {}
+    by_beginning: dict[str, float] = {}
+    likeliest_first = sorted(reply.top_logprobs or (), key=lambda entry: -entry[1])
+    for token, logprob in likeliest_first:
+        begun_choices = [choice for choice in choices if token and choice.startswith(token)]
         if token in choices:
-            whole.setdefault(token, logprob)
-        elif len(owners) == 1:
-            begun.setdefault(owners[0], logprob)
-        elif owners and not (whole or begun):  # The likeliest answer is one of several, and nothing says which.
-            raise RequestError(alike_message(*owners[:2]), key=reply.key)
-    return [whole.get(choice, begun.get(choice, -math.inf)) for choice in choices]
+            by_whole_token.setdefault(token, logprob)
+        elif len(begun_choices) == 1:
+            by_beginning.setdefault(begun_choices[0], logprob)
+        elif begun_choices and not (by_whole_token or by_beginning):
+            # The likeliest answer is one of several, and nothing says which.
+            raise RequestError(alike_message(*begun_choices[:2]), key=reply.key)
+
+    logprobs = by_beginning | by_whole_token
+    return [logprobs.get(choice, -math.inf) for choice in choices]

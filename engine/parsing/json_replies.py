@@ -11,16 +11,21 @@ from pydantic_core import from_json
 from ..schemas import validator
 from .subschemas import Place, SchemaWalk
 
-_MOST_STEPS_TO_EXPLAIN = 20_000
+_MAX_STEPS_TO_EXPLAIN = 20_000
 """The validator says yes or no quickly, but to say where a value fails it tries every alternative at every level."""
 _STRING_LITERAL = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
 class CheckedJson(NamedTuple):
+    """The result of checking a JSON text.
+
+    Attributes:
+        text: The JSON as it was written, except that enum values are spelt as the schema spells them.
+        violation: What is wrong with it, worded to follow "The reply", or None if it is valid.
+    """
+
     text: str
-    """The JSON as it was written, but for enum values, which are spelt as the schema spells them."""
     violation: str | None = None
-    """What is wrong with it, as the rest of a sentence about it."""
 
 
 def check_json(schema: str, text: str) -> CheckedJson:
@@ -36,7 +41,7 @@ def check_json(schema: str, text: str) -> CheckedJson:
     respelt = _with_enums_respelt(schema, text, value, walk.fixed_texts)
     if respelt is not None:
         return CheckedJson(respelt)
-    if walk.steps > _MOST_STEPS_TO_EXPLAIN:
+    if walk.steps > _MAX_STEPS_TO_EXPLAIN:
         return CheckedJson(text, "breaks the JSON Schema")
 
     violation = next(iter(validator(schema).iter_errors(value)))
@@ -46,9 +51,9 @@ def check_json(schema: str, text: str) -> CheckedJson:
 
 
 def _with_enums_respelt(schema: str, text: str, value: Any, fixed_texts: Mapping[Place, set[str]]) -> str | None:
-    """The text with miscased enum values mended, if that makes it valid. Claude does not keep their case.
+    """Return the text with the case of its enum values mended, or None if that does not make it valid.
 
-    Only those literals change, so that every number stays as it was written.
+    Claude does not keep their case. Only those literals change, so that every number stays as it was written.
     """
     literals = list(_STRING_LITERAL.finditer(text))
     places = list(_places_of_strings(value, ()))
@@ -79,7 +84,7 @@ def _with_enums_respelt(schema: str, text: str, value: Any, fixed_texts: Mapping
 
 
 def _places_of_strings(value: Any, place: Place) -> Iterator[Place | None]:
-    """The place of each string literal, in the order of writing. An object's key has None."""
+    """Yield the place of each string literal, in the order of writing. An object's key has None as its place."""
     if isinstance(value, str):
         yield place
     elif isinstance(value, list):
@@ -92,6 +97,7 @@ def _places_of_strings(value: Any, place: Place) -> Iterator[Place | None]:
 
 
 def _replaced(text: str, spellings: Mapping[re.Match[str], str]) -> str:
+    """Return the JSON text with each of these string literals replaced by its new spelling."""
     pieces = []
     end = 0
     for literal, spelling in spellings.items():

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,9 +15,14 @@ _ON_ANY_FIELD = ("additionalProperties", "unevaluatedProperties")
 _ON_ANY_ELEMENT = ("items", "additionalItems", "unevaluatedItems", "contains")
 _REFERENCES_NOT_FOLLOWED = ("$dynamicRef", "$recursiveRef")
 
+KEYWORDS_WITH_SCHEMAS = (*_ON_THE_SAME_VALUE, *_ON_ANY_FIELD, *_ON_ANY_ELEMENT, "prefixItems", "propertyNames")
+"""Each of these keywords holds a schema, or a list of schemas."""
+KEYWORDS_WITH_NAMED_SCHEMAS = ("$defs", "definitions", "properties", "patternProperties", *_ON_THE_SAME_VALUE_BY_FIELD)
+"""Each of these keywords holds an object whose values are schemas."""
+
 
 class SchemaWalk:
-    """Pairs each part of a value with every subschema that may apply to it, and visits no pair twice.
+    """A walk over the pairs of a part of a value and a subschema that may apply to it. No pair is visited twice.
 
     Attributes:
         steps: How many pairs a validator visits if it tries every alternative and remembers nothing. That can grow
@@ -35,6 +40,7 @@ class SchemaWalk:
             self.steps = math.inf
 
     def _visit(self, schema: Any, value: Any, place: Place) -> float:
+        """Return the number of steps that a validator takes for this subschema and this part of the value."""
         if not isinstance(schema, dict):
             return 1
         pair = (id(schema), place)
@@ -55,6 +61,7 @@ class SchemaWalk:
         return steps
 
     def _on_the_same_value(self, schema: dict[str, Any]) -> Iterator[Any]:
+        """Yield the subschemas that apply to the same value as the schema does, such as those of `anyOf`."""
         if any(keyword in schema for keyword in _REFERENCES_NOT_FOLLOWED):
             raise LookupError("The reference is dynamic.")
         if "$ref" in schema:
@@ -70,32 +77,50 @@ class SchemaWalk:
 
 
 def target_of(root: Any, reference: str) -> Any:
-    """The part of a schema that a `$ref` points to. Raises LookupError, ValueError or TypeError if there is none."""
+    """Return the part of a schema that a `$ref` points to.
+
+    Raises:
+        LookupError, ValueError, TypeError: The schema has no such part.
+    """
     start, *steps = unquote(reference).split("/")
     if start != "#":
         raise LookupError("The reference is no JSON pointer into this schema.")
     target = root
     for step in steps:
         name = step.replace("~1", "/").replace("~0", "~")
-        target = target[int(name) if isinstance(target, list) else name]
+        key: str | int = name
+        if isinstance(target, list):
+            key = int(name)
+        target = target[key]
     return target
 
 
 def _on_the_parts(schema: dict[str, Any], value: Any) -> Iterator[tuple[Any, Any]]:
-    """Each key or index of the value, with each subschema that may apply to what stands there."""
+    """Yield each key or index of the value, with each subschema that may apply to what stands there."""
     if isinstance(value, dict):
-        declared = schema.get("properties", {})
-        for name in value:
-            if name in declared:
-                yield name, declared[name]
-            else:
-                yield from ((name, schema[keyword]) for keyword in _ON_ANY_FIELD if keyword in schema)
-            for subschema in schema.get("patternProperties", {}).values():
-                yield name, subschema
+        yield from _on_the_fields(schema, value)
     elif isinstance(value, list):
-        by_position = schema.get("prefixItems", schema.get("items"))
-        if isinstance(by_position, list):
-            yield from enumerate(by_position[: len(value)])
-        for keyword in _ON_ANY_ELEMENT:
-            if isinstance(schema.get(keyword), dict):
-                yield from ((index, schema[keyword]) for index in range(len(value)))
+        yield from _on_the_elements(schema, len(value))
+
+
+def _on_the_fields(schema: dict[str, Any], names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    declared = schema.get("properties", {})
+    for_undeclared = [schema[keyword] for keyword in _ON_ANY_FIELD if keyword in schema]
+    for name in names:
+        if name in declared:
+            yield name, declared[name]
+        else:
+            for subschema in for_undeclared:
+                yield name, subschema
+        for subschema in schema.get("patternProperties", {}).values():
+            yield name, subschema
+
+
+def _on_the_elements(schema: dict[str, Any], length: int) -> Iterator[tuple[int, Any]]:
+    by_position = schema.get("prefixItems", schema.get("items"))
+    if isinstance(by_position, list):
+        yield from enumerate(by_position[:length])
+    for keyword in _ON_ANY_ELEMENT:
+        if isinstance(schema.get(keyword), dict):
+            for index in range(length):
+                yield index, schema[keyword]

@@ -11,21 +11,19 @@ from typing import Any
 from ..request import Reply, Request, replace_reply
 from ..sampling import SETTINGS, tool_name
 from ..schemas import ANY_OBJECT, validator
+from .call_markup import BARE_JSON_CALL, CallMark, pattern_of
 from .json_replies import check_json
 
-_CALL_MARKUP = re.compile(
-    r"(?<![`\"'])(<tool_call>|<function=|<function_calls>"
-    r"|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call|<\uff5ctool\u2581call)"
+_CALL_MARKUP = pattern_of(CallMark)
+"""A server that does not know a model's markup for calls passes it on as text."""
+_UNMARKED_CALLS = (
+    re.compile(r"\s*+(?:```json)?" + BARE_JSON_CALL),  # Llama's JSON.
+    re.compile(r"\s*+\[([\w.-]++)\((?:\w++=|\))"),  # Llama's Python list.
+    re.compile(r"\s*+```tool_code\s++(?:print\()?([\w.-]++)\("),  # Gemma's code.
 )
-"""How models open a call. A server that does not know the form passes it on as text. A quoted one is only talk."""
-_WRITTEN_CALL = re.compile(
-    r"""\s*+(?:```json\s*+)?\[?\s*+\{\s*+(?:"type":\s*+"function",\s*+)?
-            "name":\s*+"([^"]++)",\s*+"(?:arguments|parameters)":
-      | \s*+\[([\w.-]++)\((?:\w++=|\))
-      | \s*+```tool_code\s++(?:print\()?([\w.-]++)\(""",
-    re.VERBOSE,
-)
-"""The start of a call that has no mark: Llama's JSON or Python list, or Gemma's code. It captures the tool's name."""
+"""The starts of calls that have no mark before them. Each captures the tool's name."""
+_CALLER_TOOL_TYPES = ("function", "custom")
+"""The caller runs tools of these types. The provider has already run a tool of any other."""
 
 
 class UnusableReplyError(Exception):
@@ -33,63 +31,80 @@ class UnusableReplyError(Exception):
 
 
 @dataclass(frozen=True)
-class Offer:
-    """What a request lets the model call."""
+class _Offer:
+    """The tools that a request lets the model call.
+
+    Attributes:
+        schemas: The schema of each tool's arguments, by the tool's name. A custom tool takes free text, and has None.
+        allowed: The names of the tools that `tool_choice` allows.
+        needs_a_call: Whether `tool_choice` requires the model to call one.
+    """
 
     schemas: Mapping[str, str | None]
-    """The schema of each offered tool's arguments, by its name. A custom tool takes free text, and has None."""
-    chosen: frozenset[str]
-    """The names of the tools that `tool_choice` allows."""
+    allowed: frozenset[str]
     needs_a_call: bool
 
 
-def check_tool_calls(reply: Reply, request: Request, extra_body: Mapping[str, Any]) -> Reply:
-    """Return the reply with each call's arguments as JSON text that fits its tool, or raise UnusableReplyError.
+@dataclass(frozen=True)
+class CheckedCalls:
+    """A reply whose tool calls have passed their check.
 
-    `extra_body` is what a hosted model is sent with every request, which may offer tools too.
+    Attributes:
+        reply: The reply, in which each call has an id, a type, and arguments as JSON text that fits its tool.
+        awaits_caller: Whether the reply waits for the caller to run a tool.
+    """
+
+    reply: Reply
+    awaits_caller: bool
+
+
+def check_tool_calls(reply: Reply, request: Request, extra_body: Mapping[str, Any]) -> CheckedCalls:
+    """Check a reply's tool calls, or its lack of any, against the request.
+
+    Args:
+        reply: The reply, with its answer alone as its text.
+        request: What was asked.
+        extra_body: What a hosted model is sent with every request, which may offer tools too.
+
+    Raises:
+        UnusableReplyError: A call is missing, unreadable or not allowed, or its arguments do not fit its tool.
     """
     offer = _offer_of(request, extra_body)
     calls = _calls_in(reply)
-    callers_calls = list(filter(_is_callers, calls))
-    if not callers_calls:
-        _check_absence(reply, offer, has_providers_calls=bool(calls))
+    positions = [position for position, call in enumerate(calls) if _type_of(call) in _CALLER_TOOL_TYPES]
+    if not positions:
+        _check_absence(reply, offer, has_provider_calls=bool(calls))
         if offer is not None and request.json_schema is None:
-            _check_not_written(reply.text, offer)
-        return reply
-    if request.parallel_tool_calls is False and len(callers_calls) > 1:
-        raise UnusableReplyError(f"The reply makes {len(callers_calls)} tool calls, but parallel_tool_calls is false.")
+            _check_no_call_as_text(reply.text, offer)
+        return CheckedCalls(reply, awaits_caller=False)
+    if request.parallel_tool_calls is False and len(positions) > 1:
+        raise UnusableReplyError(f"The reply makes {len(positions)} tool calls, but parallel_tool_calls is false.")
 
-    for number, call in enumerate(callers_calls):
-        _check_call(call, offer)
+    checked_calls = list(calls)
+    for number, position in enumerate(positions):
+        call = _checked_call(calls[position], offer)
         call["id"] = call.get("id") or call_id(reply.key, number)
-        call["type"] = _kind_of(call)
+        call["type"] = _type_of(call)
+        checked_calls[position] = call
     if reply.finish_reason == "length":  # Hosts close the JSON of a call that was cut, so it can look whole.
         raise UnusableReplyError("Its tool calls may be incomplete.")
-    if calls == _calls_in(reply):
-        return reply
-    return replace_reply(reply, tool_calls=json.dumps(calls, ensure_ascii=False))
+
+    if checked_calls != calls:
+        reply = replace_reply(reply, tool_calls=json.dumps(checked_calls, ensure_ascii=False))
+    return CheckedCalls(reply, awaits_caller=True)
 
 
 def call_id(key: str, number: int) -> str:
-    """An id for a call that came with none. It has the nine characters that Mistral's templates insist on."""
+    """Return an id for a call that came with none. It has the nine characters that Mistral's templates require."""
     return hashlib.sha256(f"{key}{number}".encode()).hexdigest()[:9]
 
 
-def has_callers_calls(reply: Reply) -> bool:
-    """Whether the reply waits for the caller to run a tool. The provider has already run any tool of its own."""
-    return reply.tool_calls is not None and any(map(_is_callers, _calls_in(reply)))
-
-
-def _is_callers(call: Mapping[str, Any]) -> bool:
-    return _kind_of(call) in ("function", "custom")
-
-
-def _kind_of(call: Mapping[str, Any]) -> Any:
+def _type_of(call: Mapping[str, Any]) -> Any:
     return call.get("type") or "function"
 
 
-def _offer_of(request: Request, extra_body: Mapping[str, Any]) -> Offer | None:
-    """None if the tools are in a provider's own form, so that nothing is known of them."""
+def _offer_of(request: Request, extra_body: Mapping[str, Any]) -> _Offer | None:
+    """Return the tools on offer, or None if they are in a provider's own form, so that nothing is known of them."""
     if not extra_body.keys() & {"tools", "functions", "toolConfig"}:
         return _read_offer(request.tools, request.tool_choice)
     try:
@@ -101,20 +116,21 @@ def _offer_of(request: Request, extra_body: Mapping[str, Any]) -> Offer | None:
 
 
 @lru_cache(maxsize=64)
-def _read_offer(tools: str | None, tool_choice: str | None) -> Offer:
+def _read_offer(tools: str | None, tool_choice: str | None) -> _Offer:
     schemas = {tool_name(tool): _arguments_schema(tool) for tool in json.loads(tools or "[]")}
     match json.loads(tool_choice or '"auto"'):
         case "none":
-            return Offer(schemas, frozenset(), needs_a_call=False)
+            return _Offer(schemas, frozenset(), needs_a_call=False)
         case str(mode):
-            return Offer(schemas, frozenset(schemas), needs_a_call=mode == "required")
+            return _Offer(schemas, frozenset(schemas), needs_a_call=mode == "required")
         case {"allowed_tools": {"mode": mode, "tools": allowed}}:
-            return Offer(schemas, frozenset(map(tool_name, allowed)), needs_a_call=mode == "required")
+            return _Offer(schemas, frozenset(map(tool_name, allowed)), needs_a_call=mode == "required")
         case named:
-            return Offer(schemas, frozenset([tool_name(named)]), needs_a_call=True)
+            return _Offer(schemas, frozenset([tool_name(named)]), needs_a_call=True)
 
 
 def _arguments_schema(tool: Mapping[str, Any]) -> str | None:
+    """Return the schema that a tool's arguments must fit, or None for a tool that takes free text."""
     if tool["type"] == "custom":
         return None
     schema = json.dumps(tool["function"].get("parameters") or {})
@@ -126,6 +142,7 @@ def _arguments_schema(tool: Mapping[str, Any]) -> str | None:
 
 
 def _calls_in(reply: Reply) -> list[dict[str, Any]]:
+    """Parse the reply's tool calls, or raise UnusableReplyError if they are not a list of objects."""
     try:
         calls = json.loads(reply.tool_calls or "[]")
     except (ValueError, RecursionError):
@@ -135,9 +152,9 @@ def _calls_in(reply: Reply) -> list[dict[str, Any]]:
     return calls
 
 
-def _check_absence(reply: Reply, offer: Offer | None, *, has_providers_calls: bool) -> None:
+def _check_absence(reply: Reply, offer: _Offer | None, *, has_provider_calls: bool) -> None:
     """Check that a reply may do without a call to one of the caller's tools."""
-    if reply.finish_reason == "tool_calls" and not has_providers_calls:
+    if reply.finish_reason == "tool_calls" and not has_provider_calls:
         raise UnusableReplyError("The provider ended the reply with 'tool_calls', but it has none.")
     if offer is None:
         return
@@ -147,20 +164,20 @@ def _check_absence(reply: Reply, offer: Offer | None, *, has_providers_calls: bo
         raise UnusableReplyError("The reply calls no tool, although tool_choice requires a call.")
 
 
-def _check_not_written(text: str, offer: Offer) -> None:
-    """A server with no parser for the model's calls passes them on as text, which is no answer."""
-    written = _WRITTEN_CALL.match(text)
-    if written is None:
-        return
-    name = written[1] or written[2] or written[3]
-    if name in offer.chosen:
-        raise UnusableReplyError(f"The reply writes a call to {name!r} as text, which was not read as a tool call.")
+def _check_no_call_as_text(text: str, offer: _Offer) -> None:
+    """Check that the text is not a call, which a server with no parser for the model's calls would pass on."""
+    for pattern in _UNMARKED_CALLS:
+        call = pattern.match(text)
+        if call and call[1] in offer.allowed:
+            raise UnusableReplyError(
+                f"The reply writes a call to {call[1]!r} as text, which was not read as a tool call."
+            )
 
 
-def _check_call(call: dict[str, Any], offer: Offer | None) -> None:
-    """Check one call, and mend its arguments in place."""
-    kind = _kind_of(call)
-    details = call.get(kind)
+def _checked_call(call: Mapping[str, Any], offer: _Offer | None) -> dict[str, Any]:
+    """Check one call, and return a copy of it whose arguments are JSON text."""
+    tool_type = _type_of(call)
+    details = call.get(tool_type)
     if not isinstance(details, dict) or not isinstance(details.get("name"), str):
         raise UnusableReplyError("The reply has a tool call that names no tool.")
     name = details["name"]
@@ -169,20 +186,25 @@ def _check_call(call: dict[str, Any], offer: Offer | None) -> None:
     if offer is not None:
         if name not in offer.schemas:
             raise UnusableReplyError(f"The reply calls {name[:80]!r}, which was not offered.")
-        if name not in offer.chosen:
+        if name not in offer.allowed:
             raise UnusableReplyError(f"The reply calls {name!r}, which tool_choice does not allow.")
         schema = offer.schemas[name]
-        if (schema is None) != (kind == "custom"):
-            raise UnusableReplyError(f"The reply calls {name!r} as a {kind} tool, which it is not.")
+        if (schema is None) != (tool_type == "custom"):
+            raise UnusableReplyError(f"The reply calls {name!r} as a {tool_type} tool, which it is not.")
 
-    if kind == "function":
-        details["arguments"] = _checked_arguments(name, details.get("arguments"), schema or ANY_OBJECT)
+    if tool_type == "function":
+        arguments = _checked_arguments(name, details.get("arguments"), schema or ANY_OBJECT)
+        details = {**details, "arguments": arguments}
     elif not isinstance(details.get("input"), str):
         raise UnusableReplyError(f"The reply's call to {name[:80]!r} has no text as its input.")
+    return {**call, tool_type: details}
 
 
 def _checked_arguments(name: str, arguments: Any, schema: str) -> str:
-    """Some hosts give the arguments as an object, and nothing at all where there are none."""
+    """Return a call's arguments as JSON text that fits the schema.
+
+    Some hosts give the arguments as an object, and give nothing at all where there are none.
+    """
     if arguments is None or arguments == "":
         text = "{}"
     elif isinstance(arguments, str):

@@ -1,32 +1,39 @@
-"""Class labels: which spellings are one class, and which class a reply names."""
+"""Class labels: which spellings are one class, and which class a reply states."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+from ...parsing.answer_kinds import AnswerKind, Mention
+from ...parsing.markup import without_markup
+from ...parsing.statements import stated_answer
 from ...report.groups import grouped
 
 _DECORATION = " \t*_`\"'“”\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}.,;:!()[]"
 _HEADING = re.compile(r"^\W*(?:label|answer|class|category)[\s*]*:", re.IGNORECASE)
-_DENIAL = re.compile(
-    r"(?:\b(?:not|non|no|never|neither|nor|rather than|instead of)|n't)(?: \w+){0,2}[\s*\"'-]*$", re.IGNORECASE
-)
-_ENDS_ITS_PHRASE = r"(?! (?!(?:or|because|since|rather|instead)\b)\w)"
-"""It holds after the `other` of `other or billing`, but not after that of `other labels`."""
-_JOINT = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
+_WORD_SEPARATOR = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0)?")
 _SHORT_WORDS = ("no", "ok")
+_CLOSING_MARKS = ".;!|"
+
+_COMMON_WORDS = ("a", "i", "no", "none", "other")
+_ENDS_ITS_PHRASE = r"(?! (?!(?:or|because|since|rather|instead)\b)\w)"
+"""This holds after the `other` of `other or billing`, but not after that of `other labels`."""
 
 
 def tidy(label: str) -> str:
+    """Return the label in Unicode's composed form, with single spaces between its words and none around it."""
     return " ".join(unicodedata.normalize("NFC", label).split())
 
 
 def label_key(label: str) -> str:
-    """`1.0` has the key of `1`, since pandas writes whole numbers so in a column that has a blank."""
+    """Return a value that is equal for labels that differ only in case or spacing.
+
+    `1.0` has the key of `1`, since pandas writes whole numbers that way in a column that has a blank.
+    """
     key = tidy(label).casefold()
     number = _WHOLE_NUMBER.fullmatch(key)
     if number:
@@ -35,90 +42,136 @@ def label_key(label: str) -> str:
 
 
 def classes_by_spelling(labels: Iterable[str]) -> dict[str, str]:
-    """`Positive` and `positive ` are one class, under the commonest spelling. A tie goes to lower case."""
+    """Return the class of each spelling of a label.
+
+    `Positive` and `positive ` are one class, which is named by the commonest spelling. A tie goes to lower case.
+    """
     classes: dict[str, str] = {}
     for key, written in grouped(map(tidy, labels), label_key).items():
         counts = Counter(written)
         commonest = max(counts, key=lambda label: (counts[label], label))
-        is_one = _WHOLE_NUMBER.fullmatch(key) or all(map(_is_a_word, counts))
-        classes |= {spelling: commonest if is_one else spelling for spelling in counts}
+        is_one_class = _WHOLE_NUMBER.fullmatch(key) or all(map(_is_a_word, counts))
+        for spelling in counts:
+            if is_one_class:
+                classes[spelling] = commonest
+            else:
+                classes[spelling] = spelling
     return classes
 
 
-def _is_a_word(label: str) -> bool:
-    """Whether its case is a typist's choice. In a symbol such as `Mb` or `mRNA`, case has a meaning."""
-    is_long = sum(map(str.isalpha, label)) > 2 or label.lower() in _SHORT_WORDS
-    words = re.findall(r"[^\W\d_]+", label)
-    return is_long and all(word.isupper() or word[1:] == word[1:].lower() for word in words)
-
-
 def class_of(spelling: str, labels: tuple[str, ...]) -> str | None:
-    """Case counts only between labels that differ in nothing else."""
-    alike = _by_key(labels).get(label_key(spelling), [])
-    return next((label for label in alike if label == tidy(spelling) or not alike[1:]), None)
+    """Return the label that has this spelling. Case counts only between labels that differ in nothing else."""
+    alike = _labels_by_key(labels).get(label_key(spelling), [])
+    if len(alike) == 1:
+        return alike[0]
+    if tidy(spelling) in alike:
+        return tidy(spelling)
+    return None
 
 
 def closing_mark(labels: Sequence[str]) -> str:
-    """A label that begins another is always the likelier, unless each is closed: `1.` does not begin `10.`."""
+    """Return the mark to put after each label when labels are scored, which is empty if none is needed.
+
+    A label that begins another one is always the likelier of the two. With a mark, `1.` does not begin `10.`.
+    """
     if not any(longer.startswith(shorter) for shorter, longer in pairwise(sorted(labels))):
         return ""
-    return next((mark for mark in ".;!|" if not any(mark in label for label in labels)), "\n")
+    for mark in _CLOSING_MARKS:
+        if not any(mark in label for label in labels):
+            return mark
+    return "\n"
 
 
 def read_label(text: str, labels: Sequence[str], *, cut_off: bool = False) -> str | None:
-    """The label that is the reply's first or last line, or else the only one that it mentions and does not deny.
+    """Return the label that a reply plainly states, or None. A label that is only mentioned does not count.
 
-    The rest of a reply that is `cut_off` might have taken a mention back, so only its first line counts.
+    Args:
+        text: The reply.
+        labels: The classes' names.
+        cut_off: Whether the reply reached the token limit. The rest might have taken a statement back, so the first
+            line must then be a whole label.
     """
-    labels, lines = tuple(labels), [tidy(line) for line in text.splitlines() if line.strip()]
-    if cut_off and _may_go_on(text.lstrip(), labels):
+    kind = _label_kind(tuple(labels))
+    text = unicodedata.normalize("NFC", text).lstrip()
+    if not cut_off:
+        return kind.whole_label(text) or stated_answer(text, kind)
+
+    first_line, line_break, _ = text.partition("\n")
+    if not line_break and kind.begins_a_longer_label(first_line):
         return None
-    for line in lines[:1] if cut_off else lines[:1] + lines[-1:]:
-        for bare in (line, _HEADING.sub("", line).strip()):
-            for candidate in (bare, bare.rstrip(".;!|"), bare.strip(_DECORATION)):
-                if label := class_of(candidate, labels) or _loosely(candidate, labels):
+    return kind.whole_label(first_line)
+
+
+class _LabelKind(AnswerKind):
+    """The labels of one task, as a kind of answer. `card arrival` is read as `card_arrival`."""
+
+    def __init__(self, labels: tuple[str, ...]) -> None:
+        super().__init__(_any_label(labels))
+        self._labels = labels
+        self._labels_by_words = grouped(labels, _words)
+
+    def mentions(self, text: str) -> Iterator[Mention]:
+        for mention in super().mentions(text):
+            label = self._label_spelled(mention.answer)
+            if label is not None:
+                yield Mention(label, mention.start, mention.end)
+
+    def read(self, phrase: str) -> str | None:
+        return self.whole_label(phrase) or super().read(phrase)
+
+    def whole_label(self, text: str) -> str | None:
+        """Return the label that is all of the text, apart from markup and a heading such as "Label:"."""
+        for bare in (text.strip(), _HEADING.sub("", text).strip()):
+            for candidate in (bare, bare.rstrip(_CLOSING_MARKS), bare.strip(_DECORATION), without_markup(bare)):
+                label = self._label_spelled(candidate)
+                if label is not None:
                     return label
-    answer = "" if cut_off else " ".join(lines)
-    mentions = (
-        match for match in _mention(labels).finditer(answer) if not _DENIAL.search(answer[: match.start()][-40:])
-    )
-    named = {class_of(match[0], labels) or _loosely(match[0], labels) for match in mentions}
-    return named.pop() if len(named) == 1 else None
+        return None
 
+    def begins_a_longer_label(self, text: str) -> bool:
+        begun = _words(_HEADING.sub("", text).lstrip(_DECORATION))
+        return any(words != begun and words.startswith(begun) for words in self._labels_by_words)
 
-def _loosely(spelling: str, labels: tuple[str, ...]) -> str | None:
-    """`card arrival` is `card_arrival`, unless another label is so too."""
-    alike = _by_words(labels).get(_words(spelling), [])
-    return alike[0] if len(alike) == 1 else None
-
-
-def _words(label: str) -> str:
-    return _JOINT.sub(" ", label_key(label))
-
-
-@lru_cache(maxsize=16)
-def _by_words(labels: tuple[str, ...]) -> dict[str, list[str]]:
-    return grouped(labels, _words)
-
-
-def _may_go_on(text: str, labels: tuple[str, ...]) -> bool:
-    """Whether it ends in its first line, with the beginning of a longer label."""
-    begun = _words(_HEADING.sub("", text).lstrip(_DECORATION))
-    return "\n" not in text and any(key != begun and key.startswith(begun) for key in _by_words(labels))
+    def _label_spelled(self, spelling: str) -> str | None:
+        label = class_of(spelling, self._labels)
+        if label is not None:
+            return label
+        alike = self._labels_by_words.get(_words(spelling), [])
+        if len(alike) == 1:
+            return alike[0]
+        return None
 
 
 @lru_cache(maxsize=16)
-def _by_key(labels: tuple[str, ...]) -> dict[str, list[str]]:
+def _label_kind(labels: tuple[str, ...]) -> _LabelKind:
+    return _LabelKind(labels)
+
+
+@lru_cache(maxsize=16)
+def _labels_by_key(labels: tuple[str, ...]) -> dict[str, list[str]]:
     return grouped(labels, label_key)
 
 
-@lru_cache(maxsize=16)
-def _mention(labels: tuple[str, ...]) -> re.Pattern[str]:
-    """The longest label matches first. In prose, `a` is no mention, and nor is the `no` of `no idea`."""
-    words = sorted((label for label in labels if not re.fullmatch("[A-Za-z]", label)), key=len, reverse=True)
-    alternatives = "|".join(
-        "[ _-]".join(map(re.escape, _JOINT.split(word)))
-        + (_ENDS_ITS_PHRASE if word.lower() in ("no", "none", "other") else "")
-        for word in words
-    )
-    return re.compile(rf"(?<![\w-])(?<!\d[.,])(?:{alternatives or '(?!)'})(?!-?\w|[.,]\d)", re.IGNORECASE)
+def _any_label(labels: Sequence[str]) -> re.Pattern[str]:
+    """Return a pattern that finds labels in prose, the longest first. The `no` of `no idea` is not one."""
+    alternatives = []
+    for label in sorted(labels, key=len, reverse=True):
+        words = _WORD_SEPARATOR.split(label)
+        alternative = "[ _-]".join(map(re.escape, words))
+        if label.lower() in _COMMON_WORDS:
+            alternative += _ENDS_ITS_PHRASE
+        alternatives.append(alternative)
+    return re.compile(rf"(?<![\w-])(?<!\d[.,])(?:{'|'.join(alternatives)})(?!-?\w|[.,]\d)", re.IGNORECASE)
+
+
+def _words(label: str) -> str:
+    """Return the label's key, with a space for each hyphen or underscore between its words."""
+    return _WORD_SEPARATOR.sub(" ", label_key(label))
+
+
+def _is_a_word(label: str) -> bool:
+    """Say whether the label's case is only the typist's choice. In a symbol such as `Mb` or `mRNA` it has a meaning."""
+    letters = [character for character in label if character.isalpha()]
+    is_long = len(letters) > 2 or label.lower() in _SHORT_WORDS
+    words = re.findall(r"[^\W\d_]+", label)
+    return is_long and all(word.isupper() or word[1:] == word[1:].lower() for word in words)

@@ -1,4 +1,4 @@
-"""Scoring one's own benchmark: the answer that a reply commits to, against a column of right ones."""
+"""The study behind `--gold` and `--extract`: it reads each reply's answer, and compares it with the right ones."""
 
 import asyncio
 import re
@@ -9,23 +9,29 @@ from typing import Any
 import pyarrow as pa
 
 from ...errors import UsageError
+from ...parsing.markup import boxed_texts
 from ...patterns import PatternTimeoutError, bounded_pattern
 from ...request import Reply
 from ...study import ONE_REPLY, Completer, Item, Row
 from ...tables.cells import text_of
 from ...tables.records import folded
-from .comparing import comparable
+from .comparing import is_right
 from .reading import answer_by_pattern, answer_without_pattern, matched_answer
-from .verdicts import last_boxed
 
 _FINAL_LINE = re.compile(r"(?<!\S)####[ \t]*([^#\n]+)\Z")
-"""As GSM8K ends its solutions."""
+"""The last line of a GSM8K solution, such as "#### 72"."""
 
 
 @dataclass(frozen=True)
 class Scoring:
+    """How the replies to a table are scored.
+
+    Attributes:
+        gold: The name of the column of right answers.
+        pattern: The user's regular expression that finds the answer in a reply.
+    """
+
     gold: str | None
-    """The column of right answers."""
     pattern: str | None
 
     def __post_init__(self) -> None:
@@ -40,7 +46,9 @@ class Scoring:
         Raises:
             ValueError: The cell is a worked solution in which no answer is found.
         """
-        cell = cells.get(folded(self.gold)) if self.gold else None
+        cell = None
+        if self.gold:
+            cell = cells.get(folded(self.gold))
         if not isinstance(cell, list):
             cell = [cell]
         accepted = [self._answer_in(text_of(each).strip()) for each in cell]
@@ -48,7 +56,7 @@ class Scoring:
         return {"gold": _shown(accepted), "accepted": accepted, "extract": self.pattern}
 
     def _answer_in(self, gold: str) -> str:
-        """One of several lines is a worked solution."""
+        """Return the answer in a cell. A cell of several lines is a worked solution, which the pattern reads."""
         marked = _marked_answer(gold)
         if marked or "\n" not in gold or not self.pattern:
             return marked or gold
@@ -65,38 +73,50 @@ class Scoring:
 
 
 def _marked_answer(gold: str) -> str | None:
-    """The answer that a solution marks as its result, as GSM8K's and MATH's do."""
+    """Return the answer that a solution marks as its result, as GSM8K's and MATH's do."""
     final_line = _FINAL_LINE.search(gold)
     if final_line:
         return final_line[1].strip()
-    return last_boxed(gold)
+    boxed = boxed_texts(gold)
+    if boxed:
+        return boxed[-1]
+    return None
 
 
 def _shown(accepted: Sequence[str]) -> str | None:
     return " | ".join(accepted) or None
 
 
-def _predicted(reply: Reply, pattern: str | None, accepted: Sequence[str]) -> str | None:
-    if pattern:
-        return answer_by_pattern(reply.answer, pattern)
+def _predicted(item: Item, reply: Reply, accepted: Sequence[str]) -> str | None:
+    """Return the answer that the reply states. With no pattern and no right answer, that is the whole reply."""
+    question = ""
+    if item.request.messages:
+        question = item.request.messages[-1].text
+
+    if item.data["extract"]:
+        return answer_by_pattern(reply.answer, item.data["extract"], question=question)
     if not accepted:
         return reply.answer.strip() or None
-    return answer_without_pattern(reply.answer, accepted, is_cut_off=reply.finish_reason == "length")
+    is_cut_off = reply.finish_reason == "length"
+    return answer_without_pattern(reply.answer, accepted, question=question, is_cut_off=is_cut_off)
 
 
 async def _solve(item: Item, model: Completer) -> list[Row]:
     reply = await model.complete(item.request)
     await asyncio.sleep(0)  # Stored replies come at once, so scoring many would leave the loop no turn for a signal.
-    accepted = [_marked_answer(gold) or gold for gold in item.data["accepted"]]  # Format 2 stored some unread.
+
+    # Stored items may hold a whole solution in place of its answer.
+    accepted = [_marked_answer(gold) or gold for gold in item.data["accepted"]]
     try:
-        predicted = _predicted(reply, item.data["extract"], accepted)
+        predicted = _predicted(item, reply, accepted)
     except PatternTimeoutError:
         predicted = None
         reply = replace(reply, error="The pattern of --extract takes too long on this reply; simplify it.")
-    is_right = None
+
+    correct = None
     if accepted:
-        is_right = predicted is not None and comparable(predicted) in map(comparable, accepted)
-    return [Row(reply, {"gold": _shown(accepted), "predicted": predicted, "correct": is_right})]
+        correct = predicted is not None and any(is_right(predicted, gold) for gold in accepted)
+    return [Row(reply, {"gold": _shown(accepted), "predicted": predicted, "correct": correct})]
 
 
 SCORED = replace(
