@@ -1,1 +1,6 @@
-"""The command line: options, the live display and printing. What a command does is in the engine."""
+"""The `fanshot` command. Each command parses its flags, calls the engine and prints.
+
+Read app.py first, which lists the commands, and then commands.py, sweep.py and execute.py, which carry them out.
+options.py, arguments.py, escapes.py, help.py and sweep_file.py turn what the user typed into checked values.
+plans.py, progress.py and status.py print what comes before, during and after a run, through terminal.py.
+"""

@@ -9,11 +9,12 @@ from rich import box
 from rich.table import Table
 from typer import Exit, Option
 
+from ..backends.vllm.options import parse_engine_args
 from ..engine.errors import unknown
 from ..engine.loading.registry import find_factory
 from ..engine.threads import run_to_end
 from ..engine.wording import counted
-from .options import CudaGraphs, Json, load_options
+from .options import Json
 from .terminal import show, show_json, stdout, stdout_reserved
 
 
@@ -51,7 +52,9 @@ def bench(
     engine_arg: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="An engine argument for that vLLM. Repeat for several.")
     ] = None,
-    cuda_graphs: CudaGraphs = None,
+    cuda_graphs: Annotated[
+        bool | None, Option(help="Replay decoding steps as CUDA graphs. [default: on]", show_default=False)
+    ] = None,
     json: Json = False,
 ) -> None:
     """Time fanshot beside its peers and the machine's floor.
@@ -81,7 +84,7 @@ def bench(
         settings={"max_tokens": max_tokens, "temperature": 0},
     )
     options = {"dtype": dtype, "device": device, "cuda_graphs": cuda_graphs is not False}
-    engine_args = load_options({"engine_arg": engine_arg}).get("engine_args", {})
+    engine_args = parse_engine_args(engine_arg or [])
     with TemporaryDirectory() as scratch, stdout_reserved():
         subject = Subject(model, shape, layers, options, vllm, engine_args, Path(scratch))
         report = run_to_end(PARTS[part](subject, sweep, repeats))

@@ -1,92 +1,84 @@
-"""The commands. Each parses its options, calls the engine and prints."""
+"""The commands, except `sweep`. Each is given its checked values, calls the engine and prints.
+
+A command's docstring is its help.
+"""
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
 import typer
-from typer import Argument, Option
 
 from ..engine.api import open_run
 from ..engine.errors import UsageError
-from ..engine.items.shards import Shard
+from ..engine.loading.setups import Models
+from ..engine.options import Flag, HelpGroup, Option, Options, RunOptions
 from ..engine.store.folder import RunFolder
 from ..engine.tables.export import check_output
 from ..engine.tasks.commands import make_specs
-from ..engine.tasks.options import called_with, options_of, with_options
 from ..engine.tasks.task import Command, Task
-from .execute import execute, refresh_report, watched
+from .execute import ExitCode, execute, refresh_report, watched
 from .options import (
-    ConfirmedUrl,
-    Execution,
+    MODEL_OPTIONS,
+    RUN_OPTIONS,
     Folder,
-    Headers,
     Json,
-    ModelOptions,
-    Out,
-    Output,
-    PollSeconds,
-    load_options,
-    models_of,
+    StudyCommandOptions,
+    pick,
     sampling_options,
     sampling_settings,
 )
 from .status import resume_command, show_status
 from .terminal import say, show, stdout_reserved
 
-Target = Annotated[
-    Path | None, Option("--out", "-o", metavar="FILE", help="Where to write. [default: standard output]")
-]
-Format = Annotated[
-    str | None,
-    Option("--format", metavar="NAME", help="csv, tsv, jsonl, xlsx, parquet or openai. [default: by the file's name]"),
-]
-OnlyModel = Annotated[str | None, Option(metavar="NAME", help="Only this model's rows.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
-Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders of one study.", show_default=False)]
-ReportOut = Annotated[Path | None, Option(metavar="DIR", help="Where to write. [default: report/ in the first folder]")]
-ExitAtOnce = Annotated[bool, typer.Option("--no-wait", help="Exit at once. A resume collects what they finished.")]
-Forget = Annotated[
-    bool,
-    typer.Option("--forget", help="Give up batches that the provider cannot show. Their worst case counts as spent."),
+ConfirmedUrl = Annotated[
+    str | None, Flag("The run's own server. Naming it lets your key go there.", "URL", HelpGroup.HOSTED)
 ]
 
 
-def study_command(task: Task) -> Callable[..., None]:
-    """`fanshot run`, `fanshot flare` and every other that a task registers."""
+def study_command_options(task: Task) -> dict[str, Option]:
+    """Return the options of a study's command: the task's own, and those that every such command has."""
+    shared = {**StudyCommandOptions.declared(), **MODEL_OPTIONS, **sampling_options(task), **RUN_OPTIONS}
+    shared = {name: option for name, option in shared.items() if not option.flag.hidden}
+    if "output" in task.options:  # A task may give --output a meaning of its own.
+        del shared["output"]
 
-    def command(**values: Any) -> None:
-        how, names = called_with(Execution, values), values["model"] or ()
-        asked = Command(
-            task,
-            {name: values[name] for name in task.options},
-            sampling_settings(task, values),
-            [models_of({name: name for name in names}, values)],
-            values["out"],
-            how.budget,
-            Shard.parse(how.shard),
-            how.dry_run,
-            output=None if "output" in task.options else values["output"],
-        )
-        with stdout_reserved():
-            specs = make_specs([asked])
-        for spec in specs:
-            execute(spec, how, asked.output)
-
-    def leading(models: ModelOptions, out: Out = None, output: Output = None) -> None: ...
-
-    first = options_of(leading, leave_out={"output"} & task.options.keys())
-    groups = [first, task.options, sampling_options(task), options_of(Execution)]
-    if taken := [name for name in task.options if sum(name in group for group in groups) > 1]:
-        raise UsageError(f"The study {task.study.name} has an option {taken[0]!r}, which fanshot has too; rename it.")
-    command.__doc__ = task.dataset.__doc__
-    return with_options(command, {name: option for group in groups for name, option in group.items()})
+    taken = shared.keys() | {option.key for option in shared.values()}
+    for name in task.options:
+        if name in taken:
+            raise UsageError(f"The study {task.study.name} has an option {name!r}, which fanshot has too; rename it.")
+    return {**task.options, **shared}
 
 
-def resume(*, path: Folder, base_url: ConfirmedUrl = None, output: Output = None, how: Execution) -> None:
+def run_task(task: Task, values: dict[str, Any]) -> None:
+    """Carry out `fanshot run`, `fanshot flare`, or the command of any other task."""
+    shared = {name: value for name, value in values.items() if name not in task.options}
+    own = StudyCommandOptions(**pick(shared, StudyCommandOptions.declared()))
+    run_options = RunOptions(**pick(shared, RUN_OPTIONS))
+    names = {name: name for name in own.model or ()}
+    models = Models(names, pick(shared, MODEL_OPTIONS))
+
+    command = Command(task, pick(values, task.options), sampling_settings(task, values), [models], own.out, run_options)
+    with stdout_reserved():
+        specs = make_specs([command])
+    for spec in specs:
+        execute(spec, run_options, as_json=own.as_json)
+
+
+class _ResumeOptions(Options):
+    path: Folder
+    base_url: ConfirmedUrl = None
+    as_json: Json = False
+
+
+_RESUMABLE_MODEL_OPTIONS = {name: option for name, option in MODEL_OPTIONS.items() if not option.flag.changes_answers}
+RESUME_OPTIONS = {**_RESUMABLE_MODEL_OPTIONS, **RUN_OPTIONS, **_ResumeOptions.declared()}
+
+
+def resume(values: dict[str, Any]) -> None:
     """Carry on with a run, collecting its batches and asking only what it has not stored.
 
     It needs neither the input files nor the original options. Options given here replace the recorded ones.
@@ -96,20 +88,24 @@ def resume(*, path: Folder, base_url: ConfirmedUrl = None, output: Output = None
     Example:
       fanshot resume runs/flare
     """
-    given: dict[str, Any] = {
-        "budget_usd": how.budget,
-        "shard": how.shard,
-        "concurrency": how.concurrency,
-        "dry_run": how.dry_run,
-    }
+    own = _ResumeOptions(**pick(values, _ResumeOptions.declared()))
+    run_options = RunOptions(**pick(values, RUN_OPTIONS))
     with stdout_reserved():
-        spec = open_run(path).spec(base_url=base_url, **given, **load_options(vars(how)))
-    if output:
-        check_output(spec.folder, output, len(spec.jobs), spec.config)
-    execute(spec, how, output)
+        spec = open_run(own.path).spec(
+            base_url=own.base_url,
+            budget_usd=run_options.budget_usd,
+            shard=str(run_options.shard) if run_options.shard else None,
+            concurrency=run_options.concurrency,
+            dry_run=run_options.dry_run,
+            **pick(values, _RESUMABLE_MODEL_OPTIONS),
+        )
+
+    if run_options.output:
+        check_output(spec.folder, run_options.output, len(spec.jobs), spec.config)
+    execute(spec, run_options, as_json=own.as_json)
 
 
-def status(path: Folder, json: Json = False) -> None:
+def status(path: Folder, as_json: Json = False) -> None:
     """Show how far a run has come, also while it is running.
 
     It loads no model, calls no provider and changes nothing.
@@ -118,11 +114,17 @@ def status(path: Folder, json: Json = False) -> None:
     Example:
       fanshot status runs/flare
     """
-    show_status(open_run(path).status(), json)
+    show_status(open_run(path).status(), as_json)
 
 
 def export(
-    path: Folder, out: Target = None, form: Format = None, model: OnlyModel = None, overwrite: Overwrite = False
+    path: Folder,
+    out: Annotated[Path | None, Flag("The file to write. [default: standard output]", "FILE", short_name="-o")] = None,
+    format: Annotated[
+        str | None, Flag("csv, tsv, jsonl, xlsx, parquet or openai. [default: by the file's name]", "NAME")
+    ] = None,
+    model: Annotated[str | None, Flag("Write only this model's rows.", "NAME")] = None,
+    overwrite: Annotated[bool, Flag("Replace the file if it exists.")] = False,
 ) -> None:
     """Write a run's results for a spreadsheet or another program.
 
@@ -134,49 +136,13 @@ def export(
       fanshot export runs/tickets --out predictions.xlsx
       fanshot export runs/batch --format openai > output.jsonl
     """
-    with nullcontext(out) if out and out != Path("-") else _standard_output() as target:
-        open_run(path).export(target, format=form, model=model, overwrite=overwrite)
+    run = open_run(path)
+    if out and out != Path("-"):
+        run.export(out, format=format, model=model, overwrite=overwrite)
+        return
 
-
-def report(paths: Folders, out: ReportOut = None) -> None:
-    """Write a page, tables and figures from stored results.
-
-    The runs may be unfinished or still going. It loads no model and calls no provider, and prints the page's path.
-
-    \b
-    Example:
-      fanshot report runs/small runs/large --out comparison
-    """
-    show(str(open_run(paths[0]).report(*paths[1:], out=out)))
-
-
-def cancel(
-    path: Folder,
-    no_wait: ExitAtOnce = False,
-    forget: Forget = False,
-    poll_seconds: PollSeconds = None,
-    base_url: ConfirmedUrl = None,
-    header: Headers = None,
-    json: Json = False,
-) -> None:
-    """Cancel a run's batches at the provider, and keep what they finished.
-
-    It waits until the provider has stopped them, which can take ten minutes, and sends nothing.
-
-    \b
-    Example:
-      fanshot cancel runs/flare
-    """
-    run, options = open_run(path), load_options({"poll_seconds": poll_seconds, "header": header})
-    with watched([RunFolder(path)], resume_command(path)) as progress:
-        was_open = run.cancel(wait=not no_wait, forget=forget, progress=progress, base_url=base_url, **options)
-    if not was_open:
-        say("No batch is open, so there is nothing to cancel.")
-    show_status(summary := run.status(), json)
-    if was_open:
-        refresh_report(run)
-    if summary["batches"]:
-        raise typer.Exit(3)
+    with _standard_output() as stream:
+        run.export(stream, format=format, model=model, overwrite=overwrite)
 
 
 @contextmanager
@@ -185,6 +151,66 @@ def _standard_output() -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Else the flush at exit fails again.
-        if not isinstance(error, BrokenPipeError):  # That is `head` having seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Otherwise the flush at exit fails again.
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` may close the pipe, which is no fault.
             raise UsageError(f"Cannot write to standard output ({error.strerror}).") from None
+
+
+def report(
+    paths: Annotated[list[Path], Flag("Run folders of one study.", "DIR...", positional=True)],
+    out: Annotated[Path | None, Flag("The folder to write. [default: report/ in the first run folder]", "DIR")] = None,
+) -> None:
+    """Write a page, tables and figures from stored results.
+
+    The runs may be unfinished or still going. It loads no model and calls no provider, and prints the page's path.
+
+    \b
+    Example:
+      fanshot report runs/small runs/large --out comparison
+    """
+    first, *others = paths
+    page = open_run(first).report(*others, out=out)
+    show(str(page))
+
+
+class _CancelOptions(Options):
+    path: Folder
+    wait: Annotated[
+        bool, Flag("Exit at once. A resume collects what the batches finished.", name="--no-wait", negated=True)
+    ] = True
+    forget: Annotated[
+        bool, Flag("Give up batches that the provider cannot show. Their worst case counts as spent.")
+    ] = False
+    base_url: ConfirmedUrl = None
+    as_json: Json = False
+
+
+_CANCEL_MODEL_OPTIONS = {name: MODEL_OPTIONS[name] for name in ("poll_seconds", "headers")}
+CANCEL_OPTIONS = {**_CancelOptions.declared(), **_CANCEL_MODEL_OPTIONS}
+
+
+def cancel(values: dict[str, Any]) -> None:
+    """Cancel a run's batches at the provider, and keep what they finished.
+
+    It waits until the provider has stopped them, which can take ten minutes, and sends nothing.
+
+    \b
+    Example:
+      fanshot cancel runs/flare
+    """
+    own = _CancelOptions(**pick(values, _CancelOptions.declared()))
+    model_options = pick(values, _CANCEL_MODEL_OPTIONS)
+    run = open_run(own.path)
+    with watched([RunFolder(own.path)], resume_command(own.path)) as progress:
+        was_open = run.cancel(
+            wait=own.wait, forget=own.forget, progress=progress, base_url=own.base_url, **model_options
+        )
+
+    if not was_open:
+        say("No batch is open, so there is nothing to cancel.")
+    summary = run.status()
+    show_status(summary, own.as_json)
+    if was_open:
+        refresh_report(run)
+    if summary["batches"]:
+        raise typer.Exit(ExitCode.INCOMPLETE)

@@ -1,10 +1,10 @@
 r"""Escapes such as \n in text that was typed in a shell, or between single quotes in a sweep file."""
 
-import inspect
 import re
-from typing import Any, get_args
+from typing import Any
 
 from ..engine.errors import UsageError
+from ..engine.options import Option
 from ..engine.tasks.prompts.row import READERS
 
 _CHARACTERS = {"n": "\n", "r": "\r", "t": "\t"}
@@ -16,7 +16,7 @@ _LATEX = re.compile(
             | noindent | nonumber | text | times | theta | tilde | tfrac | tbinom | triangle | therefore )""",
     re.VERBOSE,
 )
-"""A carriage return before a word is of no use, so every such word counts as a command."""
+r"""LaTeX commands that begin like an escape. A carriage return before a word is of no use, so any \rword counts."""
 _UNCLEAR = re.compile(
     r"""  (["'`]) (?:\\[nrt])+ \1                          # An escape in quotes may be talked about.
         | \b[A-Z]: \\ (?![nrt]+\b|[nrt][A-Z]) \w           # C:\new
@@ -26,6 +26,7 @@ _UNCLEAR = re.compile(
     """,
     re.VERBOSE,
 )
+"""Text in which a backslash may well be meant as it is."""
 _EATEN_BACKSLASH = re.compile(r"[\b]|[\f\r][a-z]|\t(?:imes\b|heta\b|ext[a-z]*\{)|[ $]\n(?:eq|abla)\b")
 r"""What TOML makes of \boxed, \frac, \rho, \times and \neq between double quotes."""
 
@@ -36,35 +37,39 @@ def check_backslashes(key: str, value: Any) -> None:
         raise UsageError(f"between double quotes, TOML reads a backslash in {key} as an escape; use single quotes.")
 
 
-def as_meant(option: inspect.Parameter, value: Any) -> Any:
-    """Return an option's value with its escapes read. Only options whose help shows TEXT have any."""
-    takes_text = any(getattr(note, "metavar", None) == "TEXT" for note in get_args(option.annotation))
-    if not takes_text or value is None:
+def with_escapes_read(option: Option, value: Any) -> Any:
+    """Return an option's value with its escapes turned into characters. Only options shown as TEXT have any."""
+    if option.flag.metavar != "TEXT" or value is None:
         return value
-    flag = "--" + option.name.replace("_", "-")
+
     if option.name == "stop":
-        return [stop for typed in value for stop in _stops(typed)]
+        stops = []
+        for typed in value:
+            stops += _read_stops(typed)
+        return stops
     if isinstance(value, list):
-        return [_prose(text, flag) for text in value]
-    return _prose(value, flag)
+        return [_read_prose(text, option.flag_name) for text in value]
+    return _read_prose(value, option.flag_name)
 
 
-def _stops(typed: str) -> list[str]:
-    """A JSON list stands for its texts, as it does in a `stop` column."""
+def _read_stops(typed: str) -> list[str]:
+    """Return the stop strings in one --stop. A JSON list stands for its texts, as it does in a `stop` column."""
     try:
         stops = READERS["stop"](typed, "each stop")
     except ValueError as error:
         raise UsageError(f"--stop: {error}.") from None
+
     if stops != [typed]:
         return list(stops)
-    return [_ESCAPE.sub(_character, typed)]
+    return [_ESCAPE.sub(_replacement, typed)]
 
 
-def _prose(text: str, flag: str) -> str:
-    """Whoever wrote a real line break has no need of escapes, so such a text stays as it is."""
-    if "\n" in text:
+def _read_prose(text: str, flag: str) -> str:
+    """Return a text with its escapes read, or raise UsageError if a backslash in it may mean something else."""
+    if "\n" in text:  # Whoever could type a real line break has no need of escapes.
         return text
-    unescaped = _ESCAPE.sub(_character, text)
+
+    unescaped = _ESCAPE.sub(_replacement, text)
     has_new_characters = any(unescaped.count(each) > text.count(each) for each in _CHARACTERS.values())
     if has_new_characters and (_UNCLEAR.search(text) or _has_unknown_command(text)):
         raise UsageError(
@@ -75,13 +80,14 @@ def _prose(text: str, flag: str) -> str:
 
 
 def _has_unknown_command(text: str) -> bool:
-    r"""Whether a text with LaTeX has a word such as \node, which may also be a line break and "ode"."""
+    r"""Return whether a text with LaTeX has a word such as \node, which may also be a line break and "ode"."""
     words = re.finditer(r"(?<=[ $])\\[nt][a-z]{2}", text)
     has_latex = _LATEX.search(text) or re.search(r"\\(?![nrt])[A-Za-z]{2}", text)
     return bool(has_latex) and not all(_LATEX.match(text, word.start()) for word in words)
 
 
-def _character(escape: re.Match[str]) -> str:
+def _replacement(escape: re.Match[str]) -> str:
+    """Return what an escape stands for. A LaTeX command stays, and a doubled backslash becomes a single one."""
     backslashes, letter = escape.groups()
     if _LATEX.match(escape.string, escape.end() - 2):
         return escape[0]

@@ -9,9 +9,9 @@ from rich.table import Table
 from rich.text import Text
 from typer import Exit, Option
 
+from ..backends.vllm.options import parse_engine_args
 from ..engine.errors import UsageError, unknown
 from ..engine.loading.registry import find_factory
-from .options import load_options
 from .terminal import show, stdout
 
 _SYSTEMS = {"hf:": "hf", "Unshared": "unshared", "vLLM": "vllm"}
@@ -66,7 +66,7 @@ def gpu_check(
         device = "cpu"
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise UsageError("PyTorch sees no GPU here; --part launches needs none, and --device cpu tries the rest.")
-    engine_args = load_options({"engine_arg": engine_arg}).get("engine_args", {})
+    engine_args = parse_engine_args(engine_arg or [])
     sizes = prefix_tokens, strings, string_tokens, max_tokens, repeats
     workload = check.Workload(shape, layers, *sizes, device, dtype, str(vllm) if vllm else None, engine_args)
     report = check.gpu_check(workload, parts, 60 * minutes, out)

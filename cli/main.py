@@ -5,8 +5,10 @@ import signal
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # The import takes a moment, and there is nothing to save yet.
+    # The import takes a moment. A signal during it ends the process at once, since there is nothing to save yet.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, frame: os._exit(128 + number))
+
     from .app import run_app
 
     run_app()

@@ -5,19 +5,29 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NoReturn
 
 from ..engine.store.disk import remove_temporary_files
 from ..engine.threads import interrupt
 from .terminal import say
 
-_ECHO_SECONDS = 3
-"""Job schedulers signal both a process and its group. Only a later signal means "leave at once"."""
-_received: list[tuple[int, float]] = []
-"""The first signal, and its time."""
+_DUPLICATE_SECONDS = 3
+"""Job schedulers signal both a process and its group. So only a signal this long after the first means "leave now"."""
+
+
+@dataclass(frozen=True)
+class _Signal:
+    number: int
+    received_at: float
+
+
+_first_signal: _Signal | None = None
+"""The signal that interrupted the run, once one has."""
 
 
 def handle_signals() -> None:
+    """Make SIGINT and SIGTERM stop a run in good order, and SIGHUP end the process."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _on_signal)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, a closed terminal stops nothing.
@@ -25,28 +35,32 @@ def handle_signals() -> None:
 
 
 @contextmanager
-def exit_after_signal(farewell: Callable[[], str]) -> Iterator[None]:
-    """Whatever the block then raises is no news, such as the death of a backend that the same signal killed."""
+def exit_after_signal(last_words: Callable[[], str]) -> Iterator[None]:
+    """If a signal came during the block, print `last_words()` when the block ends, and exit with the signal's code.
+
+    Any error of the block is then dropped, since it may only report that the same signal killed a backend.
+    """
     try:
         yield
     finally:
-        for number, _ in _received:
-            say(farewell())
-            _exit(number)
+        if _first_signal:
+            say(last_words())
+            _exit(_first_signal.number)
 
 
 def _on_signal(number: int, frame: object) -> None:
-    """Outside a run there is nothing to save. It never raises, since a library could swallow the exception."""
-    if _received:
-        if time.monotonic() - _received[0][1] > _ECHO_SECONDS:
+    """Interrupt the run, or exit if there is none. This never raises, since a library could swallow the exception."""
+    global _first_signal
+    if _first_signal:
+        if time.monotonic() - _first_signal.received_at > _DUPLICATE_SECONDS:
             _exit(number)
     elif interrupt():
-        _received.append((number, time.monotonic()))
+        _first_signal = _Signal(number, time.monotonic())
     else:
         _exit(number)
 
 
 def _exit(number: int) -> NoReturn:
-    """Leave without waiting for a thread that may still be loading weights, or for a reader of standard output."""
+    """Exit without waiting for a thread that may still be loading weights, or for a reader of standard output."""
     remove_temporary_files()
     os._exit(128 + number)

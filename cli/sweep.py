@@ -1,42 +1,40 @@
 """`fanshot sweep`: several studies and models from one TOML file, as one plan or one run."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
-
-import typer
-from typer import Argument, Option
+from typing import Annotated, Any
 
 from ..engine.errors import UsageError, located
-from ..engine.items.shards import Shard
-from ..engine.runner import RunPlan, plan_run
+from ..engine.options import Flag, Options, RunOptions
+from ..engine.runner import plan_run
 from ..engine.spec import RunSpec
 from ..engine.store.folder import RunFolder
 from ..engine.tasks.commands import make_specs
 from ..engine.tasks.task import folder_for
 from ..engine.threads import run_to_end
-from .execute import refresh_report, run_specs
-from .options import DryRun, Json, NoWait, ShardOption
-from .plans import show_plan, total_of
-from .status import is_done, is_fruitless, show_status
+from .execute import ExitCode, Outcome, exit_with, refresh_report, run_specs
+from .options import RUN_OPTIONS, Json, pick
+from .plans import show_plan, total_cost
+from .status import has_no_answer, is_done, show_status
 from .sweep_file import read_sweep
 from .terminal import say, show, show_json, stdout_reserved
 
-SweepPath = Annotated[Path, Argument(metavar="FILE.toml", help="The models and the studies.", show_default=False)]
-Root = Annotated[Path | None, Option(metavar="DIR", help="Holds a run folder for each study. [default: runs/FILE]")]
+
+class _SweepOptions(Options):
+    file: Annotated[Path, Flag("The file that lists the models and the studies.", "FILE.toml", positional=True)]
+    out: Annotated[Path | None, Flag("The parent of the studies' run folders. [default: runs/FILE]", "DIR")] = None
+    as_json: Json = False
 
 
-def sweep(
-    file: SweepPath,
-    out: Root = None,
-    shard: ShardOption = None,
-    dry_run: DryRun = False,
-    no_wait: NoWait = False,
-    json: Json = False,
-) -> None:
+_SWEEP_RUN_OPTIONS = {name: RUN_OPTIONS[name] for name in ("shard", "dry_run", "wait")}
+"""The run options that hold for the whole sweep. The file gives a budget for each study, and so on."""
+SWEEP_OPTIONS = {**_SweepOptions.declared(), **_SWEEP_RUN_OPTIONS}
+
+
+def sweep(values: dict[str, Any]) -> None:
     """Run several studies on several models from one file.
 
     The file has `models`, and a [[studies]] table for each study, whose keys are its command's options. All of it is
@@ -47,70 +45,108 @@ def sweep(
     Example:
       fanshot sweep examples/local.toml
     """
-    specs = _specs(file, out, Shard.parse(shard), dry_run=dry_run)
-    if dry_run:
-        _show_plans({name: run_to_end(plan_run(spec)) for name, spec in specs.items()}, as_json=json)
+    own = _SweepOptions(**pick(values, _SweepOptions.declared()))
+    run_values = pick(values, _SWEEP_RUN_OPTIONS)
+    run_options = RunOptions(**run_values)
+    specs = _make_specs(own.file, own.out, run_values)
+    if run_options.dry_run:
+        _show_plans(specs, as_json=own.as_json)
         return
-    again = shlex.join(
-        ["fanshot", "sweep", str(file), *(["--out", str(out)] if out else []), *(["--shard", shard] if shard else [])]
-    )
-    outcomes, shortfall = run_specs(list(specs.values()), again, wait=not no_wait)
-    summaries = {}
-    for name, (run, summary) in zip(specs, outcomes, strict=True):
-        summaries[name] = summary
-        if not json:
+
+    resume = _resume_command(own, run_options)
+    outcome = run_specs(list(specs.values()), resume, wait=run_options.wait)
+    summaries = dict(zip(specs, outcome.summaries, strict=True))
+    for name, run in zip(specs, outcome.runs, strict=True):
+        if not own.as_json:
             _show_heading(name)
-            show_status(summary, as_json=False)
+            show_status(summaries[name], as_json=False)
         refresh_report(run)
-    if json:
-        show_json({"complete": all(summary["complete"] for summary in summaries.values()), "studies": summaries})
-    if unfinished := [name for name, summary in summaries.items() if not is_done(summary)]:
-        cause = f"{shortfall} Raise that study's budget in the file. " if shortfall else ""
-        say(f"{cause}Incomplete: {', '.join(unfinished)}. To carry on: {again}", style="yellow")
-        raise typer.Exit(3)
-    if fruitless := [name for name, summary in summaries.items() if is_fruitless(summary)]:
-        say(f"No row could be answered in: {', '.join(fruitless)}.", style="red")
-        raise typer.Exit(2)
+
+    if own.as_json:
+        is_complete = all(summary["complete"] for summary in outcome.summaries)
+        show_json({"complete": is_complete, "studies": summaries})
+    _exit(outcome, summaries, resume)
 
 
-def _specs(file: Path, out: Path | None, shard: Shard | None, *, dry_run: bool) -> dict[str, RunSpec]:
-    """Each study's spec, by its name. Paths in the file start from the file's own folder."""
-    content, commands = read_sweep(file), []
-    root = out or (file.parent / content.out if content.out else folder_for(file))
-    _require_room(root, list(content.commands))
+def _make_specs(file: Path, out: Path | None, run_values: Mapping[str, Any]) -> dict[str, RunSpec]:
+    """Return each study's spec by its name. Paths in the file start from the file's own folder."""
+    content = read_sweep(file)
+    if out:
+        root = out
+    elif content.out:
+        root = file.parent / content.out
+    else:
+        root = folder_for(file)
+    _check_root(root, content.commands)
+
+    commands = []
     for name, command in content.commands.items():
+        run_options = command.run_options.model_copy(update=run_values)
         with located(command.place):
-            commands.append(replace(command, out=(root / name).absolute(), shard=shard, dry_run=dry_run))
+            commands.append(replace(command, out=(root / name).absolute(), run_options=run_options))
+
     with chdir(file.parent), stdout_reserved():
         specs = make_specs(commands)
-    return {
-        name: replace(spec, folder=RunFolder(root / name)) for name, spec in zip(content.commands, specs, strict=True)
-    }
+
+    # Messages name each folder as the user did, so it becomes relative again.
+    named_specs = zip(content.commands, specs, strict=True)
+    return {name: replace(spec, folder=RunFolder(root / name)) for name, spec in named_specs}
 
 
-def _require_room(root: Path, studies: Sequence[str]) -> None:
-    """The sweep's folder holds runs, and is not one itself."""
+def _check_root(root: Path, studies: Collection[str]) -> None:
+    """Check that the sweep's folder is new or holds runs, and that it is not a run folder itself."""
+    entries = []
     try:
-        entries = [entry for entry in root.iterdir() if not entry.name.startswith(".")] if root.exists() else []
+        if root.exists():
+            entries = [entry for entry in root.iterdir() if not entry.name.startswith(".")]
     except OSError as error:
         raise UsageError(f"Cannot use {root} as the sweep's folder ({error.strerror}); name another.") from None
+
     # A study's folder may be one that another shard is just beginning. If it is not, opening it says so.
-    runs = [entry for entry in entries if RunFolder(entry).has_begun() or entry.name in studies]
-    if RunFolder(root).has_begun() or (entries and not runs):
+    holds_runs = any(RunFolder(entry).has_begun() or entry.name in studies for entry in entries)
+    if RunFolder(root).has_begun() or (entries and not holds_runs):
         raise UsageError(f"{root} is not a fanshot sweep and holds other things; name another folder.")
 
 
-def _show_plans(plans: Mapping[str, RunPlan], *, as_json: bool) -> None:
+def _resume_command(own: _SweepOptions, run_options: RunOptions) -> str:
+    words = ["fanshot", "sweep", str(own.file)]
+    if own.out:
+        words += ["--out", str(own.out)]
+    if run_options.shard:
+        words += ["--shard", str(run_options.shard)]
+    return shlex.join(words)
+
+
+def _exit(outcome: Outcome, summaries: Mapping[str, dict[str, Any]], resume: str) -> None:
+    """Name the studies that are incomplete or have no answer, and exit with the code for that."""
+    code = outcome.exit_code(is_sweep=True)
+    if code == ExitCode.INCOMPLETE:
+        names = [name for name, summary in summaries.items() if not is_done(summary)]
+        notice = f"Incomplete: {', '.join(names)}. To carry on: {resume}"
+        if outcome.budget_stop:
+            notice = f"{outcome.budget_stop} Raise that study's budget in the file. {notice}"
+        say(notice, style="yellow")
+    elif code == ExitCode.BAD_USAGE:
+        names = [name for name, summary in summaries.items() if has_no_answer(summary)]
+        say(f"No row could be answered in: {', '.join(names)}.", style="red")
+    exit_with(code)
+
+
+def _show_plans(specs: Mapping[str, RunSpec], *, as_json: bool) -> None:
+    plans = {name: run_to_end(plan_run(spec)) for name, spec in specs.items()}
     if as_json:
         show_json({"studies": {name: plan.as_json() for name, plan in plans.items()}})
         return
+
+    quotes = []
     for name, plan in plans.items():
         _show_heading(name)
         show()
         show_plan(plan)
-    if quotes := [quote for plan in plans.values() for quote in plan.quotes]:
+        quotes += plan.quotes
+    if quotes:
         show()
-        show(f"The whole sweep: {total_of(quotes)}", style="bold")
+        show(f"The whole sweep: {total_cost(quotes)}", style="bold")
 
 
 def _show_heading(name: str) -> None:

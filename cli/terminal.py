@@ -15,18 +15,19 @@ from rich.text import Text
 from ..engine.report.terminal import Line
 from ..engine.wording import printable
 
-_LISTED = 8
+_MAX_LISTED = 8
 
 
-class _Inert(Console):
-    """No text drives the terminal, whether it is printed directly or stands in a table's cell."""
+class _SafeConsole(Console):
+    """A console that shows control characters as escapes, also in a table's cell, so no text can drive the terminal."""
 
     def render_str(self, text: str, **options: Any) -> Text:
-        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+        lines = [printable(line) for line in text.split("\n")]
+        return super().render_str("\n".join(lines), **options)
 
 
-class _Commentary(_Inert):
-    """A run goes on when nobody is listening: a closed pipe or a full log costs only the messages."""
+class _StandardError(_SafeConsole):
+    """The console for messages. If they cannot be written, as to a closed pipe or a full disk, the run goes on."""
 
     def print(self, *objects: Any, **options: Any) -> None:
         try:
@@ -38,29 +39,35 @@ class _Commentary(_Inert):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
-class _Results(_Inert):
+class _StandardOutput(_SafeConsole):
+    """The console for results. If its reader closes the pipe, the command goes on, and exits with the run's code."""
+
     def on_broken_pipe(self) -> None:
-        """Whoever reads has seen enough. The command goes on, and its exit code is the run's."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
-stdout = _Results(markup=False, highlight=False, emoji=False)
-stderr = _Commentary(markup=False, highlight=False, emoji=False, stderr=True)
+stdout = _StandardOutput(markup=False, highlight=False, emoji=False)
+stderr = _StandardError(markup=False, highlight=False, emoji=False, stderr=True)
 
 
 def say(text: str, *, style: str | None = None) -> None:
+    """Print a message on standard error."""
     stderr.print(printable(text), style=style, soft_wrap=True)
 
 
 def show(line: Line = "", *, style: str | None = None) -> None:
-    stdout.print(printable(line) if isinstance(line, str) else line, style=style, soft_wrap=not isinstance(line, Table))
+    """Print a line or a table of the results on standard output."""
+    if isinstance(line, str):
+        line = printable(line)
+    stdout.print(line, style=style, soft_wrap=not isinstance(line, Table))
 
 
 def show_list(lines: Sequence[str], what: str) -> None:
-    for line in lines[:_LISTED]:
+    """Print the first few lines, indented, and say how many more there are. `what` names one of them."""
+    for line in lines[:_MAX_LISTED]:
         show(f"  {line}")
-    if len(lines) > _LISTED:
-        show(f"  and {len(lines) - _LISTED:,} more; --json lists every {what}")
+    if len(lines) > _MAX_LISTED:
+        show(f"  and {len(lines) - _MAX_LISTED:,} more; --json lists every {what}")
 
 
 def show_json(value: Any) -> None:
@@ -71,9 +78,12 @@ def show_json(value: Any) -> None:
 
 
 def show_logs() -> None:
+    """Send fanshot's log to standard error, and quieten the libraries that load models."""
     log = logging.getLogger("fanshot")
-    log.handlers, log.propagate = [_Handler()], False
+    log.handlers = [_LogHandler()]
+    log.propagate = False
     log.setLevel(logging.INFO)
+
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not stderr.is_terminal:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -93,7 +103,7 @@ def stdout_reserved() -> Iterator[None]:
         os.close(saved)
 
 
-class _Handler(logging.Handler):
+class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             say(f"Warning: {record.getMessage()}", style="yellow")

@@ -1,196 +1,308 @@
-"""The calls that users make. Each blocks, in a script or in a notebook's running loop."""
+"""The calls that programs make. docs/python.md is their guide.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+Each call turns its arguments into a `Command`, as the command line does, and then carries that out.
+"""
+
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Protocol, TypeAlias, Unpack, overload
 
 import pyarrow as pa
 
-from .backend import Backend, require_backend
-from .errors import UsageError, unknown
-from .items.draws import drawn_by, separate_draws
-from .items.shards import Shard
-from .items.table import ItemTable
-from .loading.setups import Models
+from .errors import UsageError
 from .loading.turns import turn_for_blocking_call
-from .message import Message
-from .request import Request
+from .options import RunKeywords
 from .run import Run, execute_spec
-from .solving import check_study
 from .store.folder import RunFolder
-from .store.manifest import OWN_STUDY
 from .store.paths import local_path
-from .store.results import OWN_COLUMNS
-from .study import ONE_REPLY, UNASKABLE, Item, Study
+from .study import ONE_REPLY, Item, Study
 from .tables.frames import Frame, is_frame
+from .tasks.classify.options import ClassifyKeywords
 from .tasks.commands import make_specs
-from .tasks.options import converted
-from .tasks.prompts.reordering import better_ending
-from .tasks.task import Command, Dataset, JobInputs, Task, find_task
+from .tasks.prompts.task import PromptKeywords
+from .tasks.python_commands import (
+    FolderName,
+    OneOrMoreModels,
+    Prompt,
+    listed_prompts_command,
+    named_study_command,
+    own_study_command,
+)
+from .tasks.task import Command
 
-Prompt = str | Iterable[Message | Mapping[str, Any]] | Request
-Table = Path | Run | Any
-"""Or a data frame, which is known by its Arrow interface."""
+PlanJson = dict[str, Any]
+"""A plan, as `--dry-run --json` prints it."""
 
 
+class _HasColumns(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+class _HasColumnNames(Protocol):
+    @property
+    def column_names(self) -> Any: ...
+
+
+TableLike: TypeAlias = Path | Run | _HasColumns | _HasColumnNames | pa.RecordBatchReader
+"""A table's file, a run's results, or a data frame of pandas, Polars, Arrow or Hugging Face."""
+Prompts: TypeAlias = Iterable[Prompt] | Iterable[Mapping[str, Any]] | TableLike
+
+
+class RunPromptsKeywords(RunKeywords, PromptKeywords, total=False):
+    """The keywords of `run_prompts`. `choices` and `sample` go only with a list of prompts."""
+
+    choices: Iterable[str] | None
+    sample: int | None
+
+
+class RunClassifyKeywords(RunKeywords, ClassifyKeywords, total=False):
+    """The keywords of `classify`."""
+
+
+@overload
 def run_prompts(
-    model: Backend | Sequence[Backend], prompts: Iterable[Prompt] | Table, *, out: str | Path, **options: Any
-) -> Any:
-    """Answer each prompt, and return an Arrow table with a row for each, in order.
-
-    `prompts` is a data frame, a `Path` or a `Run`, with the options of `fanshot run`; or else it lists the prompts.
-    It takes `Request`'s settings for every prompt that is not a `Request`, and the keywords of `run_study`.
-    """
-    if isinstance(prompts, Path | Run) or is_frame(prompts):
-        return run_study(model, ONE_REPLY.name, file=_table(prompts, "prompts"), out=out, **options)
-    if isinstance(prompts, str | Request | Mapping):
-        raise UsageError("`prompts` takes several; put one prompt in a list, and a file's name in a Path.")
-    if isinstance(prompts, pa.Array | pa.ChunkedArray):
-        prompts = prompts.to_pylist()
-    if options.keys() & find_task(ONE_REPLY.name).options.keys() - {"json_schema", "endpoint"}:
-        rows = [prompt if isinstance(prompt, Mapping) else _row(prompt) for prompt in prompts]
-        return run_study(model, ONE_REPLY.name, file=Frame.of(rows, "prompts"), out=out, **options)
-    how = {name: options.pop(name) for name in _HOW if name in options}
-    items = list(separate_draws(_items(prompts, options)))
-    if items and all(UNASKABLE in item.data for item in items):
-        raise UsageError(f"No prompt can be asked. {items[0].data[UNASKABLE]}")
-    table = ItemTable.build(lambda: items)
-    dataset = Dataset(lambda backend: JobInputs(drawn_by(backend, table), {}), reordering=better_ending)
-    return _run(model, Task(ONE_REPLY, lambda: dataset), {}, {}, out, **how)
-
-
-def run_study(
-    model: Backend | Sequence[Backend],
-    study: Study | str,
-    items: Iterable[Item] | int | None = None,
+    model: OneOrMoreModels,
+    prompts: Prompts,
     *,
-    out: str | Path,
-    **options: Any,
-) -> Any:
-    """Solve each item with each model, and return the rows as an Arrow table. Calling it again resumes.
-
-    `study` is your own, with its `items`, or the name of a command such as "flare", with that command's options.
-    It also takes `budget_usd`, `progress`, `wait`, `shard`, `concurrency` and `output`.
-    With `dry_run`, it returns the plan.
-    """
-    if isinstance(study, str):
-        task = find_task(study)
-        given = {name: options.pop(name) for name in task.settings if name in options}
-        settings = _settings(given, options.get("endpoint"))
-        how = {name: options.pop(name) for name in _HOW if name in options and name not in task.options}
-        options |= {} if items is None else {"items": items}  # BLM has an option of that name.
-        return _run(model, task, _task_options(task, options), settings, out, **how)
-    how = {name: options.pop(name) for name in _HOW if name in options}
-    if options:
-        raise unknown("argument", min(options), _HOW)
-    if items is None or isinstance(items, int):
-        raise UsageError("A study of your own needs its items.")
-    check_study(study, OWN_COLUMNS)
-    dataset = Dataset(list(items))
-    return _run(model, Task(replace(study, name=OWN_STUDY + study.name), lambda: dataset), {}, {}, out, **how)
-
-
-def classify(
-    model: Backend | Sequence[Backend], examples: str | Table, inputs: str | Table, *, out: str | Path, **options: Any
-) -> Any:
-    """Label the table `inputs` from the table `examples`. It takes the options of `fanshot classify` as keywords."""
-    tables = {"examples": _table(examples, "examples"), "inputs": _table(inputs, "inputs")}
-    return run_study(model, "classify", out=out, **tables, **options)
-
-
-def open_run(path: str | Path) -> Run:
-    if RunFolder(local_path(path)).read_manifest() is None:
-        raise UsageError(f"No run is recorded in {path}; check the path, or repeat the original command.")
-    return Run(path)
-
-
-def _run(
-    model: Backend | Sequence[Backend],
-    task: Task,
-    options: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    out: str | Path,
+    out: FolderName,
+    dry_run: Literal[False] = False,
+    **keywords: Unpack[RunPromptsKeywords],
+) -> pa.Table: ...
+@overload
+def run_prompts(
+    model: OneOrMoreModels,
+    prompts: Prompts,
     *,
-    budget_usd: float | None = None,
-    progress: bool = True,
+    out: FolderName,
+    dry_run: Literal[True],
+    **keywords: Unpack[RunPromptsKeywords],
+) -> PlanJson: ...
+@overload
+def run_prompts(
+    model: OneOrMoreModels, prompts: Prompts, *, out: FolderName, dry_run: bool, **keywords: Unpack[RunPromptsKeywords]
+) -> pa.Table | PlanJson: ...
+def run_prompts(
+    model: OneOrMoreModels,
+    prompts: Prompts,
+    *,
+    out: FolderName,
     dry_run: bool = False,
-    wait: bool = True,
-    shard: str | None = None,
-    concurrency: int | None = None,
-    output: str | Path | None = None,
-) -> Any:
-    if not (backends := model if isinstance(model, list | tuple) else [model]):
-        raise UsageError("Name one or more models.")
-    models = Models(backends=list(map(require_backend, backends)), concurrency=concurrency)
-    command = Command(
-        task,
-        options,
-        settings,
-        [models],
-        local_path(out),
-        budget_usd,
-        Shard.parse(shard),
-        dry_run,
-        output=local_path(output) if output else None,
-    )
-    with turn_for_blocking_call(models.backends):
-        [spec] = make_specs([command])
-        results = execute_spec(spec, progress=progress, dry_run=dry_run, wait=wait)
-    if command.output and not dry_run:
-        Run(out).write_output(command.output)
-    return results
+    **keywords: Unpack[RunPromptsKeywords],
+) -> pa.Table | PlanJson:
+    """Answer each prompt, and return a table of the replies.
+
+    It blocks, in a script or in a notebook. Calling it again asks only what the folder has not stored.
+
+    Args:
+        model: A model from `load`, or a list of several.
+        prompts: A list in which each prompt is text, a list of messages or a `Request`. Or else a data frame, a `Path`
+            or a `Run`, which is read as `fanshot run` reads a file.
+        out: The run folder.
+        dry_run: If true, return the plan, and ask and write nothing.
+        **keywords: The settings for every prompt that is not a `Request`, such as `max_tokens` and `temperature`; the
+            options of `fanshot run`, such as `system` and `template`; and those of the run, such as `budget_usd`.
+
+    Returns:
+        An Arrow table with a row for each model, prompt and sample, in order. A prompt that got no answer has a
+        `status` other than "ok". With `dry_run`, it returns the plan as a dict.
+
+    Raises:
+        UsageError: An argument, the input or the set-up is wrong.
+        BudgetError: The budget is reached. What finished is kept.
+        FatalError: A fault would hit every prompt, such as a full disk. What finished is kept.
+
+    Example:
+        model = load("hf:HuggingFaceTB/SmolLM2-135M-Instruct")
+        table = run_prompts(model, ["What is the capital of Peru?"], out="runs/capitals", max_tokens=10)
+        print(table["text"].to_pylist())
+    """
+    return _carry_out(_prompts_command(model, prompts, out, {**keywords, "dry_run": dry_run}))
 
 
-_HOW = list(_run.__kwdefaults__ or ())
+@overload
+def run_study(
+    model: OneOrMoreModels,
+    study: Study,
+    items: Iterable[Item],
+    *,
+    out: FolderName,
+    dry_run: Literal[False] = False,
+    **keywords: Unpack[RunKeywords],
+) -> pa.Table: ...
+@overload
+def run_study(
+    model: OneOrMoreModels,
+    study: Study,
+    items: Iterable[Item],
+    *,
+    out: FolderName,
+    dry_run: Literal[True],
+    **keywords: Unpack[RunKeywords],
+) -> PlanJson: ...
+@overload
+def run_study(
+    model: OneOrMoreModels, study: str, *, out: FolderName, dry_run: Literal[False] = False, **keywords: Any
+) -> pa.Table: ...
+@overload
+def run_study(
+    model: OneOrMoreModels, study: str, *, out: FolderName, dry_run: Literal[True], **keywords: Any
+) -> PlanJson: ...
+@overload
+def run_study(
+    model: OneOrMoreModels, study: Study | str, items: Any = None, *, out: FolderName, dry_run: bool, **keywords: Any
+) -> pa.Table | PlanJson: ...
+def run_study(
+    model: OneOrMoreModels,
+    study: Study | str,
+    items: Any = None,
+    *,
+    out: FolderName,
+    dry_run: bool = False,
+    **keywords: Any,
+) -> pa.Table | PlanJson:
+    """Solve each item of a study with each model, and return a table of the rows. Calling it again resumes.
+
+    Args:
+        model: A model from `load`, or a list of several.
+        study: Your own `Study`, or the name of a study's command, such as "flare".
+        items: The items of your own study.
+        out: The run folder.
+        dry_run: If true, return the plan, and ask and write nothing.
+        **keywords: The options of the run, such as `budget_usd` and `progress`. A study that is given by its name also
+            takes its command's options. These differ between studies, so they are checked when the call is made.
+
+    Returns:
+        An Arrow table with the study's rows for each model. With `dry_run`, it returns the plan as a dict.
+
+    Raises:
+        UsageError: An argument, the input or the set-up is wrong.
+        BudgetError: The budget is reached. What finished is kept.
+        FatalError: A fault would hit every item, such as a full disk. What finished is kept.
+
+    Example:
+        table = run_study(model, "flare", out="runs/flare", languages=["first"], tests=4)
+    """
+    keywords["dry_run"] = dry_run
+    if not isinstance(study, str):
+        return _carry_out(own_study_command(model, study, items, out, keywords))
+
+    if items is not None:  # A command may have an option of that name, as `fanshot blm` does.
+        keywords["items"] = items
+    return _carry_out(named_study_command(model, study, out, keywords))
 
 
-def _table(given: Any, argument: str) -> Any:
+@overload
+def classify(
+    model: OneOrMoreModels,
+    examples: str | list[Any] | TableLike,
+    inputs: str | list[Any] | TableLike,
+    *,
+    out: FolderName,
+    dry_run: Literal[False] = False,
+    **keywords: Unpack[RunClassifyKeywords],
+) -> pa.Table: ...
+@overload
+def classify(
+    model: OneOrMoreModels,
+    examples: str | list[Any] | TableLike,
+    inputs: str | list[Any] | TableLike,
+    *,
+    out: FolderName,
+    dry_run: Literal[True],
+    **keywords: Unpack[RunClassifyKeywords],
+) -> PlanJson: ...
+@overload
+def classify(
+    model: OneOrMoreModels,
+    examples: str | list[Any] | TableLike,
+    inputs: str | list[Any] | TableLike,
+    *,
+    out: FolderName,
+    dry_run: bool,
+    **keywords: Unpack[RunClassifyKeywords],
+) -> pa.Table | PlanJson: ...
+def classify(
+    model: OneOrMoreModels,
+    examples: str | list[Any] | TableLike,
+    inputs: str | list[Any] | TableLike,
+    *,
+    out: FolderName,
+    dry_run: bool = False,
+    **keywords: Unpack[RunClassifyKeywords],
+) -> pa.Table | PlanJson:
+    """Label the rows of one table from the labelled rows of another, as `fanshot classify` does.
+
+    Args:
+        model: A model from `load`, or a list of several.
+        examples: The labelled rows, as a file, a data frame, a list of dicts or a `Run`.
+        inputs: The rows to label, in any of the same forms.
+        out: The run folder.
+        dry_run: If true, return the plan, and ask and write nothing.
+        **keywords: The options of `fanshot classify`, such as `shots` and `instruction`, and those of the run, such as
+            `budget_usd`.
+
+    Returns:
+        An Arrow table with each input's `prediction`. With `dry_run`, it returns the plan as a dict.
+
+    Raises:
+        UsageError: An argument, a table or the set-up is wrong.
+        BudgetError: The budget is reached. What finished is kept.
+        FatalError: A fault would hit every row, such as a full disk. What finished is kept.
+
+    Example:
+        table = classify(model, "labelled.csv", "tickets.csv", out="runs/tickets", shots=20)
+        print(table["prediction"].to_pylist())
+    """
+    tables = {"examples": _as_table(examples, "examples"), "inputs": _as_table(inputs, "inputs")}
+    return _carry_out(named_study_command(model, "classify", out, {**keywords, **tables, "dry_run": dry_run}))
+
+
+def open_run(path: FolderName) -> Run:
+    """Open a run folder, whether a command or a program made it. This loads no model, and the run may be going.
+
+    Args:
+        path: The run folder.
+
+    Returns:
+        The run, which has `status`, `results`, `resume`, `export`, `report` and `cancel`.
+
+    Raises:
+        UsageError: No run is recorded there.
+
+    Example:
+        run = open_run("runs/capitals")
+        print(run.status()["complete"], run.results().num_rows)
+    """
+    folder = RunFolder(local_path(path))
+    if folder.read_manifest() is None:
+        raise UsageError(f"No run is recorded in {path}; check the path, or repeat the original command.")
+    return Run(folder.path)
+
+
+def _prompts_command(model: OneOrMoreModels, prompts: Any, out: FolderName, keywords: Mapping[str, Any]) -> Command:
+    if isinstance(prompts, Path | Run) or is_frame(prompts):
+        return named_study_command(model, ONE_REPLY.name, out, {**keywords, "file": _as_table(prompts, "prompts")})
+    return listed_prompts_command(model, prompts, out, keywords)
+
+
+def _as_table(given: Any, argument: str) -> Any:
+    """Return a table that the program holds as a `Frame`, whose errors name the argument. A path stays as it is."""
     if isinstance(given, Run):
         return Frame(str(given.path), given.results())
-    return Frame.of(given, argument) if is_frame(given) or isinstance(given, list) else given
+    if is_frame(given) or isinstance(given, list):
+        return Frame.of(given, argument)
+    return given
 
 
-def _row(prompt: Prompt) -> dict[str, Any]:
-    if isinstance(prompt, Request):
-        raise UsageError("A Request is complete as it is; with these options, give text or lists of messages.")
-    if isinstance(prompt, str | bytes) or not isinstance(prompt, Iterable):
-        return {"prompt": prompt}
-    return {"messages": [turn.as_openai() if isinstance(turn, Message) else turn for turn in prompt]}
+def _carry_out(command: Command) -> pa.Table | PlanJson:
+    """Make the command's spec and run it, or plan it. Other threads' calls with the same models go first."""
+    [models] = command.models
+    options = command.run_options
+    with turn_for_blocking_call(models.backends):
+        [spec] = make_specs([command])
+        results = execute_spec(spec, progress=options.progress, dry_run=options.dry_run, wait=options.wait)
 
-
-def _items(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Iterator[Item]:
-    """A prompt that is neither text nor messages costs its own row."""
-    shared = _settings(settings)
-    for number, prompt in enumerate(prompts, start=1):
-        try:
-            if not isinstance(prompt, Request | Iterable):
-                raise TypeError(f"it is {prompt!r:.40}")
-            request = prompt if isinstance(prompt, Request) else Request(prompt, **shared)
-        except (TypeError, ValueError) as error:
-            reason = f"The row cannot be asked: prompt {number} is not text or a list of messages ({error})."
-            yield Item(str(number), Request("", **shared), {"sample": 0, UNASKABLE: reason})
-        else:
-            yield Item(str(number), request, {"sample": request.sample or 0})
-
-
-def _settings(given: Mapping[str, Any], endpoint: str | None = None) -> Mapping[str, Any]:
-    try:
-        return Request("", **{"endpoint": endpoint, **given}).settings
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"A setting is wrong: {error}.") from None
-
-
-def _task_options(task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    for name, value in given.items():
-        if name not in task.options:
-            raise unknown(f"{task.study.name} option", name, [*task.options, *task.settings, *_HOW])
-        try:
-            options |= {} if value is None else {name: converted(task.options[name], value)}
-        except ValueError as error:
-            raise UsageError(f"{name} must be {error}, not {value!r:.60}.") from None
-    for name, option in task.options.items():
-        if option.default is option.empty and name not in options:
-            raise UsageError(f"The study {task.study.name} needs the option {name}.")
-    return options
+    if options.output and not options.dry_run:
+        Run(spec.folder.path).write_output(options.output)
+    return results

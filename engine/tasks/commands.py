@@ -43,8 +43,10 @@ def _require_another_folder(command: Command) -> None:
         is_among = path.name == command.folder.results.name and would_read(path, command.folder.results)
         if is_among or path.resolve() == command.folder.path.resolve():
             raise UsageError(f"{path} is an input, and the results would replace it; give another --out.")
-        if command.output and would_read(path, command.output):
-            raise UsageError(f"{command.output} would be read as part of the input {path}; give another --output.")
+        if command.run_options.output and would_read(path, command.run_options.output):
+            raise UsageError(
+                f"{command.run_options.output} would be read as part of the input {path}; give another --output."
+            )
 
 
 class _Opened(NamedTuple):
@@ -63,7 +65,7 @@ def _open_models(command: Command, dataset: Dataset, opened: OpenBackends) -> li
     elif judge:
         groups[0] = replace(groups[0], names={**groups[0].names, **judge}, unadapted=judge)
     models = [
-        _Opened(setup, backend, group.concurrency)
+        _Opened(setup, backend, group.concurrency or command.run_options.concurrency)
         for group in groups
         for setup, backend in open_models(group, dataset.model_options, folder, opened)
     ]
@@ -76,8 +78,8 @@ def _open_models(command: Command, dataset: Dataset, opened: OpenBackends) -> li
 
 def _spec(command: Command, dataset: Dataset, models: Sequence[_Opened]) -> RunSpec:
     study, jobs = (command.task.variant(dataset.config) or command.task).study, list[Job]()
-    if command.output:
-        check_output(command.folder, command.output, len(models), dataset.config)
+    if command.run_options.output:
+        check_output(command.folder, command.run_options.output, len(models), dataset.config)
     for number, (setup, backend, concurrency) in enumerate(models, start=1):
         if dataset.judge and number == len(models):
             jobs.append(Job(setup, backend, dataset.judge.items(jobs, backend), follows=True, concurrency=concurrency))

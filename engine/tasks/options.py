@@ -1,137 +1,170 @@
-"""A function's parameters as the options of a command, the keys of a sweep file and the keywords of a Python call.
+"""Reading a task's options from the parameters of its `dataset` function, and the options that several tasks share.
 
-A parameter is declared as typer takes it. One whose type is a dataclass stands for all the fields of that class.
+A parameter is one option, or a group of them if its type is a dataclass or an `Options` model. An option is declared
+with a `Flag`, or as typer takes it. Either way it becomes an `Option`, so the rest of fanshot knows only those.
 """
 
 import inspect
 import json
-import os
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import is_dataclass
-from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, is_dataclass
+from functools import partial
+from os import PathLike
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-import numpy as np
-from pydantic import TypeAdapter, ValidationError
-from typer import Option
+from pydantic import BeforeValidator, Field, PlainValidator
 
-from ..schemas import canonical_schema
+from .. import sampling
+from ..options import Flag, HelpGroup, Option, Options
+from ..sampling import COMMON_SETTINGS, SETTINGS, Setting
 from ..store.paths import local_path
+from ..tables import Source
 from ..tables.frames import Frame, is_frame
 
 T = TypeVar("T")
-Options = Mapping[str, inspect.Parameter]
+
 Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of a table with no byte-order mark, such as cp1250. [default: utf-8]")
+    str | None, Flag("The encoding of a table that has no byte-order mark, such as cp1250. [default: utf-8]", "NAME")
 ]
-IncludeHidden = Annotated[
-    bool, Option("--include-hidden", help="Also read a sheet's hidden rows, and the settings in its hidden columns.")
-]
-_TABLES = ("file", "examples", "inputs")
-"""The options for which a program may give a data frame."""
-Limit = Annotated[
-    int | None, Option(min=1, metavar="N", help="Only the first N rows. The full run then reuses their replies.")
-]
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
+IncludeHidden = Annotated[bool, Flag("Also read a sheet's hidden rows, and the settings in its hidden columns.")]
+Limit = Annotated[int | None, Field(ge=1), Flag("Read only the first N rows. The full run reuses their replies.", "N")]
 
 
-def options_of(function: Callable[..., Any], *, leave_out: Collection[str] = ()) -> dict[str, inspect.Parameter]:
-    options: dict[str, inspect.Parameter] = {}
+@dataclass(frozen=True)
+class TyperFlag(Flag):
+    """The flag of a parameter that was declared as typer takes it."""
+
+    parameter: inspect.Parameter | None = None
+    """The declaration itself. The command line hands it to typer unchanged, so all that typer offers still works."""
+
+
+def options_of(function: Callable[..., Any], *, leave_out: Collection[str] = ()) -> dict[str, Option]:
+    """Return the options that a function's parameters declare, with each group replaced by its fields."""
+    options: dict[str, Option] = {}
     for name, parameter in _parameters(function).items():
-        if name not in leave_out:
-            options |= _parameters(parameter.annotation) if _is_group(parameter) else {name: parameter}
+        if name in leave_out:
+            continue
+        if _is_group(parameter):
+            options |= _options_of_group(parameter.annotation)
+        else:
+            options[name] = _as_option(parameter)
     return options
 
 
 def called_with(function: Callable[..., T], values: Mapping[str, Any]) -> T:
-    """Call it with those of these values that are its options."""
-    return function(
-        **{
-            name: values[name] if name in values else called_with(parameter.annotation, values)
-            for name, parameter in _parameters(function).items()
-            if name in values or _is_group(parameter)
-        }
-    )
+    """Call a function with those of the values that are its options, making each of its groups from them too."""
+    arguments = {}
+    for name, parameter in _parameters(function).items():
+        if name in values:
+            arguments[name] = values[name]
+        elif _is_group(parameter):
+            group = parameter.annotation
+            fields = _options_of_group(group).keys() & values.keys()
+            arguments[name] = group(**{field: values[field] for field in fields})
+    return function(**arguments)
 
 
-def with_options(function: Callable[..., T], options: Options) -> Callable[..., T]:
-    """The function, which takes any keywords, with these as the signature that typer reads."""
-    parameters = [option.replace(kind=option.KEYWORD_ONLY) for option in options.values()]
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return function
-
-
-def converted(option: inspect.Parameter, value: Any) -> Any:
-    """A value from TOML or Python as the command line would have given it. A ValueError says what the option takes."""
-    kind, *notes = get_args(option.annotation) if get_origin(option.annotation) is Annotated else [option.annotation]
-    if get_origin(kind) in (Union, UnionType):
-        kind = next(member for member in get_args(kind) if member is not NoneType)
-    if isinstance(value, Frame):
-        return value
-    if option.name in _TABLES and is_frame(value):
-        return Frame.of(value, option.name)
-    value = _spelt_out(option.name, value)
-    if get_origin(kind) is not list:
-        return _one(kind, value, notes)
-    [kind], entries = get_args(kind), value if isinstance(value, list | tuple) else [value]
-    if kind is not str:
-        return [_one(kind, entry, notes) for entry in entries]
-    if not entries or not all(isinstance(entry, str | os.PathLike) or type(entry) is int for entry in entries):
-        raise ValueError("text, or a list of one or more")
-    return list(map(str, entries))
-
-
-def _one(kind: Any, value: Any, notes: Sequence[Any]) -> Any:
-    if kind is str and isinstance(value, os.PathLike) and not local_path(value).exists():
-        raise ValueError("text, or a file that exists")
-    if isinstance(value, os.PathLike | np.generic):
-        value = value.item() if isinstance(value, np.generic) else os.fspath(value)
-    if kind not in _KINDS:
-        try:
-            return value if kind is inspect.Parameter.empty else TypeAdapter(kind).validate_python(value)
-        except ValidationError as error:
-            raise ValueError(error.errors()[0]["msg"].removeprefix("Input should be ")) from None
-    if type(value) not in {float: (float, int), Path: (str,)}.get(kind, (kind,)):
-        raise ValueError(_KINDS[kind])
-    for bounds in notes:
-        if getattr(bounds, "min", None) is not None and value < bounds.min:
-            raise ValueError(f"{bounds.min} or more")
-        if getattr(bounds, "max", None) is not None and value > bounds.max:
-            raise ValueError(f"at most {bounds.max:,}")
-    return local_path(value) if kind is Path else kind(value)
-
-
-def split_lists(texts: list[str], *, at_spaces: bool = True) -> list[str]:
-    """An option's values, given by repeating it or with commas between them."""
-    parts = [part.strip() for text in texts for part in text.split(",")]
-    return " ".join(parts).split() if at_spaces else [part for part in parts if part]
-
-
-def _parameters(function: Callable[..., Any]) -> Options:
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(function, eval_str=True).parameters
 
 
 def _is_group(parameter: inspect.Parameter) -> bool:
-    return isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation)
+    annotation = parameter.annotation
+    return inspect.isclass(annotation) and (is_dataclass(annotation) or issubclass(annotation, Options))
 
 
-def _spelt_out(name: str, value: Any) -> Any:
-    """What is natural in TOML or Python, in the form that its flag takes."""
-    match name, value:
-        case "json_schema", type() | {"schema": type()}:
-            return canonical_schema(value)
-        case "extra_body" | "json_schema" | "logit_bias" | "tool_choice" | "chat_template_kwargs", dict():
-            return json.dumps(value, default=str)
-        case "tools", list():
-            return json.dumps(value, default=str)
-        case "extract", re.Pattern():
-            flags = "".join(letter for letter in "aimsx" if value.flags & getattr(re, letter.upper()))
-            return f"(?{flags}){value.pattern}" if flags else value.pattern
-        case "engine_arg", dict():
-            return [f"{argument}={json.dumps(setting, default=str)}" for argument, setting in value.items()]
-        case "price", list():
-            return ",".join(map(str, value))
+def _options_of_group(group: type) -> Mapping[str, Option]:
+    if issubclass(group, Options):
+        return group.declared()
+    return {name: _as_option(field) for name, field in _parameters(group).items()}
+
+
+def _as_option(parameter: inspect.Parameter) -> Option:
+    """Return the option for one parameter. Of typer's `Option`, the checks need only the bounds and the metavar."""
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        annotation = Any
+
+    notes: tuple[Any, ...] = ()
+    if get_origin(annotation) is Annotated:
+        notes = get_args(annotation)[1:]
+
+    metavar = None
+    for note in notes:
+        if isinstance(note, Flag):
+            return Option(parameter.name, annotation, parameter.default, note)
+        if type(note).__module__.startswith("typer"):
+            metavar = note.metavar
+            annotation = _with_bounds(annotation, note.min, note.max)
+    return Option(parameter.name, annotation, parameter.default, TyperFlag(metavar=metavar, parameter=parameter))
+
+
+def _with_bounds(annotation: Any, minimum: float | None, maximum: float | None) -> Any:
+    """Return the annotation with typer's bounds as pydantic's. As in typer, a list's bounds hold for each entry."""
+    if minimum is None and maximum is None:
+        return annotation
+
+    bounds = Field(ge=minimum, le=maximum)
+    value_type = Option("", annotation, None, Flag()).value_type
+    if get_origin(value_type) is list:
+        [entry_type] = get_args(value_type)
+        return list[Annotated[entry_type, bounds]]  # type: ignore[valid-type]
+    return Annotated[annotation, bounds]
+
+
+def takes_a_table(name: str) -> PlainValidator:
+    """Return the check for an option that names a table's file, for which a program may also give a data frame."""
+    return PlainValidator(partial(_as_source, name))
+
+
+def _as_source(name: str, value: Any) -> Source:
+    if isinstance(value, Frame):
+        return value
+    if is_frame(value):
+        return Frame.of(value, name)
+    if isinstance(value, str | PathLike):
+        return local_path(value)
+    raise ValueError("It is neither a path nor a data frame.")
+
+
+def split_lists(texts: list[str], *, at_spaces: bool = True) -> list[str]:
+    """Return the values of an option that is repeated, or has commas between its values, or both."""
+    parts = ",".join(texts).split(",")
+    if at_spaces:
+        return " ".join(parts).split()
+    return [part.strip() for part in parts if part.strip()]
+
+
+def json_as_text(value: Any) -> Any:
+    """Return a dict or a list from TOML or Python as the JSON that its flag takes. Anything else stays as it is."""
+    if isinstance(value, dict | list):
+        return json.dumps(value, default=str)
     return value
+
+
+def _setting_as_option(setting: Setting) -> Option:
+    """Return the flag and the sweep key of a sampling setting. `Request` checks the value's range afterwards."""
+    annotation, metavar = _SETTING_FORMS[setting.kind]
+
+    group = HelpGroup.MORE_DECODING
+    if setting.name in COMMON_SETTINGS:
+        group = HelpGroup.DECODING
+
+    flag_name = None
+    if setting.kind is bool:
+        dashed = setting.name.replace("_", "-")
+        flag_name = f"--{dashed}/--no-{dashed}"
+    return Option(setting.name, annotation, None, Flag(setting.help, metavar, group, flag_name))
+
+
+_SETTING_FORMS: dict[Any, tuple[Any, str | None]] = {
+    int: (int, "N"),
+    float: (float, "X"),
+    tuple: (list[str], "TEXT"),
+    bool: (bool, None),
+    str: (str, "WORD"),
+    sampling.Json: (Annotated[str, BeforeValidator(json_as_text)], "JSON"),
+}
+"""For each kind of sampling setting, the type that its flag takes and what stands for the value in `--help`."""
+
+SAMPLING_OPTIONS = {name: _setting_as_option(setting) for name, setting in SETTINGS.items()}

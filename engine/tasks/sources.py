@@ -21,11 +21,14 @@ from .task import task_of
 def open_source(
     source: Source, *alternatives: Sequence[str], encoding: str | None = None, include_hidden: bool = False
 ) -> Table:
-    """As `open_table`, but a run that was killed or is still going is read from its journal."""
+    """Open a table as `open_table` does, except that a run which was killed or is going is read from its journal."""
     folder = run_named_by(source)
-    manifest = folder and folder.read_manifest()
+    manifest = None
+    if folder:
+        manifest = folder.read_manifest()
     if not (folder and manifest and manifest.study):
         return open_table(source, *alternatives, encoding=encoding, include_hidden=include_hidden)
+
     if folder.results_are_current(manifest):
         table = open_table(source, *alternatives)
     else:
@@ -35,20 +38,22 @@ def open_source(
 
 
 def _solved_columns(folder: RunFolder, manifest: Manifest, columns: Sequence[str]) -> set[str]:
-    """The study's columns, less those that its items fill, which describe the question and not the model."""
+    """Return the study's columns that describe a model's answer. Those that its items fill describe the question."""
     try:
         items = folder.read_items(manifest.jobs[0].items)
     except FanshotError:  # The results can be read without the items.
         return set()
+
     carried = set(items.carried.schema.names) - {"id"}
     solved = set(columns[study_columns_start(columns) : len(columns) - len(carried)])
-    for _, data in items.read_data(range(min(1, len(items)))):
+    first_item = range(len(items))[:1]
+    for _, data in items.read_data(first_item):
         solved -= set(map(folded, data))
     return solved
 
 
 def run_named_by(source: Source) -> RunFolder | None:
-    """The run whose folder or results.parquet this is, if any."""
+    """Return the run whose folder or results.parquet this is, if any."""
     if not isinstance(source, Path):
         return None
     folder = RunFolder(source.parent)
@@ -60,7 +65,7 @@ def run_named_by(source: Source) -> RunFolder | None:
 
 
 def stored_study(folder: RunFolder, manifest: Manifest) -> Study:
-    """The study with which a run's stored rows are read."""
+    """Return the study with which a run's stored rows are read."""
     name = manifest.study or ""
     if not name.startswith(OWN_STUDY):
         return task_of(name, manifest.config).study
@@ -70,7 +75,7 @@ def stored_study(folder: RunFolder, manifest: Manifest) -> Study:
 
 
 async def _unavailable(item: Item, model: Completer) -> list[Row]:
-    """A user's own study is in their program. Without it, stored rows can be read, but no more made."""
+    """Stand in for the `solve` of a user's own study, which is in their program. It leaves every item pending."""
     raise DeferredError("")
 
 

@@ -12,6 +12,7 @@ from fanshot.benchmarks.equivalence import vectors
 from fanshot.engine import Engine, Reply, Request
 from fanshot.engine.items.shards import Shard
 from fanshot.engine.loading.setups import Models
+from fanshot.engine.options import RunOptions
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.tasks.task import Command, find_task
 
@@ -70,7 +71,9 @@ def test_a_shard_waits_for_the_one_that_embeds_to_leave_the_folder(tmp_path, mon
     stored = threading.Event()
     (first := threading.Thread(target=asyncio.run, args=[first_shard()])).start()
     assert stored.wait(60)
-    command = Command(find_task("equivalence"), {}, {}, [Models({"toy": "scripted:toy"})], tmp_path, shard=Shard(1, 2))
+    command = Command(
+        find_task("equivalence"), {}, {}, [Models({"toy": "scripted:toy"})], tmp_path, RunOptions(shard=Shard(1, 2))
+    )
     vectors.embed("hf:any", ["cat"], command)
     assert not RunFolder(tmp_path).in_use()
     first.join()

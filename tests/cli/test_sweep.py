@@ -18,7 +18,7 @@ FLARE = '[[studies]]\ncommand = "flare"\n'
 
 def sweep(tmp_path, text, **options):
     (tmp_path / "s.toml").write_bytes(text.encode() if isinstance(text, str) else text)
-    sweep_command(tmp_path / "s.toml", tmp_path / "out", **{"json": True, **options})
+    sweep_command({"file": tmp_path / "s.toml", "out": tmp_path / "out", "as_json": True, **options})
 
 
 def test_studies_equal_their_commands_and_each_model_loads_once(tmp_path):
@@ -67,7 +67,7 @@ def test_the_hosted_example_plans_and_runs_within_its_budgets(server, tmp_path, 
 
 def test_the_local_example_runs(tiny, tmp_path):
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
-    sweep(tmp_path, (EXAMPLES / "local.toml").read_text().replace(SMOL, str(tiny())), json=False)
+    sweep(tmp_path, (EXAMPLES / "local.toml").read_text().replace(SMOL, str(tiny())), as_json=False)
     rows = {name: rows_in(tmp_path / "out" / name) for name in ("tickets", "triage", "flare", "blm")}
     assert list(map(statuses, rows.values())) == [{"ok": count} for count in (18, 18, 20, 8)]
     assert {tuple(json.loads(row["text"])) for row in rows["triage"]} == {("team", "urgent")}

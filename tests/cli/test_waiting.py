@@ -10,7 +10,7 @@ import pytest
 from hosted import LUNA, job_of, short
 from standin import Canned
 
-from fanshot.cli import progress
+from fanshot.cli import tally as module
 from fanshot.engine.runner import Runner
 from fanshot.engine.spec import RunSpec
 from fanshot.engine.store.folder import RunFolder
@@ -19,7 +19,7 @@ from fanshot.engine.study import ONE_REPLY
 
 async def display_during_a_wait(server, folder, route, status):
     """What the display shows ten seconds after the provider has answered with that status."""
-    tally = progress.Tally(5)
+    tally = module.Tally(5)
     spec = RunSpec(RunFolder(folder), ONE_REPLY, [job_of(LUNA, short(5), route=route)])
     running = asyncio.create_task(Runner(progress=lambda spec: tally.update).run([spec]))
     async with asyncio.timeout(60):
@@ -27,7 +27,7 @@ async def display_during_a_wait(server, folder, route, status):
             await asyncio.sleep(0.01)
         for _ in range(50):  # The answer is on its way to the client.
             await asyncio.sleep(0.005)
-    with mock.patch.object(progress, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 10)):
+    with mock.patch.object(module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 10)):
         shown = tally.time_left()
     running.cancel()
     await asyncio.wait([running])

@@ -1,70 +1,33 @@
-"""The task of `fanshot classify`: its options, and its summary of how the labels fell."""
+"""The task of `fanshot classify`, which turns its options into a dataset."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Annotated
-
-from typer import Option
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from ...errors import UsageError
 from ...hosted.account import charges
-from ...loading.registry import option_names, split_name
-from ...tables import recorded_name
+from ...loading.registry import is_hosted, split_name
+from ...options import Flag
+from ...tables import Source, recorded_name
 from ...tables.template import Template
-from ..options import Encoding, IncludeHidden, Limit
+from ..options import takes_a_table
 from ..task import Command, Dataset, Task
 from ..text_options import text_or_file
 from ..unchanged import cached_dataset
 from .inputs import Design, Inputs
+from .options import ClassifyOptions
 from .report import SAMPLE_ROWS, classify_page
 from .study import STUDY
 from .summary import summary, summary_lines
 
-
-@dataclass(frozen=True)
-class Tables:
-    examples: Annotated[Path, Option(metavar="FILE", help="Labelled rows, from which the prefix is drawn.")]
-    inputs: Annotated[Path, Option(metavar="FILE", help="The rows to label. Any labels there are scored against.")]
-    text_column: Annotated[str | None, Option(metavar="NAME", help="In both tables. [default: text]")] = None
-    label_column: Annotated[str, Option(metavar="NAME", help="In both tables.")] = "label"
-    template: Annotated[
-        str | None, Option(metavar="TEXT", help="A text made of several columns, like '{title}: {body}'; or its file.")
-    ] = None
-    encoding: Encoding = None
-    limit: Limit = None
-    include_hidden: IncludeHidden = False
+ExamplesTable = Annotated[
+    Source, takes_a_table("examples"), Flag("The labelled rows, from which the prefix is drawn.", "FILE")
+]
+InputsTable = Annotated[
+    Source, takes_a_table("inputs"), Flag("The rows to label. Any labels there are used for scoring.", "FILE")
+]
 
 
-@dataclass(frozen=True)
-class Prefix:
-    shots: Annotated[
-        int | None, Option(min=2, metavar="N", help="Examples in the prefix, shared equally. [default: 100]")
-    ] = None
-    instruction: Annotated[str, Option(metavar="TEXT", help="What the labels mean; or its file.")] = (
-        "Classify each text."
-    )
-    method: Annotated[
-        str,
-        Option(metavar="NAME", help="probability, which gives a confidence; constrained; generation; or auto."),
-    ] = "auto"
-    nearest: Annotated[
-        int | None,
-        Option(
-            min=0,
-            metavar="N",
-            help="Examples like each text, shown after the prefix. [default: 8 if every model is local, else 0]",
-        ),
-    ] = None
-    calibrate: Annotated[
-        bool | None,
-        Option(
-            help="Blend the model's labels with the examples' evidence, for up to 100 more calls. [default: on]",
-            show_default=False,
-        ),
-    ] = None
-
-
-def dataset(command: Command, tables: Tables, prefix: Prefix) -> Dataset:
+def dataset(command: Command, examples: ExamplesTable, inputs: InputsTable, options: ClassifyOptions) -> Dataset:
     """Label a table's rows from your labelled examples.
 
     The tables are CSV, TSV, xlsx, Parquet, JSON or JSON Lines. The examples become one shared prefix, drawn by --seed
@@ -77,43 +40,59 @@ def dataset(command: Command, tables: Tables, prefix: Prefix) -> Dataset:
         --model hf:HuggingFaceTB/SmolLM2-135M-Instruct
       fanshot export runs/tickets --out predictions.xlsx
     """
-    if tables.template is not None and tables.text_column is not None:
-        raise UsageError("--template and --text-column both say what the text is; keep one.")
-    template = (
-        Template.of_column(tables.text_column or "text") if tables.template is None else Template.read(tables.template)
-    )
-    prefix = replace(prefix, instruction=text_or_file(prefix.instruction, "--instruction"))
     design = Design(
-        template,
-        tables.label_column,
-        **vars(prefix),
+        template=_text_template(options),
+        label_column=options.label_column,
+        instruction=text_or_file(options.instruction, "--instruction"),
+        shots=options.shots,
+        method=options.method,
         settings=command.settings,
-        encoding=tables.encoding,
-        limit=tables.limit,
-        include_hidden=tables.include_hidden,
+        nearest=options.nearest,
+        calibrate=options.calibrate,
+        encoding=options.encoding,
+        limit=options.limit,
+        include_hidden=options.include_hidden,
         has_hosted_model=_has_hosted_model(command),
     )
-    given = {name: value for name, value in (vars(tables) | vars(prefix)).items() if value is not None}
-    config = given | {name: recorded_name(given[name]) for name in ("examples", "inputs")} | dict(design.settings)
-    files = tables.examples, tables.inputs
-    jobs = command.folder.manifest_for(STUDY.name).jobs
+
+    config: dict[str, Any] = {"examples": recorded_name(examples), "inputs": recorded_name(inputs)}
+    config |= options.model_dump(exclude_none=True)
+    config["instruction"] = design.instruction
+    config |= design.settings
+    recorded_jobs = command.folder.manifest_for(STUDY.name).jobs
 
     def read() -> Dataset:
-        inputs = Inputs(*files, design, jobs)
-        return Dataset(inputs.items_for, config | {"held_out": inputs.held_out_count})
+        tables = Inputs(examples, inputs, design, recorded_jobs)
+        return Dataset(tables.items_for, config | {"held_out": tables.held_out_count})
 
-    return cached_dataset(command, read, files, (design, config))
+    return cached_dataset(command, read, [examples, inputs], (design, config))
+
+
+def _text_template(options: ClassifyOptions) -> Template:
+    """Return the template that makes a row's text."""
+    if options.template is None:
+        return Template.of_column(options.text_column or "text")
+    if options.text_column is not None:
+        raise UsageError("--template and --text-column both say what the text is; keep one.")
+    return Template.read(options.template)
 
 
 def _has_hosted_model(command: Command) -> bool:
     for models in command.models:
-        if any(map(charges, models.backends)):
+        if any(charges(backend) for backend in models.backends):
             return True
         for name in models.names.values():
-            backend, _ = split_name(name)
-            if backend and "route" in option_names(backend):
+            backend_name, _ = split_name(name)
+            if backend_name and is_hosted(backend_name):
                 return True
     return False
+
+
+def _is_correct(row: Mapping[str, Any]) -> bool | None:
+    """A row that is itself one of the prefix's examples does not count toward the accuracy."""
+    if row.get("in_prefix"):
+        return None
+    return row.get("correct")
 
 
 TASK = Task(
@@ -123,7 +102,7 @@ TASK = Task(
     summary_lines,
     classify_page,
     page_replies=SAMPLE_ROWS,
-    is_correct=lambda row: None if row.get("in_prefix") else row.get("correct"),
+    is_correct=_is_correct,
     named_after="inputs",
     sweep_settings=["seed"],  # Any other would turn its probabilities into generation.
 )

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from typer import Option
 
-from fanshot.engine.tasks.options import converted, options_of
+from fanshot.engine import UsageError
+from fanshot.engine.tasks.options import options_of
 
 
 def declared(
@@ -30,7 +31,7 @@ def declared(
     ],
 )
 def test_a_value_arrives_as_from_the_command_line(name, given, expected):
-    value = converted(options_of(declared)[name], given)
+    value = options_of(declared)[name].check(given)
     assert (value, type(value)) == (expected, type(expected))
 
 
@@ -39,5 +40,5 @@ def test_a_value_arrives_as_from_the_command_line(name, given, expected):
     [("file", 3, "a path"), ("count", 0, "1 or more"), ("mode", "z", "'a' or 'b'"), ("shares", ["x"], "a number")],
 )
 def test_any_other_is_refused_with_what_the_option_takes(name, given, wanted):
-    with pytest.raises(ValueError, match=wanted):
-        converted(options_of(declared)[name], given)
+    with pytest.raises(UsageError, match=wanted):
+        options_of(declared)[name].check(given)
