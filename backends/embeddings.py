@@ -1,32 +1,44 @@
-"""Embedding models as backends: a request is one text, and its reply is the vector as JSON."""
+"""The embedding models that a study names with `--embeddings`.
 
-import json
-from collections.abc import Callable
+A study asks them with ordinary requests of one text each, and a reply's text is the vector as JSON. So the vectors are
+stored, retried and priced like any other reply.
+"""
+
 from importlib.util import find_spec
 from typing import Any, cast
 
 from ..engine import Reply, Request, UsageError
-from ..engine.backend import Backend, Call, require_fit
-from ..engine.loading.registry import split_name
+from ..engine.backend import Backend, Call, prepare_call
+from ..engine.loading.registry import load, split_name
+from ..engine.request import EMBEDDINGS
 from ..engine.threads import in_daemon_thread
 
 
 def load_embedder(model: str, base_url: str | None = None) -> Backend:
-    """A sentence-transformers model by its hub name or folder, `openai:NAME` or `gemini:NAME`."""
-    backend, name = split_name(model)
-    if backend in (None, "hf"):
-        return SentenceEncoder(name)
+    """Return a backend that answers every request with the embedding of its text.
+
+    Args:
+        model: A sentence-transformers model's hub name or folder, `openai:NAME` or `gemini:NAME`.
+        base_url: The address of a hosted model's server, if it is not the provider's own.
+    """
+    backend_name, name = split_name(model)
+    if backend_name in (None, "hf"):
+        return LocalEmbedder(name)
+
     from .api.providers.embeddings import EMBEDDERS
 
-    if backend not in EMBEDDERS:
+    if backend_name not in EMBEDDERS:
         raise UsageError(f"--embeddings takes a file, hf:NAME, openai:NAME or gemini:NAME, not {model!r}.")
-    embedder = EMBEDDERS[backend](name, base_url=base_url)
+    embedder = EMBEDDERS[backend_name](name, base_url=base_url)
     embedder.identity["task"] = "embedding"
     return cast(Backend, embedder)
 
 
-class SentenceEncoder:
-    """A sentence-transformers model on the CPU. Its stored vectors can be read where torch is not installed."""
+class LocalEmbedder:
+    """Passes each text to `hf:`, which runs the model on the CPU in float32.
+
+    `hf:` is loaded only when a text has no stored vector, so stored ones can be read where torch is not installed.
+    """
 
     capacity = 1
     context_limit = None
@@ -34,14 +46,13 @@ class SentenceEncoder:
 
     def __init__(self, name: str) -> None:
         from .local.checkpoint import Checkpoint
-        from .local.sentence_folder import MODULES, SentenceFolder
+        from .local.sentence_folder import MODULES_FILE, SentenceFolder
 
-        checkpoint = Checkpoint.find(name, None, MODULES)
-        self._folder = SentenceFolder.read(checkpoint)
-        self.format_2_identity = {"backend": "hf", "task": "embedding", **checkpoint.identity}
-        self.identity = self.format_2_identity | self._folder.identity
+        checkpoint = Checkpoint.find(name, None, MODULES_FILE)
+        self.folder = SentenceFolder.read(checkpoint)
+        self.identity = {"backend": "hf", "task": "embedding", **checkpoint.identity, **self.folder.identity}
         self.pins: dict[str, Any] = {}
-        self._encode: Callable[[str], list[float]] | None = None
+        self._model: Backend | None = None
 
     async def start(self) -> None:
         if not (find_spec("torch") and find_spec("transformers")):
@@ -49,34 +60,30 @@ class SentenceEncoder:
                 "Local embeddings need fanshot's [local] extra; install it, "
                 "or give --embeddings a file, openai:NAME or gemini:NAME."
             )
-        self._encode = await in_daemon_thread(self._load)
+        self._model = await in_daemon_thread(self._load)
+        await self._model.start()
 
     async def complete(self, call: Call) -> Reply:
-        encode = self._encode
-        assert encode is not None
-        return Reply(json.dumps(await in_daemon_thread(lambda: encode(call.request.messages[0].text))), "stop")
+        assert self._model is not None
+        request = Request(call.request.messages[0].text, endpoint=EMBEDDINGS)
+        reply = await self._model.complete(prepare_call(self._model, request, call.key))
+        return Reply(reply.text, "stop")
 
     async def close(self) -> None:
-        self._encode = None
+        model = self._model
+        self._model = None
+        if model is not None:
+            await model.close()
+
+    @property
+    def format_2_identity(self) -> dict[str, Any]:
+        return {name: value for name, value in self.identity.items() if name != "pooling"}
 
     def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
-        return self._folder.does_more_than_pool(request.messages[0].text)
+        from .local.earlier_formats import vector_was_wrong_in_format_2
 
-    def _load(self) -> Callable[[str], list[float]]:
-        import torch
+        return vector_was_wrong_in_format_2(self.folder, request)
 
-        from .local.backend import longest_text, read_config, read_tokenizer
-        from .local.sentence_model import SentenceModel
-        from .local.sentence_tokenizer import SentenceTokenizer
-
-        checkpoint = self._folder.checkpoint
-        tokenizer = SentenceTokenizer(read_tokenizer(checkpoint), self._folder)
-        most_tokens = longest_text(read_config(checkpoint), tokenizer)
-        model = SentenceModel(self._folder, tokenizer, torch.float32, torch.device("cpu"))
-
-        def encode(text: str) -> list[float]:
-            tokens = tokenizer.text_tokens(text)
-            require_fit(len(tokens), 0, most_tokens)
-            return model.embed([tokens])[0]
-
-        return encode
+    def _load(self) -> Backend:
+        checkpoint = self.folder.checkpoint
+        return load(f"hf:{checkpoint.location}", revision=checkpoint.commit, device="cpu", dtype="float32")

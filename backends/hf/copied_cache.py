@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ...engine.items.prefixes import common_length
-from ..local.output import ChoiceTree
+from ..local.choice_tree import ChoiceTree
 from .memory import MAX_SEQUENCES
 from .models.plain import CachingModel, copy_cache
 from .plain_runner import PlainRunner, deepest_nodes

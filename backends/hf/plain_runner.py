@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...engine.errors import FailedError, FatalError, describe
-from ..local.output import ChoiceTree, Node
+from ..local.choice_tree import ChoiceTree, Node
 from .memory import is_out_of_memory
 from .models.plain import PlainModel
 from .queued_runner import QueuedRunner

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ..local.output import Node
+from ..local.choice_tree import Node
 from .kv_cache import Allocation, Extent
 from .layout import Chunk
 from .sequence import Sequence

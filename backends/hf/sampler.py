@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...engine.backend import Call
 from ...engine.errors import FailedError
-from ..local.output import NOT_FINITE, ChoiceTree, Node
+from ..local.choice_tree import NOT_FINITE, ChoiceTree, Node
 from .layout import to_device
 from .sequence import Sequence
 

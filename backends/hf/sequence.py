@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ...engine import RequestError, UsageError
 from ...engine.backend import Call
+from ..local.choice_tree import ChoiceTree
 from ..local.grammar import first_line, guidance_schema, unenforceable
-from ..local.output import ChoiceTree
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer

@@ -17,8 +17,8 @@ from transformers.quantizers import AutoHfQuantizer
 
 from ...engine import UsageError
 from ...engine.errors import describe
-from ..local.backend import quantization_of
 from ..local.checkpoint import Checkpoint
+from ..local.model_config import quantization_of
 from ..local.sources import Adapter
 from .memory import is_out_of_memory
 
@@ -101,12 +101,12 @@ def _apply(adapter: Adapter, model: Any) -> None:
         try:
             report = model.load_adapter(folder, ignore_mismatched_sizes=True)
         except Exception as error:
-            raise adapter.unreadable(error) from error
+            raise adapter.loading_error(error) from error
         if report.mismatched_keys:
             name, saved, expected = min(report.mismatched_keys)
-            raise adapter.misfit(f"its {name} has the shape {tuple(saved)}, not {tuple(expected)}")
+            raise adapter.mismatch_error(f"its {name} has the shape {tuple(saved)}, not {tuple(expected)}")
         if strange := sorted({*report.missing_keys, *report.unexpected_keys}):
-            raise adapter.misfit(f"only one of them has {strange[0]}")
+            raise adapter.mismatch_error(f"only one of them has {strange[0]}")
     embedding = model.get_input_embeddings().weight
     for path, module in list(model.named_modules()):
         if type(module) is Linear and type(base := module.base_layer) is nn.Linear and base.weight is not embedding:

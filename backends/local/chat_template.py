@@ -9,258 +9,247 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from jinja2 import TemplateError, TemplateSyntaxError
 
 from ...engine import Message, RequestError, UsageError
 from ...engine.items.prefixes import common_length
 from ...engine.parsing.reasoning import ANSWER_HEADER, MARKERS, TAGS, open_tag
-from .template_tools import completed_tools, marked_tools, with_tools_listed
+from .control_tokens import NONCE, ControlTokens
+from .template_layout import Layout, Outline, find_layout, with_optional_fields
 from .tool_markup import ToolCall, UnreadableCallError, read_calls
-from .turns import (
-    FORMATS,
-    NONCE,
-    Marks,
-    MessageFormat,
-    Outline,
-    Turn,
-    as_given,
-    marked_turns,
-    template_fields,
-    with_results_in_order,
-)
+from .turns import Turn, template_fields, with_results_in_order, with_tools_listed
 
-ESCAPED = re.compile(f"{NONCE}([0-9a-f]+)x")
-"""Matches the escape that replaces a control token in a message's text until the prompt is tokenized."""
 _REASONING_BLOCK = re.compile(
     "|".join(rf"\s*{re.escape(start)}(.*?)(?:{re.escape(end)}|\Z)" for start, end in TAGS.items()), re.DOTALL
 )
-_PREFILL = f"{NONCE}xprefillx"
+"""Matches reasoning between any pair of tags. The last group that matched has the reasoning itself."""
+_OPEN_TAG_CHARS = 40
+"""How much of a prompt's end is searched for a reasoning tag that it leaves open."""
+_PREFILL_PLACEHOLDER = f"{NONCE}xprefillx"
 _OTHER_NAMES_OF_REASONING = ("reasoning", "thinking")
+"""The fields in which some templates expect what others call `reasoning_content`."""
+_DATE_CODE = re.compile("%-?[aAbBcCdDeFgGhHIjmMpSTuUVwWxXyYzZ]")
 
-
-def unescape(text: str) -> str:
-    return ESCAPED.sub(lambda match: bytes.fromhex(match[1]).decode(), text)
-
-
-class ControlTokens:
-    """Finds and escapes text that a tokenizer or a template would read as a control token."""
-
-    def __init__(self, tokens: Iterable[str]) -> None:
-        longest_first = sorted(tokens, key=len, reverse=True)
-        self.pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        self._initials = {token[0] for token in longest_first}
-
-    def is_in(self, text: str) -> bool:
-        return any(initial in text for initial in self._initials) and bool(self.pattern.search(text))
-
-    def escape(self, text: str) -> str:
-        return self.pattern.sub(lambda match: f"{NONCE}{match[0].encode().hex()}x", text) if self.is_in(text) else text
-
-
-class _Layout(NamedTuple):
-    """How to hand a conversation to a template so that the model sees all of it."""
-
-    formatter: MessageFormat
-    lists_tools: bool
-    """The template would not show the tools, so they go before the first text."""
-    drops_parameters: bool
-    """The template shows the tools, but not every property or allowed value of their parameters."""
+_CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "A city."}}, "required": ["city"]}
+SAMPLE_TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Weather.", "parameters": _CITY}}]
+"""The tools with which `writes_sample_call` tries a template out."""
 
 
 class ChatTemplate:
+    """A model's chat template, with one set of values for its variables."""
+
     def __init__(
         self, tokenizer: Any, control_tokens: Iterable[str], *, thinking: bool, variables_json: str = "{}"
     ) -> None:
-        """`variables_json` has further variables of the template, such as `tools`. Their texts stay text."""
+        """Pick the template and fix its variables.
+
+        Args:
+            tokenizer: transformers' tokenizer, which has the template.
+            control_tokens: The tokens to escape in messages and variables.
+            thinking: Whether to turn the template's switch for reasoning on, if it has one.
+            variables_json: Further variables, such as `tools`. They are JSON so that they can be a cache's key.
+        """
         variables = json.loads(variables_json)
-        self.source: str = tokenizer.get_chat_template(tools=variables.get("tools"))
-        """Of several named templates, the one that transformers picks: `tool_use` for tools, and else `default`."""
         self._tokenizer = tokenizer
-        self._control = ControlTokens({*control_tokens, *(marker for marker in MARKERS if marker in self.source)})
-        self.arguments: dict[str, Any] = _thinking_switch(self.source, thinking) | self._escaped(variables)
-        self._layout_for = lru_cache(maxsize=1024)(self._find_layout)
-        if isinstance(self.arguments.get("tools"), list):
+        self.source: str = tokenizer.get_chat_template(tools=variables.get("tools"))
+        """The template's text. Of several named ones, transformers picks `tool_use` for tools, and else `default`."""
+
+        reasoning_markers = [marker for marker in MARKERS if marker in self.source]
+        self._control = ControlTokens({*control_tokens, *reasoning_markers})
+        self.variables: dict[str, Any] = _thinking_switch(self.source, thinking) | self._escape_json(variables)
+        self._cached_layout = lru_cache(maxsize=1024)(self._find_layout)
+        if isinstance(self.variables.get("tools"), list):
             self._complete_tools_if_needed()
 
-    def _complete_tools_if_needed(self) -> None:
-        """A tool's description and parameters are optional, but some templates fail without them."""
-        given = self.arguments["tools"]
-        completed = completed_tools(given)
-        if completed != given and not self._takes(given) and self._takes(completed):
-            self.arguments["tools"] = completed
+    def render(self, messages: Sequence[Message], day: date | None = None) -> str:
+        """Return the prompt's text, which may have escapes. A final assistant message is left open, to be continued.
 
-    def _takes(self, tools: list[Any]) -> bool:
-        try:
-            self._apply([{"role": "user", "content": "a"}], None, tools=tools)
-        except RequestError:
-            return False
-        return True
+        Args:
+            messages: The conversation.
+            day: The date that the template takes for today.
+
+        Raises:
+            RequestError: The template refuses the messages, or would drop a part of them.
+        """
+        last = messages[-1]
+        if last.role == "assistant" and last.extras_json:
+            raise RequestError(f"The last message is the start of the reply, so it cannot have {min(last.extras)}.")
+
+        layout = self.layout_for(messages)
+        turns = self.turns_of(messages)
+        if layout.must_list_tools:
+            turns = with_tools_listed(turns, self.variables["tools"])
+
+        if last.role == "assistant":
+            return self._render_with_prefill(turns, layout, day)
+        return self._apply(layout.message_format(turns), day)
+
+    def _render_with_prefill(self, turns: list[Turn], layout: Layout, day: date | None) -> str:
+        """Render a conversation whose last turn is the start of the reply."""
+        *earlier, last = turns
+        prefill: str = last["content"]
+
+        if earlier and _REASONING_BLOCK.match(prefill):
+            prompt = self._apply(layout.message_format(earlier), day)
+            tag = open_tag(prompt[-_OPEN_TAG_CHARS:])
+            if tag:  # The prefill opens the reasoning itself.
+                prompt = prompt.rpartition(tag)[0]
+            return prompt + prefill
+
+        # A template may trim a message, so render a placeholder and put the message's own text in its place.
+        placeholder_turn = last | {"content": _PREFILL_PLACEHOLDER}
+        prompt = self._apply(layout.message_format([*earlier, placeholder_turn]), day)
+        return prompt.rpartition(_PREFILL_PLACEHOLDER)[0] + prefill
+
+    def layout_for(self, messages: Sequence[Message]) -> Layout:
+        """Return the layout in which the template keeps all of these messages, or raise RequestError."""
+        return self._cached_layout(tuple(map(Outline.of, messages)))
+
+    def turns_of(self, messages: Sequence[Message]) -> list[Turn]:
+        """Return the messages as turns, with tools' results in the order that the template needs."""
+        turns = [self.turn_of(message) for message in messages]
+        has_calls = any("tool_calls" in turn for turn in turns)
+        if has_calls and "tool_call_id" not in self.source:
+            return with_results_in_order(turns)
+        return turns
+
+    def turn_of(self, message: Message) -> Turn:
+        """Return one message as a turn, with its control tokens escaped."""
+        turn = {"role": message.role, "content": self._escape_content(message)}
+        if message.extras_json:
+            turn |= self._escape_json(template_fields(message.extras_json))
+
+        if "reasoning_content" in turn and not self._reads_field("reasoning_content"):
+            for name in _OTHER_NAMES_OF_REASONING:
+                if self._reads_field(name):
+                    turn[name] = turn["reasoning_content"]
+        return turn
 
     @cached_property
     def opens_reasoning(self) -> bool:
         """Whether replies start with reasoning: the prompt opens a reasoning tag, or leaves the channel unchosen."""
         try:
-            prompt = self.render([Message("user", "a")], None)
+            prompt = self.render([Message("user", "a")])
         except RequestError:
             return False
         has_channels = ANSWER_HEADER.search(self.source) or "' to='" in self.source
-        return bool(open_tag(prompt[-40:]) or has_channels)
+        return bool(open_tag(prompt[-_OPEN_TAG_CHARS:]) or has_channels)
 
     @property
     def is_told_to_think(self) -> bool:
-        return bool(self.arguments.get("enable_thinking")) and self.reads_variable("enable_thinking")
+        """Whether the template has the switch `enable_thinking`, and the switch is on."""
+        return bool(self.variables.get("enable_thinking")) and self.reads_variable("enable_thinking")
 
-    def writes_sample_call(self) -> bool:
-        """Of a template with `SAMPLE_TOOLS`: whether it shows them, and writes a call that can be read back."""
-        question = Message("user", "a")
-        call = {"id": "123456789", "function": {"name": "weather", "arguments": '{"city": "Lima"}'}}
-        answer = Message.of({"role": "assistant", "tool_calls": [call]})
-        try:
-            layout = self._layout([question])
-            prompt = self.render([question], None)
-            whole = self._apply(layout.formatter(self._turns([question, answer])), None)
-        except RequestError:
-            return False
-        start = common_length(prompt, whole)
-        for begun in range(3):  # The shared text may end inside a tag, if the prompt ends with another.
-            with suppress(UnreadableCallError):
-                if read_calls(whole[start - begun :], {})[1] == [ToolCall("weather", {"city": "Lima"})]:
-                    return not layout.lists_tools
-        return False
+    @property
+    def knows_reasoning(self) -> bool:
+        """Whether the model can reason at all. One with reasoning tags may do so although it has no switch."""
+        if self.variables or self.opens_reasoning:
+            return True
+        return any(tag in self.source for tag in TAGS.values())
 
     @cached_property
     def reads_reasoning(self) -> bool:
         """Whether it has a place for an earlier turn's reasoning. It then decides itself which turns keep theirs."""
-        return any(map(self._reads_field, ("reasoning_content", *_OTHER_NAMES_OF_REASONING)))
+        return any(self._reads_field(name) for name in ("reasoning_content", *_OTHER_NAMES_OF_REASONING))
 
     def reads_variable(self, name: str) -> bool:
         return bool(re.search(rf"\b{re.escape(name)}\b", self.source))
 
-    def render(self, messages: Sequence[Message], day: date | None) -> str:
-        """The prompt's text, which may hold `ESCAPED`. A final assistant message is continued."""
-        if messages[-1].role == "assistant" and messages[-1].extras_json:
-            field = min(messages[-1].extras)
-            raise RequestError(f"The last message is the start of the reply, so it cannot have {field}.")
-        formatter, lists_tools, _ = self._layout(messages)
-        turns = self._turns(messages)
-        if lists_tools:
-            turns = with_tools_listed(turns, self.arguments["tools"])
-        *earlier, last = turns
-        if last["role"] != "assistant":
-            return self._apply(formatter(turns), day)
-        prefill: str = last["content"]
-        if earlier and _REASONING_BLOCK.match(prefill):
-            prompt = self._apply(formatter(earlier), day)
-            if tag := open_tag(prompt[-40:]):
-                prompt = prompt.rpartition(tag)[0]
-            return prompt + prefill
-        # A template may trim a message, so render a placeholder and put the message's own text in its place.
-        prompt = self._apply(formatter([*earlier, last | {"content": _PREFILL}]), day)
-        return prompt.rpartition(_PREFILL)[0] + prefill
-
-    def alters(self, messages: Sequence[Message]) -> bool:
-        """Whether the prompt differs from what the template makes of these messages just as they are."""
-        try:
-            formatter = self._layout(messages).formatter
-        except RequestError:
-            return True
-        given = [{"role": message.role, "content": message.text} for message in messages]
-        return messages[-1].role == "assistant" or formatter(self._turns(messages)) != given
-
-    def garbles(self, messages: Sequence[Message]) -> bool:
-        """Whether the template, given these messages just as they are, loses a part or mixes up tools' results."""
-        try:
-            self._layout(messages)
-        except RequestError:
-            return True
-        return self._turns(messages) != list(map(self._turn, messages))
-
-    def drops_parameters(self, messages: Sequence[Message]) -> bool:
-        """Whether the prompt lacks a part of the tools' parameters, as where a template follows no `$ref`."""
-        return self._layout(messages).drops_parameters
-
-    def _layout(self, messages: Sequence[Message]) -> _Layout:
-        return self._layout_for(tuple(map(Outline.of, messages)))
-
-    def _turns(self, messages: Sequence[Message]) -> list[Turn]:
-        turns = list(map(self._turn, messages))
-        if any("tool_calls" in turn for turn in turns) and "tool_call_id" not in self.source:
-            return with_results_in_order(turns)
-        return turns
-
-    def _turn(self, message: Message) -> Turn:
-        turn = {"role": message.role, "content": self._content(message)}
-        if message.extras_json:
-            turn |= self._escaped(template_fields(message.extras_json))
-        if "reasoning_content" in turn and not self._reads_field("reasoning_content"):
-            for name in filter(self._reads_field, _OTHER_NAMES_OF_REASONING):
-                turn[name] = turn["reasoning_content"]
-        return turn
-
     def _reads_field(self, name: str) -> bool:
+        """Return whether the template reads this field of a message, as `.name`, `["name"]` or `.get("name")`."""
         return bool(re.search(rf"""(\.|\[["']|\.get\(["']){name}\b""", self.source))
 
-    def _escaped(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self._escaped(name): self._escaped(inner) for name, inner in value.items()}
-        if isinstance(value, list):
-            return list(map(self._escaped, value))
-        return self._control.escape(value) if isinstance(value, str) else value
+    def writes_sample_call(self) -> bool:
+        """Return whether the template shows its tools, and writes a call that can be read back.
 
-    def _content(self, message: Message) -> str:
-        """The escaped text. Reasoning that starts an assistant message keeps its tags, for the template to place."""
-        text, escape = message.text, self._control.escape
-        if message.role != "assistant" or not (block := _REASONING_BLOCK.match(text)):
-            return escape(text)
-        start, end = block.span(block.lastindex or 0)
-        return text[:start] + escape(text[start:end]) + text[end : block.end()] + escape(text[block.end() :])
-
-    def _find_layout(self, outlines: Sequence[Outline]) -> _Layout:
-        """The first format in which the template keeps every part of every message."""
-        message_marks = Marks("message")
-        turns = marked_turns(outlines, message_marks)
-        tool_marks = Marks("tool")
-        parameter_marks = Marks("parameter")
-        variables = {}
-        if isinstance(self.arguments.get("tools"), list):
-            variables["tools"] = marked_tools(self.arguments["tools"], tool_marks, parameter_marks)
-        knows_developer = re.search("""["']developer["']""", self.source)
-        refusals = []
-        for formatter in [as_given, *FORMATS] if knows_developer else FORMATS:
-            try:
-                prompt = self._apply(formatter(turns), None, **variables)
-            except RequestError as error:
-                refusals.append(error)
-                continue
-            printed_the_parts = f"'type': 'text', 'text': '{NONCE}" in prompt
-            lost = message_marks.missing_from("" if printed_the_parts else prompt)
-            if not lost:
-                lists_tools = bool(tool_marks.missing_from(prompt))
-                drops_parameters = not lists_tools and bool(parameter_marks.missing_from(prompt))
-                return _Layout(formatter, lists_tools, drops_parameters)
-            refusals.append(RequestError(f"The model's chat template would drop {lost[0]}."))
-        raise refusals[0]
-
-    def _apply(self, turns: list[Turn], day: date | None, **variables: Any) -> str:
+        Its `tools` variable must be `SAMPLE_TOOLS`.
+        """
+        question = Message("user", "a")
+        call = {"id": "123456789", "function": {"name": "weather", "arguments": '{"city": "Lima"}'}}
+        answer = Message.of({"role": "assistant", "tool_calls": [call]})
         try:
-            return str(
-                self._tokenizer.apply_chat_template(
-                    turns,
-                    tokenize=False,
-                    add_generation_prompt=turns[-1]["role"] != "assistant",
-                    chat_template=_dated(self.source, day or date.today()),
-                    **self.arguments | variables,
-                )
+            layout = self.layout_for([question])
+            prompt = self.render([question])
+            with_answer = self._apply(layout.message_format(self.turns_of([question, answer])))
+        except RequestError:
+            return False
+
+        answer_start = common_length(prompt, with_answer)
+        for shared_chars in range(3):  # The shared text may end inside a tag, if the prompt ends with another.
+            with suppress(UnreadableCallError):
+                _, calls = read_calls(with_answer[answer_start - shared_chars :], {})
+                if calls == [ToolCall("weather", {"city": "Lima"})]:
+                    return not layout.must_list_tools
+        return False
+
+    def _find_layout(self, outlines: Sequence[Outline]) -> Layout:
+        return find_layout(outlines, self.variables.get("tools"), self.source, self._apply)
+
+    def _complete_tools_if_needed(self) -> None:
+        """Fill in the tools' optional description and parameters, if the template fails without them."""
+        given = self.variables["tools"]
+        completed = with_optional_fields(given)
+        if completed != given and not self._accepts_tools(given) and self._accepts_tools(completed):
+            self.variables["tools"] = completed
+
+    def _accepts_tools(self, tools: list[Any]) -> bool:
+        try:
+            self._apply([{"role": "user", "content": "a"}], tools=tools)
+        except RequestError:
+            return False
+        return True
+
+    def _escape_json(self, value: Any) -> Any:
+        """Return a JSON value with the control tokens in all its keys and strings escaped."""
+        if isinstance(value, str):
+            return self._control.escape(value)
+        if isinstance(value, dict):
+            return {self._escape_json(name): self._escape_json(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [self._escape_json(inner) for inner in value]
+        return value
+
+    def _escape_content(self, message: Message) -> str:
+        """Return the message's escaped text.
+
+        Reasoning that starts an assistant message keeps its tags, for the template to place.
+        """
+        text = message.text
+        escape = self._control.escape
+        if message.role != "assistant":
+            return escape(text)
+        block = _REASONING_BLOCK.match(text)
+        if block is None:
+            return escape(text)
+
+        start, end = block.span(block.lastindex or 0)
+        opening_tag = text[:start]
+        reasoning = text[start:end]
+        closing_tag = text[end : block.end()]
+        answer = text[block.end() :]
+        return opening_tag + escape(reasoning) + closing_tag + escape(answer)
+
+    def _apply(self, turns: list[Turn], day: date | None = None, **variables: Any) -> str:
+        """Run the template on these turns. `variables` replace its own."""
+        try:
+            prompt = self._tokenizer.apply_chat_template(
+                turns,
+                tokenize=False,
+                add_generation_prompt=turns[-1]["role"] != "assistant",
+                chat_template=_with_fixed_date(self.source, day or date.today()),
+                **(self.variables | variables),
             )
         except TemplateSyntaxError as error:
             raise UsageError(f"The model's chat template is broken at line {error.lineno}: {error.message}") from error
         except (TemplateError, TypeError, ValueError) as error:
             raise RequestError(f"The model's chat template refuses these messages: {error}") from error
+        return str(prompt)
 
 
 def _thinking_switch(source: str, thinking: bool) -> dict[str, Any]:
+    """Return the variable that turns this template's reasoning on or off, if it has one."""
     if "enable_thinking" in source:
         return {"enable_thinking": thinking}
     if thinking and re.search(r"\bif (not )?thinking is defined", source):
@@ -269,10 +258,13 @@ def _thinking_switch(source: str, thinking: bool) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=16)
-def _dated(source: str, day: date) -> str:
-    """The template with `strftime_now` fixed at the start of this day. transformers has no argument for that."""
+def _with_fixed_date(source: str, day: date) -> str:
+    """Return the template with `strftime_now` fixed at the start of this day.
+
+    transformers has no argument for that, so a macro of the same name replaces each date code by its value.
+    """
     if "strftime_now" not in source:
         return source
-    codes = sorted(set(re.findall("%-?[aAbBcCdDeFgGhHIjmMpSTuUVwWxXyYzZ]", source)))
+    codes = sorted(set(_DATE_CODE.findall(source)))
     filters = "".join(f"|replace({code!r}, {day.strftime(code)!r})" for code in codes)
     return "{% macro strftime_now(form) %}{{ form" + filters + " }}{% endmacro +%}" + source

@@ -1,211 +1,241 @@
-"""Turn a local model's output into a reply: generated tokens into text, and log-probabilities into label scores."""
+"""Turn the tokens that a local model generated into a reply, with its reasoning, tool calls and log-probabilities."""
 
 import json
-import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
 from ...engine import Reply, Request
 from ...engine.backend import Call
-from ...engine.errors import FailedError
 from ...engine.parsing.answers import USED_UP, first_stop
-from ...engine.parsing.choices import scored
 from ...engine.parsing.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
 from ...engine.request import replace_reply
-from .begun_json import begun_json
-from .chat_template import ControlTokens
-from .encoders import token_bytes
+from .control_tokens import ControlTokens
+from .grammar import begun_json
 from .tokenizer import ChatTokenizer
 from .tool_markup import ADDRESSED_CALL, BARE_CALL, ToolCall, UnreadableCallError, read_calls
-from .tools import as_json, forced_calls, must_call, parameters_of, tool_choice
+from .tools import calls_as_json, forced_calls, must_call, parameters_of, tool_choice
 
 _TAG_TOKENS = 12
 """How many of a prompt's last tokens are searched for a reasoning tag, which may be spelt in several."""
-NOT_FINITE = "The model's logits are not finite; try --dtype bfloat16 or float32."
-Node = tuple[int, ...]
-"""An inner node of the trie: a proper prefix of some choice's tokens. The root is empty, and is the prompt's end."""
+_STOP_MARGIN_TOKENS = 8
+"""How many tokens beyond a stop string's length are decoded in the quick search for it."""
+_MIN_LOGPROB = -9999.0
+"""OpenAI writes this for minus infinity, which JSON lacks."""
+_BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+_BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
-class Step(NamedTuple):
-    """The log-probability of a token that was sampled, and the likeliest tokens in its place with theirs."""
+class TokenLogprobs(NamedTuple):
+    """The log-probabilities at one position of the output."""
 
-    logprob: float
+    sampled: float
+    """That of the token which was sampled."""
     top: Sequence[tuple[int, float]]
+    """The likeliest tokens, each with its own."""
 
 
 class OutputReader:
-    """Both backends read their tokens with this, so they cannot differ in it."""
+    """Reads a model's output tokens. Both backends use it, so they cannot differ in how they read them."""
 
     def __init__(self, tokenizer: ChatTokenizer, eos_ids: frozenset[int]) -> None:
-        self._tokenizer, self._eos_ids = tokenizer, eos_ids
-        self._special_text = ControlTokens(tokenizer.special.values()).pattern
-        self._shown = lru_cache(maxsize=256)(self._special_tokens_in)
+        self._tokenizer = tokenizer
+        self._eos_ids = eos_ids
+        self._special_token_pattern = ControlTokens(tokenizer.special.values()).pattern
+        self._shown_special_tokens = lru_cache(maxsize=256)(self._find_shown_special_tokens)
 
-    def reply(self, call: Call, output: Sequence[int], cached_tokens: int | None, steps: Sequence[Step] = ()) -> Reply:
-        ended = bool(output) and output[-1] in self._eos_ids
-        reasoning, answer = self._split(call, output[:-1] if ended else output)
-        text = answer or ""
-        end = first_stop(text, call.request)
+    def reply(
+        self, call: Call, output: Sequence[int], cached_tokens: int | None, logprobs: Sequence[TokenLogprobs] = ()
+    ) -> Reply:
+        """Return the reply to a call.
+
+        Args:
+            call: What the model was asked.
+            output: The tokens that it generated, with the end token if it wrote one.
+            cached_tokens: How many of the prompt's tokens came from the KV cache.
+            logprobs: One entry for each output token, if the request asks for them.
+        """
+        has_end_token = bool(output) and output[-1] in self._eos_ids
+        text_tokens = output
+        if has_end_token:
+            text_tokens = output[:-1]
+
+        reasoning, answer = self._split_reasoning(call, text_tokens)
+        error = None
+        if answer is None:
+            answer = ""
+            error = USED_UP
+
+        stop_position = first_stop(answer, call.request)
+        finish_reason = "length"
+        if has_end_token or stop_position is not None:
+            finish_reason = "stop"
+
         reply = Reply(
-            text=begun_json(call.request) + text[:end],
-            finish_reason="stop" if ended or end is not None else "length",
+            text=begun_json(call.request) + answer[:stop_position],
+            finish_reason=finish_reason,
             prompt_tokens=len(call.tokens),
             cached_tokens=cached_tokens,
             output_tokens=len(output),
             reasoning=reasoning,
-            error=USED_UP if answer is None else None,
-            token_logprobs=self._logprobs_json(output, steps) if steps else None,
-            dropped_settings=self._not_applied(call.request),
+            error=error,
+            token_logprobs=self._logprobs_json(output, logprobs),
+            dropped_settings=self._dropped_settings(call.request),
         )
-        return self._with_calls(call, reply, output[:-1] if ended else output) if call.request.tools else reply
+        if tool_choice(call.request) == "none":
+            return reply
+        return self._with_tool_calls(call, reply, text_tokens)
 
-    def _logprobs_json(self, output: Sequence[int], steps: Sequence[Step]) -> str:
-        """OpenAI's -9999 stands for -inf, which JSON lacks."""
+    def has_stopped(self, call: Call, output: Sequence[int]) -> bool:
+        """Return whether the last output token completes a stop string in the answer."""
+        stops = call.request.stop
+        if not stops:
+            return False
 
-        def entry(token: int, logprob: float) -> dict[str, object]:
-            text = self._tokenizer.decode([token], self._tokenizer.special)
-            fields: dict[str, object] = {"token": text, "logprob": max(logprob, -9999.0)}
-            if "\N{REPLACEMENT CHARACTER}" in text:  # The token is a part of a character.
-                fields["bytes"] = token_bytes(self._tokenizer.native.convert_ids_to_tokens(token))
-            return fields
+        # A token is at least one byte, so a new match lies in this many. Only a hit is worth decoding everything.
+        recent_tokens = max(len(stop.encode()) for stop in stops) + _STOP_MARGIN_TOKENS
+        recent_text = self._tokenizer.decode(output[-recent_tokens:], self._shown_special_tokens(stops))
+        if first_stop(recent_text, call.request) is None:
+            return False
 
-        pairs = zip(output, steps, strict=False)
-        entries = [
-            entry(token, own) | {"top_logprobs": [entry(*rival) for rival in top]} for token, (own, top) in pairs
-        ]
+        answer = self._split_reasoning(call, output).answer or ""
+        may_yet_reason = self._tokenizer.reasons and not answer.strip()
+        return not may_yet_reason and first_stop(answer, call.request) is not None
+
+    def _split_reasoning(self, call: Call, output: Sequence[int]) -> Split:
+        generated = self._tokenizer.decode(output, self._shown_special_tokens(call.request.stop))
+        return split_reasoning(self._open_reasoning_tag(call) + generated, may_be_open=self._tokenizer.reasons)
+
+    def _open_reasoning_tag(self, call: Call) -> str:
+        """Return the reasoning tag that the chat template, a prefill or a raw prompt leaves open, or an empty text."""
+        last = call.request.messages[-1]
+        if last.role == "assistant":
+            if last.text.lstrip().startswith(tuple(TAGS)):
+                return open_tag(last.text)
+            return ""
+
+        ending = self._decode_all(call.tokens[-_TAG_TOKENS:]).rstrip()
+        for tag in TAGS:
+            if ending.endswith(tag):
+                return tag
+        return ""
+
+    def _find_shown_special_tokens(self, stops: tuple[str, ...] | None) -> frozenset[int]:
+        """Return the special tokens to keep when decoding: those that mark reasoning, or are part of a stop string."""
+        shown = set()
+        for token, text in self._tokenizer.special.items():
+            if text in MARKERS or any(text in stop for stop in stops or ()):
+                shown.add(token)
+        return frozenset(shown)
+
+    def _decode_all(self, tokens: Sequence[int]) -> str:
+        """Return the text with all its special tokens."""
+        return self._tokenizer.decode(tokens, self._tokenizer.special)
+
+    def _logprobs_json(self, output: Sequence[int], logprobs: Sequence[TokenLogprobs]) -> str | None:
+        """Return the log-probabilities in OpenAI's form, or None if there are none."""
+        if not logprobs:
+            return None
+        entries = []
+        for token, position in zip(output, logprobs, strict=False):
+            entry = self._logprob_entry(token, position.sampled)
+            entry["top_logprobs"] = [self._logprob_entry(other, logprob) for other, logprob in position.top]
+            entries.append(entry)
         return json.dumps(entries, ensure_ascii=False)
 
-    def _not_applied(self, request: Request) -> str | None:
-        """The names of the fields that the model has no place for, and that are no reason to refuse a row."""
+    def _logprob_entry(self, token: int, logprob: float) -> dict[str, object]:
+        text = self._decode_all([token])
+        entry: dict[str, object] = {"token": text, "logprob": max(logprob, _MIN_LOGPROB)}
+        if "\N{REPLACEMENT CHARACTER}" in text:  # The token is a part of a character.
+            entry["bytes"] = _token_bytes(self._tokenizer.native.convert_ids_to_tokens(token))
+        return entry
+
+    def _dropped_settings(self, request: Request) -> str | None:
+        """Return the names of the fields that the model has no place for, and that are no reason to refuse a row."""
         names = list(request.json_setting("host_fields") or ())
         if "description" in (request.json_setting("schema_options") or ()):
             names.append("description")
         if request.tools or request.chat_template_kwargs or any(message.extras_json for message in request.messages):
-            names += self._not_in_prompt(request)
+            names += self._dropped_by_template(request)
         return ",".join(sorted(names)) or None
 
-    def _not_in_prompt(self, request: Request) -> list[str]:
-        """The names of the fields that the chat template leaves out."""
+    def _dropped_by_template(self, request: Request) -> list[str]:
         template = self._tokenizer.for_request(request).template
         if template is None:
             return []
+
         names = []
         if not template.reads_reasoning and any("reasoning_content" in message.extras for message in request.messages):
             names.append("reasoning_content")
-        if template.drops_parameters(request.messages):
+        if template.layout_for(request.messages).drops_parameters:  # Some templates follow no `$ref`, for one.
             names.append("tools.parameters")
         for variable in request.json_setting("chat_template_kwargs") or ():
             if not template.reads_variable(variable):
                 names.append(f"chat_template_kwargs.{variable}")
         return names
 
-    def _with_calls(self, call: Call, reply: Reply, output: Sequence[int]) -> Reply:
+    def _with_tool_calls(self, call: Call, reply: Reply, output: Sequence[int]) -> Reply:
+        """Return the reply with the calls that it makes moved from its text to `tool_calls`."""
         request = call.request
-        choice = tool_choice(request)
-        if choice == "none":
-            return reply
+        was_cut_off = reply.finish_reason == "length"
         try:
             if must_call(request):
-                text, calls = "", forced_calls(request, reply.text)
+                text = ""
+                calls = forced_calls(request, reply.text)
             else:
-                text, calls = self._written_calls(call, output)
+                text, calls = self._read_written_calls(call, output)
         except UnreadableCallError as cause:
-            fault = "was cut off" if reply.finish_reason == "length" else "cannot be read"
-            return replace_reply(reply, error=f"The reply has a tool call that {fault} ({cause}).")
+            if was_cut_off:
+                return replace_reply(reply, error=f"The reply has a tool call that was cut off ({cause}).")
+            return replace_reply(reply, error=f"The reply has a tool call that cannot be read ({cause}).")
+
         if not calls:
             return reply
         if request.parallel_tool_calls is False:
             calls = calls[:1]
+
         finish_reason = "tool_calls"
-        if isinstance(choice, dict) or reply.finish_reason == "length":  # OpenAI ends a named call with `stop`.
+        names_a_function = isinstance(tool_choice(request), dict)
+        if was_cut_off or names_a_function:  # OpenAI ends a named call with `stop`.
             finish_reason = reply.finish_reason
-        tool_calls = as_json(calls, call.key)
+        tool_calls = calls_as_json(calls, call.key)
         return replace_reply(reply, text=text, tool_calls=tool_calls, finish_reason=finish_reason, error=None)
 
-    def _written_calls(self, call: Call, output: Sequence[int]) -> tuple[str, list[ToolCall]]:
-        """The answer without its calls, and the calls. The marks around a call may be special tokens."""
-        whole = self._opened(call) + self._tokenizer.decode(output, self._tokenizer.special)
+    def _read_written_calls(self, call: Call, output: Sequence[int]) -> tuple[str, list[ToolCall]]:
+        """Return the answer without the calls that the model wrote in its own markup, and those calls."""
+        whole = self._open_reasoning_tag(call) + self._decode_all(output)  # A call's marks may be special tokens.
         parameters = parameters_of(call.request.tools)
-        may_be_open = self._tokenizer.reasons
-        if addressed := ADDRESSED_CALL.search(whole):
-            text = split_reasoning(whole[: addressed.start()], may_be_open=may_be_open).answer or ""
+
+        addressed = ADDRESSED_CALL.search(whole)
+        if addressed:
+            text = self._answer_in(whole[: addressed.start()])
             _, calls = read_calls(whole[addressed.start() :], parameters)
         else:
-            answer = split_reasoning(whole, may_be_open=may_be_open).answer or ""
+            answer = self._answer_in(whole)
             answer = answer[: first_stop(answer, call.request)]
-            bare = BARE_CALL.match(answer)
-            if call.request.json_schema and not (bare and bare[1] in parameters):
+            bare_call = BARE_CALL.match(answer)
+            calls_a_tool = bare_call is not None and bare_call[1] in parameters
+            if call.request.json_schema and not calls_a_tool:
                 return answer, []  # The reply is held to that schema, so any mark in it is part of a value.
             text, calls = read_calls(answer, parameters)
-        text = self._special_text.sub("", text)
-        return text if text.strip() else "", calls
 
-    def has_stopped(self, call: Call, output: Sequence[int]) -> bool:
-        """Whether the last output token completes a stop string in the answer."""
-        if not (stops := call.request.stop):
-            return False
-        # A token is at least one byte, so a new match lies in this many. Only a hit is worth decoding everything.
-        recent = self._tokenizer.decode(output[-max(len(stop.encode()) for stop in stops) - 8 :], self._shown(stops))
-        if first_stop(recent, call.request) is None:
-            return False
-        answer = self._split(call, output).answer or ""
-        may_yet_reason = self._tokenizer.reasons and not answer.strip()
-        return not may_yet_reason and first_stop(answer, call.request) is not None
+        text = self._special_token_pattern.sub("", text)
+        if not text.strip():
+            return "", calls
+        return text, calls
 
-    def _split(self, call: Call, output: Sequence[int]) -> Split:
-        text = self._opened(call) + self._tokenizer.decode(output, self._shown(call.request.stop))
-        return split_reasoning(text, may_be_open=self._tokenizer.reasons)
-
-    def _opened(self, call: Call) -> str:
-        """The reasoning tag that the prompt leaves open: by the chat template, by a prefill, or as a raw prompt."""
-        last = call.request.messages[-1]
-        if last.role == "assistant":
-            return open_tag(last.text) if last.text.lstrip().startswith(tuple(TAGS)) else ""
-        ending = self._tokenizer.decode(call.tokens[-_TAG_TOKENS:], self._tokenizer.special).rstrip()
-        return next((tag for tag in TAGS if ending.endswith(tag)), "")
-
-    def _special_tokens_in(self, stops: tuple[str, ...] | None) -> frozenset[int]:
-        """The special tokens to keep when decoding: those that mark reasoning, or are part of a stop string."""
-        special = self._tokenizer.special.items()
-        return frozenset(
-            token for token, text in special if text in MARKERS or any(text in stop for stop in stops or ())
-        )
+    def _answer_in(self, text: str) -> str:
+        return split_reasoning(text, may_be_open=self._tokenizer.reasons).answer or ""
 
 
-def embedding_reply(call: Call, vector: list[float]) -> Reply:
-    if not all(map(math.isfinite, vector)):
-        raise FailedError("The embedding is not finite; try --dtype float32.")
-    return Reply(json.dumps(vector), "stop", len(call.tokens), output_tokens=0)
-
-
-class ChoiceTree:
-    """A request's choices (labels) as a trie of tokens, so that their common prefixes are computed once."""
-
-    def __init__(self, choices: Sequence[Sequence[int]]) -> None:
-        self._choices = [tuple(choice) for choice in choices]
-        self._logprobs: dict[tuple[int, ...], float] = {}
-        self.branches: dict[Node, list[int]] = {}
-        """The tokens that can follow each node, with the nodes in depth-first order."""
-        for *node, token in sorted({prefix for choice in self._choices for prefix in _prefixes(choice)}):
-            self.branches.setdefault(tuple(node), []).append(token)
-        self.unscored = set(self.branches)
-
-    def record(self, node: Node, logprobs: Iterable[float]) -> None:
-        """Store the log-probabilities of a node's branches, unless it has them already."""
-        if node in self.unscored:
-            self._logprobs.update(zip(((*node, token) for token in self.branches[node]), logprobs, strict=True))
-            self.unscored.remove(node)
-
-    def reply(self, call: Call, cached_tokens: int | None) -> Reply:
-        """With each choice's log-probability. Its output tokens are the positions where the output head was applied."""
-        totals = [sum(self._logprobs[prefix] for prefix in _prefixes(choice)) for choice in self._choices]
-        if any(map(math.isnan, totals)):
-            raise FailedError(NOT_FINITE)
-        assert call.request.choices is not None
-        reply = Reply("", "stop", len(call.tokens), cached_tokens, output_tokens=len(self.branches))
-        return scored(reply, call.request.choices, totals)
-
-
-def _prefixes(choice: tuple[int, ...]) -> list[tuple[int, ...]]:
-    return [choice[:length] for length in range(1, len(choice) + 1)]
+def _token_bytes(spelling: str) -> list[int]:
+    """Return a token's bytes, given its spelling in the vocabulary: SentencePiece's `<0xE8>`, or BPE's letters."""
+    byte_token = _BYTE_TOKEN.fullmatch(spelling)
+    if byte_token:
+        return [int(byte_token[1], 16)]
+    if all(letter in _BYTE_OF_LETTER for letter in spelling):
+        return [_BYTE_OF_LETTER[letter] for letter in spelling]
+    return list(spelling.encode())

@@ -1,54 +1,58 @@
 """The tokens that a sentence-transformers model reads for a text."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, Self
 
 from tokenizers import normalizers
 
-from ...engine import Message, Reply, Request, RequestError, UsageError
-from ...engine.request import EMBEDDINGS
-from .chat_template import ControlTokens
-from .encoders import LiteralEncoder, tokens_around
+from ...engine import Message, Request, RequestError, UsageError
+from .control_tokens import ControlTokens
+from .model_config import longest_context
 from .sentence_folder import SentenceFolder
-from .tokenizer import ChatTokenizer
+from .tokenizer import ChatTokenizer, TextEncoder, tokens_around
+from .turns import Turn, with_content_as_parts
 
 _NO_LIMIT = 10**9
 """A tokenizer that has no limit gives a number above this as its `model_max_length`."""
 
 
 class SentenceTokenizer(ChatTokenizer):
-    """It adds the folder's prompt or chat template. A control token that a text spells stays text."""
+    """Tokenizes a text with the folder's prompt or chat template. A control token that the text spells stays text."""
 
     def __init__(self, tokenizer: Any, folder: SentenceFolder) -> None:
         super().__init__(tokenizer, raw=True)
-        self._folder = folder
+        self.folder = folder
         if folder.message_format and not tokenizer.chat_template:
             raise UsageError(f"{folder.checkpoint.location} embeds texts as messages, and has no chat template.")
-        fast = getattr(tokenizer, "backend_tokenizer", None)
         if folder.lower_case:
-            if fast is None:
-                raise UsageError(f"{folder.checkpoint.location} sets do_lower_case, which needs a fast tokenizer.")
-            fast.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [fast.normalizer])])
-        self._special_text = ControlTokens(self.special.values())
-        self._literal = cache(lambda: LiteralEncoder(fast, list(self.special.values())) if fast else None)
-        self._before: list[int] = []
-        self._after: list[int] = []
-        if not folder.message_format:  # A chat template writes such tokens itself.
-            self._before, self._after = tokens_around(tokenizer)
+            self._turn_on_lower_case()
 
-    @property
-    def most_tokens(self) -> int | None:
-        """The length at which sentence-transformers would cut a text."""
-        limit: int = self._folder.most_tokens or self.native.model_max_length
-        if limit >= _NO_LIMIT:
-            return None
-        return limit
+        special_tokens = list(self.special.values())
+        self._special_tokens = ControlTokens(special_tokens)
+        self._encoder = TextEncoder(tokenizer, special_tokens)
+        self._tokens_before: list[int] = []
+        self._tokens_after: list[int] = []
+        if not folder.message_format:  # A chat template writes such tokens itself.
+            self._tokens_before, self._tokens_after = tokens_around(tokenizer)
+
+    def _turn_on_lower_case(self) -> None:
+        fast = getattr(self.native, "backend_tokenizer", None)
+        if fast is None:
+            raise UsageError(f"{self.folder.checkpoint.location} sets do_lower_case, which needs a fast tokenizer.")
+        steps = [normalizers.Lowercase()]
+        if fast.normalizer:
+            steps.append(fast.normalizer)
+        fast.normalizer = normalizers.Sequence(steps)
+
+    def max_text_tokens(self, config: Any) -> int | None:
+        """Return the length at which sentence-transformers would cut a text, or the model's context if that is less."""
+        limits = [longest_context(config) or _NO_LIMIT, self.folder.max_tokens or self.native.model_max_length]
+        return min((limit for limit in limits if limit and 0 < limit < _NO_LIMIT), default=None)
 
     @property
     def unpooled_tokens(self) -> int:
-        """How many tokens at the start the pooling leaves out."""
-        if self._folder.pools_prompt or self._folder.message_format or not self._folder.prompt:
+        """How many tokens at the start the pooling leaves out, because they are the prompt's."""
+        if self.folder.pools_prompt or self.folder.message_format or not self.folder.prompt:
             return 0
         tokens = self.text_tokens("")
         if tokens[-1] in self.native.all_special_ids:  # It comes after the text.
@@ -56,33 +60,30 @@ class SentenceTokenizer(ChatTokenizer):
         return len(tokens)
 
     def for_request(self, request: Request) -> Self:
+        """Return this tokenizer, since no setting of a request changes how a text is embedded."""
         return self
 
     def prompts_tokens(self, conversations: Sequence[Sequence[Message]]) -> list[list[int]]:
         return [self.text_tokens(messages[0].text) for messages in conversations]
 
     def text_tokens(self, text: str) -> list[int]:
-        prompt = self._prompt_for(self._special_text.escape(text))
-        [own] = self._tokens([prompt])
-        tokens = self._before + own + self._after
+        """Return the ids that the model reads for this text."""
+        prompt = self._prompt_for(self._special_tokens.escape(text))
+        [prompt_ids] = self._encoder.encode([prompt])
+        tokens = self._tokens_before + prompt_ids + self._tokens_after
         if not tokens:
             raise RequestError("The text is empty, so there is nothing to embed.")
         return tokens
 
-    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
-        return request.endpoint == EMBEDDINGS and self._folder.does_more_than_pool(request.messages[0].text)
-
-    @property
-    def _start(self) -> list[int]:
-        return []  # `text_tokens` adds the tokens on both sides.
-
     def _prompt_for(self, text: str) -> str:
-        folder = self._folder
+        folder = self.folder
         if not folder.message_format:
             return folder.prompt + text
-        turns: list[dict[str, Any]] = [{"role": "user", "content": text}]
+
+        turns: list[Turn] = []
         if folder.prompt:
-            turns.insert(0, {"role": "system", "content": folder.prompt})
+            turns.append({"role": "system", "content": folder.prompt})
+        turns.append({"role": "user", "content": text})
         if folder.message_format == "structured":
-            turns = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in turns]
+            turns = [with_content_as_parts(turn) for turn in turns]
         return str(self.native.apply_chat_template(turns, tokenize=False, **folder.template_arguments))

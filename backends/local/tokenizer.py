@@ -1,84 +1,155 @@
-"""A local model's tokenizer with its chat template: messages to token ids, and ids back to text."""
+"""A local model's tokenizer with its chat template: it turns messages into token ids, and ids back into text."""
 
 import inspect
 import json
 import logging
-import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from datetime import date
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import Any, Self
 
-from ...engine import Message, Reply, Request, RequestError, UsageError
+from transformers import AutoTokenizer
+
+from ...engine import Message, Request, RequestError, UsageError
 from ...engine.items.prefixes import common_length
-from ...engine.parsing.reasoning import MARKERS, TAGS
 from ...engine.request import COMPLETIONS
-from .chat_template import ESCAPED, ChatTemplate, ControlTokens
-from .encoders import LiteralEncoder, PrefixEncoder, tokens_around
-from .template_tools import SAMPLE_TOOLS
+from .chat_template import SAMPLE_TOOLS, ChatTemplate
+from .checkpoint import Checkpoint
+from .control_tokens import ControlTokens, LiteralEncoder, find_control_tokens, has_escapes
+from .prefix_encoder import PrefixEncoder
 
 log = logging.getLogger(__name__)
 
-_BAR_DELIMITED = re.compile("<[|\N{FULLWIDTH VERTICAL LINE}].*>")
 _ENDING_CHARS = 256
+"""How much of a prompt's end is searched for the template's last control token."""
 _MUST_BE_READ = {"reasoning_effort", "documents"}
 """A request that sets one of these variables is refused if the template would ignore it."""
 
 
+@dataclass(frozen=True)
+class _Continuations:
+    """How each choice continues a text."""
+
+    text_ids: list[int]
+    kept_tokens: int
+    """How many of the text's ids every choice leaves as they are. A choice may merge with the last ones."""
+    choice_ids: list[list[int]]
+    """Each choice's ids, which follow those that are kept."""
+
+
+class TextEncoder:
+    """Tokenizes rendered prompts, and adds no token of its own. It reads an escaped control token as plain text."""
+
+    def __init__(self, tokenizer: Any, control_tokens: Collection[str]) -> None:
+        self._tokenizer = tokenizer
+        self._control_tokens = control_tokens
+        self._fast = getattr(tokenizer, "backend_tokenizer", None)
+        self._prefix_encoder: PrefixEncoder | None = None
+        if self._fast:
+            self._fast.no_truncation()  # Some tokenizer files ask for it.
+            self._fast.no_padding()
+            self._prefix_encoder = PrefixEncoder(self._fast)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        escaped = [has_escapes(text) for text in texts]
+        plain_texts = [text for text, is_escaped in zip(texts, escaped, strict=True) if not is_escaped]
+        plain_ids = iter(self._encode_plain(plain_texts))
+
+        encoded = []
+        for text, is_escaped in zip(texts, escaped, strict=True):
+            if is_escaped:
+                encoded.append(self._literal_encoder.encode(text))
+            else:
+                encoded.append(next(plain_ids))
+        return encoded
+
+    def _encode_plain(self, texts: list[str]) -> list[list[int]]:
+        if self._prefix_encoder:
+            return self._prefix_encoder.encode(texts)
+        return [_encode_bare(self._tokenizer, text) for text in texts]
+
+    @cached_property
+    def _literal_encoder(self) -> LiteralEncoder:
+        if not self._fast:
+            raise RequestError("The text spells a control token, and this kind of tokenizer cannot read that as text.")
+        return LiteralEncoder(self._fast, self._control_tokens)
+
+
 class ChatTokenizer:
+    """The tokenizer that the engine uses for a local model."""
+
     def __init__(self, tokenizer: Any, *, thinking: bool = False, raw: bool = False) -> None:
-        """With `raw`, a prompt gets no chat template, and the control tokens that it spells are read as such."""
+        """Wrap one of transformers' tokenizers.
+
+        Args:
+            tokenizer: The model's tokenizer, with its chat template if it has one.
+            thinking: Whether the model is asked to reason.
+            raw: Whether a prompt gets no chat template. The control tokens that it spells are then read as such.
+        """
         self.native = tokenizer
         self.eos_id: int | None = tokenizer.eos_token_id
-        added = tokenizer.added_tokens_decoder
-        self.special = {number: token.content for number, token in added.items() if token.special}
-        source = "" if raw else _template_sources(tokenizer)
-        control = set() if raw else {token.content for token in added.values() if _is_control(token, source)}
-        self._control, self._thinking, self._raw, self._day = ControlTokens(control), thinking, raw, date.today()
-        self._template_with = lru_cache(maxsize=256)(partial(ChatTemplate, tokenizer, control, thinking=thinking))
-        self.template = self._template_with() if source else None
-        if not (self.template or raw):
-            log.info("%s has no chat template, so it continues each prompt as plain text.", tokenizer.name_or_path)
+        self.special = {
+            token_id: token.content for token_id, token in tokenizer.added_tokens_decoder.items() if token.special
+        }
+        """The text of each special token, by its id."""
+        self._thinking = thinking
+        self._raw = raw
+        self._day = date.today()
+        self._copies_by_day: dict[date, Self] = {}
 
-        self._encode_prompts: Callable[[Sequence[str]], list[list[int]]] = lambda texts: list(map(self.encode, texts))
-        if fast := getattr(tokenizer, "backend_tokenizer", None):
-            fast.no_truncation()  # Some tokenizer files ask for it.
-            fast.no_padding()
-            self._encode_prompts = PrefixEncoder(fast).encode
-        self._literal = cache(lambda: LiteralEncoder(fast, control) if fast else None)
-        self._continuations = lru_cache(maxsize=16)(self._tokenize_continuations)
-        self._by_day: dict[date, Self] = {}
+        template_source = ""
+        control_tokens: set[str] = set()
+        if not raw:
+            template_source = _template_source(tokenizer)
+            control_tokens = find_control_tokens(tokenizer, template_source)
+        self.control = ControlTokens(control_tokens)
+        """The tokens that a message may not spell."""
+        self._encoder = TextEncoder(tokenizer, control_tokens)
+        self._cached_continuations = lru_cache(maxsize=16)(self._tokenize_continuations)
+
+        make_template = partial(ChatTemplate, tokenizer, control_tokens, thinking=thinking)
+        self._cached_template = lru_cache(maxsize=256)(make_template)
+        self.template: ChatTemplate | None = None
+        if template_source:
+            self.template = self._cached_template()
+        elif not raw:
+            log.info("%s has no chat template, so it continues each prompt as plain text.", tokenizer.name_or_path)
 
     @property
     def reasons(self) -> bool:
         """Whether replies begin with reasoning, as far as the chat template shows."""
-        return self._thinking or bool(self.template and self.template.opens_reasoning)
+        if self._thinking:
+            return True
+        return self.template is not None and self.template.opens_reasoning
 
     @cached_property
     def writes_known_calls(self) -> bool:
         """Whether the chat template shows the model its tools, and writes a call in a form that can be read back."""
-        return bool(self.template and self.template_with({"tools": SAMPLE_TOOLS}).writes_sample_call())
+        if self.template is None:
+            return False
+        return self.template_with({"tools": SAMPLE_TOOLS}).writes_sample_call()
 
     def on(self, day: date) -> Self:
-        """A copy whose chat template takes this day for today."""
-        if day not in self._by_day:
-            self._by_day[day] = dated = copy(self)
+        """Return a copy whose chat template takes this day for today."""
+        if day not in self._copies_by_day:
+            dated = copy(self)
             dated._day = day
-        return self._by_day[day]
+            self._copies_by_day[day] = dated
+        return self._copies_by_day[day]
 
     def for_request(self, request: Request) -> Self:
-        """The tokenizer for a request whose endpoint or settings shape its prompt."""
-        variables = _template_variables(request)
-        if request.endpoint == COMPLETIONS:  # Whoever writes a whole prompt writes its control tokens too.
+        """Return the tokenizer for this request, whose endpoint, tools and other settings may shape its prompt."""
+        variables = template_variables(request)
+        if request.endpoint == COMPLETIONS:
             if variables:
                 raise RequestError(f"A completion has no chat template to take {min(variables)}.")
-            changed = copy(self)
-            changed.template, changed._control, changed._raw = None, ControlTokens(()), True
-            return changed
+            return self._without_template()
         if not variables:
             return self
+
         changed = copy(self)
         changed.template = self.template_with(variables)
         for name in _MUST_BE_READ & variables.keys():
@@ -87,130 +158,151 @@ class ChatTokenizer:
                 raise RequestError(f"The model's chat template has no place for {name}; leave it out.")
         return changed
 
+    def _without_template(self) -> Self:
+        """Return a copy that escapes nothing, since whoever writes a whole prompt writes its control tokens too."""
+        raw = copy(self)
+        raw.template = None
+        raw.control = ControlTokens(())
+        raw._raw = True
+        return raw
+
     def template_with(self, variables: Mapping[str, Any]) -> ChatTemplate:
-        """The chat template with further variables, such as `tools`."""
-        if not self.template:
+        """Return the chat template with further variables, such as `tools`."""
+        if self.template is None:
             raise RequestError(f"There is no chat template to take {min(variables)}.")
-        if taken := self._arguments_of_transformers & variables.keys():
-            raise RequestError(f"chat_template_kwargs cannot set {min(taken)}, which is no variable of the template.")
-        return self._template_with(variables_json=json.dumps(variables))
+        reserved = self._reserved_variables & variables.keys()
+        if reserved:
+            name = min(reserved)
+            raise RequestError(f"chat_template_kwargs cannot set {name}, which is no variable of the template.")
+        return self._cached_template(variables_json=json.dumps(variables))
 
     @cached_property
-    def _arguments_of_transformers(self) -> set[str]:
-        return inspect.signature(self.native.apply_chat_template).parameters.keys() - {"tools", "documents"}
+    def _reserved_variables(self) -> set[str]:
+        """The names that transformers takes as its own arguments, and does not pass on to the template."""
+        arguments = inspect.signature(self.native.apply_chat_template).parameters
+        return arguments.keys() - {"tools", "documents"}
+
+    def render(self, messages: Sequence[Message]) -> str:
+        """Return the prompt's text, in which the control tokens that a message spells are escaped."""
+        if self.template:
+            return self.template.render(messages, self._day)
+
+        if len(messages) > 1:
+            cause = "The model has no chat template"
+            if self._raw:
+                cause = "--raw applies no chat template"
+            raise RequestError(f"{cause}, so it takes one prompt and not several messages.")
+        [message] = messages
+        if message.extras_json:
+            raise RequestError(f"There is no chat template to take a message's {min(message.extras)}.")
+        return self.control.escape(message.text)
 
     def prompt_tokens(self, messages: Sequence[Message]) -> list[int]:
+        """Return the ids that the model reads for this conversation."""
         return self.prompts_tokens([messages])[0]
 
     def prompts_tokens(self, conversations: Sequence[Sequence[Message]]) -> list[list[int]]:
-        return list(map(_require_prompt, self._tokens(list(map(self.render, conversations)))))
+        """Return the ids of several conversations, which is faster than tokenizing them one by one."""
+        texts = [self.render(messages) for messages in conversations]
+        prompts = self._encode_prompts(texts)
+        for prompt in prompts:
+            _check_not_empty(prompt)
+        return prompts
 
     def choice_tokens(self, messages: Sequence[Message], choices: Sequence[str]) -> tuple[list[int], list[list[int]]]:
-        """If a choice merges with the prompt's last token, such as a space, that token moves into every choice."""
+        """Return the prompt's ids, and the ids with which each choice continues them.
+
+        If a choice merges with the prompt's last token, such as a space, that token moves into every choice.
+        """
         if self.reasons and messages[-1].role != "assistant":
-            raise UsageError(
-                "Choices are scored as the start of the reply, before any reasoning; leave --thinking out."
-                if self._thinking
-                else "The model's chat template begins each reply with reasoning, where choices cannot be scored; "
-                "let it generate, or use a model that can answer at once."
-            )
+            raise self._cannot_score_error()
+
         text = self.render(messages)
-        [prompt] = self._tokens([text])
-        ending, kept, tokens = self._continuations(self._ending(text), tuple(choices))
-        if prompt[len(prompt) - len(ending) :] != ending:
-            ending, kept, tokens = self._continuations(text, tuple(choices))
-        return _require_prompt(prompt[: len(prompt) - len(ending) + kept]), tokens
+        [prompt] = self._encode_prompts([text])
+        continuations = self._cached_continuations(self._ending_of(text), tuple(choices))
+        ending_start = len(prompt) - len(continuations.text_ids)
+        if prompt[ending_start:] != continuations.text_ids:  # The ending tokenizes differently on its own.
+            continuations = self._cached_continuations(text, tuple(choices))
+            ending_start = len(prompt) - len(continuations.text_ids)
 
-    def _ending(self, text: str) -> str:
-        """From the template's last control token on. No token merges across that, and most prompts end alike there."""
-        found = list(self._control.pattern.finditer(text, max(0, len(text) - _ENDING_CHARS))) if self.template else []
-        return text[found[-1].start() :] if found else text
+        kept_prompt = prompt[: ending_start + continuations.kept_tokens]
+        _check_not_empty(kept_prompt)
+        return kept_prompt, continuations.choice_ids
 
-    def _tokenize_continuations(self, text: str, choices: tuple[str, ...]) -> tuple[list[int], int, list[list[int]]]:
-        """The text's ids, how many of them every choice leaves as they are, and each choice's ids after those."""
-        own, *wholes = self._tokens([text, *(text + self._control.escape(choice) for choice in choices)])
-        kept = min(common_length(own, whole) for whole in wholes)
-        tokens = [whole[kept:] for whole in wholes]
-        _refuse_nested_choices(dict(zip(choices, tokens, strict=True)))
-        return own, kept, tokens
-
-    def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
-        """Whether format 1 tokenized this request differently, or lost special tokens that end or split its reply."""
-        special = self.special.values()
-        glued = self.reasons and any(
-            marker in special for marker in (*TAGS.values(), "<|message|>", "<|content_text|>")
-        )
-        texts = [*(request.choices or ()), *(() if self.template else (message.text for message in request.messages))]
-        return (
-            glued
-            or any(token in stop for stop in request.stop or () for token in special)
-            or any(map(self._control.is_in, texts))
-            or bool(self.template and self.template.alters(request.messages))
+    def _cannot_score_error(self) -> UsageError:
+        if self._thinking:
+            return UsageError(
+                "Choices are scored as the start of the reply, before any reasoning; leave --thinking out."
+            )
+        return UsageError(
+            "The model's chat template begins each reply with reasoning, where choices cannot be scored; "
+            "let it generate, or use a model that can answer at once."
         )
 
-    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
-        """Whether format 2 lost the tokenizer's first tokens, the template for tools, or a part of a message."""
-        if request.endpoint or not self.template:
-            return self._start not in ([], [self.native.bos_token_id])
-        variables = _template_variables(request)
-        if not variables and not any(message.extras_json for message in request.messages):
-            return False
-        template = self.template_with(variables)
-        return template.source != self.template.source or template.garbles(request.messages)
+    def _ending_of(self, text: str) -> str:
+        """Return the prompt from the template's last control token on.
 
-    def render(self, messages: Sequence[Message]) -> str:
-        """The prompt's text. Control tokens in a message are escaped, and only `_tokens` unescapes them."""
-        if self.template:
-            return self.template.render(messages, self._day)
-        if messages[0].extras_json and len(messages) == 1:
-            raise RequestError(f"There is no chat template to take a message's {min(messages[0].extras)}.")
-        if len(messages) > 1:
-            cause = "--raw applies no chat template" if self._raw else "The model has no chat template"
-            raise RequestError(f"{cause}, so it takes one prompt and not several messages.")
-        return self._control.escape(messages[0].text)
+        No token merges across a control token, and most prompts end alike from there. So the choices need to be
+        tokenized only once for all of them.
+        """
+        if self.template is None:
+            return text
+        search_start = max(0, len(text) - _ENDING_CHARS)
+        matches = list(self.control.pattern.finditer(text, search_start))
+        if not matches:
+            return text
+        return text[matches[-1].start() :]
 
-    def _tokens(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of rendered prompts. A BOS is added only if neither a template nor the prompt itself wrote one."""
-        literal = [bool(ESCAPED.search(text)) for text in texts]
-        plain = iter(self._encode_prompts([text for text, flag in zip(texts, literal, strict=True) if not flag]))
-        encoded = [self._literally(text) if flag else next(plain) for text, flag in zip(texts, literal, strict=True)]
+    def _tokenize_continuations(self, text: str, choices: tuple[str, ...]) -> _Continuations:
+        continued_texts = [text + self.control.escape(choice) for choice in choices]
+        text_ids, *continued_ids = self._encode_prompts([text, *continued_texts])
+        kept_tokens = min(common_length(text_ids, ids) for ids in continued_ids)
+        choice_ids = [ids[kept_tokens:] for ids in continued_ids]
+        _refuse_nested_choices(dict(zip(choices, choice_ids, strict=True)))
+        return _Continuations(text_ids, kept_tokens, choice_ids)
+
+    def _encode_prompts(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return the ids of rendered prompts. A BOS is added only if neither a template nor the prompt wrote one."""
+        encoded = self._encoder.encode(texts)
         if self.template:
             return encoded
-        start = self._start
-        return [tokens if tokens[: len(start)] == start else start + tokens for tokens in encoded]
 
-    def _literally(self, text: str) -> list[int]:
-        if (encoder := self._literal()) is None:
-            raise RequestError("The text spells a control token, and this kind of tokenizer cannot read that as text.")
-        return encoder.encode(text)
+        start = self.start_tokens
+        for ids in encoded:
+            if ids[: len(start)] != start:
+                ids[:0] = start
+        return encoded
 
     @cached_property
-    def _start(self) -> list[int]:
+    def start_tokens(self) -> list[int]:
         """The tokens that the tokenizer puts before plain text. Most put a BOS or nothing."""
         before, _ = tokens_around(self.native)
         return before
 
     def encode(self, text: str) -> list[int]:
-        return list(self.native.encode(text, add_special_tokens=False, verbose=False))
+        """Return the ids of bare text."""
+        return _encode_bare(self.native, text)
 
     def decode(self, ids: Sequence[int], shown: Container[int] = ()) -> str:
-        """The text as it continues other text, with no special tokens but those that are to be `shown`.
+        """Return the text as it continues other text, with no special tokens but those in `shown`.
 
-        Decoded alone, SentencePiece would drop its leading space.
+        SentencePiece would drop a leading space, so the ids are decoded behind a token that is then cut off.
         """
-        lead, lead_chars = self._lead
-        kept = (token for token in ids if token not in self.special or token in shown)
-        return self._decode([*lead, *kept])[lead_chars:]
+        lead_ids, lead_chars = self._lead
+        kept = [token for token in ids if token not in self.special or token in shown]
+        return self._decode(lead_ids + kept)[lead_chars:]
 
     @cached_property
     def _lead(self) -> tuple[list[int], int]:
-        lead = self.encode("a")[-1:]
-        return lead, len(self._decode(lead))
+        """The token that `decode` puts first, and the length of its text."""
+        lead_ids = self.encode("a")[-1:]
+        return lead_ids, len(self._decode(lead_ids))
 
     def _decode(self, ids: list[int]) -> str:
         return str(self.native.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
     def vocabulary(self) -> Sequence[str]:
+        """Return each token as it reads in the middle of a text."""
         return self._vocabulary
 
     @cached_property
@@ -218,8 +310,38 @@ class ChatTokenizer:
         return [self.decode([token]) for token in range(len(self.native))]
 
 
-def _template_sources(tokenizer: Any) -> str:
-    """The text of its chat template, or of all of them if it has several by name."""
+def read_tokenizer(checkpoint: Checkpoint) -> Any:
+    """Return transformers' tokenizer of this checkpoint. No code that comes with the model is run."""
+    tokenizer = checkpoint.read("tokenizer", AutoTokenizer.from_pretrained, trust_remote_code=False)
+    if not _encode_bare(tokenizer, "a"):  # transformers makes up an empty one where it finds no files.
+        raise UsageError(f"{checkpoint.location} has no tokenizer; name one with --tokenizer.")
+    return tokenizer
+
+
+def tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Return the tokens that the tokenizer puts before and after a text, such as `[CLS]` and `[SEP]`."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    ids = encoded["input_ids"]
+    text_positions = [position for position, is_added in enumerate(encoded["special_tokens_mask"]) if not is_added]
+    return ids[: text_positions[0]], ids[text_positions[-1] + 1 :]
+
+
+def template_variables(request: Request) -> dict[str, Any]:
+    """Return the variables of the chat template that the request sets."""
+    variables = {}
+    if request.tools:
+        variables["tools"] = request.with_allowed_tools_only().json_setting("tools")
+    if request.reasoning_effort:
+        variables["reasoning_effort"] = request.reasoning_effort
+    return variables | (request.json_setting("chat_template_kwargs") or {})
+
+
+def _encode_bare(tokenizer: Any, text: str) -> list[int]:
+    return list(tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+
+def _template_source(tokenizer: Any) -> str:
+    """Return the text of the tokenizer's chat template, or of all of them if it has several by name."""
     templates = tokenizer.chat_template or ""
     if not isinstance(templates, dict):
         return str(templates)
@@ -231,36 +353,16 @@ def _template_sources(tokenizer: Any) -> str:
     return "\n".join(templates.values())
 
 
-def _template_variables(request: Request) -> dict[str, Any]:
-    variables = {}
-    if request.tools:
-        variables["tools"] = request.with_allowed_tools_only().json_setting("tools")
-    if request.reasoning_effort:
-        variables["reasoning_effort"] = request.reasoning_effort
-    return variables | (request.json_setting("chat_template_kwargs") or {})
-
-
-def _is_control(token: Any, template: str) -> bool:
-    """Many control tokens are not flagged as special, such as DeepSeek's roles. Words, spaces and HTML are none."""
-    text = token.content
-    is_markup = (
-        text in MARKERS
-        or _BAR_DELIMITED.fullmatch(text)
-        or (text.startswith(("<", "[")) and text[1:] and text in template)
-    )
-    return bool(text.strip() and (token.special or is_markup))
-
-
-def _require_prompt(tokens: list[int]) -> list[int]:
-    if not tokens:
+def _check_not_empty(prompt: list[int]) -> None:
+    if not prompt:
         raise RequestError("The prompt is empty, so there is nothing to continue.")
-    return tokens
 
 
-def _refuse_nested_choices(tokens: dict[str, list[int]]) -> None:
-    """A choice's probability includes that of every choice which it begins, so the longer could never win."""
-    for short, long in pairwise(sorted(tokens, key=tokens.__getitem__)):
-        if tokens[long][: len(tokens[short])] == tokens[short]:
+def _refuse_nested_choices(choice_ids: dict[str, list[int]]) -> None:
+    """Refuse a choice that begins another. Its probability includes the other's, so the longer could never win."""
+    in_token_order = sorted(choice_ids.items(), key=lambda entry: entry[1])
+    for (short, short_ids), (long, long_ids) in pairwise(in_token_order):
+        if long_ids[: len(short_ids)] == short_ids:
             raise UsageError(
                 f"The tokens of the choice {short!r} begin those of {long!r}, which could never be likelier; "
                 "reword one, or end each choice with a mark such as a full stop."

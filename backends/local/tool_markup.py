@@ -1,7 +1,7 @@
-"""Reading the tool calls that a model writes in the markup of its own family.
+"""Read the tool calls that a model writes in the markup of its own family.
 
-`_FORMS` pairs the mark that opens a call with the function that reads what follows it. Whether a call fits its
-request is judged by the engine, for every backend alike.
+`CallMark` lists the marks that open a call, and `_READERS`, at the end of this file, has the function that reads what
+follows each. Whether a call fits its request is judged by the engine, for every backend alike.
 
 The patterns take white space with `\\s*+`, which never backtracks, since a model may write it until its tokens run out.
 """
@@ -12,7 +12,17 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .argument_types import python_value, typed_argument
+from ...engine.parsing.call_markup import BARE_JSON_CALL, CallMark, pattern_of
+from .argument_types import PARSING_ERRORS, python_value, typed_argument
+
+BARE_CALL = re.compile(BARE_JSON_CALL)
+ADDRESSED_CALL = re.compile(CallMark.ADDRESSED.value)
+_NAME = r"([\w.-]+)"
+_LENIENT_JSON = json.JSONDecoder(strict=False)  # Models write line breaks inside strings.
+_CLOSING_MARK = re.compile(
+    r"</tool_calls?>|<tool_call\|>|<\|/tool_call\|>|<\|tool_call_end\|>|</[^<>\n]{0,20}(?:calls|:tool_call)>"
+)
+_GEMMA_STRING_OR_KEY = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*+([^\s{}\[\],:<"][^{}\[\],:<"]*):', re.DOTALL)
 
 
 class ToolCall(NamedTuple):
@@ -24,23 +34,7 @@ class UnreadableCallError(ValueError):
     """A reply opens a tool call that cannot be read. The message says why."""
 
 
-_NAME = r"([\w.-]+)"
-_JSON = json.JSONDecoder(strict=False)  # Models write line breaks inside strings.
-BARE_CALL = re.compile(
-    r'\s*+\[?\s*+\{\s*+(?:"type":\s*+"function",\s*+)?"name":\s*+"([\w.-]+)",\s*+"(?:parameters|arguments)"\s*+:'
-)
-ADDRESSED_CALL = re.compile(
-    r"(?:<\|channel\|>\w+ )?\bto=(?!user\b|self\b)(?:functions\.)?([\w.-]+)[^\n]{0,60}?<\|message\|>"
-    r"|<\|content_invoke_tool_json\|>"
-)
-"""Where a reply is a series of messages, as gpt-oss writes it, a call is a message that is addressed to the tool."""
-_CLOSING = re.compile(
-    r"</tool_calls?>|<tool_call\|>|<\|/tool_call\|>|<\|tool_call_end\|>|</[^<>\n]{0,20}(?:calls|:tool_call)>"
-)
-_GEMMA_STRING_OR_KEY = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*+([^\s{}\[\],:<"][^{}\[\],:<"]*):', re.DOTALL)
-
-
-class _Reader:
+class _Cursor:
     """A position in a reply, which moves on as calls are read."""
 
     def __init__(self, text: str, parameters: Mapping[str, Any]) -> None:
@@ -49,72 +43,94 @@ class _Reader:
         self._parameters = parameters
 
     def take(self, pattern: str) -> re.Match[str] | None:
-        """Move past the pattern if it comes next, after any white space."""
+        """Move past the pattern if it comes next, after any white space, and return its match."""
         match = re.compile(rf"\s*+(?:{pattern})", re.DOTALL).match(self.text, self.position)
         if match:
             self.position = match.end()
         return match
 
     def expect(self, pattern: str, what: str) -> re.Match[str]:
+        """Move past the pattern, or raise a ValueError which says that `what` is missing."""
         match = self.take(pattern)
         if match is None:
             raise ValueError(f"it lacks {what}")
         return match
 
     def is_at(self, pattern: str) -> bool:
-        return bool(self.take(f"(?={pattern})"))
+        """Return whether the pattern comes next. If so, move past the white space before it."""
+        return self.take(f"(?={pattern})") is not None
 
-    def json_value(self) -> Any:
+    def take_json(self) -> Any:
+        """Move past the JSON value that comes next, and return it."""
         self.take("")
-        value, self.position = _JSON.raw_decode(self.text, self.position)
+        value, self.position = _LENIENT_JSON.raw_decode(self.text, self.position)
         return value
 
     def typed(self, function: str, name: str, text: str) -> Any:
+        """Return the value of an argument that is written as bare text."""
         return typed_argument(name, text, self._parameters.get(function, {}))
 
 
 def read_calls(text: str, parameters: Mapping[str, Any]) -> tuple[str, list[ToolCall]]:
-    """The text around the calls, and the calls. `parameters` has each offered function's schema, by its name."""
-    reader = _Reader(text, parameters)
-    calls: list[ToolCall] = []
-    pieces = []
-    try:
-        if BARE_CALL.match(text):  # Llama 3 writes no mark before a call.
-            calls += _json_calls(reader)
-        while opening := _OPENING.search(text, reader.position):
-            pieces.append(text[reader.position : opening.start()])
-            reader.position = opening.end()
-            calls += _calls_after(opening[0], reader)
-        json.dumps(calls, allow_nan=False, ensure_ascii=False).encode()  # It raises for what JSON cannot hold.
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
-        raise UnreadableCallError(str(error)) from None
-    if not pieces and not calls:
+    """Separate a reply's tool calls from its other text.
+
+    Args:
+        text: The reply, with its special tokens and without its reasoning.
+        parameters: The schema of each offered function's arguments, by its name.
+
+    Returns:
+        The text around the calls, and the calls.
+
+    Raises:
+        UnreadableCallError: The reply opens a call that cannot be read.
+    """
+    if not BARE_CALL.match(text) and not _OPENING_MARK.search(text):
         return text, []
+
+    try:
+        texts_between, calls = _read_all(_Cursor(text, parameters))
+        json.dumps(calls, allow_nan=False, ensure_ascii=False).encode()  # It raises for what JSON cannot hold.
+    except PARSING_ERRORS as error:
+        raise UnreadableCallError(str(error)) from None
     if not calls:
         raise UnreadableCallError("it names no function")
-    pieces.append(text[reader.position :])
-    return "".join(_text_pieces(pieces)), calls
+
+    without_marks = [_CLOSING_MARK.sub("", piece) for piece in texts_between]
+    return "".join(piece for piece in without_marks if piece.strip()), calls
 
 
-def _calls_after(opening: str, reader: _Reader) -> list[ToolCall]:
-    """Read them with the function for this opening mark, which also gets the name that the mark holds."""
-    for pattern, read in _FORMS:
-        match = re.fullmatch(pattern, opening)
+def _read_all(cursor: _Cursor) -> tuple[list[str], list[ToolCall]]:
+    """Return the texts before, between and after the calls, and the calls."""
+    text = cursor.text
+    texts_between = []
+    calls: list[ToolCall] = []
+    if BARE_CALL.match(text):
+        calls += _read_json_calls(cursor)
+
+    opening = _OPENING_MARK.search(text, cursor.position)
+    while opening:
+        texts_between.append(text[cursor.position : opening.start()])
+        cursor.position = opening.end()
+        calls += _read_after_mark(opening[0], cursor)
+        opening = _OPENING_MARK.search(text, cursor.position)
+
+    texts_between.append(text[cursor.position :])
+    return texts_between, calls
+
+
+def _read_after_mark(opening: str, cursor: _Cursor) -> list[ToolCall]:
+    """Read calls with the function for this opening mark. If the mark holds a tool's name, the function gets it."""
+    for mark, read in _READERS.items():
+        match = re.fullmatch(mark.value, opening)
         if match:
-            return read(reader, *match.groups(default=""))
+            return read(cursor, *match.groups(default=""))
     raise ValueError("its markup is unknown")
 
 
-def _text_pieces(pieces: list[str]) -> list[str]:
-    """Those that hold more than closing marks and white space."""
-    bare = [_CLOSING.sub("", piece) for piece in pieces]
-    return [piece for piece in bare if piece.strip()]
-
-
-def _call(name: Any, arguments: Any) -> ToolCall:
-    """The arguments may be JSON inside a string, as in OpenAI's own form."""
+def _checked_call(name: Any, arguments: Any) -> ToolCall:
+    """Return a call from values that the model wrote. The arguments may be JSON inside a string, as OpenAI has them."""
     if isinstance(arguments, str):
-        arguments = _JSON.decode(arguments.strip() or "{}")
+        arguments = _LENIENT_JSON.decode(arguments.strip() or "{}")
     if arguments is None:
         arguments = {}
     if not isinstance(name, str):
@@ -124,91 +140,102 @@ def _call(name: Any, arguments: Any) -> ToolCall:
     return ToolCall(name, arguments)
 
 
-def _json_calls(reader: _Reader) -> list[ToolCall]:
-    """Hermes, Qwen, Llama 3, Granite and older Mistral: objects like `{"name": "f", "arguments": {}}`, or a list."""
+def _read_after_shared_mark(cursor: _Cursor) -> list[ToolCall]:
+    """Read what follows a mark that several families share, in whichever form it has."""
+    if cursor.is_at("<"):  # The call has a mark of its own, which is read next.
+        if not _OPENING_MARK.match(cursor.text, cursor.position):
+            raise ValueError("its markup is unknown")
+        return []
+    if cursor.take("```(?:json)?"):
+        calls = _read_json_calls(cursor)
+        cursor.take("```")
+        return calls
+    if cursor.is_at(r"\[?\s*+\{"):
+        return _read_json_calls(cursor)
+    if cursor.is_at(rf"\[?\s*+{_NAME}\("):
+        return _read_python_calls(cursor)
+
+    name = cursor.expect(_NAME, "a function's name")[1]
+    if cursor.take(r"(?:\[CALL_ID\]\w+)?\[ARGS\]") or cursor.is_at(r"\{"):  # This is Mistral's form.
+        return [_checked_call(name, cursor.take_json())]
+    return _read_key_value_call(cursor, name)
+
+
+def _read_json_calls(cursor: _Cursor) -> list[ToolCall]:
+    """Read the form of Hermes, Qwen, Llama 3, Granite and older Mistral: `{"name": "f", "arguments": {}}`.
+
+    Several such objects may follow each other, or stand in a list.
+    """
     entries: list[Any] = []
-    while not entries or reader.take(r"[;,]?\s*+(?=\{\s*+\")"):
-        value = reader.json_value()
+    while not entries or cursor.take(r"[;,]?\s*+(?=\{\s*+\")"):
+        value = cursor.take_json()
         if isinstance(value, list) and value:
             entries += value
         else:
             entries.append(value)
-    return [_json_call(entry) for entry in entries]
+    return [_call_from_json(entry) for entry in entries]
 
 
-def _json_call(entry: Any) -> ToolCall:
+def _call_from_json(entry: Any) -> ToolCall:
     if not isinstance(entry, dict):
         raise ValueError("it is not an object")
     if isinstance(entry.get("function"), dict):
         entry = entry["function"]
+
     for key in ("arguments", "parameters", "args"):
         if key in entry:
-            return _call(entry.get("name"), entry[key])
+            return _checked_call(entry.get("name"), entry[key])
     if entry.keys() - {"name", "id", "type"}:
         raise ValueError("it has no field for its arguments")
-    return _call(entry.get("name"), {})
+    return _checked_call(entry.get("name"), {})
 
 
-def _wrapped_calls(reader: _Reader) -> list[ToolCall]:
-    """What follows a mark that several families share."""
-    if reader.is_at("<"):  # The call has a mark of its own.
-        if not _OPENING.match(reader.text, reader.position):
-            raise ValueError("its markup is unknown")
-        return []
-    if reader.take("```(?:json)?"):
-        calls = _json_calls(reader)
-        reader.take("```")
-        return calls
-    if reader.is_at(r"\[?\s*+\{"):
-        return _json_calls(reader)
-    if reader.is_at(rf"\[?\s*+{_NAME}\("):
-        return _python_calls(reader)
-    name = reader.expect(_NAME, "a function's name")[1]
-    if reader.take(r"(?:\[CALL_ID\]\w+)?\[ARGS\]") or reader.is_at(r"\{"):  # Mistral
-        return [_call(name, reader.json_value())]
-    return _key_value_call(reader, name)
-
-
-def _key_value_call(reader: _Reader, function: str) -> list[ToolCall]:
-    """GLM: `f<arg_key>port</arg_key><arg_value>Oban</arg_value></tool_call>`."""
+def _read_key_value_call(cursor: _Cursor, function: str) -> list[ToolCall]:
+    """Read GLM's form: `f<arg_key>port</arg_key><arg_value>Oban</arg_value></tool_call>`."""
     arguments = {}
-    while pair := reader.take(r"<arg_key>([^<]*)</arg_key>\s*+<arg_value>(.*?)</arg_value>"):
+    while pair := cursor.take(r"<arg_key>([^<]*)</arg_key>\s*+<arg_value>(.*?)</arg_value>"):
         name = pair[1].strip()
-        arguments[name] = reader.typed(function, name, pair[2])
-    reader.expect("</tool_call>", "its closing tag")
+        arguments[name] = cursor.typed(function, name, pair[2])
+    cursor.expect("</tool_call>", "its closing tag")
     return [ToolCall(function, arguments)]
 
 
-def _function_call(reader: _Reader, function: str) -> list[ToolCall]:
-    """Qwen3-Coder and Nemotron: `<function=f><parameter=port>Oban</parameter></function>`. Llama has JSON inside."""
+def _read_function_call(cursor: _Cursor, function: str) -> list[ToolCall]:
+    """Read the form of Qwen3-Coder and Nemotron: `<function=f><parameter=port>Oban</parameter></function>`.
+
+    Llama has JSON between the same outer tags.
+    """
     arguments = {}
-    if reader.is_at(r"\{"):
-        arguments = reader.json_value()
-    # Models often leave a parameter's closing tag out.
-    ending = r"\n?</parameter>|\n(?=<parameter=|</function>)"
-    while parameter := reader.take(rf"<parameter=([^>\n]+)>\n?(.*?)(?:{ending})"):
+    if cursor.is_at(r"\{"):
+        arguments = cursor.take_json()
+
+    ending = r"\n?</parameter>|\n(?=<parameter=|</function>)"  # Models often leave a parameter's closing tag out.
+    while parameter := cursor.take(rf"<parameter=([^>\n]+)>\n?(.*?)(?:{ending})"):
         name = parameter[1].strip()
-        arguments[name] = reader.typed(function, name, parameter[2])
-    reader.expect("</function>", "its closing tag")
-    return [_call(function, arguments)]
+        arguments[name] = cursor.typed(function, name, parameter[2])
+    cursor.expect("</function>", "its closing tag")
+    return [_checked_call(function, arguments)]
 
 
-def _invoked_call(reader: _Reader, function: str) -> list[ToolCall]:
-    """DeepSeek and MiniMax: `<invoke name="f"><parameter name="port">Oban</parameter></invoke>`, with a prefix."""
+def _read_invoke_call(cursor: _Cursor, function: str) -> list[ToolCall]:
+    """Read the form of DeepSeek and MiniMax: `<invoke name="f"><parameter name="port">Oban</parameter></invoke>`.
+
+    The tags' names may have a prefix.
+    """
     arguments = {}
-    while parameter := reader.take(r'<([^<>\n]{0,20}parameter) name="([^"]+)"([^<>]*)>(.*?)</\1>'):
+    while parameter := cursor.take(r'<([^<>\n]{0,20}parameter) name="([^"]+)"([^<>]*)>(.*?)</\1>'):
         _, name, attributes, text = parameter.groups()
         if 'string="true"' in attributes:
             arguments[name] = text
         else:
-            arguments[name] = reader.typed(function, name, text)
-    reader.expect(r"</[^<>\n]{0,20}invoke>", "its closing tag")
+            arguments[name] = cursor.typed(function, name, text)
+    cursor.expect(r"</[^<>\n]{0,20}invoke>", "its closing tag")
     return [ToolCall(function, arguments)]
 
 
-def _python_calls(reader: _Reader) -> list[ToolCall]:
-    """LFM2 and OLMo 3: `f(port="Oban")`, in a list or on separate lines. The text is parsed, and never run."""
-    source = reader.expect(rf"(.*?)(?:{_CLOSING.pattern}|<\|eo[mt]_id\|>|\Z)", "a call")[1]
+def _read_python_calls(cursor: _Cursor) -> list[ToolCall]:
+    """Read the form of LFM2 and OLMo 3: `f(port="Oban")`, in a list or on separate lines. The text is never run."""
+    source = cursor.expect(rf"(.*?)(?:{_CLOSING_MARK.pattern}|<\|eo[mt]_id\|>|\Z)", "a call")[1]
     nodes = []
     for statement in ast.parse(source.strip()).body:
         match statement:
@@ -218,48 +245,49 @@ def _python_calls(reader: _Reader) -> list[ToolCall]:
                 nodes.append(node)
             case _:
                 raise ValueError("it is not a call")
-    return [_python_call(node) for node in nodes]
+    return [_call_from_python(node) for node in nodes]
 
 
-def _python_call(node: ast.expr) -> ToolCall:
-    prefix = ""
+def _call_from_python(node: ast.expr) -> ToolCall:
+    name_prefix = ""
     while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):  # Python reads `look-up()` as a subtraction.
-        prefix = ast.unparse(node.left).replace(" ", "") + "-"
+        name_prefix = ast.unparse(node.left).replace(" ", "") + "-"
         node = node.right
+
     if not isinstance(node, ast.Call) or node.args or not all(keyword.arg for keyword in node.keywords):
         raise ValueError("it is not a call with named arguments")
     arguments = {str(keyword.arg): python_value(keyword.value) for keyword in node.keywords}
-    return ToolCall(prefix + ast.unparse(node.func), arguments)
+    return ToolCall(name_prefix + ast.unparse(node.func), arguments)
 
 
-def _gemma_call(reader: _Reader) -> list[ToolCall]:
-    """Gemma 4: `call:f{port:<|"|>Oban<|"|>}`, whose keys are bare and whose strings have a token for a quote."""
-
-    def quoted(match: re.Match[str]) -> str:
-        text, key = match.groups()
-        if key is None:
-            return repr(text)
-        return f"{key!r}:"
-
-    call = reader.expect(rf"call:{_NAME}(\{{.*?\}})\s*+<tool_call\|>", "a function's name, arguments or closing tag")
-    source = _GEMMA_STRING_OR_KEY.sub(quoted, call[2])
-    return [_call(call[1], python_value(ast.parse(source, mode="eval").body))]
+def _read_gemma_call(cursor: _Cursor) -> list[ToolCall]:
+    """Read Gemma 4's form: `call:f{port:<|"|>Oban<|"|>}`. Its keys are bare, and its quote is a token."""
+    call = cursor.expect(rf"call:{_NAME}(\{{.*?\}})\s*+<tool_call\|>", "a function's name, arguments or closing tag")
+    name, written_arguments = call.groups()
+    source = _GEMMA_STRING_OR_KEY.sub(_quote_for_python, written_arguments)
+    arguments = python_value(ast.parse(source, mode="eval").body)
+    return [_checked_call(name, arguments)]
 
 
-def _addressed_call(reader: _Reader, function: str) -> list[ToolCall]:
-    if not function or reader.is_at("<"):
-        return _wrapped_calls(reader)
-    return [_call(function, reader.json_value())]
+def _quote_for_python(match: re.Match[str]) -> str:
+    string, key = match.groups()
+    if key is None:
+        return repr(string)
+    return f"{key!r}:"
 
 
-_FORMS: list[tuple[str, Callable[..., list[ToolCall]]]] = [
-    (r"<tool_calls?>|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call|tool_call_start)\|>", _wrapped_calls),
-    (r"<[^<>/\n]{0,20}(?:function_calls|\uff5c ?calls|:tool_call)>", _wrapped_calls),
-    (r"<function=([^>\n]+)>", _function_call),
-    (r'<[^<>/\n]{0,20}invoke name="([^"\n]+)">', _invoked_call),
-    (r"<\|tool_call>", _gemma_call),
-    (ADDRESSED_CALL.pattern, _addressed_call),
-]
-_ANY_MARK = "|".join(pattern for pattern, _ in _FORMS)
-_OPENING = re.compile(f"(?<![`\"'])(?:{_ANY_MARK})")
-"""A mark in quotes is only being talked about."""
+def _read_addressed_call(cursor: _Cursor, function: str) -> list[ToolCall]:
+    """Read a message that is addressed to a tool. It has the arguments as JSON, or else a call in another form."""
+    if not function or cursor.is_at("<"):
+        return _read_after_shared_mark(cursor)
+    return [_checked_call(function, cursor.take_json())]
+
+
+_READERS: dict[CallMark, Callable[..., list[ToolCall]]] = {
+    CallMark.SHARED: _read_after_shared_mark,
+    CallMark.FUNCTION: _read_function_call,
+    CallMark.INVOKE: _read_invoke_call,
+    CallMark.GEMMA: _read_gemma_call,
+    CallMark.ADDRESSED: _read_addressed_call,
+}
+_OPENING_MARK = pattern_of(_READERS)

@@ -1,4 +1,4 @@
-"""`RayBackend`: wraps a local backend, has its identity, and sends each call to one of its replicas."""
+"""`RayBackend` wraps a local backend, has its identity, and sends each call to one of its replicas."""
 
 import asyncio
 import logging
@@ -12,141 +12,199 @@ from typing import Any
 
 from ...engine.backend import Backend, Call, Permission, permissions
 from ...engine.errors import FailedError, FatalError, UsageError
-from ...engine.message import Span
 from ...engine.request import Reply
-from ..local.router import ReplicaHandle, Router
+from ..local.router import ReplicaHandle, Router, span_chars
 from .cluster import LOCAL, Cluster, connection, cpus_each
+from .options import RayOptions
 from .replica import CACHED_PREFIXES, RemoteCall, Replica
 from .supervisor import Supervisor, ignore_failure, replica_lost
 
 log = logging.getLogger(__name__)
 
-_INLINE_CHARS = 1000
-_UNSUSPECTED_ATTEMPTS = 2
+_MAX_INLINE_CHARS = 1000
+"""A longer prefix goes into Ray's object store, which sends it once to each node that asks for it."""
+_ORDINARY_ATTEMPTS = 2
 """A call whose replica has died this often goes alone, so that the next death shows whether it is the cause."""
 _CLOSING_SECONDS = 3
 
 
 class RayBackend:
-    def __init__(
-        self, model: Backend, backend: str, arguments: Mapping[str, Any], replicas: Any, address: Any, gpus: Any
-    ) -> None:
-        """`model` is never started. Each replica makes its own from `backend` and `arguments`."""
-        if type(replicas) is not int or replicas < 1:
-            raise UsageError(f"--ray takes a number of replicas, not {replicas!r}.")
-        if gpus is not None and not (
-            isinstance(gpus, int | float) and 0 <= gpus < math.inf and (gpus < 1 or gpus % 1 == 0)
-        ):
-            raise UsageError(f"--ray-gpus takes a whole number, or a fraction of one GPU, not {gpus!r}.")
-        if {":", ","} & set(str(arguments.get("device"))):
+    """Runs a model as several Ray actors. Every public member that this class does not define is the model's."""
+
+    def __init__(self, model: Backend, backend_name: str, arguments: Mapping[str, Any], options: RayOptions) -> None:
+        """Wrap a model.
+
+        Args:
+            model: The backend, which tokenizes here to check that a prompt fits, but is never started.
+            backend_name: The name of its kind, such as `hf`.
+            arguments: Its `name` and its options. Each replica makes its own backend from them.
+            options: How many replicas to run, and where.
+        """
+        device = str(arguments.get("device"))
+        if ":" in device or "," in device:
             raise UsageError("Ray gives each replica its own GPU; leave --device out.")
         if find_spec("ray") is None:
             raise UsageError("Ray is not installed; install fanshot with its [ray] extra, or leave out --ray.")
-        self.identity, self.pins = model.identity, model.pins
-        self.context_limit, self.tokenizer = model.context_limit, model.tokenizer
-        needs: tuple[int, int] = model.as_replica() if hasattr(model, "as_replica") else (1, model.capacity)
-        self._gpus_needed, self._capacity_each = needs
-        self.capacity = 2 * replicas * self._capacity_each  # Half wait here, for whichever replica is free first.
-        self._model, self._backend, self._arguments = model, backend, dict(arguments)
-        self._replicas, self._address, self._gpus = replicas, address or LOCAL, gpus
+
+        self._model = model
+        self._backend_name = backend_name
+        self._arguments = dict(arguments)
+        self._options = options
+        self._replica_count = options.ray or 1
+        self._gpus_needed, self._capacity_each = _needs_of_a_replica(model)
         self._actors: list[Any] = []
         self._supervisor: Supervisor | None = None
 
+        self.identity = model.identity
+        self.pins = model.pins
+        self.context_limit = model.context_limit
+        self.tokenizer = model.tokenizer
+        self.capacity = 2 * self._replica_count * self._capacity_each  # Half wait here for the first free replica.
+
     def __getattr__(self, name: str) -> Any:
-        """Every public member that this class does not define is the wrapped model's."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._model, name)
 
-    async def start(self) -> None:
-        cluster = await connection().join(self, self._address)
-        import ray
-
-        options = {**self._arguments, **self.pins}
-        cpus, gpus = cpus_each(cluster.nodes, self._replicas), self._gpus_each(cluster)
-        # Our own Ray has a scratch home, and reserves no CPUs, so that a program can have two models on it.
-        own = {"HOME": str(Path.home()), "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(cpus, 1)))}
-        name, environment = f"{self._backend}:{options.pop('name')}", own if cluster.is_own else {}
-        actor = ray.remote(Replica).options(
-            num_gpus=gpus,
-            num_cpus=0 if cluster.is_own else min(cpus, math.ceil(gpus) or cpus),
-            max_restarts=-1,
-            max_concurrency=2 * self.capacity,
-            scheduling_strategy="SPREAD",
-        )
-        self._actors = [actor.remote(name, options, self.identity, environment) for _ in range(self._replicas)]
-        self._router, self._put = Router(self._capacity_each), lru_cache(maxsize=CACHED_PREFIXES)(ray.put)
-        self._suspects = asyncio.Lock()
-        self._supervisor = Supervisor(self._actors, self._router)
-        await self._supervisor.wait_for_replicas()
-
-    async def complete(self, call: Call) -> Reply:
-        *prefixes, tail = call.request.spans
-        settings = {**call.request.settings, **({"max_tokens": None} if call.open_ended else {})}
-        remote_call = RemoteCall(call.key, [*map(self._inline_or_reference, prefixes), tail], settings, call.day)
-        for _ in range(_UNSUSPECTED_ATTEMPTS):
-            if isinstance(outcome := await self._attempt(call, remote_call), Reply):
-                return outcome
-        async with self._suspects:
-            if isinstance(outcome := await self._attempt(call, remote_call), Reply):
-                return outcome
-        raise FailedError(f"Each of {_UNSUSPECTED_ATTEMPTS + 1} replicas died with this request. {outcome}")
-
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
         needed = permissions(self._model, arguments)
-        if (cluster := arguments.get("ray_address")) not in (None, LOCAL, "auto"):
-            needed.append(Permission(f"--ray-address {cluster}", f"send your Ray token to {cluster}", self._backend))
+        address = arguments.get("ray_address")
+        if address not in (None, LOCAL, "auto"):
+            effect = f"send your Ray token to {address}"
+            needed.append(Permission(f"--ray-address {address}", effect, self._backend_name))
         return needed
 
     def cache_tokens(self) -> int | None:
         return sum(replica.cache_tokens or 0 for replica in self._router.replicas) or None
 
-    async def close(self) -> None:
-        if supervisor := self._supervisor:
-            import ray
+    async def start(self) -> None:
+        cluster = await connection().join(self, self._options.ray_address or LOCAL)
+        import ray  # Joining has imported it with its usage reports turned off.
 
-            self._supervisor = None
-            supervisor.task.cancel()
-            closing = asyncio.gather(*(r.worker.close.remote() for r in self._router.replicas), return_exceptions=True)
-            ended = asyncio.gather(supervisor.task, closing, return_exceptions=True)
-            await asyncio.wait([ended], timeout=_CLOSING_SECONDS)
-            self._put.cache_clear()
-            while self._actors:
-                ray.kill(self._actors.pop())
+        self._actors = self._create_actors(cluster)
+        self._router = Router(self._capacity_each)
+        self._put_in_object_store = lru_cache(maxsize=CACHED_PREFIXES)(ray.put)
+        self._suspect_call_lock = asyncio.Lock()
+        self._supervisor = Supervisor(self._actors, self._router)
+        await self._supervisor.wait_for_replicas()
+
+    async def complete(self, call: Call) -> Reply:
+        remote_call = self._remote_call_of(call)
+        for _ in range(_ORDINARY_ATTEMPTS):
+            outcome = await self._attempt(call, remote_call)
+            if isinstance(outcome, Reply):
+                return outcome
+
+        async with self._suspect_call_lock:
+            outcome = await self._attempt(call, remote_call)
+        if isinstance(outcome, Reply):
+            return outcome
+        raise FailedError(f"Each of {_ORDINARY_ATTEMPTS + 1} replicas died with this request. {outcome}")
+
+    async def close(self) -> None:
+        supervisor = self._supervisor
+        self._supervisor = None
+        if supervisor:
+            await self._stop_actors(supervisor)
         await connection().leave(self)
 
-    async def _attempt(self, call: Call, remote_call: RemoteCall) -> Reply | FatalError:
-        """The reply, or the error of which its replica died."""
-        replica = await self._router.acquire(call.request)
-        try:
-            outcome = await _ask(replica, remote_call)
-        finally:
-            self._router.release(replica)
-        if isinstance(outcome, Reply):
-            replica.has_answered = True
-        elif isinstance(outcome, FatalError) and not isinstance(outcome, UsageError):
-            self._router.remove(replica, outcome)
+    def _create_actors(self, cluster: Cluster) -> list[Any]:
+        import ray
+
+        cpus = cpus_each(cluster.nodes, self._replica_count)
+        gpus = self._gpus_each(cluster)
+        environment = {}
+        if cluster.is_own:
+            reserved_cpus = 0  # A program can then have two models on this Ray.
+            environment["HOME"] = str(Path.home())  # This Ray's own home is a scratch folder.
+            environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(max(cpus, 1)))
+        elif gpus:
+            reserved_cpus = min(cpus, math.ceil(gpus))
         else:
-            raise outcome
-        return outcome
+            reserved_cpus = cpus
+
+        actor_class = ray.remote(Replica).options(
+            num_gpus=gpus,
+            num_cpus=reserved_cpus,
+            max_restarts=-1,
+            max_concurrency=2 * self.capacity,
+            scheduling_strategy="SPREAD",
+        )
+        options = {**self._arguments, **self.pins}
+        model = f"{self._backend_name}:{options.pop('name')}"
+        return [actor_class.remote(model, options, self.identity, environment) for _ in range(self._replica_count)]
 
     def _gpus_each(self, cluster: Cluster) -> float:
-        present, gpus = sum(node.get("GPU", 0) for node in cluster.nodes), self._gpus
-        if gpus is None:
-            wanted = present and self._arguments.get("device") != "cpu"
-            gpus = self._gpus_needed if wanted else 0
-        if cluster.is_own and gpus * self._replicas > present:
+        """Return the GPUs to reserve for each replica, or raise UsageError if this machine has too few."""
+        cluster_gpus = sum(node.get("GPU", 0) for node in cluster.nodes)
+        if self._options.ray_gpus is not None:
+            gpus = self._options.ray_gpus
+        elif cluster_gpus and self._arguments.get("device") != "cpu":
+            gpus = self._gpus_needed
+        else:
+            gpus = 0
+
+        all_gpus = gpus * self._replica_count
+        if cluster.is_own and all_gpus > cluster_gpus:
             raise UsageError(
-                f"{self._replicas} replicas need {gpus * self._replicas:g} GPUs, and this machine has {present:g}; "
+                f"{self._replica_count} replicas need {all_gpus:g} GPUs, and this machine has {cluster_gpus:g}; "
                 "lower --ray or --ray-gpus."
             )
         if gpus and self.pins.get("dtype") == "float32" and "dtype" not in self._arguments:
             log.warning("The dtype is float32, as chosen on a machine with no GPU; --dtype bfloat16 is faster.")
         return float(gpus)
 
-    def _inline_or_reference(self, span: Span) -> Any:
-        """A long prefix goes into Ray's object store, which sends it once to each node that asks for it."""
-        return self._put(span) if sum(len(text) for _, text in span) > _INLINE_CHARS else span
+    def _remote_call_of(self, call: Call) -> RemoteCall:
+        *shared_spans, own_span = call.request.spans
+        spans: list[Any] = []
+        for span in shared_spans:
+            if span_chars(span) > _MAX_INLINE_CHARS:
+                spans.append(self._put_in_object_store(span))
+            else:
+                spans.append(span)
+        spans.append(own_span)
+
+        settings = dict(call.request.settings)
+        if call.open_ended:  # The replica works out the room for the reply again.
+            settings["max_tokens"] = None
+        return RemoteCall(call.key, spans, settings, call.day)
+
+    async def _attempt(self, call: Call, remote_call: RemoteCall) -> Reply | FatalError:
+        """Send the call to one replica. Return its reply, or the error of which it died, and raise any other error."""
+        replica = await self._router.acquire(call.request)
+        try:
+            outcome = await _ask(replica, remote_call)
+        finally:
+            self._router.release(replica)
+
+        if isinstance(outcome, Reply):
+            replica.has_answered = True
+            return outcome
+        if isinstance(outcome, FatalError) and not isinstance(outcome, UsageError):
+            self._router.remove(replica, outcome)
+            return outcome
+        raise outcome
+
+    async def _stop_actors(self, supervisor: Supervisor) -> None:
+        """Give the replicas a moment to close their models, and then kill them."""
+        import ray
+
+        supervisor.task.cancel()
+        closings = [replica.worker.close.remote() for replica in self._router.replicas]
+        all_ended = asyncio.gather(supervisor.task, *closings, return_exceptions=True)
+        await asyncio.wait([all_ended], timeout=_CLOSING_SECONDS)
+
+        self._put_in_object_store.cache_clear()
+        while self._actors:
+            ray.kill(self._actors.pop())
+
+
+def _needs_of_a_replica(model: Backend) -> tuple[int, int]:
+    """Return the GPUs and the capacity of one replica of this model."""
+    if hasattr(model, "as_replica"):
+        needs: tuple[int, int] = model.as_replica()
+        return needs
+    return 1, model.capacity
 
 
 async def _ask(replica: ReplicaHandle, remote_call: RemoteCall) -> Reply | Exception:
@@ -156,8 +214,11 @@ async def _ask(replica: ReplicaHandle, remote_call: RemoteCall) -> Reply | Excep
     answer: asyncio.Future[Any] = asyncio.wrap_future(replica.worker.complete.remote(remote_call).future())
     answer.add_done_callback(ignore_failure)
     await asyncio.wait([answer, replica.ended], return_when=asyncio.FIRST_COMPLETED)
+    if not answer.done():
+        return replica.ended.result()
+
     try:
-        outcome: Reply | Exception = answer.result() if answer.done() else replica.ended.result()
+        outcome: Reply | Exception = answer.result()
     except RayError as error:
         return replica_lost(error)
     return outcome

@@ -12,9 +12,12 @@ from .processes import OWNER_VARIABLE
 
 
 def register() -> None:
+    """Prepare one of vLLM's processes. vLLM finds this function by its entry point."""
     parent = multiprocessing.parent_process()
-    if parent is None or os.environ.get(OWNER_VARIABLE) in (None, str(os.getpid())):
+    owner_pid = os.environ.get(OWNER_VARIABLE)
+    if parent is None or owner_pid is None or owner_pid == str(os.getpid()):
         return
+
     _exit_with(parent)
     _mend_seeded_sampling_on_cpus()
 
@@ -41,17 +44,21 @@ def _mend_seeded_sampling_on_cpus() -> None:
         return
     from vllm.v1.worker.cpu_model_runner import CPUModelRunner
 
-    CPUModelRunner.sample_tokens = _sparing_unfinished_prompts(CPUModelRunner.sample_tokens)
+    CPUModelRunner.sample_tokens = _skipping_unfinished_prompts(CPUModelRunner.sample_tokens)
 
 
-def _sparing_unfinished_prompts(sample_tokens: Callable[..., Any]) -> Callable[..., Any]:
-    """Hide the generators of requests that are still in their prompt, so that none is drawn from or rewound."""
+def _skipping_unfinished_prompts(sample_tokens: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `sample_tokens` so that it neither draws from nor rewinds the generator of a request still in its prompt."""
 
     @wraps(sample_tokens)
     def sample(runner: Any, *arguments: Any, **options: Any) -> Any:
         generators = runner.input_batch.generators
         is_in_prompt = runner.discard_request_mask.np
-        hidden = {row: generators.pop(row) for row in list(generators) if is_in_prompt[row]}
+        hidden = {}
+        for row in list(generators):
+            if is_in_prompt[row]:
+                hidden[row] = generators.pop(row)
+
         try:
             return sample_tokens(runner, *arguments, **options)
         finally:

@@ -1,7 +1,8 @@
-"""Scoring a trie of choices on vLLM, in the fewest requests that keep its prefix cache.
+"""Score a trie of choices on vLLM, in the fewest requests that keep its prefix cache.
 
-A request that ends at a node gives the log-probabilities of all its branches, and of each token on the way to it. So
-only the nodes at which a choice ends need one. Each computes the prompt's last partial KV cache block again.
+A request whose prompt ends at a node gives the log-probabilities of all the node's branches, and of each token on the
+way to it. So only the nodes after which a choice ends need a request. Each computes the prompt's last partial KV cache
+block again.
 """
 
 import asyncio
@@ -10,52 +11,89 @@ from typing import Any
 
 from ...engine import Reply
 from ...engine.backend import Call
-from ..local.output import ChoiceTree, Node
+from ..local.choice_tree import ChoiceTree, Node
 
-_MOST_LOGPROB_TOKENS = 128
+Generate = Callable[..., Awaitable[Any]]
+"""Sends tokens to vLLM, with keywords for its `SamplingParams`, and returns its result."""
+_MAX_LOGPROB_TOKENS = 128
+"""How many tokens' log-probabilities one request may ask for."""
+_ROOT: Node = ()
 
 
-def asked_nodes(call: Call) -> list[Node]:
-    """Beside the root."""
-    return sorted({tuple(choice[:-1]) for choice in call.choice_tokens} - {()})
+def nodes_to_request(call: Call) -> list[Node]:
+    """Return the nodes that need a request, apart from the root, which always does."""
+    last_nodes = {tuple(choice[:-1]) for choice in call.choice_tokens}
+    return sorted(last_nodes - {_ROOT})
 
 
-async def score(call: Call, generate: Callable[..., Awaitable[Any]]) -> Reply:
-    tree, logprobs = ChoiceTree(call.choice_tokens), dict[Node, float]()
+class ChoiceScorer:
+    """Scores the choices of one call."""
 
-    async def ask(node: Node) -> int | None:
-        branches, cached_tokens = tree.branches[node], list[int | None]()
-        for start in range(0, len(branches), _MOST_LOGPROB_TOKENS):
-            ids, needs_way = branches[start : start + _MOST_LOGPROB_TOKENS], len(node) > 1 and node not in logprobs
-            result = await generate(
-                [*call.tokens, *node],
-                max_tokens=1,
-                temperature=0.0,
-                logprob_token_ids=ids,
-                prompt_logprobs=0 if needs_way else None,
-                skip_reading_prefix_cache=False,  # With `prompt_logprobs`, the default is to compute everything.
-                flat_logprobs=True,
-            )
-            logprobs.update(((*node, token), result.outputs[0].logprobs[0][token].logprob) for token in ids)
-            if needs_way:
-                logprobs.update(_on_the_way(node, len(call.tokens), result))
-            cached_tokens.append(result.num_cached_tokens)
+    def __init__(self, call: Call, generate: Generate) -> None:
+        self._call = call
+        self._generate = generate
+        self._tree = ChoiceTree(call.choice_tokens)
+        self._logprobs: dict[Node, float] = {}
+        """The log-probability of each node's last token, as far as it is known."""
+
+    async def score(self) -> Reply:
+        cached_tokens = await self._request_branches(_ROOT)  # It goes alone, so that the others find the prompt cached.
+        await asyncio.gather(*map(self._request_branches, nodes_to_request(self._call)))
+
+        # vLLM gives no log-probability for a token on the way that it found in its cache.
+        missed_nodes = [node for node in self._tree.branches if not self._knows_branches_of(node)]
+        await asyncio.gather(*map(self._request_branches, missed_nodes))
+
+        for node, tokens in self._tree.branches.items():
+            self._tree.record(node, [self._logprobs[(*node, token)] for token in tokens])
+        return self._tree.reply(self._call, cached_tokens)
+
+    def _knows_branches_of(self, node: Node) -> bool:
+        return all((*node, token) in self._logprobs for token in self._tree.branches[node])
+
+    async def _request_branches(self, node: Node) -> int | None:
+        """Get the log-probabilities of all the node's branches, and return the first request's cached tokens."""
+        branches = self._tree.branches[node]
+        cached_tokens = []
+        for start in range(0, len(branches), _MAX_LOGPROB_TOKENS):
+            cached_tokens.append(await self._request(node, branches[start : start + _MAX_LOGPROB_TOKENS]))
         return cached_tokens[0]
 
-    cached_tokens = await ask(())  # First and alone, so that the others find the prompt cached.
-    await asyncio.gather(*map(ask, asked_nodes(call)))
-    passed_over = (node for node, tokens in tree.branches.items() if any((*node, t) not in logprobs for t in tokens))
-    await asyncio.gather(*map(ask, passed_over))
-    for node, tokens in tree.branches.items():
-        tree.record(node, (logprobs[(*node, token)] for token in tokens))
-    return tree.reply(call, cached_tokens)
+    async def _request(self, node: Node, tokens: list[int]) -> int | None:
+        """Get the log-probabilities of these tokens after the node, and return how many prompt tokens were cached."""
+        needs_path = len(node) > 1 and node not in self._logprobs
+        prompt_logprobs = None
+        if needs_path:
+            prompt_logprobs = 0  # This asks for each prompt token's own, and for no alternative's.
 
+        result = await self._generate(
+            [*self._call.tokens, *node],
+            max_tokens=1,
+            temperature=0.0,
+            logprob_token_ids=tokens,
+            prompt_logprobs=prompt_logprobs,
+            skip_reading_prefix_cache=False,  # With `prompt_logprobs`, the default is to compute everything.
+            flat_logprobs=True,
+        )
 
-def _on_the_way(node: Node, prompt_tokens: int, result: Any) -> dict[Node, float]:
-    """Of the node's tokens after the first. Where a position came from the cache, vLLM leaves no value, or garbage."""
-    found = {}
-    for depth in range(max(1, result.num_cached_tokens + 1 - prompt_tokens), len(node)):
-        shown = result.prompt_logprobs[len(result.prompt_logprobs) - len(node) + depth]
-        if node[depth] in shown:
-            found[node[: depth + 1]] = shown[node[depth]].logprob
-    return found
+        listed = result.outputs[0].logprobs[0]
+        for token in tokens:
+            self._logprobs[(*node, token)] = listed[token].logprob
+        if needs_path:
+            self._record_path(node, result)
+
+        cached_tokens: int | None = result.num_cached_tokens
+        return cached_tokens
+
+    def _record_path(self, node: Node, result: Any) -> None:
+        """Store the log-probabilities of the node's own tokens after the first, which the root's request gave.
+
+        Where a position came from the cache, vLLM leaves no value, or garbage.
+        """
+        first_computed_depth = result.num_cached_tokens + 1 - len(self._call.tokens)
+        node_start = len(result.prompt_logprobs) - len(node)
+        for depth in range(max(1, first_computed_depth), len(node)):
+            listed = result.prompt_logprobs[node_start + depth]
+            token = node[depth]
+            if token in listed:
+                self._logprobs[node[: depth + 1]] = listed[token].logprob

@@ -18,7 +18,7 @@ from torch import Tensor
 from transformers import AutoConfig
 
 from ...backends.hf.backend import TransformersBackend
-from ...backends.local.backend import DTYPES
+from ...backends.local.model_config import DTYPES
 from ...engine import Item, Message, Request
 from ...engine.backend import prepare_call
 from ...engine.threads import run_to_end

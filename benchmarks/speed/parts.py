@@ -12,7 +12,7 @@ from typing import Any
 from ...backends import load
 from ...backends.hf.backend import TransformersBackend
 from ...backends.hf.memory import ModelShape
-from ...backends.local.backend import DTYPES
+from ...backends.local.model_config import DTYPES
 from ...engine import Backend, Item, Request
 from ...engine.threads import in_daemon_thread
 from ..flare.study import Sweep

@@ -15,7 +15,7 @@ from transformers import AutoConfig, PreTrainedTokenizerFast
 from ...backends.hf.backend import TransformersBackend
 from ...backends.hf.memory import GIB
 from ...backends.hf.weights import auto_class, model_class
-from ...backends.local.backend import DTYPES
+from ...backends.local.model_config import DTYPES
 from ...engine.errors import UsageError, unknown
 from ...engine.loading.registry import split_name
 from .outside import Outside, outside

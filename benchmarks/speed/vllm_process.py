@@ -18,11 +18,11 @@ Answer = Callable[[dict[str, Any]], dict[str, Any]]
 
 class _KeptLoaded(VllmBackend):
     async def start(self) -> None:
-        if self._engine is None:
+        if self._engine.llm is None:
             await super().start()
 
     async def close(self) -> None:
-        await self._engine.reset_prefix_cache()
+        await self._engine.llm.reset_prefix_cache()
 
 
 def _by_hand(model: str, dtype: str, max_model_len: int, engine_args: dict[str, Any]) -> Answer:

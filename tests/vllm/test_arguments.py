@@ -12,6 +12,7 @@ from models import call_of, save_tiny
 
 from fanshot.backends import load
 from fanshot.backends.vllm import arguments, backend
+from fanshot.backends.vllm.running_engine import RunningEngine
 from fanshot.engine import Reply, UsageError, open_run, run_prompts
 
 pytestmark = pytest.mark.vllm
@@ -139,7 +140,8 @@ async def test_vllm_takes_our_requests(model):
         raise SentError(inspect.signature(AsyncLLM.generate).bind("self", *positional, **named).arguments)
 
     loaded = load(f"vllm:{model}", data_parallel_size=2)
-    loaded._engine, loaded._lora, loaded._scoring_slots = SimpleNamespace(generate=generate), "lora", {}
+    loaded._engine, loaded._scoring_slots = RunningEngine(ranks=2), {}
+    loaded._engine.llm, loaded._engine.lora = SimpleNamespace(generate=generate), "lora"
     with pytest.raises(SentError) as sampled:
         await loaded._sample(call_of([5, 6], temperature=0.5, top_p=0.9, json_schema="{}", stop=["a"]), 1, 7)
     with pytest.raises(SentError) as scored:

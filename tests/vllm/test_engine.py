@@ -15,6 +15,7 @@ from models import SMOL, Reference, call_of, save_tiny, tokens
 from scripted import essence, rows_in, run_study
 
 from fanshot.backends import load
+from fanshot.backends.vllm.running_engine import RunningEngine
 from fanshot.benchmarks.flare.study import Sweep
 from fanshot.engine import Engine, Message, Request, RequestError, UsageError
 from fanshot.engine.study import ONE_REPLY, Item
@@ -60,7 +61,7 @@ async def test_vllm_and_hf_give_the_same_texts(tmp_path):
             await vllm.complete(Request("Name a pet.", json_schema={"type": "strnig"}))
         pairs = ("$defs", "the root")
         forced = {name: await asyncio.gather(*map(vllm.complete, forced_requests(name))) for name in pairs}
-        limits = backend._engine.vllm_config.scheduler_config
+        limits = backend._engine.llm.vllm_config.scheduler_config
     for one, other in zip(ours, theirs, strict=False):
         assert (one.text, one.finish_reason, one.output_tokens) == (
             other.text,
@@ -162,13 +163,13 @@ async def test_choices_take_a_request_each_and_are_exact_where_a_cached_block_en
     choices = [[7, 8, 9, 10, last, 20 + last] for last in range(11, 15)] + [[5], [7, 3], [6, 5, 4, 3, 2]]
     prompts = [tokens(length, length) for length in (140, 254, 253)]  # Blocks hold 128 tokens.
     backend, asked = load(f"vllm:{model}", dtype="float32", engine_args=SMALL), []
-    generate = backend._generate
+    generate = RunningEngine.generate
 
-    def counted(prompt, **settings):
-        asked.append(result := asyncio.ensure_future(generate(prompt, **settings)))
+    def counted(engine, prompt, **settings):
+        asked.append(result := asyncio.ensure_future(generate(engine, prompt, **settings)))
         return result
 
-    monkeypatch.setattr(backend, "_generate", counted)
+    monkeypatch.setattr(RunningEngine, "generate", counted)
     calls = [replace(call_of(prompt, choices=map(str, choices)), choice_tokens=choices) for prompt in prompts]
     await backend.start()
     try:

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from scripted import essence, items_of, run_study
 
 from fanshot.backends import load
+from fanshot.backends.vllm.running_engine import RunningEngine
 from fanshot.engine import ContextOverflowError
 from fanshot.engine.study import ONE_REPLY
 
@@ -35,18 +36,20 @@ def save_lora(base, folder, rank=12):
     return adapter, folder / "merged"
 
 
-async def test_two_ranks_with_an_adapter_compute_each_prefix_once_and_give_the_merged_models_rows(tmp_path):
+async def test_two_ranks_with_an_adapter_compute_each_prefix_once_and_give_the_merged_models_rows(
+    tmp_path, monkeypatch
+):
     base = save_tiny(tmp_path / "base", model_type="llama", **SHAPE)
     adapter, merged = save_lora(base, tmp_path)
     items = items_of([f"{f'set {group} of words ' * 40}{n}" for n in range(6) for group in range(8)], max_tokens=6)
     backend, ranks = load(f"vllm:{adapter}", data_parallel_size=2, engine_args=SMALL), {}
-    generate = backend._generate
+    generate = RunningEngine.generate
 
-    def noted(prompt, *, rank, **settings):
+    def noted(engine, prompt, *, rank, **settings):
         ranks.setdefault(tuple(prompt[:100]), set()).add(rank)
-        return generate(prompt, rank=rank, **settings)
+        return generate(engine, prompt, rank=rank, **settings)
 
-    backend._generate = noted
+    monkeypatch.setattr(RunningEngine, "generate", noted)
     rows = await run_study(tmp_path / "two", ONE_REPLY, items, backend)
     one, unadapted = [
         await run_study(tmp_path / name, ONE_REPLY, items, model)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...local.backend import cpu_has_bfloat16
+from ...local.model_config import cpu_has_bfloat16
 from ..attention import passes_check
 from ..memory import large_tensor
 from ..native import CpuKernels, cpu_kernels

@@ -147,7 +147,7 @@ def test_logits_that_round_badly_fail_no_check(tiny):
     model = backend.load_weights()
     model.lm_head.bias.data -= 1000
     backend.lend(model)
-    assert backend._lent[0] == "shared attention"
+    assert backend._lent.path_name == "shared attention"
 
 
 async def test_a_short_prefix_is_not_worth_going_stepwise(tiny):

@@ -29,7 +29,9 @@ def saved_in(tiny, tmp_path):
 @pytest.fixture
 def processor(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    return lambda *, bfloat16: monkeypatch.setattr("fanshot.backends.local.backend.cpu_has_bfloat16", lambda: bfloat16)
+    return lambda *, bfloat16: monkeypatch.setattr(
+        "fanshot.backends.local.model_config.cpu_has_bfloat16", lambda: bfloat16
+    )
 
 
 @pytest.mark.parametrize(

@@ -208,5 +208,5 @@ def test_a_reranker_is_still_a_language_model(bases, tmp_path):
 def test_a_stored_vector_that_lacks_the_prompt_is_asked_again(bases, tmp_path, case, is_wrong):
     model = save(bases, tmp_path / "model", case)
     request = Request("cat", endpoint="embeddings")
-    for judge in (load(f"hf:{model}").tokenizer, load_embedder(str(model))):
+    for judge in (load(f"hf:{model}"), load_embedder(str(model))):
         assert judge.wrong_in_format_2(request, Reply("[1.0]", "stop")) == is_wrong

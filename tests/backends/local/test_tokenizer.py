@@ -7,7 +7,7 @@ from models import SMOL
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from fanshot.backends.local.encoders import PrefixEncoder
+from fanshot.backends.local.prefix_encoder import PrefixEncoder
 from fanshot.backends.local.tokenizer import ChatTokenizer
 from fanshot.benchmarks.flare.encodings import draw_symbol_map
 from fanshot.benchmarks.flare.languages import LANGUAGES

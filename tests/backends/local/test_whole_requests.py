@@ -54,7 +54,7 @@ def test_named_templates_are_picked_as_transformers_picks_them(tiny, tmp_path, a
         tools = settings.get("tools")
         expected = reference.apply_chat_template(QUESTION, tools=tools, add_generation_prompt=True, tokenize=False)
         assert prompt_of(model, request) == expected
-        assert model.tokenizer.wrong_in_format_2(request, Reply("", "stop")) == bool(tools)
+        assert model.wrong_in_format_2(request, Reply("", "stop")) == bool(tools)
 
 
 def test_an_edit_to_a_named_template_makes_another_model(tiny, tmp_path):
