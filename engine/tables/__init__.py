@@ -1,36 +1,42 @@
-"""A user's table, in whichever form it was saved. Cells come as they were written or, in a workbook, shown."""
+"""Reads a user's table in whichever form it was saved, and exports results as a table.
+
+A cell reaches the model as it was written or, in a workbook, as it is shown. A damaged row costs only that row. Read
+the modules in this order:
+
+1. `records`: what every form of table has in common. `cells` and `objects` define the value of a cell.
+2. `files` and `archives`: opening a file that may be packed, piped, or in another encoding.
+3. The forms, among which `open_table` chooses:
+   - CSV and TSV: `delimited` and `csv_rows`, with `grid` to find the header.
+   - Workbooks: `workbook` and `number_formats`.
+   - JSON: `documents` and `json_text`.
+   - Parquet and data frames: `columnar`, `parquet`, `frames` and `class_labels`.
+4. From rows to items: `template`, `ids`, `unaskable`, and `run_results` for a table that an earlier run wrote.
+5. From the input's columns to the results: `carrying` and `columns`.
+6. `export` and `writers`: writing the results as one file.
+"""
 
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
 
 from ..errors import UsageError
-from .archives import ZIP
-from .delimited import Delimited
-from .documents import TELLING_LINES, Documents, is_json_lines
+from .archives import ZIP_MAGIC
+from .delimited import DelimitedTable
+from .documents import TELLING_LINES, JsonTable, is_json_lines
 from .files import File
 from .frames import Frame, FrameTable
-from .parquet import Parquet, parts_of
+from .parquet import PARQUET_MAGIC, ParquetTable, find_parts
 from .records import Needs, Table
 
 Source = Path | Frame
-_OTHER_FORMS = {
+"""Where a table comes from: a file, a folder, a pattern of file names, or a program's data frame."""
+
+_UNREADABLE_FORMS = {
     b"\xd0\xcf\x11\xe0": "an old or a locked workbook; save it as .xlsx with no password, or as CSV",
     b"BZh9": "packed with bzip2; unpack it first",
     b"\xfd7zX": "packed with xz; unpack it first",
     b"\xff\xff\xff\xff": "an Arrow stream; save it as Parquet",
 }
-"""By their first four bytes, the forms that are not read, and would otherwise be taken for text in a code page."""
-
-
-def split_sheet(path: Path) -> tuple[Path, str | None]:
-    """`book.xlsx#Name` is one sheet of a file."""
-    book, hash_mark, sheet = path.name.partition("#")
-    return (path.with_name(book), sheet) if hash_mark and book.lower().endswith((".xlsx", ".xlsm")) else (path, None)
-
-
-def recorded_name(source: Source) -> str:
-    return "a data frame" if isinstance(source, Frame) else str(source.absolute())
+"""The forms that are not read, by their first four bytes. They would otherwise be taken for text in a code page."""
 
 
 def open_table(
@@ -40,38 +46,82 @@ def open_table(
     ragged: bool = False,
     include_hidden: bool = False,
 ) -> Table:
-    """The header is the row that has all the columns of one alternative."""
+    """Open a table, telling its form mainly from its content.
+
+    Args:
+        source: Where the table comes from. `book.xlsx#Name` names one sheet of a workbook.
+        alternatives: The sets of columns that would do. The header is the row that has all the columns of one set.
+        encoding: The encoding of a text file. The default is UTF-8, and a byte-order mark overrules it.
+        ragged: Whether a row of a CSV file may leave out its last cells.
+        include_hidden: Whether to read the rows and columns that a workbook hides.
+
+    Returns:
+        The table, whose rows can be read any number of times.
+
+    Raises:
+        UsageError: The whole file cannot be read. It is a `MissingColumnError` if the needed columns are not there.
+    """
     needs = Needs(alternatives)
     if isinstance(source, Frame):
         return FrameTable(source, needs)
-    if found := parts_of(source):
-        return Parquet(str(source), list(map(File, found[1])), needs, found[0])
+
+    parts = find_parts(source)
+    if parts is not None:
+        files = [File(path) for path in parts.paths]
+        return ParquetTable(str(source), files, needs, parts.root)
+
     path, sheet = split_sheet(source)
     file = File(path, encoding or "utf-8")
     magic = file.magic()
-    if magic == ZIP:
-        from .workbook import Workbook
+    if magic == ZIP_MAGIC:
+        from .workbook import WorkbookTable
 
-        return Workbook(file, needs, sheet, include_hidden=include_hidden)
-    if magic in _OTHER_FORMS:
-        raise UsageError(f"{file.name} is {_OTHER_FORMS[magic]}.")
-    if magic == b"PAR1":
-        return Parquet(file.name, [file], needs)
-    return _open_text(file, needs, ragged=ragged)
+        return WorkbookTable(file, needs, sheet, include_hidden=include_hidden)
+    if magic == PARQUET_MAGIC:
+        return ParquetTable(file.name, [file], needs)
+    if magic in _UNREADABLE_FORMS:
+        raise UsageError(f"{file.name} is {_UNREADABLE_FORMS[magic]}.")
+    return _open_text_table(file, needs, ragged=ragged)
 
 
-def _open_text(file: File, needs: Needs, *, ragged: bool) -> Table:
-    filled = (line.rstrip() for _, line in file.marked_lines() if line.strip())
-    top = list(islice(filled, TELLING_LINES))
-    if not top:
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """Split a path like `book.xlsx#Name` into the file and the sheet's name. Any other path has None as its sheet."""
+    book, hash_mark, sheet = path.name.partition("#")
+    if hash_mark and book.lower().endswith((".xlsx", ".xlsm")):
+        return path.with_name(book), sheet
+    return path, None
+
+
+def recorded_name(source: Source) -> str:
+    """Return the name under which run.json records a table."""
+    if isinstance(source, Frame):
+        return "a data frame"
+    return str(source.absolute())
+
+
+def _open_text_table(file: File, needs: Needs, *, ragged: bool) -> Table:
+    first_lines = _first_filled_lines(file)
+    if not first_lines:
         raise UsageError(f"{file.name} has no rows; it needs {needs}.")
+
     if file.suffix in (".csv", ".tsv"):
-        return Delimited(file, needs, ragged=ragged)
-    if file.suffix in (".json", ".jsonl", ".ndjson") or top[0].lstrip().startswith(("[", "{")):
-        return Documents(file, needs, top)
+        return DelimitedTable(file, needs, ragged=ragged)
+    if file.suffix in (".json", ".jsonl", ".ndjson") or first_lines[0].lstrip().startswith(("[", "{")):
+        return JsonTable(file, needs, first_lines)
+
     try:
-        return Delimited(file, needs, ragged=ragged)
+        return DelimitedTable(file, needs, ragged=ragged)
     except UsageError:
-        if is_json_lines(top):  # Its first line is damaged.
-            return Documents(file, needs, top)
+        if is_json_lines(first_lines):  # Only its first line is damaged.
+            return JsonTable(file, needs, first_lines)
         raise
+
+
+def _first_filled_lines(file: File) -> list[str]:
+    lines = []
+    for _, line in file.marked_lines():
+        if line.strip():
+            lines.append(line.rstrip())
+        if len(lines) == TELLING_LINES:
+            break
+    return lines

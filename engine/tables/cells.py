@@ -1,20 +1,17 @@
-"""A cell's value: as text for a prompt, and with its column's others as an Arrow array."""
+"""Defines the value of a cell, and turns it into text.
+
+Whatever the form of its table, a cell is None, text, a `Number`, a truth value, an `Unreadable`, or a list or dict of
+those.
+"""
 
 import json
-import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 from typing import Any, Self
 
-import pyarrow as pa
-
 MAX_DEPTH = 100
+"""How deep the lists and dicts of one row may be nested."""
 TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep"
-TEXT = pa.large_string()
-_PLAINLY_SHOWN = re.compile(r"-?(0|[1-9][\d,]*)(\.\d+)?|TRUE|FALSE")
-"""Such a format only rounds or groups digits, so the results carry the value itself."""
 
 
 class Number(str):
@@ -23,16 +20,17 @@ class Number(str):
     __slots__ = ()
 
 
-class Shown(str):
-    """A workbook's cell as its format shows it, such as 15% for 0.15."""
+class FormattedCell(str):
+    """A workbook's cell as its number format shows it, such as 15% for 0.15."""
 
     stored: Any
+    """The cell without its format."""
 
     @classmethod
     def of(cls, text: str, stored: Any) -> Self:
-        shown = cls(text)
-        shown.stored = stored
-        return shown
+        cell = cls(text)
+        cell.stored = stored
+        return cell
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,34 +39,43 @@ class Unreadable:
 
     reason: str
     shown: str
-    """What the results carry in its place."""
+    """What the results show in its place."""
     is_object: bool = False
-    """Whether it is sound data of another kind than text, such as an image, and not damaged text."""
+    """True for intact data that is not text, such as an image, and False for damaged text."""
 
 
 def unreadable_parts(value: Any) -> Iterator[Unreadable]:
+    """Yield each `Unreadable` in a cell, however deep it lies."""
     if isinstance(value, Unreadable):
         yield value
     elif isinstance(value, dict):
-        yield from unreadable_parts(list(value.values()))
+        for inner in value.values():
+            yield from unreadable_parts(inner)
     elif isinstance(value, list):
         for inner in value:
             yield from unreadable_parts(inner)
 
 
 def as_stored(value: Any) -> Any:
-    """For a cell that is read as a number, and not passed on as text."""
-    if isinstance(value, Shown):
+    """Return a cell without its workbook's format, for when it is read as a number and not passed on as text."""
+    if isinstance(value, FormattedCell):
         return value.stored
     return value
 
 
 def is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and (not value or value.isspace()))
+    """Return whether a cell is missing, empty, or only white space."""
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None
 
 
 def text_of(value: Any) -> str:
-    """Nothing for an empty cell, and JSON for anything but text. A cell that is unreadable raises ValueError."""
+    """Return a cell as text for a prompt. A missing cell is empty, and anything other than text is written as JSON.
+
+    Raises:
+        ValueError: A part of the cell is unreadable.
+    """
     if isinstance(value, str):
         return str(value)
     if value is None:
@@ -77,7 +84,7 @@ def text_of(value: Any) -> str:
 
 
 def carried_text(value: Any) -> str:
-    """A cell as text for the results. Unlike `text_of`, it takes any cell."""
+    """Return a cell as text for the results. Unlike `text_of`, it takes unreadable cells too."""
     if isinstance(value, Unreadable):
         return value.shown
     if isinstance(value, dict | list):
@@ -86,6 +93,15 @@ def carried_text(value: Any) -> str:
 
 
 def json_of(value: Any, *, for_results: bool = False) -> str:
+    """Write a cell as JSON, with each number as it was written.
+
+    Args:
+        value: The cell.
+        for_results: Whether to write an unreadable part as the text that is shown for it.
+
+    Raises:
+        ValueError: A part of the cell is unreadable, and `for_results` is False.
+    """
     if isinstance(value, Number):
         return str(value)
     if isinstance(value, dict):
@@ -101,48 +117,6 @@ def json_of(value: Any, *, for_results: bool = False) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def fitting_types(values: Sequence[Any], candidates: Sequence[pa.DataType]) -> list[pa.DataType]:
-    """Those of `CELL_TYPES` that hold each of these cells, and lose no digit."""
-    filled = [value for value in _typed(values) if value is not None] if candidates else []
-    return [kind for kind in candidates if all(map(_FITS[kind], filled))]
-
-
-def column_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """As a type that fits them, or as text."""
-    if kind == TEXT:
-        return pa.array([None if value is None else carried_text(value) for value in values], kind)
-    convert = {pa.bool_(): bool, pa.int64(): int, pa.float64(): float}[kind]
-    return pa.array([None if value is None else convert(value) for value in _typed(values)], kind)
-
-
-def _typed(values: Sequence[Any]) -> list[Any]:
-    return [value.stored if isinstance(value, Shown) and _PLAINLY_SHOWN.fullmatch(value) else value for value in values]
-
-
-def _fits_an_integer(value: Any) -> bool:
-    return isinstance(value, Number) and bool(re.fullmatch(r"-?\d{1,19}", value)) and abs(int(value)) < 1 << 63
-
-
-def _fits_a_float(value: Any) -> bool:
-    if not isinstance(value, Number):
-        return False
-    if value.isdigit() and len(value) <= sys.float_info.dig:  # Most ids, for which the full check is slow.
-        return True
-    try:
-        return Decimal(repr(float(value))) == Decimal(value)
-    except InvalidOperation:
-        return False
-
-
-_FITS: dict[pa.DataType, Callable[[Any], bool]] = {
-    pa.bool_(): lambda value: isinstance(value, bool),
-    pa.int64(): _fits_an_integer,
-    pa.float64(): _fits_a_float,
-}
-CELL_TYPES = tuple(_FITS)
-"""A column takes the first that fits all its cells, and is otherwise text."""
-
-
 def is_formula(text: str) -> bool:
-    """To a spreadsheet."""
+    """Return whether a spreadsheet would take this text for a formula."""
     return text.lstrip().startswith(("=", "+", "-", "@"))

@@ -1,309 +1,311 @@
-"""JSON Lines, and JSON that is a list of rows. The content tells which, whatever the file is called."""
+"""Reads JSON Lines, and JSON documents that hold a list of rows. The content tells which, whatever the file's name."""
 
-import json
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property, partial
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ..streaming.tables import StreamedTable
-from .cells import MAX_DEPTH, TOO_DEEP, Number, Unreadable, unreadable_parts
-from .columns import Selection, collect_columns
+from .cells import Unreadable
+from .columns import ColumnFilter, collect_columns
 from .files import NOT_TEXT, File
-from .nested import field_at, needed_paths
-from .objects import cell_of, escaped
-from .records import MissingColumnError, Needs, Record, Table, folded
+from .json_text import Decoded, check_nothing_follows, decode_at, skip_space
+from .objects import cell_of, escape_surrogates
+from .records import MissingColumnError, Needs, Record, Table, field_at, folded
 
 TELLING_LINES = 5
-"""How many of a text file's first lines tell its form."""
-_SPACE = re.compile(r"\s*")
-_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
-_NO_OBJECT = 'a row must be an object, like {"id": "a", "text": "Hello"}'
-_ABSENT = object()
+"""How many of a text file's first lines are read to tell its form."""
 _MAX_BROKEN_ELEMENTS = 100
-"""A JSON document with more rows that cannot be parsed is refused."""
+"""A JSON document is refused if more of its rows than this cannot be parsed."""
+_ABSENT = object()
 
 
-class _Row(NamedTuple):
+class _JsonRow(NamedTuple):
+    """A row as it was parsed, before its fields are taken as cells."""
+
     number: int
     value: Any
-    """`Unreadable` if it is not JSON."""
+    """An `Unreadable` if the row is not valid JSON."""
     needs_check: bool = False
-    """Whether some part of it may be unreadable. Most rows are known to have none."""
+    """Whether some part of the value may be unreadable."""
 
 
-class Documents(Table):
-    """Rows need not have the same fields. The file is refused if no row has those that are needed."""
+class JsonTable(Table):
+    """A file of JSON. Its rows need not have the same fields, and it is refused only if none has the needed ones.
 
-    def __init__(self, file: File, needs: Needs, top: Sequence[str]) -> None:
-        """`top` are the first lines that are not blank."""
+    Args:
+        file: The file.
+        needs: The fields that a row must have.
+        first_lines: Up to `TELLING_LINES` of the file's first lines that are not blank.
+    """
+
+    def __init__(self, file: File, needs: Needs, first_lines: Sequence[str]) -> None:
         super().__init__(file.name, needs)
         self._file = file
-        self._paths = needed_paths(needs)
-        self._is_document = self._begins_document(top[0].strip()) and not is_json_lines(top)
-        self._has_columns = False
+        self._field_paths = needs.field_paths()
+        self._is_document = self._may_begin_document(first_lines[0].strip()) and not is_json_lines(first_lines)
+        self._has_found_columns = False
 
     def columns(self, leave_out: Collection[str], bulky: Collection[str] = ()) -> StreamedTable:
-        if not self._paths:
+        if not self._field_paths:
             return super().columns(leave_out, bulky)
-        return collect_columns(map(self._own_cells, self.all_records()), Selection(leave_out, bulky))
+        rows = map(self._without_nested_fields, self.all_records())
+        return collect_columns(rows, ColumnFilter(leave_out, bulky))
 
-    def _own_cells(self, record: Record) -> dict[str, Any]:
-        """Without those that `_with_fields` added."""
-        return {key: cell for key, cell in record.cells.items() if key in self.spellings}
+    def _read_rows(self) -> Iterator[Record]:
+        if not self._has_found_columns:
+            self._check_some_row_has_columns()
+        return self._records()
 
-    def _with_fields(self, cells: dict[str, Any]) -> dict[str, Any]:
-        """With a cell for each needed field that the row has, under a name like `user.name`."""
-        for path in self._paths:
-            value = field_at(cells, path, _ABSENT)
-            if value is not _ABSENT:
-                cells = {folded(".".join(path)): value} | cells
-        return cells
-
-    def _records(self) -> Iterator[Record]:
-        if not self._has_columns:
-            self._find_columns()
-        return self._read_records()
-
-    def _find_columns(self) -> None:
-        first = None
-        for record in self._read_records():
+    def _check_some_row_has_columns(self) -> None:
+        """Refuse the file if no row has the needed fields. The error is about the first intact row, if there is one."""
+        example = None
+        for record in self._records():
             if self.needs.met_by(record.cells):
-                self._has_columns = True
+                self._has_found_columns = True
                 return
-            if not record.is_blank and (first is None or (first.fault and not record.fault)):
-                first = record
-        if first:
-            with self.at(first.number):
-                first.check()
-            self._require_columns(first)
+            if record.is_blank:
+                continue
+            if example is None or (example.fault and not record.fault):
+                example = record
+
+        if example is not None:
+            with self.at(example.number):
+                example.check()
+            self._require_columns(example)
 
     def _require_columns(self, record: Record) -> None:
         if not self.needs.met_by(record.cells):
             names = [self.spellings.get(key, key) for key in record.cells]
-            raise MissingColumnError(f"{self.place(record.number)}: {self.needs.lacking(names)}")
+            raise MissingColumnError(f"{self.place(record.number)}: {self.needs.describe_missing(names)}")
 
-    def _read_records(self) -> Iterator[Record]:
-        shape: list[str] = []
+    def _records(self) -> Iterator[Record]:
+        # Most rows have the same names as the row before, and then the keys need not be worked out again.
+        names: list[str] = []
         keys: list[str] = []
-        rows = self._of_document if self._is_document else self._of_lines()
-        for number, row, needs_check in rows:
+        for number, row, needs_check in self._parsed_rows():
             if isinstance(row, Unreadable):
                 yield Record(number, {}, row.reason)
                 continue
             if not isinstance(row, dict):
-                yield Record(number, {}, _NO_OBJECT)
+                yield Record(number, {}, 'a row must be an object, like {"id": "a", "text": "Hello"}')
                 continue
+
             if needs_check:
-                row = {escaped(name): cell_of(value) for name, value in row.items()}
-            if list(row) != shape:
+                row = {escape_surrogates(name): cell_of(value) for name, value in row.items()}
+            if list(row) != names:
                 try:
-                    keys = self._name_columns(row)
+                    keys = self._register_columns(row)
                 except ValueError as error:
                     yield Record(number, {}, str(error))
                     continue
-                shape = list(row)
-            yield Record(number, self._with_fields(dict(zip(keys, row.values(), strict=True))))
+                names = list(row)
 
-    def _of_lines(self) -> Iterator[_Row]:
+            cells = dict(zip(keys, row.values(), strict=True))
+            yield Record(number, self._with_nested_fields(cells))
+
+    def _with_nested_fields(self, cells: dict[str, Any]) -> dict[str, Any]:
+        """Return the cells, and one more for each needed field inside them, under a key like `user.name`."""
+        for path in self._field_paths:
+            value = field_at(cells, path, default=_ABSENT)
+            if value is not _ABSENT:
+                cells = {folded(".".join(path)): value} | cells
+        return cells
+
+    def _without_nested_fields(self, record: Record) -> dict[str, Any]:
+        return {key: cell for key, cell in record.cells.items() if key in self.spellings}
+
+    def _parsed_rows(self) -> Iterable[_JsonRow]:
+        if self._is_document:
+            return self._document_rows
+        return self._line_rows()
+
+    def _line_rows(self) -> Iterator[_JsonRow]:
+        """Parse the file as JSON Lines. A line may end in a comma."""
         for number, line in self._file.marked_lines():
             if not line.strip():
                 continue
             try:
-                row, end = self._row_at(number, line, _skip(line, 0))
+                value, end, needs_check = self._decode_row(line, skip_space(line, 0))
                 if line[end:].strip() != ",":
-                    _require_end(line, end)
+                    check_nothing_follows(line, end)
             except ValueError as error:
-                row = _Row(number, Unreadable(str(error), ""))
-            yield row
+                yield _JsonRow(number, Unreadable(str(error), ""))
+            else:
+                yield _JsonRow(number, value, needs_check)
 
-    def _row_at(self, number: int, text: str, start: int) -> tuple[_Row, int]:
-        """The value that begins there, and where it ends. A ValueError says why there is none."""
+    def _decode_row(self, text: str, start: int) -> Decoded:
+        """Parse the value at this offset. If that fails on a line with undecodable bytes, the error blames those."""
         try:
-            value, end, needs_check = _decode(text, start)
+            return decode_at(text, start)
         except ValueError:
             line_end = text.find("\n", start)
-            if NOT_TEXT in text[start : max(line_end, 0) or None]:
-                raise ValueError(self._file.not_text) from None
+            if line_end < 0:
+                line_end = len(text)
+            if NOT_TEXT in text[start:line_end]:
+                raise ValueError(self._file.encoding_fault) from None
             raise
-        return _Row(number, value, needs_check), end
 
-    def _begins_document(self, line: str) -> bool:
+    def _may_begin_document(self, line: str) -> bool:
+        """Return whether a file with this first line may be one JSON document, and not JSON Lines."""
         if line == "{" or line.startswith("[") or line.endswith(("[", ",")):
             return True
-        with suppress(ValueError):
-            value, end, _ = _decode(line, 0)
-            return end == len(line) and bool(self._wrapped(value))
-        return False
-
-    def _wrapped(self, value: Any) -> list[Any] | None:
-        """The rows of a document like {"data": [...]}, or of one that is laid out by column."""
-        if not isinstance(value, dict):
-            return None
-        if self.needs.met_by(value):
-            return _by_column(value)
-        lists = [inner for inner in value.values() if isinstance(inner, list) and self._holds_rows(inner)]
-        if len(lists) == 1:
-            return lists[0]
-        return None
-
-    def _holds_rows(self, values: list[Any]) -> bool:
-        return any(isinstance(row, dict) and self.needs.met_by(self._with_fields(row)) for row in values)
+        return bool(self._rows_inside(_value_of_whole_line(line)))
 
     @cached_property
-    def _of_document(self) -> list[_Row]:
-        """Rows that each begin on a line of their own go by their lines, and others by their count."""
-        rows = self._elements("".join(f"{line}\n" for _, line in self._file.marked_lines()))
+    def _document_rows(self) -> list[_JsonRow]:
+        """The rows of a JSON document. They are numbered by line if each begins on its own, and otherwise counted."""
+        text = "".join(f"{line}\n" for _, line in self._file.marked_lines())
+        rows = self._top_level_values(text)
         if len(rows) == 1:
-            whole = rows[0]
-            rows = [_Row(1, inner, whole.needs_check) for inner in self._wrapped(whole.value) or ()] or rows
-        if len({row.number for row in rows}) < len(rows):
-            self.unit = "row"
-            return [row._replace(number=count) for count, row in enumerate(rows, start=1)]
-        return rows
+            document = rows[0]
+            inner_values = self._rows_inside(document.value)
+            if inner_values:
+                rows = [_JsonRow(1, value, document.needs_check) for value in inner_values]
 
-    def _elements(self, text: str) -> list[_Row]:
-        """The values of a list, or values that follow one another."""
+        line_numbers = {row.number for row in rows}
+        if len(line_numbers) == len(rows):
+            return rows
+        self.unit = "row"
+        return [row._replace(number=count) for count, row in enumerate(rows, start=1)]
+
+    def _rows_inside(self, document: Any) -> list[Any]:
+        """Return the rows of an object like {"data": [...]}, or of one that is laid out by column. Others have none."""
+        if not isinstance(document, dict):
+            return []
+        if self.needs.met_by(document):
+            return _rows_from_columns(document)
+
+        lists_of_rows = [value for value in document.values() if self._is_list_of_rows(value)]
+        if len(lists_of_rows) == 1:
+            return list(lists_of_rows[0])
+        return []
+
+    def _is_list_of_rows(self, value: Any) -> bool:
+        if not isinstance(value, list):
+            return False
+        return any(isinstance(row, dict) and self.needs.met_by(self._with_nested_fields(row)) for row in value)
+
+    def _top_level_values(self, text: str) -> list[_JsonRow]:
+        """Parse the elements of a list, or values that follow one another. A broken one costs only its row."""
+        position = skip_space(text, 0)
+        is_list = text.startswith("[", position)
+        if is_list:
+            position = skip_space(text, position + 1)
+
         rows = []
-        line = 1
-        counted = 0
-        broken = 0
-        at = _skip(text, 0)
-        listed = text.startswith("[", at)
-        at = _skip(text, at + listed)
-        while at < len(text) and not (listed and text[at] == "]"):
-            line += text.count("\n", counted, at)
-            counted = at
+        broken_count = 0
+        line_number = 1
+        previous_start = 0
+        while position < len(text) and not (is_list and text[position] == "]"):
+            line_number += text.count("\n", previous_start, position)
+            previous_start = position
             try:
-                row, at = self._row_at(line, text, at)
+                value, end, needs_check = self._decode_row(text, position)
             except ValueError as error:
-                broken += 1
-                following = _next_element(text, at)
-                if following is None or broken > _MAX_BROKEN_ELEMENTS:
-                    raise self._file.error(line, error) from None
-                row = _Row(line, Unreadable(str(error), ""))
-                at = following
-            rows.append(row)
-            at = _skip(text, at)
-            if text.startswith(",", at):
-                at = _skip(text, at + 1)
-        if listed and text[at:].rstrip() != "]":
-            problem = "there is more after the list" if text[at:] else "the list is not closed, so the file is cut off"
-            raise self._file.error(text.count("\n", 0, at) + 1, f"not valid JSON ({problem})")
+                broken_count += 1
+                next_start = _find_next_element(text, position)
+                if next_start is None or broken_count > _MAX_BROKEN_ELEMENTS:
+                    raise self._file.error(line_number, error) from None
+                rows.append(_JsonRow(line_number, Unreadable(str(error), "")))
+                position = _skip_comma(text, next_start)
+            else:
+                rows.append(_JsonRow(line_number, value, needs_check))
+                position = _skip_comma(text, end)
+
+        if is_list:
+            self._check_list_ends(text, position)
         return rows
 
+    def _check_list_ends(self, text: str, position: int) -> None:
+        rest = text[position:].rstrip()
+        if rest == "]":
+            return
+        line_number = text.count("\n", 0, position) + 1
+        if rest:
+            raise self._file.error(line_number, "not valid JSON (there is more after the list)")
+        raise self._file.error(line_number, "not valid JSON (the list is not closed, so the file is cut off)")
 
-def is_json_lines(top: Sequence[str]) -> bool:
-    """Whether the lines after the first show that this is JSON Lines, whatever the first one holds.
 
-    In a document, a line that is one whole object is followed by a comma or a closing bracket.
+def is_json_lines(first_lines: Sequence[str]) -> bool:
+    """Return whether the lines after the first show that a file is JSON Lines, even if the first one is damaged.
+
+    In a document, a line that is one whole object is followed by a comma or a closing bracket. In JSON Lines it is not.
     """
-    if top[0] == "[" or (top[0] == "{" and not "".join(top[1:2]).startswith("{")):
+    first_line, *later_lines = first_lines
+    if first_line == "[":
         return False
-    below = list(top[1:])
-    if len(top) < TELLING_LINES:  # The end of the file closes no bracket.
-        below.append("")
-    return any(_is_object(line) and not after.lstrip().startswith((",", "]", "}")) for line, after in pairwise(below))
+    if first_line == "{" and not (later_lines and later_lines[0].startswith("{")):
+        return False
 
-
-def _is_object(line: str) -> bool:
-    with suppress(ValueError):
-        return line.startswith("{") and _decode(line, 0)[1] == len(line)
+    if len(first_lines) < TELLING_LINES:
+        later_lines.append("")  # It stands for the end of the file, which closes no bracket.
+    for line, next_line in pairwise(later_lines):
+        is_object = isinstance(_value_of_whole_line(line), dict)
+        if is_object and not next_line.lstrip().startswith((",", "]", "}")):
+            return True
     return False
 
 
-def _next_element(text: str, start: int) -> int | None:
-    """After an element that cannot be parsed: the next line that opens an object with the same indent, or the end."""
-    indent = text[text.rfind("\n", 0, start) + 1 : start]
+def _value_of_whole_line(line: str) -> Any:
+    """Return the JSON value that fills this line from its first character to its last, or None."""
+    try:
+        decoded = decode_at(line, 0)
+    except ValueError:
+        return None
+    if decoded.end < len(line):
+        return None
+    return decoded.value
+
+
+def _skip_comma(text: str, position: int) -> int:
+    """Return the offset after any white space, and after one comma within it."""
+    position = skip_space(text, position)
+    if text.startswith(",", position):
+        return skip_space(text, position + 1)
+    return position
+
+
+def _find_next_element(text: str, broken_start: int) -> int | None:
+    """Return where to go on after an element that cannot be parsed, or None if that cannot be told.
+
+    It is the next line that opens an object with the same indent, or else the line that closes the list.
+    """
+    line_start = text.rfind("\n", 0, broken_start) + 1
+    indent = text[line_start:broken_start]
     if indent.strip():
         return None
-    following = re.compile(rf"\n{re.escape(indent)}(?=\{{)|\n(?=\]\s*\Z)").search(text, start)
-    if following:
-        return following.end()
-    return None
 
-
-def _by_column(document: dict[str, Any]) -> list[Any] | None:
-    """As pandas writes it, {"text": {"0": "a", "1": "b"}}; or as {"text": ["a", "b"]}."""
-    columns = [
-        dict(enumerate(cells)) if isinstance(cells, list) and not any(isinstance(c, dict) for c in cells) else cells
-        for cells in document.values()
-    ]
-    if not all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns):
+    next_object_or_end = re.compile(rf"\n{re.escape(indent)}(?=\{{)|\n(?=\]\s*\Z)")
+    match = next_object_or_end.search(text, broken_start)
+    if match is None:
         return None
-    if not columns[1:] and not all(str(index).isdecimal() for index in columns[0]):
-        return None
-    return [{name: cells[index] for name, cells in zip(document, columns, strict=True)} for index in columns[0]]
+    return match.end()
 
 
-def parse_json(text: str) -> Any:
-    """Numbers stay as they were written. A ValueError says what is wrong."""
-    value, end, needs_check = _decode(text, _skip(text, 0))
-    _require_end(text, end)
-    if needs_check:
-        for part in unreadable_parts(cell_of(value)):
-            raise ValueError(part.reason)
-    return value
+def _rows_from_columns(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the rows of an object that is laid out by column, or none if it is not.
 
+    pandas writes {"text": {"0": "a", "1": "b"}}, and others write {"text": ["a", "b"]}.
+    """
+    columns: dict[str, dict[Any, Any]] = {}
+    for name, cells in document.items():
+        if isinstance(cells, dict):
+            columns[name] = cells
+        elif isinstance(cells, list) and not any(isinstance(cell, dict) for cell in cells):
+            columns[name] = dict(enumerate(cells))
+        else:
+            return []
 
-def _require_end(text: str, end: int) -> None:
-    if _skip(text, end) < len(text):
-        raise ValueError(f"not valid JSON (there is more after column {end}); write one whole object a line")
+    first_column, *other_columns = columns.values()
+    if any(column.keys() != first_column.keys() for column in other_columns):
+        return []
+    # One field that holds an object may be a single row with a nested cell, unless its keys are row numbers.
+    if not other_columns and not all(str(index).isdecimal() for index in first_column):
+        return []
 
-
-class _RepeatedFieldError(Exception):
-    pass
-
-
-def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        raise _RepeatedFieldError
-    return fields
-
-
-def _mark_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Nobody can tell which value of a repeated field was meant."""
-    fields = dict(pairs)
-    for name, count in Counter(name for name, _ in pairs).items():
-        if count > 1:
-            fields[name] = Unreadable(f"the field {name[:40]!r} appears twice; keep one", "")
-    return fields
-
-
-def _constant(name: str) -> Number | None:
-    """Python writes a missing value as NaN."""
-    if name == "NaN":
-        return None
-    return Number(name)
-
-
-_decoder = partial(json.JSONDecoder, parse_int=Number, parse_float=Number, parse_constant=_constant)
-_DECODER = _decoder(object_pairs_hook=_refuse_repeats)
-_MARKING_DECODER = _decoder(object_pairs_hook=_mark_repeats)
-
-
-def _decode(text: str, start: int, decoder: json.JSONDecoder = _DECODER) -> tuple[Any, int, bool]:
-    """The value, where it ends, and whether a part of it may be unreadable."""
-    try:
-        value, end = decoder.raw_decode(text, start)
-    except _RepeatedFieldError:
-        return _decode(text, start, _MARKING_DECODER)
-    except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if error.lineno > 1 else ""
-        raise ValueError(f"not valid JSON ({error.msg.removesuffix(' at')}, at {line}column {error.colno})") from None
-    except RecursionError:
-        raise ValueError(TOO_DEEP) from None
-    brackets = text.count("[", start, end) + text.count("{", start, end)
-    has_surrogates = bool(_SURROGATE_ESCAPE.search(text, start, end))
-    return value, end, decoder is _MARKING_DECODER or brackets > MAX_DEPTH or has_surrogates
-
-
-def _skip(text: str, at: int) -> int:
-    space = _SPACE.match(text, at)
-    if space:
-        return space.end()
-    return at
+    rows = []
+    for index in first_column:
+        rows.append({name: column[index] for name, column in columns.items()})
+    return rows

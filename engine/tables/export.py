@@ -1,4 +1,4 @@
-"""A run's results as one file, in the format that the user named or that the file's name implies."""
+"""Writes a run's results as one file, in the format that the user named or that the file's name implies."""
 
 import codecs
 import gzip
@@ -8,7 +8,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import UsageError, unknown
+from ..openai_format.batch_output import output_lines
 from ..store.folder import RunFolder
 from ..store.manifest import Manifest
 from ..store.results import PARSED, Results, study_columns_start
@@ -24,9 +25,8 @@ from ..store.segments import segment_files
 from ..streaming.tables import write_parquet
 from ..study import ONE_REPLY
 from ..wording import counted, printable
-from .batch_output import write_batch_output
 from .files import File, new_file
-from .writers import Batches, write_delimited, write_json_lines, write_workbook
+from .writers import Batches, json_line, write_delimited, write_json_lines, write_workbook
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +38,11 @@ _WRITERS: dict[str, Writer] = {
     "xlsx": write_workbook,
     "parquet": write_parquet,
 }
+"""The formats that a file's suffix can name."""
 _OPENAI = "openai"
-_CONTROL = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-"""Every control character but tabs and line ends."""
+"""The format of an OpenAI batch's output."""
+_CONTROL_CHARACTER = re.compile(r"(?!\r\n)[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""Every control character other than tabs and line ends."""
 
 
 def export_results(
@@ -53,53 +55,53 @@ def export_results(
     *,
     overwrite: bool,
 ) -> None:
-    labels, path = [job.model.label for job in manifest.jobs], target if isinstance(target, Path) else None
+    """Write the results, with the input's columns, and warn if some rows have no answer.
+
+    Args:
+        folder: The run's folder.
+        manifest: Its run.json.
+        results: Its rows.
+        target: A file to create, or an open stream. A file whose name ends in .gz is compressed.
+        form: The format. By default the file's suffix gives it, and a stream gets CSV. The results of a batch file are
+            written as a batch's output if they go to a stream or a .jsonl file.
+        model: The label of the one model whose rows are wanted, or None for all.
+        overwrite: Whether to replace a file that has other content.
+
+    Raises:
+        UsageError: The model or the format is unknown or does not suit, or the file cannot be written.
+    """
+    labels = [job.model.label for job in manifest.jobs]
     if model is not None and model not in labels:
         raise unknown("model", model, labels)
-    form = _format(form, path, manifest)
-    write = _batch_writer(folder, manifest, model) if form == _OPENAI else _WRITERS[form]
-    statuses = Counter[str]()
+
+    form = _choose_format(form, target, manifest.config)
+    if form == _OPENAI:
+        write = _batch_output_writer(folder, manifest, model)
+    else:
+        write = _WRITERS[form]
+
+    status_counts: Counter[str] = Counter()
 
     def batches() -> Batches:
         for batch in results.batches(carried=True):
-            rows = batch.filter(pc.equal(batch["model"], model)) if model else batch
-            statuses.update(rows["status"].to_pylist())
+            if model:
+                batch = batch.filter(pc.equal(batch["model"], model))
+            status_counts.update(batch["status"].to_pylist())
             if form != "parquet":
-                rows = rows.select(_for_reading(rows.schema.names, results.schema.names))
-                rows = _spread(rows) if PARSED in results.schema.names else rows
-            yield rows
+                batch = _arrange_for_reading(batch, results.schema.names)
+            yield batch
 
-    with _file(target, overwrite=overwrite) if isinstance(target, Path) else _stream(target, form) as file:
-        if path and form in ("csv", "tsv"):
-            file.write(codecs.BOM_UTF8)  # Without it, Excel garbles accents.
+    with _open_target(target, form, overwrite=overwrite) as file:
         write(batches(), file)
-    if path:
-        shape = ", as an OpenAI batch output" if form == _OPENAI else ""
-        log.info("Wrote %s to %s%s.", counted(statuses.total(), "row"), path, shape)
-    if missing := ", ".join(f"{count:,} {status}" for status, count in statuses.items() if status != "ok"):
-        log.warning("Not every row has an answer: %s.", missing)
-
-
-def _for_reading(names: list[str], own: list[str]) -> list[str]:
-    """The input and what the study made of it come first, and the accounts last."""
-    carried, of_study = names[len(own) :], own[study_columns_start(own) :]
-    return list(dict.fromkeys(["id", *carried, *of_study, "text", "status", *names]))
-
-
-def _spread(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """With a column like `parsed.product` for each field of the parsed replies."""
-    table, at = pa.Table.from_batches([rows]), rows.schema.get_field_index(PARSED)
-    fields = table.select([PARSED])
-    while any(map(pa.types.is_struct, fields.schema.types)):
-        fields = fields.flatten()
-    names = [*table.column_names[:at], *fields.column_names, *table.column_names[at + 1 :]]
-    columns = [*table.columns[:at], *fields.columns, *table.columns[at + 1 :]]
-    return pa.record_batch([column.combine_chunks() for column in columns], names)
+    _log_export(target, form, status_counts)
 
 
 def check_output(folder: RunFolder, path: Path, models: int, config: Mapping[str, Any]) -> None:
-    """Refuse before the run what could not be written after it. The run's own earlier export may be replaced."""
-    if _format(None, path, Manifest(config=dict(config))) == _OPENAI and models > 1:
+    """Refuse, before a run with this many models begins, an output file that could not be written after it.
+
+    The run's own earlier export may be replaced.
+    """
+    if _choose_format(None, path, config) == _OPENAI and models > 1:
         raise UsageError(f"{path} would be a batch's output, which is one model's; use `fanshot export --model`.")
     if RunFolder.owning(path) or path.resolve() == folder.results.resolve():
         raise UsageError(f"{path} is part of a run; name another file.")
@@ -107,72 +109,139 @@ def check_output(folder: RunFolder, path: Path, models: int, config: Mapping[str
         raise UsageError(f"{path} exists, and is not what this run last wrote there; name another file, or delete it.")
 
 
-def is_own_export(folder: RunFolder, path: Path) -> bool:
-    return path.is_file() and _note_of(folder, path).exists()
-
-
 def note_export(folder: RunFolder, path: Path) -> None:
-    (note := _note_of(folder, path)).parent.mkdir(exist_ok=True)
+    """Record in the run's folder that it wrote this file, so that it may replace the file later."""
+    note = _export_note(folder, path)
+    note.parent.mkdir(exist_ok=True)
     note.touch()
 
 
-def _note_of(folder: RunFolder, path: Path) -> Path:
+def is_own_export(folder: RunFolder, path: Path) -> bool:
+    """Return whether this run wrote the file, and nobody has changed it since."""
+    return path.is_file() and _export_note(folder, path).exists()
+
+
+def _export_note(folder: RunFolder, path: Path) -> Path:
+    """Return the path of the empty file that records an export. It is named by the hash of the export's content."""
     with path.open("rb") as file:
         return folder.exports / hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _format(given: str | None, out: Path | None, manifest: Manifest) -> str:
+def _choose_format(given: str | None, target: Path | BinaryIO, config: Mapping[str, Any]) -> str:
     if given is not None:
-        if given.lower() not in (*_WRITERS, _OPENAI):
-            raise unknown("format", given, [*_WRITERS, _OPENAI])
+        formats = [*_WRITERS, _OPENAI]
+        if given.lower() not in formats:
+            raise unknown("format", given, formats)
         return given.lower()
-    suffix = File(out).suffix.removeprefix(".") if out else ""
-    if out and suffix not in _WRITERS:
-        raise UsageError(
-            f"The name {out.name} implies no format; end it in .{', .'.join(_WRITERS)}, "
-            "or give --format to `fanshot export`."
-        )
-    return _OPENAI if manifest.config.get("openai_batch") and suffix in ("", "jsonl") else suffix or "csv"
+
+    suffix = ""
+    if isinstance(target, Path):
+        suffix = File(target).suffix.removeprefix(".")
+        if suffix not in _WRITERS:
+            raise UsageError(
+                f"The name {target.name} implies no format; end it in .{', .'.join(_WRITERS)}, "
+                "or give --format to `fanshot export`."
+            )
+
+    if config.get("openai_batch") and suffix in ("", "jsonl"):
+        return _OPENAI
+    return suffix or "csv"
 
 
-def _batch_writer(folder: RunFolder, manifest: Manifest, model: str | None) -> Writer:
+def _batch_output_writer(folder: RunFolder, manifest: Manifest, model: str | None) -> Writer:
     if manifest.study != ONE_REPLY.name:
         raise UsageError("Only `fanshot run` has results in the shape of an OpenAI batch; choose another --format.")
-    job, *others = (job for job in manifest.jobs if model in (None, job.model.label))
-    if others:
+    jobs = [job for job in manifest.jobs if model in (None, job.model.label)]
+    job = jobs[0]
+    if len(jobs) > 1:
         raise UsageError(f"An OpenAI batch is one model's; name it, like --model {job.model.label}.")
-    finished_at = max((segment.st_mtime for segment in segment_files(folder.journal).values()), default=0)
-    name = job.model.arguments.get("name", job.model.label)
-    return partial(write_batch_output, items=folder.read_items(job.items), model=name, created=int(finished_at))
+
+    items = folder.read_items(job.items)
+    model_name = job.model.arguments.get("name", job.model.label)
+    last_reply_time = max((status.st_mtime for status in segment_files(folder.journal).values()), default=0)
+
+    def write(batches: Batches, file: BinaryIO) -> None:
+        for line in output_lines(batches, items.read(range(len(items))), model_name, int(last_reply_time)):
+            file.write(json_line(line))
+
+    return write
 
 
-class _Terminal(io.RawIOBase):
-    """A terminal that shows control characters as their escapes. Each write must hold whole lines."""
+def _arrange_for_reading(batch: pa.RecordBatch, result_columns: list[str]) -> pa.RecordBatch:
+    """Put first the columns that people look for: the input, what the study made of it, and the reply.
+
+    The batch has the `result_columns`, and then the input's columns.
+    """
+    input_columns = batch.schema.names[len(result_columns) :]
+    study_columns = result_columns[study_columns_start(result_columns) :]
+    names = ["id", *input_columns, *study_columns, "text", "status", *batch.schema.names]
+    batch = batch.select(list(dict.fromkeys(names)))
+
+    if PARSED in result_columns:
+        return _flatten_parsed(batch)
+    return batch
+
+
+def _flatten_parsed(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Replace the column of parsed replies with a column like `parsed.product` for each of their fields."""
+    table = pa.Table.from_batches([batch])
+    fields = table.select([PARSED])
+    while any(map(pa.types.is_struct, fields.schema.types)):
+        fields = fields.flatten()
+
+    position = batch.schema.get_field_index(PARSED)
+    names = table.column_names
+    columns = table.columns
+    names[position : position + 1] = fields.column_names
+    columns[position : position + 1] = fields.columns
+    return pa.record_batch([column.combine_chunks() for column in columns], names)
+
+
+def _log_export(target: Path | BinaryIO, form: str, status_counts: Counter[str]) -> None:
+    if isinstance(target, Path):
+        rows_text = counted(status_counts.total(), "row")
+        if form == _OPENAI:
+            log.info("Wrote %s to %s, as an OpenAI batch output.", rows_text, target)
+        else:
+            log.info("Wrote %s to %s.", rows_text, target)
+
+    unanswered = [f"{count:,} {status}" for status, count in status_counts.items() if status != "ok"]
+    if unanswered:
+        log.warning("Not every row has an answer: %s.", ", ".join(unanswered))
+
+
+def _open_target(target: Path | BinaryIO, form: str, *, overwrite: bool) -> AbstractContextManager[BinaryIO]:
+    if isinstance(target, Path):
+        return _open_new_file(target, form, overwrite=overwrite)
+
+    is_terminal = isinstance(target, io.IOBase) and target.isatty()
+    if not is_terminal:
+        return nullcontext(target)
+    if form in ("xlsx", "parquet"):
+        raise UsageError(f"{form} is not for a terminal; give --out FILE.")
+    return nullcontext(cast(BinaryIO, _EscapingTerminal(target)))
+
+
+@contextmanager
+def _open_new_file(path: Path, form: str, *, overwrite: bool) -> Iterator[BinaryIO]:
+    with new_file(path, overwrite=overwrite, remedy="give --overwrite") as stored:
+        content: AbstractContextManager[Any] = nullcontext(stored)
+        if path.suffix.lower() == ".gz":  # It records no name or time, so that equal rows make equal files.
+            content = gzip.GzipFile("", "wb", fileobj=stored, mtime=0)
+        with content as file:
+            if form in ("csv", "tsv"):
+                file.write(codecs.BOM_UTF8)  # Without it, Excel garbles accents.
+            yield file
+
+
+class _EscapingTerminal(io.RawIOBase):
+    """Writes to a terminal with control characters shown as their escapes. Each write must hold whole lines."""
 
     def __init__(self, terminal: BinaryIO) -> None:
         self._terminal = terminal
 
     def write(self, content: Any) -> int:
-        shown = _CONTROL.sub(lambda control: printable(control[0]), bytes(content).decode())
+        text = bytes(content).decode()
+        shown = _CONTROL_CHARACTER.sub(lambda match: printable(match[0]), text)
         self._terminal.write(shown.encode())
         return len(content)
-
-
-@contextmanager
-def _stream(stream: BinaryIO, form: str) -> Iterator[BinaryIO]:
-    if not (isinstance(stream, io.IOBase) and stream.isatty()):
-        yield stream
-    elif form in ("xlsx", "parquet"):
-        raise UsageError(f"{form} is not for a terminal; give --out FILE.")
-    else:
-        yield cast(BinaryIO, _Terminal(stream))
-
-
-@contextmanager
-def _file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
-    with new_file(path, overwrite=overwrite, remedy="give --overwrite") as file:
-        if path.suffix.lower() == ".gz":
-            with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as zipped:
-                yield cast(BinaryIO, zipped)
-        else:
-            yield file

@@ -1,4 +1,4 @@
-"""A workbook's cell as a spreadsheet shows it."""
+"""Applies a cell's number format, so that the model reads what the spreadsheet shows."""
 
 import logging
 import math
@@ -11,60 +11,88 @@ from openpyxl.styles.numbers import BUILTIN_FORMATS
 from openpyxl.utils.datetime import to_excel
 from ssf import SSF
 
-from .cells import Shown
+from .cells import FormattedCell
 from .objects import cell_of
 
 log = logging.getLogger(__name__)
 
-_AS_STORED = {"general", "@", "", BUILTIN_FORMATS[14], BUILTIN_FORMATS[22]}
-"""What these show depends on the column's width or, for the two dates, on the reader's country. Dates stay ISO."""
-_DATE_DOT = re.compile(r"(?<=[dmyh])\.(?!0)", re.IGNORECASE)
-_GENERAL = re.compile(r'general(?=([^"]*"[^"]*")*[^"]*$)', re.IGNORECASE)
-"""Outside quotation marks."""
-_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
+_LOCAL_DATE = BUILTIN_FORMATS[14]
+_LOCAL_DATE_AND_TIME = BUILTIN_FORMATS[22]
+_IGNORED_FORMATS = {"general", "@", "", _LOCAL_DATE, _LOCAL_DATE_AND_TIME}
+"""What these show depends on the column's width or the reader's country. So the stored value is read, a date as ISO."""
+_DOT_IN_DATE = re.compile(r"(?<=[dmyh])\.(?!0)", re.IGNORECASE)
+_UNQUOTED_GENERAL = re.compile(r'general(?=([^"]*"[^"]*")*[^"]*$)', re.IGNORECASE)
+_ESCAPED_CHARACTER = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
 """How a cell holds a character that XML cannot, such as a carriage return."""
 
 
 def shown_value(cell: Any) -> Any:
-    value, stored = cell.value, cell_of(cell.value)
-    if isinstance(value, str):
-        value = stored = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value)
+    """Return an openpyxl cell as one of ours. It is a `FormattedCell` if its format changes how it reads."""
+    value = cell.value
+    if value is None:
+        return None
     if isinstance(value, bool):
-        return Shown.of(str(value).upper(), value)
-    if value is None or (form := cell.number_format or "").lower() in _AS_STORED:
+        return FormattedCell.of(str(value).upper(), value)
+    if isinstance(value, str):
+        return _shown_text(cell)
+
+    stored = cell_of(value)
+    text = _apply_format(cell.number_format or "", value)
+    if text is None:
         return stored
-    if isinstance(value, str) and ("@" not in form or cell.data_type == "e"):
+
+    text = " ".join(text.split())  # Formats add spaces to align a column.
+    if text == stored:
         return stored
+    return FormattedCell.of(text, stored)
+
+
+def _shown_text(cell: Any) -> str:
+    stored = _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), cell.value)
+    number_format = cell.number_format or ""
+    is_error = cell.data_type == "e"
+    if "@" not in number_format or is_error:  # Only a format with @ applies to text.
+        return stored
+
+    text = _apply_format(number_format, stored)
+    if text is None or text.strip() == stored.strip():
+        return stored
+    return FormattedCell.of(text, stored)
+
+
+def _apply_format(number_format: str, value: Any) -> str | None:
+    """Return the value as this format shows it, or None if the format is ignored or cannot be applied."""
+    if number_format.lower() in _IGNORED_FORMATS:
+        return None
     try:
-        text = _formatter().format(*_adapted(form, value))
-    except Exception:
-        _warn_of(form)
-        return stored
-    # Formats add spaces to align a column.
-    if not isinstance(value, str):
-        text = " ".join(text.split())
-    elif text.strip() == value.strip():
-        return stored
-    return stored if text == stored else Shown.of(text, stored)
+        adapted_format, adapted_value = _adapt_for_library(number_format, value)
+        text: str = _formatter().format(adapted_format, adapted_value)
+    except Exception:  # The library raises errors of many kinds for a format that it cannot read.
+        _warn_once(number_format)
+        return None
+    return text
 
 
-def _adapted(form: str, value: Any) -> tuple[str, Any]:
-    """Where the library and a spreadsheet differ."""
+def _adapt_for_library(number_format: str, value: Any) -> tuple[str, Any]:
+    """Change a format and a value wherever the library would otherwise differ from a spreadsheet."""
     if isinstance(value, date | time | timedelta):
-        return _DATE_DOT.sub(r"\\.", form), to_excel(value)
-    if isinstance(value, int | float):
-        form = _GENERAL.sub("0" if value == int(value) else "0.##########", form)
-    if isinstance(value, float) and not value.is_integer():  # To a spreadsheet 1.005 is a tie, and a tie rounds up.
-        value += math.copysign(2 * math.ulp(value), value)
-    return form, value
+        return _DOT_IN_DATE.sub(r"\\.", number_format), to_excel(value)
+    if not isinstance(value, int | float):
+        return number_format, value
+    if value == int(value):
+        return _UNQUOTED_GENERAL.sub("0", number_format), value
+
+    # The float for 1.005 lies just below it. To a spreadsheet it is a tie, which rounds away from zero.
+    nudged = value + math.copysign(2 * math.ulp(value), value)
+    return _UNQUOTED_GENERAL.sub("0.##########", number_format), nudged
 
 
 @cache
 def _formatter() -> SSF:
-    """It keeps to US conventions, so that no prompt depends on the machine."""
+    """Return a formatter that keeps to US conventions, so that no prompt depends on the machine's locale."""
     return SSF(errors="raise", locale_support=False)
 
 
 @cache
-def _warn_of(form: str) -> None:
-    log.warning("The number format %r cannot be applied, so its cells are read as they are stored.", form)
+def _warn_once(number_format: str) -> None:
+    log.warning("The number format %r cannot be applied, so its cells are read as they are stored.", number_format)

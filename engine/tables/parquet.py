@@ -1,4 +1,4 @@
-"""Parquet: one file, or the parts that a folder or a pattern holds."""
+"""Reads Parquet: one file, or the parts of one table that a folder or a pattern of names holds."""
 
 import glob
 import re
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,146 +18,246 @@ from ..errors import UsageError, describe
 from ..store.folder import RunFolder
 from ..streaming.tables import open_parquet, parquet_batches
 from .class_labels import ClassLabels
-from .columnar import Columnar, converted
+from .columnar import Columnar, widen_column
 from .files import File
 from .records import Needs, folded
 
-_SUFFIXES, _RESULTS = (".parquet", ".parq", ".pq"), "results.parquet"
-_PERIOD = "pandas.period"
-_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+PARQUET_MAGIC = b"PAR1"
+_SUFFIXES = (".parquet", ".parq", ".pq")
+_WILDCARD = re.compile(r"[*?[]")
+_PANDAS_PERIOD = "pandas.period"
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class _Part:
+    """One file of a table."""
+
     file: File
     schema: pa.Schema
-    partition: dict[str, str | None]
-    """The columns that its folders give it."""
-    index: dict[str, range]
-    """A named pandas index that counts in even steps. pandas stores it as a note, and not as a column."""
+    """The columns that the file itself holds."""
+    partition_columns: dict[str, str | None]
+    """The columns that its folders give it, each with its one value."""
+    index_columns: dict[str, range]
+    """Any named pandas index that counts in even steps. pandas stores that in the metadata, and not as a column."""
     labels: ClassLabels
 
+    def column(self, name: str, batch: pa.RecordBatch, first_row: int) -> pa.Array:
+        """Return a column of the whole table for the rows of this batch. It is null if this part lacks it."""
+        if name in self.schema.names:
+            return self.labels.with_names(name, batch[name])
+        if name in self.index_columns:
+            return pa.array(self.index_columns[name][first_row : first_row + len(batch)], pa.int64())
+        return pa.repeat(self.partition_columns.get(name), len(batch))
 
-class Parquet(Columnar):
+
+class ParquetTable(Columnar):
+    """One or more Parquet files, read as one table.
+
+    Args:
+        name: What messages call the table.
+        files: Its parts, in order.
+        needs: The columns that it must have.
+        root: The folder that holds the parts. Below it, a folder named like `year=2026` gives its parts that column.
+    """
+
     def __init__(self, name: str, files: Sequence[File], needs: Needs, root: Path | None = None) -> None:
-        """Below `root`, a folder named like `year=2026` gives its parts that column."""
         self._parts = [_read_part(file, root) for file in files]
-        schema = self._parts[0].schema
-        if len(self._parts) > 1:
-            try:
-                schema = pa.unify_schemas([part.schema for part in self._parts], promote_options="permissive")
-            except pa.ArrowException as error:
-                raise UsageError(f"The parts of {name} are not one table ({error}); name those that are.") from None
-        added: dict[str, pa.DataType] = {}
-        for part in self._parts:
-            added |= dict.fromkeys(part.index, pa.int64())
-            added |= dict.fromkeys(part.partition, pa.string())
-        for column, kind in added.items():
-            if folded(column) not in map(folded, schema.names):
-                schema = schema.append(pa.field(column, kind))
+        schema = _whole_schema(name, self._parts)
         super().__init__(name, schema, needs)
+
         for key in needs.keys_among(schema.names):
-            if _holds_periods(schema.field(self._names[key])):
+            column_name = self._names_by_key[key]
+            if _holds_periods(schema.field(column_name)):
                 raise UsageError(
-                    f"{name}, column {self._names[key]!r}: pandas stores a period as a bare number, which cannot be "
+                    f"{name}, column {column_name!r}: pandas stores a period as a bare number, which cannot be "
                     "sent as text; convert the column with astype(str)."
                 )
 
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         for part in self._parts:
-            own = [name for name in columns if name in part.schema.names]
-            start = 0
-            with _opened(part.file) as parquet:
-                for batch in parquet_batches(parquet, own or part.schema.names[:1]):
+            stored_columns = [name for name in columns if name in part.schema.names]
+            if not stored_columns:
+                stored_columns = part.schema.names[:1]  # Some column must be read, to count the rows.
+
+            first_row = 0
+            with _open_part(part.file) as parquet:
+                for batch in parquet_batches(parquet, stored_columns):
                     arrays = []
                     for name in columns:
-                        if name in own:
-                            array = part.labels.named(name, batch[name])
-                        elif name in part.index:
-                            array = pa.array(part.index[name][start : start + len(batch)], pa.int64())
-                        else:
-                            array = pa.repeat(part.partition.get(name), len(batch))
-                        arrays.append(converted(array, self._schema.field(name).type))
-                    start += len(batch)
+                        array = part.column(name, batch, first_row)
+                        arrays.append(widen_column(array, self._schema.field(name).type))
+                    first_row += len(batch)
                     yield pa.record_batch(arrays, columns)
 
 
+def _whole_schema(table_name: str, parts: Sequence[_Part]) -> pa.Schema:
+    """Return a schema with the columns of all the parts, followed by those from their indexes and folders."""
+    schema = parts[0].schema
+    if len(parts) > 1:
+        try:
+            schema = pa.unify_schemas([part.schema for part in parts], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise UsageError(f"The parts of {table_name} are not one table ({error}); name those that are.") from None
+
+    added_types: dict[str, pa.DataType] = {}
+    for part in parts:
+        added_types.update(dict.fromkeys(part.index_columns, pa.int64()))
+        added_types.update(dict.fromkeys(part.partition_columns, pa.string()))
+    for name, arrow_type in added_types.items():
+        if folded(name) not in map(folded, schema.names):
+            schema = schema.append(pa.field(name, arrow_type))
+    return schema
+
+
 def _read_part(file: File, root: Path | None) -> _Part:
-    index = {}
-    with _opened(file) as parquet:
+    with _open_part(file) as parquet:
         schema = parquet.schema_arrow
-        notes = schema.pandas_metadata or {}
-        for level in notes.get("index_columns", ()):
-            if isinstance(level, dict) and level["name"]:
-                values = range(level["start"], level["stop"], level["step"])
-                if len(values) == parquet.metadata.num_rows:  # The note outlives a filter that another tool applied.
-                    index[str(level["name"])] = values
+        index_columns = _range_indexes(schema, parquet.metadata.num_rows)
     labels = ClassLabels(schema)
-    return _Part(file, labels.named_schema(schema), _partition(file.path, root), index, labels)
+    return _Part(file, labels.schema_with_names(schema), _partition_columns(file.path, root), index_columns, labels)
+
+
+def _range_indexes(schema: pa.Schema, row_count: int) -> dict[str, range]:
+    indexes = {}
+    pandas_metadata = schema.pandas_metadata or {}
+    for index in pandas_metadata.get("index_columns", ()):
+        if not isinstance(index, dict) or not index["name"]:
+            continue
+        values = range(index["start"], index["stop"], index["step"])
+        if len(values) == row_count:  # The metadata stays as it was when another tool filters the rows.
+            indexes[str(index["name"])] = values
+    return indexes
+
+
+def _partition_columns(path: Path, root: Path | None) -> dict[str, str | None]:
+    """Return the columns that Hive's folder names, like `year=2026`, give a part."""
+    if root is None:
+        return {}
+
+    columns: dict[str, str | None] = {}
+    for folder_name in path.relative_to(root).parts[:-1]:
+        name, equals_sign, value = folder_name.partition("=")
+        if not equals_sign:
+            continue
+        if value == _NULL_PARTITION:
+            columns[unquote(name)] = None
+        else:
+            columns[unquote(name)] = unquote(value)
+    return columns
 
 
 def _holds_periods(column: pa.Field) -> bool:
-    """Arrow knows the type only once pandas has registered it. Until then the field's metadata names it."""
+    """Return whether a column is of pandas periods. Until pandas registers that type, only the metadata names it."""
     if isinstance(column.type, pa.ExtensionType):
-        return bool(column.type.extension_name == _PERIOD)
-    return _PERIOD.encode() in (column.metadata or {}).values()
-
-
-def parts_of(path: Path) -> tuple[Path, list[Path]] | None:
-    """The folder in which they lie, and the parts in order. None if the path names one file."""
-    if path.is_dir():
-        if RunFolder(path).has_begun():
-            return path, [RunFolder(path).results]
-        root, found = path, list(path.rglob("*"))
-    elif not path.exists() and re.search(r"[*?[]", str(path)):
-        root = next(folder for folder in path.parents if not re.search(r"[*?[]", str(folder)))
-        found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    else:
-        return None
-    files = [file for file in found if file.is_file() and not any(n[0] in "._" for n in file.relative_to(root).parts)]
-    if path.name != _RESULTS:  # A run's folder may lie among the parts.
-        is_run = cache(lambda folder: RunFolder(folder).has_begun())
-        files = [file for file in files if not any(map(is_run, file.parents[: len(file.relative_to(root).parts) - 1]))]
-    parts = [file for file in files if file.suffix.lower() in _SUFFIXES or _is_parquet(file)]
-    if not files and not path.is_dir():
-        raise UsageError(f"{path} does not exist; check the path.")
-    if not parts or (len(parts) < len(files) and not path.is_dir()):
-        raise UsageError(f"{path} must be Parquet parts, and has {'other files' if files else 'none'}; name one table.")
-    return root, sorted(parts, key=_natural_order)
-
-
-def would_read(source: Path, file: Path) -> bool:
-    """Whether a file that is yet to be written would be read as this table, or as one of its parts."""
-    source, file = source.resolve(), file.resolve()
-    if source.is_dir() and not RunFolder(source).has_begun():
-        return file.is_relative_to(source) and file.suffix.lower() in _SUFFIXES
-    is_pattern = not source.exists() and (
-        file.match(str(source)) or ("**" in source.parts and fnmatch(str(file), str(source).replace("**/", "*")))
-    )
-    return is_pattern or file == source
-
-
-def _is_parquet(path: Path) -> bool:
-    """Hive and Athena give their parts no suffix."""
-    if path.suffix:
-        return False
-    return File(path).magic() == b"PAR1"
-
-
-def _natural_order(path: Path) -> list[str | int]:
-    """part-2 comes before part-10."""
-    return [int(piece) if number % 2 else piece for number, piece in enumerate(re.split(r"([0-9]+)", str(path)))]
-
-
-def _partition(path: Path, root: Path | None) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in (path.relative_to(root).parts[:-1] if root else ()))
-    return {unquote(key): None if value == _NO_PARTITION else unquote(value) for key, equals, value in pairs if equals}
+        return bool(column.type.extension_name == _PANDAS_PERIOD)
+    metadata = column.metadata or {}
+    return _PANDAS_PERIOD.encode() in metadata.values()
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[pq.ParquetFile]:
-    with file.opened() as content:
+def _open_part(file: File) -> Iterator[pq.ParquetFile]:
+    with file.open_seekable() as content:
         try:
             yield open_parquet(content)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             raise UsageError(f"{file.name} cannot be read as Parquet ({describe(error)}); write it again.") from None
+
+
+class PartFiles(NamedTuple):
+    """The files of one table, in order, and the folder below which they lie."""
+
+    root: Path
+    paths: list[Path]
+
+
+def find_parts(path: Path) -> PartFiles | None:
+    """Return the Parquet files that a folder or a pattern names, or None if the path names one file.
+
+    A run's folder stands for its results.
+
+    Raises:
+        UsageError: There is no Parquet file, or a pattern matches other files too.
+    """
+    if path.is_dir():
+        if RunFolder(path).has_begun():
+            return PartFiles(path, [RunFolder(path).results])
+        root = path
+        matches = list(path.rglob("*"))
+    elif not path.exists() and _WILDCARD.search(str(path)):
+        root = _folder_before_wildcards(path)
+        matches = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    else:
+        return None
+
+    files = [match for match in matches if match.is_file() and not _is_hidden(match, root)]
+    if path.name != "results.parquet":
+        files = _outside_run_folders(files, root)
+    parts = [file for file in files if _is_parquet(file)]
+
+    is_pattern = not path.is_dir()
+    if not files and is_pattern:
+        raise UsageError(f"{path} does not exist; check the path.")
+    if not files:
+        raise UsageError(f"{path} must be Parquet parts, and has none; name one table.")
+    if not parts or (is_pattern and len(parts) < len(files)):
+        raise UsageError(f"{path} must be Parquet parts, and has other files; name one table.")
+    return PartFiles(root, sorted(parts, key=_natural_order))
+
+
+def would_read(source: Path, file: Path) -> bool:
+    """Return whether a file that is yet to be written would be read as this table, or as one of its parts."""
+    source = source.resolve()
+    file = file.resolve()
+    if source.is_dir() and not RunFolder(source).has_begun():
+        return file.is_relative_to(source) and file.suffix.lower() in _SUFFIXES
+    if file == source:
+        return True
+    if source.exists():
+        return False
+
+    if file.match(str(source)):
+        return True
+    # `Path.match` takes ** for exactly one folder.
+    return "**" in source.parts and fnmatch(str(file), str(source).replace("**/", "*"))
+
+
+def _folder_before_wildcards(pattern: Path) -> Path:
+    folder = pattern.parent
+    while _WILDCARD.search(str(folder)):
+        folder = folder.parent
+    return folder
+
+
+def _is_hidden(file: Path, root: Path) -> bool:
+    """Return whether a file is one that Spark and others keep beside the data, such as `_SUCCESS` or `.part.crc`."""
+    return any(name.startswith((".", "_")) for name in file.relative_to(root).parts)
+
+
+def _outside_run_folders(files: Sequence[Path], root: Path) -> list[Path]:
+    """Leave out the files of any run whose folder lies among the parts."""
+
+    @cache
+    def is_run_folder(folder: Path) -> bool:
+        return RunFolder(folder).has_begun()
+
+    kept = []
+    for file in files:
+        folders_below_root = len(file.relative_to(root).parts) - 1
+        if not any(map(is_run_folder, file.parents[:folders_below_root])):
+            kept.append(file)
+    return kept
+
+
+def _is_parquet(path: Path) -> bool:
+    if path.suffix:
+        return path.suffix.lower() in _SUFFIXES
+    return File(path).magic() == PARQUET_MAGIC  # Hive and Athena give their parts no suffix.
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    """Return a sort key by which part-2 comes before part-10."""
+    key: list[str | int] = list(re.split(r"([0-9]+)", str(path)))
+    for index in range(1, len(key), 2):
+        key[index] = int(key[index])
+    return key

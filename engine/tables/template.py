@@ -1,4 +1,4 @@
-"""Text with places for a row's cells. Only the template's own braces mean anything: a cell's are text."""
+"""A prompt template: text with places for a row's cells. Braces inside a cell are plain text."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from ..errors import UsageError
 from ..wording import listed
@@ -15,6 +15,8 @@ from .files import File
 from .records import folded
 
 _BRACES = re.compile(r'(\{\{|\}\}|\{[^{}"\n]*\}|[{}])')
+"""Matches a doubled brace, a name in braces, or a stray brace."""
+_MAX_FILE_NAME_CHARS = 255
 _COLONS = (":", "\uff1a")
 _SENTENCE_END = r"""(?:[.!?]["'”)]*(?:\s|\Z)|[\u3002\uff01\uff1f])"""
 _CLOSING = re.compile(
@@ -24,118 +26,174 @@ _CLOSING = re.compile(
          \s*""",
     re.VERBOSE,
 )
-"""What follows a cell and belongs to it."""
+"""The text that follows a cell and belongs to it. It may be empty."""
 _LABEL = re.compile(
     r"""(?: ^[ \t]* (?:.{0,60}[:\uff1a] | \#+[ ].{0,60} | <[^/<>\n][^<>\n]*> | ```\w* | "{3}) [ \t]*\n\s* )*
         ^.{0,80}?\Z""",
     re.MULTILINE | re.VERBOSE,
 )
-"""What introduces a cell: any labels, headings, tags or fences just above it, and the short start of its line."""
-_LAST_SENTENCE = re.compile(rf".*{_SENTENCE_END}\s*", re.DOTALL)
-_LABEL_CHARS = 200
+"""The text that introduces a cell: labels, headings, tags or fences just above it, and the short start of its line."""
+_UP_TO_LAST_SENTENCE_END = re.compile(rf".*{_SENTENCE_END}\s*", re.DOTALL)
+_MAX_LABEL_CHARS = 200
 
 
 @dataclass(frozen=True)
 class Template:
-    _pieces: list[str]
-    """One before each name, and one after the last."""
+    """Fixed texts that alternate with the names of columns. `Q: {question}?` has the texts `Q: ` and `?`."""
+
+    _texts: list[str]
+    """One text before each name, and one after the last."""
     names: list[str]
-
-    @cached_property
-    def keys(self) -> list[str]:
-        return list(map(folded, self.names))
-
-    @cached_property
-    def columns(self) -> list[str]:
-        """The columns from which it takes, such as `parsed` for `{parsed.product}`."""
-        return [key.partition(".")[0] for key in self.keys]
-
-    @classmethod
-    def of_column(cls, name: str) -> "Template":
-        return cls(["", ""], [name])
 
     @classmethod
     def read(cls, given: str) -> "Template":
-        """Parse a template. Text with no brace cannot be one, and so names a file that holds it."""
+        """Parse the value of --template. Text with no brace cannot be a template, so it names a file that holds one.
+
+        Raises:
+            UsageError: There is no such file, or the template has a stray brace or names no column.
+        """
         if "{" in given:
             return cls._parse(given, "--template")
-        if len(given) > 255 or not Path(given).exists():
+        if len(given) > _MAX_FILE_NAME_CHARS or not Path(given).exists():
             raise UsageError("--template is neither a file nor text with a column in it, like 'Sum up: {text}'.")
         return cls._parse(File(Path(given)).text().rstrip("\n"), given)
 
     @classmethod
-    def _parse(cls, text: str, source: str) -> "Template":
-        pieces, names, line = [""], [], 1
-        for number, part in enumerate(_BRACES.split(text)):
-            if number % 2 == 0 or part in ("{{", "}}"):
-                pieces[-1] += part[0] if number % 2 else part
-            elif name := part[1:-1].strip():
+    def of_column(cls, name: str) -> "Template":
+        """Return the template that is just this column."""
+        return cls(["", ""], [name])
+
+    @classmethod
+    def _parse(cls, source: str, origin: str) -> "Template":
+        """Parse a template's source. `origin` is the option or the file that errors name."""
+        texts = [""]
+        names = []
+        line = 1
+        for index, token in enumerate(_BRACES.split(source)):
+            name = token[1:-1].strip()
+            if index % 2 == 0:  # `split` gives the text between the matches at the even indexes.
+                texts[-1] += token
+            elif token in ("{{", "}}"):
+                texts[-1] += token[0]
+            elif name:
                 names.append(name)
-                pieces.append("")
+                texts.append("")
             else:
-                raise UsageError(f"{source}, line {line}: {part} encloses no column's name; for a brace, write two.")
-            line += part.count("\n")
+                raise UsageError(f"{origin}, line {line}: {token} encloses no column's name; for a brace, write two.")
+            line += token.count("\n")
+
         if not names:
-            raise UsageError(f"{source} names no column, so every row would ask the same; add one, like {{text}}.")
-        return cls(pieces, names)
+            raise UsageError(f"{origin} names no column, so every row would ask the same; add one, like {{text}}.")
+        return cls(texts, names)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The key of each name, under which a row holds that cell."""
+        return [folded(name) for name in self.names]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The key of the column from which each name takes, such as `parsed` for `{parsed.product}`."""
+        return [key.partition(".")[0] for key in self.keys]
 
     @property
     def source(self) -> str:
-        """The text that `read` takes for it."""
-        first, *rest = (piece.replace("{", "{{").replace("}", "}}") for piece in self._pieces)
-        return first + "".join(f"{{{name}}}{piece}" for name, piece in zip(self.names, rest, strict=True))
+        """The text that `read` parses into this template."""
+        escaped_texts = [text.replace("{", "{{").replace("}", "}}") for text in self._texts]
+        source = escaped_texts[0]
+        for name, text in zip(self.names, escaped_texts[1:], strict=True):
+            source += "{" + name + "}" + text
+        return source
 
     @property
     def own_chars(self) -> int:
-        return sum(map(len, self._pieces))
-
-    def parts(self) -> list["Template"]:
-        """Cut into what can move: each column with its label, the text between, and a last cue such as `Answer:`."""
-        parts, label = [], ""
-        for number, piece in enumerate(self._pieces):
-            is_last = number == len(self.names)
-            if number:
-                closing = cast(re.Match[str], _CLOSING.match(piece))[0]
-                parts.append(Template([label, closing], [self.names[number - 1]]))
-                piece = piece[len(closing) :]
-            label = _label(piece) if not is_last or piece.rstrip().endswith(_COLONS) else ""
-            texts = [piece.removesuffix(label), label if is_last else ""]
-            parts += [Template([text], []) for text in texts if text]
-        return parts
-
-    @classmethod
-    def joined(cls, parts: Sequence["Template"], order: Sequence[int]) -> "Template":
-        """The parts in this order, with a blank line between two that were not neighbours."""
-        pieces, names = [""], []
-        for number, following in pairwise([*order, len(parts)]):
-            first, *rest = parts[number]._pieces
-            pieces[-1:] = [pieces[-1] + first, *rest]
-            names += parts[number].names
-            if following != number + 1:
-                pieces[-1] = pieces[-1].rstrip() + ("\n\n" if following < len(parts) else "")
-        return cls(pieces, names)
+        """The length of its fixed text."""
+        return sum(map(len, self._texts))
 
     def fill(self, cells: Mapping[str, Any]) -> str:
-        """A ValueError says why these cells make no prompt."""
+        """Return the prompt for a row.
+
+        Raises:
+            ValueError: The row lacks one of the columns, all its cells in them are empty, or one is unreadable.
+        """
         try:
             values = [cells[key] for key in self.keys]
         except KeyError as error:
-            raise ValueError(f"it has no {self.names[self.keys.index(error.args[0])]!r}") from None
+            missing_name = self.names[self.keys.index(error.args[0])]
+            raise ValueError(f"it has no {missing_name!r}") from None
         if values and all(map(is_blank, values)):
-            names = [repr(name) for name in dict.fromkeys(self.names)]
-            if len(names) == 1:
-                raise ValueError(f"{names[0]} is empty; fill it in, or remove the row")
-            raise ValueError(f"{listed(names)} are empty; fill them in, or remove the row")
-        return self._pieces[0] + "".join(
-            text_of(value) + piece for value, piece in zip(values, self._pieces[1:], strict=True)
-        )
+            raise self._empty_row_error()
+
+        pieces = [self._texts[0]]
+        for value, text in zip(values, self._texts[1:], strict=True):
+            pieces.append(text_of(value))
+            pieces.append(text)
+        return "".join(pieces)
+
+    def _empty_row_error(self) -> ValueError:
+        quoted_names = [repr(name) for name in dict.fromkeys(self.names)]
+        if len(quoted_names) == 1:
+            return ValueError(f"{quoted_names[0]} is empty; fill it in, or remove the row")
+        return ValueError(f"{listed(quoted_names)} are empty; fill them in, or remove the row")
+
+    def parts(self) -> list["Template"]:
+        """Cut the template into the parts that could be put in another order.
+
+        A part is a column with the label that introduces it, or the text between two such parts, or a final cue such
+        as `Answer:`.
+        """
+        parts = []
+        rest = self._texts[0]
+        for name, text_after in zip(self.names, self._texts[1:], strict=True):
+            label = _label_at_end(rest)
+            closing = _closing_at_start(text_after)
+            parts.append(Template([rest.removesuffix(label)], []))
+            parts.append(Template([label, closing], [name]))
+            rest = text_after.removeprefix(closing)
+
+        cue = ""
+        if rest.rstrip().endswith(_COLONS):
+            cue = _label_at_end(rest)
+        parts.append(Template([rest.removesuffix(cue)], []))
+        parts.append(Template([cue], []))
+        return [part for part in parts if part.names or part.own_chars]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Template"], order: Sequence[int]) -> "Template":
+        """Join the parts in this order of their indexes, with a blank line between two that were not neighbours."""
+        texts = [""]
+        names: list[str] = []
+        end = len(parts)
+        for index, next_index in pairwise([*order, end]):
+            part = parts[index]
+            texts[-1] += part._texts[0]
+            texts.extend(part._texts[1:])
+            names.extend(part.names)
+
+            if next_index != index + 1:
+                texts[-1] = texts[-1].rstrip()
+                if next_index != end:
+                    texts[-1] += "\n\n"
+        return cls(texts, names)
 
 
-def _label(text: str) -> str:
-    """The end of this text that belongs to the cell after it."""
-    end = text[-_LABEL_CHARS:]
-    if sentences := _LAST_SENTENCE.match(end):
-        end = end[sentences.end() :]
-    elif end != text:
-        end = end.partition("\n")[2]
-    return label[0] if (label := _LABEL.search(end)) else ""
+def _closing_at_start(text: str) -> str:
+    """Return the start of this text that belongs to the cell before it."""
+    closing = _CLOSING.match(text)
+    assert closing is not None
+    return closing[0]
+
+
+def _label_at_end(text: str) -> str:
+    """Return the end of this text that belongs to the cell after it."""
+    ending = text[-_MAX_LABEL_CHARS:]
+    whole_sentences = _UP_TO_LAST_SENTENCE_END.match(ending)
+    if whole_sentences:
+        ending = ending[whole_sentences.end() :]
+    elif ending != text:  # Its first line is cut off, and so cannot be a label.
+        ending = ending.partition("\n")[2]
+
+    label = _LABEL.search(ending)
+    if label is None:
+        return ""
+    return label[0]

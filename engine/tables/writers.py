@@ -1,4 +1,4 @@
-"""Rows as CSV, TSV, JSON Lines or xlsx. No text becomes a formula in a spreadsheet."""
+"""Writes rows as CSV, TSV, JSON Lines or xlsx. No text in them becomes a formula when a spreadsheet opens the file."""
 
 import codecs
 import csv
@@ -7,7 +7,7 @@ import logging
 import math
 import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain
@@ -23,133 +23,187 @@ from .cells import is_formula
 
 log = logging.getLogger(__name__)
 
-
 Batches = Iterator[pa.RecordBatch]
-SHEET_ROWS, CELL_CHARACTERS = 1_048_576, 32_767
+"""The rows to write. There is always at least one batch."""
+
+# Excel's limits.
+SHEET_ROWS = 1_048_576
 SHEET_COLUMNS = 16_384
-_LARGEST_NUMBER = 1e308
-_CUT = " [… cut to fit a cell]"
+CELL_CHARACTERS = 32_767
 _EXACT_DIGITS = 15
+_LARGEST_NUMBER = 1e308
+
+_CUT_NOTICE = " [… cut to fit a cell]"
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
-_FORMULA_START = r'"*(?:=|[-+@][\w.]{1,40}[(|])'
-_INNER_FORMULA = re.compile(rf"(?<=[;,\t\r\n])(?={_FORMULA_START})")
-"""Where a cell would begin, and with a formula, if the file were opened with another separator."""
-_NOT_IN_XML = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_AFTER_SEPARATOR = r"(?<=[;,\t\r\n])"
+_BEFORE_FORMULA = r'(?="*(?:=|[-+@][\w.]{1,40}[(|]))'
+_INNER_FORMULA = re.compile(_AFTER_SEPARATOR + _BEFORE_FORMULA)
+"""A place inside a cell at which a formula would begin if the file were opened with another separator."""
+_INNER_GUARD = re.compile(_AFTER_SEPARATOR + "'" + _BEFORE_FORMULA)
+_NEEDS_XML_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+"""A character that XML cannot hold, or an underscore that would be read as the start of an escape."""
+_NEEDS_JSON_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029]")
+"""A character that could drive a terminal, or that some readers take for the end of a line."""
 
 
 def write_delimited(batches: Batches, file: BinaryIO, separator: str) -> None:
-    """Text that a spreadsheet would run gets a leading apostrophe. Numbers such as -1 need none."""
-    writer, guarded = csv.writer(codecs.getwriter("utf-8")(file), delimiter=separator), 0
-    for row in _grid(batches):
-        inert = [_inert(cell) if isinstance(cell, str) else cell for cell in row]
-        writer.writerow(inert)
-        guarded += sum(isinstance(cell, str) and cell != safe for cell, safe in zip(row, inert, strict=True))
-    if guarded:
-        log.info("Cells that could run as a formula have an apostrophe added: %s. xlsx needs none.", f"{guarded:,}")
+    """Write CSV or TSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    writer = csv.writer(codecs.getwriter("utf-8")(file), delimiter=separator)
+    guarded_count = 0
+    for row in _flat_rows(batches):
+        for position, cell in enumerate(row):
+            if isinstance(cell, str):
+                row[position] = _add_formula_guard(cell)
+                if row[position] != cell:
+                    guarded_count += 1
+        writer.writerow(row)
+
+    if guarded_count:
+        count_text = f"{guarded_count:,}"
+        log.info("Cells that could run as a formula have an apostrophe added: %s. xlsx needs none.", count_text)
+
+
+def _add_formula_guard(text: str) -> str:
+    """Put an apostrophe wherever a formula could begin. A number such as -1 needs none."""
+    guarded = _INNER_FORMULA.sub("'", text)
+    if is_formula(text) and not _NUMBER.fullmatch(text):
+        return "'" + guarded
+    return guarded
+
+
+def remove_formula_guard(text: str) -> str:
+    """Return a cell of a CSV file that `write_delimited` wrote, without the apostrophes that it added."""
+    original = _INNER_GUARD.sub("", text)
+    if original.startswith("'") and is_formula(original[1:]):
+        original = original[1:]
+    if _add_formula_guard(original) == text:
+        return original
+    return text
 
 
 def write_json_lines(batches: Batches, file: BinaryIO) -> None:
     for batch in batches:
-        for row in _rows(batch):
-            file.write(json_line(dict(zip(batch.schema.names, row, strict=True))))
+        names = batch.schema.names
+        for row in _python_rows(batch):
+            file.write(json_line(dict(zip(names, row, strict=True))))
+
+
+def json_line(value: Any) -> bytes:
+    """Return a value as one line of JSON, with its line end."""
+    return (_json_text(value) + "\n").encode()
+
+
+def _json_text(value: Any) -> str:
+    text = json.dumps(_json_compatible(value), ensure_ascii=False, default=str)
+    return _NEEDS_JSON_ESCAPE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _json_compatible(value: Any) -> Any:
+    """Replace what JSON lacks: bytes become base64, and NaN and infinity become null."""
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    if isinstance(value, dict):
+        return {name: _json_compatible(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_compatible(inner) for inner in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
 
 
 def write_workbook(batches: Batches, file: BinaryIO) -> None:
+    """Write an xlsx workbook with one sheet. A text that is too long for a cell is cut, with a warning.
+
+    Raises:
+        UsageError: There are more rows or columns than a sheet holds.
+    """
     from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
 
-    book, cut = Workbook(write_only=True), 0
-    sheet = book.create_sheet("results")
-    sheet.freeze_panes = "A2"
-
-    def cell_of(value: Any) -> Any:
-        nonlocal cut
-        if _is_native(value):
-            return value
-        text = _escaped(str(value))
-        cut += len(text.encode("utf-16-le")) > 2 * CELL_CHARACTERS
-        cell = WriteOnlyCell(sheet, _fitted(text))
-        cell.data_type = "s"  # Else =1+1 would be a formula, and #N/A an error.
-        return cell
-
-    rows = _grid(batches)
+    rows = _flat_rows(batches)
     header = next(rows)
     if len(header) > SHEET_COLUMNS:
         raise UsageError(f"A sheet holds {SHEET_COLUMNS:,} columns, and the results have more; export CSV.")
-    sheet.append(list(map(cell_of, header)))
-    # openpyxl keeps the rows in a named file until the book is saved, and has no public way to its name.
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("results")
+    sheet.freeze_panes = "A2"
+    cut_count = _append_row(sheet, header)
+
+    # openpyxl keeps the rows in a named file until the book is saved, and has no public way to get that name.
     with temporary_file(Path(sheet._writer.out)):
         try:
             for number, row in enumerate(rows, start=2):
                 if number > SHEET_ROWS:
                     raise UsageError(f"A sheet holds {SHEET_ROWS:,} rows, and the results have more; export CSV.")
-                sheet.append(list(map(cell_of, row)))
+                cut_count += _append_row(sheet, row)
         finally:
             sheet.close()
         book.save(file)
-    if cut:
-        log.warning(
-            "Texts over a cell's %s characters are cut: %s. CSV has them whole.", f"{CELL_CHARACTERS:,}", f"{cut:,}"
-        )
+
+    if cut_count:
+        limit_text = f"{CELL_CHARACTERS:,}"
+        log.warning("Texts over a cell's %s characters are cut: %s. CSV has them whole.", limit_text, f"{cut_count:,}")
 
 
-def json_line(value: Any) -> bytes:
-    """What some readers take for a line's end is escaped, and so is what could drive a terminal."""
-    text = json.dumps(_writable(value), ensure_ascii=False, default=str)
-    return (re.sub("[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", text) + "\n").encode()
+def _append_row(sheet: Any, values: Sequence[Any]) -> int:
+    """Add a row to the sheet, and return how many of its texts had to be cut."""
+    from openpyxl.cell import WriteOnlyCell
+
+    cells = []
+    cut_count = 0
+    for value in values:
+        if _fits_a_typed_cell(value):
+            cells.append(value)
+            continue
+
+        text = _NEEDS_XML_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
+        fitting_text = _cut_to_fit(text)
+        if fitting_text != text:
+            cut_count += 1
+        cell = WriteOnlyCell(sheet, fitting_text)
+        cell.data_type = "s"  # Otherwise =1+1 would be a formula, and #N/A an error.
+        cells.append(cell)
+    sheet.append(cells)
+    return cut_count
 
 
-def _inert(text: str) -> str:
-    return ("'" if is_formula(text) and not _NUMBER.fullmatch(text) else "") + _INNER_FORMULA.sub("'", text)
+def _fits_a_typed_cell(value: Any) -> bool:
+    """Return whether a sheet can hold the value as a number, a date or an empty cell, and lose nothing."""
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) <= _EXACT_DIGITS
+    if isinstance(value, float):
+        return abs(value) < _LARGEST_NUMBER
+    if isinstance(value, datetime) and value.tzinfo:
+        return False
+    if isinstance(value, date):
+        return 1900 < value.year < 9999
+    return value is None
 
 
-def unguarded(text: str) -> str:
-    """A cell of our own CSV, as it was before `_inert`."""
-    bare = re.sub(rf"(?<=[;,\t\r\n])'(?={_FORMULA_START})", "", text)
-    bare = bare[1:] if bare.startswith("'") and is_formula(bare[1:]) else bare
-    return bare if _inert(bare) == text else text
+def _cut_to_fit(text: str) -> str:
+    """Return as much of the text as fits a cell. Excel counts UTF-16 units, which take two bytes each."""
+    encoded = text.encode("utf-16-le")
+    if len(encoded) <= 2 * CELL_CHARACTERS:
+        return text
+    kept_bytes = 2 * (CELL_CHARACTERS - len(_CUT_NOTICE))
+    return encoded[:kept_bytes].decode("utf-16-le", errors="ignore") + _CUT_NOTICE
 
 
-def _grid(batches: Batches) -> Iterator[list[Any]]:
-    """The header and the rows, with nested values as JSON."""
+def _flat_rows(batches: Batches) -> Iterator[list[Any]]:
+    """Yield the header and then the rows, with each list or dict as JSON text."""
     first = next(batches)
     yield first.schema.names
     for batch in chain([first], batches):
-        for row in _rows(batch):
-            yield [json_line(cell).decode()[:-1] if isinstance(cell, list | dict) else _writable(cell) for cell in row]
+        for row in _python_rows(batch):
+            cells = []
+            for value in row:
+                if isinstance(value, list | dict):
+                    cells.append(_json_text(value))
+                else:
+                    cells.append(_json_compatible(value))
+            yield cells
 
 
-def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
-    return zip(*map(python_values, batch.columns), strict=True)
-
-
-def _writable(value: Any) -> Any:
-    """Bytes are base64, and NaN and infinity, which JSON lacks, are null."""
-    if isinstance(value, bytes):
-        return b64encode(value).decode()
-    if isinstance(value, dict):
-        return {name: _writable(inner) for name, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_writable, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _is_native(value: Any) -> bool:
-    """Whether a cell can hold it as other than text, and lose nothing."""
-    if isinstance(value, int | Decimal):
-        return len(Decimal(value).as_tuple().digits) <= _EXACT_DIGITS
-    if isinstance(value, date):
-        return 1900 < value.year < 9999 and not (isinstance(value, datetime) and value.tzinfo)
-    return value is None or (isinstance(value, float) and abs(value) < _LARGEST_NUMBER)
-
-
-def _escaped(text: str) -> str:
-    return _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
-
-
-def _fitted(text: str) -> str:
-    """Excel counts in UTF-16."""
-    units = text.encode("utf-16-le")
-    if len(units) <= 2 * CELL_CHARACTERS:
-        return text
-    return units[: 2 * (CELL_CHARACTERS - len(_CUT))].decode("utf-16-le", errors="ignore") + _CUT
+def _python_rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    columns = [python_values(column) for column in batch.columns]
+    return zip(*columns, strict=True)

@@ -1,4 +1,7 @@
-"""From a table to items: each row is a prompt, a list of messages, cells for a template, or a line of a batch file."""
+"""Turns a table of prompts into items.
+
+A row is a prompt, a list of messages, the cells for a template, or a line of an OpenAI batch file.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -12,29 +15,39 @@ from ...errors import UsageError
 from ...items.draws import separate_draws
 from ...items.table import ItemTable
 from ...message import Message
+from ...openai_format.batch_input import BATCH_COLUMNS, read_batch_line
 from ...request import Request
+from ...streaming.tables import StreamedTable
 from ...study import ONE_REPLY, Item
 from ...tables import Source
-from ...tables.carrying import Ids, Unaskable, carried_columns, filled
-from ...tables.cells import is_blank
-from ...tables.records import MissingColumnError, Record, Table, listed
+from ...tables.carrying import carried_columns
+from ...tables.cells import json_of
+from ...tables.ids import RowIds
+from ...tables.records import MissingColumnError, Record, Table, folded, listed
+from ...tables.run_results import fill_template
 from ...tables.template import Template
+from ...tables.unaskable import UnaskableRows
 from ..sources import open_source
-from . import batch_input
-from .row import READERS, SharedPart, read_messages, read_sharegpt, read_text, row_settings
+from .row import PROMPT_COLUMNS, READERS, SharedPart, parse_if_text, row_messages, row_settings
 from .scoring import SCORED, Scoring
 
 log = logging.getLogger(__name__)
 
 _SAMPLING_TEMPERATURE = 1.0
-_PROMPT_COLUMNS = ("prompt", "messages", "conversations")
+"""The temperature at which several samples of a row are drawn if none is given."""
+_SETTING_COLUMNS = [name for name in READERS if name != "dimensions"]
+"""The columns that set something for an ordinary row. `dimensions` is left out, as it is a common name for data."""
+_RowRequests = tuple[list[Request], dict[str, Any]]
+"""A row's requests, and the data that all their items share."""
 
 
 @dataclass
 class PromptTable:
+    """The input of `fanshot run`, with the options that say how its rows are asked."""
+
     source: Source
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """A request's, and `samples`. A row's own replace them, unless there is a template."""
+    """The keywords of `Request`, and `samples`. A row's own settings replace them, unless there is a template."""
     shared: SharedPart = field(default_factory=SharedPart)
     template: Template | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
@@ -42,34 +55,41 @@ class PromptTable:
     limit: int | None = None
     scoring: Scoring | None = None
     include_hidden: bool = False
+
     is_batch_file: bool = field(default=False, init=False, repr=False)
+    """Whether the table is an OpenAI batch file. `read` sets it."""
     needs_extra_body: set[str] = field(default_factory=set, init=False, repr=False)
-    """The fields of its lines that only `extra_body` sets. These two are known once it is read."""
+    """The fields of a batch file's lines that only `extra_body` sends. `read` sets it."""
 
     def read(self) -> ItemTable:
-        """Every row is checked before any is asked. One that cannot be asked becomes an item that fails."""
+        """Check every row, and return the items. A row that cannot be asked becomes an item that fails.
+
+        Raises:
+            UsageError: The table cannot be read, lacks a needed column, or has no row that can be asked.
+        """
         try:
-            table = self._table
-            items = ItemTable.build(lambda: separate_draws(self._items(table)), search=True)
+            reader = _RowReader(self, self._table)
+            items = ItemTable.build(lambda: separate_draws(reader.read_items()), search=True)
         except MissingColumnError as error:
-            remedy = "mend --template" if self.template else "name it prompt, or give a --template like '{text}'"
-            if self.scoring and f"no column {self.scoring.gold!r}" in str(error):
-                remedy = "mend --gold"
-            raise UsageError(f"{error}; {remedy}.") from None
-        self._unaskable.check(len(self._samples))
-        for note in self._notes(table):
+            raise UsageError(f"{error}; {self._remedy_for(error)}.") from None
+        reader.unaskable.check(len(reader.items_per_row))
+
+        self.is_batch_file = reader.has_batch_lines
+        self.needs_extra_body = reader.extra_body_fields
+        for note in [*self._notes_on_columns(), *reader.notes()]:
             log.info(note)
-        used = batch_input.COLUMNS if self.is_batch_file else ["id"]
-        columns = carried_columns(table, SCORED if self.scoring else ONE_REPLY, used, bulky=_PROMPT_COLUMNS)
-        return items.carrying(columns.take(np.repeat(np.arange(len(self._samples)), self._samples)))
+
+        row_numbers = np.arange(len(reader.items_per_row))
+        row_of_each_item = np.repeat(row_numbers, reader.items_per_row)
+        return items.carrying(self._carried_columns().take(row_of_each_item))
 
     def cells(self) -> Iterator[Mapping[str, Any]]:
-        """Each row's cells for the template, in a pass of their own. Those of a row that cannot be asked are empty."""
+        """Read the table again, and yield each row's cells for the template. They are None if it cannot be asked."""
         assert self.template
         for record in self._table.all_records():
             try:
                 record.check()
-                filled(self.template, record.cells)
+                fill_template(self.template, record.cells)
             except ValueError:
                 yield dict.fromkeys(self.template.keys)
             else:
@@ -77,123 +97,173 @@ class PromptTable:
 
     @property
     def is_open(self) -> bool:
+        """Whether the table has been opened. A repeated run whose input is unchanged never opens it."""
         return "_table" in vars(self)
 
     @cached_property
     def _table(self) -> Table:
-        """It is opened once, since a pipe cannot be opened again."""
-        shapes = (
-            [self.template.names] if self.template else [*([name] for name in _PROMPT_COLUMNS), ["custom_id", "body"]]
-        )
-        gold = [self.scoring.gold] if self.scoring and self.scoring.gold else []
-        alternatives = [[*shape, *gold] for shape in shapes]
+        """The open table. It is opened only once, because a pipe cannot be opened again."""
+        if self.template:
+            alternatives = [self.template.names]
+        else:
+            alternatives = [[name] for name in PROMPT_COLUMNS]
+            alternatives.append(["custom_id", "body"])
+        if self.scoring and self.scoring.gold:
+            alternatives = [[*names, self.scoring.gold] for names in alternatives]
+
         table = open_source(self.source, *alternatives, encoding=self.encoding, include_hidden=self.include_hidden)
         table.limit = self.limit
         if not self.template:
-            table.documents = table.documents.union(_PROMPT_COLUMNS)
+            table.json_columns = table.json_columns.union(PROMPT_COLUMNS)
         return table
 
-    def _items(self, table: Table) -> Iterator[Item]:
-        ids = Ids(table)
-        self._unaskable = Unaskable(table)
-        self._samples: list[int] = []
-        self._temperatures: set[float | None] = set()
-        """The temperatures of the rows that are drawn several times."""
-        self._models: set[str] = set()
-        for record in table.all_records():
-            is_line = self._is_batch_line(record.cells)
-            self.is_batch_file |= is_line and "custom_id" in record.cells and "body" in record.cells
-            name = ids.of(record, "custom_id" if is_line else "id")
+    def _remedy_for(self, error: MissingColumnError) -> str:
+        if self.scoring and f"no column {self.scoring.gold!r}" in str(error):
+            return "mend --gold"
+        if self.template:
+            return "mend --template"
+        return "name it prompt, or give a --template like '{text}'"
+
+    def _carried_columns(self) -> StreamedTable:
+        """Return the input's columns that the results repeat, with a row for each row of the input."""
+        study = ONE_REPLY
+        if self.scoring:
+            study = SCORED
+        leave_out = ["id"]
+        if self.is_batch_file:
+            leave_out = list(BATCH_COLUMNS)
+        return carried_columns(self._table, study, leave_out, bulky=PROMPT_COLUMNS)
+
+    def _notes_on_columns(self) -> Iterator[str]:
+        """Yield what the user should know of how the columns were understood."""
+        table = self._table
+        setting_keys = [key for key in _SETTING_COLUMNS if key in table.spellings]
+        hidden_keys = [key for key in setting_keys if key in table.hidden_columns]
+        visible_keys = [key for key in setting_keys if key not in table.hidden_columns]
+
+        if self.template:
+            unused_names = [table.spellings[key] for key in visible_keys if key not in self.template.keys]
+            if unused_names:
+                yield f"With --template every column is data, so nothing is set by {listed(unused_names)}."
+            return
+
+        if hidden_keys:
+            yield f"Hidden columns set nothing without --include-hidden: {listed(hidden_keys)}."
+        if visible_keys and not self.is_batch_file:
+            yield f"Rows set their own {', '.join(visible_keys)}; if such a column is only data, rename it."
+        if "conversations" in table.spellings:
+            yield "Where a conversation ends with the model's turn, that turn is asked for and not shown."
+
+
+class _RowReader:
+    """Makes the items of a table's rows, and notes what it learns about the table on the way."""
+
+    def __init__(self, prompts: PromptTable, table: Table) -> None:
+        self._prompts = prompts
+        self._table = table
+        self._visible_setting_keys = set(_SETTING_COLUMNS) - set(table.hidden_columns)
+
+        self.unaskable = UnaskableRows(table)
+        self.items_per_row: list[int] = []
+        self.has_batch_lines = False
+        self.extra_body_fields: set[str] = set()
+        self._named_models: set[str] = set()
+        self._temperatures_of_samples: set[float | None] = set()
+        """The temperatures that were given for the rows with several samples."""
+
+    def read_items(self) -> Iterator[Item]:
+        """Yield the items of all rows. Each call reads the table from the top, and begins the counts again."""
+        self.unaskable = UnaskableRows(self._table)
+        self.items_per_row = []
+        ids = RowIds(self._table)
+        for record in self._table.all_records():
+            is_batch_line = self._is_batch_line(record.cells)
+            if is_batch_line:
+                item_id = ids.of(record, "custom_id")
+                if "custom_id" in record.cells and "body" in record.cells:
+                    self.has_batch_lines = True
+            else:
+                item_id = ids.of(record, "id")
+
             try:
                 ids.check(record)
-                requests, data = self._read_row(record.cells, is_line=is_line)
-            except Exception as error:  # A cell may hold anything, and whatever that breaks costs only its row.
-                requests, data = self._stand_ins(record, error)
-            self._samples.append(len(requests))
-            yield from (Item(name, request, {"sample": sample, **data}) for sample, request in enumerate(requests))
+                requests, data = self._read_row(record.cells, is_batch_line=is_batch_line)
+            except Exception as error:  # A cell may hold anything, and whatever that breaks must cost only its row.
+                requests, data = self._placeholders_for(record, error)
+
+            self.items_per_row.append(len(requests))
+            for sample, request in enumerate(requests):
+                yield Item(item_id, request, {"sample": sample, **data})
+
+    def notes(self) -> Iterator[str]:
+        """Yield what the user should know of how the rows will be asked."""
+        if None in self._temperatures_of_samples:
+            yield f"Several samples are drawn at temperature {_SAMPLING_TEMPERATURE:g}, since none is given."
+        if 0 in self._temperatures_of_samples:
+            yield "Several samples are drawn at temperature 0, so they will be alike."
+        if len(self._named_models) > 1:
+            yield f"The file names the models {listed(sorted(self._named_models))}, but --model answers every line."
 
     def _is_batch_line(self, cells: Mapping[str, Any]) -> bool:
-        if self.template or cells.keys() & _PROMPT_COLUMNS:
+        if self._prompts.template or cells.keys() & PROMPT_COLUMNS:
             return False
         return "body" in cells or "custom_id" in cells
 
-    def _read_row(self, cells: Mapping[str, Any], *, is_line: bool) -> tuple[list[Request], dict[str, Any]]:
-        """The row's requests, and the data of their items."""
-        data = self.scoring.data(cells) if self.scoring else {}
-        if is_line:
-            requests, own_data = self._of_line(cells)
-            return requests, own_data | data
-        if self.template:
-            return self._requests([Message("user", filled(self.template, cells))], {}), data
-        hidden = self._table.hidden_columns
-        own = row_settings({name: cell for name, cell in cells.items() if name != "dimensions" and name not in hidden})
-        return self._requests(_messages(cells), own), data
+    def _read_row(self, cells: Mapping[str, Any], *, is_batch_line: bool) -> _RowRequests:
+        data = {}
+        if self._prompts.scoring:
+            data = self._prompts.scoring.data(cells)
 
-    def _of_line(self, cells: Mapping[str, Any]) -> tuple[list[Request], dict[str, Any]]:
+        if is_batch_line:
+            requests, line_data = self._read_batch_line(cells)
+            return requests, line_data | data
+        if self._prompts.template:
+            prompt = fill_template(self._prompts.template, cells)
+            return self._make_requests([Message("user", prompt)], {}), data
+
+        setting_cells = {key: cells[key] for key in cells if key in self._visible_setting_keys}
+        own_settings = row_settings(setting_cells)
+        return self._make_requests(row_messages(cells), own_settings), data
+
+    def _read_batch_line(self, cells: Mapping[str, Any]) -> _RowRequests:
         if "body" not in cells:
             raise ValueError('it has no "body"')
-        line = batch_input.read_line(cells, self.extra_body)
-        self._models.add(line.model)
-        self.needs_extra_body.update(line.extra_fields)
-        return [
-            r for row in line.rows for r in self._requests(_messages(row), row_settings(row), line.defaults)
-        ], line.data
+        body = parse_if_text(cells["body"])
+        if isinstance(body, dict):  # Its fields match in any case and spacing, as columns do.
+            body = {folded(name): value for name, value in body.items()}
 
-    def _requests(
-        self, messages: list[Message], own: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+        line = read_batch_line({**cells, "body": body}, self._prompts.extra_body, json_of)
+        self._named_models.add(line.model)
+        self.extra_body_fields.update(line.extra_body_fields)
+
+        requests = []
+        for row in line.rows:
+            requests.extend(self._make_requests(row_messages(row), row_settings(row), line.defaults))
+        return requests, line.item_data
+
+    def _make_requests(
+        self, messages: list[Message], own_settings: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
     ) -> list[Request]:
-        settings = {**(defaults or {}), **self.settings, **own}
-        messages = self.shared.before(messages, settings.pop("system", None))
-        if (samples := settings.pop("samples", 1)) > 1:
-            self._temperatures.add(settings.get("temperature"))
+        """Return a request for each sample. The row's own settings replace the command's, and those the defaults."""
+        settings = {**(defaults or {}), **self._prompts.settings, **own_settings}
+        own_system = settings.pop("system", None)
+        messages = self._prompts.shared.before(messages, own_system)
+
+        sample_count = settings.pop("samples", 1)
+        if sample_count > 1:
+            self._temperatures_of_samples.add(settings.get("temperature"))
             settings.setdefault("temperature", _SAMPLING_TEMPERATURE)
-        return [Request(messages, **settings, sample=sample) for sample in range(samples)]
+        return [Request(messages, **settings, sample=sample) for sample in range(sample_count)]
 
-    def _stand_ins(self, record: Record, error: Exception) -> tuple[list[Request], dict[str, Any]]:
-        """For a row that cannot be asked. They are never sent, and have the command's settings like the others."""
-        data: dict[str, Any] = self._unaskable.data(record, error)
-        if self.scoring:
+    def _placeholders_for(self, record: Record, error: Exception) -> _RowRequests:
+        """Return the requests of a row that cannot be asked. They are never sent, but have the command's settings."""
+        data: dict[str, Any] = self.unaskable.data(record, error)
+        scoring = self._prompts.scoring
+        if scoring:
             try:
-                data |= self.scoring.data(record.cells)
+                data |= scoring.data(record.cells)
             except ValueError:
-                data |= self.scoring.data({})
+                data |= scoring.data({})
+
         with self._table.at(record.number):
-            return self._requests([Message("user", "")], {}), data
-
-    def _notes(self, table: Table) -> Iterator[str]:
-        """What was taken for granted."""
-        own = [name for name in READERS if name in table.spellings and name != "dimensions"]
-        hidden = [name for name in own if name in table.hidden_columns]
-        own = [name for name in own if name not in hidden]
-        if hidden and not self.template:
-            yield f"Hidden columns set nothing without --include-hidden: {listed(hidden)}."
-        if self.template:
-            if unused := [table.spellings[name] for name in own if name not in self.template.keys]:
-                yield f"With --template every column is data, so nothing is set by {listed(unused)}."
-        elif own and not self.is_batch_file:
-            yield f"Rows set their own {', '.join(own)}; if such a column is only data, rename it."
-        if "conversations" in table.spellings and not self.template:
-            yield "Where a conversation ends with the model's turn, that turn is asked for and not shown."
-        if None in self._temperatures:
-            yield f"Several samples are drawn at temperature {_SAMPLING_TEMPERATURE:g}, since none is given."
-        if 0 in self._temperatures:
-            yield "Several samples are drawn at temperature 0, so they will be alike."
-        if len(self._models) > 1:
-            yield f"The file names the models {listed(sorted(self._models))}, but --model answers every line."
-
-
-def _messages(cells: Mapping[str, Any]) -> list[Message]:
-    prompt, messages = cells.get("prompt"), cells.get("messages")
-    if not (is_blank(prompt) or is_blank(messages)):
-        raise ValueError('it has both "prompt" and "messages"; keep one')
-    if isinstance(prompt, list) and any(isinstance(turn, dict) for turn in prompt):  # As TRL's data sets have it.
-        return read_messages(prompt)
-    if not is_blank(prompt):
-        return [Message("user", read_text(prompt, '"prompt"'))]
-    if not is_blank(messages):
-        return read_messages(messages)
-    if not is_blank(cells.get("conversations")):
-        return read_sharegpt(cells["conversations"])
-    if not cells.keys() & _PROMPT_COLUMNS:
-        raise ValueError('it has no "prompt" or "messages"')
-    raise ValueError("its prompt is empty; fill it in, or remove the row")
+            return self._make_requests([Message("user", "")], {}), data
