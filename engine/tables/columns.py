@@ -101,7 +101,7 @@ def _batches(chunks: Iterable[_Chunk], schema: pa.Schema) -> Iterator[pa.RecordB
 
 
 def _array(cells: Iterable[Any], convert: Callable[[Any], Any], arrow_type: pa.DataType) -> pa.Array:
-    values = []
+    values: list[Any] = []
     for cell in cells:
         if cell is None:
             values.append(None)

@@ -15,9 +15,9 @@ from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store import compaction
 from fanshot.engine.store.compaction import compact
 from fanshot.engine.store.folder import RunFolder
+from fanshot.engine.store.frames import scan_frames
 from fanshot.engine.store.journal import Journal, Kind
 from fanshot.engine.store.manifest import ModelSetup
-from fanshot.engine.store.frames import scan_frames
 from fanshot.engine.study import ONE_REPLY
 
 SEGMENTS = compaction.MAX_SEGMENTS + 1

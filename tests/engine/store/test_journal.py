@@ -5,8 +5,8 @@ import os
 import pytest
 
 from fanshot.engine.errors import FatalError
-from fanshot.engine.store.journal import Journal, Kind
 from fanshot.engine.store.frames import scan_frames
+from fanshot.engine.store.journal import Journal, Kind
 
 
 def key(number):
