@@ -1,251 +1,297 @@
-"""The protocol of a backend, the members that it may also have, and turning a request into a call to it."""
+"""`Backend`, the base class of everything that answers requests, and `Call`, which is what a backend is given."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
-from .errors import ContextOverflowError, RequestError, UsageError
+from . import kept_weights
+from .errors import RequestError, UsageError
 from .message import Message
-from .request import CEILING_TOKENS, EMBEDDINGS, REASONING_CEILING_TOKENS, UNKEYED_SETTINGS, Reply, Request
-from .sampling import COMMON_SETTINGS, NEUTRAL_VALUES
-from .schemas import validator
+from .request import CEILING_TOKENS, REASONING_CEILING_TOKENS, Reply, Request
+from .sampling import NEUTRAL_VALUES
 
 NO_SHARING = "none"
-_PLAIN_SETTINGS = {*COMMON_SETTINGS, *UNKEYED_SETTINGS, "sample", "choices", "json_schema", "schema_options"}
+"""The `prefix_sharing` of a backend that computes every prompt from its first token."""
 
 
 class Tokenizer(Protocol):
+    """Turns text into the token ids that one model reads."""
+
     def prompt_tokens(self, messages: Sequence[Message]) -> list[int]:
-        """The ids that the model reads for this conversation, chat template included."""
+        """Return the ids of a conversation, with the chat template applied."""
 
     def choice_tokens(self, messages: Sequence[Message], choices: Sequence[str]) -> tuple[list[int], list[list[int]]]:
-        """The prompt's ids, and those with which each choice continues them."""
+        """Return the ids of the prompt, and the ids with which each choice continues it."""
 
     def encode(self, text: str) -> list[int]:
-        """The ids of bare text."""
+        """Return the ids of bare text, with no chat template."""
 
     def vocabulary(self) -> Sequence[str]:
-        """Each token as it reads in the middle of a text."""
+        """Return each token as it reads in the middle of a text."""
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A request on its way to a backend."""
+    """A request on its way to a backend, with what the engine has worked out about it.
+
+    Example:
+        async def complete(self, call: Call) -> Reply:
+            return Reply(call.request.messages[-1].text.upper(), "stop")
+    """
 
     request: Request
-    """Its `max_tokens` is always set: to the room that there is, if the user set none."""
+    """The request. Its `max_tokens` is always set: if the user set none, it is the room that the model has left."""
     key: str
+    """The key under which the reply will be stored."""
     tokens: list[int]
-    """The prompt's ids; empty if the backend does not read them."""
+    """The ids of the prompt. The list is empty for a backend that has no tokenizer."""
     choice_tokens: list[list[int]] = field(default_factory=list)
     """The ids with which each of the request's choices continues `tokens`."""
     open_ended: bool = False
-    """The user set no `max_tokens`, so the reply is expected to end well before it."""
+    """Whether the user set no `max_tokens`. Such a reply is expected to end well before the limit."""
     day: date | None = None
-    """What the chat template took for today."""
+    """The date that the chat template printed as today's."""
 
     @property
     def max_tokens(self) -> int:
-        """The output allowance: the longest choice, if there are choices."""
-        return max(map(len, self.choice_tokens), default=self.request.max_tokens or CEILING_TOKENS)
+        """The most tokens that the reply can have. With choices, that is the length of the longest one."""
+        if self.choice_tokens:
+            return max(map(len, self.choice_tokens))
+        return self.request.max_tokens or CEILING_TOKENS
 
     @property
     def scored_positions(self) -> int:
-        """How many logits its choices need: after the prompt, and after each token that a choice goes on from."""
-        return len({tuple(choice[:length]) for choice in self.choice_tokens for length in range(len(choice))})
+        """The number of positions at which the choices need logits. Choices that begin alike share positions."""
+        beginnings: set[tuple[int, ...]] = set()
+        for choice in self.choice_tokens:
+            beginnings.update(tuple(choice[:length]) for length in range(len(choice)))
+        return len(beginnings)
 
     @property
     def seed(self) -> int:
-        """The seed of this request's own random stream. The key covers the request's seed and sample number."""
+        """The seed of this request's own random stream. It comes from the key, which covers `seed` and `sample`."""
         return int(self.key[:15], 16)
 
 
-class Backend(Protocol):
-    """A model. Making one is cheap: `start` loads it, and is called only when a request has no stored reply."""
-
-    @property
-    def identity(self) -> Mapping[str, Any]:
-        """All about the model that can change an answer, as JSON. It goes into every key."""
-
-    @property
-    def pins(self) -> Mapping[str, Any]:
-        """The choices that it made for itself, as the arguments that make it choose the same again."""
-
-    @property
-    def capacity(self) -> int:
-        """How many calls in flight keep it busy."""
-
-    @property
-    def context_limit(self) -> int | None: ...
-
-    @property
-    def tokenizer(self) -> Tokenizer | None: ...
-
-    async def start(self) -> None: ...
-
-    async def complete(self, call: Call) -> Reply:
-        """Answer, or raise: FatalError if every other call would fail too, else anything."""
-
-    async def close(self) -> None:
-        """Release everything, also after a `start` that failed or was cancelled."""
-
-
 class Permission(NamedTuple):
-    """Something in a model's arguments that hands over a key or runs code, and so needs this user's own word."""
+    """An option of a model that hands over a key or runs code.
+
+    A run folder may come from someone else, so a resume uses such an option only if this user has named it.
+    """
 
     option: str
     """The command-line option that grants it."""
     effect: str
+    """What it does, in words that complete "This run would ..."."""
     subject: str
     """What it is granted for, such as one provider or one model."""
 
 
-@runtime_checkable
-class KeepsConversations(Protocol):
-    """A local backend that keeps conversations between their turns."""
+class Backend:
+    """A language model that fanshot can ask. `load` returns one, and a subclass makes one of your own.
+
+    A subclass sets `identity` and defines `complete`. Every other member has a default. Making a backend must be
+    cheap, because a run whose replies are all stored never starts it.
+
+    Example:
+        class Shouter(Backend):
+            identity = {"name": "shouter"}
+
+            async def complete(self, call: Call) -> Reply:
+                return Reply(call.request.messages[-1].text.upper(), "stop")
+    """
+
+    identity: Mapping[str, Any]
+    """Everything about the model that can change an answer, as JSON. It is part of every request's key."""
+    pins: Mapping[str, Any] = MappingProxyType({})
+    """The choices that it made for itself, such as a branch's commit, as the options of `load` that repeat them."""
+    capacity: int = 8
+    """The number of calls in flight that keeps it busy."""
+    context_limit: int | None = None
+    """The most tokens that a prompt and its reply can have together, if that is known."""
+    max_output_tokens: int | None = None
+    """The most tokens that a reply can have, if the model has such a limit."""
+    tokenizer: Tokenizer | None = None
+    """With a tokenizer, each call comes with its ids, and a prompt that does not fit is never sent."""
+    tokenizer_is_native: bool = True
+    """False if the tokenizer only stands in for the model's own. It is then no part of the identity."""
+    reasons: bool = False
+    """Whether the model reasons before it answers. Studies then give it room for that."""
+    samples_by_default: bool = False
+    """Whether the reply to a request with no temperature is drawn at random."""
+    prefix_sharing: str | None = None
+    """The name of the way in which a local model shares prefixes, or `NO_SHARING`."""
+    holds_weights: bool = False
+    """Whether starting it loads weights, which then stay in memory between a program's calls."""
+    keeps_conversations: bool = False
+    """Whether it keeps a conversation in a KV cache between turns. `cache_tokens` then gives that cache's size."""
+    model_class: Any = None
+    """The subclass of `Model` that puts it behind a run folder. None stands for `LocalModel`."""
+
+    async def start(self) -> None:
+        """Load the model. The engine calls this at the first request that has no stored reply."""
+
+    async def complete(self, call: Call) -> Reply:
+        """Answer one call.
+
+        Raises:
+            FatalError: Every other call would fail too, so the run must stop.
+            RequestError: The request cannot be served as it is written. This costs one row, like any other exception.
+        """
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        """Release the model, also after a `start` that failed or was cancelled. An override calls this one too."""
+        kept_weights.forget(self)
+
+    def vet(self, request: Request) -> None:
+        """Raise RequestError for a request that this backend cannot serve. The default takes plain text only."""
+        for name in request.special_settings:
+            if request.settings[name] != NEUTRAL_VALUES.get(name):
+                raise RequestError(f"This model's backend cannot apply {name}.")
+        if any(message.extras_json for message in request.messages):
+            raise RequestError("This model's backend takes messages of text alone, with no images or tool calls.")
+
+    def vet_schema(self, schema: str) -> None:
+        """Raise UsageError for a JSON Schema that this backend cannot enforce. The default enforces none."""
+        raise UsageError(f"{self.identity.get('name', 'The model')} cannot hold its replies to a JSON Schema.")
+
+    def tokenizer_for(self, request: Request, day: date | None) -> Tokenizer | None:
+        """Return the tokenizer for one request, whose tools or date a chat template may print."""
+        tokenizer: Any = self.tokenizer
+        if day and hasattr(tokenizer, "on"):  # TRANSITIONAL
+            tokenizer = tokenizer.on(day)
+        if hasattr(tokenizer, "for_request"):  # TRANSITIONAL
+            tokenizer = tokenizer.for_request(request)
+        return tokenizer  # type: ignore[no-any-return]
+
+    def tokenize_together(self, conversations: Sequence[Sequence[Message]], day: date | None) -> list[list[int]] | None:
+        """Return the ids of many plain conversations at once, or None if that is no faster than one by one."""
+        tokenizer: Any = self.tokenizer
+        if hasattr(tokenizer, "prompts_tokens"):  # TRANSITIONAL
+            return (tokenizer.on(day) if day else tokenizer).prompts_tokens(conversations)  # type: ignore[no-any-return]
+        return None
+
+    def scoring_tokens(self, call: Call) -> int:
+        """Return the number of tokens that it computes for a call's choices, beyond the prompt. Plans show this."""
+        return 0
 
     def cache_tokens(self) -> int | None:
-        """How many tokens it can keep, once started."""
+        """Return the number of tokens that its KV cache holds, once it has started."""
+        return None
+
+    def replica_needs(self) -> tuple[int, int]:
+        """Return the number of GPUs and the capacity of one replica on Ray."""
+        return 1, self.capacity
+
+    def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
+        """Return the permissions that these options of `load` need."""
+        return []
+
+    def was_shortened(self, request: Request, reply: Reply) -> bool:
+        """Return whether a reply that came in a batch shows that the server cut its prompt."""
+        return False
+
+    @property
+    def native_tokenizer(self) -> Tokenizer | None:
+        """The tokenizer, if it is the model's own."""
+        if self.tokenizer_is_native:
+            return self.tokenizer
+        return None
+
+    @property
+    def ceiling_tokens(self) -> int:
+        """The room for the reply to a request that sets no `max_tokens`."""
+        ceiling = CEILING_TOKENS
+        if self.reasons:
+            ceiling = REASONING_CEILING_TOKENS
+        limit = self.max_output_tokens or getattr(self, "most_output_tokens", None)  # TRANSITIONAL
+        return min(ceiling, limit or ceiling)
+
+    @property
+    def instance_id(self) -> int:
+        """A number that tells this object from other backends, even from those with the same identity."""
+        return id(self)
+
+    def unload(self) -> None:
+        """Close the model and free its memory, from code that is not async. A later call loads it again.
+
+        Example:
+            model = load("hf:HuggingFaceTB/SmolLM2-135M-Instruct")
+            run_prompts(model, ["Hello!"], out="runs/hello")
+            model.unload()
+        """
+        kept_weights.unload(self)
+
+    def __enter__(self) -> Self:
+        """Let `with load(...) as model:` unload the model when the block ends."""
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.unload()
+
+
+# TRANSITIONAL: everything below is deleted once no file uses it.
 
 
 def require_backend(given: Any) -> Backend:
-    if isinstance(given, str):
-        raise UsageError(f"A model's name is not yet a model; pass fanshot.backends.load({given!r}).")
-    for member in ("identity", "pins", "capacity", "context_limit", "tokenizer", "start", "complete", "close"):
-        if not hasattr(given, member):
-            raise UsageError(f"A backend needs `{member}`, and this {type(given).__name__} has none.")
-    return cast(Backend, given)
+    from .wrapped_backend import as_backend
+
+    return as_backend(given)
 
 
 def require_schema(backend: Backend, schema: str) -> None:
-    """A backend that enforces schemas has `vet_schema`, which raises UsageError for one that it cannot."""
-    if not hasattr(backend, "vet_schema"):
-        raise UsageError(f"{backend.identity.get('name', 'The model')} cannot hold its replies to a JSON Schema.")
-    backend.vet_schema(schema)
-    try:
-        validator(schema)
-    except ValueError as error:
-        raise UsageError(f"The JSON Schema is not valid ({str(error).splitlines()[0][:200]}); mend it.") from None
+    from . import calls
 
-
-def vet(backend: Backend, request: Request) -> None:
-    """Raise RequestError for a request that the backend cannot serve. One with no `vet` serves only plain text."""
-    if request.json_schema:
-        try:
-            require_schema(backend, request.json_schema)
-        except UsageError as error:
-            raise RequestError(str(error)) from None
-    if hasattr(backend, "vet"):
-        backend.vet(request)
-        return
-    for name in sorted(request.settings.keys() - _PLAIN_SETTINGS):
-        if request.settings[name] != NEUTRAL_VALUES.get(name):
-            raise RequestError(f"This model's backend cannot apply {name}.")
-    if any(message.extras_json for message in request.messages):
-        raise RequestError("This model's backend takes messages of text alone, with no images or tool calls.")
-
-
-def has_identity(backend: Backend, recorded: Mapping[str, Any]) -> bool:
-    """Whether this is the model that a run folder records, which an earlier format may have known by less."""
-    return recorded in (backend.identity, getattr(backend, "format_2_identity", None))
-
-
-def reasons(backend: Backend) -> bool:
-    """Whether the model reasons before it answers, because it is asked to or because it must."""
-    return bool(getattr(backend, "reasons", False))
-
-
-def prefix_sharing(backend: Backend) -> str | None:
-    """How a local backend shares prefixes, if it says: a name to show, or `NO_SHARING`."""
-    return getattr(backend, "prefix_sharing", None)
-
-
-def scoring_tokens(backend: Backend, call: Call) -> int:
-    """How many tokens a local backend computes for a call's choices, beyond the prompt, if it says."""
-    return int(backend.scoring_tokens(call)) if call.choice_tokens and hasattr(backend, "scoring_tokens") else 0
-
-
-def samples_by_default(backend: Backend) -> bool:
-    """Whether a request with no temperature is drawn at random."""
-    return bool(getattr(backend, "samples_by_default", False))
-
-
-def native_tokenizer(backend: Backend) -> Tokenizer | None:
-    """The tokenizer, unless it only stands in for the model's own, and so is no part of the identity."""
-    return backend.tokenizer if getattr(backend, "tokenizer_is_native", True) else None
-
-
-def permissions(backend: Backend, arguments: Mapping[str, Any]) -> list[Permission]:
-    """What these arguments of the backend would need."""
-    return list(backend.permissions(arguments)) if hasattr(backend, "permissions") else []
-
-
-def ceiling_tokens(backend: Backend) -> int:
-    """The room for a reply whose request sets no limit. A backend may lower it by `most_output_tokens`."""
-    ceiling = REASONING_CEILING_TOKENS if reasons(backend) else CEILING_TOKENS
-    return min(ceiling, getattr(backend, "most_output_tokens", None) or ceiling)
-
-
-def prepare_calls(
-    backend: Backend, asked: Sequence[tuple[Request, str]], day: date | None = None
-) -> list[Call | Exception]:
-    """A tokenizer that has `prompts_tokens` gets them all at once. A request that is refused gives its error."""
-    prompts: dict[int, list[int]] = {}
-    if together := getattr(_tokenizer_on(day, backend), "prompts_tokens", None):
-        plain = {
-            number: request.messages
-            for number, (request, _) in enumerate(asked)
-            if request.choices is None and request.settings.keys() <= _PLAIN_SETTINGS
-        }
-        with suppress(Exception):  # One by one, the fault is put down to its own request.
-            prompts = dict(zip(plain, together(list(plain.values())), strict=True))
-    calls: list[Call | Exception] = []
-    for number, (request, key) in enumerate(asked):
-        try:
-            calls.append(prepare_call(backend, request, key, prompts.get(number), day))
-        except Exception as error:
-            calls.append(error)
-    return calls
-
-
-def prepare_call(
-    backend: Backend, request: Request, key: str, tokens: list[int] | None = None, day: date | None = None
-) -> Call:
-    """Tokenize a request, unless that is done, and refuse it if it does not fit."""
-    vet(backend, request)
-    tokenizer, room = _tokenizer_on(day, backend), request.max_tokens or ceiling_tokens(backend)
-    if tokenizer and hasattr(tokenizer, "for_request"):  # Tools, for one, are part of the prompt.
-        tokenizer = tokenizer.for_request(request)
-    open_ended = request.max_tokens is None
-    if tokenizer is None:
-        return Call(request.with_max_tokens(room), key, [], open_ended=open_ended, day=day)
-    if request.choices is None:
-        tokens = tokens or tokenizer.prompt_tokens(request.messages)
-        if open_ended and backend.context_limit:
-            room = max(1, min(room, backend.context_limit - len(tokens)))
-        call = Call(request.with_max_tokens(room), key, tokens, open_ended=open_ended, day=day)
-    else:
-        tokens, choice_tokens = tokenizer.choice_tokens(request.messages, request.choices)
-        call = Call(request, key, tokens, choice_tokens=choice_tokens, day=day)
-    require_fit(len(call.tokens), 0 if request.endpoint == EMBEDDINGS else call.max_tokens, backend.context_limit)
-    return call
-
-
-def _tokenizer_on(day: date | None, backend: Backend) -> Tokenizer | None:
-    """A tokenizer whose chat template can print the date has `on`, which gives one that keeps to that day."""
-    on = getattr(backend.tokenizer, "on", None)
-    return cast(Tokenizer, on(day)) if day and on else backend.tokenizer
+    calls.require_schema(require_backend(backend), schema)
 
 
 def require_fit(prompt_tokens: int, max_tokens: int, context_limit: int | None) -> None:
-    """No prompt is ever trimmed."""
-    if context_limit is not None and prompt_tokens + max_tokens > context_limit:
-        error = ContextOverflowError(
-            f"{prompt_tokens:,} prompt tokens and {max_tokens:,} for the output "
-            f"exceed the context of {context_limit:,}."
-        )
-        error.prompt_tokens, error.context_limit = prompt_tokens, int(context_limit)
-        error.context_needed = prompt_tokens + max_tokens
-        raise error
+    from . import calls
+
+    calls.require_fit(prompt_tokens, max_tokens, context_limit)
+
+
+def prepare_call(backend: Backend, request: Request, key: str) -> Call:
+    from . import calls
+
+    return calls.prepare_call(require_backend(backend), request, key)
+
+
+def prepare_calls(backend: Backend, asked: Sequence[tuple[Request, str]]) -> list[Call | Exception]:
+    from . import calls
+
+    return calls.prepare_calls(require_backend(backend), asked)
+
+
+def has_identity(backend: Backend, recorded: Mapping[str, Any]) -> bool:
+    from .store.formats import migrations
+
+    return migrations().backend_for_record(backend, recorded) is backend
+
+
+def reasons(backend: Backend) -> bool:
+    return require_backend(backend).reasons
+
+
+def samples_by_default(backend: Backend) -> bool:
+    return require_backend(backend).samples_by_default
+
+
+def native_tokenizer(backend: Backend) -> Tokenizer | None:
+    return require_backend(backend).native_tokenizer
+
+
+def permissions(backend: Backend, arguments: Mapping[str, Any]) -> list[Permission]:
+    return require_backend(backend).permissions(arguments)
+
+
+def ceiling_tokens(backend: Backend) -> int:
+    return require_backend(backend).ceiling_tokens
+
+
+@runtime_checkable
+class KeepsConversations(Protocol):
+    def cache_tokens(self) -> int | None: ...

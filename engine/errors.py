@@ -1,4 +1,4 @@
-"""The errors, by what they cost: one row, or the rest of the run."""
+"""fanshot's errors. A `RequestError` costs one row, and a `FatalError` stops the run."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,20 +6,20 @@ from difflib import get_close_matches
 from textwrap import shorten
 from typing import TypeVar
 
-from .request import Reply
+from .reply import Reply
 
 T = TypeVar("T")
 
 
 class FanshotError(Exception):
-    """A fault whose message is a sentence for the user."""
+    """The base class of fanshot's errors. Its message is a sentence for the user."""
 
 
 class RequestError(FanshotError):
     """One request failed. It costs one row, and is tried again on resume."""
 
     billed: Reply | None = None
-    """What a provider sent and charged for all the same."""
+    """The reply that a provider sent and charged for in spite of the failure."""
 
     def __init__(self, message: str, *, key: str | None = None) -> None:
         super().__init__(message)
@@ -27,11 +27,11 @@ class RequestError(FanshotError):
 
 
 class FailedError(RequestError):
-    """The backend failed on a request that may be sound. Any other RequestError says that it cannot be served."""
+    """The backend failed on a request that may be sound. Any other `RequestError` blames the request itself."""
 
 
 class ContextOverflowError(RequestError):
-    """The prompt and its output allowance do not fit the model's context."""
+    """The prompt and the room for its reply do not fit the model's context."""
 
     prompt_tokens: int | None = None
     context_limit: int | None = None
@@ -43,18 +43,21 @@ class FatalError(FanshotError):
 
 
 class UsageError(FatalError):
-    """Bad usage, input or set-up."""
+    """The command, its input or a model's set-up is wrong, and the user must mend it."""
 
 
 class BudgetError(FatalError):
-    """The worst case of the next request does not fit the budget, or the bill would pass the plan and no budget."""
+    """The next request could cost more than the budget has left, or a run with no budget would pass its plan."""
 
     needed_usd: float | None = None
-    """The room with which the job could go on."""
+    """How much room the budget would need for the job to go on."""
 
 
 class DeferredError(FanshotError):
-    """No fault: the item is replayed once a batch or another item has brought the reply. A study must let it pass."""
+    """The reply will come from a batch or from another item, and this item is then solved again.
+
+    It is no fault, and a study must not catch it.
+    """
 
     def __init__(self, key: str) -> None:
         super().__init__("The reply is yet to come.")
@@ -62,7 +65,7 @@ class DeferredError(FanshotError):
 
 
 def describe(error: BaseException) -> str:
-    """Any exception as one line."""
+    """Return any exception as one line for a message."""
     text = " ".join(str(error).split())
     if isinstance(error, FanshotError):
         return text
@@ -70,15 +73,16 @@ def describe(error: BaseException) -> str:
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
-    """The error for a name that is not among the known ones, with the nearest or all of them."""
+    """Return the error for a name that is not among the choices. It suggests the nearest one, or lists them all."""
     choices = list(choices)
     nearest = get_close_matches(name.lower(), choices, n=1)
-    remedy = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}."
-    return UsageError(f"Unknown {what} {name!r}; {remedy}")
+    if nearest:
+        return UsageError(f"Unknown {what} {name!r}; did you mean {nearest[0]!r}?")
+    return UsageError(f"Unknown {what} {name!r}; choose from {', '.join(choices)}.")
 
 
 def known(what: str, names: Sequence[str], choices: Collection[str]) -> list[str]:
-    """The names without repeats, provided that there are some and that each is a choice."""
+    """Return the names without repeats. Raise UsageError if there are none, or if one is not among the choices."""
     for name in names:
         if name not in choices:
             raise unknown(what, name, choices)
@@ -86,6 +90,7 @@ def known(what: str, names: Sequence[str], choices: Collection[str]) -> list[str
 
 
 def distinct(what: str, values: Sequence[T]) -> list[T]:
+    """Return the values without repeats. Raise UsageError if there are none."""
     if not values:
         raise UsageError(f"No {what} is named; give one or more, separated by commas.")
     return list(dict.fromkeys(values))
@@ -93,7 +98,7 @@ def distinct(what: str, values: Sequence[T]) -> list[T]:
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Begin a UsageError of the block with the place, such as a file and line, if there is one."""
+    """Put a place, such as a file and line, before the message of any UsageError that the block raises."""
     try:
         yield
     except UsageError as error:

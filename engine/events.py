@@ -5,37 +5,47 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .plan import Quote
-from .request import Reply
+from .reply import Reply
 from .solving import Record
 
 
 @dataclass(frozen=True, slots=True)
 class JobStarted:
+    """A model begins its items."""
+
     model: str
     total_items: int
 
 
 @dataclass(frozen=True, slots=True)
 class Routed:
+    """A hosted model has planned its requests and picked a route."""
+
     quote: Quote
     budget_left_usd: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class ItemDone:
+    """An item has its rows."""
+
     rows: Sequence[Record]
     stored: bool = False
     """Whether an earlier command finished the item."""
+    position: int = 0
+    """The item's row number in its job's table."""
 
 
 @dataclass(frozen=True, slots=True)
 class BackendStarting:
+    """The first request with no stored reply is waiting for the backend."""
+
     loads_weights: bool
 
 
 @dataclass(frozen=True, slots=True)
 class BackendReady:
-    pass
+    """The backend has started."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +59,7 @@ class Replied:
 
 @dataclass(frozen=True, slots=True)
 class Spent:
-    """Over the whole run."""
+    """What the folder's hosted models have cost so far, over all its commands."""
 
     usd: float
     budget_usd: float | None
@@ -57,7 +67,7 @@ class Spent:
 
 @dataclass(frozen=True, slots=True)
 class BatchesChecked:
-    """The model's open batches at the provider."""
+    """The provider has said how far the model's open batches have come."""
 
     batches: int
     requests: int
@@ -67,7 +77,7 @@ class BatchesChecked:
 
 @dataclass(frozen=True, slots=True)
 class Quiet:
-    """Calls are out, and the server has answered none for this long. 0 says that the silence is over."""
+    """The server has answered none of the calls in flight for this long. 0 means that it answers again."""
 
     seconds: float
 
@@ -78,12 +88,12 @@ class Paused:
 
     seconds: float
     reason: str
-    """It completes "waiting 10 minutes", as in "for the provider's rate limit"."""
+    """Words that follow "waiting 10 minutes", such as "for the provider's rate limit"."""
 
 
 @dataclass(frozen=True, slots=True)
 class JobEnded:
-    pass
+    """The model's job is over, whether it finished or was stopped."""
 
 
 Event = (
@@ -103,11 +113,11 @@ Listener = Callable[[Event], None]
 
 
 def ignore(event: Event) -> None:
-    """The listener of a run that nobody watches."""
+    """Do nothing. This is the listener of a run that nobody watches."""
 
 
 def progress_bar() -> Listener:
-    """A tqdm bar for one job of a Python call."""
+    """Return a listener that shows one job of a Python call as a tqdm bar."""
     from tqdm import tqdm
 
     bars = []
@@ -118,8 +128,10 @@ def progress_bar() -> Listener:
                 bars.append(tqdm(desc=model, total=total_items, unit="item", smoothing=0))
             case ItemDone():
                 bars[-1].update()
+            case Quiet(0):
+                bars[-1].set_postfix_str("")
             case Quiet(seconds):
-                bars[-1].set_postfix_str(f"no reply for {seconds:.0f} s" if seconds else "")
+                bars[-1].set_postfix_str(f"no reply for {seconds:.0f} s")
             case Paused(seconds, reason):
                 end = time.strftime("%H:%M:%S", time.localtime(time.time() + seconds))
                 bars[-1].set_postfix_str(f"waiting until {end} {reason}")

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from .message_forms import ConversationReader, Turn
@@ -17,17 +16,30 @@ _BEFORE_EXTRAS = "\x1f"
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One turn. Content may be a tuple of parts: a shared prefix then ends after each part but the last."""
+    """One turn of a conversation.
+
+    Args:
+        role: Who speaks, such as "system", "user" or "assistant".
+        content: The text. It may be a tuple of parts, and a shared prefix then ends after each part but the last.
+
+    Raises:
+        ValueError: The role or the content is not text.
+
+    Example:
+        Message("user", (examples, question))
+    """
 
     role: str
     content: str | tuple[str, ...]
     extras_json: str = ""
-    """What it has beside its text, if anything. `Message.of` fills it in."""
+    """JSON: what it has beside its text, such as tool calls or images. `Message.of` fills it in."""
     unsent: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """The names of the fields that it was written with, and that no model reads."""
 
     def __post_init__(self) -> None:
-        for text in (self.role, *(self.parts or [None])):
+        if not self.parts:
+            raise ValueError("a message's role and content must be text")
+        for text in (self.role, *self.parts):
             if not isinstance(text, str):
                 raise ValueError("a message's role and content must be text")
             if not text.isascii():
@@ -37,7 +49,7 @@ class Message:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Message":
-        """From OpenAI's form, or another that `read_conversation` takes."""
+        """Return the message that is written in OpenAI's form, or in another that `read_conversation` takes."""
         message, *others = read_conversation([given])
         if others:
             raise ValueError("this holds several messages; give it to Request with the rest of its conversation")
@@ -45,46 +57,64 @@ class Message:
 
     @classmethod
     def from_header(cls, header: str, text: str) -> Self:
+        """Return the message that has this `header` and text."""
         role, _, extras_json = header.partition(_BEFORE_EXTRAS)
         return cls(role, text, extras_json)
 
     @property
     def header(self) -> str:
-        """All but its text, as a span has it."""
-        return f"{self.role}{_BEFORE_EXTRAS}{self.extras_json}" if self.extras_json else self.role
+        """Everything but its text, as one string. Spans and keys hold a message in that form."""
+        if self.extras_json:
+            return f"{self.role}{_BEFORE_EXTRAS}{self.extras_json}"
+        return self.role
 
     @property
     def extras(self) -> dict[str, Any]:
-        """`name`, `tool_call_id`, `tool_calls`, `reasoning_content`, and `images` with their offsets in the text."""
-        return json.loads(self.extras_json) if self.extras_json else {}
+        """Its `name`, `tool_call_id`, `tool_calls`, `reasoning_content`, and `images` with their text offsets."""
+        if self.extras_json:
+            return dict(json.loads(self.extras_json))
+        return {}
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return self.content if isinstance(self.content, tuple) else (self.content,)
+        if isinstance(self.content, tuple):
+            return self.content
+        return (self.content,)
 
     @property
     def text(self) -> str:
         return "".join(self.parts)
 
     def after(self, prefix: str) -> "Message":
-        """With this before its text, as a part of its own."""
+        """Return this message with a shared prefix put before its text."""
         extras = self.extras
-        if images := extras.get("images"):
-            extras["images"] = [(offset + len(prefix), image) for offset, image in images]
+        if extras.get("images"):
+            extras["images"] = [(offset + len(prefix), image) for offset, image in extras["images"]]
         return Message(self.role, (prefix, self.text), _extras_json(extras), self.unsent)
 
     def blocks(self) -> list[dict[str, Any]]:
-        """Its text and images in order, as OpenAI's parts."""
-        text, images, blocks = self.text, self.extras.get("images", []), list[dict[str, Any]]()
-        for (start, _), (end, image) in pairwise([(0, None), *images, (len(text), None)]):
-            blocks += [{"type": "text", "text": text[start:end]}] if start < end else []
-            blocks += [{"type": "image_url", "image_url": image}] if image else []
+        """Return its text and images in order, as OpenAI's content parts."""
+        text = self.text
+        blocks: list[dict[str, Any]] = []
+        start = 0
+        for offset, image in self.extras.get("images", []):
+            if start < offset:
+                blocks.append({"type": "text", "text": text[start:offset]})
+            blocks.append({"type": "image_url", "image_url": image})
+            start = offset
+        if start < len(text):
+            blocks.append({"type": "text", "text": text[start:]})
         return blocks
 
     def as_openai(self) -> dict[str, Any]:
+        """Return it as a message of OpenAI's Chat Completions."""
         extras = self.extras
-        content = self.blocks() if extras.pop("images", None) else self.text
-        return {"role": self.role, "content": content or (None if "tool_calls" in extras else ""), **extras}
+        content: object = self.text
+        if extras.pop("images", None):
+            content = self.blocks()
+        elif not content and "tool_calls" in extras:
+            content = None
+        return {"role": self.role, "content": content, **extras}
 
 
 class Piece(NamedTuple):
@@ -101,6 +131,7 @@ Span = tuple[Piece, ...]
 
 @lru_cache(maxsize=64)  # A prefix comes with every request.
 def require_unicode(text: str) -> None:
+    """Raise ValueError for text that cannot be written as UTF-8."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -126,7 +157,7 @@ def read_conversation(given: Iterable[Any], json_text: Callable[[Any], str] = _j
 
 
 def _is_plain(message: Any) -> bool:
-    """Whether it is only a usual role and text. Most messages are, and they need no reader."""
+    """Return whether it is only a usual role and text. Most messages are, and they need no reader."""
     if not isinstance(message, dict) or len(message) != 2:
         return False
     return message.get("role") in _PLAIN_ROLES and type(message.get("content")) is str
@@ -137,4 +168,6 @@ def _message_of(turn: Turn) -> Message:
 
 
 def _extras_json(extras: Mapping[str, Any]) -> str:
-    return json.dumps(extras, sort_keys=True) if extras else ""
+    if not extras:
+        return ""
+    return json.dumps(extras, sort_keys=True)

@@ -1,170 +1,178 @@
-"""`Model.complete`, which every request goes through: the journal, else the call in flight, else the backend."""
+"""`Model`: a backend behind a run folder. Every request goes through `Model.complete`."""
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 from .backend import Backend
 from .errors import ContextOverflowError, DeferredError, FailedError, FatalError, RequestError, UsageError, describe
 from .events import BackendReady, BackendStarting, Listener
+from .features import Storage
+from .item_queue import ItemQueue
+from .lazy_backend import LazyBackend
 from .parsing.answers import strip_reasoning
+from .parsing.checks import check_reply
 from .parsing.choices import NO_SCORES
 from .plan import Plan
 from .request import Reply, Request
-from .scheduler import Scheduler
-from .store.folder import RunFolder
-from .store.journal import Journal
-from .store.records import StoredReplies, overflowed_keys
+from .store.records import overflowed_keys
 
-_MOST_UNSCORED_REPLIES = 3
-
-
-class Storage(Protocol):
-    """A run folder that is open for writing."""
-
-    folder: RunFolder
-    journal: Journal
-
-
-class LazyBackend:
-    """Starts a backend at its first call, once however many wait. It may serve several jobs before it is closed."""
-
-    def __init__(self, backend: Backend, veto: str | None = None) -> None:
-        """`veto` says why it must not be started."""
-        self.backend, self._veto = backend, veto
-        self._starting: asyncio.Task[None] | None = None
-
-    @property
-    def is_started(self) -> bool:
-        return self._starting is not None
-
-    async def start(self) -> None:
-        if (starting := self._starting) is None:
-            starting = self._starting = asyncio.create_task(self._start())
-            self._ended, self._has_waiters = (ended := asyncio.Event()), True
-            starting.add_done_callback(lambda _: ended.set())
-        if self._has_waiters:
-            await self._ended.wait()  # Those who waited are woken at once and in order, so none is overtaken.
-            self._has_waiters = False
-        starting.result()
-
-    async def close(self) -> None:
-        if starting := self._starting:
-            self._starting = None
-            starting.cancel()
-            await asyncio.gather(starting, return_exceptions=True)
-            await self.backend.close()
-
-    async def _start(self) -> None:
-        if self._veto:
-            raise UsageError(self._veto)
-        try:
-            await self.backend.start()
-        except FatalError:
-            raise
-        except Exception as error:
-            raise FatalError(f"The model did not start ({describe(error)}).") from error
+_MAX_UNSCORED_REPLIES = 3
 
 
 class Model(ABC):
-    """What a study asks: a backend with the journal as its cache. `run` is a job's loop over the scheduler's passes.
+    """What a study asks. It answers from the journal when it can, and otherwise asks its backend and stores the reply.
 
-    It is a `LocalModel`, unless the backend names another class as its `model_class`.
+    It is a `LocalModel`, unless the backend names another subclass as its `model_class`, as hosted backends do.
     """
 
-    loads_weights: ClassVar[bool]
-    """Such models take turns on the machine, where the others run side by side."""
+    runs_here: ClassVar[bool]
+    """Whether it computes on this machine. Such models take turns, while the others run side by side."""
+    charges: ClassVar[bool] = False
+    """Whether its replies cost money, so that a budget applies."""
 
     def __init__(self, lazy: LazyBackend, storage: Storage, concurrency: int | None, emit: Listener) -> None:
         self.concurrency = concurrency or lazy.backend.capacity
-        self._lazy, self._backend, self._journal, self._emit = lazy, lazy.backend, storage.journal, emit
-        self._stored = StoredReplies(self._backend, self._journal)
+        self._lazy = lazy
+        self._backend = lazy.backend
+        self._journal = storage.journal
+        self._stored = storage.stored_replies(lazy.backend)
+        self._emit = emit
+
         self._in_flight: dict[str, asyncio.Task[Reply]] = {}
+        """By key, the calls whose reply is not synced yet."""
         self._unanswered: set[str] = set()
+        """The keys of those that the backend has not answered yet."""
         self._halted: FatalError | None = None
-        self._is_starting = self._is_ready = False
+        self._is_starting = False
+        self._is_ready = False
         self._has_scored = False
         self._unscored_replies = 0
 
+    # What a study calls
+
     async def complete(self, request: Request) -> Reply:
-        """Answer from the journal, or join the same call in flight, or else ask. The reply is synced on return."""
+        """Return the reply to a request: the stored one, else that of the same call in flight, else a new one.
+
+        Args:
+            request: What to ask.
+
+        Returns:
+            The reply, checked against the request. It is synced to the disk by then.
+
+        Raises:
+            RequestError: This request failed. Nothing is stored, so asking again tries again.
+            FatalError: Every request would fail.
+
+        Example:
+            reply = await model.complete(Request("What is the capital of Peru?", max_tokens=10))
+        """
         key = self._stored.key_of(request)
         if key not in self._in_flight:
-            if reply := self._stored.reply_to(request, key):
-                return self._stored.checked(reply, request)
+            stored = self._stored.reply_to(request, key)
+            if stored:
+                return check_reply(stored, request, self._backend)
             self._in_flight[key] = asyncio.create_task(self._ask_and_store(request, key))
             self._in_flight[key].add_done_callback(lambda task: self._forget(key, task))
-        reply = self._stored.checked(await asyncio.shield(self._in_flight[key]), request)
+
+        reply = await asyncio.shield(self._in_flight[key])  # A caller that leaves must not cancel it for the others.
+        reply = check_reply(reply, request, self._backend)
         if request.choices:
             self._require_scores(reply)
         return reply
 
     async def recall(self, key: str) -> Reply:
-        if reply := self._stored.recall(key):
+        """Return the stored reply to another item's request. If there is none yet, this item is deferred."""
+        reply = self._stored.recall(key)
+        if reply:
             return strip_reasoning(reply)
-        if key in self._overflowed:
+        if key in self._overflowed_keys:
             raise ContextOverflowError("The request whose reply it needs did not fit its model's context.")
         raise DeferredError(key)
 
-    @abstractmethod
-    async def _ask_and_store(self, request: Request, key: str) -> Reply:
-        """Ask the backend, inside `_awaiting_answer`, and return once the reply is synced."""
+    # What the scheduler calls, in this order
 
     @abstractmethod
-    async def plan(self, scheduler: Scheduler) -> Plan: ...
+    async def begin_round(self, queue: ItemQueue, *, wait: bool) -> None:
+        """Get ready to solve the queued items. A hosted model plans them and picks its route."""
+
+    async def next_pass(self, queue: ItemQueue, *, wait: bool) -> list[int] | None:
+        """Take the items to solve next from the queue, or return None if the round is over."""
+        return queue.take_queued() or None
 
     @abstractmethod
-    async def run(self, scheduler: Scheduler, *, wait: bool) -> None:
-        """Solve the scheduler's items. Without `wait`, return once nothing is left to do but wait for others."""
+    async def window(self, queue: ItemQueue, positions: Sequence[int]) -> int:
+        """Return how many of these items may be open at a time."""
 
-    async def collect(self, scheduler: Scheduler, *, wait: bool, cancel: bool, forget: bool) -> None:
-        """Turn the requests that are under way elsewhere into rows, and ask nothing new."""
-        raise NotImplementedError
+    async def end_pass(self, queue: ItemQueue) -> None:
+        """Act on the requests that the pass has deferred. A hosted model sends them as batches."""
 
-    @classmethod
-    def instance_key(cls, backend: Backend) -> Hashable:
-        """Backends with equal keys are one model to a folder: they are never asked side by side."""
-        return id(backend)
+    @property
+    def needs_another_round(self) -> bool:
+        """Whether the items that are left must be planned and tried again."""
+        return False
+
+    async def end_job(self, *, wait: bool) -> None:
+        """Clean up after the last round."""
+
+    async def stop_sending(self, *, wait: bool, cancel: bool, forget: bool) -> None:
+        """Take in the work that is under way at a provider, and ask nothing from now on. This replaces a round."""
 
     def halt(self, reason: FatalError) -> None:
-        """Fail every call that has no answer yet, and all later ones. Answers on their way to disk are kept."""
+        """Fail every call that has no answer yet, and all later ones. Answers on their way to the disk are kept."""
         if self._halted is None:
             self._halted = reason
             for key in self._unanswered:
                 self._in_flight[key].cancel()
 
+    # What the engine and the runner call
+
+    @abstractmethod
+    async def plan(self, queue: ItemQueue) -> Plan:
+        """Return what solving the queued items would ask. Nothing is started or stored."""
+
+    @classmethod
+    def instance_key(cls, backend: Backend) -> Hashable:
+        """Return a value that is equal for backends which must never be asked side by side in one folder."""
+        return backend.instance_id
+
+    @classmethod
+    def require_price(cls, backend: Backend, name: str) -> None:
+        """Raise UsageError if no budget can be kept for the backend, because its price is not known."""
+
+    def require_same_options(self, backend: Backend) -> None:
+        """Raise UsageError if this model cannot serve another backend that has the same `instance_key`."""
+
+    def can_afford(self, usd: float) -> bool:
+        """Return whether the folder's budget has this much room now."""
+        return True
+
     async def close(self) -> None:
+        """Stop the calls in flight. The backend is left open, since another job may need it."""
         self.halt(FatalError("The model is closed."))
         await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
 
-    def _require_scores(self, reply: Reply) -> None:
-        """One reply with no scores costs its row, but a model whose first replies all lack them stops the run."""
-        if reply.error != NO_SCORES:
-            self._has_scored = True
-            return
-        self._unscored_replies += 1
-        if not self._has_scored and self._unscored_replies >= _MOST_UNSCORED_REPLIES:
-            raise UsageError("The model answered without log-probabilities, so it cannot score choices; use another.")
+    # What subclasses define and use
+
+    @abstractmethod
+    async def _ask_and_store(self, request: Request, key: str) -> Reply:
+        """Ask the backend inside `_awaiting_answer`, add the reply to the journal, and return once that is synced."""
 
     async def _start_backend(self) -> None:
         if not self._is_starting:
             self._is_starting = True
-            self._emit(BackendStarting(self.loads_weights and not self._lazy.is_started))
+            self._emit(BackendStarting(loads_weights=self.runs_here and not self._lazy.is_started))
         await self._lazy.start()
         if not self._is_ready:
             self._is_ready = True
             self._emit(BackendReady())
 
-    @cached_property
-    def _overflowed(self) -> set[str]:
-        return overflowed_keys(self._journal)
-
     @contextmanager
     def _awaiting_answer(self, key: str) -> Iterator[None]:
-        """Let `halt` interrupt the block, and sort what the block raises into FatalError and RequestError."""
+        """Let `halt` interrupt the block, and turn whatever the block raises into one of fanshot's errors."""
         if self._halted:
             raise self._halted
         self._unanswered.add(key)
@@ -190,7 +198,20 @@ class Model(ABC):
         finally:
             self._unanswered.discard(key)
 
+    def _require_scores(self, reply: Reply) -> None:
+        """Stop the run if a model's first replies all lack scores. A later reply with none costs only its row."""
+        if reply.error != NO_SCORES:
+            self._has_scored = True
+            return
+        self._unscored_replies += 1
+        if not self._has_scored and self._unscored_replies >= _MAX_UNSCORED_REPLIES:
+            raise UsageError("The model answered without log-probabilities, so it cannot score choices; use another.")
+
+    @cached_property
+    def _overflowed_keys(self) -> set[str]:
+        return overflowed_keys(self._journal)
+
     def _forget(self, key: str, task: asyncio.Task[Reply]) -> None:
         del self._in_flight[key]
         if not task.cancelled():
-            task.exception()  # Seen, so that asyncio does not warn if every caller has left.
+            task.exception()  # Reading it keeps asyncio from warning when every caller has left.

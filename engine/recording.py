@@ -1,16 +1,15 @@
-"""Write run.json before a run and results.parquet after it."""
+"""Writing run.json before a run, and results.parquet after it."""
 
 import filecmp
 import logging
-import math
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from .errors import UsageError
-from .hosted.account import Account, Queues
+from .features import Storage
 from .spec import RunSpec
-from .store.earlier import keep_results, restore_journal
+from .store.earlier_results import keep_results
 from .store.journal import Kind
 from .store.manifest import JobRecord, Manifest, installed_versions
 from .store.results import Results
@@ -19,90 +18,97 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def recording(spec: RunSpec, budget_usd: float | None, queues: Queues) -> AsyncIterator[Account]:
-    """Open the folder, and record the spec in it. However the block ends, the results are written."""
-    folder, study = spec.folder, spec.study
-    async with AsyncExitStack() as held:
-        async with folder.lock():  # No other shard comes between the opening and the recording.
-            journal = await held.enter_async_context(folder.opened(spec.shard))
-            previous = folder.manifest_for(study.name)
-            await restore_journal(folder, previous, journal)
-            account = Account(folder, journal, budget_usd, spec.shard, queues)
-            account.has_no_cap = spec.budget_usd == math.inf
-            manifest = _manifest(spec, previous, budget_usd)
-            results = Results(study, manifest, [job.items for job in spec.jobs], journal)
-            kept = await _record(spec, account, previous, manifest, results)
+async def recording(run: RunSpec, storage: Storage) -> AsyncIterator[None]:
+    """Record a run in its open folder, and write its results however the block ends. Enter under the folder's lock."""
+    folder = run.folder
+    previous = folder.manifest_for(run.study.name)
+    manifest = _new_manifest(run, previous, storage.budget_usd)
+    results = Results(run.study, manifest, [job.items for job in run.jobs], storage.journal)
+    kept_copy = await _replace_manifest(run, storage, previous, manifest, results)
 
-        progress, has_begun, ended_well = _progress(account), True, False
-        try:
-            yield account
-            ended_well = True
-        except UsageError:
-            has_begun = _progress(account) != progress
-            raise
-        finally:
-            await journal.close()
-            async with folder.lock():
-                if ended_well:
-                    await folder.compact(journal)
-                # A command that could not even begin does not displace the one before. Other shards may have begun.
-                if previous.jobs and not has_begun and not spec.shard:
-                    folder.write_manifest(previous.model_copy(update={"budget_usd": budget_usd}))
-                    Results.of_folder(study, previous, folder, journal).write(folder)
-                    if kept and filecmp.cmp(kept, folder.results, shallow=False):
-                        kept.unlink()
-                # Pre-empted shards all come here at once, and the first writes for the rest.
-                elif not (folder.in_use() and folder.results_are_current(manifest)):
-                    results.write(folder)
+    progress_before = _progress(storage)
+    was_refused = False
+    ended_well = False
+    try:
+        yield
+        ended_well = True
+    except UsageError:
+        was_refused = _progress(storage) == progress_before
+        raise
+    finally:
+        await storage.journal.close()
+        async with folder.lock():
+            if ended_well:
+                await folder.compact(storage.journal)
+            # A command that could not even begin must not displace the one before. But other shards may have begun.
+            if was_refused and previous.jobs and not run.options.shard:
+                _put_back(run, storage, previous, kept_copy)
+            # Pre-empted shards all arrive here at once, and the first one writes the results for the rest.
+            elif not (folder.in_use() and folder.results_are_current(manifest)):
+                results.write(folder)
 
 
-async def _record(
-    spec: RunSpec, account: Account, previous: Manifest, manifest: Manifest, results: Results
-) -> Path | None:
-    """Replace the previous command's run.json, and return the copy of its results if one had to be kept."""
-    folder, is_new = spec.folder, manifest.work != previous.work
-    if spec.shard and is_new and folder.locks.others_write(surely=True):
-        raise UsageError(
-            f"The other shards in {folder.path} have other items or models; give them all one command, or wait."
-        )
-    await account.hand_over(previous, manifest)
-    kept = keep_results(folder, spec.study, previous, manifest, account.journal)
-    if manifest != previous:
-        folder.write_manifest(manifest)
-    if kept:
-        log.warning("results.parquet covers the latest command. The results from before it stay in %s.", kept)
-    if is_new and spec.shard and previous.jobs:
-        log.warning("This shard's items or models are not those recorded, so every shard must run its command.")
-    if is_new or kept:
-        results.write(folder)  # Else a kill would leave the previous command's table standing.
-    return kept
-
-
-def _manifest(spec: RunSpec, previous: Manifest, budget_usd: float | None) -> Manifest:
-    """Write the jobs' item files, and return a manifest that refers to them."""
+def _new_manifest(run: RunSpec, previous: Manifest, budget_usd: float | None) -> Manifest:
+    """Write each job's file of items, and return a manifest that refers to them."""
     records = [
         JobRecord(
             model=job.setup,
             identity=dict(job.backend.identity),
             context_limit=job.backend.context_limit,
-            items=spec.folder.write_items(job.items),
+            items=run.folder.write_items(job.items),
             draws=job.draws,
-            follows=job.follows,
+            depends_on=list(job.depends_on),
         )
-        for job in spec.jobs
+        for job in run.jobs
     ]
     return Manifest(
         first_format=previous.first_format,
-        day=spec.folder.first_day(),
-        study=spec.study.name,
-        study_version=spec.study.version,
-        config=dict(spec.config),
+        day=run.folder.first_day(),
+        study=run.study.name,
+        study_version=run.study.version,
+        config=dict(run.config),
         budget_usd=budget_usd,
         jobs=records,
-        models_seen=previous.models_seen | {job.setup.label: job.setup for job in spec.jobs},
+        models_seen=previous.models_seen | {job.label: job.setup for job in run.jobs},
         versions=installed_versions(),
     )
 
 
-def _progress(account: Account) -> tuple[int, set[str]]:
-    return account.journal.count(Kind.REPLY), {batch.token for batch in account.open_batches()}
+async def _replace_manifest(
+    run: RunSpec, storage: Storage, previous: Manifest, manifest: Manifest, results: Results
+) -> Path | None:
+    """Replace the previous command's run.json, and return the copy of its results if one had to be kept."""
+    folder = run.folder
+    is_shard = run.options.shard is not None
+    has_other_work = manifest.work != previous.work
+    if is_shard and has_other_work and folder.locks.others_write(surely=True):
+        raise UsageError(
+            f"The other shards in {folder.path} have other items or models; give them all one command, or wait."
+        )
+    for feature in storage.features:
+        await feature.before_recording(previous, manifest)
+
+    kept_copy = keep_results(folder, run.study, previous, manifest, storage.journal)
+    if manifest != previous:
+        folder.write_manifest(manifest)
+    if kept_copy:
+        log.warning("results.parquet covers the latest command. The results from before it stay in %s.", kept_copy)
+    if is_shard and has_other_work and previous.jobs:
+        log.warning("This shard's items or models are not those recorded, so every shard must run its command.")
+    if has_other_work or kept_copy:
+        results.write(folder)  # Otherwise a kill would leave the previous command's table standing.
+    return kept_copy
+
+
+def _put_back(run: RunSpec, storage: Storage, previous: Manifest, kept_copy: Path | None) -> None:
+    """Restore the previous command's run.json and results. Only a new budget stays."""
+    folder = run.folder
+    folder.write_manifest(previous.model_copy(update={"budget_usd": storage.budget_usd}))
+    Results.of_folder(run.study, previous, folder, storage.journal).write(folder)
+    if kept_copy and filecmp.cmp(kept_copy, folder.results, shallow=False):
+        kept_copy.unlink()
+
+
+def _progress(storage: Storage) -> tuple[int, set[str]]:
+    """Return a value that changes whenever the folder gains a reply or sends work elsewhere."""
+    return storage.journal.count(Kind.REPLY), storage.open_work()

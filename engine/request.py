@@ -1,48 +1,81 @@
-"""`Request` and `Reply`."""
+"""`Request`: a conversation, and how a model is to continue it."""
 
 import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from .message import Message, Piece, Span, read_conversation, require_unicode
-from .sampling import SETTINGS, SamplingParams, refuse_data_frame, tool_name, whole_number
+from .reply import Reply as Reply  # TRANSITIONAL
+from .reply import normalized as normalized  # TRANSITIONAL
+from .reply import replace_reply as replace_reply  # TRANSITIONAL
+from .sampling import (
+    COMMON_SETTINGS,
+    SETTINGS,
+    SamplingKeywords,
+    SamplingParams,
+    refuse_data_frame,
+    tool_name,
+    whole_number,
+)
 from .schemas import canonical_schema
 
-CEILING_TOKENS, REASONING_CEILING_TOKENS = 8192, 32_768
-"""The room for a reply whose request sets no `max_tokens`, from a model that answers at once and one that reasons."""
+CEILING_TOKENS = 8192
+"""The room for the reply to a request that sets no `max_tokens`."""
+REASONING_CEILING_TOKENS = 32_768
+"""The same, for a model that reasons first."""
 TYPICAL_TOKENS = 512
-"""What such a reply is expected to take, where work is divided or a route is chosen."""
-COMPLETIONS, EMBEDDINGS = ENDPOINTS = ("completions", "embeddings")
+"""The length that such a reply is expected to have, where work is divided or a route is chosen."""
+
+COMPLETIONS = "completions"
+EMBEDDINGS = "embeddings"
+ENDPOINTS = (COMPLETIONS, EMBEDDINGS)
+
 UNKEYED_SETTINGS = frozenset({"host_fields", "unsent"})
 """These cannot change an answer, so they are no part of a request's key and no backend refuses them."""
+_PLAIN_SETTINGS = {*COMMON_SETTINGS, *UNKEYED_SETTINGS, "sample", "choices", "json_schema", "schema_options"}
+
 DEFAULT_SCHEMA_OPTIONS = {"name": "reply", "strict": True}
-"""What stands beside a JSON Schema that was given bare."""
+"""What is sent beside a JSON Schema that was given without OpenAI's wrapper."""
 _SCHEMA_OPTION_TYPES = {"name": str, "description": str, "strict": bool}
+
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+"""Writes equal values as equal text, as a key needs."""
 
 
 @dataclass(frozen=True, init=False)
 class Request(SamplingParams):
-    """A conversation and how to continue it. It takes each field of `SamplingParams` as a keyword."""
+    """A conversation, and how a model is to continue it. It generates text, scores choices, or embeds.
+
+    Args:
+        messages: A user's message as text, or a list of messages, each a `Message` or in OpenAI's form.
+        sample: A number that keeps repeated draws of one prompt apart.
+        choices: Two or more texts to score as the start of the reply. Nothing is sampled then.
+        json_schema: The JSON Schema that the reply must follow, as JSON, as a dict or as a pydantic model.
+        endpoint: "completions" continues one text with no chat template, and "embeddings" gives its vector.
+        **sampling: The fields of `SamplingParams`, such as `max_tokens`, `temperature` and `tools`.
+
+    Raises:
+        TypeError: A setting is unknown.
+        ValueError: A message or a setting is wrong.
+
+    Example:
+        Request("What is the capital of Peru?", max_tokens=10)
+        Request("Is ice cold? Answer Yes or No.", choices=["Yes", "No"])
+    """
 
     messages: tuple[Message, ...] = ()
     sample: int | None = None
-    """Keeps repeated draws of one prompt apart."""
     choices: tuple[str, ...] | None = None
-    """Texts to score as the start of the reply. Nothing is sampled then, so the other settings are dropped."""
     json_schema: str | None = None
-    """What the reply must conform to, as JSON. A backend that cannot enforce it refuses it."""
     endpoint: str | None = None
-    """`completions` continues the one message with no chat template, and `embeddings` gives its vector as JSON."""
     schema_options: str | None = None
     """JSON: the `name`, `description` and `strict` that stood beside the schema in OpenAI's wrapper, as written."""
     host_fields: str | None = None
     """JSON: fields that change no answer, such as `user` and `metadata`. They are sent to a host that has them."""
     unsent: tuple[str, ...] | None = None
-    """The names of fields in the input that no backend is given, such as a past reply's `annotations`."""
+    """The names of the input's fields that no backend is given, such as a past reply's `annotations`."""
 
     def __init__(
         self,
@@ -55,26 +88,19 @@ class Request(SamplingParams):
         schema_options: str | None = None,
         host_fields: str | Mapping[str, Any] | None = None,
         unsent: Iterable[str] | None = None,
-        **sampling: Any,
+        **sampling: Unpack[SamplingKeywords],
     ) -> None:
-        refuse_data_frame("messages", messages)
-        if strange := sampling.keys() - SETTINGS.keys():
-            raise TypeError(f"a request has no setting {min(strange)!r}")
-        turns = [Message("user", messages)] if isinstance(messages, str) else messages
-        values = vars(self)
-        values["messages"] = tuple(read_conversation(turns))
-        if not self.messages:
-            raise ValueError("a request needs at least one message")
-        if host_fields:
-            values["host_fields"] = host_fields if isinstance(host_fields, str) else canonical_json(host_fields)
-        unsent = set(unsent or ())
-        for message in self.messages:
-            unsent.update(message.unsent)
-        if unsent:
-            values["unsent"] = tuple(sorted(unsent))
+        unknown_names = sampling.keys() - SETTINGS.keys()
+        if unknown_names:
+            raise TypeError(f"a request has no setting {min(unknown_names)!r}")
+
+        values = vars(self)  # The class is frozen, so its fields are set through this dict.
+        values["messages"] = _checked_messages(messages)
+        self._set_unkeyed(host_fields, unsent)
         if choices is not None:
             values.update(max_tokens=1, choices=_checked_choices(choices))
             return
+
         for name, given in sampling.items():
             if given is not None:
                 values[name] = SETTINGS[name].normalized(given)
@@ -82,45 +108,56 @@ class Request(SamplingParams):
         if json_schema is not None and endpoint != EMBEDDINGS:
             schema, wrapper_options = unwrapped_schema(canonical_schema(json_schema))
             values.update(json_schema=schema, schema_options=schema_options or wrapper_options)
+        self._set_endpoint(endpoint)
+        self._check_tool_choice()
+
+    def _set_unkeyed(self, host_fields: str | Mapping[str, Any] | None, unsent: Iterable[str] | None) -> None:
+        if host_fields:
+            if not isinstance(host_fields, str):
+                host_fields = canonical_json(host_fields)
+            vars(self)["host_fields"] = host_fields
+
+        unsent_names = set(unsent or ())
+        for message in self.messages:
+            unsent_names.update(message.unsent)
+        if unsent_names:
+            vars(self)["unsent"] = tuple(sorted(unsent_names))
+
+    def _set_endpoint(self, endpoint: str | None) -> None:
         if endpoint is not None:
-            if endpoint not in ENDPOINTS or self.messages[1:] or self.messages[0].extras_json:
+            is_one_text = len(self.messages) == 1 and not self.messages[0].extras_json
+            if endpoint not in ENDPOINTS or not is_one_text:
                 raise ValueError(f"endpoint must be {' or '.join(ENDPOINTS)}, with one message of text")
-            values["endpoint"] = endpoint
-        if endpoint == EMBEDDINGS:  # Nothing is sampled.
-            values.update(dict.fromkeys(SETTINGS.keys() - {"dimensions"}), max_tokens=1)
+            vars(self)["endpoint"] = endpoint
+
+        if endpoint == EMBEDDINGS:  # Nothing is sampled, so every setting but `dimensions` is unset.
+            vars(self).update(dict.fromkeys(SETTINGS.keys() - {"dimensions"}), max_tokens=1)
         elif self.dimensions:
             raise ValueError("dimensions is only for embeddings")
+
+    def _check_tool_choice(self) -> None:
         if not self.tools:
             if self.tool_choice not in (None, '"none"', '"auto"'):
                 raise ValueError("tool_choice needs tools")
-            values.update(tool_choice=None, parallel_tool_calls=None)  # OpenAI would reject them.
-        elif self.tool_choice and "allowed_tools" in self.tool_choice:
-            self._require_allowed_tools_offered()
+            vars(self).update(tool_choice=None, parallel_tool_calls=None)  # OpenAI would reject them.
+            return
 
-    def _require_allowed_tools_offered(self) -> None:
-        offered = set(map(tool_name, self.json_setting("tools")))
         allowed = self._allowed_tools()
-        if allowed == []:
+        if allowed is None:
+            return
+        if not allowed:
             raise ValueError("tool_choice allows no tools; list some, or choose none")
-        for name in allowed or ():
-            if name not in offered:
+        for name in allowed:
+            if name not in self._offered_tools():
                 raise ValueError(f"tool_choice allows {name[:40]!r}, which is not among the tools")
 
-    def _allowed_tools(self) -> list[str] | None:
-        """The names that a `tool_choice` of the type `allowed_tools` lists."""
-        match self.json_setting("tool_choice"):
-            case {"type": "allowed_tools", "allowed_tools": {"tools": tools}}:
-                return list(map(tool_name, tools))
-        return None
+    # Settings
 
     @cached_property
     def settings(self) -> Mapping[str, Any]:
-        """Every setting that is set."""
-        return {name: value for name in _SETTINGS if (value := getattr(self, name)) is not None}
-
-    def json_setting(self, name: str) -> Any:
-        """The value of a setting that is held as JSON, or None."""
-        return None if (text := getattr(self, name)) is None else json.loads(text)
+        """Every setting that is set, by its name."""
+        values = vars(self)
+        return {name: values[name] for name in _SETTING_NAMES if values.get(name) is not None}
 
     @cached_property
     def settings_json(self) -> str:
@@ -134,15 +171,60 @@ class Request(SamplingParams):
         return canonical_json({name: value for name, value in self.settings.items() if name not in UNKEYED_SETTINGS})
 
     @property
+    def special_settings(self) -> list[str]:
+        """The names of the settings that are set and that not every backend applies, in alphabetical order."""
+        return sorted(self.settings.keys() - _PLAIN_SETTINGS)
+
+    def json_setting(self, name: str) -> Any:
+        """Return the parsed value of a setting that is held as JSON, or None if it is not set."""
+        text = getattr(self, name)
+        if text is None:
+            return None
+        return json.loads(text)
+
+    def without(self, *names: str) -> Self:
+        """Return the same request with these settings unset."""
+        settings = {name: value for name, value in self.settings.items() if name not in names}
+        return type(self)(self.messages, **settings)
+
+    def with_max_tokens(self, max_tokens: int) -> Self:
+        if max_tokens == self.max_tokens:
+            return self
+        return self._with(max_tokens=max_tokens)
+
+    def with_sample(self, sample: int) -> Self:
+        return self._with(sample=sample)
+
+    def _with(self, **settings: int) -> Self:
+        """Return a copy with these settings changed. Nothing is checked again, which makes it fast."""
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **settings, settings={**self.settings, **settings})
+        vars(changed).pop("settings_json", None)
+        return changed
+
+    # Tools
+
+    @property
     def custom_tool(self) -> str | None:
         """The name of a custom tool that is offered or was called, if there is one. Such a tool takes free text."""
         tools = self.json_setting("tools") or []
         for message in self.messages:
             tools += message.extras.get("tool_calls", [])
-        return next((tool_name(tool) for tool in tools if tool["type"] == "custom"), None)
+        for tool in tools:
+            if tool["type"] == "custom":
+                return tool_name(tool)
+        return None
+
+    @property
+    def missing_chosen_tool(self) -> str | None:
+        """The name that `tool_choice` demands, if no tool has that name. No reply could satisfy such a request."""
+        match self.json_setting("tool_choice"):
+            case {"type": "function" | "custom"} as choice if tool_name(choice) not in self._offered_tools():
+                return tool_name(choice)
+        return None
 
     def with_allowed_tools_only(self) -> Self:
-        """The same request for a backend that has no `allowed_tools` choice: only those tools are offered."""
+        """Return the same request for a backend that has no `allowed_tools` choice. It offers only those tools."""
         names = self._allowed_tools()
         if names is None:
             return self
@@ -151,123 +233,69 @@ class Request(SamplingParams):
         settings = {**self.settings, "tools": tools, "tool_choice": mode}
         return type(self)(self.messages, **settings)
 
-    def without(self, *names: str) -> Self:
-        """The same request with these settings unset."""
-        settings = {name: value for name, value in self.settings.items() if name not in names}
-        return type(self)(self.messages, **settings)
+    def _offered_tools(self) -> set[str]:
+        return set(map(tool_name, self.json_setting("tools")))
+
+    def _allowed_tools(self) -> list[str] | None:
+        """Return the names that a `tool_choice` of the type `allowed_tools` lists, or None for any other choice."""
+        match self.json_setting("tool_choice"):
+            case {"type": "allowed_tools", "allowed_tools": {"tools": tools}}:
+                return list(map(tool_name, tools))
+        return None
+
+    # Prefixes
 
     @cached_property
     def spans(self) -> tuple[Span, ...]:
-        """The conversation as its chain of shared prefixes, and then the request's own tail."""
+        """The conversation, cut where each shared prefix ends. The last span is this request's own."""
         spans: list[list[Piece]] = [[]]
         for message in self.messages:
-            first, *rest = message.parts
-            spans[-1].append(Piece(message.header, first))
-            spans.extend([Piece(None, part)] for part in rest)
+            first_part, *later_parts = message.parts
+            spans[-1].append(Piece(message.header, first_part))
+            for part in later_parts:
+                spans.append([Piece(None, part)])
         return tuple(map(tuple, spans))
 
     @classmethod
     def from_spans(cls, spans: Sequence[Span], settings: Mapping[str, Any]) -> Self:
+        """Return the request that has these `spans` and `settings`."""
         return cls(_continued((), spans), **settings)
 
     def continued(self, span: Span) -> Self:
-        """This request as a prefix, followed by `span`. The prefix is not checked or cut again."""
+        """Return this request as a prefix that `span` follows. The prefix is not checked or cut again."""
         longer = object.__new__(type(self))
         vars(longer).update(vars(self), settings_json=self.settings_json, settings=self.settings)
         vars(longer).update(messages=_continued(self.messages, [span]), spans=(*self.spans, span))
         return longer
 
-    def with_max_tokens(self, max_tokens: int) -> Self:
-        return self if max_tokens == self.max_tokens else self._with(max_tokens=max_tokens)
 
-    def with_sample(self, sample: int) -> Self:
-        return self._with(sample=sample)
-
-    def _with(self, **settings: int) -> Self:
-        changed = object.__new__(type(self))
-        vars(changed).update(vars(self), **settings, settings={**self.settings, **settings})
-        vars(changed).pop("settings_json", None)
-        return changed
+_SETTING_NAMES = [field.name for field in fields(Request) if field.name != "messages"]
 
 
-_SETTINGS = [field.name for field in fields(Request) if field.name != "messages"]
+def _checked_messages(given: str | Iterable[Message | Mapping[str, Any]]) -> tuple[Message, ...]:
+    if isinstance(given, str):
+        given = [Message("user", given)]
+    refuse_data_frame("messages", given)
+    messages = tuple(read_conversation(given))
+    if not messages:
+        raise ValueError("a request needs at least one message")
+    return messages
 
 
-@dataclass(frozen=True)
-class Reply:
-    """A model's answer. A count or a cost that is not known is None."""
-
-    text: str
-    """The answer alone."""
-    finish_reason: str
-    """`stop` at an end token or a stop string, `length` at `max_tokens`, `content_filter` for a refusal."""
-    prompt_tokens: int | None = None
-    cached_tokens: int | None = None
-    """The part of `prompt_tokens` that was not computed again."""
-    output_tokens: int | None = None
-    cost_usd: float | None = None
-    key: str = ""
-    """The request's key, filled in by the engine."""
-    cache_write_tokens: int | None = None
-    """The part of `prompt_tokens` that a provider stored in its cache, at a surcharge."""
-    reasoning_tokens: int | None = None
-    """The part of `output_tokens` that went to hidden reasoning."""
-    route: str | None = None
-    """The route by which a provider billed it: `live`, `flex` or `batch`."""
-    dropped_settings: str | None = None
-    """The settings that the model does not take, comma-separated."""
-    logprobs: tuple[float, ...] | None = None
-    """Each choice's log-probability as the start of the reply; -inf for one that an API did not show."""
-    top_logprobs: tuple[tuple[str, float], ...] | None = None
-    """The likeliest first tokens that an API showed, from which its `logprobs` are read."""
-    reasoning: str | None = None
-    """What the model wrote before its answer, as far as the provider shows it."""
-    refusal: str | None = None
-    tool_calls: str | None = None
-    """JSON: calls to functions in OpenAI's form, and to a provider's own tools in its form."""
-    token_logprobs: str | None = None
-    """JSON: each token that an API showed a log-probability for, with the likeliest others in its place."""
-    error: str | None = None
-    """Why it is no answer. Its row is then `unusable`."""
-    context_limit: int | None = None
-    """The context limit that cut this reply short. The request is asked again if the limit grows."""
-    prefix_sharing: str | None = None
-    """How the local backend that computed it shared prefixes."""
-    unsplit: str | None = None
-    """The text with its reasoning, of a reply that was stored so in format 1. Later requests quoted that."""
-
-    def __post_init__(self) -> None:
-        """A backend may count in NumPy's or torch's numbers, which the journal cannot hold."""
-        values = vars(self)
-        for name, kind in _REPLY_NUMBERS.items():
-            if (value := values[name]) is not None and type(value) is not kind:
-                values[name] = kind(value)
-        if self.logprobs is not None:
-            values["logprobs"] = tuple(map(float, self.logprobs))
-
-    @property
-    def answer(self) -> str:
-        """The text, or nothing if the reply is unusable."""
-        return "" if self.error else self.text
-
-    @property
-    def probabilities(self) -> tuple[float, ...] | None:
-        """Normalised over the choices. None if there are none, or none was seen."""
-        return normalized(self.logprobs)
-
-
-def normalized(logprobs: Sequence[float] | None) -> tuple[float, ...] | None:
-    if not logprobs or (best := max(logprobs)) == -math.inf:
-        return None
-    weights = [math.exp(logprob - best) for logprob in logprobs]
-    total = sum(weights)
-    return tuple(weight / total for weight in weights)
-
-
-_REPLY_NUMBERS = {each.name: kind for each in fields(Reply) for kind in (int, float) if each.type == kind | None}
+def _checked_choices(given: Iterable[str]) -> tuple[str, ...]:
+    refuse_data_frame("choices", given)
+    if isinstance(given, str):
+        given = [given]
+    choices = tuple(given)
+    are_texts = all(isinstance(choice, str) and choice for choice in choices)
+    if not are_texts or len(choices) < 2 or len(set(choices)) < len(choices):
+        raise ValueError(f"choices must be two or more different texts, none of them empty, not {list(choices)}")
+    require_unicode("".join(choices))
+    return choices
 
 
 def _continued(messages: Sequence[Message], spans: Iterable[Span]) -> tuple[Message, ...]:
+    """Return the messages with the spans' pieces added. A piece with no role goes on with the last message."""
     turns = list(messages)
     for span in spans:
         for role, text in span:
@@ -283,13 +311,13 @@ def _continued(messages: Sequence[Message], spans: Iterable[Span]) -> tuple[Mess
 def unwrapped_schema(given: str) -> tuple[str, str | None]:
     """Split a canonical schema, which may be in one of OpenAI's wrappers, into `json_schema` and `schema_options`.
 
-    A wrapper is `{"name": ..., "schema": ...}` or a whole `response_format`. As a schema it would allow anything.
+    A wrapper is `{"name": ..., "schema": ...}` or a whole `response_format`. Read as a schema, it would allow anything.
     """
     outer = json.loads(given)
     wrapper = outer.get("json_schema", outer)
     if not isinstance(wrapper, dict) or not isinstance(wrapper.get("schema"), dict):
         return given, None
-    schema = canonical_schema(wrapper["schema"])
+
     options = {"name": DEFAULT_SCHEMA_OPTIONS["name"]}
     for name, value in wrapper.items():
         if name in ("type", "schema") or value is None:
@@ -299,22 +327,8 @@ def unwrapped_schema(given: str) -> tuple[str, str | None]:
         if not isinstance(value, _SCHEMA_OPTION_TYPES[name]):
             raise ValueError(f"json_schema cannot have {value!r:.40} as its {name}")
         options[name] = value
+
+    schema = canonical_schema(wrapper["schema"])
     if options == DEFAULT_SCHEMA_OPTIONS:
         return schema, None
     return schema, canonical_json(options)
-
-
-def _checked_choices(given: Iterable[str]) -> tuple[str, ...]:
-    refuse_data_frame("choices", given)
-    choices = (given,) if isinstance(given, str) else tuple(given)
-    if not all(isinstance(choice, str) and choice for choice in choices) or not 2 <= len(set(choices)) == len(choices):
-        raise ValueError(f"choices must be two or more different texts, none of them empty, not {list(choices)}")
-    require_unicode("".join(choices))
-    return choices
-
-
-def replace_reply(reply: Reply, **changes: Any) -> Reply:
-    """`dataclasses.replace`, at a tenth of its cost. Every reply passes here once or more."""
-    copy = object.__new__(Reply)
-    vars(copy).update(vars(reply), **changes)
-    return copy

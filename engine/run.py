@@ -1,28 +1,27 @@
 """`Run`: a run folder, with its status, results, resume, export and report."""
 
-import json
 import logging
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from .errors import UsageError
-from .events import progress_bar
-from .hosted.account import Account
+from .execution import execute, plan_as_json
+from .features import Storage
 from .items.shards import Shard
 from .keys import digest
 from .loading.setups import recorded_jobs, remember
-from .report.groups import counts
+from .options import RunOptions
 from .report.page import ReportFolder, page_files
 from .report.runs import RunData, read_run, told_apart
 from .report.status import summarize, summarize_bill
 from .report.usage import PLAIN_PAGE_REPLIES, plain_page
-from .runner import Progress, Runner, plan_run
+from .runner import Progress, Runner
 from .spec import RunSpec
 from .store.folder import RunFolder
 from .store.journal import Journal, Kind
@@ -33,7 +32,6 @@ from .tables.export import export_results, is_own_export, note_export
 from .tasks.sources import stored_study
 from .tasks.task import Task, task_names, task_of
 from .threads import run_to_end
-from .wording import counted, printable
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +82,8 @@ class Run:
     ) -> bool:
         """Cancel the batches at the provider, and keep what they finished. It returns whether any was open."""
         task, manifest = self.recorded()
-        account = Account(self._folder, self._journal(), None)
-        if records := [job for job in manifest.jobs if account.has_open(job.identity)]:
+        storage = Storage(self._folder, self._journal(), RunOptions())
+        if records := [job for job in manifest.jobs if storage.open_work(job.identity)]:
             base_url = options.pop("base_url", None)
             spec = RunSpec(self._folder, task.study, recorded_jobs(self._folder, records, options, base_url))
             run_to_end(Runner(wait=wait, progress=progress).cancel(spec, forget=forget))
@@ -139,7 +137,7 @@ class Run:
         own_shard = Shard.parse(shard)
         jobs = recorded_jobs(self._folder, manifest.jobs, options, base_url, concurrency)
         for job in jobs:
-            if not (job.veto or dry_run):
+            if not (job.start_refusal or dry_run):
                 remember(job.setup, job.backend)
         return RunSpec(self._folder, task.study, jobs, manifest.config, budget_usd, own_shard)
 
@@ -180,28 +178,11 @@ class Run:
 
     def _report_sources(self) -> object:
         folder, manifest = self._folder, self.recorded()[1]
-        codes = {path.name: ascii(path.read_bytes()) for path in folder.path.glob("codes/*") if path.is_file()}
+        codes = {path.name: ascii(path.read_bytes()) for path in folder.annotations.glob("*") if path.is_file()}
         return [folder.fingerprint(manifest), manifest.model_dump(mode="json"), folder.in_use(), codes]
 
 
-def execute_spec(spec: RunSpec, *, progress: bool, dry_run: bool, wait: bool) -> Any:
-    """Run a spec for a Python call, and return the results, or the plan as `--dry-run --json` prints it."""
+def execute_spec(spec: RunSpec, *, progress: bool, dry_run: bool, wait: bool) -> Any:  # TRANSITIONAL
     if dry_run:
-        return json.loads(json.dumps(run_to_end(plan_run(spec)).as_json()))
-    run_to_end(Runner(wait=wait, progress=(lambda spec: progress_bar()) if progress else None).run([spec]))
-    results = pa.Table.from_batches(spec.folder.read_results())
-    _warn_of_unanswered_rows(results)
-    return results
-
-
-def _warn_of_unanswered_rows(results: pa.Table) -> None:
-    """A Python call prints no summary, and its progress bar counts a failed row like any other."""
-    unanswered = results.select(["status", "error"]).filter(pc.field("status") != "ok")
-    if not len(unanswered):
-        return
-    by_status = ", ".join(f"{rows:,} {status}" for status, rows in counts(unanswered["status"]).items())
-    warning = f"No answer in {len(unanswered):,} of {counted(len(results), 'row')}: {by_status}."
-    reasons = unanswered["error"].drop_null()
-    if len(reasons):
-        warning += f" The first reason: {printable(reasons[0].as_py())}"
-    log.warning("%s", warning)
+        return plan_as_json(spec)
+    return execute(replace(spec, options=spec.options.model_copy(update={"progress": progress, "wait": wait})))

@@ -1,19 +1,19 @@
 """The decoding settings, each declared once.
 
 Command-line options, a sweep file's keys, a table's columns, an OpenAI batch line's fields, `Request`'s keywords and
-a request's key all derive from `SamplingParams`. To add a setting, add a field that is an int, a float, a
-truth value, text, a tuple of texts or JSON, and have each backend apply it.
+a request's key all derive from `SamplingParams`. To add a setting, add a field that is an int, a float, a truth
+value, text, a tuple of texts or JSON. Then add its typed keyword to `SamplingKeywords`, and have each backend apply it.
 """
 
 import json
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, NewType, get_args, get_origin
+from typing import Any, NamedTuple, NewType, TypedDict, get_args, get_origin
 
 Json = NewType("Json", str)
-"""A value in one spelling. The order of its fields stays, since a chat template prints them in it."""
+"""A value as JSON with no spaces. Its fields keep their order, because a chat template prints them in that order."""
 COMMON_SETTINGS = ("max_tokens", "temperature", "top_p", "stop", "seed")
 """Every backend applies these, and every study takes them."""
 NEUTRAL_VALUES = {
@@ -36,12 +36,14 @@ def _is_penalty(value: float) -> bool:
 
 
 def _is_bias(bias: Any) -> bool:
-    is_object = isinstance(bias, dict) and all(token.isascii() and token.isdecimal() for token in bias)
-    return is_object and all(type(value) in (int, float) and abs(value) <= 100 for value in bias.values())
+    if not isinstance(bias, dict):
+        return False
+    has_token_ids = all(token.isascii() and token.isdecimal() for token in bias)
+    return has_token_ids and all(type(value) in (int, float) and abs(value) <= 100 for value in bias.values())
 
 
 def _is_tool(tool: Any) -> bool:
-    """Whether this is a function or a custom tool, or names one."""
+    """Return whether this is a function or a custom tool, or names one."""
     match tool:
         case {"type": "function", "function": {"name": str()} as function}:
             return isinstance(function.get("parameters", {}), dict)
@@ -60,7 +62,7 @@ def _is_tool_choice(choice: Any) -> bool:
 
 
 def _in_chat_form(tool: Any) -> Any:
-    """Data sets, Anthropic and /v1/responses write a function without the wrapper that Chat Completions has."""
+    """Return a tool as Chat Completions writes it. Data sets, Anthropic and /v1/responses leave its wrapper out."""
     match tool:
         case {"type": "function", "function": {"parameters": None} as function}:
             return tool | {"function": _without(function, "parameters")}
@@ -77,34 +79,45 @@ def _without(given: Mapping[str, Any], left_out: str) -> dict[str, Any]:
 
 
 def tool_name(tool: Mapping[str, Any]) -> str:
-    """The name in a tool, a call to a tool or a choice of one, whether that is a function or a custom tool."""
+    """Return the name in a tool, a call to a tool or a choice of one, whether that is a function or a custom tool."""
     return str(tool[tool["type"]]["name"])
 
 
 def _setting(help_text: str, allowed: str = "", is_allowed: Callable[[Any], bool] = lambda value: True) -> Any:
+    """Declare a setting with its help, the values that it takes in words, and the test for those values."""
     return field(default=None, metadata={"help": help_text, "allowed": allowed, "is_allowed": is_allowed})
 
 
 # ruff: noqa: RUF009
 @dataclass(frozen=True)
 class SamplingParams:
-    """A setting that is None is left to the backend, and is not part of the key."""
+    """How a reply is decoded. A setting that is None is left to the backend, and is not part of the key."""
 
     max_tokens: int | None = _setting(
         "The most tokens in a reply, reasoning included.", "a whole number from 1 up", lambda n: n >= 1
     )
-    temperature: float | None = _setting("0 is greedy.", "0 or more", lambda t: 0 <= t < math.inf)
-    top_p: float | None = _setting("Sample from this much probability.", "from 0 to 1", lambda p: 0 <= p <= 1)
-    stop: tuple[str, ...] | None = _setting("End a reply here. Repeat for several.", "non-empty text", all)
-    seed: int | None = _setting("Seeds every random draw.")
+    temperature: float | None = _setting(
+        "How random the sampling is. 0 is greedy.", "0 or more", lambda t: 0 <= t < math.inf
+    )
+    top_p: float | None = _setting(
+        "Sample from the likeliest tokens that together have this probability.", "from 0 to 1", lambda p: 0 <= p <= 1
+    )
+    stop: tuple[str, ...] | None = _setting("End a reply at this text. Repeat for several.", "non-empty text", all)
+    seed: int | None = _setting("The seed of every random draw.")
     top_k: int | None = _setting(
-        "Sample from this many tokens; 0 or -1 means all.", "a whole number from -1 up", lambda k: k >= -1
+        "Sample from this many of the likeliest tokens. 0 or -1 means all.",
+        "a whole number from -1 up",
+        lambda k: k >= -1,
     )
     min_p: float | None = _setting(
-        "Sample from tokens at least this likely, against the likeliest.", "from 0 to 1", lambda p: 0 <= p <= 1
+        "Leave out tokens whose probability is below this share of the highest.", "from 0 to 1", lambda p: 0 <= p <= 1
     )
-    presence_penalty: float | None = _setting("Taken from a token that the reply has.", "from -2 to 2", _is_penalty)
-    frequency_penalty: float | None = _setting("The same, for each time.", "from -2 to 2", _is_penalty)
+    presence_penalty: float | None = _setting(
+        "Subtracted from the logit of a token that the reply already has.", "from -2 to 2", _is_penalty
+    )
+    frequency_penalty: float | None = _setting(
+        "Subtracted from a token's logit for each time that the reply has it.", "from -2 to 2", _is_penalty
+    )
     repetition_penalty: float | None = _setting(
         "Divides the logit of a token in the prompt or the reply.", "above 0", lambda r: 0 < r < math.inf
     )
@@ -120,12 +133,14 @@ class SamplingParams:
         lambda tools: isinstance(tools, list) and all(map(_is_tool, tools)),
     )
     tool_choice: Json | None = _setting(
-        "auto, none, required, or a function in OpenAI's form.",
+        "Whether to call a tool: auto, none, required, or a function in OpenAI's form.",
         'auto, none, required or {"type": "function", "function": {"name": "f"}}',
         _is_tool_choice,
     )
     parallel_tool_calls: bool | None = _setting("Whether a reply may call several tools.")
-    reasoning_effort: str | None = _setting("Such as none, low or high.", "a word", str.isalpha)
+    reasoning_effort: str | None = _setting(
+        "How much the model reasons, such as none, low or high.", "a word", str.isalpha
+    )
     verbosity: str | None = _setting("How long a reply should be: low, medium or high.", "a word", str.isalpha)
     chat_template_kwargs: Json | None = _setting(
         "Variables for the chat template.", "a JSON object", lambda given: isinstance(given, dict)
@@ -133,42 +148,85 @@ class SamplingParams:
     dimensions: int | None = _setting("The length of an embedding.", "a whole number from 1 up", lambda n: n >= 1)
 
 
+class CommonSamplingKeywords(TypedDict, total=False):
+    """The settings that every study takes, as typed keywords."""
+
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    stop: str | Iterable[str] | None
+    seed: int | None
+
+
+class SamplingKeywords(CommonSamplingKeywords, total=False):
+    """All of `SamplingParams` as typed keywords. A setting that is held as JSON may be given as the value itself."""
+
+    top_k: int | None
+    min_p: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    repetition_penalty: float | None
+    logit_bias: str | Mapping[str, float] | Mapping[int, float] | None
+    top_logprobs: int | None
+    tools: str | Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    reasoning_effort: str | None
+    verbosity: str | None
+    chat_template_kwargs: str | Mapping[str, Any] | None
+    dimensions: int | None
+
+
 class Setting(NamedTuple):
+    """One field of `SamplingParams`, with what its declaration says."""
+
     name: str
     kind: Any
-    """int, float, bool, str, Json, or tuple for several texts."""
+    """Its type: int, float, bool, str, Json, or tuple for several texts."""
     help: str
     allowed: str
+    """The values that it takes, in words that follow "must be"."""
     is_allowed: Callable[[Any], bool]
 
     def normalized(self, given: Any) -> Any:
-        """Equal values in one spelling, because the key is made from them. A ValueError begins with the name."""
-        value: Any
-        if self.kind is int:
-            value = whole_number(self.name, given)
-        elif self.kind is float:
-            value = float(given + 0.0)
-        elif self.kind is tuple:
-            value = _texts(self.name, given)
-        elif self.kind is Json:
-            value = _json_value(self.name, given)
-            if self.name == "tools" and isinstance(value, list):
-                value = list(map(_in_chat_form, value))
-        elif not isinstance(value := given, self.kind):
-            raise ValueError(
-                f"{self.name} must be {'true or false' if self.kind is bool else 'text'}, not {given!r:.60}"
-            )
+        """Return a value in its one spelling, so that equal values give equal keys. An empty one becomes None.
+
+        Raises:
+            ValueError: The setting does not take this value. The message begins with the setting's name.
+        """
+        value = self._converted(given)
         if not self.is_allowed(value):
             raise ValueError(f"{self.name} must be {self.allowed}, not {given!r:.60}")
         if self.name == "top_k" and value == -1:  # Servers write "no limit" as either -1 or 0.
             return 0
         if value in ((), [], {}):
             return None
-        return json.dumps(value, separators=(",", ":")) if self.kind is Json else value
+        if self.kind is Json:
+            return json.dumps(value, separators=(",", ":"))
+        return value
+
+    def _converted(self, given: Any) -> Any:
+        if self.kind is int:
+            return whole_number(self.name, given)
+        if self.kind is float:
+            return float(given + 0.0)  # The sum refuses text, and turns -0.0 into 0.0.
+        if self.kind is tuple:
+            return _texts(self.name, given)
+        if self.kind is Json:
+            value = _json_value(self.name, given)
+            if self.name == "tools" and isinstance(value, list):
+                return list(map(_in_chat_form, value))
+            return value
+        if self.kind is bool and not isinstance(given, bool):
+            raise ValueError(f"{self.name} must be true or false, not {given!r:.60}")
+        if self.kind is str and not isinstance(given, str):
+            raise ValueError(f"{self.name} must be text, not {given!r:.60}")
+        return given
 
 
 def _kind(annotation: Any) -> Any:
-    kind, _none = get_args(annotation)
+    """Return the type in an annotation such as `int | None`."""
+    kind = get_args(annotation)[0]
     return get_origin(kind) or kind
 
 
@@ -176,7 +234,7 @@ SETTINGS = {each.name: Setting(each.name, _kind(each.type), **each.metadata) for
 
 
 def whole_number(name: str, value: Any) -> int:
-    """NumPy's integers are taken too, but are not JSON."""
+    """Return a value as Python's int, which is JSON. NumPy's integers are taken too."""
     try:
         return operator.index(value)
     except TypeError:
@@ -184,21 +242,25 @@ def whole_number(name: str, value: Any) -> int:
 
 
 def refuse_data_frame(name: str, value: object) -> None:
-    """Iterating over one would give its columns, or their names."""
+    """Raise ValueError for a data frame. Iterating over one would give its columns or their names, not its rows."""
     if not isinstance(value, str | list | tuple | None) and hasattr(type(value), "columns"):
         raise ValueError(f"{name} cannot be a whole data frame; pass one of its columns")
 
 
 def _json_value(name: str, given: Any) -> Any:
-    """From JSON, from a bare word, or from the value itself."""
+    """Return the value of a setting that is given as JSON, as a bare word such as auto, or as the value itself."""
     try:
-        if isinstance(given, str):
-            return given if given.isalpha() else json.loads(given)
-        return json.loads(json.dumps(given, allow_nan=False))
+        if not isinstance(given, str):
+            return json.loads(json.dumps(given, allow_nan=False))
+        if given.isalpha():
+            return given
+        return json.loads(given)
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{name} must be JSON ({error})") from None
 
 
 def _texts(name: str, given: str | Iterable[str]) -> tuple[str, ...]:
     refuse_data_frame(name, given)
-    return (given,) if isinstance(given, str) else tuple(sorted(set(given)))
+    if isinstance(given, str):
+        return (given,)
+    return tuple(sorted(set(given)))

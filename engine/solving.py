@@ -1,7 +1,7 @@
 """Running a study's `solve` on one item, and turning what it returns or raises into rows that can be stored."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 from types import CoroutineType
 from typing import Any
@@ -9,15 +9,17 @@ from typing import Any
 import pyarrow as pa
 
 from .errors import ContextOverflowError, DeferredError, FailedError, FatalError, RequestError, UsageError, describe
-from .request import Reply, Request
+from .reply import Reply
+from .request import Request
 from .study import UNASKABLE, Completer, Item, Row, Study
 
 Record = dict[str, Any]
+"""A row or a reply as the journal holds it."""
 
 PENDING: Record = {"status": "pending"}
 
 CONTEXT_LIMIT = "\0context_limit"
-"""In a stored row: the context that it did not fit. No study's column can have this name."""
+"""The entry of a stored row that holds the context which it did not fit. No study's column can have this name."""
 
 INVALID_REQUEST = "invalid_request"
 """The `finish_reason` of an `error` row that cannot be served as it is written, so that trying again will not help."""
@@ -25,21 +27,36 @@ INVALID_REQUEST = "invalid_request"
 REPLIED = ("ok", "unusable")
 """The statuses of a row that has a reply. A study scores both, and the second as unintelligible."""
 
+_NOT_IN_ROWS = ("top_logprobs", "unsplit")
+"""These fields of a reply are bulky and in no column, so only the reply's own record has them."""
+
 
 async def solve(
-    study: Study, item: Item, model: Completer, keep: Callable[[list[Record]], None] = lambda rows: None
+    study: Study, item: Item, model: Completer, store_stage: Callable[[list[Record]], None] = lambda rows: None
 ) -> list[Record]:
-    """The item's rows. Whatever goes wrong with this item alone becomes one more. `keep` gets them after each stage."""
+    """Return an item's rows. A fault of this item alone becomes one more row, with the status `error`.
+
+    Args:
+        study: The study whose `solve` is called.
+        item: The item to solve.
+        model: What the study asks.
+        store_stage: After each stage that the study yields, this gets the rows so far and a pending one.
+
+    Raises:
+        DeferredError: The item waits for a reply.
+        FatalError: The run must stop.
+    """
     rows: list[Record] = []
     try:
         if UNASKABLE in item.data:
             raise RequestError(item.data[UNASKABLE])
-        stages = study.solve(item, model)
-        if isinstance(stages, CoroutineType) or not isinstance(stages, AsyncIterator):
-            return _records(study, await stages)
-        async for stage in stages:
-            rows += _records(study, stage)
-            keep([*rows, PENDING])
+        outcome = study.solve(item, model)
+        # The first test is only a quick way to the usual case.
+        if isinstance(outcome, CoroutineType) or not isinstance(outcome, AsyncIterator):
+            return [_record(study, row) for row in await outcome]
+        async for stage in outcome:
+            rows += [_record(study, row) for row in stage]
+            store_stage([*rows, PENDING])
         return rows
     except (FatalError, DeferredError):
         raise
@@ -47,8 +64,11 @@ async def solve(
         return [*rows, _failure(error)]
 
 
-def _records(study: Study, rows: Sequence[Row]) -> list[Record]:
-    return [{**_reply_columns(row.reply, study), **(row.columns and typed_columns(study, row.columns))} for row in rows]
+def _record(study: Study, row: Row) -> Record:
+    record = _reply_columns(row.reply, study)
+    if row.columns:
+        record.update(typed_columns(study, row.columns))
+    return record
 
 
 def _failure(error: Exception) -> Record:
@@ -63,49 +83,57 @@ def _failure(error: Exception) -> Record:
 
 
 def _reply_columns(reply: Reply, study: Study) -> Record:
-    """What is bulky and in no column is stored only with the reply. A study's own `reasoning` column is its own."""
+    """Return the part of a row that comes from its reply."""
     record = reply_record(reply)
     if reply.context_limit:
         record[CONTEXT_LIMIT] = record.pop("context_limit")
-    for name in ("top_logprobs", "unsplit", *(column.name for column in study.columns)):
+    for name in _NOT_IN_ROWS:
         record.pop(name, None)
-    record["status"] = "unusable" if reply.error else "ok"
+    for column in study.columns:  # A study's own column, such as `reasoning`, takes the place of the reply's.
+        record.pop(column.name, None)
+
+    record["status"] = "ok"
+    if reply.error:
+        record["status"] = "unusable"
     return record
 
 
 def typed_columns(study: Study, columns: Mapping[str, Any]) -> Record:
-    """Check values against the declared columns now, so that a wrong one costs its row and not the whole table."""
+    """Convert values to the types of their columns now, so that a wrong one costs its row and not the whole table."""
     types = {field.name: field.type for field in study.columns}
-    if undeclared := sorted(columns.keys() - types.keys()):
-        raise ValueError(f"the study declares no column {undeclared[0]!r}")
+    undeclared = columns.keys() - types.keys()
+    if undeclared:
+        raise ValueError(f"the study declares no column {min(undeclared)!r}")
     return {name: pa.scalar(value, types[name]).as_py() for name, value in columns.items()}
 
 
 def reply_record(reply: Reply) -> Record:
-    """What is not known is left out."""
+    """Return the fields of a reply that are known."""
     return {name: value for name, value in vars(reply).items() if value is not None}
 
 
 def check_study(study: Study, reserved: Iterable[str]) -> None:
-    """Refuse columns that cannot be stored. `reserved` are the columns that the results have anyway."""
-    names = [*reserved, *(column.name for column in study.columns)]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise UsageError(f"The results already have a column {twice[0]!r}; give the study's another name.")
-    if odd := [column for column in study.columns if not _is_json(column.type)]:
-        raise UsageError(
-            f"The column {odd[0].name!r} is {odd[0].type}; use text, numbers, truth values or lists of those."
-        )
+    """Raise UsageError for a column that cannot be stored. `reserved` names the columns that all results have."""
+    taken = set(reserved)
+    for column in study.columns:
+        if column.name in taken:
+            raise UsageError(f"The results already have a column {column.name!r}; give the study's another name.")
+        if not _fits_json(column.type):
+            raise UsageError(
+                f"The column {column.name!r} is {column.type}; use text, numbers, truth values or lists of those."
+            )
+        taken.add(column.name)
 
 
-def _is_json(kind: pa.DataType) -> bool:
-    """Rows are stored as JSON."""
+def _fits_json(kind: pa.DataType) -> bool:
+    """Return whether values of this type survive being stored as JSON, as rows are."""
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_struct(kind):
-        return all(_is_json(kind.field(number).type) for number in range(kind.num_fields))
+        return all(_fits_json(kind.field(number).type) for number in range(kind.num_fields))
     return kind in (pa.bool_(), pa.string(), pa.large_string(), pa.float32(), pa.float64()) or pa.types.is_integer(kind)
 
 
 def checked_item(item: Item, study: Study) -> Item:
-    """Unchecked, a wrong value would come to light only when the results are written."""
+    """Return a user's item with its data as plain JSON. A wrong value is refused now, not when results are written."""
     if not (isinstance(item, Item) and isinstance(item.id, str) and isinstance(item.request, Request)):
         raise UsageError(f"An item is Item(id, Request(...), data) with text for its id, not {item!r:.100}.")
     try:

@@ -1,4 +1,4 @@
-"""What is asked of one run folder, as data. A command, a sweep file, a Python call and run.json each make one."""
+"""`RunSpec`: what is asked of one run folder, as data. Commands, sweep files, Python calls and resumes all make one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,77 +8,125 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .backend import Backend, native_tokenizer
+from .backend import Backend
 from .errors import UsageError
 from .items.sample import Reordering
 from .items.shards import Shard, divide
 from .items.table import ItemTable
+from .options import RunOptions
 from .store.folder import RunFolder
 from .store.journal import Journal, Kind
 from .store.manifest import ModelSetup
 from .store.records import item_keys, stored_rows
 from .study import Study
+from .wrapped_backend import as_backend
+
+Positions = NDArray[np.intp]
+"""Row numbers in a job's table of items."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     """One model, and the items that it is to solve."""
 
     setup: ModelSetup
+    """How to load the model again. run.json records it."""
     backend: Backend
     items: ItemTable
     draws: dict[str, Any] = field(default_factory=dict)
-    """What the study drew at random for this model, to be recorded."""
-    follows: bool = False
-    """A judge's job, which runs last: its item LABEL/ID reads model LABEL's reply to item ID."""
+    """What the study drew at random for this model. run.json records it."""
+    depends_on: Sequence[str] = ()
+    """The labels of the jobs that must end before this one begins, because it reads their replies.
+
+    Its item with the id LABEL/ID reads the reply to job LABEL's item ID, and so goes to the same shard.
+    """
     concurrency: int | None = None
-    veto: str | None = None
-    """Why its backend must not be started. Stored replies serve all the same."""
+    """The most requests in flight. None leaves that to the backend."""
+    start_refusal: str | None = None
+    """Why its backend must not be started, if it must not. Its stored replies are used all the same."""
+    follows: bool = False  # TRANSITIONAL
 
     def __post_init__(self) -> None:
-        if not (self.concurrency is None or (isinstance(self.concurrency, int) and self.concurrency >= 1)):
+        object.__setattr__(self, "backend", as_backend(self.backend))  # TRANSITIONAL
+        if self.concurrency is None:
+            return
+        if not isinstance(self.concurrency, int) or self.concurrency < 1:
             raise UsageError(f"concurrency must be a whole number from 1 up, not {self.concurrency!r}.")
+
+    @property
+    def label(self) -> str:
+        """The model's name in the results."""
+        return self.setup.label
 
 
 @dataclass(frozen=True)
 class RunSpec:
+    """A folder, a study, and a job for each model."""
+
     folder: RunFolder
     study: Study
     jobs: Sequence[Job]
+    """The jobs. One that depends on others comes after them."""
     config: Mapping[str, Any] = field(default_factory=dict)
-    """The study's options, to be recorded."""
-    budget_usd: float | None = None
-    shard: Shard | None = None
+    """The study's options. run.json records them."""
+    budget_usd: float | None = None  # TRANSITIONAL
+    shard: Shard | None = None  # TRANSITIONAL
     inputs_cost_money: bool = False
-    """Making the items was paid for, so a budget has a use even if every model is free."""
+    """Whether making the items was paid for. A budget then has a use even if every model is free."""
     reordering: Reordering | None = None
-    """An order of the prompts' parts that may share more, for the plan to weigh."""
+    """Another order of the prompts' parts that may share more, for the advice to weigh."""
+    options: RunOptions = field(default_factory=RunOptions)
+
+    def __post_init__(self) -> None:  # TRANSITIONAL
+        given = {name: getattr(self, name) for name in ("budget_usd", "shard") if getattr(self, name) is not None}
+        object.__setattr__(self, "options", self.options.model_copy(update=given))
+        object.__setattr__(self, "shard", self.options.shard)
+        for job in self.jobs:
+            if job.follows:
+                object.__setattr__(job, "depends_on", [other.label for other in self.jobs if not other.follows])
 
     @cached_property
-    def positions(self) -> list[NDArray[np.intp]]:
-        """For each job, the positions of its items (under a shard, of that shard's), ordered by prefix group."""
-        grouped = [job.items.grouped() for job in self.jobs]
-        if self.shard is None:
-            return grouped
-        own = {n: _own_items(job, self.shard) for n, job in enumerate(self.jobs) if not job.follows}
-        if followers := [n for n, job in enumerate(self.jobs) if job.follows]:
-            solvers = ((self.jobs[n], chosen) for n, chosen in own.items())
-            names = {
-                f"{j.setup.label}/{name}" for j, chosen in solvers for name in j.items.ids().filter(chosen).tolist()
-            }
-            own |= {n: np.array([name in names for name in self.jobs[n].items.ids().tolist()]) for n in followers}
-        return [positions[own[n][positions]] for n, positions in enumerate(grouped)]
+    def positions(self) -> dict[Job, Positions]:
+        """The items that this process solves for each job, ordered so that those which share a prefix are adjacent."""
+        shard = self.options.shard
+        if shard is None:
+            return {job: job.items.grouped() for job in self.jobs}
+
+        positions = {}
+        own_items: dict[str, set[str]] = {}
+        for job in self.jobs:
+            if job.depends_on:
+                is_own = _reads_any(job, own_items)
+            else:
+                is_own = _is_in_shard(job, shard)
+            if any(job.label in other.depends_on for other in self.jobs):
+                own_items[job.label] = set(job.items.ids().filter(is_own).tolist())
+            grouped = job.items.grouped()
+            positions[job] = grouped[is_own[grouped]]
+        return positions
 
     def shard_is_complete(self, journal: Journal) -> bool:
-        for job, positions in zip(self.jobs, self.positions, strict=True):
+        """Return whether no item of this process is left to try. One that overflowed its context counts as done."""
+        for job, positions in self.positions.items():
             keys = item_keys(self.study.name, self.study.version, job.backend.identity, job.items)[positions]
-            for rows in stored_rows(journal, keys[~journal.has_each(Kind.FINISHED, keys)], Kind.UNFINISHED):
+            unfinished_keys = keys[~journal.has_each(Kind.FINISHED, keys)]
+            for rows in stored_rows(journal, unfinished_keys, Kind.UNFINISHED):
                 if rows is None or rows[-1]["status"] in ("error", "pending"):
                     return False
         return True
 
 
-def _own_items(job: Job, shard: Shard) -> NDArray[np.bool_]:
-    """Every shard must work out the same split, so it rests only on what is in the model's identity."""
-    tokenizer = native_tokenizer(job.backend)
-    return np.equal(divide(job.items, shard.count, tokenizer.encode if tokenizer else None), shard.index)
+def _is_in_shard(job: Job, shard: Shard) -> NDArray[np.bool_]:
+    """Mark a shard's items. Every shard must work out the same split, so it rests only on the model's identity."""
+    encode = None
+    if job.backend.native_tokenizer:
+        encode = job.backend.native_tokenizer.encode
+    return np.equal(divide(job.items, shard.count, encode), shard.index)
+
+
+def _reads_any(job: Job, ids_by_label: Mapping[str, set[str]]) -> NDArray[np.bool_]:
+    """Mark the items of a dependent job that read the reply to one of these items."""
+    wanted: set[str] = set()
+    for label in job.depends_on:
+        wanted.update(f"{label}/{item_id}" for item_id in ids_by_label[label])
+    return np.array([item_id in wanted for item_id in job.items.ids().tolist()], bool)

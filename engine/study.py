@@ -8,24 +8,30 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from .errors import DeferredError, FatalError
-from .request import Reply, Request
+from .reply import Reply
+from .request import Request
 
 THINKING_TOKENS = 4096
 """The room for a short answer from a model that reasons first."""
 DEFAULT_LIMIT = "default_limit"
-"""In an item's data: the study chose its `max_tokens`, and not the user."""
+"""The entry of an item's data which says that the study chose its `max_tokens`, and not the user."""
 UNASKABLE = "\0unaskable"
-"""In an item's data: why its row could not be made into a request. The item fails with that, and asks nothing."""
+"""The entry which says why an input row could not be made into a request. The item fails with that, unasked."""
 SUPPORTING = "\0supporting"
-"""In an item's data: its rows go to the study's `finisher` and not to the results. Such items come before the rest."""
+"""The entry which sends an item's rows to the study's `finisher` and not to the results. Such items come first."""
 _CUT_OFF = "The reply reached the study's limit before it gave an answer."
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A unit of work. It holds all that solving it takes, so a resume needs nothing else."""
+    """One unit of work. It holds all that solving it takes, so a resume needs nothing else.
+
+    Example:
+        Item("peru", Request("What is the capital of Peru?"), {"gold": "Lima"})
+    """
 
     id: str
+    """Its name in the results."""
     request: Request
     """The only request, or the one that opens a conversation."""
     data: Mapping[str, Any] = field(default_factory=dict)
@@ -34,68 +40,97 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """A reply, and what the study made of it."""
+    """One row of the results: a reply, and what the study made of it.
+
+    Example:
+        Row(reply, {"correct": "Lima" in reply.answer})
+    """
 
     reply: Reply
     columns: Mapping[str, Any] = field(default_factory=dict)
+    """The values of the study's own columns."""
 
 
 class Completer(Protocol):
-    async def complete(self, request: Request) -> Reply: ...
+    """The model that a study's `solve` is given. While a run is planned, a `Planner` takes its place."""
+
+    async def complete(self, request: Request) -> Reply:
+        """Return the reply to a request, which is asked only if the run folder does not have it."""
 
     async def recall(self, key: str) -> Reply:
-        """The reply to another item's request, of any model in the run. This item waits until there is one."""
+        """Return the reply to another item's request, of any model in the run. This item waits until there is one."""
 
 
 async def fork(model: Completer, requests: Iterable[Request]) -> list[Reply]:
-    """Ask side by side. Unlike `asyncio.gather`, it leaves no call running when one fails."""
+    """Ask several requests side by side. Unlike `asyncio.gather`, it leaves no call running when one fails."""
     outcomes = await asyncio.gather(*map(model.complete, requests), return_exceptions=True)
-    if faults := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-        raise max(faults, key=lambda fault: (isinstance(fault, FatalError), isinstance(fault, DeferredError)))
+    for gravest_first in (FatalError, DeferredError, BaseException):
+        for outcome in outcomes:
+            if isinstance(outcome, gravest_first):
+                raise outcome
     return [outcome for outcome in outcomes if isinstance(outcome, Reply)]
 
 
 Finisher = Callable[[Mapping[str, Any], dict[str, Any]], dict[str, Any]]
-"""From an item's data and one of its stored rows, the row that the results show."""
+"""Takes an item's data and one of its stored rows, and returns the row that the results show."""
 SupportingRows = Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]
 """The stored rows of a job's supporting items, each with its item's data."""
 
 
 @dataclass(frozen=True)
 class Study:
+    """A way to turn items into rows. The engine does the scheduling, sharing, batching and resuming.
+
+    Example:
+        async def solve(item: Item, model: Completer) -> list[Row]:
+            reply = await model.complete(item.request)
+            return [Row(reply, {"correct": item.data["gold"] in reply.answer})]
+
+        study = Study("capitals", solve, columns=[pa.field("correct", pa.bool_())])
+    """
+
     name: str
     solve: Callable[[Item, Completer], Awaitable[Sequence[Row]] | AsyncIterator[Sequence[Row]]]
-    """Must ask the same requests whenever it gets the same replies, because resuming is replaying.
+    """Turns one item into its rows. It must ask the same requests whenever it gets the same replies, because a resume
+    solves an unfinished item again from its stored replies.
 
-    It returns its rows, or yields them in stages. Those of a stage stand even if the item then fails or is stopped.
+    It returns its rows, or yields them in stages. The rows of a stage stand even if the item then fails or is stopped.
     """
     columns: Sequence[pa.Field] = ()
-    """What it adds to the results table."""
+    """The columns that it adds to the results."""
     version: int = 1
-    """Raising it scores stored replies afresh."""
+    """Raising this number solves every item again from the stored replies, which scores them afresh."""
     placeholder: str | Callable[[Item, Request], str] = ""
-    """A reply's text while planning. It should lead a conversation down its longest path."""
+    """The text of each reply while a run is planned. It should lead a conversation down its longest path."""
     default_settings: Mapping[str, Any] = field(default_factory=dict)
-    """What it samples with unless the user says otherwise. A hosted model may do without these, and only these."""
+    """The sampling settings that are the study's own choice. A hosted model that lacks one may do without it."""
     prepare: Callable[[Mapping[str, Any], Item, Completer], Awaitable["Study | None"]] | None = None
-    """Asks a local model what all items need, from the job's draws and one item. It may return another study."""
+    """Asks a local model what all the items need, given the job's draws and one item. It may return another study."""
     notes: Callable[[Mapping[str, Any]], Sequence[str]] = lambda config: ()
-    """From a run's config, what its plan and its status must say about the items."""
+    """Takes a run's configuration, and returns sentences that its plan and its status must show."""
     for_job: Callable[[Mapping[str, Any]], "Study"] | None = None
-    """From a job's draws, the study that solves its items. What all items share need then not be in each."""
+    """Takes a job's draws, and returns the study that solves its items. What all items share need not be in each."""
     finisher: Callable[[Mapping[str, Any], SupportingRows], Finisher] | None = None
-    """From a job's draws and supporting rows, what completes its other rows whenever the results are derived."""
+    """Takes a job's draws and supporting rows, and returns what completes its other rows when results are written."""
+    has_users_requests: bool = False
+    """Whether each item is one request that the user wrote, and gives one row.
+
+    The items' settings may then differ from row to row, and the results gain the columns that those settings call for,
+    such as `parsed`.
+    """
 
 
 async def _ask_once(item: Item, model: Completer) -> list[Row]:
     return [Row(await model.complete(item.request))]
 
 
-ONE_REPLY = Study("run", _ask_once, [pa.field("sample", pa.int64())])
-"""The study of plain prompts: `fanshot run` and `run_prompts`."""
+ONE_REPLY = Study("run", _ask_once, [pa.field("sample", pa.int64())], has_users_requests=True)
+"""The study of `fanshot run` and `run_prompts`, which asks each prompt once."""
 
 
 def unusable_if_cut(reply: Reply, item: Item, prediction: object) -> Reply:
-    """Unusable, if a limit that the user did not set cut it off before it named an answer."""
-    is_cut = reply.finish_reason == "length" and prediction is None and item.data.get(DEFAULT_LIMIT)
-    return replace(reply, error=_CUT_OFF) if is_cut and not reply.error else reply
+    """Return the reply, marked unusable if the study's own limit cut it off before it gave a prediction."""
+    was_cut = reply.finish_reason == "length" and item.data.get(DEFAULT_LIMIT)
+    if was_cut and prediction is None and not reply.error:
+        return replace(reply, error=_CUT_OFF)
+    return reply

@@ -1,4 +1,4 @@
-"""Blocking work from async code, and async work from blocking code."""
+"""Calling blocking work from async code, and async work from blocking code."""
 
 import asyncio
 import threading
@@ -9,23 +9,27 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_interrupts: list[threading.Event] = []
-"""One for each call of `run_to_end` that is waiting."""
-_LOOP_THREAD = "fanshot-loop"
+
+_LOOP_THREAD_NAME = "fanshot-loop"
+_POLL_SECONDS = 0.05
 _UNRESPONSIVE_SECONDS = 10
-"""How long an interrupt waits for a loop that is busy with one step, such as a study's own endless loop."""
+"""How long an interrupt waits for a loop that is stuck in one step, such as a study's own endless loop."""
+
+_stop_events: list[threading.Event] = []
+"""One event for each call of `LoopThread.run` that is waiting. Setting it stops that call's work."""
 
 
 async def in_daemon_thread(function: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, except that leaving the event loop does not wait for it, and its thread ends with it.
+    """Call a function on a thread that ends with it, and that nothing waits for when the program exits.
 
-    That matters for torch. Each thread that computes keeps a pool of OpenMP threads, and while two pools exist, their
-    threads sleep between operators where they would spin, which slows the model.
+    `asyncio.to_thread` would keep its thread, which matters for torch. Each thread that computes has a pool of OpenMP
+    threads. While two pools exist, their threads sleep between operators instead of spinning, which slows the model.
     """
     return await asyncio.wrap_future(in_background(function))
 
 
 def in_background(function: Callable[[], T]) -> Future[T]:
+    """Call a function on a new daemon thread, and return the future of its result."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -41,54 +45,95 @@ def in_background(function: Callable[[], T]) -> Future[T]:
     return outcome
 
 
-def run_to_end(work: Coroutine[Any, Any, T]) -> T:
-    """Run it on a thread and a loop of its own, since a notebook's loop is already running.
+class LoopThread:
+    """An event loop on a thread of its own. Blocking calls use one, because a notebook's loop is already running."""
 
-    KeyboardInterrupt, or `interrupt`, cancels the work. KeyboardInterrupt is raised once that has cleaned up, or
-    once the loop has proved unresponsive.
-    """
-    loop, interrupted = asyncio.new_event_loop(), threading.Event()
-    task, running = loop.create_task(work), threading.Lock()  # An interrupt could leave a Future's own lock held.
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(target=self._serve, name=_LOOP_THREAD_NAME, daemon=True)
+        self._thread.start()
 
-    def run() -> None:
+    def run(self, work: Coroutine[Any, Any, T], stop: threading.Event | None = None) -> T:
+        """Run a coroutine to its end, and return its result.
+
+        Raises:
+            KeyboardInterrupt: Ctrl-C, `interrupt` or `stop` has cancelled the work. This is raised once the work has
+                cleaned up, or once the loop has proved unresponsive.
+        """
+        stop = stop or threading.Event()
+        tasks: list[asyncio.Task[T]] = []
+        running = threading.Lock()  # A bare lock, because an interrupt could leave a Future's own lock held.
+        running.acquire()
+
+        def begin() -> None:
+            tasks.append(self._loop.create_task(work))
+            tasks[0].add_done_callback(lambda _: running.release())
+
         try:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(asyncio.wait([task]))
+            _stop_events.append(stop)
+            self._loop.call_soon_threadsafe(begin)
+            while not stop.is_set() and not running.acquire(timeout=_POLL_SECONDS):
+                pass
+        except KeyboardInterrupt:
+            stop.set()
         finally:
-            running.release()
+            _stop_events.remove(stop)
 
-    running.acquire()
-    threading.Thread(target=run, name=_LOOP_THREAD, daemon=True).start()
+        if stop.is_set():
+            raise KeyboardInterrupt from self._cancel(tasks)
+        return tasks[0].result()
+
+    def close(self, *, wait: bool) -> None:
+        """End the loop. Do not `wait` after an interrupt, since a thread may still be loading weights."""
+        with suppress(RuntimeError):  # The loop has ended already.
+            self._loop.call_soon_threadsafe(self._closing.set)
+        if wait:
+            self._thread.join()
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._closing.wait())
+
+    def _cancel(self, tasks: list[asyncio.Task[T]]) -> BaseException | None:
+        """Cancel the task, wait until it has cleaned up, and return the exception that it raised instead, if any."""
+        noticed = threading.Event()
+
+        def cancel() -> None:
+            for task in tasks:
+                task.cancel()
+            noticed.set()
+
+        with suppress(RuntimeError):  # The loop has ended already.
+            self._loop.call_soon_threadsafe(cancel)
+        if not noticed.wait(_UNRESPONSIVE_SECONDS) or not tasks:
+            return None
+        while not tasks[0].done():
+            time.sleep(0.01)
+        if tasks[0].cancelled():
+            return None
+        return tasks[0].exception()
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on a new `LoopThread`, and return its result."""
+    loop = LoopThread()
     try:
-        _interrupts.append(interrupted)
-        while not (running.acquire(timeout=0.05) or interrupted.is_set()):
-            pass
-    except KeyboardInterrupt:
-        interrupted.set()
-    finally:
-        _interrupts.remove(interrupted)
-    if not interrupted.is_set():
-        return task.result()
-    noticed = threading.Event()
-    deadline = time.monotonic() + _UNRESPONSIVE_SECONDS
-    with suppress(RuntimeError):  # It has just ended.
-        loop.call_soon_threadsafe(task.cancel)
-        loop.call_soon_threadsafe(noticed.set)
-    while not task.done():  # Not the loop's end, which would wait for a thread that is still loading weights.
-        if not noticed.is_set() and time.monotonic() > deadline:
-            raise KeyboardInterrupt
-        time.sleep(0.01)
-    cause = None if task.cancelled() else task.exception()
-    raise KeyboardInterrupt from cause
+        result = loop.run(work)
+    except BaseException:
+        loop.close(wait=False)
+        raise
+    loop.close(wait=True)
+    return result
 
 
 def is_inside_a_run() -> bool:
-    """Whether the caller is code that `run_to_end` is running, such as a study's `solve`."""
-    return threading.current_thread().name == _LOOP_THREAD
+    """Return whether the caller runs on a `LoopThread`, as a study's `solve` does during a blocking call."""
+    return threading.current_thread().name == _LOOP_THREAD_NAME
 
 
 def interrupt() -> bool:
-    """For a signal handler: stop what `run_to_end` is running, and return whether there is any."""
-    for interrupted in _interrupts:
-        interrupted.set()
-    return bool(_interrupts)
+    """Stop the work of every `LoopThread`, and return whether there was any. A signal handler may call this."""
+    for stop in _stop_events:
+        stop.set()
+    return bool(_stop_events)

@@ -7,35 +7,31 @@ from typing import Any, TypeGuard
 
 from ..backend import Backend
 from ..errors import UsageError
-from ..items.shards import NO_BUDGET, Shard
+from ..features import Feature, JobPlanner, Storage
+from ..plan import RunPlan
 from ..spec import RunSpec
-from ..store.folder import RunFolder
-from ..store.journal import Journal
 from ..store.manifest import Manifest
 from .batch_store import Batch, BatchStore, model_digest
 from .cache_store import Cache, stored_caches
-from .ledger import Ledger
-from .pricing import Route
+from .ledger import Ledger, read_spending
 from .provider import HostedBackend
 
 Queues = dict[str, dict[object, Sequence[Batch]]]
 """By model: the batches of each job that is at work. A sweep's folders share one queue at the provider."""
 
 
-class Account:
-    def __init__(
-        self,
-        folder: RunFolder,
-        journal: Journal,
-        budget_usd: float | None,
-        shard: Shard | None = None,
-        queues: Queues | None = None,
-    ) -> None:
-        self.folder, self.journal, self.budget_usd = folder, journal, budget_usd
-        self.batches = BatchStore(journal, folder.batches, shard)
-        self.queues: Queues = {} if queues is None else queues
-        self.has_no_cap = False
-        """The command at hand gave an infinite budget."""
+class Account(Feature):
+    """The money of one open folder, and what its models have open at their providers."""
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage)
+        self.folder = storage.folder
+        self.journal = storage.journal
+        self.budget_usd = storage.budget_usd
+        self.batches = BatchStore(storage.journal, storage.folder.batches, storage.options.shard)
+        self.queues: Queues = storage.command_state.setdefault("batch queues", {})
+        self.has_no_cap = storage.options.budget_usd == math.inf
+        """Whether the command at hand gave an infinite budget."""
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -51,20 +47,28 @@ class Account:
         model, shard = model_digest(identity), self.batches.shard
         return [c for c in stored_caches(self.journal) if c.is_open and c.model == model and shard in (None, c.shard)]
 
-    def has_open(self, identity: Mapping[str, Any]) -> bool:
-        """Whether the model has a batch or a cache at its provider."""
-        return bool(self.open_batches(identity) or self.open_caches(identity))
+    def open_work(self, identity: Mapping[str, Any] | None) -> set[str]:
+        """Return the tokens of the open batches and, for one model, those of its caches too."""
+        tokens = {batch.token for batch in self.open_batches(identity)}
+        if identity is not None:
+            tokens.update(cache.token for cache in self.open_caches(identity))
+        return tokens
 
-    async def hand_over(self, previous: Manifest, current: Manifest) -> None:
+    async def complete_plan(self, run: RunSpec, plan: RunPlan, plan_job: JobPlanner) -> None:
+        spending = read_spending(self.journal, self.batches)
+        plan.spent_usd = spending.spent_usd
+        plan.reserved_usd = spending.reserved_usd
+
+    async def before_recording(self, previous: Manifest, manifest: Manifest) -> None:
         """Refuse a command that would strand an open batch, or send its requests again."""
-        models = {model_digest(job.identity) for job in current.jobs}
+        models = {model_digest(job.identity) for job in manifest.jobs}
         for job in previous.jobs:
             if model_digest(job.identity) not in models and self.open_batches(job.identity):
                 raise UsageError(
                     f"{job.model.label} has batches open at its provider, and this command changes it or leaves it "
                     "out; run `fanshot resume` or `fanshot cancel` on the folder first."
                 )
-        shard, is_new = self.batches.shard, current.work != previous.work
+        shard, is_new = self.batches.shard, manifest.work != previous.work
         for batch in self.open_batches():
             if shard and (is_new or batch.shard is None or batch.shard.count != shard.count):
                 raise UsageError(
@@ -76,36 +80,5 @@ class Account:
                 await self.batches.save(batch)
 
 
-def kept_budget(given_usd: float | None, recorded_usd: float | None) -> float | None:
-    """A budget holds until another is given. An infinite one lifts it."""
-    if given_usd is None:
-        return recorded_usd
-    if not given_usd >= 0:
-        raise UsageError(f"A budget of {given_usd} makes no sense; give dollars, such as --budget 5.")
-    return None if given_usd == math.inf else given_usd
-
-
 def charges(backend: Backend) -> TypeGuard[HostedBackend]:
     return hasattr(backend, "offers")
-
-
-def require_price(backend: Backend, name: str) -> None:
-    """Refuse a model that charges but has no known price, since no budget could be kept for it."""
-    if charges(backend) and not backend.is_named_at_start and backend.top_rates(Route.LIVE, 0) is None:
-        raise UsageError(
-            f"No price is known for {name}, so no budget can be kept; check the name, or give --price IN,CACHED,OUT."
-        )
-
-
-def checked_budget(spec: RunSpec, recorded_usd: float | None) -> float | None:
-    """The budget that holds for this command, provided that it can be kept."""
-    if (budget_usd := kept_budget(spec.budget_usd, recorded_usd)) is None:
-        return None
-    if any(charges(job.backend) for job in spec.jobs):
-        if spec.shard:
-            raise UsageError(NO_BUDGET)
-    elif spec.budget_usd is not None and not spec.inputs_cost_money:
-        raise UsageError("--budget does not apply to local models, which have no price; leave it out.")
-    for job in spec.jobs:
-        require_price(job.backend, job.setup.label)
-    return budget_usd

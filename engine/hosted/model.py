@@ -4,20 +4,21 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 from typing import cast
 
-from ..backend import Backend, ceiling_tokens
+from ..backend import Backend
 from ..errors import DeferredError, FanshotError, UsageError
 from ..events import Listener, Replied, Routed
-from ..model import LazyBackend, Model
+from ..features import Storage
+from ..item_queue import ItemQueue
+from ..lazy_backend import LazyBackend
+from ..model import Model
 from ..plan import Plan, Planner, RequestSize
 from ..request import Reply, Request
-from ..scheduler import Scheduler
-from ..study import ONE_REPLY
 from ..wording import counted
 from .account import Account
 from .batch_queue import BatchQueue
@@ -45,10 +46,12 @@ _PARTING_SECONDS = 3
 
 
 class HostedModel(Model):
-    loads_weights = False
+    runs_here = False
+    charges = True
 
-    def __init__(self, lazy: LazyBackend, account: Account, concurrency: int | None, emit: Listener) -> None:
-        super().__init__(lazy, account, concurrency, emit)
+    def __init__(self, lazy: LazyBackend, storage: Storage, concurrency: int | None, emit: Listener) -> None:
+        super().__init__(lazy, storage, concurrency, emit)
+        account = storage.feature(Account)
         self._hosted, self._account = cast(HostedBackend, lazy.backend), account
         self._sizer, self._stored.is_waiting = PromptSizer(self._hosted), self._is_waiting
         self._findings, self._first_calls, self._overrun = Findings(), FirstCalls(), OverrunGuard()
@@ -70,54 +73,79 @@ class HostedModel(Model):
         """Two of one model would each pay for a request that both are asked."""
         return model_digest(backend.identity)
 
-    async def run(self, scheduler: Scheduler, *, wait: bool) -> None:
+    @classmethod
+    def require_price(cls, backend: Backend, name: str) -> None:
+        hosted = cast(HostedBackend, backend)
+        if not hosted.is_named_at_start and hosted.top_rates(Route.LIVE, 0) is None:
+            raise UsageError(
+                f"No price is known for {name}, so no budget can be kept; "
+                "check the name, or give --price IN,CACHED,OUT."
+            )
+
+    def require_same_options(self, backend: Backend) -> None:
+        if cast(HostedBackend, backend).route != self._hosted.route:
+            raise UsageError(f"{backend.identity['name']} is already open here on another route; use one at a time.")
+
+    def can_afford(self, usd: float) -> bool:
+        return self._account.ledger.room_usd >= usd
+
+    async def begin_round(self, queue: ItemQueue, *, wait: bool) -> None:
+        """Plan the queued items and pick their route. Then settle the batches and caches that are left from before."""
         self._is_scheduled = True
-        while True:
-            await self._choose_route(scheduler)
-            self._live.waits_for_hours = wait
-            if self._batches and self._batches.unsettled:
-                await self._start_backend()
-                with self._giving_up_a_refused_route():
-                    await self._batches.settle()
-            if self._caches:
-                await self._start_backend()
-                await self._caches.delete_all(but=self._routing.explicit)
+        await self._choose_route(queue)
+        self._live.waits_for_hours = wait
+        if self._batches and self._batches.unsettled:
+            await self._start_backend()
             with self._giving_up_a_refused_route():
-                await self._run_passes(scheduler, wait=wait)
-            scheduler.requeue_deferred()
-            if not (len(scheduler.queued) and self._needs_new_plan):
-                break
+                await self._batches.settle()
+        if self._caches:
+            await self._start_backend()
+            await self._caches.delete_all(but=self._routing.explicit)
+
+    async def next_pass(self, queue: ItemQueue, *, wait: bool) -> list[int] | None:
+        """Take new items while few requests wait to be sent. Otherwise wait for a batch to end, and take its items."""
+        has_new_items = len(queue.queued) > 0
+        if self._is_outdated or not (has_new_items or queue.deferred):
+            return None
+        if not (self._batches and self._may_send):
+            return queue.take_queued() or None
+        if has_new_items and self._batches.unsent < 2 * queue.pass_items:
+            return queue.take_queued()
+        with self._giving_up_a_refused_route():
+            if await self._batches.advance(wait=wait):
+                return queue.take_deferred(self._is_waiting)
+        return None
+
+    async def window(self, queue: ItemQueue, positions: Sequence[int]) -> int:
+        return _WINDOW_FACTOR * self.concurrency
+
+    async def end_pass(self, queue: ItemQueue) -> None:
+        """Send the requests that the pass deferred as batches."""
+        await asyncio.gather(*self._in_flight.values(), return_exceptions=True)  # An item's other calls join in.
+        if self._halted:
+            raise self._halted
+        if self._batches and self._may_send and not self._is_outdated:
+            with self._giving_up_a_refused_route():
+                await self._batches.dispatch(len(queue.queued))
+
+    @property
+    def needs_another_round(self) -> bool:
+        return self._is_outdated or bool(self._batches and self._batches.needs_new_plan)
+
+    async def end_job(self, *, wait: bool) -> None:
         await self._caches.delete_all()
         if self._batches and wait:
             await self._batches.wait_for_duplicates()
 
-    async def _run_passes(self, scheduler: Scheduler, *, wait: bool) -> None:
-        """Read new items while few requests wait to be sent, and otherwise replay those whose batch has ended."""
-        batches = self._batches if self._may_send else None
-        while (len(scheduler.queued) or scheduler.deferred) and not self._is_outdated:
-            if len(scheduler.queued) and not (batches and batches.unsent >= 2 * scheduler.pass_items):
-                positions = scheduler.take_queued()
-            elif batches and await batches.advance(wait=wait):
-                positions = scheduler.take_deferred(self._is_waiting)
-            else:
-                return
-            await scheduler.run_pass(self, positions, _WINDOW_FACTOR * self.concurrency)
-            await asyncio.gather(*self._in_flight.values(), return_exceptions=True)  # An item's other calls join in.
-            if self._halted:
-                raise self._halted
-            if batches and not self._is_outdated:
-                await batches.dispatch(len(scheduler.queued))
-
-    async def collect(self, scheduler: Scheduler, *, wait: bool, cancel: bool, forget: bool) -> None:
+    async def stop_sending(self, *, wait: bool, cancel: bool, forget: bool) -> None:
         self._may_send = False
         await self._start_backend()
         if self._batches:
             await self._batches.wind_down(wait=wait, cancel=cancel, forget=forget)
         await self._caches.delete_all()
-        await self._run_passes(scheduler, wait=wait)
 
-    async def plan(self, scheduler: Scheduler) -> Plan:
-        return (await self._plan(scheduler))[0]
+    async def plan(self, queue: ItemQueue) -> Plan:
+        return (await self._plan(queue))[0]
 
     async def close(self) -> None:
         self._account.ledger.listeners.remove(self._emit)
@@ -164,7 +192,7 @@ class HostedModel(Model):
             key,
             prompt,
             breakpoints=() if explicit else choose_breakpoints(prompt.prefixes, routing.caching, routing.uses),
-            max_tokens=request.max_tokens or ceiling_tokens(self._backend),
+            max_tokens=request.max_tokens or self._backend.ceiling_tokens,
             open_ended=not request.max_tokens,
             shape=shape_of(request, prompt),
             explicit=explicit,
@@ -228,34 +256,30 @@ class HostedModel(Model):
         """Whether the plan is known to be wrong. No more is asked until there is a new one."""
         return self._is_scheduled and (bool(self._findings.news) or self._hosted.offers is not self._planned_offers)
 
-    @property
-    def _needs_new_plan(self) -> bool:
-        return self._is_outdated or bool(self._batches and self._batches.needs_new_plan)
-
-    async def _plan(self, scheduler: Scheduler) -> tuple[Plan, Routing]:
-        self._sizer.default_settings = scheduler.study.default_settings
-        self._sizer.rows_differ = scheduler.study.name == ONE_REPLY.name and scheduler.items.settings_differ()
+    async def _plan(self, queue: ItemQueue) -> tuple[Plan, Routing]:
+        self._sizer.default_settings = queue.study.default_settings
+        self._sizer.rows_differ = queue.study.has_users_requests and queue.job.items.settings_differ()
         estimate = CostEstimate(self._hosted, self._sizer)
 
         def measure(request: Request, key: str) -> RequestSize:
             tokens = estimate.add(request)
-            return RequestSize(tokens, tokens, request.max_tokens or ceiling_tokens(self._backend))
+            return RequestSize(tokens, tokens, request.max_tokens or self._backend.ceiling_tokens)
 
-        plan = await scheduler.plan(Planner(scheduler.study, self._stored, measure))
+        plan = await Planner(queue, self._backend, self._stored, measure).plan()
         plan.quote, routing = estimate.decide(plan.depth, self._history, self._findings)
-        if len(scheduler.queued) < len(scheduler.items):
+        if len(queue.queued) < len(queue.job.items):
             routing = replace(routing, rows_vary=True)
         plan.prompt_tokens_with_sharing -= plan.quote.chosen.cached_tokens
         return plan, routing
 
-    async def _choose_route(self, scheduler: Scheduler) -> None:
+    async def _choose_route(self, queue: ItemQueue) -> None:
         news, self._findings.news, ledger = self._findings.news, None, self._account.ledger
         if self._hosted.is_named_at_start:
-            if not len(scheduler.queued):
+            if not len(queue.queued):
                 return
             await self._start_backend()
         ledger.require_price(self._hosted)
-        plan, routing = await self._plan(scheduler)
+        plan, routing = await self._plan(queue)
         allowed_usd = math.inf if self._account.has_no_cap else ledger.left_usd or 0
         self._overrun.check(plan, news or "The first replies show that the plan was too low.", allowed_usd)
         if news:

@@ -1,5 +1,6 @@
 """The protocols that a hosted backend implements: its live calls, its batches and its explicit caches."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -184,48 +185,59 @@ class CacheService(Protocol):
         """Delete the cache, which ends the charge for its storage."""
 
 
-class HostedBackend(Backend, Protocol):
+class HostedBackend(Backend, ABC):
     """A backend that charges for its calls."""
 
     @property
+    @abstractmethod
     def offers(self) -> Mapping[Route, Offer]:
         """The model's routes. A new object is returned once a reply has shown that the model is a different one."""
 
     @property
+    @abstractmethod
     def route(self) -> Route | None:
         """The route that the user chose, or None if the plan is to choose."""
 
     @property
+    @abstractmethod
     def batches(self) -> BatchService | None:
         """The provider's batch API, if it has one."""
 
     @property
+    @abstractmethod
     def caches(self) -> CacheService | None:
         """The provider's API for explicit caches, if it has one."""
 
     @property
+    @abstractmethod
     def tokens_estimated(self) -> bool:
         """Whether `size` estimates tokens instead of counting them."""
 
     @property
+    @abstractmethod
     def least_output_tokens(self) -> int:
         """The lowest output limit that is sent. A request with a lower one may be billed for this many tokens."""
 
     @property
+    @abstractmethod
     def is_named_at_start(self) -> bool:
         """Whether the model, and therefore its price, is known only once the backend has started."""
 
     @property
+    @abstractmethod
     def keeps_limits(self) -> bool:
         """Whether the server is known to end a reply at its output limit."""
 
     @property
+    @abstractmethod
     def assumptions(self) -> Sequence[str]:
         """Sentences for the plan that say where the prices and token counts come from."""
 
+    @abstractmethod
     async def complete(self, call: HostedCall) -> Reply:  # type: ignore[override]
         """Make exactly one attempt. The engine does the retrying, because it must reserve money for each attempt."""
 
+    @abstractmethod
     def vet(self, request: Request) -> None:
         """Check that the request can be sent.
 
@@ -234,32 +246,42 @@ class HostedBackend(Backend, Protocol):
             UsageError: The request's choices cannot be scored.
         """
 
+    @abstractmethod
     def unsupported(self, request: Request) -> Mapping[str, str]:
         """Return the request's settings that would have an effect but cannot be sent, each with the reason."""
 
+    @abstractmethod
     def remember(self, dropped: Collection[str]) -> None:
         """Leave these settings out from now on, because an earlier batch had to."""
 
+    @abstractmethod
     def size(self, span: Span, *, opening: bool) -> Size:
         """Return the length of a span. The `opening` span of a request includes the request's own overhead."""
 
+    @abstractmethod
     def endpoint_of(self, request: Request) -> str | None:
         """Return the provider's endpoint that serves the request, or None for its usual one."""
 
+    @abstractmethod
     def terms(self, request: Request) -> Terms:
         """Return how the request's settings affect its price and its route."""
 
+    @abstractmethod
     def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
         """Return the prices at the time `at`, or else when the call is expected to run. None means no price."""
 
+    @abstractmethod
     def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
         """Return the highest prices that a request sent by this route can be charged."""
 
+    @abstractmethod
     def full_rates(self, prompt_tokens: int) -> Rates | None:
         """Return the live prices at peak hours, against which savings are measured."""
 
+    @abstractmethod
     def closed_seconds(self) -> float:
         """Return how long calls should wait before they are sent, for example until off-peak hours begin."""
 
+    @abstractmethod
     def paced(self, call: HostedCall) -> AbstractAsyncContextManager[None]:
         """Wait until the rate limits allow this call, which is then made inside the block."""

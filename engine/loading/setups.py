@@ -12,12 +12,13 @@ from typing import Any
 from platformdirs import user_state_path
 from yarl import URL
 
-from ..backend import Backend, Permission, has_identity, permissions, require_backend
+from ..backend import Backend, Permission, permissions, require_backend
 from ..errors import UsageError
 from ..sampling import SETTINGS
 from ..spec import Job
 from ..store.credentials import credentials_in
 from ..store.folder import RunFolder
+from ..store.formats import migrations
 from ..store.manifest import JobRecord, Manifest, ModelSetup
 from .registry import default_backend, load, option_names, origin_of, split_name
 
@@ -78,13 +79,14 @@ def recorded_jobs(
         setup, backend = _open(setup, folder, opened)
         now, then = backend.identity, record.identity
         changed = sorted(name for name in {*now, *then} if now.get(name) != then.get(name))
-        if changed and not has_identity(backend, then):
+        recorded_backend = migrations().backend_for_record(backend, then)
+        if recorded_backend is None:
             raise UsageError(
                 f"{setup.label} is not the model that this run began with: its {changed[0]} has changed. "
                 "Restore it, or repeat the original command to ask the new one afresh."
             )
         items, veto = folder.read_items(record.items), objection(setup, backend, {**options, "base_url": base_url})
-        jobs.append(Job(setup, backend, items, record.draws, record.follows, concurrency, veto))
+        jobs.append(Job(setup, recorded_backend, items, record.draws, record.depends_on, concurrency, veto))
     endpoints = [job.backend.identity["endpoint"] for job in jobs if "endpoint" in job.backend.identity]
     if base_url and not _normalized(base_url).startswith(tuple(endpoints)):
         raise UsageError(
@@ -107,15 +109,19 @@ def setup_of(backend: Backend) -> ModelSetup:
 
 def with_folders_keys(folder: RunFolder, setup: ModelSetup, backend: Backend) -> OpenModel:
     """The model, made again if that gives it the keys that it already has in this folder."""
-    return _with_format_1_keys(folder, *_with_folders_dtype(folder, setup, backend))
+    return _with_stored_keys(folder, *_with_folders_dtype(folder, setup, backend))
 
 
-def _with_format_1_keys(folder: RunFolder, setup: ModelSetup, backend: Backend) -> OpenModel:
-    """Format 1 had arguments in its keys that only tune speed. A backend that had any says how to keep them."""
-    if not ((origin := origin_of(backend)) and hasattr(backend, "format_1_options") and folder.first_format() == 1):
+def _with_stored_keys(folder: RunFolder, setup: ModelSetup, backend: Backend) -> OpenModel:
+    """An earlier format may have had options in its keys that are in none today."""
+    origin = origin_of(backend)
+    if origin is None:
         return setup, backend
-    if options := backend.format_1_options(job.identity for job in (folder.read_manifest() or Manifest()).jobs):
-        backend = load(f"{origin.backend}:{origin.name}", **{**origin.options, **options})
+    recorded = [job.identity for job in (folder.read_manifest() or Manifest()).jobs]
+    options = migrations().options_for_stored_keys(backend, folder.first_format(), recorded)
+    if not options:
+        return setup, backend
+    backend = load(f"{origin.backend}:{origin.name}", **{**origin.options, **options})
     return setup.model_copy(update={"pins": dict(backend.pins)}), backend
 
 
@@ -129,8 +135,7 @@ def _with_folders_dtype(folder: RunFolder, setup: ModelSetup, backend: Backend) 
         for seen in (folder.read_manifest() or Manifest()).models_seen.values()
         if _is_automatic(seen) and (seen.backend, seen.pins.get("name")) == (setup.backend, setup.pins.get("name"))
     )
-    # Format 1 recorded no model for direct calls.
-    unrecorded = getattr(backend, "format_1_dtype", None) if folder.first_format() == 1 else None
+    unrecorded = migrations().unrecorded_dtype(backend, folder.first_format())
     if (dtype := next(earlier, unrecorded)) not in (None, setup.pins["dtype"]):
         backend = load(f"{origin.backend}:{origin.name}", **{**origin.options, "dtype": dtype})
     return setup.model_copy(update={"pins": dict(backend.pins)}), backend
@@ -244,7 +249,7 @@ def _open(setup: ModelSetup, folder: RunFolder, opened: OpenBackends) -> OpenMod
         backend = opened[cache_key(setup.pins)] = opened.setdefault(cache_key(backend.pins), backend)
     recordable = {name: value for name, value in setup.arguments.items() if name != "headers"}
     pinned = setup.model_copy(update={"arguments": recordable, "pins": dict(backend.pins)})
-    return (_with_format_1_keys if "dtype" in setup.pins else with_folders_keys)(folder, pinned, backend)
+    return (_with_stored_keys if "dtype" in setup.pins else with_folders_keys)(folder, pinned, backend)
 
 
 def remember(setup: ModelSetup, backend: Backend) -> None:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ..backend import Backend
+from ..backend import Backend, require_backend
 from ..errors import UsageError
 from ..threads import is_inside_a_run
 
@@ -21,7 +21,7 @@ def turn_for_blocking_call(backends: Sequence[Backend]) -> Iterator[None]:
     Raises:
         UsageError: The wait might never end, since an open `Engine` has one of them, or the caller is itself a study.
     """
-    wanted = {id(backend) for backend in backends}
+    wanted = {require_backend(backend).instance_id for backend in backends}
     with _changed:
         while wanted & _in_blocking_calls and not is_inside_a_run():
             _changed.wait()
@@ -41,16 +41,19 @@ def turn_for_engine(backend: Backend) -> Iterator[None]:
     """Keep the backend until the block ends. An event loop must not wait, so one that is in use is refused."""
     with _changed:
         _require_free(backend)
-        _in_engines.add(id(backend))
+        _in_engines.add(require_backend(backend).instance_id)
     try:
         yield
     finally:
         with _changed:
-            _in_engines.remove(id(backend))
+            _in_engines.remove(require_backend(backend).instance_id)
 
 
 def _require_free(backend: Backend) -> None:
-    if id(backend) in _in_blocking_calls or id(backend) in _in_engines:
+    if (
+        require_backend(backend).instance_id in _in_blocking_calls
+        or require_backend(backend).instance_id in _in_engines
+    ):
         name = backend.identity.get("name", "This model")
         raise UsageError(
             f"{name} is in use by another call or an open Engine; let that finish, or `load` the model a second time."

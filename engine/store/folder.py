@@ -18,21 +18,27 @@ from ..keys import digest
 from ..streaming.tables import joined, open_parquet, parquet_batches
 from .compaction import compact
 from .disk import PARTIAL_SUFFIX, replacing
+from .formats import FORMAT, migrations
 from .items import read_items, write_items
 from .journal import Journal
 from .locks import Locks
-from .manifest import FORMAT, OWN_STUDY, Manifest
+from .manifest import OWN_STUDY, Manifest
 from .segments import segment_files
 
 _ENTRIES = (
     ".locks", "batches", "codes", "earlier", "exports", "items", "journal", "report", "results.parquet", "run.json",
     "times.jsonl",
 )  # fmt: skip
-SOURCES_NOTE, REPLIES_NOTE = "fanshot.sources", "fanshot.replies"
-"""In the metadata of results.parquet: the folder's fingerprint, and its number of replies, when that was written."""
+"""The names in a run folder that are fanshot's own."""
+SOURCES_NOTE = "fanshot.sources"
+"""The entry in the metadata of results.parquet that holds the folder's fingerprint at the time of writing."""
+REPLIES_NOTE = "fanshot.replies"
+"""The entry that holds the number of replies which the journal had then."""
 
 
 class RunFolder:
+    """The paths of one run folder. Making this object reads and writes nothing."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.journal = self.path / "journal"
@@ -40,14 +46,16 @@ class RunFolder:
         self.results = self.path / "results.parquet"
         self.earlier = self.path / "earlier"
         self.exports = self.path / "exports"
-        """An empty file for each that `--output` has written, named by its hash."""
+        """It holds an empty file for each export that `--output` has written, named by the export's hash."""
+        self.annotations = self.path / "codes"
+        """Files in which people have labelled the run's replies. A report may show them."""
         self._manifest = self.path / "run.json"
         self._items = self.path / "items"
         self.locks = Locks(self.path)
 
     @classmethod
     def owning(cls, path: Path) -> Path | None:
-        """The run to which this file would belong, such as by standing in its journal. Others may lie beside those."""
+        """Return the run folder whose own files this path would be among, such as a path inside a journal."""
         path = path.resolve()
         for folder in map(cls, path.parents):
             if path.relative_to(folder.path).parts[0].lower() in _ENTRIES and folder.has_begun():
@@ -55,38 +63,41 @@ class RunFolder:
         return None
 
     def has_begun(self) -> bool:
-        """A folder that has lost its run.json is still known by its journal."""
+        """Return whether this is a run folder. One that has lost its run.json is still known by its journal."""
         return self._manifest.is_file() or bool(segment_files(self.journal))
 
     def first_day(self) -> date:
-        """The day on which the run began: as recorded, or else that of the oldest segment."""
-        if day := (self.read_manifest() or Manifest()).day:
-            return day
+        """Return the day on which the run began: as recorded, or else that of the oldest segment."""
+        manifest = self.read_manifest()
+        if manifest and manifest.day:
+            return manifest.day
         written = [segment.st_mtime for segment in segment_files(self.journal).values()]
-        return date.fromtimestamp(min(written)) if written else date.today()
+        if written:
+            return date.fromtimestamp(min(written))
+        return date.today()
 
     def first_format(self) -> int:
-        """The format in which the run began: as recorded, or else that of the oldest segment."""
-        if manifest := self.read_manifest():
+        """Return the format in which the run began: as recorded, or else that of the oldest segment."""
+        manifest = self.read_manifest()
+        if manifest:
             return manifest.first_format
         return Journal(self.journal).oldest_format
 
     def earlier_results(self) -> list[Path]:
-        """The tables that later commands would have replaced, oldest first."""
+        """Return the copies of the tables that later commands would have replaced, oldest first."""
         return sorted(self.earlier.glob("results-*.parquet"))
 
     def read_manifest(self) -> Manifest | None:
-        """None if no run has begun here. A folder that holds anything else is refused."""
+        """Return run.json, or None if no run has begun here. Raise UsageError for a folder that holds other things."""
         try:
             return self._read_manifest()
         except OSError as error:
             raise UsageError(f"Cannot read {self.path} ({error.strerror}).") from error
 
     def _read_manifest(self) -> Manifest | None:
-        # Looked at first, because another shard may begin the run at any moment.
-        occupied = self.path.exists() and not (self.path.is_dir() and all(map(self._is_scratch, self.path.iterdir())))
+        is_empty = self._is_empty()  # This is asked first, because another shard may begin the run at any moment.
         if not self._manifest.exists():
-            if occupied and not self.has_begun():
+            if not is_empty and not self.has_begun():
                 raise UsageError(f"{self.path} is not a fanshot run and holds other things; name another folder.")
             return None
         try:
@@ -95,15 +106,17 @@ class RunFolder:
                 raise UsageError(
                     f"{self.path} has format {content['format']}, from a newer fanshot; upgrade to open it."
                 )
+            if content["format"] < FORMAT:
+                content = migrations().upgrade_manifest(content)
             return Manifest.model_validate(content)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(
                 f"{self._manifest} is damaged or not fanshot's; if this is a run, "
                 "delete that file and repeat the original command."
             ) from error
 
     def manifest_for(self, study: str) -> Manifest:
-        """What is recorded here, provided that this study may extend it."""
+        """Return what is recorded here. Raise UsageError if the folder belongs to another study."""
         manifest = self.read_manifest() or Manifest()
         if manifest.study not in (None, study):
             raise UsageError(f"{self.path} belongs to {_owner(manifest.study)}; give {_owner(study)} another --out.")
@@ -118,36 +131,39 @@ class RunFolder:
         return write_items(self._items, items)
 
     def read_items(self, name: str, ids: Iterable[str] | None = None) -> ItemTable:
-        """A stored item table, whole or only until it has an item with each of these ids."""
+        """Read a stored table of items. Given `ids`, read only as far as it takes to find them all."""
         return read_items(self._items / name, ids)
 
     def fingerprint(self, manifest: Manifest) -> str:
-        """A hash of all that results derive from: items are named by their content and segments only grow.
+        """Return a hash of all that the results derive from. Items are named by content, and segments only grow.
 
         Take it before reading the journal, so that whatever is added meanwhile makes the outcome stale.
         """
         sizes = {path.name: stat.st_size for path, stat in segment_files(self.journal).items()}
-        version = {"format": manifest.format} if manifest.format > 1 else {}
-        return digest({**version, "manifest": manifest.work, "journal": sizes}).hex()
+        sources = {"format": manifest.format, "manifest": manifest.work, "journal": sizes}
+        if manifest.format < FORMAT:
+            sources = migrations().fingerprint_sources(sources)
+        return digest(sources).hex()
 
     def results_are_current(self, manifest: Manifest) -> bool:
-        """False after a kill, until a resume writes them."""
+        """Return whether results.parquet shows all that the journal holds. After a kill, it does not."""
         return self.results_note(SOURCES_NOTE) == self.fingerprint(manifest)
 
     def results_note(self, name: str) -> str | None:
+        """Return an entry of the metadata of results.parquet, or None if it cannot be read."""
         with suppress(OSError, pa.ArrowException, KeyError), self.results.open("rb") as file:
             return str((pq.read_metadata(file).metadata or {})[name.encode()].decode())
         return None
 
     def read_results(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """The whole table as users see it, or some `columns` for fanshot's own use, in which `id` is the item's."""
+        """Read results.parquet as users see it, or some `columns` for fanshot's use, in which `id` is the item's."""
         batches = self._read_results(columns)
         if columns and "id" in columns:
             return self.with_item_ids(batches)
         return batches
 
     def with_item_ids(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The stored results with their items' ids, where they show the input's. Each such item has one row."""
+        """Put the items' ids, which are text, in place of an input's typed ids. Each such item has one row."""
         item_ids = None
         for batch in batches:
             if batch["id"].type == pa.string():
@@ -167,6 +183,7 @@ class RunFolder:
                 yield pa.RecordBatch.from_pylist([], parquet.read(columns).schema)
 
     def result_columns(self) -> list[pa.Field]:
+        """Return the columns of results.parquet."""
         try:
             with self.results.open("rb") as file:
                 return list(pq.ParquetFile(file).schema_arrow)
@@ -177,13 +194,14 @@ class RunFolder:
 
     @asynccontextmanager
     async def lock(self, name: str = "turn") -> AsyncIterator[None]:
+        """Wait for this process's turn to change the folder's shared files."""
         self.read_manifest()  # A folder that is not ours is left untouched.
         async with self.locks.lock(name):
             yield
 
     @asynccontextmanager
     async def opened(self, shard: Shard | None = None) -> AsyncIterator[Journal]:
-        """Become the folder's only writer, or that of one shard."""
+        """Become the only writer of the folder, or of one shard of it, and give its journal."""
         async with AsyncExitStack() as held:
             async with self.lock():
                 held.enter_context(self.locks.writer(shard))
@@ -197,18 +215,25 @@ class RunFolder:
                 await journal.close()
 
     async def compact(self, journal: Journal) -> None:
-        """Compact the journal if no other shard is alive. Hold `lock`, and have no segment open."""
+        """Compact the journal if no other shard is alive. The caller holds `lock`, and has no segment open."""
         await journal.flush()
         if not self.locks.others_write():
             journal.catch_up()
             compact(journal)  # Not on a thread, which a signal would leave running without the lock.
 
     def in_use(self) -> bool:
+        """Return whether another command is writing to the folder."""
         return self.locks.others_write()
 
-    def _is_scratch(self, path: Path) -> bool:
-        return path == self.locks.path or path.name == f".{self._manifest.name}{PARTIAL_SUFFIX}"
+    def _is_empty(self) -> bool:
+        """Return whether the folder is absent, or holds only what a run makes before its run.json."""
+        if not self.path.exists():
+            return True
+        before_manifest = {self.locks.path.name, f".{self._manifest.name}{PARTIAL_SUFFIX}"}
+        return self.path.is_dir() and all(path.name in before_manifest for path in self.path.iterdir())
 
 
 def _owner(study: str) -> str:
-    return f"the study {study.removeprefix(OWN_STUDY)!r}" if study.startswith(OWN_STUDY) else f"`fanshot {study}`"
+    if study.startswith(OWN_STUDY):
+        return f"the study {study.removeprefix(OWN_STUDY)!r}"
+    return f"`fanshot {study}`"

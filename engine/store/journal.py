@@ -1,4 +1,4 @@
-"""The append-only store of finished work: what its records are, and how they are written."""
+"""The journal, which is the append-only store of finished work: its kinds of record, and how they are written."""
 
 import asyncio
 import os
@@ -7,93 +7,102 @@ from dataclasses import fields
 from enum import StrEnum
 from functools import cache
 from io import FileIO
-from itertools import takewhile
 from pathlib import Path
 
 import pyarrow as pa
 
 from ..errors import FatalError, describe
-from ..request import Reply
+from ..reply import Reply
 from ..solving import Record
 from .disk import make_folder, sync_folder, writing
-from .manifest import FORMAT
+from .formats import FORMAT, migrations
 from .segments import FRAME_RECORDS, Segments, encode_frame, new_segment
 
 
 class Kind(StrEnum):
+    """The kinds of record. Within a kind, a key's latest record is the one that counts."""
+
     REPLY = "reply"
+    """A model's reply, under its request's key."""
     FINISHED = "finished-rows"
-    """The rows of a finished item."""
+    """The rows of a finished item, under the item's key."""
     UNFINISHED = "unfinished-rows"
-    """An item's rows so far, the last saying why there are no more. They count only while it is not FINISHED."""
+    """An item's rows so far, of which the last says why there are no more. They count until it is FINISHED."""
     RESERVATION = "reservation"
-    """The worst case of one attempt at a paid call, or 0 once it is known to be free."""
+    """The most that one attempt at a paid call can cost, or 0 once it is known to be free."""
     BATCH = "batch"
+    """A batch at a provider."""
     CACHE = "cache"
-    FORMAT_2_FINISHED = "finished"
-    FORMAT_2_UNFINISHED = "unfinished"
-    FORMAT_1_ROWS = "rows"
-    FORMAT_1_FAILURE = "failure"
+    """An explicit cache at a provider."""
 
 
-EARLIER_ROWS = (Kind.FORMAT_2_FINISHED, Kind.FORMAT_2_UNFINISHED, Kind.FORMAT_1_ROWS, Kind.FORMAT_1_FAILURE)
-"""The rows of earlier formats, newest first. Their replies were checked less strictly.
+def _arrow_type(name: str, annotation: object) -> pa.DataType:
+    if name == "logprobs":
+        return pa.list_(pa.float64())
+    if name == "top_logprobs":
+        return pa.map_(pa.string(), pa.float64())
+    if annotation == int | None:
+        return pa.int64()
+    if annotation == float | None:
+        return pa.float64()
+    return pa.string()
 
-They are shown until the item is solved again from its stored replies, which the next command does.
-"""
+
+REPLY_TYPES = {field.name: _arrow_type(field.name, field.type) for field in fields(Reply)}
+"""The Arrow type of each field of `Reply`."""
 
 _KEY = ("key", pa.binary(32))
-_ROWS = [_KEY, ("rows", pa.string())]
-_SCORES = {"logprobs": pa.list_(pa.float64()), "top_logprobs": pa.map_(pa.string(), pa.float64())}
-_NUMBERS: dict[object, pa.DataType] = {int | None: pa.int64(), float | None: pa.float64()}
-REPLY_TYPES = {each.name: _SCORES.get(each.name, _NUMBERS.get(each.type, pa.string())) for each in fields(Reply)}
-_REPLY = [(name, kind) for name, kind in REPLY_TYPES.items() if name not in ("key", "unsplit")]
 _BILLING = [("saved_by_cache_usd", pa.float64()), ("saved_by_route_usd", pa.float64()), ("reservation", pa.binary())]
-_FIELDS = {
+_REPLY = [(name, kind) for name, kind in REPLY_TYPES.items() if name not in ("key", "unsplit")]
+FIELDS: dict[str, list[tuple[str, pa.DataType]]] = {
     Kind.REPLY: [_KEY, *_BILLING, *_REPLY],
-    Kind.FINISHED: _ROWS,
-    Kind.UNFINISHED: _ROWS,
+    Kind.FINISHED: [_KEY, ("rows", pa.string())],
+    Kind.UNFINISHED: [_KEY, ("rows", pa.string())],
     Kind.RESERVATION: [_KEY, ("usd", pa.float64())],
     Kind.BATCH: [_KEY, ("batch", pa.large_string())],
     Kind.CACHE: [_KEY, ("cache", pa.string())],
 }
-_FORMAT_1_FIELDS = {
-    Kind.REPLY: list(takewhile(lambda field: field[0] != "reasoning", _FIELDS[Kind.REPLY])),
-    Kind.FORMAT_1_ROWS: _ROWS,
-}
-_FORMAT_2_FIELDS = {Kind.REPLY: _FIELDS[Kind.REPLY], Kind.FORMAT_2_FINISHED: _ROWS}
-_FIELDS_BY_FORMAT = {1: _FORMAT_1_FIELDS, 2: _FORMAT_2_FIELDS, FORMAT: _FIELDS}
-_MOST_QUEUED = 8192
+"""The columns of each kind of record. Rows, batches and caches are held as JSON."""
+
+_MAX_QUEUED_RECORDS = 8192
+
+_Queued = dict[tuple[str, int], list[Record]]
+"""Records that wait to be written, by their kind and format."""
 
 
 @cache
-def _frame_schema(kind: Kind, folder_format: int) -> pa.Schema:
-    notes = {"kind": kind.value}
-    if folder_format > 1:
-        notes["format"] = str(folder_format)
-    return pa.schema(_FIELDS_BY_FORMAT[folder_format][kind], notes)
+def _frame_schema(kind: str, folder_format: int) -> pa.Schema:
+    if folder_format < FORMAT:
+        return migrations().frame_schema(str(kind), folder_format)
+    return pa.schema(FIELDS[kind], {"kind": str(kind), "format": str(FORMAT)})
 
 
 class Journal(Segments):
-    """Reads every segment in a folder, and writes to one new segment of its own."""
+    """Reads every segment in a folder, and appends to one new segment of its own.
+
+    `add` queues a record, and one task writes and syncs all that is queued. So the records that arrive during one sync
+    share the next. After a failed write, what the file holds is unknown, and nothing more is added to it.
+    """
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._path: Path | None = None
         self._file: FileIO | None = None
-        self._queued: defaultdict[tuple[Kind, int], list[Record]] = defaultdict(list)
+        self._queued: _Queued = defaultdict(list)
         self._queue_synced = asyncio.Event()
+        """It is set once the records that are queued now have been synced."""
         self._last_synced: asyncio.Event | None = None
+        """The same event for the latest record, which may already be on its way to the disk."""
         self._writer: asyncio.Task[None] | None = None
         self._failure: FatalError | None = None
 
     @property
     def is_behind(self) -> bool:
         """Whether a writer that need not wait for its own records should wait all the same."""
-        return self._failure is not None or sum(map(len, self._queued.values())) >= _MOST_QUEUED
+        return self._failure is not None or sum(map(len, self._queued.values())) >= _MAX_QUEUED_RECORDS
 
-    def add(self, kind: Kind, key: bytes, record: Record, *, in_format: int = FORMAT) -> None:
-        """Queue a record. Those that arrive during one sync share the next. A restored one keeps its format."""
+    def add(self, kind: str, key: bytes, record: Record, *, in_format: int = FORMAT) -> None:
+        """Queue a record. `in_format` is for one that is restored from the results of an earlier format."""
         if self._failure is None:
             self._queued[kind, in_format].append({**record, "key": key})
             self._last_synced = self._queue_synced
@@ -108,10 +117,12 @@ class Journal(Segments):
             raise self._failure
 
     async def put(self, kind: Kind, key: bytes, record: Record) -> None:
+        """Add a record, and return once it is synced."""
         self.add(kind, key, record)
         await self.synced()
 
     async def flush(self) -> None:
+        """Wait for the queued records to be written. Unlike `synced`, this raises no error and survives cancelling."""
         if self._writer is not None:
             await asyncio.shield(self._writer)
 
@@ -122,17 +133,20 @@ class Journal(Segments):
 
     async def _write_queued(self) -> None:
         while self._queued:
-            queued, synced = self._queued, self._queue_synced
-            self._queued, self._queue_synced = defaultdict(list), asyncio.Event()
+            queued = self._queued
+            synced = self._queue_synced
+            self._queued = defaultdict(list)
+            self._queue_synced = asyncio.Event()
             try:
-                if self._failure is None:  # After a failed sync, what the file holds is unknown: add nothing to it.
+                if self._failure is None:
                     for frame in await asyncio.to_thread(self._append, queued):
                         self._index(*frame)
             except Exception as error:
                 self._failure = FatalError(describe(error))
             synced.set()
 
-    def _append(self, queued: dict[tuple[Kind, int], list[Record]]) -> list[tuple[Path, int, int, pa.RecordBatch]]:
+    def _append(self, queued: _Queued) -> list[tuple[Path, int, int, pa.RecordBatch]]:
+        """Write and sync the records, and return each frame's segment, offset, length and content, for the index."""
         written = []
         with writing(self.folder):
             if self._path is None or self._file is None:

@@ -8,9 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-FORMAT = 3
+from .formats import FORMAT as FORMAT  # TRANSITIONAL
+
 OWN_STUDY = "python:"
-"""Begins the name of a user's own study, so that none of ours can ever take it."""
+"""This is put before the name of a program's own study, so that no registered study can ever have that name."""
 
 
 class ModelSetup(BaseModel):
@@ -33,26 +34,29 @@ class JobRecord(BaseModel):
     identity: dict[str, Any]
     context_limit: int | None
     items: str
-    """The file in items/."""
+    """The name of its file in items/."""
     draws: dict[str, Any]
     """What the study drew at random for this model, such as symbol maps, and a fingerprint of the user's tables."""
-    follows: bool = False
+    depends_on: list[str] = []
+    """The labels of the jobs that must end before this one begins."""
 
 
 class Manifest(BaseModel):
+    """The content of run.json."""
+
     format: int = FORMAT
-    first_format: int = 1
+    first_format: int = FORMAT
     """The format in which the run began."""
     day: date | None = None
     """The day on which the run began, which chat templates print as today's for as long as it lasts."""
     study: str | None = None
-    """None in a folder that has only served direct calls."""
+    """The study's name. It is None in a folder that has only served direct calls."""
     study_version: int = 1
     config: dict[str, Any] = {}
     budget_usd: float | None = None
     jobs: list[JobRecord] = []
     models_seen: dict[str, ModelSetup] = {}
-    """By label, every model that has run here: one that sits out a command keeps its pins."""
+    """By label, every model that has run here. A model that one command leaves out keeps its pins for the next."""
     versions: dict[str, str] = {}
 
     @property
@@ -62,6 +66,7 @@ class Manifest(BaseModel):
 
 
 def installed_versions() -> dict[str, str]:
+    """Return the versions of Python and of the packages that can change a result."""
     versions = {"python": platform.python_version()}
     for package in ("fanshot", "genai-prices", "pyarrow", "tokenizers", "torch", "transformers", "vllm"):
         with suppress(metadata.PackageNotFoundError):

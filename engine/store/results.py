@@ -1,11 +1,11 @@
-"""The results table, derived from items and journal alone."""
+"""The results table. It is derived from the items and the journal alone, so it can always be made again."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +13,17 @@ import pyarrow.compute as pc
 
 from ..items.table import ItemTable
 from ..keys import KeyIndex
-from ..request import EMBEDDINGS, normalized
+from ..reply import normalized
+from ..request import EMBEDDINGS
 from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
 from ..streaming.tables import Cursor, chunked, write_parquet
-from ..study import ONE_REPLY, Study
+from ..study import Study
 from .disk import replacing
 from .embedding_sizes import EmbeddingSizes
 from .folder import REPLIES_NOTE, SOURCES_NOTE, RunFolder
-from .journal import EARLIER_ROWS, REPLY_TYPES, Journal, Kind
+from .journal import REPLY_TYPES, Journal, Kind
 from .manifest import JobRecord, Manifest
-from .records import item_keys, stored_rows
+from .records import item_keys, shown_rows
 from .schema_types import arrow_type
 from .typed import parser, widened
 
@@ -32,14 +33,15 @@ _NAMES = [
     "cost_usd", "error", "reasoning", "refusal", "tool_calls", "token_logprobs", "cache_write_tokens",
     "reasoning_tokens", "prefix_sharing", "route", "dropped_settings",
 ]  # fmt: skip
-"""Add a name before the last: in a stored table, a study's columns are known by following `dropped_settings`."""
+"""A new name goes before the last one, because a stored table's study columns are those after `dropped_settings`."""
 COLUMNS = [pa.field(name, REPLY_TYPES.get(name, pa.string())) for name in _NAMES]
 BULKY_COLUMNS = ("reasoning", "refusal", "tool_calls", "token_logprobs")
 """No summary or report reads them. A study's own column of one of these names takes its place."""
 OWN_COLUMNS = [column.name for column in COLUMNS if column.name not in BULKY_COLUMNS]
-"""No study may have these."""
-PARSED, EMBEDDING = "parsed", "embedding"
-_ROW_KINDS = (Kind.FINISHED, Kind.UNFINISHED, *EARLIER_ROWS)
+"""The names that no study's column may have."""
+PARSED = "parsed"
+EMBEDDING = "embedding"
+
 _POSITION = "\0position"
 """The position of a row's item, under a name that no column has."""
 _CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
@@ -47,136 +49,139 @@ _ELEMENT_BYTES: dict[type, int] = {str: 1, bytes: 1, list: 100, tuple: 100}
 
 
 def schema_of(study: Study) -> pa.Schema:
+    """Return the columns that all results have, followed by the study's."""
     taken = {field.name for field in study.columns if field.name in BULKY_COLUMNS}
     return pa.schema([*(field for field in COLUMNS if field.name not in taken), *study.columns])
 
 
 def study_columns_start(names: Sequence[str]) -> int:
+    """Return the index of the study's first column among a table's names."""
     return names.index("dropped_settings") + 1
 
 
 def bulky_columns(schema: pa.Schema) -> list[str]:
-    """Our bulky columns in this schema. A study's own column of the same name is not one."""
+    """Return fanshot's bulky columns in this schema. A study's own column of the same name is not one."""
     return [name for name in BULKY_COLUMNS if schema.names.index(name) < study_columns_start(schema.names)]
 
 
 def has_replies(folder: RunFolder) -> bool:
-    """Whether its results table is readable, and some row there has a reply."""
+    """Return whether the results table can be read, and some row there has a reply."""
     with suppress(OSError, pa.ArrowException, KeyError):
         return any(pc.is_in(rows["status"], pa.array(REPLIED)).true_count for rows in folder.read_results(["status"]))
     return False
 
 
 def journal_is_lost(folder: RunFolder, journal: Journal) -> bool:
-    """Whether the results table has replies and the journal none, as in a folder that was copied without it."""
+    """Return whether the results have replies and the journal has none, as in a folder that was copied without it."""
     return not journal.count(Kind.REPLY) and not journal.count(Kind.FINISHED) and has_replies(folder)
 
 
 def journal_has_shrunk(folder: RunFolder, journal: Journal) -> bool:
-    """Whether it holds fewer replies than when the results table was written."""
+    """Return whether the journal holds fewer replies than when the results table was written."""
     return journal.count(Kind.REPLY) < int(folder.results_note(REPLIES_NOTE) or 0)
 
 
 class Results:
-    """The rows of the latest command: model by model, in input order."""
+    """The rows of a folder's latest command: model by model, and in the order of the input."""
 
     def __init__(self, study: Study, manifest: Manifest, items: Sequence[ItemTable], journal: Journal) -> None:
-        self._study, self._manifest, self._items, self._journal = study, manifest, items, journal
-        self._derived = _derived_columns(items) if study.name == ONE_REPLY.name else {}
+        """`items` has the table of each job in the manifest."""
+        self._study = study
+        self._manifest = manifest
+        self._items = items
+        self._journal = journal
+        self._derived: dict[str, pa.DataType] = {}
+        """The columns that the requests' settings call for, such as `parsed`."""
+        if study.has_users_requests:
+            self._derived = _derived_columns(items)
         self.schema = pa.schema([*schema_of(study), *self._derived.items()])
-        self._standing: RunFolder | None = None
+        self._folder_without_journal: RunFolder | None = None
         """The folder, if its results table is all that is left of the replies."""
 
     @classmethod
     def of_folder(cls, study: Study, manifest: Manifest, folder: RunFolder, journal: Journal) -> Self:
+        """Return the results of the run that a folder records."""
         results = cls(study, manifest, [folder.read_items(job.items) for job in manifest.jobs], journal)
-        results._standing = folder if journal_is_lost(folder, journal) else None
+        if journal_is_lost(folder, journal):
+            results._folder_without_journal = folder
         return results
 
     def batches(self, *, carried: bool = False) -> Iterator[pa.RecordBatch]:
-        """`carried` gives the table that users see: with the input's own columns, and its ids in their own type.
+        """Yield the rows in batches. There is always at least one batch, which gives the schema.
 
-        Without it the derived columns, such as `parsed`, may be empty, since no summary or report reads them.
+        Args:
+            carried: Whether to give the table that users see, with the input's own columns and with its ids in their
+                own type. Otherwise the derived columns may be empty, since no summary or report reads them.
         """
-        if self._standing:
-            stored = self._standing.read_results()
-            if not carried:
-                stored = self._standing.with_item_ids(stored)
-            yield from (self._conformed(batch, carried=carried) for batch in stored)
+        if self._folder_without_journal:
+            yield from self._batches_of_file(self._folder_without_journal, carried=carried)
             return
+
         schema = self.schema
         rows = _charge_once(self._rows())
         if carried and self._derived:
             schema = self._schema_for_replies()
             rows = self._with_derived(rows, schema)
-        columns = self._items[0].carried
-        cursor = Cursor(columns)
+
         chunks = chunked(rows, _reply_bytes)
-        for chunk in chain([next(chunks, [])], chunks):  # With no rows there is still a batch, which has the schema.
-            batch = _as_batch(chunk, schema)
-            if not (carried and columns.schema.names):
-                yield batch
-                continue
-            positions = np.array([row[_POSITION] for row in chunk], np.intp)
-            for cells in cursor.take(positions) if chunk else [pa.RecordBatch.from_pylist([], columns.schema)]:
-                yield self._carrying(batch[: len(cells)], cells)
-                batch = batch[len(cells) :]
+        first_chunk = next(chunks, [])
+        cursor = Cursor(self._items[0].carried)
+        for chunk in chain([first_chunk], chunks):
+            if carried:
+                yield from self._with_carried(_as_batch(chunk, schema), chunk, cursor)
+            else:
+                yield _as_batch(chunk, schema)
 
     def write(self, folder: RunFolder) -> None:
-        """The journal must be flushed."""
+        """Replace results.parquet. The journal must be flushed first."""
         fingerprint = folder.fingerprint(self._manifest)
         self._journal.catch_up()
         notes = {SOURCES_NOTE: fingerprint, REPLIES_NOTE: str(self._journal.count(Kind.REPLY))}
         with replacing(folder.results) as file:
             write_parquet(self.batches(carried=True), file, notes)
 
+    def _rows(self) -> Iterator[Record]:
+        for job, items in zip(self._manifest.jobs, self._items, strict=True):
+            yield from self._rows_of_job(job, items)
+
+    def _rows_of_job(self, job: JobRecord, items: ItemTable) -> Iterator[Record]:
+        study = self._study
+        keys = item_keys(study.name, self._manifest.study_version, job.identity, items)
+        entries = zip(items.read_data(range(len(items))), shown_rows(self._journal, keys), strict=True)
+        sizes = EmbeddingSizes(items, partial(shown_rows, self._journal, keys))
+
+        supporting = [(data, rows[-1]) for (_, data), rows in islice(entries, items.count_supporting()) if rows]
+        finish = None
+        if study.finisher:
+            finish = study.finisher(job.draws, supporting)
+
+        column_names = [field.name for field in study.columns]
+        first_position = self._items[0].count_supporting()  # The carried columns are read from the first job's items.
+        for position, ((item_id, data), rows) in enumerate(entries, start=first_position):
+            of_item = {name: data[name] for name in column_names if name in data}
+            of_item |= {"id": item_id, "model": job.model.label, _POSITION: position}
+            if rows is None:
+                rows = [PENDING]
+            for row in rows:
+                row = sizes.checked(position, row)
+                if finish:
+                    row = finish(data, row)
+                if _may_fit_now(row, job):
+                    row = PENDING
+                yield of_item | row
+
     def _schema_for_replies(self) -> pa.Schema:
-        """`schema`, with a type for `parsed` that holds every reply. That takes a pass of its own over them."""
+        """Return `schema` with a type for `parsed` that holds every reply. That takes a pass of its own over them."""
         if PARSED not in self._derived:
             return self.schema
         replies = (row["text"] for row in self._rows() if row["status"] == "ok")
         kind = widened(self._derived[PARSED], replies)
         return self.schema.set(self.schema.get_field_index(PARSED), pa.field(PARSED, kind))
 
-    def _carrying(self, batch: pa.RecordBatch, cells: pa.RecordBatch) -> pa.RecordBatch:
-        if "id" in cells.schema.names:
-            batch = batch.set_column(batch.schema.get_field_index("id"), "id", cells["id"])
-            cells = cells.drop_columns(["id"])
-        for name, column in zip(cells.schema.names, cells.columns, strict=True):
-            label = name  # The derived columns, and those that format 1 lacked, were not known when it was named.
-            while label in batch.schema.names or (label != name and label in cells.schema.names):
-                label = f"input_{label}"
-            batch = batch.append_column(label, column)
-        return batch
-
-    def _conformed(self, batch: pa.RecordBatch, *, carried: bool) -> pa.RecordBatch:
-        """A table of format 1 lacks some columns."""
-        stored = dict(zip(batch.schema.names, batch.columns, strict=True))
-        own = {field.name: stored.pop(field.name, pa.nulls(len(batch), field.type)) for field in self.schema}
-        return pa.record_batch(own | stored if carried else own)
-
-    def _rows(self) -> Iterator[Record]:
-        shown = [field.name for field in self._study.columns]
-        for job, items in zip(self._manifest.jobs, self._items, strict=True):
-            keys = item_keys(self._study.name, self._manifest.study_version, job.identity, items)
-            stored = stored_rows(self._journal, keys, *_ROW_KINDS)
-            sizes = EmbeddingSizes(items, partial(stored_rows, self._journal, keys, *_ROW_KINDS))
-            described = items.read_data(range(len(items)))
-            entries = zip(described, stored, strict=True)
-            supporting = [(data, rows[-1]) for (_, data), rows in islice(entries, items.count_supporting()) if rows]
-            finish = self._study.finisher and self._study.finisher(job.draws, supporting)
-            # The carried columns are read from the first job's items.
-            for position, ((name, data), rows) in enumerate(entries, start=self._items[0].count_supporting()):
-                common = {column: data[column] for column in shown if column in data}
-                common |= {"id": name, "model": job.model.label, _POSITION: position}
-                for row in [PENDING] if rows is None else rows:
-                    row = sizes.checked(position, row)
-                    if finish:
-                        row = finish(data, row)
-                    yield common | (PENDING if _may_fit_now(row, job) else row)
-
-    def _with_derived(self, rows: Iterator[Record], schema: pa.Schema) -> Iterator[Record]:
-        parse = parser(schema.field(PARSED).type) if PARSED in self._derived else None
+    def _with_derived(self, rows: Iterable[Record], schema: pa.Schema) -> Iterator[Record]:
+        parse = None
+        if PARSED in self._derived:
+            parse = parser(schema.field(PARSED).type)
         for row in rows:
             if "probabilities" in self._derived:
                 row["probabilities"] = normalized(row.get("logprobs"))
@@ -186,16 +191,53 @@ class Results:
                 row[EMBEDDING] = _vector(row["text"])
             yield row
 
+    def _with_carried(self, batch: pa.RecordBatch, rows: Sequence[Record], cursor: Cursor) -> Iterator[pa.RecordBatch]:
+        """Yield a batch with the input's columns beside it, cut where the input's own batches end."""
+        carried_schema = self._items[0].carried.schema
+        if not carried_schema.names:
+            yield batch
+        elif not rows:
+            yield _joined(batch, pa.RecordBatch.from_pylist([], carried_schema))
+        else:
+            for cells in cursor.take(np.array([row[_POSITION] for row in rows], np.intp)):
+                yield _joined(batch[: len(cells)], cells)
+                batch = batch[len(cells) :]
+
+    def _batches_of_file(self, folder: RunFolder, *, carried: bool) -> Iterator[pa.RecordBatch]:
+        """Yield the stored table with today's columns. One that it lacks is filled with nulls."""
+        batches = folder.read_results()
+        if not carried:
+            batches = folder.with_item_ids(batches)
+        for batch in batches:
+            stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+            columns = {field.name: stored.pop(field.name, pa.nulls(len(batch), field.type)) for field in self.schema}
+            if carried:
+                columns |= stored
+            yield pa.record_batch(columns)
+
+
+def _joined(batch: pa.RecordBatch, cells: pa.RecordBatch) -> pa.RecordBatch:
+    """Return results with the input's columns after them. One whose name is taken gets `input_` before it."""
+    if "id" in cells.schema.names:
+        batch = batch.set_column(batch.schema.get_field_index("id"), "id", cells["id"])
+        cells = cells.drop_columns(["id"])
+    for name, column in zip(cells.schema.names, cells.columns, strict=True):
+        label = name
+        while label in batch.schema.names or (label != name and label in cells.schema.names):
+            label = f"input_{label}"
+        batch = batch.append_column(label, column)
+    return batch
+
 
 def _vector(text: str) -> list[float] | None:
-    """Arrow refuses an integer that a float32 would round, so every number is read as a float."""
+    """Parse an embedding. Arrow refuses an integer that a float32 would round, so all are read as floats."""
     with suppress(ValueError, TypeError, RecursionError):
         return list(json.loads(text, parse_int=float))
     return None
 
 
 def _as_batch(rows: Sequence[Record], schema: pa.Schema) -> pa.RecordBatch:
-    """A stored value that its column cannot hold costs that one cell."""
+    """Return rows as a batch. A stored value that its column cannot hold costs that one cell."""
     with suppress(*_CONVERSION_ERRORS):
         return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema)))
     columns = []
@@ -214,33 +256,40 @@ def _storable(value: object, kind: pa.DataType) -> object:
 
 
 def _derived_columns(items: Sequence[ItemTable]) -> dict[str, pa.DataType]:
-    """What the results of plain prompts gain from their settings. A column has one type, so all rows must agree."""
-    choices, schemas, endpoints = (
-        [value for table in items for value in table.values_of(name)] for name in ("choices", "json_schema", "endpoint")
-    )
-    columns = dict.fromkeys(["probabilities", "logprobs"] if any(choices) else [], pa.list_(pa.float64()))
-    if len(set(schemas)) == 1 and schemas[0]:
-        columns[PARSED] = arrow_type(json.loads(schemas[0]))
-    return columns | ({EMBEDDING: pa.list_(pa.float32())} if set(endpoints) == {EMBEDDINGS} else {})
+    """Return the columns that the requests' settings call for. A column has one type, so all rows must agree on it."""
+
+    def values_of(setting: str) -> list[Any]:
+        return list(chain.from_iterable(table.values_of(setting) for table in items))
+
+    columns = {}
+    if any(values_of("choices")):
+        columns["probabilities"] = pa.list_(pa.float64())
+        columns["logprobs"] = pa.list_(pa.float64())
+    schemas = set(values_of("json_schema"))
+    if len(schemas) == 1 and None not in schemas:
+        columns[PARSED] = arrow_type(json.loads(schemas.pop()))
+    if set(values_of("endpoint")) == {EMBEDDINGS}:
+        columns[EMBEDDING] = pa.list_(pa.float32())
+    return columns
 
 
 def _reply_bytes(row: Record) -> int:
-    """Roughly. An element of a list, such as a token's log-probability, is a small object."""
+    """Estimate the memory that a row takes. An element of a list, such as a log-probability, is a small object."""
     return sum(_ELEMENT_BYTES[type(cell)] * len(cell) for cell in row.values() if type(cell) in _ELEMENT_BYTES)
 
 
 def _may_fit_now(row: Record, job: JobRecord) -> bool:
-    """An overflow, or a reply that the context cut short, counts as final, but only under that context limit."""
-    of_format_1 = row.get("context_limit") if row["status"] == "context_overflow" else None
-    return row.get(CONTEXT_LIMIT, of_format_1) not in (None, job.context_limit)
+    """Return whether a row overflowed, or was cut short, under another context limit than the job has now."""
+    return row.get(CONTEXT_LIMIT) not in (None, job.context_limit)
 
 
 def _charge_once(rows: Iterator[Record]) -> Iterator[Record]:
-    """A reply's cost goes to the first row that uses it."""
+    """Leave a reply's cost in the first row that uses it, and set it to 0 in the others."""
     charged = KeyIndex()
     for row in rows:
         if row.get("cost_usd"):
-            if charged.get(key := bytes.fromhex(row["key"])) is None:
+            key = bytes.fromhex(row["key"])
+            if charged.get(key) is None:
                 charged.update([(key, 0)])
             else:
                 row["cost_usd"] = 0.0

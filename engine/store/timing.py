@@ -13,34 +13,43 @@ TIMES_FILE = "times.jsonl"
 
 
 class Times(NamedTuple):
+    """The time that a folder's commands took."""
+
     seconds: float | None
+    """The sum over the timed commands, or None if there are none."""
     timed_commands: int
     untimed_commands: int
-    """Commands that stored something, and were killed or are still running."""
+    """The commands that stored something, and were killed or are still running."""
 
 
 @contextmanager
 def timed(folder: RunFolder) -> Iterator[None]:
-    """A command that stores nothing is not noted, so a finished run stays unchanged."""
-    before, began = _segments(folder), time.monotonic()
+    """Note how long the block takes. A command that stores nothing is not noted, so a finished run stays unchanged."""
+    segments_before = _segments(folder)
+    began = time.monotonic()
     try:
         yield
     finally:
-        if written := {name for name in _segments(folder) - before if f"-{os.getpid()}-" in name}:
-            line = json.dumps({"segments": sorted(written), "seconds": round(time.monotonic() - began, 3)})
+        own_segments = [name for name in _segments(folder) - segments_before if f"-{os.getpid()}-" in name]
+        if own_segments:
+            line = json.dumps({"segments": sorted(own_segments), "seconds": round(time.monotonic() - began, 3)})
             with suppress(OSError), (folder.path / TIMES_FILE).open("a") as file:
                 file.write(line + "\n")
 
 
 def read_times(folder: RunFolder) -> Times:
-    seconds, untimed = [], _segments(folder)
+    """Return the noted times. Each command writes one segment, so a segment with no note is an untimed command."""
+    seconds = []
+    untimed_segments = _segments(folder)
     with suppress(OSError):
         for line in (folder.path / TIMES_FILE).read_bytes().splitlines():
             with suppress(ValueError, KeyError, TypeError):
                 note = json.loads(line)
                 seconds.append(float(note["seconds"]))
-                untimed -= set(note["segments"])
-    return Times(sum(seconds) if seconds else None, len(seconds), len(untimed))
+                untimed_segments -= set(note["segments"])
+    if not seconds:
+        return Times(None, 0, len(untimed_segments))
+    return Times(sum(seconds), len(seconds), len(untimed_segments))
 
 
 def _segments(folder: RunFolder) -> set[str]:

@@ -13,7 +13,7 @@ keys = st.builds(lambda first, last: first + bytes(30) + last, *[st.sampled_from
 @given(st.lists(st.lists(st.tuples(keys, st.integers(0, 1 << 40)), max_size=4)), st.lists(keys))
 def test_it_behaves_as_a_dict(updates, sought):
     ours, plain = KeyIndex(), {}
-    with mock.patch.object(index, "_FEWEST_MERGED", 3):
+    with mock.patch.object(index, "_MIN_MERGED_KEYS", 3):
         for entries in updates:
             ours.update(entries)
             plain.update(entries)

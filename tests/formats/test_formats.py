@@ -170,7 +170,7 @@ async def test_an_overflow_of_format_1_is_pending_under_a_longer_context(tmp_pat
     statuses = []
     for limit in (job.context_limit, 5):
         rows = json.dumps([{"status": "context_overflow", "context_limit": limit}])
-        journal.add(Kind.FORMAT_1_ROWS, last, {"rows": rows}, in_format=1)
+        journal.add("rows", last, {"rows": rows}, in_format=1)
         await journal.synced()
         statuses.append(open_run(folder.path).results()["status"][-1].as_py())
     await journal.close()
