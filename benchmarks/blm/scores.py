@@ -1,9 +1,9 @@
-"""Rows gathered into trials, and how a set of trials is scored."""
+"""Gathers a run's rows into trials, one for each conversation, and scores sets of trials."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,107 +12,133 @@ from ...engine.report.groups import grouped
 from ...engine.report.stats import poisson_binomial_tail, wilson
 from ...engine.solving import REPLIED
 from ..templates import DEFAULT
-from .prompts import MOST_HINTS
-from .selection import Kind
+from .design import Setting
+from .prompts import MAX_DIALOGUE_HINTS
+from .puzzle import Kind
+
+_OUTCOME_COLUMNS = ("offered", "status", "predicted", "correct", "chosen", "unreadable", "hints_needed")
 
 
-class Setting(NamedTuple):
-    prompt: str
-    hint: str
-    context: str
-    template: str
-
-    @property
-    def wording(self) -> str:
-        return f"{self.prompt}, {'no' if self.hint == 'none' else self.hint} hint" + (
-            "" if self.template == DEFAULT else f", {self.template}"
-        )
-
-
-class Trial(NamedTuple):
-    """One puzzle in one setting, with the first reply to it."""
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One puzzle that one model was asked in one setting. The outcome is that of the first reply."""
 
     model: str
     kind: Kind
     setting: Setting
     puzzle: str
+    """The puzzle's name."""
     offered: Sequence[str]
+    """The kind of each option."""
     status: str
     predicted: str | None
+    """The letter that the reply chose."""
     correct: bool | None
     chosen: str | None
+    """The kind of the option that the reply chose."""
     unreadable: str | None
+    """Why no letter could be read."""
     hints_needed: int | None
+    """In a dialogue, the hints before the right answer. None if it never came."""
     later_replies: int
+    """In a dialogue, the replies after the first."""
 
     @property
-    def ended(self) -> bool:
-        """Whether its dialogue, if it has one, has reached the right answer or used up the hints."""
-        return self.hints_needed is not None or self.later_replies >= MOST_HINTS
+    def chance(self) -> float:
+        """The probability that a guess is right."""
+        return 1 / len(self.offered)
+
+    @property
+    def dialogue_ended(self) -> bool:
+        """Whether its dialogue reached the right answer or used up the hints."""
+        return self.hints_needed is not None or self.later_replies >= MAX_DIALOGUE_HINTS
 
     @property
     def later_tries(self) -> int:
         """How many more tries the model was allowed after its first. A dialogue that broke off allowed fewer."""
-        if self.ended:
-            return MOST_HINTS
+        if self.dialogue_ended:
+            return MAX_DIALOGUE_HINTS
         return self.later_replies
-
-
-_AS_STORED = Trial._fields[3:-2]
 
 
 @dataclass(frozen=True)
 class Score:
+    """The counts for a set of trials. A trial with no reply is neither right nor wrong."""
+
     asked: int
     answered: int
     correct: int
     unreadable: int
-    """Among the answered, and counted as wrong."""
+    """The answered trials in which no letter could be read. They count as wrong."""
     chance: float
+    """The accuracy of guessing, on the answered trials if there are any."""
 
     @classmethod
     def of(cls, trials: Sequence[Trial]) -> Self:
-        replies = answered(trials)
-        correct, unreadable = sum(bool(t.correct) for t in replies), sum(t.predicted is None for t in replies)
-        return cls(len(trials), len(replies), correct, unreadable, fmean(1 / len(t.offered) for t in replies or trials))
+        replied = answered(trials)
+        return cls(
+            asked=len(trials),
+            answered=len(replied),
+            correct=sum(1 for trial in replied if trial.correct),
+            unreadable=sum(1 for trial in replied if trial.predicted is None),
+            chance=fmean(trial.chance for trial in replied or trials),
+        )
 
     @property
-    def complete(self) -> bool:
+    def is_complete(self) -> bool:
         return self.answered == self.asked
 
     @property
-    def accuracy(self) -> float | None:
-        return self.correct / self.answered if self.answered else None
+    def accuracy(self) -> float:
+        """The share of the answered trials that are right. At least one must be answered."""
+        return self.correct / self.answered
 
     @property
-    def interval(self) -> tuple[float, float] | None:
-        return wilson(self.correct / self.answered, self.answered) if self.answered else None
+    def interval(self) -> tuple[float, float]:
+        """The accuracy's 95% interval."""
+        return wilson(self.accuracy, self.answered)
 
 
 def read_trials(rows: pa.Table, model: str | None = None) -> list[Trial]:
-    """`model` replaces the rows' label. A judge's rows, and a conversation's later turns, are no trials."""
-    names = ["model", "id", "hints_needed", *Kind._fields, *Setting._fields, *_AS_STORED]
-    solved = rows.filter(pc.field("gold").is_valid()).select(names).to_pylist()
-    for row in solved:
-        row["template"] = row["template"] or DEFAULT
-    return [
-        Trial(
-            model or turns[0]["model"],
-            Kind(*(turns[0][name] for name in Kind._fields)),
-            Setting(*(turns[0][name] for name in Setting._fields)),
-            **{name: turns[0][name] for name in _AS_STORED},
-            hints_needed=next((turn["hints_needed"] for turn in turns if turn["hints_needed"] is not None), None),
-            later_replies=sum(turn["status"] in REPLIED for turn in turns[1:]),
-        )
-        for turns in grouped(solved, lambda row: (row["model"], row["id"])).values()
-    ]
+    """Return the trials in a results table. `model`, if given, replaces the rows' own label."""
+    # A judge's rows and the answers about the rule have no gold letter.
+    puzzle_rows = rows.filter(pc.field("gold").is_valid())
+    names = ["model", "id", "puzzle", *Kind._fields, *Setting._fields, *_OUTCOME_COLUMNS]
+    conversations = grouped(puzzle_rows.select(names).to_pylist(), lambda row: (row["model"], row["id"]))
+    return [_trial(turns, model) for turns in conversations.values()]
+
+
+def _trial(turns: Sequence[Mapping[str, Any]], model: str | None) -> Trial:
+    first, *later_turns = turns
+    return Trial(
+        model=model or first["model"],
+        kind=Kind(first["problem"], first["language"], first["lexical_type"], first["answer_set"]),
+        setting=Setting(first["prompt"], first["hint"], first["context"], first["template"] or DEFAULT),
+        puzzle=first["puzzle"],
+        offered=first["offered"],
+        status=first["status"],
+        predicted=first["predicted"],
+        correct=first["correct"],
+        chosen=first["chosen"],
+        unreadable=first["unreadable"],
+        hints_needed=_hints_needed(turns),
+        later_replies=sum(1 for turn in later_turns if turn["status"] in REPLIED),
+    )
+
+
+def _hints_needed(turns: Sequence[Mapping[str, Any]]) -> int | None:
+    for turn in turns:
+        if turn["hints_needed"] is not None:
+            return int(turn["hints_needed"])
+    return None
 
 
 def answered(trials: Iterable[Trial]) -> list[Trial]:
+    """Return the trials that have a first reply, whether or not it is readable."""
     return [trial for trial in trials if trial.status in REPLIED]
 
 
 def p_against_chance(trials: Sequence[Trial]) -> float:
-    """The probability that guessing gets at least as many of these right. Each must be a different puzzle."""
-    replies = answered(trials)
-    return poisson_binomial_tail(sum(bool(t.correct) for t in replies), (1 / len(t.offered) for t in replies))
+    """Return the probability that guessing gets at least as many right. Each trial must be a different puzzle."""
+    chances = [trial.chance for trial in answered(trials)]
+    return poisson_binomial_tail(Score.of(trials).correct, chances)

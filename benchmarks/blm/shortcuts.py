@@ -1,4 +1,8 @@
-"""Solvers that use surface cues and not the pattern. Each scores the options, and breaks its ties at random."""
+"""Shortcuts: ways to solve a puzzle from a surface cue, with no model and no knowledge of the pattern.
+
+A shortcut gives each option a score and picks the highest, breaking ties at random. Where one does well, a model's
+right answer says little about whether it found the rules.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,13 +12,15 @@ from statistics import fmean
 from .puzzle import Puzzle
 
 Shortcut = Callable[[Puzzle], Sequence[int]]
+"""Returns a score for each of a puzzle's options."""
 
 _WORD = re.compile(r"\w+")
-_PAST_COPULA = re.compile(r"(.+?) (?:was|era) ")
-_FUTURE = re.compile(r"will |r(?:ò|ai|à|emo|ete|anno)\b")
+_SUBJECT_OF_PAST_COPULA = re.compile(r"(.+?) (?:was|era) ")
+_FUTURE_TENSE = re.compile(r"will |r(?:ò|ai|à|emo|ete|anno)\b")
 
 
 def blind(puzzle: Puzzle) -> list[int]:
+    """Score all options alike, which is guessing."""
     return [0] * len(puzzle.options)
 
 
@@ -23,19 +29,23 @@ def _longest(puzzle: Puzzle) -> list[int]:
 
 
 def _fewest_words(puzzle: Puzzle) -> list[int]:
-    """Of those, the longest."""
+    """Prefer the options with the fewest words, and among those the one with the most characters."""
     return [len(option.text) - 1000 * len(option.text.split()) for option in puzzle.options]
 
 
 def _most_like_row_7(puzzle: Puzzle) -> list[int]:
-    row = _words(puzzle.context[-1])
-    return [len(_words(option.text) & row) for option in puzzle.options]
+    row_7_words = _words(puzzle.context[-1])
+    return [len(_words(option.text) & row_7_words) for option in puzzle.options]
 
 
 def _most_like_the_others(puzzle: Puzzle) -> list[int]:
-    """The option that the fewest words, added or removed, would turn into each of the others."""
-    bags = [_words(option.text) for option in puzzle.options]
-    return [-sum([len(bag ^ other) for other in bags]) for bag in bags]
+    """Prefer the option that needs the fewest words added or removed to become each of the others."""
+    word_sets = [_words(option.text) for option in puzzle.options]
+    scores = []
+    for words in word_sets:
+        distance = sum(len(words ^ other_words) for other_words in word_sets)
+        scores.append(-distance)
+    return scores
 
 
 def _not_in_the_context(puzzle: Puzzle) -> list[int]:
@@ -43,13 +53,19 @@ def _not_in_the_context(puzzle: Puzzle) -> list[int]:
 
 
 def _row_7_subject_with_is(puzzle: Puzzle) -> list[int]:
-    subject = _PAST_COPULA.match(puzzle.context[-1])
-    starts = (f"{subject[1]} is ", f"{subject[1]} è ") if subject else ()
-    return [option.text.startswith(starts) for option in puzzle.options]
+    match = _SUBJECT_OF_PAST_COPULA.match(puzzle.context[-1])
+    if not match:
+        return blind(puzzle)
+    beginnings = (f"{match[1]} is ", f"{match[1]} è ")
+    return [option.text.startswith(beginnings) for option in puzzle.options]
 
 
 def _longest_future(puzzle: Puzzle) -> list[int]:
-    return [len(option.text) if _FUTURE.search(option.text) else 0 for option in puzzle.options]
+    scores = blind(puzzle)
+    for index, option in enumerate(puzzle.options):
+        if _FUTURE_TENSE.search(option.text):
+            scores[index] = len(option.text)
+    return scores
 
 
 SHORTCUTS: dict[str, Shortcut] = {
@@ -64,17 +80,34 @@ SHORTCUTS: dict[str, Shortcut] = {
 
 
 def chance_to_solve(shortcut: Shortcut, puzzle: Puzzle, tries: int = 1, ruled_out: str | None = None) -> float:
-    """If it goes down its ranking and repeats no letter. A cue that no option shows ties them all."""
-    scores = {letter: s for letter, s in zip(puzzle.letters, shortcut(puzzle), strict=True) if letter != ruled_out}
-    gold = scores[puzzle.gold]
-    better, tied = sum(score > gold for score in scores.values()), sum(score == gold for score in scores.values())
-    return min(1.0, max(0, tries - better) / tied)
+    """Return the probability that a shortcut finds the right option, going down its ranking and repeating no letter.
+
+    Args:
+        shortcut: The shortcut. If no option shows its cue, they all tie.
+        puzzle: The puzzle.
+        tries: How many options it may try.
+        ruled_out: A letter that is already known to be wrong.
+    """
+    score_by_letter = dict(zip(puzzle.letters, shortcut(puzzle), strict=True))
+    gold_score = score_by_letter[puzzle.gold]
+    scores = [score for letter, score in score_by_letter.items() if letter != ruled_out]
+
+    ranked_higher = len([score for score in scores if score > gold_score])
+    tries_left = max(0, tries - ranked_higher)
+    return min(1.0, tries_left / scores.count(gold_score))
 
 
 def shortcut_accuracy(puzzles: Sequence[Puzzle]) -> dict[str, float]:
-    """Empty if there are no puzzles."""
-    chances = ([chance_to_solve(shortcut, puzzle) for shortcut in SHORTCUTS.values()] for puzzle in puzzles)
-    return dict(zip(SHORTCUTS, map(fmean, zip(*chances, strict=True)), strict=False))
+    """Return each shortcut's expected accuracy on the puzzles, or an empty dict if there are no puzzles."""
+    if not puzzles:
+        return {}
+
+    # One puzzle at a time, so that its words stay in the cache of `_words`.
+    chances: dict[str, list[float]] = {name: [] for name in SHORTCUTS}
+    for puzzle in puzzles:
+        for name, shortcut in SHORTCUTS.items():
+            chances[name].append(chance_to_solve(shortcut, puzzle))
+    return {name: fmean(chances[name]) for name in SHORTCUTS}
 
 
 @lru_cache(maxsize=32)

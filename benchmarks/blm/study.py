@@ -1,4 +1,4 @@
-"""Solving a puzzle, then any hints after a miss, then any question about the rule."""
+"""Solves one item: the puzzle, then any hints after a miss, then any question about the rule."""
 
 from collections.abc import AsyncIterator
 
@@ -6,53 +6,95 @@ import pyarrow as pa
 
 from ...engine import Reply, Request
 from ...engine.study import Completer, Item, Row, Study, unusable_if_cut
-from .answers import read_answer
 from .coding.judge import code_explanation
 from .design import SETTINGS, puzzle_in
 from .prompts import default_wording
+from .reading import read_answer
 from .turns import continued, rule_request
 
 
 async def solve(item: Item, model: Completer) -> AsyncIterator[list[Row]]:
-    """Turn by turn: only misses go on, so losing the first reply of an unfinished dialogue would flatter."""
-    if "explanation_key" in item.data:
+    """Yield one row for each turn of an item's conversation, as soon as that turn has its reply.
+
+    Only a miss leads to further turns. If an unfinished dialogue lost its first row too, accuracy would look too high.
+    """
+    is_judge_item = "explanation_key" in item.data
+    if is_judge_item:
         yield [await code_explanation(item, model)]
         return
-    request, first = item.request, await model.complete(item.request)
-    row = _scored(first, item, turn=0, question=None)
+
+    request = item.request
+    first_reply = await model.complete(request)
+    row = _scored_row(first_reply, item, turn=0, question=None)
     yield [row]
+
     for turn, hint in enumerate(item.data["follow_ups"], start=1):
         if row.columns["correct"]:
             break
-        wrong, unreadable, ask = item.data.get("around_hints") or default_wording().around_hints(item.data["prompt"])
-        question = f"{wrong if row.columns['predicted'] else unreadable} {hint}\n\n{ask}"
+        question = _hint_question(item, hint, was_readable=row.columns["predicted"] is not None)
         request = continued(request, row.reply, question)
-        row = _scored(await model.complete(request), item, turn, question)
+        reply = await model.complete(request)
+        row = _scored_row(reply, item, turn, question)
         yield [row]
-    if asked := item.data.get("rule_question"):
-        reply = await model.complete(rule_request(item.request, first, item.data))
-        yield [Row(reply, {"stated_rule": reply.answer, "gold": None, "turn": 1, "question": asked})]
+
+    rule_question = item.data.get("rule_question")
+    if rule_question:
+        reply = await model.complete(rule_request(item.request, first_reply, item.data))
+        yield [Row(reply, {"stated_rule": reply.answer, "gold": None, "turn": 1, "question": rule_question})]
 
 
-def _scored(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
+def _hint_question(item: Item, hint: str, *, was_readable: bool) -> str:
+    """Return the turn that follows a miss: what was wrong, a hint, and how to answer."""
+    around_hints = item.data.get("around_hints") or default_wording().around_hints(item.data["prompt"])
+    after_wrong, after_unreadable, instruction = around_hints
+    feedback = after_wrong if was_readable else after_unreadable
+    return f"{feedback} {hint}\n\n{instruction}"
+
+
+def _scored_row(reply: Reply, item: Item, turn: int, question: str | None) -> Row:
+    """Read which option a reply chose, and score it."""
     puzzle = puzzle_in(item.data)
-    letter, reason = read_answer(reply.answer, [o.text for o in puzzle.options], puzzle.context, reply.finish_reason)
+    option_texts = [option.text for option in puzzle.options]
+    letter, unreadable_reason = read_answer(reply.answer, option_texts, puzzle.context, reply.finish_reason)
+    is_correct = letter == puzzle.gold
+
+    chosen_kind = None
+    if letter:
+        chosen_kind = puzzle.options[puzzle.letters.index(letter)].kind
+    gold_probability = None
+    if reply.probabilities:
+        gold_probability = reply.probabilities[puzzle.letters.index(puzzle.gold)]
+    hints_needed = None
+    if item.data["follow_ups"] and is_correct:
+        hints_needed = turn
+
     columns = {
         "predicted": letter,
-        "correct": letter == puzzle.gold,
-        "unreadable": reason,
-        "chosen": letter and puzzle.options[puzzle.letters.index(letter)].kind,
-        "probability": reply.probabilities and reply.probabilities[puzzle.letters.index(puzzle.gold)],
-        "hints_needed": turn if item.data["follow_ups"] and letter == puzzle.gold else None,
+        "correct": is_correct,
+        "unreadable": unreadable_reason,
+        "chosen": chosen_kind,
+        "probability": gold_probability,
+        "hints_needed": hints_needed,
+        "turn": turn,
+        "question": question,
     }
-    return Row(unusable_if_cut(reply, item, letter), {**columns, "turn": turn, "question": question})
+    return Row(unusable_if_cut(reply, item, letter), columns)
 
 
-def _longest_miss(item: Item, request: Request) -> str:
-    """No answer, at full length: a plan then covers every hint, and the longest explanation that a judge can get."""
-    goes_on = item.data.get("follow_ups") or "rule_question" in item.data
-    tokens = item.data.get("explanation_tokens") or (request.max_tokens if goes_on else 0)
-    return str(item.data.get("explanation_key", ""))[:8] + " so" * int(tokens or 0)  # No two explanations are alike.
+def _placeholder_reply(item: Item, request: Request) -> str:
+    """Return the reply that a plan assumes: as long as is allowed, and with no answer in it.
+
+    The plan then covers every hint of a dialogue, and the longest explanation that a judge can be given.
+    """
+    if "explanation_key" in item.data:
+        # The key keeps the explanations apart, as real ones would be.
+        distinct_start: str = item.data["explanation_key"][:8]
+        return distinct_start + " so" * int(item.data.get("explanation_tokens") or 0)
+
+    has_later_turns = item.data["follow_ups"] or "rule_question" in item.data
+    if has_later_turns:
+        return " so" * (request.max_tokens or 0)
+    return ""
 
 
 STUDY = Study(
@@ -66,8 +108,14 @@ STUDY = Study(
         pa.field("chosen", pa.string()),
         pa.field("offered", pa.list_(pa.string())),
         pa.field("probability", pa.float64()),
-        *(pa.field(name, pa.string()) for name in ("problem", "language", "lexical_type", "answer_set", "puzzle")),
-        *(pa.field(name, pa.string()) for name in ("prompt", "hint", "context")),
+        pa.field("problem", pa.string()),
+        pa.field("language", pa.string()),
+        pa.field("lexical_type", pa.string()),
+        pa.field("answer_set", pa.string()),
+        pa.field("puzzle", pa.string()),
+        pa.field("prompt", pa.string()),
+        pa.field("hint", pa.string()),
+        pa.field("context", pa.string()),
         pa.field("template", pa.string()),
         pa.field("turn", pa.int64()),
         pa.field("question", pa.string()),
@@ -76,6 +124,6 @@ STUDY = Study(
         pa.field("explanation_key", pa.string()),
         pa.field("model_labelled_codes", pa.list_(pa.string())),
     ],
-    placeholder=_longest_miss,
+    placeholder=_placeholder_reply,
     default_settings=SETTINGS,
 )

@@ -18,7 +18,8 @@ from ...engine.spec import Job
 from ...engine.tasks.options import Encoding, split_lists
 from ...engine.tasks.task import Command, Dataset, JobInputs, Judge, Task
 from ...engine.wording import counted
-from .coding.judge import explanations_in, judge_items
+from .coding.explanations import explanations_in
+from .coding.judge import judge_items
 from .coding.sheets import coder_of, read_sheet, store_codes, write_blank_sheet
 from .design import Design
 from .files import write_puzzles

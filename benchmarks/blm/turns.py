@@ -1,4 +1,4 @@
-"""Taking a conversation one turn further."""
+"""Builds the requests for a conversation's later turns. The study sends them, and the judge looks up their replies."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,11 +6,23 @@ from typing import Any
 from ...engine import Message, Reply, Request
 
 
+def quoted_text(reply: Reply) -> str:
+    """Return the text by which later requests quote a reply. A reply stored with its reasoning is quoted with it."""
+    return reply.unsplit or reply.text
+
+
 def continued(request: Request, reply: Reply, question: str) -> Request:
-    said = (reply.unsplit or reply.text).strip() or "(no reply)"  # Providers refuse an empty turn.
-    return Request([*request.messages, Message("assistant", said), Message("user", (question, ""))], **request.settings)
+    """Return the request that continues a conversation with the model's reply and a new question."""
+    # Providers refuse an empty turn.
+    assistant_text = quoted_text(reply).strip() or "(no reply)"
+    messages = [*request.messages, Message("assistant", assistant_text), Message("user", (question, ""))]
+    return Request(messages, **request.settings)
 
 
-def rule_request(first: Request, reply: Reply, data: Mapping[str, Any]) -> Request:
-    """It follows the first reply, so the model has had no hint and does not know whether it was right."""
-    return continued(first, reply, data["rule_question"]).with_max_tokens(data["rule_tokens"])
+def rule_request(first_request: Request, first_reply: Reply, data: Mapping[str, Any]) -> Request:
+    """Return the request that asks the model to state the rule.
+
+    It follows the first reply directly, so the model has had no hint and does not know whether it was right.
+    """
+    request = continued(first_request, first_reply, data["rule_question"])
+    return request.with_max_tokens(data["rule_tokens"])

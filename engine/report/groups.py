@@ -1,4 +1,4 @@
-"""Sorting results into groups."""
+"""Groups and counts values."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -12,7 +12,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """The values by key, in order of first appearance."""
+    """Return the values grouped by their key. Groups and their members stay in the order of first appearance."""
     groups: dict[K, list[T]] = {}
     for value in values:
         groups.setdefault(key(value), []).append(value)
@@ -20,5 +20,5 @@ def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def counts(column: pa.ChunkedArray) -> Counter[Any]:
-    """How often each value occurs, counted without a Python object for each row."""
+    """Return how often each value occurs in a column, without making a Python object for each row."""
     return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(column).to_pylist()})

@@ -196,6 +196,15 @@ def confounds(runs: Sequence[RunData], *settings: str) -> Iterator[str]:
         yield f"These folders differ in {listed(differing)}, so a difference between their models may come from that."
 
 
+def describe_range(differences: Sequence[float]) -> str:
+    """Return text such as `-0.05 to +0.20`, or one figure if the smallest and the largest round to the same."""
+    smallest = f"{min(differences):+z.2f}"
+    largest = f"{max(differences):+z.2f}"
+    if smallest == largest:
+        return smallest
+    return f"{smallest} to {largest}"
+
+
 def _leader_and_rival(pairs: Sequence[ModelPair]) -> tuple[str, str]:
     """Return the two models, beginning with the one that is clearly ahead in more tests."""
     wins = Counter(pair.ahead for pair in pairs)
@@ -226,11 +235,7 @@ def _describe_gaps(pairs: Sequence[ModelPair]) -> str:
     if leader != pairs[0].first:
         gaps = [-gap for gap in gaps]
 
-    span = f"{min(gaps):+z.2f}"
-    largest = f"{max(gaps):+z.2f}"
-    if largest != span:
-        span += f" to {largest}"
-    sentence = f"The score of {leader}, less that of {rival}, is {span}."
+    sentence = f"The score of {leader}, less that of {rival}, is {describe_range(gaps)}."
 
     measures_won = [pair.measure for pair in pairs if pair.ahead == leader]
     if 0 < len(measures_won) < len(pairs) and len(measures_won) <= _MAX_NAMED_IN_FINDING:

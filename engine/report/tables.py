@@ -1,18 +1,18 @@
-"""A table as CSV and as LaTeX."""
+"""Writes a report's table as CSV and as LaTeX."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import groupby
 
 from ..tables.cells import is_formula
 from ..wording import printable
 from .blocks import BLANK, Entry, Table, Value
 
-_ROWS_A_PAGE = 40
-_WRAP_CHARACTERS = 80
-_LATEX = str.maketrans(
+_MAX_ROWS_ON_ONE_PAGE = 40
+_MAX_UNWRAPPED_CHARACTERS = 80
+_LATEX_ESCAPES = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
         # After a row's closing \\, a bare [ or * would be read as its argument.
@@ -28,67 +28,130 @@ _LATEX = str.maketrans(
         "\N{EN DASH}": "--",
     }
 )
+_INSIDE_A_LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=[!?])(?=`)")
 
-
-def to_csv(table: Table) -> str:
-    """Numbers are not cut to the page's precision. Intervals and notes get columns of their own."""
-    fields = [field for number in range(len(table.columns)) for field in _csv_fields(table, number)]
-    sink = io.StringIO()
-    csv.writer(sink).writerows([_csv_value(value) for value in row] for row in zip(*fields, strict=True))
-    return sink.getvalue()
-
-
-def _csv_fields(table: Table, number: int) -> Iterator[list[str | float | None]]:
-    title, entries = table.columns[number].title, [row[number] for row in table.rows]
-    values = [Value(entry) if isinstance(entry, str) else entry for entry in entries]
-    yield [title, *(v.text if v.number is None and v.text != BLANK.text else v.number for v in values)]
-    if any(value.interval for value in values):
-        for end, name in enumerate(("low", "high")):
-            yield [f"{title} {name}", *(value.interval[end] if value.interval else None for value in values)]
-    if any(value.note for value in values):
-        yield [f"{title} note", *(value.note for value in values)]
-
-
-def _csv_value(value: str | float | None) -> str | float | None:
-    if not isinstance(value, str):
-        return value
-    # A spreadsheet would run such text as a formula.
-    return ("'" if is_formula(value) else "") + printable(value)
-
-
-def to_latex(table: Table) -> str:
-    """A float that shrinks to the line's width or, if it would not fit a page, a longtable."""
-    alignment = "".join(_alignment(table, number) for number in range(len(table.columns)))
-    caption = rf"\caption{{{_latex(table.title)}. {_latex(table.caption)}}}\label{{tab:{table.name}}}"
-    groups = [rf"\multicolumn{{{width}}}{{c}}{{{_latex(name)}}}" for name, width in column_groups(table)]
-    names = ([groups] if groups else []) + [[_latex(column.name) for column in table.columns]]
-    head = [r"\toprule", *(" & ".join(row) + r" \\" for row in names), r"\midrule"]
-    body = [*(" & ".join(map(_latex, row)) + r" \\" for row in table.rows), r"\bottomrule"]
-    if len(table.rows) > _ROWS_A_PAGE:
-        opening = [r"{\scriptsize\setlength{\tabcolsep}{3pt}", rf"\begin{{longtable}}{{{alignment}}}", caption + r" \\"]
-        lines = [*opening, *head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}}"]
-    else:
-        shrink = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-        opening = [r"\begin{table}", r"\centering", caption, shrink, rf"\begin{{tabular}}{{{alignment}}}"]
-        lines = [*opening, *head, *body, r"\end{tabular}}", r"\end{table}"]
-    return "\n".join([r"% \usepackage{booktabs,graphicx,longtable}", *lines, ""])
-
-
-def _alignment(table: Table, number: int) -> str:
-    if not table.is_text(number):
-        return "r"
-    return r"p{0.55\linewidth}" if any(len(str(row[number])) > _WRAP_CHARACTERS for row in table.rows) else "l"
+_CsvCell = str | float | None
 
 
 def column_groups(table: Table) -> list[tuple[str, int]]:
-    """The upper header row as names and widths; empty if no column has a group."""
-    groups = [(name, len(list(members))) for name, members in groupby(column.group for column in table.columns)]
-    return groups if any(name for name, _ in groups) else []
+    """Return the upper header row as (name, number of columns), or an empty list if no column has a group."""
+    group_names = [column.group for column in table.columns]
+    if not any(group_names):
+        return []
+    return [(name, len(list(members))) for name, members in groupby(group_names)]
 
 
-def _latex(entry: Entry) -> str:
+# CSV
+
+
+def to_csv(table: Table) -> str:
+    """Return the table as CSV. Numbers have their full precision, and intervals and notes get columns of their own."""
+    csv_columns = []
+    for index, column in enumerate(table.columns):
+        entries = [row[index] for row in table.rows]
+        csv_columns += _csv_columns(column.title, entries)
+
+    output = io.StringIO()
+    writer = csv.writer(output)
+    for row in zip(*csv_columns, strict=True):
+        writer.writerow([_safe_cell(cell) for cell in row])
+    return output.getvalue()
+
+
+def _csv_columns(title: str, entries: Iterable[Entry]) -> list[list[_CsvCell]]:
+    """Return the CSV columns that one column of a table becomes. Each begins with its header."""
+    main: list[_CsvCell] = [title]
+    lows: list[_CsvCell] = []
+    highs: list[_CsvCell] = []
+    notes: list[_CsvCell] = []
+    for entry in entries:
+        value = Value(entry) if isinstance(entry, str) else entry
+        if value.number is None and value.text != BLANK.text:
+            main.append(value.text)
+        else:
+            main.append(value.number)
+        low, high = value.interval or (None, None)
+        lows.append(low)
+        highs.append(high)
+        notes.append(value.note)
+
+    csv_columns = [main]
+    if any(low is not None for low in lows):
+        csv_columns.append([f"{title} low", *lows])
+        csv_columns.append([f"{title} high", *highs])
+    if any(notes):
+        csv_columns.append([f"{title} note", *notes])
+    return csv_columns
+
+
+def _safe_cell(cell: _CsvCell) -> _CsvCell:
+    """Escape control characters, and put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    if is_formula(cell):
+        return "'" + printable(cell)
+    return printable(cell)
+
+
+# LaTeX
+
+
+def to_latex(table: Table) -> str:
+    """Return the table as a float that shrinks to the line's width or, if it would not fit a page, as a longtable."""
+    alignments = "".join(_alignment(table, index) for index in range(len(table.columns)))
+    caption = rf"\caption{{{_escape(table.title)}. {_escape(table.caption)}}}\label{{tab:{table.name}}}"
+    header = _latex_header(table)
+    body = [_latex_row(map(_latex_cell, row)) for row in table.rows]
+
+    lines = [r"% \usepackage{booktabs,graphicx,longtable}"]
+    if len(table.rows) > _MAX_ROWS_ON_ONE_PAGE:
+        lines += [r"{\scriptsize\setlength{\tabcolsep}{3pt}", rf"\begin{{longtable}}{{{alignments}}}", caption + r" \\"]
+        lines += [*header, r"\endfirsthead", *header, r"\endhead"]
+        lines += [*body, r"\bottomrule", r"\end{longtable}}"]
+    else:
+        shrink_to_fit = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+        lines += [r"\begin{table}", r"\centering", caption, shrink_to_fit, rf"\begin{{tabular}}{{{alignments}}}"]
+        lines += header
+        lines += [*body, r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def _alignment(table: Table, index: int) -> str:
+    if not table.is_text(index):
+        return "r"
+    if any(len(str(row[index])) > _MAX_UNWRAPPED_CHARACTERS for row in table.rows):
+        return r"p{0.55\linewidth}"
+    return "l"
+
+
+def _latex_header(table: Table) -> list[str]:
+    lines = [r"\toprule"]
+    groups = column_groups(table)
+    if groups:
+        lines.append(_latex_row(rf"\multicolumn{{{width}}}{{c}}{{{_escape(name)}}}" for name, width in groups))
+    lines.append(_latex_row(_escape(column.name) for column in table.columns))
+    lines.append(r"\midrule")
+    return lines
+
+
+def _latex_row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_cell(entry: Entry) -> str:
     if isinstance(entry, str):
-        return re.sub(r"(?<=-)(?=-)|(?<=[!?])(?=`)", "{}", printable(entry).translate(_LATEX))  # No ligatures.
-    text = rf"\textbf{{{_latex(entry.text)}}}" if entry.strong else _latex(entry.text)
-    small = f"{entry.interval_text} {entry.note}".strip()
-    return rf"{text} {{\scriptsize {_latex(small)}}}" if small else text
+        return _escape(entry)
+
+    cell = _escape(entry.text)
+    if entry.strong:
+        cell = rf"\textbf{{{cell}}}"
+    small_print = f"{entry.interval_text} {entry.note}".strip()
+    if small_print:
+        cell += rf" {{\scriptsize {_escape(small_print)}}}"
+    return cell
+
+
+def _escape(text: str) -> str:
+    """Return LaTeX that prints the text as it is. An empty group keeps `--` and the like from becoming one sign."""
+    escaped = printable(text).translate(_LATEX_ESCAPES)
+    return _INSIDE_A_LIGATURE.sub("{}", escaped)

@@ -3,7 +3,7 @@
 import pytest
 from candidates import OPTIONS
 
-from fanshot.benchmarks.blm.answers import read_answer
+from fanshot.benchmarks.blm.reading import read_answer
 from fanshot.benchmarks.equivalence.conversation import read_choice
 from fanshot.benchmarks.flare.study import STUDY as FLARE
 from fanshot.benchmarks.flare.study import Sweep

@@ -1,1 +1,5 @@
-"""Coding explanations by the paper's Figure 8: by a judge model, and by people."""
+"""Codes a model's explanations by the paper's Figure 8. A code says whether an explanation does one certain thing.
+
+Read `scheme.py` for the codes, `explanations.py` for what is coded, and then the two kinds of coder: `judge.py` for a
+model, and `sheets.py` for people.
+"""

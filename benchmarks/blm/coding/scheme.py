@@ -1,4 +1,8 @@
-"""The codes. They are those of the paper's Tables 2 to 4, which spell out Figure 8; the definitions are ours."""
+"""The codes that an explanation can be given, each with its definition.
+
+They are the codes of the paper's Tables 2 to 4, which spell out its Figure 8. The definitions are ours. Each completes
+the sentence "A code is true if the explanation ...", and is part of the judge's prompt.
+"""
 
 from collections.abc import Mapping
 
@@ -6,7 +10,7 @@ from ..prompts import default_wording
 from ..puzzle import Puzzle
 
 Coding = Mapping[str, bool]
-"""One coder's view of one explanation. A code that was left open is absent."""
+"""The codes that one coder gave one explanation. A code that the coder left blank is absent."""
 
 PATTERN = "pattern"
 ELEMENTS = {
@@ -65,29 +69,34 @@ GROUPS = {
     "organisation": list(ORGANISATION),
     "finding answers": list(METHODS),
 }
+"""The groups of codes for which the report gives the agreement between coders."""
 
-_NUMBER = {"singular", "plural", "match", "mismatch"}
-_TENSES = {"premise", "consequent", "tense", "person", "gender", "tense_match", "tense_mismatch"}
-_OF_PROBLEM: dict[str | None, set[str]] = {
-    "agreement": {"np1", "np2", "np3", "verb", *_NUMBER},
-    "decreasing": {"np1", "np2", "np3", "verb", *_NUMBER},
+_NUMBER_CODES = {"singular", "plural", "match", "mismatch"}
+_TENSE_CODES = {"premise", "consequent", "tense", "person", "gender", "tense_match", "tense_mismatch"}
+_ELEMENTS_AND_ATTRIBUTES: dict[str | None, set[str]] = {
+    "agreement": {"np1", "np2", "np3", "verb", *_NUMBER_CODES},
+    "decreasing": {"np1", "np2", "np3", "verb", *_NUMBER_CODES},
     "causative": {
         *("subject_trans1", "object_trans1", "subject_intr1", "subject_trans2", "object_trans2", "subject_intr2"),
         *("volition", "external_agent", "initial_state", "current_state", "agent", "patient"),
     },
-    "tenses": _TENSES,
-    "mixed": {"np1", "np2", "incidental", "verb", *_NUMBER, *_TENSES},
+    "tenses": _TENSE_CODES,
+    "mixed": {"np1", "np2", "incidental", "verb", *_NUMBER_CODES, *_TENSE_CODES},
 }
 
 
 def codes_for(problem: str | None) -> list[str]:
-    """Where the problem is not known, nor are its elements and attributes."""
-    own = _OF_PROBLEM.get(problem, set())
-    return [code for code in MEANINGS if code in own or code not in ELEMENTS.keys() | ATTRIBUTES.keys()]
+    """Return the codes that apply to a problem. An unknown problem has no codes for elements or attributes."""
+    applicable = {PATTERN, *ORGANISATION, *METHODS}
+    applicable.update(_ELEMENTS_AND_ATTRIBUTES.get(problem, ()))
+    return [code for code in MEANINGS if code in applicable]
 
 
 def solution(puzzle: Puzzle) -> str:
-    """What a coder needs to know besides the explanation."""
+    """Return what a coder needs besides the explanation: the puzzle, its right answer and, if known, its rules."""
     wording = default_wording()
-    rules = f"\nIts rules: {known}" if (known := wording.rules(puzzle)) else ""
-    return f"{wording.layout(puzzle, puzzle.context)}\nThe right candidate is {puzzle.gold}.{rules}"
+    text = f"{wording.layout(puzzle, puzzle.context)}\nThe right candidate is {puzzle.gold}."
+    rules = wording.rules(puzzle)
+    if rules:
+        text += f"\nIts rules: {rules}"
+    return text

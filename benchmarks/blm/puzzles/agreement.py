@@ -1,34 +1,46 @@
-"""Subject-verb agreement across attractors, after the paper's Figure 2, and its Interaction 2 where they decrease."""
+"""Subject-verb agreement across attractors, after the paper's Figure 2.
+
+An attractor is a noun between the subject and its verb. "The keys to the locker in the office are missing" has two.
+The subject's number alternates every row and the first attractor's every two rows, and a second attractor joins at
+row 5. In the `decreasing` problem, after the paper's Interaction 2, the second attractor leaves at row 5 instead.
+"""
 
 from dataclasses import dataclass, replace
 
 from . import english, italian
-from .draft import sentence
+from .draft import broken_rules, sentence
 from .lexicons import Words, agreement_en, agreement_it
 from .template import Grid, Template
 
 
 @dataclass(frozen=True)
 class Clause:
-    """By default, row 8."""
+    """The grammar of one sentence. The defaults describe the right row 8."""
 
     plural: bool = True
+    """Whether the subject is plural."""
     first_plural: bool = True
+    """Whether the first attractor is plural."""
     has_second: bool = True
+    """Whether there is a second attractor."""
     second_plural: bool = False
     coordinated: bool = False
-    """The last attractor follows `and` in place of its preposition."""
+    """Whether the last attractor follows `and` in place of its preposition."""
     agrees: bool = True
+    """Whether the verb agrees with the subject."""
     needs_second: bool = True
-    """Whether row 8 has a second attractor."""
+    """Whether the right row 8 of this problem has a second attractor."""
 
     @property
     def verb_plural(self) -> bool:
         has_two_subjects = self.coordinated and not self.has_second
-        return (self.plural or has_two_subjects) == self.agrees
+        subject_plural = self.plural or has_two_subjects
+        if self.agrees:
+            return subject_plural
+        return not subject_plural
 
     def breaks(self) -> tuple[str, ...]:
-        broken = {
+        is_broken = {
             "subject-number": not self.plural,
             "first-attractor": not self.first_plural,
             "attractor-count": self.has_second != self.needs_second,
@@ -36,24 +48,23 @@ class Clause:
             "coordination": self.coordinated,
             "agreement": not self.agrees,
         }
-        return tuple(filter(broken.get, broken))
+        return broken_rules(is_broken)
 
 
-def _english(words: Words, clause: Clause) -> str:
+def _english_sentence(words: Words, clause: Clause) -> str:
     subject, first, predicate, second = words
     if clause.coordinated and clause.has_second:
         second = f"and {second.split()[-1]}"
     elif clause.coordinated:
         first = f"and {first.split()[-1]}"
-    return sentence(
-        english.phrase(subject, clause.plural),
-        english.phrase(first, clause.first_plural),
-        english.phrase(second, clause.second_plural) if clause.has_second else "",
-        english.predicate(predicate, clause.verb_plural),
-    )
+
+    phrases = [english.phrase(subject, clause.plural), english.phrase(first, clause.first_plural)]
+    if clause.has_second:
+        phrases.append(english.phrase(second, clause.second_plural))
+    return sentence(*phrases, english.predicate(predicate, clause.verb_plural))
 
 
-def _italian(words: Words, clause: Clause) -> str:
+def _italian_sentence(words: Words, clause: Clause) -> str:
     subject, first, predicate, second = words
     feminine = italian.is_feminine(subject)
     if clause.coordinated and clause.has_second:  # Italian repeats the first noun's preposition.
@@ -61,27 +72,28 @@ def _italian(words: Words, clause: Clause) -> str:
     elif clause.coordinated:
         first = f"e {first.split()[-1]}"
         feminine = feminine and italian.is_feminine(first)
-    return sentence(
-        italian.phrase(subject, clause.plural),
-        italian.phrase(first, clause.first_plural),
-        italian.phrase(second, clause.second_plural) if clause.has_second else "",
-        italian.predicate(predicate, clause.verb_plural, feminine),
-    )
+
+    phrases = [italian.phrase(subject, clause.plural), italian.phrase(first, clause.first_plural)]
+    if clause.has_second:
+        phrases.append(italian.phrase(second, clause.second_plural))
+    return sentence(*phrases, italian.predicate(predicate, clause.verb_plural, feminine))
 
 
-_SUBJECT: Grid = {"plural": [False]}
-_VERB: Grid = {"agrees": [False]}
-_FIRST: Grid = {"first_plural": [False]}
-_SECOND: Grid = {"second_plural": [True]}
+# The faults from which the hard answer sets are combined.
+_SINGULAR_SUBJECT: Grid = {"plural": [False]}
+_WRONG_VERB: Grid = {"agrees": [False]}
+_SINGULAR_FIRST: Grid = {"first_plural": [False]}
+_PLURAL_SECOND: Grid = {"second_plural": [True]}
 _NO_SECOND: Grid = {"has_second": [False]}
 _COORDINATED: Grid = {"coordinated": [True]}
 
 ENGLISH = Template(
     frames=agreement_en.FRAMES,
-    say=_english,
-    rows=[Clause(plural=row % 2 == 1, first_plural=row % 4 >= 2, has_second=row >= 4) for row in range(7)],
-    gold=Clause(),
-    published={
+    write_sentence=_english_sentence,
+    row_forms=[Clause(plural=row % 2 == 1, first_plural=row % 4 >= 2, has_second=row >= 4) for row in range(7)],
+    gold_form=Clause(),
+    # The kinds of distractor have the paper's names. docs/blm-puzzles.md explains them.
+    published_distractors={
         "paper": {
             "Coord": Clause(plural=False, first_plural=False, coordinated=True),
             "WNA": Clause(plural=False, first_plural=False, has_second=False),
@@ -97,17 +109,18 @@ ENGLISH = Template(
             "WN2": Clause(plural=False, first_plural=False, second_plural=True),
         },
     },
-    # Gold is closest to row 7 in the first grid alone. The other grids mix faults that shorten and that lengthen.
-    grids=[
-        _FIRST | _SECOND | _COORDINATED,
-        _VERB | _FIRST | _NO_SECOND,
-        _SUBJECT | _VERB | _COORDINATED,
-        _VERB | _SECOND | _COORDINATED,
-        _SUBJECT | _VERB | _SECOND,
-        _SUBJECT | _FIRST | _SECOND,
-        _SUBJECT | _SECOND | _COORDINATED,
+    # Only in the first grid is the right option the closest to row 7. The other grids mix faults that shorten the
+    # sentence with faults that lengthen it.
+    hard_grids=[
+        _SINGULAR_FIRST | _PLURAL_SECOND | _COORDINATED,
+        _WRONG_VERB | _SINGULAR_FIRST | _NO_SECOND,
+        _SINGULAR_SUBJECT | _WRONG_VERB | _COORDINATED,
+        _WRONG_VERB | _PLURAL_SECOND | _COORDINATED,
+        _SINGULAR_SUBJECT | _WRONG_VERB | _PLURAL_SECOND,
+        _SINGULAR_SUBJECT | _SINGULAR_FIRST | _PLURAL_SECOND,
+        _SINGULAR_SUBJECT | _PLURAL_SECOND | _COORDINATED,
     ],
-    kinds={
+    kind_by_rule={
         "subject-number": "WNS",
         "first-attractor": "WN1",
         "attractor-count": "WNA",
@@ -116,23 +129,23 @@ ENGLISH = Template(
         "agreement": "AE",
     },
 )
-ITALIAN = replace(ENGLISH, frames=agreement_it.FRAMES, say=_italian)
+ITALIAN = replace(ENGLISH, frames=agreement_it.FRAMES, write_sentence=_italian_sentence)
 
-_SHORT = Clause(has_second=False, needs_second=False)
+_ONE_ATTRACTOR = Clause(has_second=False, needs_second=False)
 DECREASING_ENGLISH = replace(
     ENGLISH,
-    rows=[replace(row, has_second=not row.has_second) for row in ENGLISH.rows],
-    gold=_SHORT,
-    published={
+    row_forms=[replace(row, has_second=not row.has_second) for row in ENGLISH.row_forms],
+    gold_form=_ONE_ATTRACTOR,
+    published_distractors={
         "paper": {
-            "Coord": replace(_SHORT, plural=False, coordinated=True),
-            "WNS": replace(_SHORT, plural=False, first_plural=False),
-            "AE": replace(_SHORT, plural=False, has_second=True, agrees=False),
-            "WN1": replace(_SHORT, first_plural=False, has_second=True),
-            "WNA": replace(_SHORT, has_second=True, second_plural=True),
+            "Coord": replace(_ONE_ATTRACTOR, plural=False, coordinated=True),
+            "WNS": replace(_ONE_ATTRACTOR, plural=False, first_plural=False),
+            "AE": replace(_ONE_ATTRACTOR, plural=False, has_second=True, agrees=False),
+            "WN1": replace(_ONE_ATTRACTOR, first_plural=False, has_second=True),
+            "WNA": replace(_ONE_ATTRACTOR, has_second=True, second_plural=True),
         }
     },
-    grids=[],
+    hard_grids=[],
     last_slot_changes=(2, 3, 4),
 )
-DECREASING_ITALIAN = replace(DECREASING_ENGLISH, frames=agreement_it.FRAMES, say=_italian)
+DECREASING_ITALIAN = replace(DECREASING_ENGLISH, frames=agreement_it.FRAMES, write_sentence=_italian_sentence)

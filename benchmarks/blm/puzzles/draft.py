@@ -1,4 +1,4 @@
-"""What a problem's generator uses and supplies: seeded draws, and puzzles whose options have no letters yet."""
+"""What all generators share: seeded draws, and drafts, which are puzzles whose options have no letters yet."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
@@ -7,12 +7,16 @@ from typing import NamedTuple, TypeVar
 from ..puzzle import Option
 
 T = TypeVar("T")
+
 MULTIPLE = "multiple"
 """The kind of a hard distractor that breaks more than one rule."""
 
 
 class Dice:
-    """Python promises a stable sequence only for `random()`, not for `choice` or `shuffle`."""
+    """Random draws that are the same in every version of Python.
+
+    Python promises a stable sequence only for `random()`, not for `choice` or `shuffle`, so only that is used.
+    """
 
     def __init__(self, *seeds: object) -> None:
         self._random = Random("/".join(map(str, seeds))).random
@@ -25,16 +29,26 @@ class Dice:
 
 
 class Draft(NamedTuple):
+    """A puzzle's seven sentences, the right eighth one, and the wrong ones."""
+
     context: tuple[str, ...]
     gold: str
     distractors: list[Option]
 
 
 Drafter = Callable[[str, str, Dice, Dice], Iterator[Draft]]
-"""Takes a lexical type, an answer set, and dice for the contexts and for the answers. Its drafts must come to an end,
-and the answer set must not affect how the contexts' dice are thrown."""
+"""A generator of drafts. It takes a lexical type, an answer set, dice for the contexts and dice for the answers.
+
+Its drafts must come to an end, and the answer set must not affect the draws from the contexts' dice.
+"""
 
 
 def sentence(*parts: str) -> str:
-    text = " ".join(filter(None, parts))
+    """Join the parts that are not empty into a sentence, with a capital and a full stop."""
+    text = " ".join(part for part in parts if part)
     return f"{text[0].upper()}{text[1:]}."
+
+
+def broken_rules(is_broken: dict[str, bool]) -> tuple[str, ...]:
+    """Return the names of the rules that are marked as broken."""
+    return tuple(rule for rule in is_broken if is_broken[rule])

@@ -1,4 +1,4 @@
-"""English inflection, for the entries of the lexicons."""
+"""Inflects the entries of the English lexicons."""
 
 import re
 from functools import cache
@@ -8,15 +8,29 @@ _PLURAL_VERBS = {"is": "are", "was": "were", "has": "have"}
 
 @cache
 def phrase(entry: str, plural: bool = False) -> str:
-    """A regular noun, after its preposition if it has one: `to locker` gives `to the lockers`."""
+    """Return a regular noun with its article, after its preposition if it has one.
+
+    In the plural, `to locker` gives `to the lockers`.
+    """
     *preposition, noun = entry.split()
     if plural:
-        noun = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + ("e" if noun.endswith(("s", "x", "ch", "sh")) else "") + "s"
+        noun = _plural_noun(noun)
     return " ".join([*preposition, "the", noun])
 
 
 @cache
 def predicate(entry: str, plural: bool) -> str:
-    """The entry begins with its verb, in the singular."""
+    """Return a predicate in the given number. The entry begins with its verb, in the singular."""
+    if not plural:
+        return entry
     verb, _, rest = entry.partition(" ")
-    return f"{_PLURAL_VERBS.get(verb, verb.removesuffix('s'))} {rest}" if plural else entry
+    plural_verb = _PLURAL_VERBS.get(verb, verb.removesuffix("s"))
+    return f"{plural_verb} {rest}"
+
+
+def _plural_noun(noun: str) -> str:
+    if re.search(r"[^aeiou]y$", noun):
+        return noun.removesuffix("y") + "ies"
+    if noun.endswith(("s", "x", "ch", "sh")):
+        return noun + "es"
+    return noun + "s"

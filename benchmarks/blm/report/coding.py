@@ -1,110 +1,163 @@
-"""The coded explanations: right answers against right patterns, the paper's Table 1, and agreement among coders."""
+"""The Explanations section: right answers against right patterns, the paper's Table 1, and the coders' agreement."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Self
 
-from ....engine.report.blocks import BLANK, Block, Entry, Table, columns, count, decimal
+from ....engine.report.blocks import BLANK, Block, Entry, Table, Value, columns, count, decimal
 from ....engine.report.groups import grouped
 from ....engine.report.runs import RunData
 from ....engine.report.stats import cohens_kappa
 from ....engine.wording import counted
-from ..coding.judge import Explanation, explanations_in, is_judge, judge_codings
+from ..coding.explanations import Explanation, explanations_in, is_judge
+from ..coding.judge import judge_codings
 from ..coding.scheme import ATTRIBUTES, ELEMENTS, GROUPS, MEANINGS, METHODS, ORGANISATION, PATTERN, Coding
 from ..coding.sheets import stored_codes
-from .published import TABLE_1
-from .solvers import share
+from .published import TABLE_1, PublishedCoding
+from .solvers import share_value
 
-_PAPER = ("ChatGPT-4", "the paper's author")
-_PROCEDURES = [*ORGANISATION, *METHODS]
-Coded = Sequence[tuple[Explanation, Coding]]
+_INTRODUCTION = (
+    "First replies to the reasoning prompt are coded by the paper's Figure 8, pooled over languages, types and "
+    "hints. A judge's codes are model-labelled, and only as good as the judge: have people code a sample with "
+    "“fanshot codes”, and look at the agreement. As in the paper, finding one of a puzzle's rules counts as "
+    "finding its pattern."
+)
+
+CodedExplanations = Sequence[tuple[Explanation, Coding]]
 
 
 @dataclass(frozen=True)
 class Coder:
+    """A judge model, or a person who filled in a sheet."""
+
     name: str
-    """A judge's says that its codes are model-labelled."""
+    """A judge's name says that its codes are model-labelled."""
     is_judge: bool
     explanations: Sequence[Explanation]
-    """All those of its run."""
+    """All the explanations of its run, coded or not."""
     codings: Mapping[str, Coding | None]
+    """Its codings by the key of each explanation. None stands for an unreadable reply of the judge."""
 
     @property
-    def coded(self) -> Coded:
-        return [(e, coding) for e in self.explanations if (coding := self.codings.get(e.key))]
+    def coded(self) -> CodedExplanations:
+        """The explanations that it has coded, each with its coding."""
+        coded = []
+        for explanation in self.explanations:
+            coding = self.codings.get(explanation.key)
+            if coding:
+                coded.append((explanation, coding))
+        return coded
 
     @property
     def unreadable(self) -> int:
-        return sum(e.key in self.codings for e in self.explanations) - len(self.coded)
+        """The number of explanations on which its reply is unreadable."""
+        attempted = sum(1 for explanation in self.explanations if explanation.key in self.codings)
+        return attempted - len(self.coded)
+
+
+@dataclass(frozen=True)
+class PatternCounts:
+    """Counts over the explanations that are coded for whether they found the pattern."""
+
+    explanations: int
+    right_answers: int
+    right_patterns: int
+    both_right: int
+
+    @classmethod
+    def of(cls, coded: CodedExplanations) -> Self:
+        outcomes = [(explanation.correct, coding[PATTERN]) for explanation, coding in coded if PATTERN in coding]
+        return cls(
+            explanations=len(outcomes),
+            right_answers=sum(1 for answer, _ in outcomes if answer),
+            right_patterns=sum(1 for _, pattern in outcomes if pattern),
+            both_right=sum(1 for answer, pattern in outcomes if answer and pattern),
+        )
+
+
+@dataclass(frozen=True)
+class _CodedGroup:
+    """One coder's codings of one model's explanations of one problem. It makes one row of a table."""
+
+    problem: str
+    model: str
+    coder: str
+    coded: CodedExplanations
+
+    def share_true(self, codes: Iterable[str]) -> Value:
+        """Return how often these codes are true, of the times that they were given a value."""
+        values = []
+        for code in codes:
+            values += [coding[code] for _, coding in self.coded if code in coding]
+        return share_value(values.count(True), len(values))
 
 
 def read_coders(runs: Sequence[RunData]) -> list[Coder]:
+    """Return each run's judges, and the people whose sheets it has imported."""
     coders = []
     for run in runs:
-        judges, people = list(filter(is_judge, run.models)), stored_codes(run.folder.path)
-        found = explanations_in(run) if judges or people else []
-        coders += [
-            Coder(f"{judge.label}, model-labelled", True, found, judge_codings(judge, found)) for judge in judges
-        ]
-        coders += [Coder(f"sheet “{name}”", False, found, codings) for name, codings in people.items()]
+        judges = [model for model in run.models if is_judge(model)]
+        sheets = stored_codes(run.folder.path)
+        if not judges and not sheets:
+            continue
+
+        explanations = explanations_in(run)
+        for judge in judges:
+            name = f"{judge.label}, model-labelled"
+            judged = judge_codings(judge, explanations)
+            coders.append(Coder(name, is_judge=True, explanations=explanations, codings=judged))
+        for name, codings in sheets.items():
+            coders.append(Coder(f"sheet “{name}”", is_judge=False, explanations=explanations, codings=codings))
     return coders
 
 
-def stale_codes(coders: Sequence[Coder]) -> Iterator[str]:
+def stale_code_notices(coders: Sequence[Coder]) -> Iterator[str]:
+    """Yield a notice for each coder that has codes for explanations which are no longer among the run's results."""
     for coder in coders:
-        if stale := len(coder.codings.keys() - {explanation.key for explanation in coder.explanations}):
+        current_keys = {explanation.key for explanation in coder.explanations}
+        stale = len(coder.codings.keys() - current_keys)
+        if stale:
             yield (
                 f"The {coder.name} codes {counted(stale, 'explanation')} that the latest command leaves out. Those "
                 "codes stay stored, and count again if the earlier command is repeated."
             )
 
 
-def answers_and_patterns(coded: Coded) -> tuple[int, int, int, int]:
-    """Explanations with a code for the pattern; then those with the right answer, the right pattern, and both."""
-    pairs = [(explanation.correct, coding[PATTERN]) for explanation, coding in coded if PATTERN in coding]
-    return len(pairs), sum(a for a, _ in pairs), sum(p for _, p in pairs), sum(a and p for a, p in pairs)
-
-
 def coding_blocks(coders: Sequence[Coder]) -> list[Block]:
+    """Return the section's text and those of its tables that have rows, or nothing if there is no coder."""
     if not coders:
         return []
-    groups = {
-        (problem, model, coder.name): coded
-        for coder in coders
-        for (problem, model), coded in grouped(
-            coder.coded, lambda pair: (pair[0].puzzle.problem, pair[0].model)
-        ).items()
-    }
-    ordered = dict(sorted(groups.items(), key=lambda entry: entry[0][0]))
-    tables = [_coverage(coders), *([_patterns(ordered), _table_1(ordered)] if groups else []), _agreement(coders)]
-    return [
-        "First replies to the reasoning prompt are coded by the paper's Figure 8, pooled over languages, types and "
-        "hints. A judge's codes are model-labelled, and only as good as the judge: have people code a sample with "
-        "“fanshot codes”, and look at the agreement. As in the paper, finding one of a puzzle's rules counts as "
-        "finding its pattern.",
-        *(table for table in tables if table.rows),
-    ]
+
+    groups = []
+    for coder in coders:
+        by_problem_and_model = grouped(coder.coded, lambda pair: (pair[0].puzzle.problem, pair[0].model))
+        for (problem, model), coded in by_problem_and_model.items():
+            groups.append(_CodedGroup(problem, model, coder.name, coded))
+    groups.sort(key=lambda group: group.problem)
+
+    tables = [_coverage_table(coders), _patterns_table(groups), _procedures_table(groups), _agreement_table(coders)]
+    return [_INTRODUCTION, *(table for table in tables if table.rows)]
 
 
-def _coverage(coders: Sequence[Coder]) -> Table:
+def _coverage_table(coders: Sequence[Coder]) -> Table:
     rows: list[list[Entry]] = []
     for coder in coders:
-        total, coded = len(coder.explanations), len(coder.coded)
-        rows.append([coder.name, *map(count, (total, coded, coder.unreadable, total - coded - coder.unreadable))])
-    caption = "A judge's reply is unreadable unless it gives every code one value. It then enters no other table."
+        total = len(coder.explanations)
+        coded = len(coder.coded)
+        not_coded = total - coded - coder.unreadable
+        rows.append([coder.name, count(total), count(coded), count(coder.unreadable), count(not_coded)])
+
     return Table(
-        "coders", "Coders", caption, columns("Coder", "Explanations", "Coded", "Unreadable", "Not coded"), rows
+        "coders",
+        "Coders",
+        "A judge's reply is unreadable unless it gives every code one value. It then enters no other table.",
+        columns("Coder", "Explanations", "Coded", "Unreadable", "Not coded"),
+        rows,
     )
 
 
-def _patterns(groups: Mapping[tuple[str, str, str], Coded]) -> Table:
-    rows: list[list[Entry]] = []
-    for names, coded in groups.items():
-        total, answers, patterns, both = answers_and_patterns(coded)
-        paper = TABLE_1.get(names[0])
-        published = [share(n, paper.explanations) for n in (paper.right_answers, paper.right_patterns)] if paper else []
-        own = [share(answers, total), share(patterns, total), share(both, answers)]
-        rows.append([*names, *own, *(published or [BLANK, BLANK])])
+def _patterns_table(groups: Sequence[_CodedGroup]) -> Table:
     return Table(
         "answers-and-patterns",
         "Right answers against right patterns",
@@ -115,20 +168,39 @@ def _patterns(groups: Mapping[tuple[str, str, str], Coded]) -> Table:
             *columns("Problem", "Model", "Coder", "Right answer", "Right pattern", "Right answers with the pattern"),
             *columns("Answer", "Pattern", group="Published, ChatGPT-4"),
         ],
-        rows,
+        [_patterns_row(group) for group in groups],
     )
 
 
-def _table_1(groups: Mapping[tuple[str, str, str], Coded]) -> Table:
-    rows: list[list[Entry]] = []
-    for problem, names in grouped(groups, lambda names: names[0]).items():
-        for name in names:
-            parts = [list(ELEMENTS), list(ATTRIBUTES), *([code] for code in _PROCEDURES)]
-            values = ([coding[code] for _, coding in groups[name] for code in part if code in coding] for part in parts)
-            rows.append([*name, *(share(sum(given), len(given)) for given in values)])
-        if paper := TABLE_1.get(problem):
-            procedures = (share(times, paper.explanations) for times in paper.procedures)
-            rows.append([problem, *_PAPER, share(*paper.elements), share(*paper.attributes), *procedures])
+def _patterns_row(group: _CodedGroup) -> list[Entry]:
+    published = [BLANK, BLANK]
+    paper = TABLE_1.get(group.problem)
+    if paper:
+        published = [
+            share_value(paper.right_answers, paper.explanations),
+            share_value(paper.right_patterns, paper.explanations),
+        ]
+
+    counts = PatternCounts.of(group.coded)
+    return [
+        group.problem,
+        group.model,
+        group.coder,
+        share_value(counts.right_answers, counts.explanations),
+        share_value(counts.right_patterns, counts.explanations),
+        share_value(counts.both_right, counts.right_answers),
+        *published,
+    ]
+
+
+def _procedures_table(groups: Sequence[_CodedGroup]) -> Table:
+    """Return the paper's Table 1 for these explanations, with the published row after each problem's own."""
+    rows = []
+    for problem, groups_of_problem in grouped(groups, lambda group: group.problem).items():
+        rows += [_procedures_row(group) for group in groups_of_problem]
+        if problem in TABLE_1:
+            rows.append(_published_procedures_row(problem, TABLE_1[problem]))
+
     return Table(
         "table-1",
         "How the explanations go about it (the paper's Table 1)",
@@ -144,20 +216,50 @@ def _table_1(groups: Mapping[tuple[str, str, str], Coded]) -> Table:
     )
 
 
-def _agreement(coders: Sequence[Coder]) -> Table:
+def _procedures_row(group: _CodedGroup) -> list[Entry]:
+    identified = [group.share_true(ELEMENTS), group.share_true(ATTRIBUTES)]
+    procedures = [group.share_true([code]) for code in [*ORGANISATION, *METHODS]]
+    return [group.problem, group.model, group.coder, *identified, *procedures]
+
+
+def _published_procedures_row(problem: str, paper: PublishedCoding) -> list[Entry]:
+    identified = [share_value(*paper.elements), share_value(*paper.attributes)]
+    procedures = [share_value(times, paper.explanations) for times in paper.procedures]
+    return [problem, "ChatGPT-4", "the paper's author", *identified, *procedures]
+
+
+def _agreement_table(coders: Sequence[Coder]) -> Table:
+    rows: list[list[Entry]] = []
+    for first, second in combinations(coders, 2):
+        rows += _agreement_rows(first, second)
+
     return Table(
         "agreement",
         "Agreement between coders",
         "Over the codes that both gave. Cohen's kappa is 0 for chance agreement and 1 for full agreement; it has no "
         "value where both give one answer throughout. Pooling codes of different frequency raises it.",
         columns("Coder", "Other coder", "Codes", "Agreed", "Kappa"),
-        [row for first, second in combinations(coders, 2) for row in _agreement_rows(first, second)],
+        rows,
     )
 
 
 def _agreement_rows(first: Coder, second: Coder) -> Iterator[list[Entry]]:
-    both = [(ours, theirs) for e, ours in first.coded if (theirs := second.codings.get(e.key))]
-    for group, codes in {**GROUPS, "all": list(MEANINGS)}.items():
-        if pairs := [(a[code], b[code]) for a, b in both for code in codes if code in a and code in b]:
-            agreed, kappa = sum(a == b for a, b in pairs), cohens_kappa(*zip(*pairs, strict=True))
-            yield [first.name, second.name, group, share(agreed, len(pairs)), decimal(kappa)]
+    """Yield a row for each group of codes, and one for all codes, where both coders gave any."""
+    code_groups = {**GROUPS, "all": list(MEANINGS)}
+    for group_name, codes in code_groups.items():
+        pairs = _paired_values(first, second, codes)
+        if not pairs:
+            continue
+        agreed = sum(1 for ours, theirs in pairs if ours == theirs)
+        first_values, second_values = zip(*pairs, strict=True)
+        kappa = cohens_kappa(first_values, second_values)
+        yield [first.name, second.name, group_name, share_value(agreed, len(pairs)), decimal(kappa)]
+
+
+def _paired_values(first: Coder, second: Coder, codes: Sequence[str]) -> list[tuple[bool, bool]]:
+    """Return the two coders' values wherever both gave one of these codes to the same explanation."""
+    pairs = []
+    for explanation, ours in first.coded:
+        theirs = second.codings.get(explanation.key) or {}
+        pairs += [(ours[code], theirs[code]) for code in codes if code in ours and code in theirs]
+    return pairs

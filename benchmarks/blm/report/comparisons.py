@@ -1,149 +1,241 @@
-"""What helps: the hint, reasoning, the context, the wording and the model by paired tests, and type I by Fisher's."""
+"""Tests what makes a difference to accuracy.
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+Settings and models meet on the same puzzles, so they get paired tests. Lexical types have different puzzles, so they
+get Fisher's test.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import NamedTuple
 
-from ....engine.report.blocks import Block, Entry, Table, Value, columns, count, p_value
+from ....engine.report.blocks import Block, Entry, Table, Value, columns, count, decimal, p_value
 from ....engine.report.groups import grouped
 from ....engine.report.model_pairs import ModelPair, Tallies, Tally, pair_models
-from ....engine.report.stats import SIGNIFICANCE, Compared, corrected, fisher, holm, paired_test
+from ....engine.report.stats import SIGNIFICANCE, Compared, PairCounts, corrected, fisher, holm
+from ....engine.solving import REPLIED
 from ...templates import DEFAULT
 from ..design import FULL, NO_CONTEXT, SHUFFLED
 from ..prompts import LETTER, PROBABILITY, REASONING
 from ..scores import Score, Trial, answered
-from .solvers import Solver, accuracy, answered_series, problem_name
+from .solvers import Solver, accuracy_value, answered_series, problem_name
+
+ALL_PROBLEMS = "all"
+"""The name of a comparison of lexical types that pools the problems."""
+_MAX_UNFOLDED_ROWS = 8
 
 
-class Question(NamedTuple):
+# Settings
+
+
+@dataclass(frozen=True)
+class SettingChange:
+    """A change of one field of `Setting`, whose effect is tested."""
+
     subject: str
-    axis: str
+    """What a finding calls the change."""
+    field: str
     before: str
     after: str
 
 
-ALL_PROBLEMS = "all"
-_QUESTIONS = [
-    Question("The grammar hint", "hint", "none", "grammar"),
-    Question("Reasoning", "prompt", LETTER, REASONING),
-    Question("Reasoning", "prompt", PROBABILITY, REASONING),
-    Question("Reading probabilities", "prompt", LETTER, PROBABILITY),
-    Question("Seeing the context", "context", NO_CONTEXT, FULL),
-    Question("The context's order", "context", SHUFFLED, FULL),
+_CHANGES = [
+    SettingChange("The grammar hint", "hint", "none", "grammar"),
+    SettingChange("Reasoning", "prompt", LETTER, REASONING),
+    SettingChange("Reasoning", "prompt", PROBABILITY, REASONING),
+    SettingChange("Reading probabilities", "prompt", LETTER, PROBABILITY),
+    SettingChange("Seeing the context", "context", NO_CONTEXT, FULL),
+    SettingChange("The context's order", "context", SHUFFLED, FULL),
 ]
 
 
 @dataclass(frozen=True)
-class Comparison(Compared):
+class SettingComparison(Compared):
+    """The effect of one change on one model."""
+
     model: str
-    question: Question
+    change: SettingChange
     pairs: Sequence[tuple[Trial, Trial]]
-    puzzles: int
-    readable_gains: Sequence[int]
+    """Each puzzle's trial before the change and after it."""
+    counts: PairCounts
 
     @property
     def verdict(self) -> str:
-        return self.test.verdict(self.adjusted_p, self.readable_gains)
+        return self.test.verdict(self.adjusted_p, self.counts.readable_gains)
 
     @property
-    def unreadable(self) -> int:
-        """Pairs in which a side is wrong because it could not be read."""
-        return sum(None in (before.predicted, after.predicted) for before, after in self.pairs)
+    def unreadable_pairs(self) -> int:
+        """The pairs in which a side is wrong because it could not be read."""
+        return sum(1 for before, after in self.pairs if before.predicted is None or after.predicted is None)
 
 
-class TypeContrast(NamedTuple):
-    series: str
-    problem: str
-    same_words: Sequence[Trial]
-    new_words: Sequence[Trial]
-    adjusted_p: float
-
-    @property
-    def verdict(self) -> str:
-        if self.adjusted_p >= SIGNIFICANCE:
-            return "no clear difference"
-        same, new = (Score.of(trials).accuracy or 0 for trials in (self.same_words, self.new_words))
-        return "harder" if new < same else "easier"
+def compare_settings(solvers: Sequence[Solver]) -> list[SettingComparison]:
+    """Test every change that a solver was asked both sides of. Holm's correction covers all the tests."""
+    comparisons = []
+    for solver in solvers:
+        for change in [*_CHANGES, *_template_changes(solver)]:
+            comparisons.append(_test_change(solver, change))
+    return corrected(comparisons)
 
 
-def compare(solvers: Sequence[Solver]) -> list[Comparison]:
-    return corrected(_compare(solver, question) for solver in solvers for question in _questions(solver))
+def _template_changes(solver: Solver) -> list[SettingChange]:
+    """Return the change from the solver's first template to each of its others."""
+    first, *others = _templates_of(solver)
+    return [SettingChange(f"The wording “{other}”", "template", first, other) for other in others]
 
 
-def _questions(solver: Solver) -> list[Question]:
-    """Every other template meets the first."""
-    first, *others = grouped(solver.trials, lambda trial: trial.setting.template)
-    return _QUESTIONS + [Question(f"The wording “{other}”", "template", first, other) for other in others]
+def _templates_of(solver: Solver) -> list[str]:
+    return list(dict.fromkeys(trial.setting.template for trial in solver.trials))
 
 
-def _compare(solver: Solver, question: Question) -> Comparison | None:
-    trials = {(t.puzzle, t.setting): t for t in answered(solver.trials if question.axis == "context" else solver.main)}
-    pairs = [
-        (before, after)
-        for (puzzle, setting), before in trials.items()
-        if getattr(setting, question.axis) == question.before
-        and (after := trials.get((puzzle, setting._replace(**{question.axis: question.after}))))
-    ]
-    gains, readable, counts = Counter[object](), Counter[object](), Counter[object]()
-    for before, after in pairs:
-        unit = solver.context_of(before)  # Answer sets share contexts.
-        gains[unit] += bool(after.correct) - bool(before.correct)
-        if before.predicted and after.predicted:
-            readable[unit] += bool(after.correct) - bool(before.correct)
-        counts[unit] += 1
+def _test_change(solver: Solver, change: SettingChange) -> SettingComparison | None:
+    pairs = _pair_trials(solver, change)
     if not pairs:
         return None
-    test = paired_test([gains[unit] for unit in counts], list(counts.values()))
-    return Comparison(solver.label, question, pairs, len(counts), list(readable.values()), test=test)
+
+    counts = PairCounts()
+    for before, after in pairs:
+        gain = _points(after) - _points(before)
+        is_readable = before.predicted is not None and after.predicted is not None
+        # The unit is the context and not the puzzle, because the answer sets share their contexts.
+        counts.add(solver.context_of(before), gain, is_readable=is_readable)
+    return SettingComparison(solver.label, change, pairs, counts, test=counts.test())
+
+
+def _pair_trials(solver: Solver, change: SettingChange) -> list[tuple[Trial, Trial]]:
+    """Return the pairs of answered trials that differ by this change alone."""
+    trials = solver.main_trials
+    if change.field == "context":
+        trials = list(solver.trials)
+    trial_by_key = {(trial.puzzle, trial.setting): trial for trial in answered(trials)}
+
+    pairs = []
+    for before in trial_by_key.values():
+        if getattr(before.setting, change.field) != change.before:
+            continue
+        changed_setting = before.setting._replace(**{change.field: change.after})
+        after = trial_by_key.get((before.puzzle, changed_setting))
+        if after:
+            pairs.append((before, after))
+    return pairs
+
+
+def _points(trial: Trial) -> int:
+    """Return 1 for a right answer, and 0 for anything else."""
+    return 1 if trial.correct else 0
+
+
+# Models
 
 
 def compare_models(solvers: Sequence[Solver]) -> list[ModelPair]:
-    """Two solvers with one template each are compared even if those differ."""
-    found: list[ModelPair | None] = []
+    """Test each two solvers in each setting that they share. Holm's correction covers all the tests."""
+    model_pairs = []
     for first, second in combinations(solvers, 2):
-        have_one_each = all(len({trial.setting.template for trial in s.trials}) == 1 for s in (first, second))
-        ours, theirs = (_tallies(solver, by_template=not have_one_each) for solver in (first, second))
-        found += (pair_models(first.label, second.label, name, ours[name], theirs.get(name, {})) for name in ours)
-    return corrected(found)
+        # Two solvers with one template each are compared even if their templates differ.
+        ignore_template = len(_templates_of(first)) == 1 and len(_templates_of(second)) == 1
+        first_tallies = _tallies_by_setting(first, ignore_template=ignore_template)
+        second_tallies = _tallies_by_setting(second, ignore_template=ignore_template)
+        for setting, ours in first_tallies.items():
+            theirs = second_tallies.get(setting, {})
+            model_pairs.append(pair_models(first.label, second.label, setting, ours, theirs))
+    return corrected(model_pairs)
 
 
-def _tallies(solver: Solver, *, by_template: bool) -> dict[str, Tallies]:
-    def tally(trial: Trial) -> tuple[tuple[object, object], Tally]:
+def _tallies_by_setting(solver: Solver, *, ignore_template: bool) -> dict[str, Tallies]:
+    """Return a solver's tallies by the label of each setting. Puzzles are matched by content, not by name."""
+    tallies_by_setting: dict[str, dict[tuple[Hashable, Hashable], Tally]] = {}
+    for trial in solver.main_trials:
+        setting = trial.setting
+        if ignore_template:
+            setting = setting._replace(template=DEFAULT)
+        tally = Tally(right=0, answered=0)
+        if trial.status in REPLIED:
+            tally = Tally(right=_points(trial), answered=1)
+
         puzzle = solver.puzzles[trial.puzzle]
-        return (puzzle.context, puzzle.options), Tally(bool(trial.correct), len(answered([trial])))
+        tallies = tallies_by_setting.setdefault(setting.label, {})
+        tallies[puzzle.context, puzzle.options] = tally
+    return dict(tallies_by_setting)
 
-    settings = grouped(solver.main, lambda t: t.setting if by_template else t.setting._replace(template=DEFAULT))
-    return {setting.wording: dict(map(tally, trials)) for setting, trials in settings.items()}
+
+# Lexical types
 
 
-def contrast_types(solvers: Sequence[Solver]) -> list[TypeContrast]:
-    """All problems together, which has the power to find an effect, and then each problem apart."""
-    pooled, apart = list[TypeContrast](), list[TypeContrast]()
+@dataclass(frozen=True)
+class TypeComparison:
+    """Type I, which keeps its words, against type III, which has new words in every sentence."""
+
+    series: str
+    problem: str
+    type_i: Sequence[Trial]
+    type_iii: Sequence[Trial]
+    adjusted_p: float = 1.0
+
+    @property
+    def p_value(self) -> float:
+        scores = [Score.of(self.type_i), Score.of(self.type_iii)]
+        return fisher([(score.correct, score.answered - score.correct) for score in scores])
+
+    @property
+    def verdict(self) -> str:
+        """How type III compares with type I."""
+        if self.adjusted_p >= SIGNIFICANCE:
+            return "no clear difference"
+        if Score.of(self.type_iii).accuracy < Score.of(self.type_i).accuracy:
+            return "harder"
+        return "easier"
+
+
+def compare_lexical_types(solvers: Sequence[Solver]) -> list[TypeComparison]:
+    """Compare the types over all problems together, which has the power to find an effect, and then by problem.
+
+    Holm's correction covers each of those two families of tests apart.
+    """
+    pooled = []
+    by_problem = []
     for series in answered_series(solvers):
-        problems = grouped(answered(series.trials), lambda trial: problem_name(trial.kind))
-        if own := [c for problem, trials in problems.items() if (c := _contrast(series.name, problem, trials))]:
-            trials = [trial for contrast in own for trial in (*contrast.same_words, *contrast.new_words)]
-            pooled += filter(None, [_contrast(series.name, ALL_PROBLEMS, trials)])
-            apart += own if len(own) > 1 else []
-    return [
-        contrast._replace(adjusted_p=p)
-        for family in (pooled, apart)
-        for contrast, p in zip(family, holm([contrast.adjusted_p for contrast in family]), strict=True)
-    ]
+        comparisons = []
+        for problem, trials in grouped(answered(series.trials), lambda trial: problem_name(trial.kind)).items():
+            trials_by_type = grouped(trials, lambda trial: trial.kind.lexical_type)
+            if "I" in trials_by_type and "III" in trials_by_type:
+                comparisons.append(TypeComparison(series.name, problem, trials_by_type["I"], trials_by_type["III"]))
+
+        if comparisons:
+            pooled.append(_pool(comparisons))
+        if len(comparisons) > 1:
+            by_problem += comparisons
+    return [*_with_adjusted_p(pooled), *_with_adjusted_p(by_problem)]
 
 
-def _contrast(series: str, problem: str, trials: Sequence[Trial]) -> TypeContrast | None:
-    same, new = ([trial for trial in trials if trial.kind.lexical_type == name] for name in ("I", "III"))
-    if not (same and new):
-        return None
-    table = [(score.correct, score.answered - score.correct) for score in map(Score.of, (same, new))]
-    return TypeContrast(series, problem, same, new, fisher(table))
+def _pool(comparisons: Sequence[TypeComparison]) -> TypeComparison:
+    type_i: list[Trial] = []
+    type_iii: list[Trial] = []
+    for comparison in comparisons:
+        type_i += comparison.type_i
+        type_iii += comparison.type_iii
+    return TypeComparison(comparisons[0].series, ALL_PROBLEMS, type_i, type_iii)
 
 
-def comparison_tables(comparisons: Sequence[Comparison], contrasts: Sequence[TypeContrast]) -> list[Block]:
-    paired = Table(
+def _with_adjusted_p(family: Sequence[TypeComparison]) -> list[TypeComparison]:
+    adjusted = holm([comparison.p_value for comparison in family])
+    return [replace(comparison, adjusted_p=p) for comparison, p in zip(family, adjusted, strict=True)]
+
+
+# Tables
+
+
+def comparison_tables(settings: Sequence[SettingComparison], types: Sequence[TypeComparison]) -> list[Block]:
+    """Return the tables of the section "What helps", leaving out one that would be empty."""
+    tables: list[Block] = []
+    if settings:
+        tables.append(_settings_table(settings))
+    if types:
+        tables.append(_types_table(types))
+    return tables
+
+
+def _settings_table(comparisons: Sequence[SettingComparison]) -> Table:
+    return Table(
         "paired-tests",
         "What helps, on the same puzzles?",
         "A pair is one puzzle, answered on both sides with all else equal. The exact two-sided test takes each puzzle, "
@@ -155,32 +247,47 @@ def comparison_tables(comparisons: Sequence[Comparison], contrasts: Sequence[Typ
             *columns("Before", "After", "Gain", group="Accuracy"),
             *columns("Holm p", "Verdict"),
         ],
-        [_paired_row(comparison) for comparison in comparisons],
+        [_settings_row(comparison) for comparison in comparisons],
     )
-    by_type = Table(
+
+
+def _settings_row(comparison: SettingComparison) -> list[Entry]:
+    change = comparison.change
+    test = comparison.test
+    trials_before, trials_after = zip(*comparison.pairs, strict=True)
+    return [
+        comparison.model,
+        f"{change.field}: {change.before} → {change.after}",
+        count(comparison.counts.units),
+        count(comparison.counts.pairs),
+        count(comparison.unreadable_pairs),
+        decimal(Score.of(trials_before).accuracy),
+        decimal(Score.of(trials_after).accuracy),
+        Value(f"{test.difference:+.3f}", test.difference, test.interval),
+        p_value(comparison.adjusted_p),
+        comparison.verdict,
+    ]
+
+
+def _types_table(comparisons: Sequence[TypeComparison]) -> Table:
+    return Table(
         "lexical-types",
         "Are new words in every sentence harder?",
         "Fisher's exact test. Holm's correction covers the rows for all problems, and the others apart. The paper has "
         "6 of 6 against 2 of 6 for Italian agreement with the appendix answer set, 6 of 6 against 5 of 5 for English "
         "causatives, and 5 of 5 against 4 of 5 for the mixture.",
         columns("Model and prompt", "Problem", "Type I", "Type III", "Holm p", "Type III is"),
-        [
-            [c.series, c.problem, accuracy(c.same_words), accuracy(c.new_words), p_value(c.adjusted_p), c.verdict]
-            for c in contrasts
-        ],
-        folded=len(contrasts) > 8,
+        [_types_row(comparison) for comparison in comparisons],
+        folded=len(comparisons) > _MAX_UNFOLDED_ROWS,
     )
-    return [table for table in (paired, by_type) if table.rows]
 
 
-def _paired_row(c: Comparison) -> list[Entry]:
-    sides = [Score.of(side).accuracy or 0 for side in zip(*c.pairs, strict=True)]
+def _types_row(comparison: TypeComparison) -> list[Entry]:
     return [
-        c.model,
-        f"{c.question.axis}: {c.question.before} → {c.question.after}",
-        *map(count, (c.puzzles, len(c.pairs), c.unreadable)),
-        *(Value(f"{side:.2f}", side) for side in sides),
-        Value(f"{c.test.difference:+.3f}", c.test.difference, c.test.interval),
-        p_value(c.adjusted_p),
-        c.verdict,
+        comparison.series,
+        comparison.problem,
+        accuracy_value(comparison.type_i),
+        accuracy_value(comparison.type_iii),
+        p_value(comparison.adjusted_p),
+        comparison.verdict,
     ]

@@ -1,146 +1,211 @@
-"""What the page says first. Each finding claims only what its tests show, and no headline has a partial figure."""
+"""Writes the findings at the top of the report.
+
+Each finding claims only what its tests show, and no headline gives a figure that rests on part of the puzzles.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from ....engine.report.blocks import Finding
 from ....engine.report.groups import grouped
-from ....engine.report.model_pairs import ModelPair, pair_findings
+from ....engine.report.model_pairs import ModelPair, describe_range, pair_findings
 from ....engine.report.stats import BY_FORMAT, SIGNIFICANCE, poisson_binomial_tail
 from ....engine.wording import counted
+from ..puzzle import Kind
 from ..puzzles import answer_sets_of
 from ..scores import Score, answered, p_against_chance
 from ..shortcuts import shortcut_accuracy
-from .coding import Coder, answers_and_patterns
-from .comparisons import ALL_PROBLEMS, Comparison, TypeContrast
-from .hints import hint_findings
-from .solvers import OUTRIGHT, Series, Solver, accuracy, answered_series, kind_name
+from .coding import Coder, PatternCounts
+from .comparisons import ALL_PROBLEMS, SettingComparison, TypeComparison
+from .dialogues import dialogue_findings
+from .solvers import SOLVED_BY_SHORTCUT, Series, Solver, accuracy_value, answered_series, kind_name
 
 
 def findings(
     solvers: Sequence[Solver],
-    comparisons: Sequence[Comparison],
-    contrasts: Sequence[TypeContrast],
+    setting_comparisons: Sequence[SettingComparison],
+    type_comparisons: Sequence[TypeComparison],
     coders: Sequence[Coder],
-    pairs: Sequence[ModelPair],
+    model_pairs: Sequence[ModelPair],
 ) -> list[Finding]:
-    candidates = list(answered_series(solvers))
-    if not candidates:
+    """Return the report's findings. The first two are about the best series."""
+    all_series = list(answered_series(solvers))
+    if not all_series:
         return [Finding("No puzzle has an answer", "The shortcuts need no model, and are shown below.")]
-    leader = max(candidates, key=_standing)
+
+    best = max(all_series, key=_rank)
+    all_answered = all(Score.of(solver.main_trials).is_complete for solver in solvers)
     return [
-        _against_chance(leader, len(candidates)),
-        _against_shortcuts(leader, len(candidates)),
-        *pair_findings(pairs, "puzzles"),
-        *_patterns(coders, all(Score.of(solver.main).complete for solver in solvers)),
-        *_lexical_types([contrast for contrast in contrasts if contrast.problem == ALL_PROBLEMS]),
-        *_effects(comparisons),
-        *hint_findings(solvers),
+        _against_chance(best, len(all_series)),
+        _against_shortcuts(best, len(all_series)),
+        *pair_findings(model_pairs, "puzzles"),
+        *_pattern_findings(coders, all_answered=all_answered),
+        *_lexical_type_findings(type_comparisons),
+        *_setting_findings(setting_comparisons),
+        *dialogue_findings(solvers),
     ]
 
 
-def _standing(series: Series) -> tuple[bool, float]:
-    """A whole series goes first. Then its interval's low end counts, so that a few lucky answers do not lead."""
+def _rank(series: Series) -> tuple[bool, float]:
+    """Rank a complete series first, and then by its interval's low end, so that a few lucky answers do not lead."""
     score = Score.of(series.trials)
-    return score.complete, ((score.interval or (0, 0))[0] - score.chance) / (1 - score.chance)
+    low, _ = score.interval
+    return score.is_complete, (low - score.chance) / (1 - score.chance)
 
 
-def _against_chance(leader: Series, rivals: int) -> Finding:
-    """The leader was picked from its rivals, so the p-value is multiplied by their number."""
-    score, value = Score.of(leader.trials), accuracy(leader.trials)
-    verdict = f"{'clearly' if p_against_chance(leader.trials) * rivals < SIGNIFICANCE else 'not clearly'} above chance"
-    name = f"{leader.name}, the best of {rivals} set-ups," if rivals > 1 else leader.name
+def _against_chance(best: Series, series_count: int) -> Finding:
+    """Say whether the best series beats guessing.
+
+    It was picked from `series_count` series, so its p-value is multiplied by that number.
+    """
+    verdict = "not clearly above chance"
+    if p_against_chance(best.trials) * series_count < SIGNIFICANCE:
+        verdict = "clearly above chance"
+    name = best.name
+    if series_count > 1:
+        name += f", the best of {series_count} set-ups,"
+
+    score = Score.of(best.trials)
+    accuracy = accuracy_value(best.trials)
     detail = (
-        f"{name} gets {score.correct:,} of "
-        f"{counted(score.answered, 'puzzle')} right {value.interval_text}. Guessing would get {score.chance:.2f}."
+        f"{name} gets {score.correct:,} of {counted(score.answered, 'puzzle')} right {accuracy.interval_text}. "
+        f"Guessing would get {score.chance:.2f}."
     )
     if score.unreadable:
         detail += f" Unreadable, and counted as wrong: {score.unreadable:,}."
-    if not score.complete:
+
+    if not score.is_complete:
         return Finding(f"Only {score.answered:,} of {score.asked:,} puzzles are answered; there, {verdict}", detail)
-    return Finding(f"Accuracy {value.text}, {verdict}", detail)
+    return Finding(f"Accuracy {accuracy.text}, {verdict}", detail)
 
 
-def _against_shortcuts(leader: Series, rivals: int) -> Finding:
-    """A mean over all kinds would hide those that a shortcut solves, so the test leaves them out and names them."""
-    trials = answered(leader.trials)
-    kinds = {}
-    for kind, own in grouped(trials, lambda trial: trial.kind).items():
-        puzzles = [leader.solver.puzzles[trial.puzzle] for trial in own]
-        kinds[kind] = max(shortcut_accuracy(puzzles).values())
-    partial = ""
-    if len(trials) < len(leader.trials):
-        partial = ", on the answered puzzles"
-    solved = [kind for kind, reached in kinds.items() if reached >= OUTRIGHT]
-    named = f"A surface cue gets {OUTRIGHT:.0%} or more on: {'; '.join(map(kind_name, solved))}. " if solved else ""
-    has_hard = any("hard" in answer_sets_of(kind.problem) for kind in solved)
-    advice = (
-        " “--answers hard” takes such cues away." if has_hard and leader.answer_set in ("paper", "appendix") else ""
-    )
-    if not (rest := [trial for trial in trials if trial.kind not in solved]):
-        detail = f"{named}A right answer shows nothing here.{advice}"
-        return Finding(f"A shortcut solves every kind of puzzle{partial}", detail)
-    score, chances = Score.of(rest), [max(kinds[trial.kind], 1 / len(trial.offered)) for trial in rest]
-    if poisson_binomial_tail(score.correct, chances) * rivals < SIGNIFICANCE:
-        standing = "Above"
-    elif poisson_binomial_tail(score.answered - score.correct, (1 - c for c in chances)) < SIGNIFICANCE:
-        standing = "Below"
-    else:
-        standing = "Not clearly above"
-    where = f", leaving out {len(solved)} of {len(kinds)} kinds that they solve" if solved else ""
+def _against_shortcuts(best: Series, series_count: int) -> Finding:
+    """Say whether the best series beats the shortcuts.
+
+    A mean over all kinds would hide those that a shortcut solves, so the test leaves those out and names them.
+    """
+    trials = answered(best.trials)
+    qualifier = ""
+    if len(trials) < len(best.trials):
+        qualifier = ", on the answered puzzles"
+
+    shortcut_by_kind = _best_shortcut_by_kind(best)
+    solved_kinds = [kind for kind, accuracy in shortcut_by_kind.items() if accuracy >= SOLVED_BY_SHORTCUT]
+    solved_note = ""
+    if solved_kinds:
+        names = "; ".join(kind_name(kind) for kind in solved_kinds)
+        solved_note = f"A surface cue gets {SOLVED_BY_SHORTCUT:.0%} or more on: {names}. "
+    advice = ""
+    has_hard_set = any("hard" in answer_sets_of(kind.problem) for kind in solved_kinds)
+    if has_hard_set and best.answer_set in ("paper", "appendix"):
+        advice = " “--answers hard” takes such cues away."
+
+    tested = [trial for trial in trials if trial.kind not in solved_kinds]
+    if not tested:
+        detail = f"{solved_note}A right answer shows nothing here.{advice}"
+        return Finding(f"A shortcut solves every kind of puzzle{qualifier}", detail)
+
+    correct = Score.of(tested).correct
+    chances = [max(shortcut_by_kind[trial.kind], trial.chance) for trial in tested]
+    headline = f"{_standing(correct, chances, series_count)} the shortcuts"
+    which_kinds = "all"
+    if solved_kinds:
+        headline += f", leaving out {len(solved_kinds)} of {len(shortcut_by_kind)} kinds that they solve"
+        which_kinds = "the other"
     return Finding(
-        f"{standing} the shortcuts{where}{partial}",
-        f"{named}On {'the other' if solved else 'all'} kinds together the model has {score.correct:,} of {len(rest):,} "
-        f"right, where the best cue for each, with no model and no rule, has {fmean(chances):.2f}.{advice}",
+        headline + qualifier,
+        f"{solved_note}On {which_kinds} kinds together the model has {correct:,} of {len(tested):,} right, where the "
+        f"best cue for each, with no model and no rule, has {fmean(chances):.2f}.{advice}",
     )
 
 
-def _patterns(coders: Sequence[Coder], all_answered: bool) -> Iterator[Finding]:
-    """By whoever has coded the most; on a tie, people go before a judge."""
-    counts = [(coder, answers_and_patterns(coder.coded)) for coder in coders]
-    if usable := [(coder, figures) for coder, figures in counts if figures[0]]:
-        coder, (total, answers, patterns, both) = max(usable, key=lambda entry: (entry[1][0], not entry[0].is_judge))
-        models = len({explanation.model for explanation, _ in coder.coded})
-        source = f" from {models} models" if models > 1 else ""
-        is_whole = all_answered and total == len(coder.explanations)
-        figures = f"{counted(answers, 'right answer')}, {counted(patterns, 'right pattern')}"
-        yield Finding(
-            (figures if is_whole else "Some explanations are coded") + (" (model-labelled)" if coder.is_judge else ""),
-            f"Of {counted(total, 'explanation')}{source} coded by {coder.name}: {figures}, {both:,} with both. "
-            + (
-                "The paper has 11 against 1 for causatives, and 9 against 6 for the mixture."
-                if is_whole
-                else f"Not coded: {len(coder.explanations) - total:,}, and any puzzle with no reply."
-            ),
-        )
-    elif unreadable := sum(coder.unreadable for coder in coders):
-        yield Finding("No explanation is coded", f"The judge's replies are unreadable, all {unreadable:,} of them.")
+def _best_shortcut_by_kind(series: Series) -> dict[Kind, float]:
+    """Return the best shortcut's accuracy on each kind, counting only the puzzles that the series answered."""
+    accuracies = {}
+    for kind, trials in grouped(answered(series.trials), lambda trial: trial.kind).items():
+        puzzles = [series.solver.puzzles[trial.puzzle] for trial in trials]
+        accuracies[kind] = max(shortcut_accuracy(puzzles).values())
+    return accuracies
 
 
-def _lexical_types(contrasts: Sequence[TypeContrast]) -> Iterator[Finding]:
-    if contrasts:
-        clear = _clear(Counter(contrast.verdict for contrast in contrasts), "harder", "easier")
-        yield Finding(
-            f"New words in every sentence: {clear or 'no clear effect'}",
-            f"Type III against type I, on the answered puzzles, in {counted(len(contrasts), 'set-up')}.",
-        )
+def _standing(correct: int, chances: Sequence[float], series_count: int) -> str:
+    """Say how `correct` right answers compare with a rival that has these chances on the same puzzles."""
+    if poisson_binomial_tail(correct, chances) * series_count < SIGNIFICANCE:
+        return "Above"
+    wrong = len(chances) - correct
+    if poisson_binomial_tail(wrong, [1 - chance for chance in chances]) < SIGNIFICANCE:
+        return "Below"
+    return "Not clearly above"
 
 
-def _effects(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    for subject, relevant in grouped(comparisons, lambda comparison: comparison.question.subject).items():
-        gains = sorted(comparison.test.difference for comparison in relevant)
-        span = " to ".join(dict.fromkeys(f"{gain:+z.2f}" for gain in (gains[0], gains[-1])))
-        detail = f"Accuracy changes by {span} on the same puzzles, in {counted(len(relevant), 'paired comparison')}."
-        if unreadable := sum(comparison.unreadable for comparison in relevant):
-            detail += f" Pairs with an unreadable reply: {unreadable:,} of {sum(len(c.pairs) for c in relevant):,}."
-        verdicts = Counter(comparison.verdict for comparison in relevant)
-        unclear = f"a difference that {BY_FORMAT}" if verdicts[BY_FORMAT] else "no clear effect"
-        yield Finding(f"{subject}: {_clear(verdicts, 'helps', 'hurts') or unclear}", detail)
+def _pattern_findings(coders: Sequence[Coder], *, all_answered: bool) -> Iterator[Finding]:
+    """Set right answers against right patterns, by whoever has coded the most. On a tie, people go before a judge."""
+    pattern_coders = [coder for coder in coders if PatternCounts.of(coder.coded).explanations]
+    if not pattern_coders:
+        unreadable = sum(coder.unreadable for coder in coders)
+        if unreadable:
+            yield Finding("No explanation is coded", f"The judge's replies are unreadable, all {unreadable:,} of them.")
+        return
+
+    coder = max(pattern_coders, key=lambda coder: (PatternCounts.of(coder.coded).explanations, not coder.is_judge))
+    counts = PatternCounts.of(coder.coded)
+    figures = f"{counted(counts.right_answers, 'right answer')}, {counted(counts.right_patterns, 'right pattern')}"
+
+    source = counted(counts.explanations, "explanation")
+    models = {explanation.model for explanation, _ in coder.coded}
+    if len(models) > 1:
+        source += f" from {len(models)} models"
+    detail = f"Of {source} coded by {coder.name}: {figures}, {counts.both_right:,} with both. "
+
+    not_coded = len(coder.explanations) - counts.explanations
+    if all_answered and not not_coded:
+        headline = figures
+        detail += "The paper has 11 against 1 for causatives, and 9 against 6 for the mixture."
+    else:
+        headline = "Some explanations are coded"
+        detail += f"Not coded: {not_coded:,}, and any puzzle with no reply."
+    if coder.is_judge:
+        headline += " (model-labelled)"
+    yield Finding(headline, detail)
 
 
-def _clear(verdicts: Counter[str], *words: str) -> str:
-    if verdicts.total() == 1:
-        return next((word for word in words if verdicts[word]), "")
-    clear = " and ".join(f"{word} in {verdicts[word]}" for word in words if verdicts[word])
-    return clear and f"{clear} of {verdicts.total()}"
+def _lexical_type_findings(comparisons: Sequence[TypeComparison]) -> Iterator[Finding]:
+    verdicts = Counter(comparison.verdict for comparison in comparisons if comparison.problem == ALL_PROBLEMS)
+    if not verdicts:
+        return
+    effect = _describe_verdicts(verdicts, "harder", "easier") or "no clear effect"
+    yield Finding(
+        f"New words in every sentence: {effect}",
+        f"Type III against type I, on the answered puzzles, in {counted(verdicts.total(), 'set-up')}.",
+    )
+
+
+def _setting_findings(all_comparisons: Sequence[SettingComparison]) -> Iterator[Finding]:
+    """Yield one finding for each subject, such as reasoning or the hint, over all models."""
+    for subject, comparisons in grouped(all_comparisons, lambda comparison: comparison.change.subject).items():
+        gains = describe_range([comparison.test.difference for comparison in comparisons])
+        tests = counted(len(comparisons), "paired comparison")
+        detail = f"Accuracy changes by {gains} on the same puzzles, in {tests}."
+        unreadable_pairs = sum(comparison.unreadable_pairs for comparison in comparisons)
+        if unreadable_pairs:
+            pairs = sum(len(comparison.pairs) for comparison in comparisons)
+            detail += f" Pairs with an unreadable reply: {unreadable_pairs:,} of {pairs:,}."
+
+        verdicts = Counter(comparison.verdict for comparison in comparisons)
+        effect = _describe_verdicts(verdicts, "helps", "hurts")
+        if not effect and verdicts[BY_FORMAT]:
+            effect = f"a difference that {BY_FORMAT}"
+        yield Finding(f"{subject}: {effect or 'no clear effect'}", detail)
+
+
+def _describe_verdicts(verdicts: Mapping[str, int], *clear_verdicts: str) -> str | None:
+    """Return text such as `helps in 2 and hurts in 1 of 5`, or None if none of the clear verdicts was reached."""
+    reached = [verdict for verdict in clear_verdicts if verdict in verdicts]
+    if not reached:
+        return None
+    total = sum(verdicts.values())
+    if total == 1:
+        return reached[0]
+    counts = " and ".join(f"{verdict} in {verdicts[verdict]}" for verdict in reached)
+    return f"{counts} of {total}"

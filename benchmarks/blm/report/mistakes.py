@@ -1,24 +1,30 @@
-"""What went wrong: the distractors that were chosen, and replies that could not be read."""
+"""The Mistakes section: which distractors were chosen, and which replies could not be read."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ....engine.report.blocks import BLANK, Block, Entry, Table, Value, columns, count, decimal, percent
+from ....engine.report.blocks import BLANK, Block, Entry, Table, columns, count, decimal, percent
 from ....engine.report.groups import grouped
-from ....engine.solving import REPLIED
-from ....engine.store.results import STATUSES
 from ..design import FULL
 from ..puzzle import CORRECT
 from ..scores import Trial
 from .solvers import Solver, problem_name
 
+_MAX_UNFOLDED_ROWS = 30
+
 
 def distractor_tables(solvers: Sequence[Solver]) -> list[Block]:
+    """Return the table of wrong answers by kind of distractor, or no block if there is no readable wrong answer."""
     rows: list[list[Entry]] = []
     for solver in solvers:
-        misses = (trial for trial in solver.main if trial.chosen not in (None, CORRECT))
-        for problem, trials in grouped(misses, lambda t: problem_name(t.kind._replace(language=None))).items():
+        misses = [trial for trial in solver.main_trials if trial.chosen not in (None, CORRECT)]
+        misses_by_problem = grouped(misses, lambda trial: problem_name(trial.kind, with_language=False))
+        for problem, trials in misses_by_problem.items():
             rows += [[solver.label, problem, *row] for row in _distractor_rows(trials)]
+    if not rows:
+        return []
+
     table = Table(
         "distractors",
         "Wrong answers by kind of distractor",
@@ -27,44 +33,41 @@ def distractor_tables(solvers: Sequence[Solver]) -> list[Block]:
         "widely. The kinds are explained in docs/blm-puzzles.md.",
         columns("Model", "Problem", "Distractor", "Times offered", "Chosen", "Expected", "Ratio"),
         rows,
-        folded=len(rows) > 30,
+        folded=len(rows) > _MAX_UNFOLDED_ROWS,
     )
-    return [table] if rows else []
+    return [table]
 
 
 def _distractor_rows(misses: Sequence[Trial]) -> list[list[Entry]]:
-    offered, expected = Counter[str](), dict[str, float]()
+    """Return a row for each kind of distractor, beginning with the one that attracts the most."""
+    offered = Counter[str]()
+    expected = defaultdict[str, float](float)
     for trial in misses:
-        for kind in trial.offered:
-            if kind != CORRECT:
-                offered[kind] += 1
-                expected[kind] = expected.get(kind, 0) + 1 / (len(trial.offered) - 1)
+        distractors = [kind for kind in trial.offered if kind != CORRECT]
+        for kind in distractors:
+            offered[kind] += 1
+            expected[kind] += 1 / len(distractors)
+
     chosen = Counter(trial.chosen for trial in misses)
+    ratios = {kind: chosen[kind] / expected[kind] for kind in offered}
     return [
-        [kind, count(offered[kind]), count(chosen[kind]), decimal(blind, 1), decimal(chosen[kind] / blind)]
-        for kind, blind in sorted(expected.items(), key=lambda entry: -chosen[entry[0]] / entry[1])
+        [kind, count(offered[kind]), count(chosen[kind]), decimal(expected[kind], 1), decimal(ratios[kind])]
+        for kind in sorted(ratios, key=lambda kind: -ratios[kind])
     ]
 
 
 def reading_table(solvers: Sequence[Solver]) -> Table:
-    groups = grouped((trial for solver in solvers for trial in solver.trials), lambda t: (t.model, t.setting))
-    reasons = list(dict.fromkeys(t.unreadable for trials in groups.values() for t in trials if t.unreadable))
-    rows: list[list[Entry]] = []
-    for (model, setting), trials in groups.items():
-        letters, unreadable = Counter(t.predicted for t in trials if t.predicted), Counter(t.unreadable for t in trials)
-        statuses, favourite = Counter(trial.status for trial in trials), BLANK
-        for letter, times in letters.most_common(1):
-            favourite = Value(percent(times, letters.total()).text, times / letters.total(), note=letter)
-        rows.append(
-            [
-                model,
-                setting.wording + (f", {setting.context}" if setting.context != FULL else ""),
-                count(letters.total()),
-                favourite,
-                *(count(unreadable[reason]) for reason in reasons),
-                *(count(statuses[status]) for status in STATUSES if status not in REPLIED),
-            ]
-        )
+    """Return the table that counts each model's readable, unreadable and missing replies in each setting."""
+    groups: list[list[Trial]] = []
+    for solver in solvers:
+        groups += grouped(solver.trials, lambda trial: trial.setting).values()
+
+    reasons = []
+    for trials in groups:
+        for trial in trials:
+            if trial.unreadable and trial.unreadable not in reasons:
+                reasons.append(trial.unreadable)
+
     return Table(
         "reading",
         "Readable, unreadable and unanswered",
@@ -76,5 +79,31 @@ def reading_table(solvers: Sequence[Solver]) -> Table:
             *columns(*(reason.capitalize() for reason in reasons), group="Unreadable"),
             *columns("Overflow", "Error", "Pending", group="Not answered"),
         ],
-        rows,
+        [_reading_row(trials, reasons) for trials in groups],
     )
+
+
+def _reading_row(trials: Sequence[Trial], reasons: Sequence[str]) -> list[Entry]:
+    setting = trials[0].setting
+    setting_name = setting.label
+    if setting.context != FULL:
+        setting_name += f", {setting.context}"
+
+    letters = Counter(trial.predicted for trial in trials if trial.predicted)
+    commonest_letter = BLANK
+    if letters:
+        [(letter, times)] = letters.most_common(1)
+        commonest_letter = replace(percent(times, letters.total()), note=letter)
+
+    unreadable = Counter(trial.unreadable for trial in trials)
+    statuses = Counter(trial.status for trial in trials)
+    return [
+        trials[0].model,
+        setting_name,
+        count(letters.total()),
+        commonest_letter,
+        *(count(unreadable[reason]) for reason in reasons),
+        count(statuses["context_overflow"]),
+        count(statuses["error"]),
+        count(statuses["pending"]),
+    ]

@@ -1,10 +1,9 @@
-"""ChatGPT-4's results in Merlo (2023), Tables 1 to 4. The author coded them by hand."""
+"""ChatGPT-4's results in Merlo (2023), Tables 1 to 4. The paper's author coded the explanations by hand."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from ..selection import Kind
+from ..puzzle import Kind
 
-# The agreement figures are for the candidates of Appendix E.1, and not for those of Figure 2.
 RIGHT_ANSWERS = {
     Kind("agreement", "it", "I", "appendix"): (6, 6),
     Kind("agreement", "it", "III", "appendix"): (2, 6),
@@ -13,20 +12,47 @@ RIGHT_ANSWERS = {
     Kind("mixed", "it", "I", "paper"): (5, 5),
     Kind("mixed", "it", "III", "paper"): (4, 5),
 }
+"""For each kind, (right answers, puzzles). Those for agreement are on the options of Appendix E.1, not of Figure 2."""
 
 
-class Coded(NamedTuple):
+@dataclass(frozen=True)
+class PublishedCoding:
+    """The paper's counts for the explanations of one problem."""
+
     explanations: int
     right_answers: int
     right_patterns: int
     elements: tuple[int, int]
+    """How many elements were named, and how many could have been."""
     attributes: tuple[int, int]
+    """How many attributes were named, and how many could have been."""
     procedures: tuple[int, ...]
-    """In the order of the scheme's organisation and methods."""
+    """How many explanations have each code of the scheme's `ORGANISATION` and `METHODS`, in their order."""
 
 
 TABLE_1 = {
-    "agreement": Coded(12, 8, 9, (43, 48), (42, 48), (9, 3, 4, 2, 11, 12)),  # The 9 patterns are Table 2's sum.
-    "causative": Coded(11, 11, 1, (56, 66), (20, 66), (1, 10, 10, 0, 10, 11)),
-    "mixed": Coded(10, 9, 6, (44, 60), (72, 90), (5, 5, 10, 0, 6, 9)),
+    "agreement": PublishedCoding(
+        explanations=12,
+        right_answers=8,
+        right_patterns=9,  # This is the sum of the paper's Table 2.
+        elements=(43, 48),
+        attributes=(42, 48),
+        procedures=(9, 3, 4, 2, 11, 12),
+    ),
+    "causative": PublishedCoding(
+        explanations=11,
+        right_answers=11,
+        right_patterns=1,
+        elements=(56, 66),
+        attributes=(20, 66),
+        procedures=(1, 10, 10, 0, 10, 11),
+    ),
+    "mixed": PublishedCoding(
+        explanations=10,
+        right_answers=9,
+        right_patterns=6,
+        elements=(44, 60),
+        attributes=(72, 90),
+        procedures=(5, 5, 10, 0, 6, 9),
+    ),
 }

@@ -1,46 +1,55 @@
-"""The models that solved puzzles, and the cells that their scores go into."""
+"""Loads the models that solved puzzles, and formats their scores and the names of puzzles for tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from ....engine.report.blocks import BLANK, Value, percent
 from ....engine.report.groups import grouped
 from ....engine.report.runs import ModelRun, RunData
-from ..coding.judge import is_judge, item_data
-from ..design import FULL, puzzle_in
-from ..puzzle import Puzzle
-from ..scores import Score, Setting, Trial, answered, read_trials
-from ..selection import Kind
+from ..coding.explanations import is_judge, item_data
+from ..design import FULL, Setting, puzzle_in
+from ..puzzle import Kind, Puzzle
+from ..scores import Score, Trial, answered, read_trials
 from ..shortcuts import shortcut_accuracy
 
-OUTRIGHT = 0.9
-"""A shortcut with this accuracy solves a kind of puzzle, and a right answer there shows nothing."""
+SOLVED_BY_SHORTCUT = 0.9
+"""A shortcut with this accuracy is said to solve a kind of puzzle. A model's right answer there shows nothing."""
 
 
 @dataclass(frozen=True)
 class Solver:
+    """A model that was asked puzzles, as opposed to a judge."""
+
     label: str
     trials: Sequence[Trial]
     puzzles: Mapping[str, Puzzle]
-    shortcuts: Mapping[str, Mapping[str, float]]
-    """By the kind's name, each shortcut's accuracy on the same puzzles."""
+    """The puzzles that it was asked, by name."""
+    shortcuts: Mapping[Kind, Mapping[str, float]]
+    """For each kind, each shortcut's accuracy on those puzzles."""
     had_dialogue: bool
 
     @property
-    def main(self) -> list[Trial]:
-        """Without the controls."""
+    def main_trials(self) -> list[Trial]:
+        """The trials without the controls."""
         return [trial for trial in self.trials if trial.setting.context == FULL]
 
     def context_of(self, trial: Trial) -> tuple[str, ...]:
+        """Return the seven sentences of a trial's puzzle. Trials that share them are not independent."""
         return self.puzzles[trial.puzzle].context
 
     def best_shortcut(self, kind: Kind) -> tuple[str, float]:
-        return max(self.shortcuts[kind.name].items(), key=lambda entry: entry[1])
+        """Return the name and the accuracy of the shortcut that does best on a kind."""
+        accuracies = self.shortcuts[kind]
+        best = max(accuracies, key=lambda name: accuracies[name])
+        return best, accuracies[best]
 
 
-class Series(NamedTuple):
-    """Trials in which no context occurs twice, so that they can be pooled as independent."""
+@dataclass(frozen=True)
+class Series:
+    """One solver's trials in one setting with one answer set, which the report calls a set-up.
+
+    No context occurs twice in it, so its trials can be pooled as independent.
+    """
 
     solver: Solver
     setting: Setting
@@ -49,54 +58,76 @@ class Series(NamedTuple):
 
     @property
     def name(self) -> str:
-        answers = "" if self.answer_set in (None, "paper") else f", {self.answer_set} answer sets"
-        return f"{self.solver.label} ({self.setting.wording}{answers})"
+        details = self.setting.label
+        if self.answer_set not in (None, "paper"):
+            details += f", {self.answer_set} answer sets"
+        return f"{self.solver.label} ({details})"
 
 
 def read_solvers(runs: Sequence[RunData]) -> list[Solver]:
-    return [_solver(run, model) for run in runs for model in run.models if not is_judge(model)]
+    solvers = []
+    for run in runs:
+        solvers += [_read_solver(run, model) for model in run.models if not is_judge(model)]
+    return solvers
 
 
-def _solver(run: RunData, model: ModelRun) -> Solver:
-    contents = {data["puzzle"]: data for _, data in item_data(run, model)}
-    puzzles = {name: puzzle_in(data) for name, data in contents.items()}
+def _read_solver(run: RunData, model: ModelRun) -> Solver:
+    # Several items hold each puzzle, and one of them is enough.
+    data_by_puzzle = {data["puzzle"]: data for _, data in item_data(run, model)}
+    puzzles = {name: puzzle_in(data) for name, data in data_by_puzzle.items()}
+
+    puzzles_by_kind = grouped(puzzles.values(), lambda puzzle: puzzle.kind)
+    shortcuts = {kind: shortcut_accuracy(of_kind) for kind, of_kind in puzzles_by_kind.items()}
     trials = read_trials(model.rows, model.label)
-    shortcuts = {kind.name: shortcut_accuracy(own) for kind, own in grouped(puzzles.values(), Kind.of).items()}
-    return Solver(model.label, trials, puzzles, shortcuts, run.manifest.config["dialogue"])
+    return Solver(model.label, trials, puzzles, shortcuts, had_dialogue=run.manifest.config["dialogue"])
 
 
 def answered_series(solvers: Sequence[Solver]) -> Iterator[Series]:
+    """Yield every series that has at least one answer. Where a file repeats a context, its first trial counts."""
     for solver in solvers:
-        for (setting, answer_set), trials in grouped(solver.main, lambda t: (t.setting, t.kind.answer_set)).items():
-            firsts = [own[0] for own in grouped(trials, solver.context_of).values()]
-            if answered(firsts):
-                yield Series(solver, setting, answer_set, firsts)
+        trials_by_series = grouped(solver.main_trials, lambda trial: (trial.setting, trial.kind.answer_set))
+        for (setting, answer_set), trials in trials_by_series.items():
+            distinct_trials = [repeats[0] for repeats in grouped(trials, solver.context_of).values()]
+            if answered(distinct_trials):
+                yield Series(solver, setting, answer_set, distinct_trials)
 
 
-def accuracy(trials: Sequence[Trial]) -> Value:
-    """Shaded by its distance from chance, unless its interval takes chance in."""
-    if not trials:
-        return BLANK
+def accuracy_value(trials: Sequence[Trial]) -> Value:
+    """Return an accuracy for a table. It is shaded by its distance from chance, unless its interval includes chance."""
     score = Score.of(trials)
-    if score.accuracy is None or score.interval is None:
+    if not score.answered:
         return Value(BLANK.text, note="not answered")
-    note = f"{score.correct:,} of {score.answered:,}" + (
-        f", of {score.asked:,} asked" if score.asked > score.answered else ""
-    )
-    is_clear = not score.interval[0] <= score.chance <= score.interval[1]
-    shade = is_clear * (score.accuracy - score.chance) / (1 - score.chance)
+
+    note = f"{score.correct:,} of {score.answered:,}"
+    if not score.is_complete:
+        note += f", of {score.asked:,} asked"
+
+    low, high = score.interval
+    shade = 0.0
+    if not low <= score.chance <= high:
+        shade = (score.accuracy - score.chance) / (1 - score.chance)
     return Value(f"{score.accuracy:.2f}", score.accuracy, score.interval, note, shade)
 
 
-def share(part: int, whole: int) -> Value:
-    return replace(percent(part, whole), note=f"{part:,} of {whole:,}") if whole else BLANK
+def share_value(part: int, whole: int) -> Value:
+    """Return a percentage for a table, with its counts as a note."""
+    if not whole:
+        return BLANK
+    return replace(percent(part, whole), note=f"{part:,} of {whole:,}")
 
 
-def problem_name(kind: Kind) -> str:
-    return ", ".join(
-        filter(None, (kind.problem, kind.language, None if kind.answer_set == "paper" else kind.answer_set))
-    )
+def problem_name(kind: Kind, *, with_language: bool = True) -> str:
+    """Return a name such as `agreement, it, hard`. The paper's answer set goes unnamed."""
+    parts = [kind.problem]
+    if with_language and kind.language:
+        parts.append(kind.language)
+    if kind.answer_set and kind.answer_set != "paper":
+        parts.append(kind.answer_set)
+    return ", ".join(parts)
 
 
 def kind_name(kind: Kind) -> str:
-    return problem_name(kind) + (f", type {kind.lexical_type}" if kind.lexical_type else "")
+    """Return a name such as `agreement, it, hard, type III`."""
+    if kind.lexical_type:
+        return f"{problem_name(kind)}, type {kind.lexical_type}"
+    return problem_name(kind)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fanshot.benchmarks.blm.answers import read_answer
+from fanshot.benchmarks.blm.reading import read_answer
 
 CONTEXT = ["The key to the drawer is lost.", "The key to the drawers of the desk is lost."]
 OPTIONS = [

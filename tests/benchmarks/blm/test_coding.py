@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from fanshot.benchmarks.blm.coding.judge import Explanation, read_codes
+from fanshot.benchmarks.blm.coding.explanations import Explanation
+from fanshot.benchmarks.blm.coding.judge import read_codes
 from fanshot.benchmarks.blm.coding.scheme import ATTRIBUTES, ELEMENTS, codes_for
 from fanshot.benchmarks.blm.coding.sheets import read_sheet, store_codes, stored_codes, write_blank_sheet
 from fanshot.benchmarks.blm.puzzles import generate

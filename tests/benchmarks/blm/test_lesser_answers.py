@@ -3,7 +3,7 @@
 import pytest
 from candidates import OPTIONS
 
-from fanshot.benchmarks.blm.answers import read_answer
+from fanshot.benchmarks.blm.reading import read_answer
 
 
 @pytest.mark.parametrize("verdict", ["Answer: B", "The correct answer is B."])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from candidates import OPTIONS
 
-from fanshot.benchmarks.blm.answers import read_answer
+from fanshot.benchmarks.blm.reading import read_answer
 
 
 def test_an_ordinary_reply_is_mostly_read_and_never_misread():

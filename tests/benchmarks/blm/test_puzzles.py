@@ -162,7 +162,7 @@ def test_the_papers_agreement_distractors_have_its_names():
 @pytest.mark.parametrize("template", [agreement.ENGLISH, agreement.ITALIAN, conditionals.TENSES, conditionals.MIXED])
 def test_lexical_types_keep_all_words_or_change_one_or_repeat_none(template):
     def drafts(lexical_type):
-        bare = replace(template, say=lambda words, form: words)
+        bare = replace(template, write_sentence=lambda words, form: words)
         return islice(bare.drafts(lexical_type, "hard", Dice(1), Dice(2)), 30)
 
     for context, gold, _ in drafts("I"):

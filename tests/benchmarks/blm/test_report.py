@@ -5,7 +5,7 @@ import pytest
 from in_memory import page_in_memory
 from scipy.stats import binomtest, fisher_exact
 
-from fanshot.benchmarks.blm.coding.judge import explanations_in
+from fanshot.benchmarks.blm.coding.explanations import explanations_in
 from fanshot.benchmarks.blm.coding.sheets import store_codes
 from fanshot.benchmarks.blm.design import Design
 from fanshot.benchmarks.blm.files import write_puzzles

@@ -5,7 +5,7 @@ from scripted import Scripted, plan_of
 
 from fanshot.benchmarks.blm.design import Design, puzzle_in
 from fanshot.benchmarks.blm.files import write_puzzles
-from fanshot.benchmarks.blm.prompts import MOST_HINTS, TEMPLATES, Wording
+from fanshot.benchmarks.blm.prompts import MAX_DIALOGUE_HINTS, TEMPLATES, Wording
 from fanshot.benchmarks.blm.puzzles import LANGUAGES_OF, generate
 from fanshot.benchmarks.blm.selection import Selection
 from fanshot.benchmarks.blm.study import STUDY
@@ -81,7 +81,7 @@ async def test_a_dialogue_goes_on_until_the_answer_is_right(design_of, play):
 def test_hints_give_away_no_letter_and_no_candidate(problem, template):
     [puzzle] = generate(problem, "it", "I", "paper", 1, 0)
     hints = Wording(TEMPLATES.load(template)).dialogue_hints(puzzle)
-    assert len(set(hints)) == MOST_HINTS
+    assert len(set(hints)) == MAX_DIALOGUE_HINTS
     assert not re.search(r"\b[A-H]\b(?!')", " ".join(hints))
     assert not any(option.text[:-1] in hint for option in puzzle.options for hint in hints)
 

@@ -1,4 +1,7 @@
-"""Subjects, first attractors, predicates and second attractors. No noun is in two slots."""
+"""English words for agreement puzzles.
+
+A frame lists subjects, first attractors, predicates and second attractors. No noun is in two slots.
+"""
 
 from . import frame
 

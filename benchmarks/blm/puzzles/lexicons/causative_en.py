@@ -1,4 +1,4 @@
-"""Verbs that alternate, in the past tense, with the states before and after."""
+"""English words for causative puzzles. Each verb can be transitive or intransitive, and is in the past tense."""
 
 from . import Change, domain, entries
 

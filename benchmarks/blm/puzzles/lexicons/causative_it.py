@@ -1,4 +1,4 @@
-"""Verbs whose intransitive takes `si`, as participles, with the states before and after."""
+"""Italian words for causative puzzles. Each verb takes `si` when intransitive, and is given as a participle."""
 
 from . import Change, domain, entries
 

@@ -1,5 +1,6 @@
-"""People as a masculine and a feminine noun, their conduct, what it earns them, and incidental phrases.
+"""Italian words for conditionals.
 
+A frame lists people (a masculine and a feminine noun each), their conduct, what it earns them, and incidental phrases.
 Every adjective has four forms, so that it shows number and gender.
 """
 
