@@ -67,8 +67,7 @@ class Scratch:
             return self._buffer[offset_in_buffer : offset_in_buffer + size]
 
         assert self._file is not None
-        self._file.seek(offset)
-        return self._file.read(size)
+        return os.pread(self._file.fileno(), size, offset)  # It moves no position, so several threads may read at once.
 
     def _flush(self) -> None:
         try:
