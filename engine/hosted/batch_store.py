@@ -56,7 +56,7 @@ class Batch(BaseModel):
     stage: Stage = Stage.PREPARING
     begun_at: float
     reserved: dict[str, float]
-    """The worst case of each request in USD, by key and in the order of the lines. It is emptied when the batch ends."""
+    """The worst case of each request in USD, by key and in line order. It is emptied when the batch ends."""
     requests: int
     tokens: int
     queued_tokens: int

@@ -272,7 +272,7 @@ def reply_cost_usd(reply: Reply, backend: HostedBackend, times: Iterable[float])
 
 
 def _price(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> tuple[Reply, dict[str, float]]:
-    """Return the reply with its cost, and what the cache and the route saved. A cost that the provider states is kept."""
+    """Return the reply with its cost, and what the cache and the route saved. A provider's own figure is kept."""
     prompt_tokens = reply.prompt_tokens
     output_tokens = reply.output_tokens
     if reply.cost_usd is not None or prompt_tokens is None or output_tokens is None:

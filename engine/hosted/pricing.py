@@ -75,7 +75,7 @@ class Caching:
 
 @dataclass(frozen=True, slots=True)
 class ExplicitCaching:
-    """The rules of explicit caches. One is created by its own call, at the live price of its tokens, and always hits."""
+    """The rules of explicit caches. One is created by its own call at the live price, and then always hits."""
 
     min_tokens: int
     storage_usd: float

@@ -19,16 +19,13 @@ class ConcurrencyLimit:
         self._call_ended = asyncio.Event()
 
     @asynccontextmanager
-    async def admitted(
-        self, *, has_room: Callable[[], bool] = lambda: True, pace: Callable[[], Awaitable[None]] | None = None
-    ) -> AsyncIterator[None]:
+    async def admitted(self, *, pace: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
         """Count a call as in flight during the block. The next call in line waits for room, and then awaits `pace`."""
         async with self._next_in_line:
-            while self.in_flight >= self.size or not has_room():
+            while self.in_flight >= self.size:
                 self._call_ended.clear()
                 await self._call_ended.wait()
-            if pace:
-                await pace()
+            await pace()
             self.in_flight += 1
 
         try:

@@ -5,7 +5,7 @@ from hosted import LUNA, job_of, short
 from fanshot.cli import progress as module
 from fanshot.engine import Reply
 from fanshot.engine.events import BackendReady, ItemDone, Replied
-from fanshot.engine.hosted import silence
+from fanshot.engine.hosted.live import silence
 from fanshot.engine.runner import Runner
 from fanshot.engine.spec import RunSpec
 from fanshot.engine.store.folder import RunFolder

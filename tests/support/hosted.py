@@ -11,8 +11,9 @@ from scripted import items_of, plan_of, rows_in, run_jobs
 from fanshot.backends import load
 from fanshot.backends.api.prices import Prices
 from fanshot.engine import open_run
-from fanshot.engine.hosted import batch_job as lifecycle
-from fanshot.engine.hosted import faults, live, model
+from fanshot.engine.hosted import faults, model
+from fanshot.engine.hosted.batch import job as lifecycle
+from fanshot.engine.hosted.live import attempts
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
@@ -52,7 +53,7 @@ def hurry(patch):
     patch(faults, "BACKOFF_SECONDS", 0.001)
     patch(lifecycle, "LISTING_LAG_SECONDS", 0.05)
     patch(lifecycle, "MISSING_SECONDS", 0.05)
-    patch(live, "GRACE_SECONDS", 0.3)
+    patch(attempts, "GRACE_SECONDS", 0.3)
     patch(model, "IDLE_SECONDS", 0.05)
     patch(Prices, "_offers", quick_offers)
 

@@ -31,8 +31,8 @@ from fanshot.backends.api.providers.gemini import GeminiBatches
 from fanshot.backends.api.providers.openai import OpenAIBatches
 from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError
-from fanshot.engine.hosted import batch_job as lifecycle
-from fanshot.engine.hosted.spool import Spool
+from fanshot.engine.hosted.batch import job as lifecycle
+from fanshot.engine.hosted.batch.spool import Spool
 from fanshot.engine.runner import Runner
 from fanshot.engine.scheduler import Scheduler
 from fanshot.engine.spec import RunSpec

@@ -25,7 +25,7 @@ from standin import Canned
 
 from fanshot.backends.api.providers.openai import OpenAIBatches
 from fanshot.engine import BudgetError, Engine, FanshotError, Request, UsageError
-from fanshot.engine.hosted import live
+from fanshot.engine.hosted.live import attempts
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.study import ONE_REPLY
 from fanshot.engine.wording import dollars
@@ -114,7 +114,7 @@ async def test_a_refused_call_costs_nothing_and_a_lost_one_its_worst_case(server
 
 
 async def test_a_stop_waits_a_moment_for_calls_that_are_paid_for(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(live, "GRACE_SECONDS", 3)
+    monkeypatch.setattr(attempts, "GRACE_SECONDS", 3)
     server.url("deepseek")
     server.rules.latency = 0.3
     running = asyncio.create_task(run(tmp_path, DEEPSEEK, short(20), concurrency=5))

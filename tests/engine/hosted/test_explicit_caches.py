@@ -20,7 +20,7 @@ from scripted import items_of
 from standin import Canned
 
 from fanshot.engine import BudgetError, Message, Request
-from fanshot.engine.hosted import cache_plans
+from fanshot.engine.hosted.caching import explicit_plan
 from fanshot.engine.runner import Runner
 from fanshot.engine.spec import RunSpec
 from fanshot.engine.store.folder import RunFolder
@@ -88,7 +88,7 @@ async def test_none_is_made_beside_tools(server, tmp_path):
 
 
 async def test_a_long_group_keeps_its_cache_alive(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache_plans, "_LIVE_SECONDS", 2)
+    monkeypatch.setattr(explicit_plan, "_LIVE_LIFETIME_SECONDS", 2)
     server.rules.latency = 0.15
     await run(tmp_path, GEMINI, items := grouped(1, 20), concurrency=1)
     assert_answered_once(tmp_path, server, items)

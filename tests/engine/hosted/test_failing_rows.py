@@ -199,13 +199,13 @@ async def test_a_firewall_that_blocks_the_first_row_costs_that_row(server, tmp_p
 
 
 async def test_rows_that_are_throttled_for_ever_cost_themselves(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("fanshot.engine.hosted.retries.STALL_SECONDS", 0.1)
+    monkeypatch.setattr("fanshot.engine.hosted.live.retries.STALL_SECONDS", 0.1)
     poison(server, 429, "This request would exceed your rate limit of 30,000 input tokens per minute.")
     assert statuses(await run(tmp_path, PLAIN, mixed("first", 3, 8), concurrency=2)) == {"error": 3, "ok": 5}
 
 
 async def test_a_long_rate_limit_on_every_call_costs_no_row(server, tmp_path, monkeypatch):
-    monkeypatch.setattr("fanshot.engine.hosted.retries.STALL_SECONDS", 0.02)
+    monkeypatch.setattr("fanshot.engine.hosted.live.retries.STALL_SECONDS", 0.02)
     server.inject("complete", 429, times=25)
     assert statuses(await run(tmp_path, PLAIN, short(3))) == {"ok": 3}
 

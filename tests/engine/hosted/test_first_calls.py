@@ -22,7 +22,7 @@ from scripted import items_of, rows_in
 from standin import Canned
 
 from fanshot.engine import BudgetError, Message, UsageError
-from fanshot.engine.hosted import first_calls
+from fanshot.engine.hosted.admission import queue
 
 STRANGE = Canned(400, {"error": {"message": "Your region may not use this model (request 7f3a9)."}})
 
@@ -107,7 +107,7 @@ async def test_the_first_call_of_each_shape_goes_alone(server, tmp_path):
 
 
 async def test_a_first_call_that_hangs_does_not_hold_up_the_run(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(first_calls, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(queue, "PATIENCE_SECONDS", 0.05)
     server.inject("complete", "stall")
     running = asyncio.create_task(run(tmp_path, LUNA, short(10)))
     async with asyncio.timeout(30):

@@ -145,7 +145,7 @@ async def test_auto_takes_no_batches_where_a_region_is_promised_only_for_live_ca
 
 @pytest.mark.parametrize("status", [429, 503])
 async def test_flex_with_no_capacity_gives_way_to_the_next_route(server, tmp_path, monkeypatch, status):
-    monkeypatch.setattr("fanshot.engine.hosted.retries.STALL_SECONDS", 0.2)
+    monkeypatch.setattr("fanshot.engine.hosted.live.retries.STALL_SECONDS", 0.2)
     admit = Account.admit
 
     def admit_all_but_flex(self, dialect, body, *arguments):

@@ -7,11 +7,16 @@ from hosted import DEEPSEEK, GEMINI, HAIKU, LUNA, MINI, assert_answered_once, bo
 from scripted import items_of
 
 from fanshot.engine import Message, Reply
-from fanshot.engine.hosted import packing
-from fanshot.engine.hosted.findings import CacheWatch, Findings
+from fanshot.engine.hosted.admission.queue import AdmissionQueue, Ticket
+from fanshot.engine.hosted.admission.shapes import ShapeRule
+from fanshot.engine.hosted.admission.slow_start import SlowStartRule
+from fanshot.engine.hosted.admission.warmups import WarmupRule
+from fanshot.engine.hosted.batch import waves
+from fanshot.engine.hosted.caching.observations import CacheObservations, HitRateCheck
+from fanshot.engine.hosted.prepared import PreparedRequest
 from fanshot.engine.hosted.pricing import Caching
-from fanshot.engine.hosted.prompts import Outgoing, Prefix, Prompt
-from fanshot.engine.hosted.warming import WarmupQueue
+from fanshot.engine.hosted.prompts import Prefix, Prompt
+from fanshot.engine.hosted.replanning import Replanning
 
 
 def misses(server):
@@ -22,14 +27,19 @@ class Queue:
     """Requests that take turns, and are answered when a test says so."""
 
     def __init__(self, slots, groups):
-        self.turns, self.going = WarmupQueue(slots, Caching(0, 60), CacheWatch(Findings(), 0)), {}
+        shapes = ShapeRule()
+        shapes.record_answer("")
+        warmups = WarmupRule(Caching(0, 60), HitRateCheck(CacheObservations(Replanning()), 0))
+        self.turns = AdmissionQueue(slots, shapes, warmups, SlowStartRule(lambda: None, keeps_limits=True))
+        self.going = {}
         self.tasks = [asyncio.create_task(self._ask(name)) for name in groups.split()]
 
     async def _ask(self, name):
         mark = Prefix(name[0], 1, 90, 90)
-        async with self.turns.slot(Outgoing(name, Prompt((mark,), 100, 100), (mark,), 1), "", 0) as turn:
+        ticket = Ticket(PreparedRequest(name, Prompt((mark,), 100, 100), (mark,), 1), lambda: True, lambda: 0)
+        async with self.turns.slot(ticket):
             self.going[name] = asyncio.get_running_loop().create_future()
-            self.turns.answered(turn, Reply("", "stop", 100, await self.going[name]))
+            self.turns.record_reply(ticket, Reply("", "stop", 100, await self.going[name]))
 
     async def after(self, name=None, cached_tokens=0):
         """Who is in flight once this one is answered."""
@@ -108,7 +118,7 @@ async def test_a_warm_up_that_went_cold_is_repeated_once_and_then_done_without(s
     await run(tmp_path, HAIKU, items, route="batch", wait=False)
     assert [(batch["requests"], batch["purpose"]) for batch in summary_of(tmp_path)["batches"]] == [(1, "warmup")]
     later = type("Clock", (), {"time": staticmethod(lambda: time.time() + 2 * 3600)})
-    monkeypatch.setattr(packing, "time", later)
+    monkeypatch.setattr(waves, "time", later)
     await run(tmp_path, HAIKU, items, route="batch")
     assert [batch.size for batch in server.batches] == [1, 1, 8]
     assert "cache_control" not in json.dumps(server.batches[-1].bodies)

@@ -25,7 +25,7 @@ def test_the_bound_covers_the_body(server, keywords):
     for name in (PLAIN, LUNA, PRO, ROUTED_HAIKU, HAIKU, GEMINI, BEDROCK):
         backend = hosted(name)
         try:
-            bound = PromptSizer(backend).measure(asked).most_tokens
+            bound = PromptSizer(backend).measure(asked).token_bound
         except (RequestError, UsageError):
             continue
         body, _ = backend.body(HostedCall(asked.with_max_tokens(300), "", []))

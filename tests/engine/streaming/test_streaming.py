@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from scripted import Scripted, Words, items_of, rows_in, run_jobs
 
 from fanshot.engine import Message, Request, UsageError
-from fanshot.engine.hosted.prompts import Outgoing, Prefix, Prompt
-from fanshot.engine.hosted.spool import Spool
+from fanshot.engine.hosted.batch.spool import Spool
+from fanshot.engine.hosted.prepared import PreparedRequest
+from fanshot.engine.hosted.prompts import Prefix, Prompt
 from fanshot.engine.items.shards import divide
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.spec import Job
@@ -115,7 +116,7 @@ def test_requests_that_wait_for_a_batch_keep_their_prefixes_on_disk(tmp_path):
         return Request([Message("user", (f"{number:050000}", "Why?"))])
 
     spool = Spool(tmp_path)
-    waiting = [Outgoing(str(n), Prompt((Prefix(str(n), 1, 1, 1),), 2, 2), (), 1) for n in range(100)]
+    waiting = [PreparedRequest(str(n), Prompt((Prefix(str(n), 1, 1, 1),), 2, 2), (), 1) for n in range(100)]
     tracemalloc.start()
     try:
         for number, outgoing in enumerate(waiting):

@@ -1,12 +1,12 @@
-"""Tells rows that always fail from a provider that is failing, by asking it a trivial request: a probe."""
+"""Probes: trivial requests that show whether the provider is failing, or only some rows."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from itertools import chain
 
-from ..message import Piece
-from ..request import Request
+from ...message import Piece
+from ...request import Request
 
 PROBE_TEXT = "Say OK."
 _PROBE_TOKENS = 256
@@ -20,9 +20,13 @@ Probe = Callable[[], Awaitable[bool]]
 
 
 def probe_like(request: Request, *, shared_pieces: int | None, same_settings: bool) -> Request:
-    """A request without this one's own text. It keeps what all rows have in common, since a fault there hits them all.
+    """Return a request without this one's own text, but with what all rows share, since a fault there hits them all.
 
-    That is the roles of the messages and the text of the first `shared_pieces`. With None, it is neither.
+    Args:
+        request: The request that failed.
+        shared_pieces: How many pieces of text begin every request. The probe keeps those, and the roles of all the
+            messages. With None, it is a single user message.
+        same_settings: Whether all rows have this request's settings, in which case the probe has them too.
     """
     settings = {"max_tokens": _PROBE_TOKENS, "endpoint": request.endpoint}
     if same_settings:
@@ -50,7 +54,7 @@ class SharedOpening:
         return len(self._pieces or ())
 
     def add(self, request: Request) -> None:
-        """A request's last piece is always its own."""
+        """Shorten the shared opening to what this request has too. Its last piece never counts as shared."""
         if self._pieces == []:
             return
         opening = list(chain.from_iterable(request.spans))[:-1]
@@ -72,24 +76,25 @@ class FailureStreak:
         self.only_probes_pass = False
         """Every row has been throttled for minutes, and a probe was not. Waiting will not let those rows through."""
         self._next_probe_at = _FAILURES_BEFORE_FIRST_PROBE
+        """The number of failures at which the next probe is sent."""
         self._began_at: float | None = None
         self._stalls_probed = 0
         self._probing = asyncio.Lock()
 
     def end(self) -> None:
-        """A row's own call was answered."""
+        """End the streak, because a row's own call was answered."""
         self.answered_rows += 1
         self.only_probes_pass = False
         self._start_over(_FAILURES_BEFORE_FIRST_PROBE)
 
     def trouble_seconds(self) -> float:
-        """How long calls have been failing. The first to ask starts the clock."""
+        """Return how long calls have been failing. The first call of this method in a streak starts the clock."""
         now = time.monotonic()
         if self._began_at is None:
             self._began_at = now
         return now - self._began_at
 
-    async def failed(self, probe: Probe) -> None:
+    async def record_failure(self, probe: Probe) -> None:
         """Count a failure, and probe if that is due. A probe that is out is waited for, so that its result counts."""
         self.failures += 1
         async with self._probing:
@@ -101,8 +106,8 @@ class FailureStreak:
             else:
                 self._next_probe_at = self.failures + _FAILURES_BEFORE_FIRST_PROBE
 
-    async def throttled(self, probe: Probe, stall_seconds: float) -> None:
-        """Probe once for every `stall_seconds` in which nothing is answered."""
+    async def record_throttle(self, probe: Probe, stall_seconds: float) -> None:
+        """Take note of a 429, and probe once for every `stall_seconds` in which nothing is answered."""
         stalls = int(self.trouble_seconds() / stall_seconds)
         if stalls > self._stalls_probed and not self.only_probes_pass:
             self._stalls_probed = stalls
