@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from hosted import LUNA, job_of, short
 
-from fanshot.cli import progress as module
+from fanshot.cli import tally as module
 from fanshot.engine import Reply
 from fanshot.engine.events import BackendReady, ItemDone, Replied
 from fanshot.engine.hosted.live import silence

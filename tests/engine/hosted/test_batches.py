@@ -37,7 +37,7 @@ from fanshot.engine.runner import Runner
 from fanshot.engine.scheduler import Scheduler
 from fanshot.engine.spec import RunSpec
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.segments import scan_frames
+from fanshot.engine.store.frames import scan_frames
 from fanshot.engine.study import ONE_REPLY
 
 OF_ANY_LENGTH = [name for name in EVERY_BATCH_API if name != PRO]

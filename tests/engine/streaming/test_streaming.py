@@ -111,7 +111,9 @@ def test_items_that_are_damaged_after_they_were_opened_are_not_read(tmp_path):
         next(stored.read([0]))
 
 
-def test_requests_that_wait_for_a_batch_keep_their_prefixes_on_disk(tmp_path):
+def test_requests_that_wait_for_a_batch_keep_their_prefixes_on_disk(tmp_path, monkeypatch):
+    shrink(monkeypatch)
+
     def request(number):
         return Request([Message("user", (f"{number:050000}", "Why?"))])
 
