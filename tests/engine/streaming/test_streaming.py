@@ -128,4 +128,3 @@ def test_requests_that_wait_for_a_batch_keep_their_prefixes_on_disk(tmp_path, mo
         tracemalloc.stop()
     assert held < 100 * 5000
     assert spool.read(waiting[7]) == request(7)
-    spool.close()
