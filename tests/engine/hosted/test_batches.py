@@ -33,8 +33,8 @@ from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError
 from fanshot.engine.hosted.batch import job as lifecycle
 from fanshot.engine.hosted.batch.spool import Spool
+from fanshot.engine.item_queue import ItemQueue
 from fanshot.engine.runner import Runner
-from fanshot.engine.scheduler import Scheduler
 from fanshot.engine.spec import RunSpec
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.frames import scan_frames
@@ -306,7 +306,7 @@ async def test_a_batch_lost_from_both_records_is_named(server, tmp_path):
 @pytest.mark.parametrize("name", [MINI, HAIKU])
 async def test_many_requests_go_in_passes_and_few_wait_in_memory(server, tmp_path, monkeypatch, name):
     items, waiting, add = grouped(2, 20), [], Spool.add
-    monkeypatch.setattr(Scheduler, "pass_items", 4)
+    monkeypatch.setattr(ItemQueue, "pass_items", 4)
     monkeypatch.setattr(Spool, "add", lambda spool, *rest: (add(spool, *rest), waiting.append(len(spool))))
     server.rules.hold = True
     await run(tmp_path, name, items, route="batch", wait=False)

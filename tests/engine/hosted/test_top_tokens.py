@@ -80,7 +80,8 @@ async def test_a_model_that_rejects_logprobs_stops_the_run_unbilled(server, tmp_
 async def test_a_server_that_ignores_logprobs_stops_the_run(server, tmp_path):
     server.rules.ignore_logprobs = True
     with pytest.raises(UsageError, match="without log-probabilities"):
-        await run(tmp_path, PLAIN, short(50, choices=CHOICES), concurrency=1)
+        # Under a budget a call waits for the journal, so it cannot overtake the check of earlier replies.
+        await run(tmp_path, PLAIN, short(50, choices=CHOICES), concurrency=1, budget_usd=1, price=[1, 0.1, 2])
     assert len(server.charges) < 5
 
 
