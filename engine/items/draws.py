@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ..backend import Backend, samples_by_default
+from ..backend import Backend
 from ..keys import KeyIndex, digest
 from ..request import Request
 from ..study import Item
@@ -15,7 +15,7 @@ MAX_SAMPLES = 100_000
 
 def drawn_by(backend: Backend, items: ItemTable) -> ItemTable:
     """Return the items for this backend, with separate draws if it samples requests that have no temperature."""
-    if not samples_by_default(backend):
+    if not backend.samples_by_default:
         return items
 
     def separated_items() -> Iterator[Item]:

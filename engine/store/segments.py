@@ -25,7 +25,7 @@ from ..solving import Record
 from .frames import FRAME_RECORDS as FRAME_RECORDS
 from .frames import encode_frame as encode_frame
 from .frames import read_frame, scan_frames
-from .manifest import FORMAT
+from .formats import FORMAT
 
 _SEGMENT_PATTERN = "*.journal"
 _KEYS_PER_READ = 16_384

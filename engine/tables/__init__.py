@@ -8,7 +8,7 @@ the modules in this order:
 3. The forms, among which `open_table` chooses:
    - CSV and TSV: `delimited` and `csv_rows`, with `grid` to find the header.
    - Workbooks: `workbook` and `number_formats`.
-   - JSON: `documents` and `json_text`.
+   - JSON: `json_rows` and `json_text`.
    - Parquet and data frames: `columnar`, `parquet`, `frames` and `class_labels`.
 4. From rows to items: `template`, `ids`, `unaskable`, and `run_results` for a table that an earlier run wrote.
 5. From the input's columns to the results: `carrying` and `columns`.
@@ -21,9 +21,9 @@ from pathlib import Path
 from ..errors import UsageError
 from .archives import ZIP_MAGIC
 from .delimited import DelimitedTable
-from .documents import TELLING_LINES, JsonTable, is_json_lines
 from .files import File
 from .frames import Frame, FrameTable
+from .json_rows import TELLING_LINES, JsonTable, is_json_lines
 from .parquet import PARQUET_MAGIC, ParquetTable, find_parts
 from .records import Needs, Table
 

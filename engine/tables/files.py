@@ -262,7 +262,7 @@ class _IndependentReader(io.RawIOBase):
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield the numbered lines of a user's text file, as `File.lines` does."""
+    """Yield the numbered lines of a user's text file, without their ends. Any undecodable byte refuses it."""
     return File(path).lines()
 
 

@@ -240,7 +240,7 @@ class Table(ABC):
         except ValueError as error:
             raise UsageError(f"{self.place(number)}: {error}.") from None
 
-    def _require_columns(self, record: Record) -> None:  # noqa: B027
+    def _require_columns(self, record: Record) -> None:
         """Check that a row has the needed columns. Only a form in which each row names its own columns needs this."""
 
     def _register_columns(self, names: Iterable[str]) -> list[str]:

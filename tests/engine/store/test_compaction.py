@@ -7,10 +7,11 @@ import pytest
 from scripted import Scripted, essence, items_of, run_study
 
 from fanshot.engine import open_run
+from fanshot.engine.engine import Engine
 from fanshot.engine.hosted.ledger import read_spending
 from fanshot.engine.items.shards import Shard
 from fanshot.engine.items.table import ItemTable
-from fanshot.engine.recording import recording
+from fanshot.engine.options import RunOptions
 from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store import compaction
 from fanshot.engine.store.compaction import compact
@@ -91,7 +92,8 @@ async def test_nothing_is_removed_if_a_record_no_longer_reads(tmp_path, caplog):
 
 async def test_it_waits_for_the_last_shard(tmp_path):
     job = Job(ModelSetup(label="toy", backend="", arguments={}), Scripted(), ItemTable.build(lambda: items_of("a")))
-    async with recording(RunSpec(RunFolder(tmp_path), ONE_REPLY, [job], shard=Shard(0, 2)), None, {}):
+    spec = RunSpec(RunFolder(tmp_path), ONE_REPLY, [job], options=RunOptions(shard="0/2"))
+    async with Engine.for_run(spec, {}):
         await scatter(tmp_path / "journal")
         async with (other := RunFolder(tmp_path)).opened(Shard(1, 2)) as journal:
             await other.compact(journal)
