@@ -1,4 +1,4 @@
-"""The sweep: languages by examples by encodings by wordings by test strings."""
+"""The study: an item for each language, sample of examples, encoding, wording, prompt style and test string."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -12,23 +12,48 @@ from ...engine import Message, Request, UsageError
 from ...engine.backend import Tokenizer
 from ...engine.errors import distinct, known
 from ...engine.study import THINKING_TOKENS, Completer, Item, Row, Study
-from .data import Example, find_source, generated_note
+from .data import Example, Source, find_source, generated_note
 from .encodings import TOKENS_PER_SYMBOL, SymbolMap, draw_symbol_map
 from .languages import LANGUAGES
 from .languages.language import Language
-from .prompts import LABELS, PAPER_STYLES, STYLES, TEMPLATES, examples_part, first_word, instruction_part, words_in
-from .samples import NEGATIVES, VARIED, Sample, choose_tests, draw_sample, familiar_tests
-from .scratch.task import Task
+from .prompts import (
+    LABELS,
+    PAPER_STYLES,
+    STYLES,
+    TEMPLATES,
+    PromptStyle,
+    examples_part,
+    first_word,
+    instruction_part,
+    words_in,
+)
+from .samples import NEGATIVE_KINDS, VARIABLE_PARTS, Sample, choose_tests, draw_sample, familiar_test_shares
+from .scratch.training_set import TrainingSet
 
 PAPER_SETTINGS = {"max_tokens": 1000, "temperature": 0.2, "top_p": 1.0, "seed": 42}
+TRAINED = "trained"
+"""What the `prompt` column holds for the transformer that is trained on the examples."""
+_MIN_TRAINING_SHOTS = 4
 
 
 async def solve(item: Item, model: Completer) -> list[Row]:
+    """Ask for the label of one test string, and score the reply."""
     reply = await model.complete(item.request)
-    style = STYLES.get(item.data["prompt"], STYLES["probability"])
-    had_room = style.max_tokens and style.max_tokens != item.request.max_tokens and not style.scored
-    predicted = style.decode(first_word(reply.answer) if had_room else reply.answer)
-    probability = reply.probabilities[1] if reply.probabilities else None
+
+    if item.data["prompt"] == TRAINED:
+        style = STYLES["probability"]
+    else:
+        style = STYLES[item.data["prompt"]]
+
+    answer = reply.answer
+    asks_for_one_token = style.max_tokens is not None and not style.is_scored
+    if asks_for_one_token and item.request.max_tokens != style.max_tokens:
+        answer = first_word(answer)  # The model was given room to reason first.
+    predicted = style.read_label(answer)
+
+    probability = None
+    if reply.probabilities:
+        probability = reply.probabilities[1]
     return [Row(reply, {"predicted": predicted, "correct": predicted == item.data["gold"], "probability": probability})]
 
 
@@ -59,7 +84,27 @@ STUDY = Study(
 
 
 class Sweep:
-    """Making one checks every name and reads every file, so that a mistake shows before any model loads."""
+    """All that one run of the study asks.
+
+    Making a sweep checks every name and reads every file, so that a mistake shows before any model loads.
+
+    Args:
+        languages: The names of the languages. The default is `own` if that is given, and otherwise FLaRe's 18.
+        encodings: Some of `TOKENS_PER_SYMBOL`.
+        prompts: Some of `STYLES`.
+        templates: The names of built-in templates, or the paths of template files.
+        shots: The number of examples in a prompt, or several numbers to compare.
+        seeds: Each seed repeats the sweep with fresh draws. With none, it runs once by the paper's protocol.
+        vary: The parts that a seed draws afresh.
+        tests: The number of test strings for each language.
+        negatives: One of `NEGATIVE_KINDS`.
+        data: A folder in FLaRe's layout, or None to generate the strings.
+        own: A language of the user's own.
+        settings: Sampling settings that replace the paper's.
+
+    Raises:
+        UsageError: A name is unknown, a file is malformed, or a split has too few strings.
+    """
 
     def __init__(
         self,
@@ -70,107 +115,186 @@ class Sweep:
         templates: Sequence[str] = ("default",),
         shots: int | Sequence[int] = 100,
         seeds: Sequence[int] = (),
-        vary: Sequence[str] = VARIED,
+        vary: Sequence[str] = VARIABLE_PARTS,
         tests: int = 100,
         negatives: str = "all",
         data: Path | None = None,
         own: Language | None = None,
         settings: Mapping[str, Any] = PAPER_SETTINGS,
     ) -> None:
-        """Without `languages`, it runs the user's own language if there is one, and else FLaRe's 18."""
+        if isinstance(shots, int):
+            shots = [shots]
         self.encodings = known("encoding", encodings, TOKENS_PER_SYMBOL)
         self.prompts = known("prompt", prompts, STYLES)
-        self.vary = known("part to vary", vary, VARIED)
-        [self.negatives] = known("kind of negative", [negatives], NEGATIVES)
+        self.vary = known("part to vary", vary, VARIABLE_PARTS)
+        [self.negatives] = known("kind of negative", [negatives], NEGATIVE_KINDS)
         self.templates = TEMPLATES.load_all(templates)
-        self.shots = distinct("number of shots", [shots] if isinstance(shots, int) else shots)
-        self.seeds, self.tests, self.data = list(dict.fromkeys(seeds)), tests, data
+        self.shots = distinct("number of shots", shots)
+        self.seeds = list(dict.fromkeys(seeds))
+        self.tests = tests
+        self.data = data
         self.settings = {**PAPER_SETTINGS, **settings}
+        self._own_language = own
 
-        extra = {own.name: own} if own else {}
-        names = distinct("language", list(extra or LANGUAGES) if languages is None else [*languages, *extra])
-        self._sources = {name: find_source(name, {**LANGUAGES, **extra}, data, self.settings["seed"]) for name in names}
-        draws: Sequence[int | None] = [*self.seeds] or [None]
-        self._samples = [
-            draw_sample(source, count, seed, self.vary, negatives)
-            for source, seed, count in product(self._sources.values(), draws, self.shots)
-        ]
-        self._tests = {
-            name: [(test, source.member(test.symbols)) for test in choose_tests(source, tests, negatives)]
-            for name, source in self._sources.items()
-        }
-        self._own, self._familiar = own, familiar_tests(self._samples, self._tests)
+        self._sources = self._find_sources(languages)
+        self._samples = self._draw_samples()
+        self._test_strings = {name: choose_tests(source, tests, negatives) for name, source in self._sources.items()}
+        self._verdicts = self._check_test_strings()
+        self._familiar_shares = familiar_test_shares(self._samples, self._test_strings)
 
     @property
     def config(self) -> dict[str, Any]:
+        """What the run folder records about the sweep."""
+        data = None
+        if self.data and any(source.folder for source in self._sources.values()):
+            data = str(self.data.resolve())
+
+        own_language = None
+        if self._own_language:
+            own_language = self._sources[self._own_language.name].as_json()
+
         return {
             "languages": list(self._sources),
             "encodings": self.encodings,
             "prompts": self.prompts,
             "templates": {template.name: template.sections for template in self.templates},
-            **{name: getattr(self, name) for name in ("shots", "seeds", "vary", "tests", "negatives")},
-            "data": str(self.data.resolve()) if self.data and any(s.folder for s in self._sources.values()) else None,
-            "own_language": self._own and self._sources[self._own.name].as_json(),
-            "familiar_tests": self._familiar,
+            "shots": self.shots,
+            "seeds": self.seeds,
+            "vary": self.vary,
+            "tests": self.tests,
+            "negatives": self.negatives,
+            "data": data,
+            "own_language": own_language,
+            "familiar_tests": self._familiar_shares,
             **self.settings,
         }
 
     def symbol_maps(self, tokenizer: Tokenizer | None) -> dict[str, SymbolMap]:
-        templates = [*TEMPLATES.load_all(TEMPLATES.built_in), *self.templates]
-        reserved = {word for template in templates for word in words_in(template)}
-        seeds = {self._map_name(sample): (sample.language, self._map_seed(sample)) for sample in self._samples}
-        return {key: draw_symbol_map(self._sources[name], tokenizer, reserved, s) for key, (name, s) in seeds.items()}
+        """Draw a symbol map for each language, or for each language and seed if the symbols are varied."""
+        # The words of unused built-in templates are reserved too, so that choosing a template changes no map.
+        reserved: set[str] = set()
+        for template in [*TEMPLATES.load_all(TEMPLATES.built_in), *self.templates]:
+            reserved.update(words_in(template))
+
+        symbol_maps = {}
+        for sample in self._samples:
+            name = self._symbol_map_name(sample)
+            if name in symbol_maps:
+                continue
+            seed = self.settings["seed"]
+            if self._has_own_symbols(sample):
+                seed = sample.seed
+            symbol_maps[name] = draw_symbol_map(self._sources[sample.language], tokenizer, reserved, int(seed))
+        return symbol_maps
 
     def draws(self, symbol_maps: Mapping[str, SymbolMap]) -> dict[str, Any]:
-        maps = {name: asdict(symbol_map) for name, symbol_map in symbol_maps.items()}
-        return {"symbol_maps": maps, "samples": [sample.as_json() for sample in self._samples]}
+        """Return the random draws that the run folder records for one model."""
+        return {
+            "symbol_maps": {name: asdict(symbol_map) for name, symbol_map in symbol_maps.items()},
+            "samples": [sample.as_json() for sample in self._samples],
+        }
 
     def items(self, symbol_maps: Mapping[str, SymbolMap], *, thinking: bool = False) -> Iterator[Item]:
-        """A model that is `thinking` gets room to do so before an immediate answer."""
+        """Yield the items for an LLM. One that is `thinking` gets room to reason before an immediate answer."""
         for sample, encoding, template in product(self._samples, self.encodings, self.templates):
-            encode = symbol_maps[self._map_name(sample)].encode
-            shared = examples_part(template, [(e.label, encode(e.symbols, encoding)) for e in sample.examples])
-            for prompt, (test, member) in product(self.prompts, self._tests[sample.language]):
-                style, cell = STYLES[prompt], {"encoding": encoding, "prompt": prompt, "template": template.name}
-                message = Message(
-                    "user", (shared, instruction_part(template, prompt), " " + encode(test.symbols, encoding))
-                )
-                limit = style.max_tokens and (
-                    max(THINKING_TOKENS, self.settings["max_tokens"]) if thinking else style.max_tokens
-                )
-                settings = {**self.settings, "max_tokens": limit or self.settings["max_tokens"]}
-                request = Request([message], choices=LABELS) if style.scored else Request([message], **settings)
-                yield self._item(sample, cell, test, member, request)
+            symbol_map = symbol_maps[self._symbol_map_name(sample)]
+            examples = [(example.label, symbol_map.encode(example.symbols, encoding)) for example in sample.examples]
+            prefix = examples_part(template, examples)
 
-    def training_items(self, training_seeds: Sequence[int | None]) -> Iterator[Item]:
-        """For a model that is trained on the examples, and reads the symbols themselves."""
-        if min(self.shots) < 4:
+            for prompt in self.prompts:
+                instruction = instruction_part(template, prompt)
+                setting = {"encoding": encoding, "prompt": prompt, "template": template.name}
+                for test in self._test_strings[sample.language]:
+                    message = Message("user", (prefix, instruction, " " + symbol_map.encode(test.symbols, encoding)))
+                    request = self._request(message, STYLES[prompt], thinking=thinking)
+                    yield self._item(sample, setting, test, request)
+
+    def training_items(self, training_seeds: Sequence[int]) -> Iterator[Item]:
+        """Yield the items for a model that is trained on the examples, and that reads the symbols themselves."""
+        if min(self.shots) < _MIN_TRAINING_SHOTS:
             raise UsageError("Training and validation need two examples of each label; use --shots 4 or more.")
-        for sample, run in product(self._samples, training_seeds):
-            cell: dict[str, Any] = {"encoding": "symbols", "prompt": "trained", "template": None}
-            cell |= {} if run is None else {"training_seed": run}
-            seed = self.settings["seed"] if sample.seed is None else sample.seed
+
+        for sample, training_seed in product(self._samples, training_seeds):
+            split_seed = sample.seed
+            if split_seed is None:
+                split_seed = self.settings["seed"]
             examples = [(example.label, example.symbols) for example in sample.examples]
-            task = Task(self._sources[sample.language].alphabet, seed, examples, run)
-            for test, member in self._tests[sample.language]:
-                yield self._item(sample, cell, test, member, task.request(test.symbols))
+            training_set = TrainingSet(self._sources[sample.language].alphabet, split_seed, examples, training_seed)
 
-    def _item(
-        self, sample: Sample, cell: Mapping[str, Any], test: Example, member: bool | None, request: Request
-    ) -> Item:
-        axes = [
-            cell["template"] if len(self.templates) > 1 else None,
-            f"{sample.shots}-shot" if len(self.shots) > 1 else None,
-            f"seed-{sample.seed}" if self.seeds else None,
-            f"training-{cell['training_seed']}" if "training_seed" in cell else None,
+            setting = {"encoding": "symbols", "prompt": TRAINED, "template": None, "training_seed": training_seed}
+            for test in self._test_strings[sample.language]:
+                yield self._item(sample, setting, test, training_set.request(test.symbols))
+
+    def _find_sources(self, names: Sequence[str] | None) -> dict[str, Source]:
+        own = {}
+        if self._own_language:
+            own[self._own_language.name] = self._own_language
+
+        if names is None:
+            names = list(own or LANGUAGES)
+        names = distinct("language", [*names, *own])
+        return {name: find_source(name, {**LANGUAGES, **own}, self.data, self.settings["seed"]) for name in names}
+
+    def _draw_samples(self) -> list[Sample]:
+        seeds: Sequence[int | None] = self.seeds
+        if not seeds:
+            seeds = [None]
+        return [
+            draw_sample(source, shots, seed, self.vary, self.negatives)
+            for source, seed, shots in product(self._sources.values(), seeds, self.shots)
         ]
-        name = "/".join([sample.language, cell["encoding"], cell["prompt"], *filter(None, axes), str(test.row)])
-        string = {"gold": test.label, "length": len(test.symbols), "kind": test.kind, "string": " ".join(test.symbols)}
-        draw = {"language": sample.language, "shots": sample.shots, "seed": sample.seed}
-        return Item(name, request, {**draw, **cell, **string, "member": member})
 
-    def _map_seed(self, sample: Sample) -> int:
-        return int(sample.seed if sample.seed is not None and "symbols" in self.vary else self.settings["seed"])
+    def _check_test_strings(self) -> dict[tuple[str, int], bool | None]:
+        """Return the exact checker's verdict on each test string, by language and row."""
+        verdicts = {}
+        for name, tests in self._test_strings.items():
+            for test in tests:
+                verdicts[name, test.row] = self._sources[name].is_member(test.symbols)
+        return verdicts
 
-    def _map_name(self, sample: Sample) -> str:
-        return f"{sample.language}/seed-{sample.seed}" if self.seeds and "symbols" in self.vary else sample.language
+    def _has_own_symbols(self, sample: Sample) -> bool:
+        return sample.seed is not None and "symbols" in self.vary
+
+    def _symbol_map_name(self, sample: Sample) -> str:
+        if self._has_own_symbols(sample):
+            return f"{sample.language}/seed-{sample.seed}"
+        return sample.language
+
+    def _request(self, message: Message, style: PromptStyle, *, thinking: bool) -> Request:
+        if style.is_scored:
+            return Request([message], choices=LABELS)
+
+        settings = dict(self.settings)
+        if style.max_tokens and thinking:
+            settings["max_tokens"] = max(THINKING_TOKENS, settings["max_tokens"])
+        elif style.max_tokens:
+            settings["max_tokens"] = style.max_tokens
+        return Request([message], **settings)
+
+    def _item(self, sample: Sample, setting: Mapping[str, Any], test: Example, request: Request) -> Item:
+        data = {
+            "language": sample.language,
+            "shots": sample.shots,
+            "seed": sample.seed,
+            **setting,
+            "gold": test.label,
+            "length": len(test.symbols),
+            "kind": test.kind,
+            "string": " ".join(test.symbols),
+            "member": self._verdicts[sample.language, test.row],
+        }
+        return Item(self._item_id(sample, setting, test), request, data)
+
+    def _item_id(self, sample: Sample, setting: Mapping[str, Any], test: Example) -> str:
+        """Return an id that names the optional axes only where the sweep uses them, and ends in the test's row."""
+        parts = [sample.language, setting["encoding"], setting["prompt"]]
+        if len(self.templates) > 1 and setting["template"]:
+            parts.append(setting["template"])
+        if len(self.shots) > 1:
+            parts.append(f"{sample.shots}-shot")
+        if self.seeds:
+            parts.append(f"seed-{sample.seed}")
+        if "training_seed" in setting:
+            parts.append(f"training-{setting['training_seed']}")
+        parts.append(str(test.row))
+        return "/".join(parts)

@@ -1,4 +1,4 @@
-"""Binary arithmetic. Numbers are little-endian, have a digit at least, and may be padded with zeros."""
+"""The languages of binary arithmetic. A number is little-endian, has at least one digit, and may be padded with 0s."""
 
 import operator
 from collections.abc import Callable
@@ -6,63 +6,90 @@ from itertools import pairwise
 from math import isqrt
 from random import Random
 
-from .language import BITS, Language, String, split_at
+from .language import BITS, CONTEXT_SENSITIVE_CLASS, Language, String, split_at
 
 
-def _value(digits: String) -> int | None:
-    return int("".join(reversed(digits)), 2) if digits and set(digits) <= set(BITS) else None
+def _to_number(digits: String) -> int | None:
+    """Return the value of some binary digits, or None if they are not a number."""
+    if not digits or not set(digits) <= set(BITS):
+        return None
+    return int("".join(reversed(digits)), 2)
 
 
-def _digits(value: int, width: int) -> String:
-    return tuple(reversed(f"{value:0{width}b}"))
+def _to_digits(number: int, width: int) -> String:
+    return tuple(reversed(f"{number:0{width}b}"))
 
 
-def _widths(rng: Random, max_length: int, shares: list[int]) -> list[int]:
-    """Split a uniform length among numbers, at random, in these proportions on average."""
-    spare = rng.randint(0, max_length - (2 * len(shares) - 1))
-    draws = [rng.gammavariate(share, 1) for share in shares]
-    cuts = [round(spare * sum(draws[:count]) / sum(draws)) for count in range(len(shares) + 1)]
+def _draw_widths(rng: Random, max_length: int, shares: list[int]) -> list[int]:
+    """Draw a length uniformly, and split it at random among some numbers, on average in proportion to `shares`."""
+    min_length = 2 * len(shares) - 1  # A digit for each number, and a sign between each two.
+    spare_digits = rng.randint(0, max_length - min_length)
+    weights = [rng.gammavariate(share, 1) for share in shares]
+    cuts = [round(spare_digits * sum(weights[:count]) / sum(weights)) for count in range(len(shares) + 1)]
     return [1 + stop - start for start, stop in pairwise(cuts)]
 
 
-def _equation(
-    name: str, sign: str, apply: Callable[[int, int], int], most: Callable[[int, int], int], result_share: int
+def _equation_language(
+    name: str, sign: str, operation: Callable[[int, int], int], inverse: Callable[[int, int], int], result_share: int
 ) -> Language:
-    """`most(x, limit)` is the largest y whose result with x is at most the limit."""
+    """Define the language of true equations `x sign y = result`.
+
+    Args:
+        name: The language's name.
+        sign: The symbol of the operation.
+        operation: Gives the result of x and y.
+        inverse: Given a limit and x, gives the largest y whose result with x is within the limit.
+        result_share: How many times wider than an operand the result is, on average.
+    """
 
     def contains(string: String) -> bool:
         sides = split_at(string, "=")
-        operands = sides and split_at(sides[0], sign)
-        if not sides or not operands:
+        if sides is None:
             return False
-        x, y, result = _value(operands[0]), _value(operands[1]), _value(sides[1])
-        return x is not None and y is not None and apply(x, y) == result
+        operands = split_at(sides[0], sign)
+        if operands is None:
+            return False
+
+        x = _to_number(operands[0])
+        y = _to_number(operands[1])
+        if x is None or y is None:
+            return False
+        return operation(x, y) == _to_number(sides[1])
 
     def sample(rng: Random, max_length: int) -> String:
-        *widths, result_width = _widths(rng, max_length, [1, 1, result_share])
-        narrow, wide = sorted(widths)
-        limit = 2**result_width - 1
-        x = rng.randint(0, min(2**narrow - 1, limit))
-        y = rng.randint(0, min(2**wide - 1, most(x, limit) if apply(x, 1) else 2**wide))
-        left, right = rng.sample([_digits(x, narrow), _digits(y, wide)], k=2)
-        return (*left, sign, *right, "=", *_digits(apply(x, y), result_width))
+        *operand_widths, result_width = _draw_widths(rng, max_length, [1, 1, result_share])
+        x_width, y_width = sorted(operand_widths)
+        max_result = 2**result_width - 1
 
-    return Language(name, "context-sensitive", (*BITS, sign, "="), contains, sample)
+        x = rng.randint(0, min(2**x_width - 1, max_result))
+        max_y = 2**y_width - 1
+        if operation(x, 1) != 0:  # In a product with 0, every y fits.
+            max_y = min(max_y, inverse(max_result, x))
+        y = rng.randint(0, max_y)
+
+        left, right = rng.sample([_to_digits(x, x_width), _to_digits(y, y_width)], k=2)
+        return (*left, sign, *right, "=", *_to_digits(operation(x, y), result_width))
+
+    return Language(name, CONTEXT_SENSITIVE_CLASS, (*BITS, sign, "="), contains, sample)
 
 
 def _is_sqrt(string: String) -> bool:
+    """Check for a number, `=`, and its square root rounded down."""
     sides = split_at(string, "=")
-    return sides is not None and (x := _value(sides[0])) is not None and isqrt(x) == _value(sides[1])
+    if sides is None:
+        return False
+    number = _to_number(sides[0])
+    return number is not None and isqrt(number) == _to_number(sides[1])
 
 
 def _sample_sqrt(rng: Random, max_length: int) -> String:
-    width, root_width = _widths(rng, max_length, [2, 1])
-    x = rng.getrandbits(min(width, 2 * root_width))
-    return (*_digits(x, width), "=", *_digits(isqrt(x), root_width))
+    width, root_width = _draw_widths(rng, max_length, [2, 1])
+    number = rng.getrandbits(min(width, 2 * root_width))
+    return (*_to_digits(number, width), "=", *_to_digits(isqrt(number), root_width))
 
 
 ARITHMETIC = [
-    _equation("binary-addition", "+", operator.add, lambda x, limit: limit - x, result_share=1),
-    _equation("binary-multiplication", "×", operator.mul, lambda x, limit: limit // x, result_share=2),
-    Language("compute-sqrt", "context-sensitive", (*BITS, "="), _is_sqrt, _sample_sqrt),
+    _equation_language("binary-addition", "+", operator.add, operator.sub, result_share=1),
+    _equation_language("binary-multiplication", "×", operator.mul, operator.floordiv, result_share=2),
+    Language("compute-sqrt", CONTEXT_SENSITIVE_CLASS, (*BITS, "="), _is_sqrt, _sample_sqrt),
 ]

@@ -1,104 +1,74 @@
-"""The user's own language, from a regular expression or a Python function."""
+"""A language of the user's own, made from a regular expression or from a Python function."""
 
 import hashlib
 import re
 import runpy
-from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
-from itertools import chain, count, islice, product
+from itertools import islice, product
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import greenery
 
-from ....engine import UsageError
-from ....engine.errors import describe
+from ....engine.errors import UsageError, describe
 from ....engine.patterns import BoundedPattern, PatternTimeoutError
 from . import LANGUAGES
-from .language import MAX_LENGTHS, MOST_SYMBOLS, Language, String, random_string
+from .language import MAX_SYMBOLS, OWN_CLASS, Language, Sampler, String
 from .regular import Automaton
+from .search import MemberSearch, strings_by_length
 
-_SHORTEST, _RANDOM, _GROWN = 20_000, 4_000, 60_000
-_KEPT_A_LENGTH = 200
 _COMPARED_STRINGS = 2000
-_MOST_COUNTED = 8
+_MAX_COUNTED_REPEATS = 8
 _SPELT_OUT_COUNT = re.compile(r"[*+].*?(?:\.|\\[dw]|\[[^\[\]]+\]|\([^()|]+\|[^()]+\)){10}")
-"""A repeat, and later a long row of choices. Each of those can double the states, as a count does."""
-
-
-class MemberSearch:
-    """It tries the shortest strings and random ones, and grows members by insertions. So it is not uniform."""
-
-    def __init__(self, alphabet: String, contains: Callable[[String], bool]) -> None:
-        self._alphabet, self._contains = alphabet, contains
-
-    def sample(self, rng: Random, max_length: int) -> String:
-        return rng.choice(self._members[rng.choice([n for n in sorted(self._members) if n <= max_length])])
-
-    @cached_property
-    def _members(self) -> dict[int, list[String]]:
-        rng, longest = Random("flare search"), max(MAX_LENGTHS.values())
-        members: defaultdict[int, list[String]] = defaultdict(list)
-        lengths: list[int] = []
-        seen: set[String] = set()
-
-        def consider(string: String) -> None:
-            if len(string) <= longest and string not in seen and self._contains(string):
-                seen.add(string)
-                if not (alike := members[len(string)]):
-                    lengths.append(len(string))
-                alike.append(string)
-                if len(alike) > _KEPT_A_LENGTH:
-                    alike.pop(rng.randrange(len(alike)))
-
-        for string in islice(chain.from_iterable(product(self._alphabet, repeat=n) for n in count()), _SHORTEST):
-            consider(string)
-        for _ in range(_RANDOM):
-            consider(random_string(rng, rng.randint(0, rng.choice(list(MAX_LENGTHS.values()))), self._alphabet))
-        for _ in range(_GROWN if members else 0):
-            length = rng.choice(lengths[-1:] if rng.random() < 0.5 else lengths)  # The newest is the frontier.
-            consider(self._grown(rng.choice(members[length]), rng))
-        return dict(members)
-
-    def _grown(self, string: String, rng: Random) -> String:
-        """With up to three insertions, some of them repeats, or with a pair placed as in a mirror image or a copy."""
-        at, symbol, size = rng.randint(0, len(string) // 2), (rng.choice(self._alphabet),), len(string)
-        if twin := rng.choice([0, 0, size - at, at + (size + 1) // 2]):
-            return string[:at] + symbol + string[at:twin] + symbol + string[twin:]
-        for _ in range(rng.randint(1, 3)):
-            at, size = rng.randint(0, len(string)), rng.choice([1, 1, 2])
-            repeated = string[at : at + size] if rng.random() < 0.5 else ()
-            string = string[:at] + (repeated or random_string(rng, size, self._alphabet)) + string[at:]
-        return string
+"""Matches a repeat with a long row of choices after it. Each choice can double the states, as a count does."""
 
 
 def own_language(regex: str | None, checker: Path | None, alphabet: str | None) -> Language | None:
-    if regex is None and checker is None:
-        if alphabet is not None:
-            raise UsageError("--alphabet goes with --regex or --checker; a folder's alphabet is read from its files.")
-        return None
+    """Make the language that the options `--regex`, `--checker` and `--alphabet` define.
+
+    Returns:
+        The language, or None if none of the options is given.
+
+    Raises:
+        UsageError: The options conflict, or one of them is invalid.
+    """
     if regex is not None and checker is not None:
         raise UsageError("Give --regex or --checker, not both.")
-    symbols = _symbols(alphabet)
-    return _from_checker(checker, symbols) if checker else _from_regex(regex or "", symbols)
+    if regex is not None:
+        return _from_regex(regex, _parse_alphabet(alphabet or ""))
+    if checker is not None:
+        return _from_checker(checker, _parse_alphabet(alphabet or ""))
+    if alphabet is not None:
+        raise UsageError("--alphabet goes with --regex or --checker; a folder's alphabet is read from its files.")
+    return None
 
 
-def _symbols(alphabet: str | None) -> String:
-    """Separated by spaces or else by commas; with neither, each character is one."""
-    text = (alphabet or "").strip()
-    symbols = tuple(text.split() if " " in text else text.split(",") if "," in text else text)
-    if all(symbol.endswith(",") and symbol != "," for symbol in symbols[:-1]):  # As in "a, b, c".
-        symbols = (*(symbol[:-1] for symbol in symbols[:-1]), *symbols[-1:])
-    if not 2 <= len(set(symbols)) == len(symbols) <= MOST_SYMBOLS or not all(s and s.isprintable() for s in symbols):
-        raise UsageError(f"--alphabet must list 2 to {MOST_SYMBOLS} different symbols, such as 'a b c'.")
-    return symbols
+def _parse_alphabet(text: str) -> String:
+    """Split an alphabet at spaces, or else at commas. With neither, each character is a symbol."""
+    text = text.strip()
+    if " " in text:
+        symbols = text.split()
+    elif "," in text:
+        symbols = text.split(",")
+    else:
+        symbols = list(text)
+
+    has_commas_and_spaces = all(symbol.endswith(",") and symbol != "," for symbol in symbols[:-1])  # As in "a, b, c".
+    if has_commas_and_spaces:
+        symbols[:-1] = [symbol.removesuffix(",") for symbol in symbols[:-1]]
+
+    are_distinct = len(set(symbols)) == len(symbols)
+    are_printable = all(symbol and symbol.isprintable() for symbol in symbols)
+    if not (are_distinct and are_printable and 2 <= len(symbols) <= MAX_SYMBOLS):
+        raise UsageError(f"--alphabet must list 2 to {MAX_SYMBOLS} different symbols, such as 'a b c'.")
+    return tuple(symbols)
 
 
 def _from_regex(regex: str, alphabet: String) -> Language:
-    if long := [symbol for symbol in alphabet if len(symbol) > 1]:
-        raise UsageError(f"--regex needs symbols of one character, not {long[0]!r}; use --checker for longer ones.")
+    for symbol in alphabet:
+        if len(symbol) > 1:
+            raise UsageError(f"--regex needs symbols of one character, not {symbol!r}; use --checker for longer ones.")
     try:
         pattern = BoundedPattern(regex)
     except ValueError as error:
@@ -112,35 +82,54 @@ def _from_regex(regex: str, alphabet: String) -> Language:
                 f"--regex takes too long on a string of {len(string)} symbols; write it without nested repeats."
             ) from None
 
-    name = f"regex-{_fingerprint(repr((regex, alphabet)).encode())}"  # A report keeps two patterns apart by it.
-    short = chain.from_iterable(product(alphabet, repeat=length) for length in count())
-    automaton = _automaton(regex.removeprefix("^").removesuffix("$"), alphabet)
-    # greenery's dialect is not quite Python's, whose meaning is the one promised.
-    if automaton and all(automaton.contains(s) == contains(s) for s in islice(short, _COMPARED_STRINGS)):
-        return Language(name, "own", alphabet, automaton.contains, _or_refuse(automaton.sample), regex)
-    return Language(name, "own", alphabet, contains, _or_refuse(MemberSearch(alphabet, contains).sample), regex)
+    name = f"regex-{_fingerprint(repr((regex, alphabet)).encode())}"  # A report tells two patterns apart by name.
+    automaton = _build_automaton(regex.removeprefix("^").removesuffix("$"), alphabet)
+    if automaton and _agrees_on_short_strings(automaton, contains):
+        return Language(name, OWN_CLASS, alphabet, automaton.contains, _require_members(automaton.sample), regex)
+
+    search = MemberSearch(alphabet, contains)
+    return Language(name, OWN_CLASS, alphabet, contains, _require_members(search.sample), regex)
 
 
-def _automaton(regex: str, alphabet: String) -> Automaton | None:
-    counted = sum(map(int, re.findall(r"(\d+)}", regex)))
-    if counted > _MOST_COUNTED and re.search(r"[*+]|,}", regex):  # Its states can double with each count.
-        return None
-    if _SPELT_OUT_COUNT.search(regex):
+def _build_automaton(regex: str, alphabet: String) -> Automaton | None:
+    """Return the automaton of a pattern, or None if it has none, has no members, or may be too large to build."""
+    if _may_have_too_many_states(regex):
         return None
     try:
         machine = greenery.parse(regex).to_fsm().reduce()
-    except Exception:  # Such as a back-reference, which is not regular.
+    except Exception:  # Such as for a back-reference, which is not regular.
         return None
-    live = {state for state in machine.states if machine.islive(state)}
-    arcs = {
-        (state, symbol): target
-        for state, symbol in product(live, alphabet)
-        for characters, target in machine.map[state].items()
-        if characters.accepts(symbol) and target in live
-    }
-    return (
-        Automaton(alphabet, machine.initial, lambda *arc: arcs.get(arc), machine.finals.__contains__) if live else None
+
+    live_states = {state for state in machine.states if machine.islive(state)}
+    if not live_states:
+        return None
+
+    targets = {}
+    for state, symbol in product(live_states, alphabet):
+        for characters, target in machine.map[state].items():
+            if characters.accepts(symbol) and target in live_states:
+                targets[state, symbol] = target
+    return Automaton(
+        alphabet,
+        start=machine.initial,
+        step=lambda state, symbol: targets.get((state, symbol)),
+        is_final=lambda state: state in machine.finals,
     )
+
+
+def _may_have_too_many_states(regex: str) -> bool:
+    """Check for a long counted repeat beside an unbounded one. The states can then double with each count."""
+    counted_repeats = sum(int(number) for number in re.findall(r"(\d+)}", regex))
+    has_unbounded_repeat = re.search(r"[*+]|,}", regex) is not None
+    if has_unbounded_repeat and counted_repeats > _MAX_COUNTED_REPEATS:
+        return True
+    return _SPELT_OUT_COUNT.search(regex) is not None
+
+
+def _agrees_on_short_strings(automaton: Automaton, contains: Callable[[String], bool]) -> bool:
+    """Check greenery's reading of a pattern. Its dialect is not quite Python's, which is the one that is promised."""
+    strings = islice(strings_by_length(automaton.alphabet), _COMPARED_STRINGS)
+    return all(automaton.contains(string) == contains(string) for string in strings)
 
 
 def _from_checker(path: Path, alphabet: String) -> Language:
@@ -148,52 +137,53 @@ def _from_checker(path: Path, alphabet: String) -> Language:
         raise UsageError(f"{path} does not exist; --checker takes a Python file that defines accepts(symbols).")
     if path.stem in LANGUAGES:
         raise UsageError(f"{path.stem} is the name of a built-in language; rename {path}.")
-    names = _guarded(path, runpy.run_path)(str(path))
-    if not callable(names.get("accepts")):
+    namespace = _call_user_code(path, lambda: runpy.run_path(str(path)))
+    if not callable(namespace.get("accepts")):
         raise UsageError(f"{path} must define accepts(symbols), which takes a tuple of symbols and returns a bool.")
-    accepts = _guarded(path, names["accepts"])
 
     def contains(string: String) -> bool:
-        return bool(accepts(string))
+        return bool(_call_user_code(path, lambda: namespace["accepts"](string), string))
 
-    def sample(rng: Random, max_length: int) -> String:
-        string = _guarded(path, lambda: tuple(names["sample"](rng, max_length)))()
+    def checked_sample(rng: Random, max_length: int) -> String:
+        string: String = _call_user_code(path, lambda: tuple(namespace["sample"](rng, max_length)))
         if not (set(string) <= set(alphabet) and len(string) <= max_length and contains(string)):
             raise UsageError(
                 f"sample() in {path} gave {string[:20]!r}, which is not a member of at most {max_length} symbols."
             )
-        return tuple(string)
+        return string
 
-    search = _or_refuse(MemberSearch(alphabet, contains).sample)
     definition = f"{path.name} with hash {_fingerprint(path.read_bytes())}"
-    return Language(
-        path.stem, "own", alphabet, contains, sample if callable(names.get("sample")) else search, definition
-    )
+    if callable(namespace.get("sample")):
+        return Language(path.stem, OWN_CLASS, alphabet, contains, checked_sample, definition)
+
+    search = MemberSearch(alphabet, contains)
+    return Language(path.stem, OWN_CLASS, alphabet, contains, _require_members(search.sample), definition)
 
 
-def _fingerprint(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:6]
+def _call_user_code(path: Path, call: Callable[[], Any], string: String | None = None) -> Any:
+    """Make a call into the user's file. A failure becomes a UsageError that names the file, and the string if any."""
+    try:
+        return call()
+    except (Exception, SystemExit) as error:
+        if string is None:
+            raise UsageError(f"{path} failed ({describe(error)}).") from error
+        raise UsageError(f"{path} failed on {string[:20]!r} ({describe(error)}).") from error
 
 
-def _guarded(path: Path, function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
-        try:
-            return function(*arguments)
-        except (Exception, SystemExit) as error:
-            on = f" on {arguments[0][:20]!r}" if arguments and isinstance(arguments[0], tuple) else ""
-            raise UsageError(f"{path} failed{on} ({describe(error)}).") from error
+def _require_members(sample: Sampler) -> Sampler:
+    """Wrap a sampler so that it explains itself when it knows no member that is short enough."""
 
-    return call
-
-
-def _or_refuse(sample: Callable[[Random, int], String]) -> Callable[[Random, int], String]:
-    def checked(rng: Random, max_length: int) -> String:
+    def sample_or_explain(rng: Random, max_length: int) -> String:
         try:
             return sample(rng, max_length)
-        except IndexError:  # From a choice among no lengths.
+        except IndexError:  # The sampler chose from an empty list of lengths.
             raise UsageError(
                 f"No member of at most {max_length} symbols was found; check the language against --alphabet, "
                 "or use --checker with a sample(rng, max_length) of your own."
             ) from None
 
-    return checked
+    return sample_or_explain
+
+
+def _fingerprint(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:6]

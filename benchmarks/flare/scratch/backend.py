@@ -1,79 +1,84 @@
-"""`scratch:transformer` is a backend whose "prefix cache" is a trained network."""
+"""The backend `scratch:transformer`, which trains a network on a request's examples and asks it for a label."""
 
 import asyncio
 import re
 import threading
-from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
 import torch
 from torch.nn.functional import logsigmoid
 
-from ....engine import Reply, UsageError
+from ....engine import Reply
 from ....engine.backend import Call
-from ....engine.errors import FatalError
+from ....engine.errors import FatalError, UsageError
 from ....engine.threads import in_daemon_thread
-from ..prompts import LABELS
-from .task import Task
-from .training import AUTHORS, FORMAT_1, Trained, train
+from .network import Recognizer
+from .training import train
+from .training_set import TrainingSet, split_request
 
-_DEFAULT_RUNS, _FORMAT_1_RUNS = 3, 5
-_RECIPE = 2
-"""Raise it when a change to the network or its training changes answers."""
+_DEFAULT_SEED_COUNT = 3
+_CACHED_NETWORKS = 4
+_RECIPE_VERSION = 2
+"""Part of every request's key. Raise it when a change to the network or its training changes answers."""
 
 
 class ScratchBackend:
+    """Trains one network for each training set, and keeps it for the requests that share that set.
+
+    Args:
+        name: `transformer`, or `transformer-N` for N training seeds.
+    """
+
     capacity = 64
-    context_limit = tokenizer = None
+    context_limit = None
+    tokenizer = None
 
-    def __init__(self, name: str, *, format_1: bool = False) -> None:
-        if not (match := re.fullmatch(r"transformer(?:-([1-9]\d{0,2}))?", name)):
+    def __init__(self, name: str) -> None:
+        match = re.fullmatch(r"transformer(?:-([1-9]\d{0,2}))?", name)
+        if not match:
             raise UsageError(f"Unknown model scratch:{name}; use scratch:transformer, or transformer-N for N seeds.")
-        self._runs = int(match[1] or (_FORMAT_1_RUNS if format_1 else _DEFAULT_RUNS))
-        self._format_1_identity = {"backend": "scratch", "runs": int(match[1] or _FORMAT_1_RUNS), "recipe": 1}
-        self.identity: dict[str, Any] = (
-            self._format_1_identity if format_1 else {"backend": "scratch", "recipe": _RECIPE}
-        )
-        self.training_seeds: list[int | None] = [None] if format_1 else [*range(1, self._runs + 1)]
-        self.pins: dict[str, Any] = {}
-        self._trained = lru_cache(maxsize=4)(self._train)
-        self._turn = asyncio.Lock()  # So that a network is trained once.
-        self._stopping = threading.Event()
+        seed_count = int(match[1] or _DEFAULT_SEED_COUNT)
 
-    def format_1_options(self, recorded: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        return {"format_1": True} if self._format_1_identity in recorded else {}
+        self.identity: dict[str, Any] = {"backend": "scratch", "recipe": _RECIPE_VERSION}
+        self.pins: dict[str, Any] = {}
+        self.training_seeds = list(range(1, seed_count + 1))
+        self._network_for = lru_cache(maxsize=_CACHED_NETWORKS)(self._train)
+        self._one_at_a_time = asyncio.Lock()  # Otherwise two requests could each train the same network.
+        self._closed = threading.Event()
 
     async def start(self) -> None:
-        self._stopping.clear()
+        self._closed.clear()
 
     async def complete(self, call: Call) -> Reply:
-        async with self._turn:
+        """Return the likelier label, with the log-probabilities of both."""
+        async with self._one_at_a_time:
             log_odds = await in_daemon_thread(lambda: self._log_odds(call))
+
         logprobs = tuple(logsigmoid(torch.tensor([-log_odds, log_odds])).tolist())
-        return Reply(LABELS[log_odds > 0], "stop", logprobs=logprobs)
+        if log_odds > 0:
+            return Reply("1", "stop", logprobs=logprobs)
+        return Reply("0", "stop", logprobs=logprobs)
 
     async def close(self) -> None:
-        self._stopping.set()
+        """Stop any training at the end of its epoch."""
+        self._closed.set()
 
     def _log_odds(self, call: Call) -> float:
-        text, test = Task.split(call.request)
-        network = self._trained(text).network
+        training_text, test_string = split_request(call.request)
+        network = self._network_for(training_text)
         with torch.no_grad():
-            return float(network([test]))
+            return float(network([test_string]))
 
-    def _train(self, text: str) -> Trained:
+    def _train(self, training_text: str) -> Recognizer:
         try:
-            task = Task.parse(text)
+            training_set = TrainingSet.parse(training_text)
         except (ValueError, KeyError, TypeError):
             raise UsageError(
                 "scratch: models learn from the examples of `fanshot flare`, and read no prompts."
             ) from None
-        if task.run is not None:
-            return train(task, task.run, AUTHORS, self._check_stop)
-        runs = (train(task, run, FORMAT_1, self._check_stop) for run in range(self._runs))
-        return min(runs, key=lambda trained: trained.validation_loss)
+        return train(training_set, self._raise_if_closed)
 
-    def _check_stop(self) -> None:
-        if self._stopping.is_set():
+    def _raise_if_closed(self) -> None:
+        if self._closed.is_set():
             raise FatalError("The model is closed.")

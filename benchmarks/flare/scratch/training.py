@@ -1,9 +1,8 @@
-"""Training the transformer as FLaRe's authors do. No test string is seen here."""
+"""Training the transformer as FLaRe's training code does. No test string is seen here."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from random import Random
 
 import torch
@@ -11,111 +10,115 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..languages.language import String
-from .network import WIDTH, Dropout, Recognizer, dropout
-from .task import Task
+from .network import Dropout, Recognizer, dropout
+from .training_set import LabelledString, TrainingSet
 
-Examples = Sequence[tuple[int, String]]
+MAX_EPOCHS = 1000
+EXAMPLES_PER_CHECK = 10_000
+"""How many training examples are seen between two checks of the validation loss."""
 
 _VALIDATION_SHARE = 0.1
-_CLIP_NORM = 5
-_HALVE_AFTER, _STOP_AFTER = 5, 10
-"""Validation checks without a gain."""
+_MAX_GRADIENT_NORM = 5
+# After this many checks without a lower loss, the learning rate is halved, and then the training stops.
+_CHECKS_BEFORE_HALVING = 5
+_CHECKS_BEFORE_STOPPING = 10
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The defaults are those of FLaRe's training code."""
+def train(training_set: TrainingSet, check_stop: Callable[[], None]) -> Recognizer:
+    """Train a network, and return it as it was at its lowest validation loss.
 
-    most_epochs: int = 1000
-    examples_a_check: int = 10_000
-    least_gain: float = 0.0
-    batch_strings: int | None = None
-    """If None, a batch's limit is in tokens, and is drawn from 128 to 4,096."""
-    scaled_start: bool = False
-    """Xavier's weights and larger embeddings, in place of uniform ones."""
+    Args:
+        training_set: The examples and the seeds. Every training seed holds out the same examples.
+        check_stop: Called before each epoch. It raises to abandon the training.
+    """
+    split_seed = training_set.split_seed
+    training, validation = hold_out(training_set.examples, Random(f"scratch split/{split_seed}"))
 
-
-AUTHORS = Recipe()
-FORMAT_1 = Recipe(most_epochs=200, examples_a_check=1, least_gain=1e-3, batch_strings=16, scaled_start=True)
-"""A run folder of format 1 is finished as it was begun."""
-
-
-@dataclass(frozen=True)
-class Trained:
-    network: Recognizer
-    validation_loss: float
-
-
-def train(task: Task, run: int, recipe: Recipe, check_stop: Callable[[], None]) -> Trained:
-    """The network at its best validation check. All runs of a task hold out the same examples."""
-    training, validation = split(task.examples, Random(f"scratch split/{task.seed}"))
-    rng = Random(f"scratch run/{task.seed}/{run}/{task.examples}")  # Each language draws its own rate and batch size.
-    network = _initialized(task.alphabet, recipe, rng.getrandbits(63))
+    # The examples are in the seed, so that each language draws its own learning rate and batch size.
+    rng = Random(f"scratch run/{split_seed}/{training_set.training_seed}/{training_set.examples}")
+    network = _new_network(training_set.alphabet, seed=rng.getrandbits(63))
     optimizer = torch.optim.Adam(network.parameters(), lr=10 ** rng.uniform(-4, -2), fused=True)
-    drop, batch_tokens = dropout(rng.getrandbits(63)), rng.randint(128, 4096)
-    best, stale_checks, unchecked = Trained(network, math.inf), 0, 0
-    for epoch in range(1, recipe.most_epochs + 1):
+    drop = dropout(seed=rng.getrandbits(63))
+    max_batch_tokens = rng.randint(128, 4096)
+
+    best_network = network
+    best_loss = math.inf
+    checks_since_best = 0
+    unchecked_examples = 0
+    for epoch in range(1, MAX_EPOCHS + 1):
         check_stop()
-        batches = list(_batches(rng.sample(training, len(training)), recipe.batch_strings, batch_tokens))
-        for batch in rng.sample(batches, len(batches)):
+        for batch in _shuffled_batches(training, max_batch_tokens, rng):
             optimizer.zero_grad()
-            loss_of(network, batch, drop).backward()
-            nn.utils.clip_grad_norm_(network.parameters(), _CLIP_NORM)
+            mean_loss(network, batch, drop).backward()
+            nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM)
             optimizer.step()
-        checks_due, unchecked = divmod(unchecked + len(training), recipe.examples_a_check)
-        if not checks_due and epoch < recipe.most_epochs:
+
+        unchecked_examples += len(training)
+        if unchecked_examples < EXAMPLES_PER_CHECK and epoch < MAX_EPOCHS:
             continue
+        unchecked_examples %= EXAMPLES_PER_CHECK
+
         with torch.no_grad():
-            loss = float(loss_of(network, validation))
-        stale_checks = 0 if loss < best.validation_loss - recipe.least_gain else stale_checks + 1
-        if stale_checks == 0:
-            best = Trained(deepcopy(network), loss)
-        elif stale_checks == _HALVE_AFTER:
+            loss = float(mean_loss(network, validation))
+        if loss < best_loss:
+            best_network = deepcopy(network)
+            best_loss = loss
+            checks_since_best = 0
+        else:
+            checks_since_best += 1
+
+        if checks_since_best == _CHECKS_BEFORE_HALVING:
             optimizer.param_groups[0]["lr"] /= 2
-        elif stale_checks == _STOP_AFTER:
+        elif checks_since_best == _CHECKS_BEFORE_STOPPING:
             break
-    return best
+    return best_network
 
 
-def split(examples: Examples, rng: Random) -> tuple[Examples, Examples]:
-    """90/10 within each label."""
-    training: list[tuple[int, String]] = []
-    validation: list[tuple[int, String]] = []
-    for label in (0, 1):
-        alike = [example for example in examples if example[0] == label]
-        rng.shuffle(alike)
-        held = max(1, round(_VALIDATION_SHARE * len(alike)))
-        training, validation = training + alike[held:], validation + alike[:held]
+def hold_out(examples: Sequence[LabelledString], rng: Random) -> tuple[list[LabelledString], list[LabelledString]]:
+    """Return the training and the validation examples. A tenth of each label is held out, and at least one."""
+    training: list[LabelledString] = []
+    validation: list[LabelledString] = []
+    for wanted_label in (0, 1):
+        with_label = [(label, string) for label, string in examples if label == wanted_label]
+        rng.shuffle(with_label)
+        held_count = max(1, round(_VALIDATION_SHARE * len(with_label)))
+        validation += with_label[:held_count]
+        training += with_label[held_count:]
     return training, validation
 
 
-def loss_of(network: Recognizer, examples: Examples, drop: Dropout | None = None) -> Tensor:
+def mean_loss(network: Recognizer, examples: Sequence[LabelledString], drop: Dropout | None = None) -> Tensor:
+    """Return the network's mean cross-entropy on some examples."""
     labels = torch.tensor([float(label) for label, _ in examples])
-    return binary_cross_entropy_with_logits(network([string for _, string in examples], drop), labels)
+    strings = [string for _, string in examples]
+    return binary_cross_entropy_with_logits(network(strings, drop), labels)
 
 
-def _initialized(alphabet: String, recipe: Recipe, seed: int) -> Recognizer:
-    """Uniform in ±0.1, but for the norms and the output layer."""
-    network, generator = Recognizer(alphabet), torch.Generator().manual_seed(seed)
-    linears = [module for module in network.modules() if isinstance(module, nn.Linear)]
-    for parameter in (network.embedding.weight, *(p for linear in linears for p in linear.parameters())):
-        nn.init.uniform_(parameter, -0.1, 0.1, generator)
-    for linear in linears if recipe.scaled_start else [network.output]:
-        nn.init.xavier_uniform_(linear.weight, generator=generator)
-    if recipe.scaled_start:
-        nn.init.normal_(network.embedding.weight, std=WIDTH**-0.5, generator=generator)
-    else:
-        nn.init.zeros_(network.output.bias)
+def _new_network(alphabet: String, seed: int) -> Recognizer:
+    """Return a network whose weights are uniform in ±0.1, except in the norms and the output layer."""
+    network = Recognizer(alphabet)
+    generator = torch.Generator().manual_seed(seed)
+
+    nn.init.uniform_(network.embedding.weight, -0.1, 0.1, generator)
+    for module in network.modules():
+        if isinstance(module, nn.Linear):
+            for parameter in module.parameters():
+                nn.init.uniform_(parameter, -0.1, 0.1, generator)
+
+    nn.init.xavier_uniform_(network.output.weight, generator=generator)
+    nn.init.zeros_(network.output.bias)
     return network
 
 
-def _batches(examples: Examples, most_strings: int | None, most_tokens: int) -> Iterator[Examples]:
-    """Strings of like length. Tokens are counted as if each string were as long as its batch's longest."""
-    batch: list[tuple[int, String]] = []
-    for example in sorted(examples, key=lambda example: len(example[1])):
-        is_full = len(batch) == most_strings if most_strings else (len(batch) + 1) * len(example[1]) > most_tokens
-        if batch and is_full:
-            yield batch
-            batch = []
-        batch.append(example)
-    yield batch
+def _shuffled_batches(examples: Sequence[LabelledString], max_tokens: int, rng: Random) -> list[list[LabelledString]]:
+    """Batch strings of similar length. Tokens are counted as if each string were as long as its batch's longest."""
+    shuffled = rng.sample(examples, len(examples))
+    shortest_first = sorted(shuffled, key=lambda example: len(example[1]))
+
+    batches: list[list[LabelledString]] = [[]]
+    for label, string in shortest_first:
+        tokens_if_added = (len(batches[-1]) + 1) * len(string)
+        if batches[-1] and tokens_if_added > max_tokens:
+            batches.append([])
+        batches[-1].append((label, string))
+    return rng.sample(batches, len(batches))

@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 
 from fanshot.benchmarks.flare.report.best import best_table
 from fanshot.benchmarks.flare.report.cells import read_cells
-from fanshot.benchmarks.flare.report.comparisons import compare
+from fanshot.benchmarks.flare.report.comparisons import compare_settings
 from fanshot.benchmarks.flare.report.draws import seed_tables, shots_blocks, training_tables
 from fanshot.benchmarks.flare.report.findings import findings
 from fanshot.benchmarks.flare.report.grid import Grid
@@ -55,7 +55,7 @@ def texts(table):
 
 
 def headlines(grid):
-    return [finding.headline for finding in findings(grid, compare(grid), compare_rivals(grid))]
+    return [finding.headline for finding in findings(grid, compare_settings(grid), compare_rivals(grid))]
 
 
 def test_unintelligible_is_wrong_and_unanswered_is_left_out():
@@ -102,15 +102,15 @@ def test_seeds_are_pooled_and_narrow_no_interval():
 
 def test_pairs_need_both_answers_and_a_repeated_string_is_one_unit():
     sides = {"immediate": "----o", "reasoning": "+++++"}
-    [once] = compare(grid_of(*(cell(marks, prompt=p) for p, marks in sides.items())))
-    [often] = compare(grid_of(*(cell(marks, prompt=p, seed=s) for p, marks in sides.items() for s in range(9))))
+    [once] = compare_settings(grid_of(*(cell(marks, prompt=p) for p, marks in sides.items())))
+    [often] = compare_settings(grid_of(*(cell(marks, prompt=p, seed=s) for p, marks in sides.items() for s in range(9))))
     assert (once.pairs, often.pairs, often.strings, often.test.difference) == (4, 36, 4, 1)
     assert often.test.p_value == once.test.p_value == pytest.approx(2 / 16)
 
 
 def test_effects_point_from_fewer_tokens_to_more_and_are_corrected():
     grid = grid_of(cell("-" * 9, encoding="one-many-2"), cell("+" * 9), cell("-" * 9, encoding="many-one"))
-    assert [(c.fewer, c.more, c.verdict, c.adjusted_p) for c in compare(grid)] == [
+    assert [(c.fewer, c.more, c.verdict, c.adjusted_p) for c in compare_settings(grid)] == [
         ("many-one", "one-one", "helps", pytest.approx(4 / 512)),
         ("one-one", "one-many-2", "hurts", pytest.approx(4 / 512)),
     ]
@@ -181,7 +181,7 @@ def test_models_are_paired_on_the_same_strings_and_examples():
     [pair] = compare_rivals(grid).llms
     assert (pair.measure, pair.units, pair.units_asked, pair.ahead) == ("one-one, immediate", 12, 13, "m")
     assert (pair.test.difference, pair.adjusted_p) == pytest.approx((0.75, binomtest(9, 9).pvalue))
-    assert not compare_rivals(replace(grid, examples={("n", "first", 100, None): 7})).llms
+    assert not compare_rivals(replace(grid, example_checksums={("n", "first", 100, None): 7})).llms
     assert not compare_rivals(grid_of(cell("++"), cell("--", model="n", string=["x", "y"]))).llms
 
 
@@ -198,4 +198,4 @@ def test_the_transformer_counts_with_its_mean_and_shows_every_seed():
 
 
 def test_shots_that_were_never_answered_do_not_hide_those_that_were():
-    assert [best.shots for best in grid_of(cell("++", shots=4), cell("pp", shots=100)).main] == [4]
+    assert [best.shots for best in grid_of(cell("++", shots=4), cell("pp", shots=100)).main_cells] == [4]

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from random import Random
 
 import pytest
@@ -9,13 +8,13 @@ from torch import nn
 from fanshot.backends import load
 from fanshot.benchmarks.flare.scratch import backend, training
 from fanshot.benchmarks.flare.scratch.network import Recognizer, dropout
-from fanshot.benchmarks.flare.scratch.task import Task
+from fanshot.benchmarks.flare.scratch.training_set import TrainingSet
 from fanshot.benchmarks.flare.study import STUDY, Sweep
 from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError
 from fanshot.engine.study import ONE_REPLY
 
-TASK = Task(("0", "1"), 0, [(n % 2, (str(n % 2),) * (n // 2 + 1)) for n in range(20)])
+EASY = TrainingSet(("0", "1"), 0, [(n % 2, (str(n % 2),) * (n // 2 + 1)) for n in range(20)], 1)
 
 
 def test_the_network_is_torchs_transformer_of_the_papers_size():
@@ -46,33 +45,36 @@ def test_dropout_drops_a_tenth_and_keeps_the_mean():
 
 def test_a_tenth_of_each_label_is_held_out():
     examples = [(n % 2, (str(n),)) for n in range(100)]
-    train, validation = training.split(examples, Random(0))
+    train, validation = training.hold_out(examples, Random(0))
     assert sorted([*train, *validation]) == sorted(examples)
     assert [label for label, _ in validation] == [0] * 5 + [1] * 5
 
 
 def test_validation_goes_by_examples_seen_and_the_best_check_is_kept(monkeypatch):
-    checks, loss_of = [], training.loss_of
+    checks, mean_loss = [], training.mean_loss
 
     def noting(network, examples, drop=None):
-        loss = loss_of(network, examples, drop)
+        loss = mean_loss(network, examples, drop)
         checks.extend([] if drop else [float(loss)])
         return loss
 
-    monkeypatch.setattr(training, "loss_of", noting)
-    trained = training.train(TASK, 1, replace(training.AUTHORS, most_epochs=10, examples_a_check=50), lambda: None)
+    monkeypatch.setattr(training, "mean_loss", noting)
+    monkeypatch.setattr(training, "MAX_EPOCHS", 10)
+    monkeypatch.setattr(training, "EXAMPLES_PER_CHECK", 50)
+    trained = training.train(EASY, lambda: None)
     assert len(checks) == 4  # After 54, 108 and 162 examples, and at the end.
-    _, validation = training.split(TASK.examples, Random("scratch split/0"))
-    assert loss_of(trained.network, validation).item() == pytest.approx(min(checks))
+    _, validation = training.hold_out(EASY.examples, Random("scratch split/0"))
+    assert mean_loss(trained, validation).item() == pytest.approx(min(checks))
 
 
-def test_it_learns_an_easy_language():
-    network = training.train(TASK, 1, replace(training.AUTHORS, most_epochs=60), lambda: None).network
+def test_it_learns_an_easy_language(monkeypatch):
+    monkeypatch.setattr(training, "MAX_EPOCHS", 60)
+    network = training.train(EASY, lambda: None)
     assert (network([("0",) * 12, ("1",) * 12]) > 0).tolist() == [False, True]
 
 
 async def test_each_seed_has_rows_and_a_resume_trains_none_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(backend, "AUTHORS", replace(training.AUTHORS, most_epochs=2))
+    monkeypatch.setattr(training, "MAX_EPOCHS", 2)
     items = list(Sweep(languages=["majority"], shots=10, tests=4).training_items([1, 2]))
     whole = await run_study(tmp_path / "whole", STUDY, items, load("scratch:transformer-2"))
     assert all((row["probability"] > 0.5) == row["predicted"] for row in whole)
