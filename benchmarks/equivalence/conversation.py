@@ -1,7 +1,7 @@
-"""One instance: training with feedback, the criterion, and the tests."""
+"""The conversation of one instance: training with feedback, the criterion, and the tests."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -20,96 +20,163 @@ def read_choice(text: str, comparisons: Sequence[str]) -> str | None:
     return sole_choice(text, comparisons)
 
 
-class Answer(NamedTuple):
+@dataclass(frozen=True)
+class Answer:
+    """What came of one trial."""
+
     trial: Trial
     turn: int
+    """The number of turns before it in its conversation."""
     question: str
+    """The user's message, without the introduction."""
     reply: Reply
     predicted: str | None
+    """The comparison that was chosen, or None if the reply is unintelligible."""
     feedback: str | None
 
     @property
-    def correct(self) -> bool:
+    def is_correct(self) -> bool:
         return self.predicted == self.trial.gold
 
 
 class Conversation:
-    def __init__(self, item: Item, model: Completer, *, forced_choice: bool) -> None:
-        self._item, self._model, self._forced_choice = item, model, forced_choice
-        self._wording = Wording.in_item(item.data)
-        self._history: list[Message] = []
-        self._lead = item.request.messages[0].text
-        """What the next message begins with: the introduction, or feedback."""
+    """The history of one instance, and the two ways to continue it."""
 
-    async def take_turns(self, trials: Sequence[Trial]) -> list[Answer]:
+    def __init__(self, item: Item, model: Completer, *, forced_choice: bool) -> None:
+        self._item = item
+        self._model = model
+        self._forced_choice = forced_choice
+        self._wording = Wording.from_item_data(item.data)
+        self._history: list[Message] = []
+        self._preamble = item.request.messages[0].text
+        """What comes before the next question: the introduction, or the feedback on the last answer."""
+
+    async def ask_in_turn(self, trials: Sequence[Trial]) -> list[Answer]:
+        """Ask the trials one after another, and add each to the history."""
         answers = []
         for trial in trials:
-            # The mark at the end is where a provider's cache can take the conversation up again.
-            request = self._request(trial, self._lead + self._wording.ask(trial), "")
-            answers.append(answer := self._answer(trial, await self._model.complete(request)))
-            said = _said(answer.reply)
-            self._history = [*request.messages, Message("assistant", said if said.strip() else _SILENCE)]
-            self._lead = f"{answer.feedback}\n" if answer.feedback else ""
+            # The empty last part marks where a provider's cache can take the conversation up again.
+            request = self._request(trial, parts=(self._preamble + self._wording.ask(trial), ""))
+            reply = await self._model.complete(request)
+            answer = self._read_answer(trial, reply)
+            answers.append(answer)
+
+            self._history = [*request.messages, Message("assistant", _history_text(answer.reply))]
+            self._preamble = ""
+            if answer.feedback:
+                self._preamble = f"{answer.feedback}\n"
         return answers
 
-    async def fork(self, trials: Sequence[Trial]) -> list[Answer]:
-        """Each trial continues the history alone, and leaves no trace in it."""
-        requests = (self._request(trial, self._lead, self._wording.ask(trial)) for trial in trials)
+    async def ask_apart(self, trials: Sequence[Trial]) -> list[Answer]:
+        """Ask all the trials at once. Each continues the history on its own, and leaves no trace in it."""
+        requests = (self._request(trial, parts=(self._preamble, self._wording.ask(trial))) for trial in trials)
         replies = await fork(self._model, requests)
-        return list(map(self._answer, trials, replies))
+        return [self._read_answer(trial, reply) for trial, reply in zip(trials, replies, strict=True)]
 
-    def _request(self, trial: Trial, *parts: str) -> Request:
-        choices = trial.comparisons if self._forced_choice else None
+    def _request(self, trial: Trial, parts: tuple[str, str]) -> Request:
+        choices = None
+        if self._forced_choice:
+            choices = trial.comparisons
         return Request([*self._history, Message("user", parts)], **self._item.request.settings, choices=choices)
 
-    def _answer(self, trial: Trial, reply: Reply) -> Answer:
-        asked = (self._lead if self._history else "") + self._wording.ask(trial)
+    def _read_answer(self, trial: Trial, reply: Reply) -> Answer:
+        question = self._wording.ask(trial)
+        if self._history:
+            question = self._preamble + question
+
         predicted = read_choice(reply.answer, trial.comparisons)
-        feedback = trial.rewarded and (self._wording.right if predicted == trial.rewarded else self._wording.wrong)
-        reply = unusable_if_cut(reply, self._item, predicted)
-        return Answer(trial, len(self._history) // 2, asked, reply, predicted, feedback)
+        return Answer(
+            trial=trial,
+            turn=len(self._history) // 2,
+            question=question,
+            reply=unusable_if_cut(reply, self._item, predicted),
+            predicted=predicted,
+            feedback=self._feedback(trial, predicted),
+        )
+
+    def _feedback(self, trial: Trial, predicted: str | None) -> str | None:
+        if trial.rewarded is None:
+            return None
+        if predicted == trial.rewarded:
+            return self._wording.right
+        return self._wording.wrong
 
 
-def _said(reply: Reply) -> str:
-    """A conversation that was begun in format 1 goes on with the spacing that its stored requests had."""
-    return reply.unsplit.rpartition("</think>")[2] if reply.unsplit and reply.text else reply.text
+def _history_text(reply: Reply) -> str:
+    """Return a reply as later turns show it."""
+    text = reply.text
+    if text and reply.unsplit:
+        # This reply was stored together with its reasoning, and the stored turns after it have the spacing from there.
+        text = reply.unsplit.rpartition("</think>")[2]
+    if not text.strip():
+        return _SILENCE
+    return text
 
 
 async def solve(item: Item, model: Completer) -> AsyncIterator[list[Row]]:
-    """In two stages: only learners go on, so losing those whose tests fail would bias who is seen to learn."""
+    """Run one instance. Yield the rows up to the criterion, and then the rows of the tests.
+
+    The first rows are kept even if the tests fail. Only learners go on to the tests, so losing those instances
+    altogether would bias the share that is seen to learn.
+    """
     design = Design(**item.data["design"])
     conversation = Conversation(item, model, forced_choice=design.forced_choice)
-    trials = {phase: [Trial(*trial) for trial in listed] for phase, listed in item.data["trials"].items()}
-    probe = conversation.take_turns if design.running_tests else conversation.fork
+    probe = conversation.ask_apart
+    if design.running_tests:
+        probe = conversation.ask_in_turn
 
-    phases = {"train": await conversation.take_turns(trials["train"])}
-    phases["criterion"] = await probe(trials["criterion"])
-    latest = {(a.trial.direction, a.trial.sample): a.correct for a in phases["criterion"] or phases["train"]}
-    learned = sum(latest.values()) == design.pairs
-    yield [_row(answer, phase, design, learned) for phase, answers in phases.items() for answer in answers]
+    training = await conversation.ask_in_turn(_trials_of(item, "train"))
+    criterion = await probe(_trials_of(item, "criterion"))
+    learned = _has_learned(criterion or training, design)
+    yield [*_rows(training, "train", design, learned), *_rows(criterion, "criterion", design, learned)]
+
     if learned or design.test_non_learners or item.data["control"]:
-        yield [_row(answer, "test", design, learned) for answer in await probe(trials["test"])]
+        tests = await probe(_trials_of(item, "test"))
+        yield _rows(tests, "test", design, learned)
 
 
-def _row(answer: Answer, phase: str, design: Design, learned: bool) -> Row:
-    trial = answer.trial
-    return Row(
-        answer.reply,
-        {
-            **{name: getattr(answer, name) for name in ("predicted", "correct", "turn", "question", "feedback")},
-            **{name: getattr(trial, name) for name in ("gold", "sample", "comparisons", "direction")},
+def _trials_of(item: Item, phase: str) -> list[Trial]:
+    return [Trial(*fields) for fields in item.data["trials"][phase]]
+
+
+def _has_learned(answers: Sequence[Answer], design: Design) -> bool:
+    """Check that the last answer to every trained pair is right."""
+    last_answers = {(answer.trial.direction, answer.trial.sample): answer for answer in answers}
+    correct = [answer for answer in last_answers.values() if answer.is_correct]
+    return len(correct) == design.pair_count
+
+
+def _rows(answers: Sequence[Answer], phase: str, design: Design, learned: bool) -> list[Row]:
+    rows = []
+    for answer in answers:
+        trial = answer.trial
+        values = {
+            "predicted": answer.predicted,
+            "correct": answer.is_correct,
+            "turn": answer.turn,
+            "question": answer.question,
+            "feedback": answer.feedback,
+            "gold": trial.gold,
+            "sample": trial.sample,
+            "comparisons": trial.comparisons,
+            "direction": trial.direction,
             "phase": phase,
             "relation": design.relation(trial.direction),
             "learned": learned,
-        },
-    )
+        }
+        rows.append(Row(answer.reply, values))
+    return rows
 
 
 def _right_answer(item: Item, request: Request) -> str:
-    """A plan takes every instance to learn, and so to be tested."""
-    asked, wording = request.messages[-1].text, Wording.in_item(item.data)
-    trials = (Trial(*trial) for listed in item.data["trials"].values() for trial in listed)
-    return next(trial.gold for trial in trials if asked.endswith(wording.ask(trial)))
+    """Return the reply that a plan assumes. It is always right, so the plan counts the tests of every instance."""
+    wording = Wording.from_item_data(item.data)
+    message = request.messages[-1].text
+    for phase in item.data["trials"]:
+        for trial in _trials_of(item, phase):
+            if message.endswith(wording.ask(trial)):
+                return trial.gold
+    raise AssertionError("Every request of an instance asks one of its trials.")
 
 
 STUDY = Study(

@@ -1,225 +1,247 @@
-"""Every test on the page. Holm's correction covers one model's tests of one kind."""
+"""Every test of significance on the page, for one model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import median
-from typing import NamedTuple
 
-from ....engine.report.stats import SIGNIFICANCE, binomial_tail, fisher, holm, sign_flip
-from ..design import DERIVED, SETS, Chance
-from ..experiment import CONTROLS
-from ..outcomes import Accuracy, Group, Instance
-from ..stimuli import EMBEDDED, is_near
+from ....engine.report.stats import binomial_tail, sign_flip
+from ..design import DERIVED_RELATIONS, SETS, Chance
+from ..experiment import NO_TRAINING, SHUFFLED_FEEDBACK
+from ..outcomes import EVERYONE, LEARNERS, Group, Instance
+from ..stimuli import EMBEDDED_CONDITIONS, is_near
 from .selection import gains_of_all
+from .significance import (
+    LOSSES_MAY_EXPLAIN,
+    WORDS_MAY_EXPLAIN,
+    Contrast,
+    HypothesisTest,
+    RelationTest,
+    Share,
+    apply_holm,
+    contrast,
+)
 
 POOLED = "pooled"
-WORDS = "the words may explain it"
-LOSSES = "lost instances may explain it"
+"""The name of the group that joins all the conditions with fresh words."""
 _PUBLISHED_CONTRASTS = (("collocations", "miscollocations"), ("random", "categories"))
 
-
-class Share(NamedTuple):
-    part: int
-    whole: int
-
-    @classmethod
-    def of(cls, instances: Sequence[Instance], counts: Callable[[Instance], bool]) -> "Share":
-        return cls(sum(map(counts, instances)), len(instances))
-
-    def __str__(self) -> str:
-        return f"{self.part:,} of {self.whole:,}"
-
-
-@dataclass
-class Test:
-    group: Group
-    p_value: float | None
-    """None where there is nobody to test."""
-    higher: bool
-    adjusted_p: float | None = field(default=None, kw_only=True)
-    needs_check: bool = field(default=False, kw_only=True)
-    """A model that knew the words beforehand could pass this test."""
-    check: "Test | None" = field(default=None, kw_only=True)
-    """One that such a model would fail, where the run allows it."""
-    doubt: str = field(default=WORDS, kw_only=True)
-    """The verdict if the test is passed and its check is not."""
-
-    @property
-    def significant(self) -> bool:
-        return self.adjusted_p is not None and self.adjusted_p < SIGNIFICANCE
-
-    @property
-    def above(self) -> bool:
-        return self.significant and self.higher and (not self.needs_check or bool(self.check and self.check.above))
-
-    def verdict(
-        self, higher: str = "above chance", lower: str = "below chance", neither: str = "could be chance"
-    ) -> str:
-        if self.p_value is None:
-            return "nobody to test"
-        if not self.significant:
-            return neither
-        if self.above:
-            return higher
-        return self.doubt if self.higher else lower
-
-
-@dataclass
-class RelationTest(Test):
-    who: str
-    relation: str
-    accuracy: Accuracy | None
-
-
-@dataclass
-class Contrast(Test):
-    """Two sets of instances, by Fisher's exact test."""
-
-    who: str
-    subject: str
-    first: Share
-    second: Share
-    chance: Chance | None
-    """None with fixed words."""
+InstanceCondition = Callable[[Instance], bool]
 
 
 class Analysis:
-    """Of one model."""
+    """One model's groups, and five families of tests on them. Holm's correction covers each family on its own.
+
+    Attributes:
+        groups: A group for each condition and each control.
+        fresh: All the instances that drew their own words as one group, or None if there are none.
+        groups_with_pooled: The groups, and then `fresh` if it joins several.
+        learning: Whether each group meets the criterion more often than chance.
+        relations: Whether each cohort is above chance in each derived relation.
+        learning_contrasts: Whether more instances learn in one condition than in another, or than in its control.
+        dependence: Whether transitivity is more common with symmetry than without.
+        distance: Whether symmetry is more common with near words than with far ones.
+    """
 
     def __init__(self, groups: Sequence[Group]) -> None:
-        self.model, self.design, self.groups = groups[0].model, groups[0].design, groups
-        self.fresh = _pooled([group for group in groups if not (group.control or group.has_fixed_words)])
-        """All the instances that drew their own words, if there are any."""
-        self.with_pooled = [*groups, *([self.fresh] if self.fresh and self.fresh.condition == POOLED else [])]
-        self._controls = {(group.condition, group.control): group for group in groups}
-        self.learning = list(map(self._learning, self.with_pooled))
-        self.relations = [self._relation(g, who, r) for g in self.with_pooled for who in g.tested for r in DERIVED]
-        self.between = list(self._between())
-        main = [(g, who) for g in self.with_pooled if not (g.control or g.has_fixed_words) for who in g.tested]
-        self.dependence = [contrast for group, who in main for contrast in _dependence(group, who)]
-        self.distance = [_distance(g, who, name) for g, who in main if g.condition in EMBEDDED for name in SETS]
-        for family in (self.learning, self.relations, self.between, self.dependence, self.distance):
-            _correct(family)
-            _correct([test.check for test in family if test.check])
+        self.model = groups[0].model
+        self.design = groups[0].design
+        self.groups = groups
+        self._by_condition_and_control = {(group.condition, group.control): group for group in groups}
 
-    def _learning(self, group: Group) -> Test:
-        """Instances that were lost may be the very ones that would have failed, so a claim must hold if they had."""
-        learners = len(group.learners)
-        sorter = group.design.chance_to_learn.sorter
+        self.fresh = _pool([group for group in groups if group.is_fresh])
+        self.groups_with_pooled = list(groups)
+        if self.fresh and self.fresh.condition == POOLED:
+            self.groups_with_pooled.append(self.fresh)
+
+        self.learning = [self._test_learning(group) for group in self.groups_with_pooled]
+        self.learning_contrasts = self._contrast_learning()
+        self.relations: list[RelationTest] = []
+        self.dependence: list[Contrast] = []
+        self.distance: list[Contrast] = []
+        for group in self.groups_with_pooled:
+            for cohort in group.cohorts:
+                self._test_cohort(group, cohort)
+
+        for family in (self.learning, self.relations, self.learning_contrasts, self.dependence, self.distance):
+            apply_holm(family)
+            apply_holm([test.check for test in family if test.check])
+
+    def find_group(self, condition: str, control: str | None = None) -> Group | None:
+        """Return the group of a condition or of its control, or None if that was not run."""
+        if condition == POOLED:
+            return self.fresh
+        return self._by_condition_and_control.get((condition, control))
+
+    def _test_cohort(self, group: Group, cohort: str) -> None:
+        self.relations += [self._test_relation(group, cohort, relation) for relation in DERIVED_RELATIONS]
+        if not group.is_fresh:
+            return
+        self.dependence += _test_dependence(group, cohort)
+        if group.condition in EMBEDDED_CONDITIONS:
+            self.distance += [_test_distance(group, cohort, set_name) for set_name in SETS]
+
+    def _test_learning(self, group: Group) -> HypothesisTest:
         if not group.instances:
-            return Test(group, None, True)
-        test = Test(group, binomial_tail(learners, len(group.instances), sorter), True)
+            return HypothesisTest(group=group, p_value=None, is_higher=True)
+
+        test = _learning_against_sorter(group, len(group.instances))
         if group.has_fixed_words:
-            check = self._against_controls(group, learned(group), lambda instance: instance.learned)
-            return replace(test, needs_check=True, check=check)
-        if group.lost:
-            check = Test(group, binomial_tail(learners, len(group.instances) + group.lost, sorter), True)
-            return replace(test, needs_check=True, check=check, doubt=LOSSES)
+            test.doubt = WORDS_MAY_EXPLAIN
+            test.check = self._check_against_controls(group, learned_share(group), lambda instance: instance.learned)
+        elif group.lost:
+            # The lost instances may be the very ones that would have failed, so the claim must hold if they had.
+            test.doubt = LOSSES_MAY_EXPLAIN
+            test.check = _learning_against_sorter(group, len(group.instances) + group.lost)
         return test
 
-    def _relation(self, group: Group, who: str, relation: str) -> RelationTest:
-        """Words that a model already links are learned more often, so learners are no fair sample of the words."""
-        accuracy, directions = group.accuracy(group.tested[who], relation), group.design.directions(relation)
-        higher = accuracy is not None and accuracy.mean > group.design.chance
-        test = RelationTest(group, accuracy.p_value if accuracy else None, higher, who, relation, accuracy)
+    def _test_relation(self, group: Group, cohort: str, relation: str) -> RelationTest:
+        accuracy = group.accuracy(group.cohorts[cohort], relation)
+        test = RelationTest(
+            group=group, p_value=None, is_higher=False, cohort=cohort, relation=relation, accuracy=accuracy
+        )
+        if accuracy:
+            test.p_value = accuracy.p_value
+            test.is_higher = accuracy.mean > group.design.chance
+
+        def passes(instance: Instance) -> bool:
+            return bool(instance.probes) and instance.passes(*group.design.directions(relation))
+
         if group.has_fixed_words:
-
-            def passes(instance: Instance) -> bool:
-                return bool(instance.probes) and instance.passes(*directions)
-
-            finished = [instance for instance in group.instances if instance.finished]
-            check = self._against_controls(group, Share.of(finished, passes), passes)
-            return replace(test, needs_check=True, check=check)
-        if who == "learners" and relation != "identity" and accuracy:
+            test.doubt = WORDS_MAY_EXPLAIN
+            test.check = self._check_against_controls(group, Share.of(group.finished, passes), passes)
+        elif accuracy and cohort == LEARNERS and relation != "identity":
+            # Words that a model already links are learned more often, so the learners' words are no fair sample.
             gains = gains_of_all(group, relation)
-            return replace(test, needs_check=True, check=Test(group, sign_flip(gains), sum(gains) > 0))
+            test.doubt = WORDS_MAY_EXPLAIN
+            test.check = HypothesisTest(group=group, p_value=sign_flip(gains), is_higher=sum(gains) > 0)
         return test
 
-    def _against_controls(self, group: Group, trained: Share, passes: Callable[[Instance], bool]) -> Test | None:
-        """It takes both. Untrained, a model may not yet know the format, and shuffled feedback may upset its links."""
-        untrained, shuffled = (self._controls.get((group.condition, control)) for control in CONTROLS)
-        if group.control or not (group.has_fixed_words and untrained and shuffled):
+    def _check_against_controls(self, group: Group, passed: Share, passes: InstanceCondition) -> Contrast | None:
+        """Test whether more instances with fixed words pass than would without true training.
+
+        The check needs both controls, since either alone can mislead. Without training a model may not yet know the
+        format, and shuffled feedback may upset the links that it had.
+        """
+        untrained = self.find_group(group.condition, NO_TRAINING)
+        shuffled = self.find_group(group.condition, SHUFFLED_FEEDBACK)
+        if group.control or untrained is None or shuffled is None:
             return None
-        test = _contrast(group, "all", shuffled.name, trained, Share.of(shuffled.tested["all"], passes), None)
-        beforehand = Share.of(untrained.tested["all"], passes)
-        return test if 2 * beforehand.part < beforehand.whole else replace(test, p_value=1.0)
 
-    def _between(self) -> Iterator[Contrast]:
-        main = {group.condition: group for group in self.groups if not group.control}
-        pairs = [(main[a], main[b]) for a, b in _PUBLISHED_CONTRASTS if a in main and b in main]
-        for first, second in pairs + [(main[group.condition], group) for group in self.groups if group.control]:
-            chance = None if first.has_fixed_words else self.design.chance_to_learn
-            yield _contrast(first, "all", second.name, learned(first), learned(second), chance)
+        passed_if_shuffled = Share.of(shuffled.cohorts[EVERYONE], passes)
+        check = contrast(group, EVERYONE, shuffled.name, passed, passed_if_shuffled, chance=None)
+        passed_if_untrained = Share.of(untrained.cohorts[EVERYONE], passes)
+        if 2 * passed_if_untrained.part >= passed_if_untrained.whole:
+            check.p_value = 1.0
+        return check
+
+    def _contrast_learning(self) -> list[Contrast]:
+        pairs = [(self.find_group(first), self.find_group(second)) for first, second in _PUBLISHED_CONTRASTS]
+        pairs += [(self.find_group(group.condition), group) for group in self.groups if group.control]
+
+        contrasts = []
+        for first, second in pairs:
+            if first and second:
+                chance = chance_to_learn(first)
+                contrasts.append(
+                    contrast(first, EVERYONE, second.name, learned_share(first), learned_share(second), chance)
+                )
+        return contrasts
 
 
-def learned(group: Group) -> Share:
+def learned_share(group: Group) -> Share:
+    """Return how many learned, of the instances that came to the criterion."""
     return Share(len(group.learners), len(group.instances))
 
 
-def shows_symmetry(group: Group, instance: Instance) -> bool:
-    """The paper's distance results are for B→A, which is the first symmetry of its structure."""
-    return instance.passes(group.design.directions("symmetry")[0])
+def chance_to_learn(group: Group) -> Chance | None:
+    """Return the chance levels of the criterion. Fixed words have none, since a model may already link them."""
+    if group.has_fixed_words:
+        return None
+    return group.design.chance_to_learn
 
 
-def _pooled(groups: Sequence[Group]) -> Group | None:
-    if len(groups) < 2:
-        return groups[0] if groups else None
-    instances = [instance for group in groups for instance in group.instances]
+def first_symmetry(group: Group) -> str:
+    """Return the direction for the results on distance. The paper's is B→A, the first symmetry of its structure."""
+    return group.design.directions("symmetry")[0]
+
+
+def arrow(direction: str) -> str:
+    """Write a direction such as `AB` as `A→B`."""
+    return "→".join(direction)
+
+
+def _pool(groups: Sequence[Group]) -> Group | None:
+    if not groups:
+        return None
+    if len(groups) == 1:
+        return groups[0]
+
+    instances: list[Instance] = []
+    for group in groups:
+        instances += group.instances
     planned = sum(group.planned for group in groups)
     lost = sum(group.lost for group in groups)
     return replace(groups[0], condition=POOLED, planned=planned, instances=instances, lost=lost)
 
 
-def _dependence(group: Group, who: str) -> Iterator[Contrast]:
-    """Transitivity with symmetry and without, in both readings of the paper."""
-    design, instances = group.design, group.tested[who]
-    symmetric, transitive = design.directions("symmetry"), design.directions("transitivity")
-    one = design.chance_to_pass(transitive[0])
-    either = one._replace(coin=1 - (1 - one.coin) ** len(transitive))
-
-    def split(
-        subject: str, given: Callable[[Instance], bool], then: Callable[[Instance], bool], chance: Chance
-    ) -> Contrast:
-        sides = ([instance for instance in instances if given(instance) == side] for side in (True, False))
-        first, second = (Share.of(side, then) for side in sides)
-        return _contrast(group, who, subject, first, second, chance)
-
-    def matching(direction: str, steps: Sequence[str]) -> Contrast:
-        subject = f"{arrow(direction)} given {' and '.join(map(arrow, steps))}"
-        return split(subject, lambda i: i.passes(*steps), lambda i: i.passes(direction), one)
-
-    yield split(
-        "either given either", lambda i: any(map(i.passes, symmetric)), lambda i: any(map(i.passes, transitive)), either
-    )
-    yield from (matching(direction, steps) for direction in transitive if (steps := design.reversals(direction)))
+def _learning_against_sorter(group: Group, instance_count: int) -> HypothesisTest:
+    p_value = binomial_tail(len(group.learners), instance_count, group.design.chance_to_learn.sorter)
+    return HypothesisTest(group=group, p_value=p_value, is_higher=True)
 
 
-def _distance(group: Group, who: str, set_name: str) -> Contrast:
-    instances = group.tested[who]
-    middle = median(instance.distances[set_name] for instance in instances) if instances else 0
+def _test_dependence(group: Group, cohort: str) -> list[Contrast]:
+    """Compare transitivity with symmetry and without it, in both readings of the paper.
 
-    def near(instance: Instance) -> bool:
-        by_design = group.condition == "distance"
-        return is_near(instance.number, set_name) if by_design else instance.distances[set_name] <= middle
+    The first contrast is for any transitive direction given any symmetry. Each of the rest is for one transitive
+    direction, given the symmetries that it needs.
+    """
+    design = group.design
+    symmetric = design.directions("symmetry")
+    transitive = design.directions("transitivity")
+    chance_of_one = design.chance_to_pass(transitive[0])
+    chance_of_any = replace(chance_of_one, coin=1 - (1 - chance_of_one.coin) ** len(transitive))
 
-    sides = ([instance for instance in instances if near(instance) == side] for side in (True, False))
-    first, second = (Share.of(side, lambda instance: shows_symmetry(group, instance)) for side in sides)
-    chance = group.design.chance_to_pass(group.design.directions("symmetry")[0])
-    return _contrast(group, who, set_name, first, second, chance)
-
-
-def _contrast(group: Group, who: str, subject: str, first: Share, second: Share, chance: Chance | None) -> Contrast:
-    table = [(share.part, share.whole - share.part) for share in (first, second)]
-    higher = first.part * second.whole > second.part * first.whole
-    p_value = fisher(table) if first.whole and second.whole else None
-    return Contrast(group, p_value, higher, who, subject, first, second, chance)
-
-
-def _correct(family: Sequence[Test]) -> None:
-    made = [(test, test.p_value) for test in family if test.p_value is not None]
-    for (test, _), adjusted in zip(made, holm([p for _, p in made]), strict=True):
-        test.adjusted_p = adjusted
+    given, not_given = _split_shares(group.cohorts[cohort], _passes_any(symmetric), _passes_any(transitive))
+    contrasts = [contrast(group, cohort, "either given either", given, not_given, chance_of_any)]
+    for direction in transitive:
+        reversals = design.reversals(direction)
+        if reversals:
+            subject = f"{arrow(direction)} given {' and '.join(map(arrow, reversals))}"
+            given, not_given = _split_shares(group.cohorts[cohort], _passes_all(reversals), _passes_all([direction]))
+            contrasts.append(contrast(group, cohort, subject, given, not_given, chance_of_one))
+    return contrasts
 
 
-def arrow(direction: str) -> str:
-    return "→".join(direction)
+def _test_distance(group: Group, cohort: str, set_name: str) -> Contrast:
+    """Compare symmetry between the instances whose words in one set are near each other and the rest."""
+    instances = group.cohorts[cohort]
+    distances = [instance.distances[set_name] for instance in instances]
+    median_distance = 0.0
+    if distances:
+        median_distance = median(distances)
+
+    def has_near_words(instance: Instance) -> bool:
+        if group.condition == "distance":
+            return is_near(instance.number, set_name)
+        return instance.distances[set_name] <= median_distance
+
+    symmetry = first_symmetry(group)
+    near, far = _split_shares(instances, has_near_words, _passes_all([symmetry]))
+    return contrast(group, cohort, set_name, near, far, group.design.chance_to_pass(symmetry))
+
+
+def _split_shares(
+    instances: Sequence[Instance], condition: InstanceCondition, outcome: InstanceCondition
+) -> tuple[Share, Share]:
+    """Return the share with an outcome among the instances that meet a condition, and among those that do not."""
+    meeting = [instance for instance in instances if condition(instance)]
+    others = [instance for instance in instances if not condition(instance)]
+    return Share.of(meeting, outcome), Share.of(others, outcome)
+
+
+def _passes_any(directions: Sequence[str]) -> InstanceCondition:
+    return lambda instance: any(instance.passes(direction) for direction in directions)
+
+
+def _passes_all(directions: Sequence[str]) -> InstanceCondition:
+    return lambda instance: instance.passes(*directions)

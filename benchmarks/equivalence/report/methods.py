@@ -1,4 +1,4 @@
-"""The procedure and the statistics in words, and the reference."""
+"""The methods section: the procedure and the statistics in words, and the reference."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from ..design import Design
 from ..wording import GOES_WITH, TEMPLATES
 from .analysis import arrow
 
-_TESTS = (
+_STATISTICS = (
     "The paper names no test of significance, so the tests are ours. The instance is the unit of each. Learning is "
     "tested by a binomial test against the most that a model can pass if it ignores the feedback, and each relation by "
     "a two-sided sign-flip test against chance. Symmetry and transitivity count as shown only if they are above chance "
@@ -35,7 +35,8 @@ _BIBTEX = """
 
 
 def methods(runs: Sequence[RunData]) -> Section:
-    return methods_section(runs, _methods, _TESTS, _BIBTEX)
+    """Return the section whose text a user can copy into a paper."""
+    return methods_section(runs, _describe_run, _STATISTICS, _BIBTEX)
 
 
 def design_of(run: RunData) -> Design:
@@ -43,38 +44,82 @@ def design_of(run: RunData) -> Design:
 
 
 def names_the_relation(run: RunData) -> bool:
-    return bool(re.search(r"\bgo(es)? with\b", _introduction(run), re.IGNORECASE))
+    """Check whether a run's introduction says that words "go with" each other, which suggests symmetry."""
+    return re.search(r"\bgo(es)? with\b", _introduction(run), re.IGNORECASE) is not None
+
+
+def describe_procedure(design: Design) -> str:
+    """Say in a few sentences what happens in an instance."""
+    training = f"{design.training_trials} trials with feedback teach {_list_directions(design, 'trained')}"
+    if design.non_matching:
+        training += ", always asking for the word of the other class"
+
+    judged = "the last attempt at"
+    if design.criterion == "probes":
+        judged = "a probe of"
+    manner = "each on its own"
+    if design.running_tests:
+        manner = "in one conversation"
+    tested = "the instances that pass"
+    if design.test_non_learners:
+        tested = "every instance"
+
+    return (
+        f"An instance is one conversation about {design.classes} classes of three words, A, B and C. {training}. "
+        f"To pass, {judged} each pair must be right. Probes without feedback, {manner}, then test identity, "
+        f"symmetry ({_list_directions(design, 'symmetry')}) and "
+        f"transitivity ({_list_directions(design, 'transitivity')}) in {tested}."
+    )
+
+
+def _list_directions(design: Design, relation: str) -> str:
+    return listed([arrow(direction) for direction in design.directions(relation)])
 
 
 def _introduction(run: RunData) -> str:
-    if wording := run.manifest.config.get("wording"):
-        return str(wording["introduction"])
-    return TEMPLATES.load(GOES_WITH).sections["non-matching" if design_of(run).non_matching else "introduction"]
+    if "wording" not in run.manifest.config:
+        sections = TEMPLATES.load(GOES_WITH).sections
+        return sections["non-matching" if design_of(run).non_matching else "introduction"]
+    return str(run.manifest.config["wording"]["introduction"])
 
 
-def procedure(design: Design) -> str:
-    def directions(relation: str) -> str:
-        return listed(list(map(arrow, design.directions(relation))))
+def _describe_run(run: RunData) -> str:
+    design = design_of(run)
+    sentences = [
+        f"We followed the matching-to-sample study of Pinto and Lew (2025), with {_describe_conditions(run)}.",
+        describe_procedure(design),
+        *_describe_departures(design),
+        _CRITERION,
+        TEMPLATES.described([run.manifest.config.get("template", GOES_WITH)]),
+        f"The introduction was: “{_introduction(run)}”",
+    ]
 
-    twist = ", always asking for the word of the other class" if design.non_matching else ""
-    return (
-        f"An instance is one conversation about {design.classes} classes of three words, A, B and C. "
-        f"{design.training_trials} trials with feedback teach {directions('trained')}{twist}. "
-        f"To pass, {'a probe of' if design.criterion == 'probes' else 'the last attempt at'} each pair must be right. "
-        f"Probes without feedback, {'in one conversation' if design.running_tests else 'each on its own'}, then test "
-        f"identity, symmetry ({directions('symmetry')}) and transitivity ({directions('transitivity')}) in "
-        f"{'every instance' if design.test_non_learners else 'the instances that pass'}."
-    )
+    embeddings = run.models[0].job.draws.get("embeddings")
+    if embeddings:
+        sentences.append("The paper does not give its lists of words by category, so ours differ.")
+        sentences.append(f"Distances between words are cosine distances by {embeddings}.")
+
+    if design.forced_choice:
+        sentences.append("Each reply is the option with the highest probability.")
+    else:
+        sentences.append(
+            f"Replies were drawn with {decoding(run)}; one that does not choose exactly one option counts as wrong."
+        )
+    return " ".join(sentences)
 
 
-def _word_lists(embeddings: str) -> str:
-    return (
-        "The paper does not give its lists of words by category, so ours differ. "
-        f"Distances between words are cosine distances by {embeddings}."
-    )
+def _describe_conditions(run: RunData) -> str:
+    config = run.manifest.config
+    phrase = f"{counted(config['instances'], 'instance')} a condition ({listed(config['conditions'])})"
+    controls = config["controls"]
+    if len(controls) > 1:
+        phrase += f", and the controls {listed(controls)}"
+    elif controls:
+        phrase += f", and the control {controls[0]}"
+    return phrase
 
 
-def _departures(design: Design) -> list[str]:
+def _describe_departures(design: Design) -> list[str]:
     """Say what the paper did, wherever the design does otherwise."""
     paper = Design()
     differences = []
@@ -91,28 +136,3 @@ def _departures(design: Design) -> list[str]:
     if not differences:
         return []
     return [f"This departs from the paper, which {listed(differences)}."]
-
-
-def _methods(run: RunData) -> str:
-    config, design = run.manifest.config, design_of(run)
-    controls = f", and the {'controls' if config['controls'][1:] else 'control'} {listed(config['controls'])}"
-    embeddings = run.models[0].job.draws.get("embeddings")
-    replies = (
-        "Each reply is the option with the highest probability."
-        if design.forced_choice
-        else f"Replies were drawn with {decoding(run)}; one that does not choose exactly one option counts as wrong."
-    )
-    return " ".join(
-        [
-            f"We followed the matching-to-sample study of Pinto and Lew (2025), with "
-            f"{counted(config['instances'], 'instance')} a condition ({listed(config['conditions'])})"
-            f"{controls if config['controls'] else ''}.",
-            procedure(design),
-            *_departures(design),
-            _CRITERION,
-            TEMPLATES.described([config.get("template", GOES_WITH)]),
-            f"The introduction was: “{_introduction(run)}”",
-            *([_word_lists(embeddings)] if embeddings else []),
-            replies,
-        ]
-    )

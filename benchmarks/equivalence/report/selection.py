@@ -44,7 +44,7 @@ def _opposed_directions(instance: Instance, *, keeps_first_guesses: bool) -> set
 
 
 def _keeps_wrong_first_guesses(group: Group) -> bool:
-    """Whether the directions that were not learned are clearly those that began with a wrong guess.
+    """Check whether the directions that were not learned are clearly those that began with a wrong guess.
 
     If so, the model's own links decide what it fails to learn, and a single miss is a sign of such a link.
     """

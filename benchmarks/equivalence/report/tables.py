@@ -1,8 +1,8 @@
-"""Who learned, what they derived, and what that depends on."""
+"""The tables of how many instances learned, what they derived, and what that depends on."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from ....engine.report.blocks import (
     BLANK,
@@ -18,186 +18,241 @@ from ....engine.report.blocks import (
     percent,
     proportion,
 )
-from ..design import DERIVED, Chance
-from ..outcomes import Accuracy
-from .analysis import POOLED, Analysis, Contrast, Share, Test, arrow, learned
+from ..design import DERIVED_RELATIONS, Chance
+from ..outcomes import EVERYONE, Accuracy, Group, count_replies
+from .analysis import POOLED, Analysis, arrow, chance_to_learn, learned_share
+from .significance import Contrast, HypothesisTest
 
-_MOST_OPEN_ROWS = 20
-_HOLM = "Holm's correction covers one model's rows here, and the verdict holds it to 0.05."
-_CHANCE = (
+_MAX_OPEN_ROWS = 20
+"""A longer table starts collapsed."""
+_CHANCE_COLUMNS = columns("Coin", "Sorter", group="Chance")
+_OUTCOME_COLUMNS = columns("p", "Holm p", "Check", "Verdict")
+
+# Sentences that several captions share.
+_ON_HOLM = "Holm's correction covers one model's rows here, and the verdict holds it to 0.05."
+_ON_CHANCE = (
     "The chance levels are those of a coin, and of a sorter, which puts the words into classes at random and keeps to "
     "that. Fixed words have none."
 )
-_FIXED_CHECK = (
+_ON_FIXED_WORDS = (
     "With fixed words the check needs both controls: it is the corrected p of Fisher's test on who passes, against "
     "shuffled feedback, and 1 if most pass with no training."
 )
-_POOLED = f"“{POOLED}” is all the conditions with fresh words."
-CHANCE_COLUMNS = columns("Coin", "Sorter", group="Chance")
-
-
-def chance_values(chance: Chance | None) -> list[Value]:
-    return [Value(f"{p:.2f}" if p >= 0.005 else "<0.01", p) for p in chance] if chance else [BLANK, BLANK]
+_ON_POOLED = f"“{POOLED}” is all the conditions with fresh words."
 
 
 def learning_tables(analyses: Sequence[Analysis]) -> list[Block]:
-    rows: list[list[Entry]] = [
-        [
-            analysis.model,
-            test.group.name,
-            proportion(*learned(test.group)),
-            *chance_values(None if test.group.has_fixed_words else analysis.design.chance_to_learn),
-            *_checked_outcome(test),
-        ]
-        for analysis in analyses
-        for test in analysis.learning
-    ]
-    heads = [*columns("Model", "Condition", "Learned"), *CHANCE_COLUMNS, *columns("p", "Holm p", "Check", "Verdict")]
+    """Tabulate the share of each group that met the criterion, and its test against chance."""
+    rows: list[list[Entry]] = []
+    for analysis in analyses:
+        for test in analysis.learning:
+            learned = proportion(*learned_share(test.group))
+            chance = _chance_values(chance_to_learn(test.group))
+            rows.append([analysis.model, test.group.name, learned, *chance, *_outcome_entries(test)])
+
+    headings = [*columns("Model", "Condition", "Learned"), *_CHANCE_COLUMNS, *_OUTCOME_COLUMNS]
     caption = (
         "An instance has learned if it gets every trained pair right in the criterion. "
-        f"{_POOLED} {_CHANCE} No model that ignores the feedback passes more often than the sorter, and p is the "
+        f"{_ON_POOLED} {_ON_CHANCE} No model that ignores the feedback passes more often than the sorter, and p is the "
         "binomial chance that the sorter passes so many of those that came to the criterion. Where errors or overflows "
         "ended some sooner, the check asks whether the result would hold if all of those had failed. "
-        f"{_FIXED_CHECK} {_HOLM}"
+        f"{_ON_FIXED_WORDS} {_ON_HOLM}"
     )
-    return _table("learning", "Instances that learned", caption, heads, rows) + _contrasts(
+    return _table_if_any("learning", "Instances that learned", caption, headings, rows)
+
+
+def learning_contrast_tables(analyses: Sequence[Analysis]) -> list[Block]:
+    """Tabulate the comparisons of learning between conditions, and with their controls."""
+    return _contrast_tables(
         "learning-compared",
         "Learning, compared",
         "The share that learned in each condition, against another or against its own control.",
-        ["Against", "Learned", "Learned there"],
-        [contrast for analysis in analyses for contrast in analysis.between],
+        columns("Against", "Learned", "Learned there"),
+        chain.from_iterable(analysis.learning_contrasts for analysis in analyses),
     )
 
 
 def relation_tables(analyses: Sequence[Analysis]) -> list[Block]:
-    rows: list[list[Entry]] = [
-        [
-            analysis.model,
-            test.group.name,
-            test.who,
-            count(len(test.group.tested[test.who])),
-            test.relation,
-            accuracy_value(test.accuracy),
-            decimal(analysis.design.chance),
-            *_checked_outcome(test),
-        ]
-        for analysis in analyses
-        for test in analysis.relations
-        if test.accuracy
-    ]
-    heads = columns(
-        "Model", "Condition", "Who", "Instances", "Relation", "Accuracy", "Chance", "p", "Holm p", "Check", "Verdict"
-    )
+    """Tabulate each tested cohort's accuracy in each derived relation, and its test against chance."""
+    rows: list[list[Entry]] = []
+    for analysis in analyses:
+        for test in analysis.relations:
+            if test.accuracy is None:
+                continue
+            instance_count = len(test.group.cohorts[test.cohort])
+            row: list[Entry] = [analysis.model, test.group.name, test.cohort, count(instance_count), test.relation]
+            row += [accuracy_value(test.accuracy), decimal(analysis.design.chance), *_outcome_entries(test)]
+            rows.append(row)
+
+    headings = [*columns("Model", "Condition", "Who", "Instances", "Relation", "Accuracy", "Chance"), *_OUTCOME_COLUMNS]
     caption = (
         "The instance is the unit. Intervals are from 10,000 bootstrap samples of instances, or Wilson's where all "
         "agree, and p is from a two-sided sign-flip test against chance. An unintelligible reply counts as wrong, "
-        f"which can put a score below chance. {_POOLED} The check is the corrected p of a second test, which rules out "
-        "links that the model had beforehand. With fresh words it is the same test over all instances. An untested one "
-        "counts at chance, but as wrong in what rests on words that it linked against the classes. "
-        f"{_FIXED_CHECK} {_HOLM}"
+        f"which can put a score below chance. {_ON_POOLED} The check is the corrected p of a second test, which rules "
+        "out links that the model had beforehand. With fresh words it is the same test over all instances. An untested "
+        "one counts at chance, but as wrong in what rests on words that it linked against the classes. "
+        f"{_ON_FIXED_WORDS} {_ON_HOLM}"
     )
-    return [*_table("relations", "Accuracy against chance", caption, heads, rows), *_passes(analyses)]
+    return _table_if_any("relations", "Accuracy against chance", caption, headings, rows)
+
+
+def direction_tables(analyses: Sequence[Analysis]) -> list[Block]:
+    """Tabulate the share of each tested cohort that passes each derived direction, and that passes them all."""
+    rows = []
+    for analysis in analyses:
+        for group in analysis.groups_with_pooled:
+            for cohort, instances in group.cohorts.items():
+                if instances:
+                    rows += _direction_rows(group, cohort)
+
+    headings = [*columns("Model", "Condition", "Who", "Direction", "Passed"), *_CHANCE_COLUMNS]
+    caption = (
+        "To pass a direction is to get all its probes right. Those who pass them all have formed the classes. "
+        f"{_ON_CHANCE}"
+    )
+    return _table_if_any("directions", "Instances that pass each direction", caption, headings, rows, collapse=True)
+
+
+def _direction_rows(group: Group, cohort: str) -> list[list[Entry]]:
+    all_directions = group.design.directions(*DERIVED_RELATIONS)
+    directions_by_row = {arrow(direction): [direction] for direction in all_directions}
+    directions_by_row["all"] = all_directions
+
+    instances = group.cohorts[cohort]
+    rows: list[list[Entry]] = []
+    for name, directions in directions_by_row.items():
+        passing = [instance for instance in instances if instance.passes(*directions)]
+        chance = None
+        if not group.has_fixed_words:
+            chance = group.design.chance_to_pass(*directions)
+        share = proportion(len(passing), len(instances))
+        rows.append([group.model, group.name, cohort, name, share, *_chance_values(chance)])
+    return rows
 
 
 def dependence_tables(analyses: Sequence[Analysis]) -> list[Block]:
-    return _contrasts(
+    """Tabulate how transitivity depends on symmetry."""
+    return _contrast_tables(
         "transitivity-given-symmetry",
         "Transitivity, with symmetry and without",
         "The share that passes a transitive direction. The paper gives both 58% and 85%: the first reads as either "
         "direction given either symmetry, the second as a direction given the symmetry that it rests on. "
-        f"{_POOLED}",
-        ["Reading", "With", "Without"],
-        [contrast for analysis in analyses for contrast in analysis.dependence],
+        f"{_ON_POOLED}",
+        columns("Reading", "With", "Without"),
+        chain.from_iterable(analysis.dependence for analysis in analyses),
     )
 
 
 def distance_tables(analyses: Sequence[Analysis]) -> list[Block]:
-    return _contrasts(
+    """Tabulate how symmetry depends on the distance between a set's words."""
+    return _contrast_tables(
         "symmetry-by-distance",
         "Symmetry, for near and far words",
         "The share that passes the first symmetry (B→A in the paper's structure), by the cosine distance within one "
         "set. Near and far are the outer quartiles in the distance condition, and the two sides of the median in "
         "categories.",
-        ["Set", "Near", "Far"],
-        [contrast for analysis in analyses for contrast in analysis.distance],
+        columns("Set", "Near", "Far"),
+        chain.from_iterable(analysis.distance for analysis in analyses),
     )
 
 
 def reply_tables(analyses: Sequence[Analysis]) -> list[Block]:
-    rows: list[list[Entry]] = []
-    for group in (group for analysis in analyses for group in analysis.groups):
-        replies = sum((instance.replies for instance in group.instances), Counter[str]())
-        shares = [percent(replies[kind], replies["all"]) for kind in ("unintelligible", "cut off")]
-        first = percent(replies["first option"], replies["all"] - replies["unintelligible"])
-        unfinished = count(group.unfinished)
-        rows.append([group.model, group.name, unfinished, count(replies["all"]), *shares, first])
-    heads = columns(
+    """Tabulate how many of each group's replies were unintelligible, cut off, or simply the first option."""
+    rows = []
+    for analysis in analyses:
+        rows += [_reply_row(group) for group in analysis.groups]
+
+    headings = columns(
         "Model", "Condition", "Unfinished instances", "Replies", "Unintelligible", "Cut off", "First option"
     )
     caption = (
         "A reply is unintelligible unless it names exactly one option, and neither denies it nor takes it back. It is "
-        "cut off if it reached --max-tokens. The "
-        "first option's share is of the intelligible replies. An instance with a failed request is unfinished. It "
-        "counts for learning if it got through the criterion, and for no test."
+        "cut off if it reached --max-tokens. The first option's share is of the intelligible replies. An instance with "
+        "a failed request is unfinished. It counts for learning if it got through the criterion, and for no test."
     )
-    return _table("replies", "How the models replied", caption, heads, rows)
+    return _table_if_any("replies", "How the models replied", caption, headings, rows)
+
+
+def _reply_row(group: Group) -> list[Entry]:
+    replies = count_replies([group])
+    return [
+        group.model,
+        group.name,
+        count(group.unfinished_count),
+        count(replies.total),
+        percent(replies.unintelligible, replies.total),
+        percent(replies.cut_off, replies.total),
+        percent(replies.first_option, replies.total - replies.unintelligible),
+    ]
 
 
 def accuracy_value(accuracy: Accuracy | None) -> Value:
-    return BLANK if accuracy is None else Value(f"{accuracy.mean:.2f}", accuracy.mean, accuracy.interval)
+    if accuracy is None:
+        return BLANK
+    return Value(f"{accuracy.mean:.2f}", accuracy.mean, accuracy.interval)
 
 
-def _passes(analyses: Sequence[Analysis]) -> list[Block]:
-    rows: list[list[Entry]] = []
-    for group in (group for analysis in analyses for group in analysis.with_pooled):
-        directions = [direction for relation in DERIVED for direction in group.design.directions(relation)]
-        for who, instances in group.tested.items():
-            for name, tested in (
-                ({arrow(d): [d] for d in directions} | {"all": directions}).items() if instances else ()
-            ):
-                share = Share(sum(instance.passes(*tested) for instance in instances), len(instances))
-                chance = None if group.has_fixed_words else group.design.chance_to_pass(*tested)
-                rows.append([group.model, group.name, who, name, proportion(*share), *chance_values(chance)])
-    heads = [*columns("Model", "Condition", "Who", "Direction", "Passed"), *CHANCE_COLUMNS]
-    caption = "To pass a direction is to get all its probes right. Those who pass them all have formed the classes."
-    return _table("directions", "Instances that pass each direction", f"{caption} {_CHANCE}", heads, rows, folded=True)
+def _chance_values(chance: Chance | None) -> list[Value]:
+    """Return the entries under `_CHANCE_COLUMNS`."""
+    if chance is None:
+        return [BLANK, BLANK]
+    return [_probability_value(chance.coin), _probability_value(chance.sorter)]
 
 
-def _contrasts(name: str, title: str, caption: str, heads: list[str], contrasts: Sequence[Contrast]) -> list[Block]:
-    rows: list[list[Entry]] = [
-        [
-            c.group.model,
-            c.group.name if c.who == "all" else f"{c.group.name}, {c.who}",
-            c.subject,
-            proportion(*c.first),
-            proportion(*c.second),
-            *chance_values(c.chance),
-            *_outcome(
-                c, c.verdict("higher", "lower", "no clear difference") if c.p_value is not None else "one side is empty"
-            ),
-        ]
-        for c in contrasts
-        if c.first.whole or c.second.whole
-    ]
-    named = [*columns("Model", "Condition", *heads), *CHANCE_COLUMNS, *columns("p", "Holm p", "Verdict")]
-    return _table(name, title, f"{caption} {_CHANCE} The test is Fisher's, two-sided. {_HOLM}", named, rows)
+def _probability_value(probability: float) -> Value:
+    if probability < 0.005:
+        return Value("<0.01", probability)
+    return decimal(probability)
 
 
-def _outcome(test: Test, verdict: str) -> list[Entry]:
-    return [p_value(test.p_value), p_value(test.adjusted_p), verdict]
-
-
-def _checked_outcome(test: Test) -> list[Entry]:
-    check = p_value(test.check.adjusted_p if test.check else None)
-    if test.check and test.check.significant and not test.check.higher:
-        check = replace(check, note="lower")
+def _outcome_entries(test: HypothesisTest) -> list[Entry]:
+    """Return the entries under `_OUTCOME_COLUMNS`."""
+    check = BLANK
+    if test.check:
+        check = p_value(test.check.adjusted_p)
+        if test.check.is_significant and not test.check.is_higher:
+            check = replace(check, note="lower")
     return [p_value(test.p_value), p_value(test.adjusted_p), check, test.verdict()]
 
 
-def _table(
-    name: str, title: str, caption: str, heads: Sequence[Column], rows: list[list[Entry]], folded: bool = False
+def _contrast_tables(
+    name: str, title: str, caption: str, own_headings: Sequence[Column], contrasts: Iterable[Contrast]
 ) -> list[Block]:
-    """One model's name would fill a column to no purpose."""
-    skip = len({row[0] for row in rows}) == 1
-    folded = folded or len(rows) > _MOST_OPEN_ROWS
-    return [Table(name, title, caption, heads[skip:], [row[skip:] for row in rows], folded)] if rows else []
+    """Tabulate some contrasts. `own_headings` name their subject, their first share and their second share."""
+    rows = [_contrast_row(contrast) for contrast in contrasts if contrast.first.whole or contrast.second.whole]
+    headings = [*columns("Model", "Condition"), *own_headings, *_CHANCE_COLUMNS, *columns("p", "Holm p", "Verdict")]
+    caption = f"{caption} {_ON_CHANCE} The test is Fisher's, two-sided. {_ON_HOLM}"
+    return _table_if_any(name, title, caption, headings, rows)
+
+
+def _contrast_row(contrast: Contrast) -> list[Entry]:
+    condition = contrast.group.name
+    if contrast.cohort != EVERYONE:
+        condition += f", {contrast.cohort}"
+    verdict = contrast.verdict()
+    if contrast.p_value is None:
+        verdict = "one side is empty"
+
+    return [
+        contrast.group.model,
+        condition,
+        contrast.subject,
+        proportion(*contrast.first),
+        proportion(*contrast.second),
+        *_chance_values(contrast.chance),
+        p_value(contrast.p_value),
+        p_value(contrast.adjusted_p),
+        verdict,
+    ]
+
+
+def _table_if_any(
+    name: str, title: str, caption: str, headings: Sequence[Column], rows: list[list[Entry]], *, collapse: bool = False
+) -> list[Block]:
+    """Return a table if there are rows. Its first column, the model, is dropped if all rows have the same."""
+    if not rows:
+        return []
+    if len({row[0] for row in rows}) == 1:
+        headings = headings[1:]
+        rows = [row[1:] for row in rows]
+    return [Table(name, title, caption, headings, rows, folded=collapse or len(rows) > _MAX_OPEN_ROWS)]

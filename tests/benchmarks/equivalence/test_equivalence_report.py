@@ -11,7 +11,7 @@ from fanshot.benchmarks.equivalence.conversation import STUDY
 from fanshot.benchmarks.equivalence.design import Design
 from fanshot.benchmarks.equivalence.experiment import Experiment
 from fanshot.benchmarks.equivalence.report.page import equivalence_page
-from fanshot.benchmarks.equivalence.vectors import Space
+from fanshot.benchmarks.equivalence.vectors import WordVectors
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.report.blocks import Table
 from fanshot.engine.report.page import page_files
@@ -29,7 +29,7 @@ async def page_of(path, learners, design=None, context=None, **options):
     experiment, folder = Experiment(design or Design(trials=4), **options), RunFolder(path)
     space, draws = None, {}
     if words := experiment.words_to_embed:
-        space = Space({word: vector(word) for word in words}, "the test")
+        space = WordVectors({word: vector(word) for word in words}, "the test")
         draws = dict(zip(["embeddings", "places", "variance"], ["made up", *space.principal_components()], strict=True))
     items = ItemTable.build(lambda: experiment.items(space))
     setups = {name: ModelSetup(label=name, backend="learner", arguments={}) for name in learners}

@@ -12,13 +12,13 @@ from scipy.spatial.distance import cosine
 
 from fanshot.benchmarks.equivalence.design import Design
 from fanshot.benchmarks.equivalence.experiment import Experiment
-from fanshot.benchmarks.equivalence.stimuli import BUILT_IN, read_lists
-from fanshot.benchmarks.equivalence.vectors import Space, read_vectors
+from fanshot.benchmarks.equivalence.stimuli import BUILT_IN_LISTS, read_lists
+from fanshot.benchmarks.equivalence.vectors import WordVectors, read_vectors
 from fanshot.engine import UsageError
 
-LISTS = list(read_lists(BUILT_IN).values())
+LISTS = list(read_lists(BUILT_IN_LISTS).values())
 VECTORS = {word: [Random(f"{word}{n}").gauss() for n in range(6)] for words in LISTS for word in words}
-SPACE = Space(VECTORS, "the test")
+SPACE = WordVectors(VECTORS, "the test")
 
 
 def drawn(condition, instances, **options):
@@ -111,7 +111,7 @@ def test_vectors_are_read_as_tools_write_them(tmp_path, content):
 def test_bad_vectors_are_refused_with_their_cause(tmp_path, content, cause):
     (path := tmp_path / "vectors").write_text(content)
     with pytest.raises(UsageError, match=cause):
-        Space(read_vectors(path, ["cat", "dog"]), "here")
+        WordVectors(read_vectors(path, ["cat", "dog"]), "here")
 
 
 def test_an_accent_matches_however_it_is_composed(tmp_path):
@@ -155,7 +155,7 @@ def test_bad_lists_are_refused_with_their_cause(tmp_path, content, cause):
         ({"classes": 3}, {"conditions": ["collocations"]}, "has two classes"),
         ({}, {"conditions": []}, "No condition"),
         ({}, {"controls": ["shuffled"]}, "did you mean 'shuffled-feedback'"),
-        ({}, {"conditions": ["random"], "words": BUILT_IN}, "--words serves"),
+        ({}, {"conditions": ["random"], "words": BUILT_IN_LISTS}, "--words serves"),
     ],
 )
 def test_a_design_that_cannot_be_run_is_refused(design, options, cause):
