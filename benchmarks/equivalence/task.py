@@ -1,70 +1,68 @@
-"""The task of `fanshot equivalence`, and its options."""
+"""The command `fanshot equivalence`, and its options."""
 
-from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Option
+from pydantic import Field
 
 from ...engine.backend import reasons
 from ...engine.errors import UsageError
 from ...engine.items.table import ItemTable
+from ...engine.options import Flag, Options
 from ...engine.tasks.options import split_lists
 from ...engine.tasks.task import Command, Dataset, JobInputs, Task
 from .conversation import STUDY
 from .design import Design
+from .embedding import costs_money, embed
 from .experiment import Experiment
 from .report.page import equivalence_page
 from .summary import summary, summary_lines
-from .vectors import Space, costs_money, embed
+from .vectors import WordVectors
 
 DEFAULT_EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-@dataclass(frozen=True)
-class Stimuli:
+class StimulusOptions(Options):
+    """The options that say which instances are run, and on which words."""
+
     conditions: Annotated[
-        list[str] | None,
-        Option(metavar="A,B", help="random, collocations, miscollocations, categories, distance. [default: all]"),
+        list[str] | None, Flag("random, collocations, miscollocations, categories, distance. [default: all]", "A,B")
     ] = None
-    instances: Annotated[int, Option(min=1, metavar="N", help="Conversations in a condition.")] = 100
+    instances: Annotated[int, Field(ge=1), Flag("Conversations in a condition.", "N")] = 100
     controls: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Also run no-training or shuffled-feedback on the same words.")
+        list[str] | None, Flag("Also run no-training or shuffled-feedback on the same words.", "A,B")
     ] = None
-    words: Annotated[
-        Path | None, Option(metavar="FILE", help="Your own lists: three lines like `Animals: cat, dog, horse`.")
-    ] = None
+    words: Annotated[Path | None, Flag("Your own lists: three lines like `Animals: cat, dog, horse`.", "FILE")] = None
     embeddings: Annotated[
         str | None,
-        Option(
-            metavar="NAME",
-            help="A sentence-transformers model, openai:NAME, gemini:NAME or a file of vectors. "
+        Flag(
+            "A sentence-transformers model, openai:NAME, gemini:NAME or a file of vectors. "
             f"[default: {DEFAULT_EMBEDDINGS}]",
+            "NAME",
         ),
     ] = None
 
 
-@dataclass(frozen=True)
-class Procedure:
-    classes: Annotated[int, Option(metavar="N", help="Classes of three words, and so options in a trial.")] = 2
-    structure: Annotated[str, Option(metavar="NAME", help="one-to-many, linear or many-to-one.")] = "one-to-many"
-    non_matching: Annotated[bool, Option("--non-matching", help="Ask for the word of the other class.")] = False
-    trials: Annotated[int | None, Option(metavar="N", help="Training trials. [default: 10 a class]")] = None
-    criterion: Annotated[str, Option(metavar="NAME", help="probes, or last-attempt at each pair.")] = "probes"
-    forced_choice: Annotated[
-        bool, Option("--forced-choice", help="Take the likelier option as the reply, for models that ramble.")
-    ] = False
-    running_tests: Annotated[
-        bool, Option("--running-tests", help="Ask the probes in one conversation, not each after the training.")
-    ] = False
-    test_non_learners: Annotated[bool, Option("--test-non-learners", help="Test those who fail the criterion.")] = False
+class DesignOptions(Options):
+    """The options that are the fields of a `Design`."""
+
+    classes: Annotated[int, Flag("Classes of three words, and so options in a trial.", "N")] = 2
+    structure: Annotated[str, Flag("one-to-many, linear or many-to-one.", "NAME")] = "one-to-many"
+    non_matching: Annotated[bool, Flag("Ask for the word of the other class.")] = False
+    trials: Annotated[int | None, Flag("Training trials. [default: 10 a class]", "N")] = None
+    criterion: Annotated[str, Flag("probes, or last-attempt at each pair.", "NAME")] = "probes"
+    forced_choice: Annotated[bool, Flag("Take the likelier option as the reply, for models that ramble.")] = False
+    running_tests: Annotated[bool, Flag("Ask the probes in one conversation, not each after the training.")] = False
+    test_non_learners: Annotated[bool, Flag("Test those who fail the criterion.")] = False
 
 
-Wording = Annotated[str, Option(metavar="NAME", help="The wording: default, goes-with, or a file.")]
+TemplateName = Annotated[str, Flag("The wording: default, goes-with, or a file.", "NAME")]
 
 
-def dataset(command: Command, stimuli: Stimuli, procedure: Procedure, template: Wording = "default") -> Dataset:
+def dataset(
+    command: Command, stimuli: StimulusOptions, design: DesignOptions, template: TemplateName = "default"
+) -> Dataset:
     """Teach a model word pairs by feedback, and test what it derives.
 
     Each instance is a conversation that trains A→B and A→C, and then probes identity, symmetry and transitivity.
@@ -77,9 +75,9 @@ def dataset(command: Command, stimuli: Stimuli, procedure: Procedure, template: 
         --conditions random --instances 5 --test-non-learners
     """
     experiment = Experiment(
-        Design(**asdict(procedure)),
-        conditions=stimuli.conditions and split_lists(stimuli.conditions),
-        controls=stimuli.controls and split_lists(stimuli.controls),
+        Design(**design.model_dump()),
+        conditions=_split_names(stimuli.conditions),
+        controls=_split_names(stimuli.controls),
         instances=stimuli.instances,
         words=stimuli.words,
         template=template,
@@ -89,21 +87,32 @@ def dataset(command: Command, stimuli: Stimuli, procedure: Procedure, template: 
         raise UsageError("--embeddings serves the categories and distance conditions; name one in --conditions.")
     source = stimuli.embeddings or DEFAULT_EMBEDDINGS
 
+    # The words are embedded only once the models are open, and only once for all of them.
     @cache
-    def space() -> Space | None:
-        return embed(source, experiment.words_to_embed, command) if experiment.words_to_embed else None
+    def word_vectors() -> WordVectors | None:
+        if not experiment.words_to_embed:
+            return None
+        return embed(source, experiment.words_to_embed, command)
 
     @cache
     def inputs(*, thinking: bool) -> JobInputs:
-        draws: dict[str, Any] = {}
-        if vectors := space():
-            places, variance = vectors.principal_components()
-            draws = {"embeddings": source, "places": places, "variance": variance}
-        return JobInputs(ItemTable.build(lambda: experiment.items(vectors, thinking=thinking)), draws)
+        vectors = word_vectors()
+        items = ItemTable.build(lambda: experiment.items(vectors, thinking=thinking))
+        if vectors is None:
+            return JobInputs(items, {})
+        places, variance = vectors.principal_components()
+        return JobInputs(items, {"embeddings": source, "places": places, "variance": variance})
 
     return Dataset(
         lambda backend: inputs(thinking=reasons(backend)), experiment.config, costs_money=costs_money(source)
     )
 
 
+def _split_names(texts: list[str] | None) -> list[str] | None:
+    if texts is None:
+        return None
+    return split_lists(texts)
+
+
+# An item's first row is only a first guess, so the progress display shows no accuracy.
 TASK = Task(STUDY, dataset, summary, summary_lines, equivalence_page, is_correct=lambda row: None)

@@ -105,8 +105,8 @@ def _draw_accuracy(test: RelationTest, row: int, axes: "Axes") -> Any:
 
     number = DERIVED_RELATIONS.index(test.relation)
     height = row + (number - 1) / 4
-    style = series_style(number) | {"linestyle": ""}
-    return axes.errorbar(mean, height, xerr=error_sizes, elinewidth=1, clip_on=False, **style)
+    style = series_style(number)
+    return axes.errorbar(mean, height, xerr=error_sizes, elinewidth=1, linestyle="", clip_on=False, **style)
 
 
 def word_map(number: int, word_lists: Mapping[str, Sequence[str]], draws: Mapping[str, Any]) -> Figure:

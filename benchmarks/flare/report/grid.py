@@ -29,6 +29,7 @@ _CLASS_ABBREVIATIONS = {
     CONTEXT_FREE_CLASS: "CF",
     CONTEXT_SENSITIVE_CLASS: "CS",
 }
+_ExampleChecksums = dict[tuple[str, str, int | None, int | None], int]
 _ROUNDING_SLACK = 1e-9
 """Keeps a whole number that floating point left slightly short from being rounded down."""
 
@@ -85,7 +86,7 @@ class Grid:
 
     cells: Sequence[Cell]
     baseline_cells: Sequence[Cell] = ()
-    example_checksums: Mapping[tuple[str, str, int | None, int | None], int] = field(default_factory=dict)
+    example_checksums: _ExampleChecksums = field(default_factory=dict)
     """The checksum of the examples that were shown, by model, language, shots and seed."""
     models_on_generated_data: Collection[str] = ()
     is_like_the_paper: bool = False
@@ -137,7 +138,7 @@ class Grid:
 def read_grid(runs: Sequence[RunData]) -> Grid:
     """Score every model of these runs, and run the baselines on the same examples and test strings."""
     cells: list[Cell] = []
-    checksums = {}
+    checksums: _ExampleChecksums = {}
     on_generated_data = set()
     for run in runs:
         for model in run.models:
@@ -193,7 +194,7 @@ def _example_checksums(run: RunData) -> dict[tuple[str, int, int | None], int]:
     return {(sample.language, sample.shots, sample.seed): sample.checksum for sample in samples}
 
 
-def _checksums_for(model: str, run: RunData) -> dict[tuple[str, str, int | None, int | None], int]:
+def _checksums_for(model: str, run: RunData) -> _ExampleChecksums:
     return {(model, *sample): checksum for sample, checksum in _example_checksums(run).items()}
 
 

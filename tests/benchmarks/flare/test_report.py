@@ -103,7 +103,9 @@ def test_seeds_are_pooled_and_narrow_no_interval():
 def test_pairs_need_both_answers_and_a_repeated_string_is_one_unit():
     sides = {"immediate": "----o", "reasoning": "+++++"}
     [once] = compare_settings(grid_of(*(cell(marks, prompt=p) for p, marks in sides.items())))
-    [often] = compare_settings(grid_of(*(cell(marks, prompt=p, seed=s) for p, marks in sides.items() for s in range(9))))
+    [often] = compare_settings(
+        grid_of(*(cell(marks, prompt=p, seed=s) for p, marks in sides.items() for s in range(9)))
+    )
     assert (once.pairs, often.pairs, often.strings, often.test.difference) == (4, 36, 4, 1)
     assert often.test.p_value == once.test.p_value == pytest.approx(2 / 16)
 
