@@ -8,7 +8,7 @@ from random import Random
 
 from ...backends.embeddings import load_embedder
 from ...engine.backend import Backend
-from ...engine.direct import Engine
+from ...engine.engine import Engine
 from ...engine.errors import BudgetError, FatalError, RequestError, UsageError
 from ...engine.hosted.account import charges
 from ...engine.hosted.pricing import Route

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ...engine.backend import reasons
 from ...engine.errors import UsageError
 from ...engine.items.table import ItemTable
 from ...engine.options import Flag, Options
@@ -29,7 +28,7 @@ class StimulusOptions(Options):
     conditions: Annotated[
         list[str] | None, Flag("random, collocations, miscollocations, categories, distance. [default: all]", "A,B")
     ] = None
-    instances: Annotated[int, Field(ge=1), Flag("Conversations in a condition.", "N")] = 100
+    instances: Annotated[int, Field(ge=1), Flag("Conversations in a condition. [default: 100]", "N")] = 100
     controls: Annotated[
         list[str] | None, Flag("Also run no-training or shuffled-feedback on the same words.", "A,B")
     ] = None
@@ -47,17 +46,19 @@ class StimulusOptions(Options):
 class DesignOptions(Options):
     """The options that are the fields of a `Design`."""
 
-    classes: Annotated[int, Flag("Classes of three words, and so options in a trial.", "N")] = 2
-    structure: Annotated[str, Flag("one-to-many, linear or many-to-one.", "NAME")] = "one-to-many"
+    classes: Annotated[int, Flag("Classes of three words, and so options in a trial. [default: 2]", "N")] = 2
+    structure: Annotated[str, Flag("one-to-many, linear or many-to-one. [default: one-to-many]", "NAME")] = (
+        "one-to-many"
+    )
     non_matching: Annotated[bool, Flag("Ask for the word of the other class.")] = False
     trials: Annotated[int | None, Flag("Training trials. [default: 10 a class]", "N")] = None
-    criterion: Annotated[str, Flag("probes, or last-attempt at each pair.", "NAME")] = "probes"
+    criterion: Annotated[str, Flag("probes, or last-attempt at each pair. [default: probes]", "NAME")] = "probes"
     forced_choice: Annotated[bool, Flag("Take the likelier option as the reply, for models that ramble.")] = False
     running_tests: Annotated[bool, Flag("Ask the probes in one conversation, not each after the training.")] = False
     test_non_learners: Annotated[bool, Flag("Test those who fail the criterion.")] = False
 
 
-TemplateName = Annotated[str, Flag("The wording: default, goes-with, or a file.", "NAME")]
+TemplateName = Annotated[str, Flag("The wording: default, goes-with, or a file. [default: default]", "NAME")]
 
 
 def dataset(
@@ -103,9 +104,7 @@ def dataset(
         places, variance = vectors.principal_components()
         return JobInputs(items, {"embeddings": source, "places": places, "variance": variance})
 
-    return Dataset(
-        lambda backend: inputs(thinking=reasons(backend)), experiment.config, costs_money=costs_money(source)
-    )
+    return Dataset(lambda backend: inputs(thinking=backend.reasons), experiment.config, costs_money=costs_money(source))
 
 
 def _split_names(texts: list[str] | None) -> list[str] | None:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Exit
 
-from ...engine.backend import Backend, reasons
+from ...engine.backend import Backend
 from ...engine.items.table import ItemTable
 from ...engine.options import Flag
 from ...engine.report.terminal import Line
@@ -67,13 +67,14 @@ def dataset(command: Command, *, preset: Preset = None, axes: Axes, data: Data =
 
 def _inputs_for(sweep: Sweep, backend: Backend) -> JobInputs:
     """Return one model's items, which depend on its tokenizer, or on its training seeds if it trains from scratch."""
+    # An isinstance check would import torch, and would miss a `scratch:` model that runs under Ray.
     training_seeds = getattr(backend, "training_seeds", None)
     if training_seeds:
         items = ItemTable.build(lambda: sweep.training_items(training_seeds))
         return JobInputs(items, sweep.draws(symbol_maps={}))
 
     symbol_maps = sweep.symbol_maps(backend.tokenizer)
-    items = ItemTable.build(lambda: sweep.items(symbol_maps, thinking=reasons(backend)))
+    items = ItemTable.build(lambda: sweep.items(symbol_maps, thinking=backend.reasons))
     return JobInputs(items, sweep.draws(symbol_maps))
 
 

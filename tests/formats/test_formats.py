@@ -8,7 +8,6 @@ an unbroken run. `hosted` was answered by a batch, and has another still open. `
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -19,6 +18,7 @@ from scripted import essence, rows_in
 
 from fanshot.backends import load
 from fanshot.benchmarks.flare.scratch import backend as scratch
+from fanshot.benchmarks.flare.scratch import training
 from fanshot.engine import Engine, Request
 from fanshot.engine.api import open_run
 from fanshot.engine.keys import keyer
@@ -50,18 +50,26 @@ def test_a_stored_folder_resumes_and_asks_only_what_is_missing(version, study, t
     assert not asked & answered
 
 
-def test_a_transformer_of_format_1_keeps_its_answers_and_its_training(tmp_path, monkeypatch):
-    monkeypatch.setattr(scratch, "FORMAT_1", replace(scratch.FORMAT_1, most_epochs=2))
-    monkeypatch.delattr(scratch, "AUTHORS")
+def test_a_transformer_of_format_1_keeps_its_answers_and_says_how_it_was_trained(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(training, "MAX_EPOCHS", 2)
     folder = shutil.copytree(STORED / "scratch", tmp_path / "scratch")
-    before = [(row["key"], row["probability"]) for row in rows_in(folder) if row["status"] == "ok"]
-    options = ["--languages", "first,majority", "--shots", 4, "--tests", 4, "--out", folder]
-    for command in (["resume", folder], ["flare", "--model", "scratch:transformer-2", *options]):
-        assert invoke(*command) == 0
-        after = [(row["key"], row["probability"]) for row in rows_in(folder)]
-        assert (len(before), len(after), after[:6]) == (6, 8, before)
+
+    def answers(rows):
+        return [(row["key"], row["probability"]) for row in rows if row["status"] == "ok"]
+
+    before = answers(rows_in(folder))
+    assert invoke("resume", folder) == 2
+    assert "a recipe that fanshot no longer has" in " ".join(capsys.readouterr().err.split())
+    assert (len(before), len(rows_in(folder)), answers(rows_in(folder))) == (6, 8, before)
+    assert invoke("report", folder) == 0
     assert "the best of 2 by validation loss" in (folder / "report/text/methods.txt").read_text()
     assert "training seeds" not in (folder / "report/index.html").read_text()
+
+    options = ["--languages", "first,majority", "--shots", 4, "--tests", 4, "--out", folder]
+    assert invoke("flare", "--model", "scratch:transformer-2", *options) == 0
+    assert len(answers(rows_in(folder))) == 16
+    [earlier] = (folder / "earlier").rglob("*.parquet")
+    assert answers(pq.read_table(earlier).to_pylist()) == before
 
 
 def test_a_transformer_of_format_2_is_not_trained_again(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from ....engine.report.methods import decoding, methods_section
 from ....engine.report.runs import RunData
 from ....engine.wording import counted, listed
 from ..design import Design
-from ..wording import GOES_WITH, TEMPLATES
+from ..wording import TEMPLATES
 from .analysis import arrow
 
 _STATISTICS = (
@@ -77,9 +77,6 @@ def _list_directions(design: Design, relation: str) -> str:
 
 
 def _introduction(run: RunData) -> str:
-    if "wording" not in run.manifest.config:
-        sections = TEMPLATES.load(GOES_WITH).sections
-        return sections["non-matching" if design_of(run).non_matching else "introduction"]
     return str(run.manifest.config["wording"]["introduction"])
 
 
@@ -90,7 +87,7 @@ def _describe_run(run: RunData) -> str:
         describe_procedure(design),
         *_describe_departures(design),
         _CRITERION,
-        TEMPLATES.described([run.manifest.config.get("template", GOES_WITH)]),
+        TEMPLATES.described([run.manifest.config["template"]]),
         f"The introduction was: “{_introduction(run)}”",
     ]
 

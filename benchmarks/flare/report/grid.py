@@ -1,6 +1,6 @@
 """All the cells of a report, and the choices among them that every table shares."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 

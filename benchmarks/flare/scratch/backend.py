@@ -4,13 +4,12 @@ import asyncio
 import re
 import threading
 from functools import lru_cache
-from typing import Any
 
 import torch
 from torch.nn.functional import logsigmoid
 
 from ....engine import Reply
-from ....engine.backend import Call
+from ....engine.backend import Backend, Call
 from ....engine.errors import FatalError, UsageError
 from ....engine.threads import in_daemon_thread
 from .network import Recognizer
@@ -23,7 +22,7 @@ _RECIPE_VERSION = 2
 """Part of every request's key. Raise it when a change to the network or its training changes answers."""
 
 
-class ScratchBackend:
+class ScratchBackend(Backend):
     """Trains one network for each training set, and keeps it for the requests that share that set.
 
     Args:
@@ -31,8 +30,6 @@ class ScratchBackend:
     """
 
     capacity = 64
-    context_limit = None
-    tokenizer = None
 
     def __init__(self, name: str) -> None:
         match = re.fullmatch(r"transformer(?:-([1-9]\d{0,2}))?", name)
@@ -40,8 +37,7 @@ class ScratchBackend:
             raise UsageError(f"Unknown model scratch:{name}; use scratch:transformer, or transformer-N for N seeds.")
         seed_count = int(match[1] or _DEFAULT_SEED_COUNT)
 
-        self.identity: dict[str, Any] = {"backend": "scratch", "recipe": _RECIPE_VERSION}
-        self.pins: dict[str, Any] = {}
+        self.identity = {"backend": "scratch", "recipe": _RECIPE_VERSION}
         self.training_seeds = list(range(1, seed_count + 1))
         self._network_for = lru_cache(maxsize=_CACHED_NETWORKS)(self._train)
         self._one_at_a_time = asyncio.Lock()  # Otherwise two requests could each train the same network.
@@ -63,6 +59,7 @@ class ScratchBackend:
     async def close(self) -> None:
         """Stop any training at the end of its epoch."""
         self._closed.set()
+        await super().close()
 
     def _log_odds(self, call: Call) -> float:
         training_text, test_string = split_request(call.request)
