@@ -14,7 +14,8 @@ from ...engine.hosted.account import charges
 from ...engine.hosted.pricing import Route
 from ...engine.keys import request_key
 from ...engine.loading.registry import split_name
-from ...engine.request import Reply, Request
+from ...engine.reply import Reply
+from ...engine.request import Request
 from ...engine.store.folder import RunFolder
 from ...engine.store.journal import Journal
 from ...engine.store.records import stored_reply
