@@ -105,7 +105,9 @@ def dataset(
         places, variance = vectors.principal_components()
         return JobInputs(items, {"embeddings": source, "places": places, "variance": variance})
 
-    return Dataset(lambda backend: inputs(thinking=as_backend(backend).reasons), experiment.config, costs_money=costs_money(source))
+    return Dataset(
+        lambda backend: inputs(thinking=as_backend(backend).reasons), experiment.config, costs_money=costs_money(source)
+    )
 
 
 def _split_names(texts: list[str] | None) -> list[str] | None:
