@@ -5,6 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Container
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -87,7 +88,7 @@ class LocalBackend:
         """Whether the model reasons before it answers."""
         return self.tokenizer.reasons
 
-    @property
+    @cached_property
     def vocabulary_size(self) -> int:
         """How many tokens the model has an embedding for."""
         return int(self.config.get_text_config().vocab_size)
