@@ -5,10 +5,11 @@ stored, retried and priced like any other reply.
 """
 
 from importlib.util import find_spec
-from typing import Any, cast
+from typing import cast
 
 from ..engine import Reply, Request, UsageError
-from ..engine.backend import Backend, Call, prepare_call
+from ..engine.backend import Backend, Call
+from ..engine.calls import prepare_call
 from ..engine.loading.registry import load, split_name
 from ..engine.request import EMBEDDINGS
 from ..engine.threads import in_daemon_thread
@@ -34,15 +35,13 @@ def load_embedder(model: str, base_url: str | None = None) -> Backend:
     return cast(Backend, embedder)
 
 
-class LocalEmbedder:
+class LocalEmbedder(Backend):
     """Passes each text to `hf:`, which runs the model on the CPU in float32.
 
     `hf:` is loaded only when a text has no stored vector, so stored ones can be read where torch is not installed.
     """
 
     capacity = 1
-    context_limit = None
-    tokenizer = None
 
     def __init__(self, name: str) -> None:
         from .local.checkpoint import Checkpoint
@@ -51,7 +50,6 @@ class LocalEmbedder:
         checkpoint = Checkpoint.find(name, None, MODULES_FILE)
         self.folder = SentenceFolder.read(checkpoint)
         self.identity = {"backend": "hf", "task": "embedding", **checkpoint.identity, **self.folder.identity}
-        self.pins: dict[str, Any] = {}
         self._model: Backend | None = None
 
     async def start(self) -> None:
@@ -70,19 +68,11 @@ class LocalEmbedder:
         return Reply(reply.text, "stop")
 
     async def close(self) -> None:
+        await super().close()
         model = self._model
         self._model = None
         if model is not None:
             await model.close()
-
-    @property
-    def format_2_identity(self) -> dict[str, Any]:
-        return {name: value for name, value in self.identity.items() if name != "pooling"}
-
-    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
-        from .local.earlier_formats import vector_was_wrong_in_format_2
-
-        return vector_was_wrong_in_format_2(self.folder, request)
 
     def _load(self) -> Backend:
         checkpoint = self.folder.checkpoint

@@ -55,6 +55,8 @@ class TransformersBackend(LocalBackend):
 
     backend_name = "hf"
     applied_settings = APPLIED_SETTINGS
+    keeps_conversations = True
+    prefix_sharing: str
 
     def __init__(self, name: str, **keywords: Any) -> None:
         """Prepare the model with this folder or hub name. The keywords are the fields of `HfOptions`."""
@@ -74,6 +76,7 @@ class TransformersBackend(LocalBackend):
         if self._paths:
             self.prefix_sharing = self._paths[0].name
 
+        self.capacity = total_capacity(len(self.devices), MAX_SEQUENCES)
         self.tuning = Tuning(cuda_graphs=options.cuda_graphs and on_gpu, overlap=on_gpu)
         self.logits_observer: LogitsObserver | None = None
         """A benchmark sets this before `start`, to check every logit."""
@@ -84,19 +87,14 @@ class TransformersBackend(LocalBackend):
 
     def _candidate_paths(self, name: str) -> list[Path]:
         """Return the ways in which the model might be run, best first. An embedder needs none."""
-        if self.is_embedder:
+        if self.sentence_folder:
             return []
         architecture = model_class(self.config)
         if architecture is None:
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
         return paths_for(self.config, architecture)
 
-    @property
-    def capacity(self) -> int:
-        return total_capacity(len(self.devices), MAX_SEQUENCES)
-
-    def as_replica(self) -> tuple[int, int]:
-        """Return the GPUs and the capacity of one replica on Ray."""
+    def replica_needs(self) -> tuple[int, int]:
         return 1, MAX_SEQUENCES
 
     def cache_tokens(self) -> int | None:
@@ -131,6 +129,7 @@ class TransformersBackend(LocalBackend):
         return self._reply_of(sequence)
 
     async def close(self) -> None:
+        await super().close()
         threads = self._threads
         if not threads:
             return
@@ -155,6 +154,7 @@ class TransformersBackend(LocalBackend):
         Its KV cache's memory and its CUDA graphs then outlast `close`, so that a benchmark can time it warm.
         """
         self.devices = [self.device]
+        self.capacity = MAX_SEQUENCES
         self._lent = None  # The earlier model's memory is freed first.
         path_name, adapted = choose_path(lambda: sharing_weights(model), self._paths, self.checkpoint.location)
         self._lent = _LentModel(path_name, adapted)

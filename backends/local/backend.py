@@ -4,18 +4,18 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from datetime import date
 from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
 
-from ...engine import Reply, Request, RequestError, UsageError
-from ...engine.backend import Call
+from ...engine import Message, Reply, Request, RequestError, UsageError
+from ...engine.backend import Backend, Call
 from ...engine.errors import FailedError, unknown
 from ...engine.request import EMBEDDINGS
 from ...engine.sampling import SETTINGS
-from . import earlier_formats
 from .checkpoint import Checkpoint, files_hash
 from .generation_settings import GenerationSettings, token_ids
 from .grammar import begun_json
@@ -26,7 +26,7 @@ from .sentence_folder import SentenceFolder, gives_embeddings
 from .sentence_tokenizer import SentenceTokenizer
 from .sources import Sources
 from .tokenizer import ChatTokenizer, read_tokenizer
-from .tools import named_tool_is_missing, reply_schema, tool_choice
+from .tools import reply_schema, tool_choice
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,13 @@ _TEMPLATE_SETTINGS = ("tools", "tool_choice", "parallel_tool_calls", "reasoning_
 _SCHEMA_BEFORE_REASONING = "A JSON Schema holds from a reply's first token, before any reasoning"
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """A model whose weights run on this machine. Making one reads its configuration and tokenizer, but no weights."""
 
+    holds_weights = True
+    identity: dict[str, Any]
+    pins: dict[str, Any]
+    tokenizer: ChatTokenizer
     backend_name: ClassVar[str]
     """`hf` or `vllm`."""
     applied_settings: Container[str]
@@ -61,31 +65,27 @@ class LocalBackend:
         self.config = self._read_config()
         self.dtype = _choose_dtype(options.dtype, self.config, on_gpu)
 
+        self.sentence_folder = self._read_sentence_folder()
+        """How a text becomes a vector, if the model gives embeddings and no text."""
         self.uses_processor_template = False
         """Whether the chat template comes from the file of a multimodal model's processor."""
         self.tokenizer = self._load_tokenizer(options)
         self.context_limit = self._choose_context_limit(options.max_model_len)
 
         self.generation = GenerationSettings()
-        if not self.is_embedder:  # It has no such file, which the cache may not know while the hub is offline.
+        if not self.sentence_folder:  # An embedder has no such file, which an offline cache may not know.
             self.generation = GenerationSettings.read(self.checkpoint, self.vocabulary_size)
         self.eos_ids = self._find_eos_ids()
         self._output = OutputReader(self.tokenizer, self.eos_ids)
 
-        self.pins: dict[str, Any] = {**self.sources.pins, "dtype": self.dtype}
-        self.identity: dict[str, Any] = {"backend": self.backend_name, **self.sources.identity, "dtype": self.dtype}
+        self.pins = {**self.sources.pins, "dtype": self.dtype}
+        self.identity = {"backend": self.backend_name, **self.sources.identity, "dtype": self.dtype}
         self.identity |= self.template_identity() | self.further_files_identity()
         if options.raw:
             self.identity["raw"] = True
 
-    @property
-    def is_embedder(self) -> bool:
-        """Whether the model gives embeddings and no text."""
-        return isinstance(self.tokenizer, SentenceTokenizer)
-
-    @property
-    def reasons(self) -> bool:
-        """Whether the model reasons before it answers."""
+    @cached_property
+    def reasons(self) -> bool:  # type: ignore[override]
         return self.tokenizer.reasons
 
     @cached_property
@@ -102,8 +102,8 @@ class LocalBackend:
 
     def further_files_identity(self) -> dict[str, str]:
         """Return a hash of the files that a folder's fingerprint leaves out. A hub repository's commit covers them."""
-        if isinstance(self.tokenizer, SentenceTokenizer):
-            return self.tokenizer.folder.identity
+        if self.sentence_folder:
+            return self.sentence_folder.identity
         if not self.sources.tokenizer.is_folder:
             return {}
 
@@ -112,35 +112,18 @@ class LocalBackend:
             return {}
         return {"named_templates": files_hash(named_templates)}
 
-    @property
-    def format_1_dtype(self) -> str:
-        if self.on_gpu:
-            return self.dtype
-        return "float32"
+    def tokenizer_for(self, request: Request, day: date | None) -> ChatTokenizer:
+        return self.tokenizer.on_day(day).for_request(request)
 
-    @property
-    def format_2_identity(self) -> dict[str, Any]:
-        unknown_names = set(self.further_files_identity())
-        if self.uses_processor_template:
-            unknown_names |= set(self.template_identity())
-        return {name: value for name, value in self.identity.items() if name not in unknown_names}
-
-    def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
-        return earlier_formats.local_reply_is_wrong_in_format_1(self.tokenizer, request)
-
-    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
-        if self.uses_processor_template and not request.endpoint:
-            return True
-        if earlier_formats.output_was_wrong_in_format_2(self.generation.stop_strings, request, reply):
-            return True
-        return earlier_formats.prompt_was_wrong_in_format_2(self.tokenizer, request)
+    def tokenize_together(self, conversations: Sequence[Sequence[Message]], day: date | None) -> list[list[int]]:
+        return self.tokenizer.on_day(day).prompts_tokens(conversations)
 
     def vet(self, request: Request) -> None:
         """Raise RequestError for a request that this model cannot serve."""
         asks_for_embedding = request.endpoint == EMBEDDINGS
-        if self.is_embedder and not asks_for_embedding:
+        if self.sentence_folder and not asks_for_embedding:
             raise RequestError("The model gives only embeddings.")
-        if asks_for_embedding and not self.is_embedder:
+        if asks_for_embedding and not self.sentence_folder:
             raise RequestError("The model writes text, and gives no embeddings.")
 
         self.generation.check_request(request)
@@ -179,8 +162,6 @@ class LocalBackend:
     def _check_tools(self, request: Request) -> None:
         if request.custom_tool:
             raise RequestError(f"A local model takes only functions, and {request.custom_tool} is a custom tool.")
-        if named_tool_is_missing(request):
-            raise RequestError("tool_choice names a function that is not among the tools.")
         if tool_choice(request) == "auto" and not self.tokenizer.writes_known_calls:
             raise RequestError(
                 "The model's chat template has no form of tool calls that fanshot reads; "
@@ -200,14 +181,20 @@ class LocalBackend:
     def _read_config(self) -> Any:
         return read_config(self.checkpoint)
 
+    def _read_sentence_folder(self) -> SentenceFolder | None:
+        if not gives_embeddings(self.checkpoint, self.config.architectures):
+            return None
+        folder = SentenceFolder.read(self.checkpoint)
+        if self.adapter:
+            name = self.sources.pins["name"]
+            raise UsageError(f"{name} gives embeddings, and takes no adapter; merge it into the model.")
+        return folder
+
     def _load_tokenizer(self, options: LocalOptions) -> ChatTokenizer:
         name = self.sources.pins["name"]
         tokenizer: ChatTokenizer
-        if gives_embeddings(self.checkpoint, self.config.architectures):
-            folder = SentenceFolder.read(self.checkpoint)
-            if self.adapter:
-                raise UsageError(f"{name} gives embeddings, and takes no adapter; merge it into the model.")
-            tokenizer = SentenceTokenizer(read_tokenizer(self.sources.tokenizer), folder)
+        if self.sentence_folder:
+            tokenizer = SentenceTokenizer(read_tokenizer(self.sources.tokenizer), self.sentence_folder)
         else:
             tokenizer = self._load_chat_tokenizer(options)
 

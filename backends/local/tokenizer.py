@@ -20,6 +20,7 @@ from .chat_template import SAMPLE_TOOLS, ChatTemplate
 from .checkpoint import Checkpoint
 from .control_tokens import ControlTokens, LiteralEncoder, find_control_tokens, has_escapes
 from .prefix_encoder import PrefixEncoder
+from .turns import template_variables
 
 log = logging.getLogger(__name__)
 
@@ -132,8 +133,10 @@ class ChatTokenizer:
             return False
         return self.template_with({"tools": SAMPLE_TOOLS}).writes_sample_call()
 
-    def on(self, day: date) -> Self:
-        """Return a copy whose chat template takes this day for today."""
+    def on_day(self, day: date | None) -> Self:
+        """Return a tokenizer whose chat template takes this day for today. None is the day on which it was made."""
+        if day is None:
+            return self
         if day not in self._copies_by_day:
             dated = copy(self)
             dated._day = day
@@ -324,16 +327,6 @@ def tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
     ids = encoded["input_ids"]
     text_positions = [position for position, is_added in enumerate(encoded["special_tokens_mask"]) if not is_added]
     return ids[: text_positions[0]], ids[text_positions[-1] + 1 :]
-
-
-def template_variables(request: Request) -> dict[str, Any]:
-    """Return the variables of the chat template that the request sets."""
-    variables = {}
-    if request.tools:
-        variables["tools"] = request.with_allowed_tools_only().json_setting("tools")
-    if request.reasoning_effort:
-        variables["reasoning_effort"] = request.reasoning_effort
-    return variables | (request.json_setting("chat_template_kwargs") or {})
 
 
 def _encode_bare(tokenizer: Any, text: str) -> list[int]:

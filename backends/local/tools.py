@@ -24,12 +24,6 @@ def must_call(request: Request) -> bool:
     return tool_choice(request) not in ("auto", "none")
 
 
-def named_tool_is_missing(request: Request) -> bool:
-    """Return whether `tool_choice` names a function that is not among the tools."""
-    choice = tool_choice(request)
-    return isinstance(choice, dict) and choice["function"]["name"] not in parameters_of(request.tools)
-
-
 def parameters_of(tools: str | None) -> dict[str, Any]:
     """Return the schema of each function's arguments, by its name. It is an object's, also where it does not say so."""
     schemas = {}

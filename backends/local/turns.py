@@ -1,4 +1,4 @@
-"""A conversation as the list of dicts that a chat template takes, and the forms in which templates accept it."""
+"""A request as the variables and turns that a chat template takes, and the forms in which templates accept turns."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -6,13 +6,23 @@ from copy import deepcopy
 from itertools import groupby, takewhile
 from typing import Any
 
-from ...engine import RequestError
+from ...engine import Request, RequestError
 from ...engine.message import SYSTEM_ROLES
 
 Turn = dict[str, Any]
 """One message as a template takes it, with `role`, `content` and perhaps more."""
 MessageFormat = Callable[[Sequence[Turn]], list[Turn]]
 """Rewrites a conversation for a template. Templates differ in the roles and the content that they accept."""
+
+
+def template_variables(request: Request) -> dict[str, Any]:
+    """Return the variables of the chat template that the request sets."""
+    variables = {}
+    if request.tools:
+        variables["tools"] = request.with_allowed_tools_only().json_setting("tools")
+    if request.reasoning_effort:
+        variables["reasoning_effort"] = request.reasoning_effort
+    return variables | (request.json_setting("chat_template_kwargs") or {})
 
 
 def template_fields(extras_json: str) -> Turn:

@@ -10,9 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ...engine.backend import Backend, Call, Permission, permissions
+from ...engine.backend import Backend, Call, Permission
 from ...engine.errors import FailedError, FatalError, UsageError
 from ...engine.request import Reply
+from ...engine.wrapped_backend import WrappedBackend, as_backend
 from ..local.router import ReplicaHandle, Router, span_chars
 from .cluster import LOCAL, Cluster, connection, cpus_each
 from .options import RayOptions
@@ -28,8 +29,10 @@ _ORDINARY_ATTEMPTS = 2
 _CLOSING_SECONDS = 3
 
 
-class RayBackend:
+class RayBackend(WrappedBackend):
     """Runs a model as several Ray actors. Every public member that this class does not define is the model's."""
+
+    holds_weights = True
 
     def __init__(self, model: Backend, backend_name: str, arguments: Mapping[str, Any], options: RayOptions) -> None:
         """Wrap a model.
@@ -46,28 +49,19 @@ class RayBackend:
         if find_spec("ray") is None:
             raise UsageError("Ray is not installed; install fanshot with its [ray] extra, or leave out --ray.")
 
-        self._model = model
+        super().__init__(as_backend(model))
         self._backend_name = backend_name
         self._arguments = dict(arguments)
         self._options = options
         self._replica_count = options.ray or 1
-        self._gpus_needed, self._capacity_each = _needs_of_a_replica(model)
+        self._gpus_needed, self._capacity_each = self.wrapped.replica_needs()
         self._actors: list[Any] = []
         self._supervisor: Supervisor | None = None
 
-        self.identity = model.identity
-        self.pins = model.pins
-        self.context_limit = model.context_limit
-        self.tokenizer = model.tokenizer
         self.capacity = 2 * self._replica_count * self._capacity_each  # Half wait here for the first free replica.
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._model, name)
-
     def permissions(self, arguments: Mapping[str, Any]) -> list[Permission]:
-        needed = permissions(self._model, arguments)
+        needed = list(self.wrapped.permissions(arguments))
         address = arguments.get("ray_address")
         if address not in (None, LOCAL, "auto"):
             effect = f"send your Ray token to {address}"
@@ -102,6 +96,7 @@ class RayBackend:
         raise FailedError(f"Each of {_ORDINARY_ATTEMPTS + 1} replicas died with this request. {outcome}")
 
     async def close(self) -> None:
+        await Backend.close(self)  # `super()` would forward this to the model, which was never started.
         supervisor = self._supervisor
         self._supervisor = None
         if supervisor:
@@ -197,14 +192,6 @@ class RayBackend:
         self._put_in_object_store.cache_clear()
         while self._actors:
             ray.kill(self._actors.pop())
-
-
-def _needs_of_a_replica(model: Backend) -> tuple[int, int]:
-    """Return the GPUs and the capacity of one replica of this model."""
-    if hasattr(model, "as_replica"):
-        needs: tuple[int, int] = model.as_replica()
-        return needs
-    return 1, model.capacity
 
 
 async def _ask(replica: ReplicaHandle, remote_call: RemoteCall) -> Reply | Exception:

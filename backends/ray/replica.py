@@ -10,14 +10,15 @@ from functools import lru_cache, partial
 from logging.handlers import BufferingHandler
 from typing import Any
 
-from ...engine.backend import Backend, KeepsConversations
+from ...engine.backend import Backend
+from ...engine.calls import TokenizerThread
 from ...engine.errors import FailedError, FanshotError, FatalError, UsageError, describe
+from ...engine.lazy_backend import LazyBackend
 from ...engine.loading.registry import load
-from ...engine.local import TokenizerThread
 from ...engine.message import Span
-from ...engine.model import LazyBackend
 from ...engine.request import Reply, Request
 from ...engine.threads import in_daemon_thread
+from ...engine.wrapped_backend import as_backend
 
 CACHED_PREFIXES = 4096
 """How many long prefixes each end of a call remembers, so that they are sent only once."""
@@ -104,10 +105,7 @@ class Replica:
         finally:
             logging.getLogger("fanshot").removeHandler(warnings)
 
-        cache_tokens = None
-        if isinstance(backend, KeepsConversations):
-            cache_tokens = backend.cache_tokens()
-        return StartReport(cache_tokens, [record.getMessage() for record in warnings.buffer])
+        return StartReport(backend.cache_tokens(), [record.getMessage() for record in warnings.buffer])
 
     async def complete(self, remote_call: RemoteCall) -> Reply | FanshotError:
         loaded = self._loaded
@@ -128,7 +126,7 @@ class Replica:
             await loaded.close()
 
     async def _load(self) -> Backend:
-        backend = await in_daemon_thread(partial(load, self._model, **self._options))
+        backend = as_backend(await in_daemon_thread(partial(load, self._model, **self._options)))
         if backend.identity != self._identity:
             raise UsageError(f"A worker has another {self._model} than this machine; give all the same files.")
         self._loaded = _LoadedModel(backend)

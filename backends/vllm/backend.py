@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
@@ -19,9 +19,8 @@ from ..local.grammar import begun_json, require_enforceable
 from ..local.model_config import DTYPES, quantization_of
 from ..local.router import Router, total_capacity
 from ..local.sentence_tokenizer import SentenceTokenizer
-from ..migrations import FORMAT_1_TUNING
 from .adapter import adapter_arguments, require_fit
-from .arguments import TUNING, check_engine_args, pooling_arguments, without_tuning
+from .arguments import check_engine_args, pooling_arguments, without_tuning
 from .config import engine_length, has_experts, read_with_overrides, with_yarn_length
 from .hybrid import Primer, hybrid_arguments
 from .options import VllmOptions
@@ -63,7 +62,7 @@ class VllmBackend(LocalBackend):
         self._max_model_len = options.max_model_len
         super().__init__(name, options, on_gpu=torch.cuda.is_available())
 
-        keyed_args = dict(options.keyed_engine_args or {})
+        keyed_args = dict(options.keyed_engine_args or {})  # They stay in the keys although they only tune speed.
         if keyed_args:
             self.pins["keyed_engine_args"] = keyed_args
         args_in_identity = without_tuning(self.engine_args) | keyed_args
@@ -114,11 +113,11 @@ class VllmBackend(LocalBackend):
     def _context_parallel_size(self) -> int:
         return int(self.engine_args.get("prefill_context_parallel_size", 1))
 
-    @property
-    def capacity(self) -> int:
+    @cached_property
+    def capacity(self) -> int:  # type: ignore[override]
         return total_capacity(self.parallelism.data, self._rank_capacity)
 
-    def as_replica(self) -> tuple[int, int]:
+    def replica_needs(self) -> tuple[int, int]:
         """Return the GPUs and the capacity of one replica on Ray. A size that is not given is that of one rank."""
         given = self._given_sizes
         if "tensor" in given or "pipeline" in given:
@@ -142,7 +141,7 @@ class VllmBackend(LocalBackend):
             "pipeline_parallel_size": self.parallelism.pipeline,
             "data_parallel_size": self.parallelism.data,
             "enable_expert_parallel": self._needs_expert_parallelism(),
-            "enable_prefix_caching": not self.is_embedder,
+            "enable_prefix_caching": not self.sentence_folder,
             "generation_config": "vllm",  # A request's settings are all that shapes its answer.
             "disable_log_stats": True,
             # By default the first schema picks the library for all the others, and compiling has no bound.
@@ -169,20 +168,6 @@ class VllmBackend(LocalBackend):
             return []
         effect = "execute code that comes with its model"
         return [Permission("--engine-arg trust_remote_code", effect, self.pins["name"])]
-
-    def format_1_options(self, recorded: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        def untuned(identity: Mapping[str, Any]) -> dict[str, Any]:
-            return {**identity, "engine_args": without_tuning(identity.get("engine_args", {}))}
-
-        keyed = {name: value for name, value in self.engine_args.items() if name not in FORMAT_1_TUNING}
-        for identity in recorded:
-            if untuned(identity) == untuned(self.format_2_identity):
-                keyed = identity.get("engine_args", {})
-                break
-        tuning = {name: value for name, value in keyed.items() if name in TUNING}
-        if tuning == self.pins.get("keyed_engine_args", {}):
-            return {}
-        return {"keyed_engine_args": tuning}
 
     def vet(self, request: Request) -> None:
         super().vet(request)
@@ -223,9 +208,9 @@ class VllmBackend(LocalBackend):
             log.info("vLLM's memory holds a context of %s tokens.", f"{self._engine.context_tokens:,}")
 
     async def complete(self, call: Call) -> Reply:
-        if isinstance(self.tokenizer, SentenceTokenizer):
+        if self.sentence_folder:
             vector = await self._engine.embed(call.tokens)
-            return embedding_reply(call, vector[: self.tokenizer.folder.max_dimensions])
+            return embedding_reply(call, vector[: self.sentence_folder.max_dimensions])
 
         call = self.generation.apply_to(call)
         room_tokens = self._engine.context_tokens - len(call.tokens)
@@ -242,6 +227,7 @@ class VllmBackend(LocalBackend):
         return reply
 
     async def close(self) -> None:
+        await super().close()
         await self._engine.close()
 
     async def _complete_on(self, rank: int, call: Call, max_tokens: int) -> Reply:

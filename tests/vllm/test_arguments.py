@@ -82,7 +82,7 @@ def test_a_node_is_filled_and_a_ray_replica_gets_the_gpus_that_it_needs(model, n
     loaded = load(f"vllm:{model}", **options)
     given = loaded.engine_arguments()
     assert tuple(given[f"{kind}_parallel_size"] for kind in ("tensor", "pipeline", "data")) == sizes
-    assert (loaded.capacity, loaded.as_replica(), "engine_args" in loaded.identity) == (capacity, on_ray, False)
+    assert (loaded.capacity, loaded.replica_needs(), "engine_args" in loaded.identity) == (capacity, on_ray, False)
 
 
 def test_a_model_type_that_transformers_lacks_is_left_to_vllm(model, tmp_path):

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from templates import function
 
 from fanshot.backends import load
+from fanshot.backends.migrations import history_of
 from fanshot.engine import Reply, Request, run_prompts
 
 
@@ -53,4 +54,6 @@ def test_a_start_that_cannot_be_completed_costs_its_row(model, tmp_path):
 
 @pytest.mark.parametrize(("text", "is_wrong"), [('{"mood": "glad"', True), ("{", False), ("Here:", False)])
 def test_a_stored_reply_is_asked_again_only_if_it_has_another_start(model, text, is_wrong):
-    assert model.wrong_in_format_2(begun_with(text), Reply('{"mood": "sad", "note": ""}', "stop")) == is_wrong
+    assert (
+        history_of(model).wrong_in_format_2(begun_with(text), Reply('{"mood": "sad", "note": ""}', "stop")) == is_wrong
+    )

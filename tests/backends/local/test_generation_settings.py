@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from fanshot.backends import load
+from fanshot.backends.migrations import history_of
 from fanshot.engine import Reply, Request, run_prompts
 
 PROMPT = "Once upon a time"
@@ -58,5 +59,5 @@ def test_stop_strings_end_a_reply_and_rules_that_do_nothing_are_no_error(tiny, t
     model = load(f"hf:{with_settings(tiny(), tmp_path / 'model', 'generation_config.json', settings)}")
     [row] = run_prompts(model, [PROMPT], max_tokens=8, stop="never", out=tmp_path / "run").to_pylist()
     assert (row["status"], row["finish_reason"], row["text"]) == ("ok", "stop", free[: free.index(stop)])
-    assert model.wrong_in_format_2(Request(PROMPT), Reply(free, "length"))
-    assert not model.wrong_in_format_2(Request(PROMPT), Reply(row["text"], "stop"))
+    assert history_of(model).wrong_in_format_2(Request(PROMPT), Reply(free, "length"))
+    assert not history_of(model).wrong_in_format_2(Request(PROMPT), Reply(row["text"], "stop"))

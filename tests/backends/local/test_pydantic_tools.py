@@ -13,6 +13,7 @@ from fanshot.backends import load
 from fanshot.backends.hf import sampler
 from fanshot.backends.local.output import OutputReader
 from fanshot.backends.local.tokenizer import ChatTokenizer
+from fanshot.backends.migrations import history_of
 from fanshot.engine import Reply, Request, run_prompts
 from fanshot.engine.backend import Call
 
@@ -75,8 +76,10 @@ def test_a_model_chooses_between_a_call_and_an_answer_that_fits_the_schema(model
 
 def test_a_stored_answer_that_could_not_have_been_a_call_is_asked_again(model):
     reply = Reply('{"unit": "m"}', "stop")
-    assert model.wrong_in_format_2(Request("How deep?", tools=TOOLS, json_schema=Depth), reply)
-    assert not model.wrong_in_format_2(Request("How deep?", tools=TOOLS, tool_choice="none", json_schema=Depth), reply)
+    assert history_of(model).wrong_in_format_2(Request("How deep?", tools=TOOLS, json_schema=Depth), reply)
+    assert not history_of(model).wrong_in_format_2(
+        Request("How deep?", tools=TOOLS, tool_choice="none", json_schema=Depth), reply
+    )
 
 
 def test_a_forced_call_invents_no_arguments_for_a_function_that_takes_none(model, tmp_path, monkeypatch):

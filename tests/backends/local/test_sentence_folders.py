@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from fanshot.backends import load
 from fanshot.backends.embeddings import load_embedder
+from fanshot.backends.migrations import history_of
 from fanshot.engine import Engine, Reply, Request, UsageError, run_prompts
 from fanshot.engine.study import fork
 
@@ -209,4 +210,4 @@ def test_a_stored_vector_that_lacks_the_prompt_is_asked_again(bases, tmp_path, c
     model = save(bases, tmp_path / "model", case)
     request = Request("cat", endpoint="embeddings")
     for judge in (load(f"hf:{model}"), load_embedder(str(model))):
-        assert judge.wrong_in_format_2(request, Reply("[1.0]", "stop")) == is_wrong
+        assert history_of(judge).wrong_in_format_2(request, Reply("[1.0]", "stop")) == is_wrong

@@ -11,8 +11,9 @@ from transformers import AutoTokenizer
 
 from fanshot.backends import load
 from fanshot.backends.local.tokenizer import ChatTokenizer
+from fanshot.backends.migrations import history_of
 from fanshot.engine import Reply, Request, RequestError, UsageError, run_prompts
-from fanshot.engine.backend import prepare_call
+from fanshot.engine.calls import prepare_call
 
 QUESTION = [{"role": "user", "content": "Is it warm in Lima?"}]
 IN_OSLO = {"id": "call00002", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
@@ -54,7 +55,7 @@ def test_named_templates_are_picked_as_transformers_picks_them(tiny, tmp_path, a
         tools = settings.get("tools")
         expected = reference.apply_chat_template(QUESTION, tools=tools, add_generation_prompt=True, tokenize=False)
         assert prompt_of(model, request) == expected
-        assert model.wrong_in_format_2(request, Reply("", "stop")) == bool(tools)
+        assert history_of(model).wrong_in_format_2(request, Reply("", "stop")) == bool(tools)
 
 
 def test_an_edit_to_a_named_template_makes_another_model(tiny, tmp_path):
