@@ -109,7 +109,7 @@ def test_tests_are_the_first_of_each_label(data):
     ],
 )
 def test_the_decoders(reply, immediate, reasoning):
-    assert (STYLES["immediate"].decode(reply), STYLES["reasoning"].decode(reply)) == (immediate, reasoning)
+    assert (STYLES["immediate"].read_label(reply), STYLES["reasoning"].read_label(reply)) == (immediate, reasoning)
 
 
 async def test_unintelligible_is_wrong_and_unanswered_is_neither(data, tmp_path):
