@@ -1,7 +1,7 @@
-"""Credentials from AWS's and Google's own libraries.
+"""Sign calls with the credentials that AWS's and Google's own libraries find.
 
-Left to themselves, both would ask a metadata address whether this is one of their machines. They do so here only if the
-user has said that it is, with the libraries' own variables.
+By default, both libraries ask a metadata address whether they run on one of their cloud's machines. Here they do so
+only if the user has said that they do, through the libraries' own environment variables.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
 def aws_region() -> str:
+    """Return the region that the environment names, or else that of the AWS profile."""
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     if not region and find_spec("botocore"):
         from botocore.exceptions import BotoCoreError
@@ -31,13 +32,14 @@ def aws_region() -> str:
             region = Session().get_config_variable("region")
         except BotoCoreError as error:
             raise UsageError(f"Cannot read the AWS profile. {error}") from None
+
     if not re.fullmatch(r"[a-z0-9-]+", region or ""):
         raise UsageError("bedrock: needs a region; set AWS_REGION, such as us-east-1.")
     return str(region)
 
 
 def aws_tls() -> ssl.SSLContext | None:
-    """The usual certificate authorities and those in AWS_CA_BUNDLE, if that is set."""
+    """Return a context that also trusts the certificates in AWS_CA_BUNDLE, or None if that is not set."""
     bundle = os.environ.get("AWS_CA_BUNDLE")
     if not bundle:
         return None
@@ -50,6 +52,8 @@ def aws_tls() -> ssl.SSLContext | None:
 
 
 class AwsSigner:
+    """Signs calls to Bedrock with AWS Signature Version 4."""
+
     advice = "AWS refused the call; check the credentials, and that they may use this model in this region."
 
     def __init__(self, url: str) -> None:
@@ -57,8 +61,9 @@ class AwsSigner:
             from botocore.session import Session
         except ModuleNotFoundError:
             raise UsageError("Set AWS_BEARER_TOKEN_BEDROCK, or install fanshot with its [bedrock] extra.") from None
-        in_host = re.search(r"bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.", url)
-        self._region, self.secrets = in_host[1] if in_host else aws_region(), set[str]()
+        self._region = _region_for(url)
+        self.secrets: set[str] = set()
+
         try:
             session = Session()
             if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
@@ -77,19 +82,30 @@ class AwsSigner:
         from botocore.awsrequest import AWSRequest
         from botocore.exceptions import ConnectionError as NoConnectionError
 
-        try:  # It renews them when they are about to expire.
+        try:  # This also renews credentials that are about to expire.
             frozen = await asyncio.to_thread(self._credentials.get_frozen_credentials)
         except NoConnectionError:
             raise RefusedError("AWS could not be reached to renew the credentials.") from None
         except Exception as error:
             raise UsageError(f"The AWS credentials could not be renewed ({type(error).__name__}); log in.") from None
-        self.secrets.update(filter(None, frozen[:3]))
+        self.secrets.update(filter(None, [frozen.access_key, frozen.secret_key, frozen.token]))
+
         request = AWSRequest(method, str(url), data=body)
         SigV4Auth(frozen, "bedrock", self._region).add_auth(request)
         return dict(request.headers)
 
 
+def _region_for(url: str) -> str:
+    """Return the region in Bedrock's own address. For any other address, such as a proxy's, return the user's."""
+    in_host = re.search(r"bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.", url)
+    if in_host:
+        return in_host[1]
+    return aws_region()
+
+
 class GoogleSigner:
+    """Authorizes calls to Vertex AI with Google's application default credentials."""
+
     advice = "Google refused the call; check the credentials, and that the project has Vertex AI and billing."
 
     def __init__(self, url: str) -> None:
@@ -107,12 +123,15 @@ class GoogleSigner:
             self._credentials: Any = google.auth.default(scopes=[_GOOGLE_SCOPE])[0]
         except Exception as error:
             raise UsageError(f"Cannot read the Google credentials ({type(error).__name__}); check the file.") from None
-        self._transport, self._renewing, self.secrets = Request(), asyncio.Lock(), set[str]()
+
+        self._transport = Request()
+        self._renewal_lock = asyncio.Lock()
+        self.secrets: set[str] = set()
 
     async def headers(self, method: str, url: URL, body: bytes) -> Mapping[str, str]:
         from google.auth.exceptions import GoogleAuthError, TransportError
 
-        async with self._renewing:
+        async with self._renewal_lock:
             try:
                 if not self._credentials.valid:
                     await asyncio.to_thread(self._credentials.refresh, self._transport)
@@ -120,6 +139,7 @@ class GoogleSigner:
                 if isinstance(error, TransportError) or error.retryable:
                     raise RefusedError("Google could not be reached to renew the credentials.") from None
                 raise UsageError("Google refused to renew the credentials; log in again.") from None
+
         headers: dict[str, str] = {}
         self._credentials.apply(headers)
         self.secrets.add(self._credentials.token)
@@ -127,8 +147,18 @@ class GoogleSigner:
 
 
 def _has_google_credentials() -> bool:
-    """Whether `google.auth.default` will find some before it comes to the metadata server, or may go on to that."""
-    usual = Path(os.environ["APPDATA"]) if os.name == "nt" else Path.home() / ".config"
-    login = Path(os.environ.get("CLOUDSDK_CONFIG") or usual / "gcloud") / "application_default_credentials.json"
-    is_on_the_cloud = os.environ.get("NO_GCE_CHECK", "").lower() == "false"
-    return bool(os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")) or login.is_file() or is_on_the_cloud
+    """Return whether `google.auth.default` finds credentials without the metadata server, or is allowed to ask it."""
+    if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        return True
+    if (_gcloud_folder() / "application_default_credentials.json").is_file():
+        return True
+    return os.environ.get("NO_GCE_CHECK", "").lower() == "false"
+
+
+def _gcloud_folder() -> Path:
+    named = os.environ.get("CLOUDSDK_CONFIG")
+    if named:
+        return Path(named)
+    if os.name == "nt":
+        return Path(os.environ["APPDATA"]) / "gcloud"
+    return Path.home() / ".config" / "gcloud"

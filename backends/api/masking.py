@@ -1,4 +1,4 @@
-"""Hide credentials in a provider's words, which may repeat one in part or in another encoding."""
+"""Hide credentials in a provider's error messages, which may repeat one in part or in another encoding."""
 
 import base64
 import binascii
@@ -9,9 +9,9 @@ from html.entities import codepoint2name
 from urllib.parse import unquote
 
 MASK = "***"
-_SHORTEST_PART = 4
+_MIN_PART_CHARS = 4
 """A shorter part of a header, such as the `b` of `a=b`, is no secret, and masking it would garble the message."""
-_SHORTEST_DISTINCT = 6
+_MIN_DISTINCT_CHARS = 6
 """A shorter secret could occur inside an ordinary word, so it is masked only where it stands alone."""
 _FRAGMENT_CHARS = 12
 """Any run of this many characters from a secret is masked, since a server may cut a value short."""
@@ -20,14 +20,18 @@ _SEPARATORS = re.compile(r"""[\s;,&"']+""")
 
 
 def masked(text: str, secrets: Iterable[str]) -> str:
-    """The text with each secret, and each secret part of one, replaced by three asterisks."""
+    """Return the text with each secret, and each secret part of one, replaced by three asterisks."""
     spans = []
     for secret in secrets:
         for part in _parts_of(secret):
             spans += [match.span() for match in _spellings_of(part).finditer(text)]
             if " " not in part:  # The words of a longer value are parts of their own.
                 spans += _fragments_in(text, part)
+    return _with_spans_masked(text, spans)
 
+
+def _with_spans_masked(text: str, spans: list[tuple[int, int]]) -> str:
+    """Replace each span of the text by a mask. Spans that overlap or touch share one."""
     pieces = []
     hidden_until = -1
     for start, end in sorted(spans):
@@ -40,7 +44,7 @@ def masked(text: str, secrets: Iterable[str]) -> str:
 
 @lru_cache(maxsize=64)
 def _parts_of(secret: str) -> frozenset[str]:
-    """The whole value, and what a server finds when it parses it: a token, a cookie's value, a user's password."""
+    """Return the whole value and what a server finds by parsing it: a token, a cookie's value or a password."""
     credentials = _SCHEME.sub("", secret)
     texts = [credentials, unquote(credentials)]
     if secret.lower().startswith("basic "):
@@ -53,7 +57,8 @@ def _parts_of(secret: str) -> frozenset[str]:
             if not value.strip("="):  # The field has no name. It may end with the padding of base64.
                 value = field
             parts.update([value, *value.split(":")])
-    parts = {part for part in parts if len(part) >= _SHORTEST_PART}
+
+    parts = {part for part in parts if len(part) >= _MIN_PART_CHARS}
     if credentials:
         parts.update([secret, credentials])
     return frozenset(parts)
@@ -68,9 +73,9 @@ def _decoded_login(text: str) -> str:
 
 @lru_cache(maxsize=256)
 def _spellings_of(secret: str) -> re.Pattern[str]:
-    """Matches the secret as it is, escaped for a URL, JSON or HTML, and in base64 or hexadecimal."""
+    """Return a pattern for the secret as it is, escaped for a URL, JSON or HTML, and in base64 or hexadecimal."""
     escaped = "".join(map(_spellings_of_character, secret))
-    if len(secret) < _SHORTEST_DISTINCT:
+    if len(secret) < _MIN_DISTINCT_CHARS:
         return re.compile(rf"(?:(?<!\w)|(?<=%[0-9a-f]{{2}})){escaped}(?!\w)", re.IGNORECASE)
     encodings = [secret.encode().hex(), *_in_base64(secret.encode())]
     encodings.sort(key=len, reverse=True)
@@ -96,7 +101,10 @@ def _spellings_of_character(character: str) -> str:
 
 
 def _in_base64(secret: bytes) -> set[str]:
-    """Base64 codes three bytes at a time, so a secret inside a longer text has one of three spellings."""
+    """Return the secret's spellings in base64.
+
+    Base64 codes three bytes at a time, so a secret inside a longer text has one of three spellings.
+    """
     spellings = set()
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         spellings.add(encode(secret).decode().rstrip("="))
@@ -104,10 +112,11 @@ def _in_base64(secret: bytes) -> set[str]:
             rest = secret[skipped:]
             whole_groups = rest[: len(rest) - len(rest) % 3]
             spellings.add(encode(whole_groups).decode())
-    return {spelling for spelling in spellings if len(spelling) >= _SHORTEST_DISTINCT}
+    return {spelling for spelling in spellings if len(spelling) >= _MIN_DISTINCT_CHARS}
 
 
 def _fragments_in(text: str, secret: str) -> list[tuple[int, int]]:
+    """Return the spans of the text that hold `_FRAGMENT_CHARS` consecutive characters of the secret."""
     fragments = {secret[start : start + _FRAGMENT_CHARS] for start in range(len(secret) - _FRAGMENT_CHARS + 1)}
     if not fragments:
         return []

@@ -1,4 +1,4 @@
-"""`ReplyFormat`: the JSON that a request asks for, and what each kind of host is sent for it."""
+"""`ReplyFormat`: the JSON that a request asks for, and how a host is asked for it."""
 
 import json
 from dataclasses import dataclass
@@ -8,17 +8,19 @@ from ...engine.errors import UsageError
 from ...engine.request import DEFAULT_SCHEMA_OPTIONS, Request
 from ...engine.schemas import ANY_OBJECT
 from .documents import Document
+from .schema_parts import UnenforceableError, without_keywords
 from .strict_schemas import Conversion
-from .subschemas import UnenforceableError, without_keywords
 
 _ASK_FOR_JSON = "Reply with one JSON object and nothing else: no other text, and no code fence."
 _ASK_FOR_SCHEMA = "Reply with JSON that conforms to this JSON Schema, with no other text and no code fence:"
-_SAYS_NOTHING: Document = {"additionalProperties": [True, {}], "properties": [{}], "required": [[]]}
+_PERMISSIVE_VALUES: Document = {"additionalProperties": [True, {}], "properties": [{}], "required": [[]]}
 """The values with which a keyword allows anything."""
 
 
 @dataclass(frozen=True)
 class ReplyFormat:
+    """A JSON Schema with its options. It holds them as text, so that it can be a key of a cache."""
+
     schema_json: str
     options_json: str | None = None
     """The `name`, `description` and `strict` that stood beside the schema, if it was not given bare."""
@@ -29,7 +31,9 @@ class ReplyFormat:
 
     @property
     def options(self) -> Document:
-        return dict(json.loads(self.options_json) if self.options_json else DEFAULT_SCHEMA_OPTIONS)
+        if not self.options_json:
+            return dict(DEFAULT_SCHEMA_OPTIONS)
+        return dict(json.loads(self.options_json))
 
     @property
     def description(self) -> str | None:
@@ -44,18 +48,26 @@ class ReplyFormat:
     def is_json_mode(self) -> bool:
         """Whether any object will do. Hosts have a mode for that, and reject or misread it as a schema."""
         schema = without_keywords(self.schema, "title", "$schema")
-        constraints = {name: value for name, value in schema.items() if value not in _SAYS_NOTHING.get(name, ())}
+        constraints = {name: value for name, value in schema.items() if value not in _PERMISSIVE_VALUES.get(name, ())}
         return constraints == json.loads(ANY_OBJECT) and not self.description
 
     def enforceable_schema(self, conversion: Conversion) -> Document:
+        """Return the schema as the host enforces it. Raise UsageError if the host cannot."""
         remedy = 'wrap it as {"schema": ..., "strict": false}'
         return enforceable(self.schema, conversion, "the JSON Schema", remedy)
 
 
 def enforceable(schema: Document, conversion: Conversion, subject: str, remedy: str) -> Document:
-    """The converted schema. If there is none, a UsageError says why.
+    """Return the converted schema.
 
-    Its message calls the schema by `subject`, and `remedy` is how to say that it need not be enforced.
+    Args:
+        schema: The schema as the user wrote it.
+        conversion: The host's conversion.
+        subject: What an error message calls the schema.
+        remedy: How the user can say that the schema need not be enforced.
+
+    Raises:
+        UsageError: The host cannot enforce the schema.
     """
     try:
         return conversion(schema)
@@ -72,24 +84,26 @@ def enforceable(schema: Document, conversion: Conversion, subject: str, remedy: 
 
 
 @lru_cache(maxsize=64)
-def schema_or_instruction(form: ReplyFormat, conversion: Conversion) -> Document | str:
-    """For a host that has neither a JSON mode nor schemas that are not strict.
+def schema_or_instruction(reply_format: ReplyFormat, conversion: Conversion) -> Document | str:
+    """Return the schema to enforce, or else an instruction that asks for the format at the end of the system prompt.
 
-    It gives the schema to enforce, or else the words that ask for the format at the end of the system prompt.
+    This is for hosts that have no JSON mode and take only strict schemas.
     """
-    if form.is_json_mode:
+    if reply_format.is_json_mode:
         return _ASK_FOR_JSON
     try:
-        return form.enforceable_schema(conversion)
+        return reply_format.enforceable_schema(conversion)
     except UsageError:
-        if form.is_strict:
+        if reply_format.is_strict:
             raise
-    return "\n".join(filter(None, [_ASK_FOR_SCHEMA, form.schema_json, form.description]))
+    return "\n".join(filter(None, [_ASK_FOR_SCHEMA, reply_format.schema_json, reply_format.description]))
 
 
 def format_instruction(request: Request, conversion: Conversion) -> str | None:
-    """The words that such a host needs for this request, if it needs any."""
+    """Return the instruction that such a host needs for this request, if it needs one."""
     if not request.json_schema:
         return None
     found = schema_or_instruction(ReplyFormat(request.json_schema, request.schema_options), conversion)
-    return found if isinstance(found, str) else None
+    if isinstance(found, str):
+        return found
+    return None

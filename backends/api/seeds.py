@@ -1,4 +1,4 @@
-"""The seed that a host is sent for one sample of a request."""
+"""Choose the seed that a host is sent for one sample of a request."""
 
 import hashlib
 
@@ -7,7 +7,7 @@ _DERIVED_SEEDS = 1 << 31
 
 
 def seed_to_send(seed: int, sample: int | None, allowed: range) -> int:
-    """The first sample gets the user's own seed, if the host allows it.
+    """Return the seed for this sample. The first sample gets the user's own seed, if the host allows it.
 
     The other samples count up from a hash of that seed. Counting up from the seed itself would give seeds 1 and 2
     nearly the same draws.

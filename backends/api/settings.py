@@ -1,21 +1,22 @@
-"""Which sampling and reasoning settings go into a request's body.
+"""Choose the sampling and reasoning settings that go into a request's body.
 
 A setting that the model lacks or has rejected is left out, and named in each reply's `dropped_settings`.
 """
 
 import logging
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...engine.errors import UsageError
 from ...engine.hosted.pricing import Route
 from ...engine.hosted.provider import HostedCall
 from ...engine.parsing.answers import LEAST_SENT_TOKENS
 from ...engine.request import EMBEDDINGS, Request
-from ...engine.sampling import SETTINGS, Json
+from ...engine.sampling import NEUTRAL_VALUES, SETTINGS, Json
 from ...engine.wording import WarnOnce
-from .documents import Document, at, merged, sets_path
+from .documents import Document, at_path, merged, sets_path
 from .optional_fields import DEPENDING_ON_THE_CALL, host_fields, message_fields_in
 from .provider import Provider
 from .reasoning import Reasoning
@@ -26,7 +27,8 @@ from .tools import with_enforceable_schemas
 log = logging.getLogger(__name__)
 
 LOW_LIMITS = f"max_tokens<{LEAST_SENT_TOKENS}"
-PARTICULAR_SETTINGS = {
+"""The name under which it is recorded that a model rejects very low output limits."""
+VALUE_DEPENDENT_SETTINGS = {
     "tools": "tool|function",
     "tool_choice": "tool",
     "parallel_tool_calls": "tool",
@@ -36,151 +38,180 @@ PARTICULAR_SETTINGS = {
     "chat_template_kwargs": "template",
     "dimensions": "dimension",
 }
-"""One value of these may be rejected and another taken, so nothing is learned. With how an error names each."""
-_DEFAULTS = {
-    "temperature": 1,
-    "min_p": 0,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-    "repetition_penalty": 1,
-    "parallel_tool_calls": True,
-    "verbosity": "medium",
-}
-"""What a model does anyway, so that nothing is lost where one of these values cannot be sent."""
-_NOT_STRICT = '{"name":"reply"}'
+"""A model may reject one value of these settings and take another, so a rejection teaches nothing about other requests.
+
+Each has a pattern for the errors that name it.
+"""
+_DEFAULT_VALUES = {"temperature": 1, **NEUTRAL_VALUES, "parallel_tool_calls": True, "verbosity": "medium"}
+"""A model behaves like this anyway, so nothing is lost where one of these values cannot be sent."""
+_ONLY_FOR_SAMPLING = ("top_p", "top_k", "min_p", "seed")
+_NOT_STRICT_OPTIONS = '{"name":"reply"}'
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True)
+class TranslatedSettings:
+    """A request's settings in a provider's wire format."""
+
     fields: Document
     dropped: frozenset[str]
+    """The names of what is left out."""
     missed: tuple[str, ...]
-    """Those dropped that the request sets, and that would have changed its reply."""
+    """Those of `dropped` that the request sets, and that would have changed its reply."""
+
+
+@dataclass(frozen=True)
+class CallSettings:
+    """What one call is sent beside its conversation."""
+
+    max_tokens: int
+    fields: Document
+    dropped: frozenset[str]
+    """The names of what is left out, raised or lowered."""
 
 
 class RequestSettings:
+    """Translates the settings of one model's requests, and remembers what the provider has rejected."""
+
     def __init__(self, provider: Provider, extra_body: Mapping[str, Any], *, thinking: bool) -> None:
         self.provider = provider
-        self.extra = dict(extra_body)
+        self.extra_body = dict(extra_body)
         for path in provider.reserved_fields:
-            if sets_path(self.extra, path):
+            if sets_path(self.extra_body, path):
                 raise UsageError(f"--extra-body cannot set {path}: fanshot sets it, and prices requests by it.")
-        self.sends_stops: bool | None = True if provider.first_party else None
+
+        self.sends_stops: bool | None = None
         """Whether stop strings go to the server. None until a compatible server has shown whether it reasons.
 
         Reasoning that a stop string cut short can look like an answer, so the first call goes without them.
         """
+        if provider.first_party:
+            self.sends_stops = True
+
         self.refused: dict[str, str] = {}
         """What the provider has rejected, with its words if they are at hand. A cap is named like `max_tokens>4096`."""
+        self.rejected_schemas: dict[ReplyFormat, str] = {}
+        """The provider's words about each rejected schema. A request with such a schema is not sent again."""
         self.sent: set[str] = set()
         """The settings that some request has had."""
         self.optional_sent: set[str] = set()
-        """The same for the fields that a request can do without, such as `user`."""
-        self.rejected_schemas: dict[ReplyFormat, str] = {}
-        """The provider's words about each. A request with such a schema is not sent again."""
+        """The optional fields, such as `user`, that some call has sent."""
         self.asks_for_flex = False
-        """Whether the last body did."""
-        self.reasoning = Reasoning(provider, self.extra, self.refused, thinking=thinking)
-        self._warn = WarnOnce(log)
-        self._last: tuple[object, Choice] = None, Choice({}, frozenset(), ())
-        self._format_fields = lru_cache(maxsize=64)(self._fields_for_format)
+        """Whether the latest call was on the flex route."""
+        self.reasoning = Reasoning(provider, self.extra_body, self.refused, thinking=thinking)
 
-    @property
-    def must_reason(self) -> bool:
-        return self.reasoning.is_unavoidable
+        self._warn_once = WarnOnce(log)
+        self._format_fields = lru_cache(maxsize=64)(self._make_format_fields)
+        self._latest_key: object = None
+        self._latest_translation = TranslatedSettings({}, frozenset(), ())
 
-    @property
-    def reasons(self) -> bool:
-        return self.reasoning.is_on
+    # What is known of the model
 
     @property
     def samples_by_default(self) -> bool:
         """Whether a request with no temperature is drawn at random."""
-        path = self.provider.sampling_fields.get("temperature", "temperature")
-        return bool(at(self.extra, *path.split("."))) if sets_path(self.extra, path) else self.reasons
+        path = self._path_of("temperature", self.provider)
+        if sets_path(self.extra_body, path):
+            return bool(at_path(self.extra_body, path))
+        return self.reasoning.is_on
 
     @property
-    def least_output_tokens(self) -> int:
-        return LEAST_SENT_TOKENS if LOW_LIMITS in self.refused else self.provider.facts.least_output_tokens
+    def min_output_tokens(self) -> int:
+        if LOW_LIMITS in self.refused:
+            return LEAST_SENT_TOKENS
+        return self.provider.facts.min_output_tokens
 
     @property
-    def most_output_tokens(self) -> int | None:
-        return self._cap("max_tokens") or self.provider.facts.most_output_tokens
+    def max_output_tokens(self) -> int | None:
+        return self._learned_cap("max_tokens") or self.provider.facts.max_output_tokens
 
-    def endpoint_of(self, request: Request) -> str | None:
-        """The endpoint that serves this request, as `Provider.path_of` takes it."""
-        reasons = bool(request.tools) and self.reasoning.is_on_for(request)
-        return self.provider.endpoint_for(request, reasons=reasons)
+    def remember(self, dropped: Collection[str]) -> None:
+        """Leave these out from now on, except for those that depend on the request."""
+        depending_on_request = set(DEPENDING_ON_THE_CALL)
+        if self.provider.facts.maker == "anthropic":
+            depending_on_request.update(["top_p", "stop"])
+        for name in set(dropped) - depending_on_request:
+            self.refused.setdefault(name, "")
 
-    def provider_for(self, request: Request) -> Provider:
-        """The provider in the wire format that serves this request."""
-        return self.provider.at_endpoint(self.endpoint_of(request))
+    def _learned_cap(self, field: str) -> int | None:
+        """Return the lowest upper bound on this field that the provider's errors have given."""
+        prefix = f"{field}>"
+        caps = [int(name.removeprefix(prefix)) for name in self.refused if name.startswith(prefix)]
+        return min(caps, default=None)
 
-    def vet(self, request: Request) -> None:
-        """Raise RequestError for a conversation that cannot be sent, and UsageError for such settings."""
-        self.provider_for(request).vet(request)
+    # Checks before sending
+
+    def check_request(self, request: Request) -> None:
+        """Raise RequestError for a conversation that cannot be sent, and UsageError for settings that cannot."""
+        self.provider_for(request).check_request(request)
         if self.rejected_schemas and request.json_schema:
             words = self.rejected_schemas.get(ReplyFormat(request.json_schema, request.schema_options))
             if words:
                 raise UsageError(f"{self.provider.model} rejects the JSON Schema; mend it or leave it out. {words}")
-        self._choice(request)
+        self.translated(request)
 
-    def vet_schema(self, schema: str) -> None:
+    def check_schema(self, schema: str) -> None:
         """Raise UsageError if no request could have this schema, not even one that need not have it enforced."""
-        self._format_fields(ReplyFormat(schema, _NOT_STRICT), None)
-
-    def scoring_fields(self) -> Document:
-        """Raises UsageError if the model cannot score choices."""
-        provider = self.provider
-        top_tokens = self._cap("top_logprobs") or provider.facts.top_logprobs
-        if not (top_tokens and (fields := provider.scoring_fields(top_tokens))):
-            raise UsageError(
-                f"{provider.name}:{provider.model} returns no log-probabilities, so it cannot score choices; "
-                "let the model generate, or use another."
-            )
-        self.reasoning.require_off_for_scoring()
-        return fields
+        self._format_fields(ReplyFormat(schema, _NOT_STRICT_OPTIONS), None)
 
     def unsupported(self, request: Request) -> dict[str, str]:
-        """The request's own settings that are missed, each with the reason."""
-        return {name: self._why_not(name, request) for name in self._choice(request).missed}
+        """Return the request's settings that would change its reply but cannot be sent, each with the reason."""
+        return {name: self._why_missed(name, request) for name in self.translated(request).missed}
 
-    def fields(self, request: Request) -> Document:
-        """All that the request's body has beside its conversation and its output limit."""
-        return self._choice(request).fields
+    def _why_missed(self, name: str, request: Request) -> str:
+        model = self.provider.model
+        facts = self.provider.facts
+        if name in self.refused or name in facts.lacks or name not in self.provider.sampling_fields:
+            return f"{model} takes no {name}. {self.refused.get(name, '')}".strip()
+        if self.reasoning.is_on_for(request) and name in facts.lacks_while_reasoning:
+            return f"{model} takes no {name} while it reasons."
+        if name not in self.provider_for(request).sampling_fields:
+            return f"{model} takes no {name} while it reasons with tools."
+        if name in ("temperature", "top_p"):
+            return f"{model} takes a temperature or a top_p, but not both."
+        return f"{model} takes no such {name}."
 
-    def choose(self, call: HostedCall) -> tuple[int, Document, frozenset[str]]:
-        """The output limit and the fields to send, and what is dropped or lowered."""
-        fields, dropped, _ = self._choice(call.request)
-        optional, left_out = self._optional_fields(call)
-        if optional:
-            fields = merged(optional, fields)
-        dropped |= left_out
+    # What depends on the call
+
+    def for_call(self, call: HostedCall) -> CallSettings:
+        """Return what to send with this call. The first time that something is dropped, warn of it."""
+        translated = self.translated(call.request)
+        fields = translated.fields
+        optional_fields, left_out = self._optional_fields(call)
+        if optional_fields:
+            fields = merged(optional_fields, fields)
+        max_tokens, passed_bounds = self._output_limit(call)
         self.asks_for_flex = call.route is Route.FLEX
-        limit = max(call.max_tokens, self.least_output_tokens)
-        if LOW_LIMITS in self.refused and limit > call.max_tokens:
-            dropped |= {LOW_LIMITS}
-        cap = self._cap("max_tokens")
-        if cap and (call.open_ended or limit > cap):
-            dropped |= {f"max_tokens>{cap}"}
-            if call.open_ended:
-                limit = min(limit, cap)
+
+        dropped = translated.dropped | left_out | passed_bounds
         for name in sorted(dropped):
-            self._warn(
+            self._warn_once(
                 f"{self.provider.model} does not take {name}; the results' dropped_settings column records that."
             )
-        return limit, fields, dropped
+        return CallSettings(max_tokens, fields, dropped)
 
-    def remember(self, dropped: Collection[str]) -> None:
-        """Leave these out from now on. What one request had to do without, another may be able to send."""
-        depends = {"top_p", "stop"} if self.provider.facts.maker == "anthropic" else set()
-        for name in set(dropped) - depends - DEPENDING_ON_THE_CALL:
-            self.refused.setdefault(name, "")
+    def _output_limit(self, call: HostedCall) -> tuple[int, set[str]]:
+        """Return the output limit to send, and the names of the learned bounds that bear on it.
+
+        A cap lowers only fanshot's own ceiling. A limit that the user set is sent as it is.
+        """
+        passed_bounds = set()
+        max_tokens = max(call.max_tokens, self.min_output_tokens)
+        if LOW_LIMITS in self.refused and max_tokens > call.max_tokens:
+            passed_bounds.add(LOW_LIMITS)
+
+        cap = self._learned_cap("max_tokens")
+        if cap and (call.open_ended or max_tokens > cap):
+            passed_bounds.add(f"max_tokens>{cap}")
+            if call.open_ended:
+                max_tokens = min(max_tokens, cap)
+        return max_tokens, passed_bounds
 
     def _optional_fields(self, call: HostedCall) -> tuple[Document, set[str]]:
-        """The host fields to send, and the names of the optional fields that are left out."""
+        """Return the host fields to send, and the names of the optional fields that are left out."""
         provider = self.provider_for(call.request)
         names = message_fields_in(call.request.messages)
         left_out = {name for name in names if name in self.refused or name not in provider.message_fields}
+
         fields: Document = {}
         if call.request.host_fields:
             names.update(call.request.json_setting("host_fields"))
@@ -189,97 +220,155 @@ class RequestSettings:
         self.optional_sent |= names - left_out
         return fields, left_out
 
-    def _choice(self, request: Request) -> Choice:
-        """The last one is cached: requests in a row are alike."""
-        state = (request.settings_json, len(self.refused), self.sends_stops, self.reasoning.is_said_to_be_mandatory)
-        if state != self._last[0]:
-            self._last = state, self._choose(request)
-        return self._last[1]
+    # What depends only on the request's settings
 
-    def _choose(self, request: Request) -> Choice:
+    def endpoint_of(self, request: Request) -> str | None:
+        """Return the endpoint that serves this request, as `Provider.path_of` takes it."""
+        reasons = bool(request.tools) and self.reasoning.is_on_for(request)
+        return self.provider.endpoint_for(request, reasons=reasons)
+
+    def provider_for(self, request: Request) -> Provider:
+        """Return the provider in the wire format that serves this request."""
+        return self.provider.at_endpoint(self.endpoint_of(request))
+
+    def scoring_fields(self) -> Document:
+        """Return the fields that ask for log-probabilities. Raise UsageError if the model cannot score choices."""
+        provider = self.provider
+        top_tokens = self._learned_cap("top_logprobs") or provider.facts.top_logprobs
+        fields = provider.scoring_fields(top_tokens)
+        if not top_tokens or not fields:
+            raise UsageError(
+                f"{provider.name}:{provider.model} returns no log-probabilities, so it cannot score choices; "
+                "let the model generate, or use another."
+            )
+        self.reasoning.require_off_for_scoring()
+        return fields
+
+    def translated(self, request: Request) -> TranslatedSettings:
+        """Translate the request's settings. The latest result is kept, since consecutive requests are mostly alike."""
+        key = (request.settings_json, len(self.refused), self.sends_stops, self.reasoning.is_said_to_be_mandatory)
+        if key != self._latest_key:
+            self._latest_translation = self._translate(request)
+            self._latest_key = key
+        return self._latest_translation
+
+    def _translate(self, request: Request) -> TranslatedSettings:
         provider = self.provider_for(request)
         if request.tool_choice and not provider.has_all_tool_forms:
             request = request.with_allowed_tools_only()
-        fields = Document()
-        dropped = self.refused.keys() & provider.fallbacks.keys()
+
+        fields: Document = {}
+        dropped = self.refused.keys() & provider.droppable_fields.keys()
         if request.choices:
             fields = self.scoring_fields()
             dropped |= {name for name in self.refused if name.startswith("top_logprobs>")}
         self.reasoning.require_room(request)
+
         if request.json_schema:
-            form = ReplyFormat(request.json_schema, request.schema_options)
-            fields = merged(fields, self._format_fields(form, self.endpoint_of(request)))
-        taken = provider.sampling_fields_for(request, reasons=self.reasoning.is_on_for(request))
-        wanted = self._wanted(request)
-        self.sent.update(wanted)
-        for name, value in wanted.items():
-            if name in taken and name not in self.refused:
-                fields = merged(fields, provider.setting_fields(name, value, request))
-            elif value != _DEFAULTS.get(name) and not sets_path(self.extra, provider.sampling_fields.get(name, name)):
-                dropped.add(name)
+            reply_format = ReplyFormat(request.json_schema, request.schema_options)
+            fields = merged(fields, self._format_fields(reply_format, self.endpoint_of(request)))
+
+        values = self._values_to_send(request)
+        self.sent.update(values)
+        sampling_fields, dropped_settings = self._sampling_fields(provider, request, values)
+        fields = merged(fields, sampling_fields)
+        dropped |= dropped_settings
+
         if not (request.endpoint or request.reasoning_effort):
-            for name, level in self.reasoning.levels(provider).items():
-                if name not in self.refused:
-                    fields = merged(fields, level)
-                    break
-                dropped.add(name)
-        # Greedy decoding draws nothing, and the answer is cut at its stop strings in any case.
-        is_greedy = wanted.get("temperature") == 0 and "temperature" not in dropped
-        moot = {"stop", *(("top_p", "top_k", "min_p", "seed") if is_greedy else ())}
-        missed = tuple(name for name in request.settings if name in dropped and name not in moot)
-        return Choice(merged(fields, provider.extra_fields(self.extra)), frozenset(dropped), missed)
+            reasoning_fields, refused_levels = self._reasoning_fields(provider)
+            fields = merged(fields, reasoning_fields)
+            dropped |= refused_levels
 
-    def _why_not(self, name: str, request: Request) -> str:
-        model, facts = self.provider.model, self.provider.facts
-        if name in self.refused or name in facts.lacks or name not in self.provider.sampling_fields:
-            return f"{model} takes no {name}. {self.refused.get(name, '')}".strip()
-        if self.reasoning.is_on_for(request) and name in facts.lacks_while_reasoning:
-            return f"{model} takes no {name} while it reasons."
-        if name not in self.provider_for(request).sampling_fields:
-            return f"{model} takes no {name} while it reasons with tools."
-        if name not in ("temperature", "top_p"):
-            return f"{model} takes no such {name}."
-        return f"{model} takes a temperature or a top_p, but not both."
+        fields = merged(fields, provider.extra_fields(self.extra_body))
+        is_greedy = values.get("temperature") == 0 and "temperature" not in dropped
+        return TranslatedSettings(fields, frozenset(dropped), _missed(request, dropped, is_greedy=is_greedy))
 
-    def _cap(self, field: str) -> int | None:
-        caps = (name.partition(">") for name in self.refused)
-        return min((int(most) for capped, _, most in caps if capped == field and most), default=None)
+    def _make_format_fields(self, reply_format: ReplyFormat, endpoint: str | None) -> Document:
+        self.provider.check_schema(reply_format.schema_json)
+        fields = self.provider.at_endpoint(endpoint).schema_fields(reply_format)
 
-    def _fields_for_format(self, form: ReplyFormat, endpoint: str | None) -> Document:
-        self.provider.require_schemas(form.schema_json)
-        fields = self.provider.at_endpoint(endpoint).schema_fields(form)
-        if merged(fields, self.extra) != merged(self.extra, fields) or "response_format" in self.extra:
+        overlaps = merged(fields, self.extra_body) != merged(self.extra_body, fields)
+        if overlaps or "response_format" in self.extra_body:
             raise UsageError("--extra-body and the JSON Schema both set the reply's format; keep one.")
         return fields
 
-    def _wanted(self, request: Request) -> dict[str, Any]:
-        """The value to send for each sampling setting. All but these five go just as the request has them."""
+    def _values_to_send(self, request: Request) -> dict[str, Any]:
+        """Return the value for each sampling setting, in OpenAI's form. Most are just as the request has them."""
         if request.choices:
             return {"temperature": 1.0}  # Some servers report log-probabilities after the temperature is applied.
-        wanted = {
-            name: request.json_setting(name) if SETTINGS[name].kind is Json else getattr(request, name)
-            for name in sampling_settings()
-        }
-        is_free = self.reasoning.is_left_alone or self.reasoning.is_on_for(request) or request.endpoint == EMBEDDINGS
-        if request.temperature is None and not is_free:
-            wanted["temperature"] = 0.0  # Greedy, as a local model is. A reasoning model keeps its own default.
-        if request.top_p == 1:
-            wanted["top_p"] = None
-        if request.stop:
-            # A server would match stop strings in the reasoning too. The answer is cut at every one in any case.
-            is_sent = self.sends_stops and not self.reasoning.is_on_for(request)
-            wanted["stop"] = list(request.stop[: self.provider.most_stops]) if is_sent else None
+
+        values = {}
+        for name in _sampling_settings():
+            if SETTINGS[name].kind is Json:
+                values[name] = request.json_setting(name)
+            else:
+                values[name] = getattr(request, name)
+
+        reasons = self.reasoning.is_on_for(request)
+        keeps_own_temperature = reasons or self.reasoning.is_left_alone or request.endpoint == EMBEDDINGS
+        if request.temperature is None and not keeps_own_temperature:
+            values["temperature"] = 0.0  # Decoding is greedy by default, as on a local model.
+
+        if request.stop and self.sends_stops and not reasons:
+            values["stop"] = list(request.stop[: self.provider.max_stops])
+        elif request.stop:  # A server would match them in the reasoning too. fanshot cuts the answer in any case.
+            values["stop"] = None
+
         if request.seed is not None:
-            wanted["seed"] = seed_to_send(request.seed, request.sample, self.provider.seeds)
+            values["seed"] = seed_to_send(request.seed, request.sample, self.provider.seeds)
         if request.tools:
-            wanted["tools"] = with_enforceable_schemas(request.tools, self.provider.conversion)
-        return {name: value for name, value in wanted.items() if value is not None}
+            values["tools"] = with_enforceable_schemas(request.tools, self.provider.conversion)
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _sampling_fields(
+        self, provider: Provider, request: Request, values: Mapping[str, Any]
+    ) -> tuple[Document, set[str]]:
+        """Return the fields for the values that the model takes, and the names of the others that are a loss."""
+        taken = provider.sampling_fields_for(request, reasons=self.reasoning.is_on_for(request))
+        fields: Document = {}
+        dropped = set()
+        for name, value in values.items():
+            if name not in taken or name in self.refused:
+                is_in_extra_body = sets_path(self.extra_body, self._path_of(name, provider))
+                if value != _DEFAULT_VALUES.get(name) and not is_in_extra_body:
+                    dropped.add(name)
+            elif name != "top_k" or value != 0:
+                fields = merged(fields, provider.setting_fields(name, value, request))
+            elif provider.unlimited_top_k is None:
+                dropped.add(name)
+            else:
+                fields = merged(fields, provider.setting_fields(name, provider.unlimited_top_k, request))
+        return fields, dropped
+
+    def _reasoning_fields(self, provider: Provider) -> tuple[Document, set[str]]:
+        """Return the fields of the best level of reasoning that is left, and the names of better, rejected ones."""
+        refused_levels: set[str] = set()
+        for name, fields in self.reasoning.levels(provider).items():
+            if name not in self.refused:
+                return fields, refused_levels
+            refused_levels.add(name)
+        return {}, refused_levels
+
+    @staticmethod
+    def _path_of(setting: str, provider: Provider) -> str:
+        return provider.sampling_fields.get(setting, setting)
 
 
-def sampling_settings() -> list[str]:
-    """All but the output limit, which `Provider.body` writes."""
+def _missed(request: Request, dropped: Collection[str], *, is_greedy: bool) -> tuple[str, ...]:
+    """Return the dropped settings that the request sets, and that would have changed its reply."""
+    harmless = {"stop"}  # fanshot cuts the answer at its stop strings in any case.
+    if is_greedy:
+        harmless.update(_ONLY_FOR_SAMPLING)
+    if request.top_k == 0:  # A host that has no value for "no limit" must not cost the row.
+        harmless.add("top_k")
+    return tuple(name for name in request.settings if name in dropped and name not in harmless)
+
+
+def _sampling_settings() -> list[str]:
+    """Return the names of all settings but the output limit, which `Provider.body` writes."""
     return [name for name in SETTINGS if name != "max_tokens"]
 
 
 def plain_settings() -> list[str]:
-    return [name for name in sampling_settings() if name not in PARTICULAR_SETTINGS]
+    """Return the names of the settings that a model either takes or lacks, whatever their value."""
+    return [name for name in _sampling_settings() if name not in VALUE_DEPENDENT_SETTINGS]

@@ -1,4 +1,4 @@
-"""Converting a JSON Schema to the subset that a host enforces, as the host's official SDK does.
+"""Convert a JSON Schema to the subset that a host enforces, as the host's official SDK does.
 
 A converted schema may allow more than the original, because a bound can only be described to the model. The reply is
 checked against the original.
@@ -10,7 +10,7 @@ from typing import Any
 
 from ..subschemas import all_subschemas
 from .documents import Document, at, list_at
-from .subschemas import (
+from .schema_parts import (
     DEFINITIONS,
     UNIONS,
     UnenforceableError,
@@ -25,6 +25,7 @@ from .subschemas import (
 )
 
 Conversion = Callable[[Document], Document]
+"""Turns a schema into one that a host enforces. It raises `UnenforceableError` if there is none."""
 
 _OPENAI_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _CLAUDE_FORMATS = (*_OPENAI_FORMATS, "uri")
@@ -33,13 +34,16 @@ _NOT_AT_OPENAI = (
     "maxContains", "minProperties", "maxProperties", "propertyNames", "patternProperties", "unevaluatedItems",
     "unevaluatedProperties",
 )  # fmt: skip
-_MOST_INLINED_CHARACTERS = 20_000
+_MAX_INLINED_CHARACTERS = 20_000
 """How much a schema may grow as references are written out. Definitions that share others would grow exponentially."""
-_MOST_INLINED_DEPTH = 8
+_MAX_INLINED_DEPTH = 8
 
 
 def for_openai(schema: Document) -> Document:
-    """Close every object and require all its properties. A `$ref` may have no other keyword beside it."""
+    """Convert a schema for OpenAI's strict mode.
+
+    There, every object forbids other keys and requires all its properties, and a `$ref` has no keyword beside it.
+    """
     root = schema
     if "$ref" in root:
         root = resolve(schema, schema["$ref"]) | without_keywords(schema, "$ref")
@@ -50,19 +54,19 @@ def for_openai(schema: Document) -> Document:
 
 
 def has_omissible_values(schema: Document) -> bool:
-    """Whether requiring every property would make a model invent a value that the schema lets it leave out."""
+    """Return whether requiring every property would make a model invent a value that it may otherwise leave out."""
     for part in all_subschemas(schema):
         properties = part.get("properties")
         if not isinstance(properties, dict):
             continue
         for name, inner in properties.items():
-            if name not in list_at(part, "required") and not _can_say_nothing(inner):
+            if name not in list_at(part, "required") and not _allows_empty_value(inner):
                 return True
     return False
 
 
-def _can_say_nothing(schema: Any) -> bool:
-    """Whether the model could write a default, null or an empty list where it has no value."""
+def _allows_empty_value(schema: Any) -> bool:
+    """Return whether the model could write a default, null or an empty list where it has no value."""
     if not isinstance(schema, dict):
         return False
     if "default" in schema or has_type(schema, "null") or has_type(schema, "array"):
@@ -71,12 +75,14 @@ def _can_say_nothing(schema: Any) -> bool:
 
 
 class _OpenAIConversion:
+    """Converts the parts of one schema, and limits how much it grows as its references are written out."""
+
     def __init__(self, root: Document) -> None:
         self._root = root
-        self._characters_left = _MOST_INLINED_CHARACTERS
+        self._characters_left = _MAX_INLINED_CHARACTERS
 
     def convert(self, schema: Document, inlining: tuple[str, ...]) -> Document:
-        """`inlining` has the references that are being written out around this schema."""
+        """Convert one subschema. `inlining` has the references that are being written out around it."""
         schema = _without_prefix_items(_without_lone_all_of(schema))
         if "default" in schema and schema["default"] is None:
             schema = without_keywords(schema, "default")
@@ -96,10 +102,13 @@ class _OpenAIConversion:
         return with_constraints_described(strict, {keyword: schema[keyword] for keyword in described})
 
     def _without_reference(self, schema: Document, inlining: tuple[str, ...]) -> Document:
-        """Write the definition out. Where that would not end or would be too long, it becomes a union of one."""
+        """Convert a `$ref` with keywords beside it, by writing its definition out.
+
+        Where that would not end or would be too long, the reference becomes the one branch of a union.
+        """
         reference = schema["$ref"]
         own = without_keywords(schema, "$ref")
-        may_inline = reference not in inlining and len(inlining) < _MOST_INLINED_DEPTH
+        may_inline = reference not in inlining and len(inlining) < _MAX_INLINED_DEPTH
         if may_inline and self._characters_left > 0:
             definition = without_keywords(resolve(self._root, reference), *DEFINITIONS)
             self._characters_left -= len(json.dumps(definition))
@@ -116,6 +125,7 @@ def _openai_lacks(schema: Document, keyword: str) -> bool:
 
 
 def _without_lone_all_of(schema: Document) -> Document:
+    """Merge an `allOf` with a single branch into the schema. No host enforces one with several."""
     match schema.get("allOf"):
         case None:
             return schema
@@ -125,14 +135,16 @@ def _without_lone_all_of(schema: Document) -> Document:
 
 
 def _without_prefix_items(schema: Document) -> Document:
-    """OpenAI rejects a tuple's schema. It becomes an array of any of its members, whose order is described."""
+    """Turn a tuple, which OpenAI rejects, into an array of any of its members. The description gives their order."""
     members = list_at(schema, "prefixItems")
     if not members:
         return schema
+
     kinds = []
     for member in [*members, schema.get("items")]:
         if isinstance(member, dict) and member not in kinds:
             kinds.append(member)
+
     array = without_keywords(schema, "prefixItems")
     if len(kinds) == 1:
         return array | {"items": kinds[0]}
@@ -140,17 +152,22 @@ def _without_prefix_items(schema: Document) -> Document:
 
 
 def for_claude(schema: Document) -> Document:
-    """Close every object, and move each constraint that Claude lacks, such as `minimum`, into the description."""
+    """Convert a schema for Claude.
+
+    Every object forbids other keys, and each constraint that Claude lacks, such as `minimum`, goes in the description.
+    """
     if is_recursive(schema):
         raise UnenforceableError("it is recursive")
     return _claude_schema(schema)
 
 
 def _claude_schema(schema: Any) -> Document:
+    """Move the keywords that Claude takes from `rest` to `strict`, and describe those that are left."""
     if not isinstance(schema, dict):
         raise UnenforceableError("it has a value of any type")
     schema = _without_lone_all_of(schema)
     require_listed_keys(schema)
+
     rest = dict(schema)
     strict: Document = {}
     for keyword in DEFINITIONS:
@@ -168,22 +185,34 @@ def _claude_schema(schema: Any) -> Document:
 
 def _take_claude_structure(rest: Document) -> Document:
     """Remove from `rest` the keywords that say what kind of value it is, and return them as Claude takes them."""
+    alternatives = _take_claude_alternatives(rest)
+    if alternatives:
+        rest.pop("type", None)
+        return alternatives
+    return _take_claude_type(rest)
+
+
+def _take_claude_alternatives(rest: Document) -> Document:
+    """Remove and return an `enum` or a `const` of plain values, and a union."""
     strict: Document = {}
     if isinstance(rest.get("enum"), list) and not any(isinstance(value, dict | list) for value in rest["enum"]):
         _move(rest, strict, "enum")
     if not isinstance(rest.get("const"), dict | list):
         _move(rest, strict, "const")
-    union = next((keyword for keyword in UNIONS if keyword in rest), None)
-    if union and "properties" not in rest:
-        strict["anyOf"] = [_claude_schema(branch) for branch in rest.pop(union)]
-    if strict:
-        rest.pop("type", None)
-        return strict
+    unions = [keyword for keyword in UNIONS if keyword in rest]
+    if unions and "properties" not in rest:
+        strict["anyOf"] = [_claude_schema(branch) for branch in rest.pop(unions[0])]
+    return strict
 
+
+def _take_claude_type(rest: Document) -> Document:
+    """Remove and return the `type`, with those of its constraints that Claude enforces."""
     if "properties" in rest:
         rest.setdefault("type", "object")
     if "type" not in rest:
         raise UnenforceableError("it has a value of any type")
+
+    strict: Document = {}
     _move(rest, strict, "type")
     if has_type(strict, "object"):
         strict["properties"] = {name: _claude_schema(inner) for name, inner in rest.pop("properties", {}).items()}
@@ -206,7 +235,10 @@ def _move(source: Document, target: Document, keyword: str) -> None:
 
 
 def for_gemini(schema: Document) -> Document:
-    """Gemini takes any schema, but it ignores `const`, and leaves an object empty unless other keys are allowed."""
+    """Convert a schema for Gemini.
+
+    Gemini takes any schema. But it ignores `const`, and leaves a free-form object empty unless other keys are allowed.
+    """
     converted = map_subschemas(schema, for_gemini)
     if type(converted.get("const")) in (str, int, float):
         converted["enum"] = [converted.pop("const")]

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from .documents import at, count_at, list_at, text_at
+from .documents import at, count_at, list_at, of_type, text_at
 
 
-class Region(NamedTuple):
+@dataclass(frozen=True)
+class Region:
     """Addresses at which a host keeps inference inside one region."""
 
     url_pattern: str
     price_list: str
     factor: float
+    """The multiple of the listed price that is charged there."""
     model_pattern: str = ""
-    """The models that cost more there."""
+    """Matches the models that cost more there."""
     has_batches: bool = False
     """Whether the host promises that batches stay in the region too."""
 
@@ -37,41 +40,50 @@ _BATCH_SHARES = {
     r"https://api\.deepinfra\.com(/|$)": 0.8,
     r"https://api\.(moonshot|kimi)\.(ai|cn|com)(/|$)": 0.6,
 }
+"""The share of the live price that a batch costs, by a pattern for the server's address."""
 _US_ONLY_FACTOR = 1.1
+"""What Claude costs when it runs only in the United States, as a multiple of its listed price."""
 _TIER_PATHS = (
     ("service_tier",),
     ("serviceTier", "type"),
     ("usageMetadata", "trafficType"),
     ("usageMetadata", "serviceTier"),
 )
+"""Where the hosts name a service tier, in a request or in a response."""
 _SEARCH_TOOL = re.compile("web_search|google_?search", re.IGNORECASE)
 _ASSUMED_SEARCHES = 10
-"""For a request that sets no limit on them."""
+"""The worst case of a request that sets no limit on its web searches."""
 _SEARCH_MODEL = re.compile(r":online$|-search-(preview|api)\b")
 _FAST_TIER = re.compile("ultrafast|fast|priority", re.IGNORECASE)
 
 
 def region_at(url: str) -> Region | None:
-    return next((region for region in _REGIONS if re.match(region.url_pattern, url)), None)
+    """Return the region that this address keeps inference in, if it does."""
+    for region in _REGIONS:
+        if re.match(region.url_pattern, url):
+            return region
+    return None
 
 
 def batch_share_at(url: str) -> float:
-    """The share of the live price that a batch costs at a compatible server. An unknown one gives no discount."""
-    return next((share for pattern, share in _BATCH_SHARES.items() if re.match(pattern, url)), 1)
+    """Return the share of the live price that a batch costs at a compatible server. An unknown one charges it all."""
+    for pattern, share in _BATCH_SHARES.items():
+        if re.match(pattern, url):
+            return share
+    return 1
 
 
 def fast_tier_in(document: Any) -> str | None:
-    """The name of the dearer service tier that a request asks for or that a reply was served by, if any."""
+    """Return the dearer service tier that a request asks for or that a reply was served by, if any."""
     for path in _TIER_PATHS:
-        named = text_at(document, *path)
-        match = named and _FAST_TIER.search(named)
+        match = _FAST_TIER.search(text_at(document, *path) or "")
         if match:
             return match[0].lower()
     return None
 
 
-def most_web_searches(fields: Mapping[str, Any], model: str) -> int:
-    """How many searches to allow for in the worst case of a request with these settings."""
+def max_web_searches(fields: Mapping[str, Any], model: str) -> int:
+    """Return how many searches to allow for in the worst case of a request with these settings."""
     searches = 0
     for tool in list_at(fields, "tools"):
         if not isinstance(tool, dict):
@@ -85,15 +97,15 @@ def most_web_searches(fields: Mapping[str, Any], model: str) -> int:
 
 
 def always_searches(fields: Mapping[str, Any], model: str) -> bool:
-    """Whether a request with these settings is charged for one search, which its reply does not show."""
+    """Return whether a request with these settings is charged for one search, which its reply does not show."""
     has_plugin = any(at(plugin, "id") == "web" for plugin in list_at(fields, "plugins"))
     return has_plugin or "web_search_options" in fields or _SEARCH_MODEL.search(model) is not None
 
 
 def web_searches_in(reply_document: Any) -> int:
-    """How many searches the provider's own tool made for a reply, in the form of Anthropic, OpenAI or Gemini."""
+    """Return how many searches the provider's own tool made for a reply, in the form of Anthropic, OpenAI or Gemini."""
     counted = count_at(reply_document, "usage", "server_tool_use", "web_search_requests") or 0
-    calls = [item for item in list_at(reply_document, "output") if at(item, "type") == "web_search_call"]
+    calls = of_type(list_at(reply_document, "output"), "web_search_call")
     queries = list_at(reply_document, "candidates", 0, "groundingMetadata", "webSearchQueries")
     return counted + len(calls) + len(queries)
 
@@ -112,17 +124,19 @@ class LocationSurcharge:
 
     @property
     def factor(self) -> float:
+        """The multiple that is expected, by what is known so far."""
         if self._has_geography and self._geography == "us":
             return _US_ONLY_FACTOR
         return self._address_factor
 
     @property
     def max_factor(self) -> float:
-        """The most that the next request may be charged."""
+        """The highest multiple that the next request may be charged."""
         if self._has_geography and self._geography is None:
             return _US_ONLY_FACTOR
         return self.factor
 
     def learn(self, reply_document: Any) -> None:
+        """Note where a response says that it was computed."""
         if self._has_geography:
             self._geography = text_at(reply_document, "usage", "inference_geo") or self._geography or "global"

@@ -20,10 +20,13 @@ from ...engine.threads import in_background
 
 log = logging.getLogger(__name__)
 
-_MESSAGE, _REQUEST = Size(3, 16), Size(3, 256)
-"""What a provider adds to each message and request. The bound allows for a short system prompt of its own."""
+_MESSAGE_OVERHEAD = Size(3, 16)
+"""The tokens that a provider adds to each message."""
+_REQUEST_OVERHEAD = Size(3, 256)
+"""The tokens that a provider adds to each request. The bound allows for a short system prompt of its own."""
 _IMAGE = Size(1000, 50_000)
-"""Its pixels are not looked at. The bound is that of gpt-4o-mini, which counts far more than any other model."""
+"""The tokens of an image, whatever its pixels. The bound is that of gpt-4o-mini, which counts far more than others."""
+_TIKTOKEN_NAME = re.compile(r"[a-z]+\d+k_[a-z]+")
 _DOWNLOAD_SECONDS = 20
 _FIRST_WORD = re.compile(r"\s*([^\W\d_]+|.?)", re.DOTALL)
 
@@ -36,7 +39,10 @@ class TextTokenizer:
     vocabulary: Callable[[], Sequence[str]]
 
     def prompt_tokens(self, messages: Sequence[Message]) -> list[int]:
-        return [token for message in messages for token in self.encode(message.text)]
+        tokens = []
+        for message in messages:
+            tokens += self.encode(message.text)
+        return tokens
 
     def choice_tokens(self, messages: Sequence[Message], choices: Sequence[str]) -> tuple[list[int], list[list[int]]]:
         return self.prompt_tokens(messages), [self.encode(choice) for choice in choices]
@@ -46,35 +52,62 @@ class TokenCounter:
     """Counts with the user's tokenizer, else with the model's own where it is public, else by estimate."""
 
     def __init__(self, model: str | None, tokenizer: str | None, revision: str | None) -> None:
-        """`model` is given where tiktoken may know it."""
-        self._model, self._name = model, tokenizer
+        """Load the user's `tokenizer`, if there is one. `model` is given only where tiktoken may know it."""
+        self._model = model
+        self._tokenizer_name = tokenizer
         self.pins: dict[str, str | None] = {}
-        self.given = None if tokenizer is None else self._load(tokenizer, revision)
+        """The options with which a later command finds the same tokenizer."""
+        self.users_tokenizer: TextTokenizer | None = None
+        if tokenizer is not None:
+            self.users_tokenizer = self._load(tokenizer, revision)
 
     @property
     def tokenizer(self) -> TextTokenizer | None:
-        return self.given or self._own
+        return self.users_tokenizer or self._models_tokenizer
 
     @property
     def note(self) -> str:
+        """A sentence for the plan on how the tokens are counted."""
         if self.tokenizer is None:
             return "Tokens are only estimated, from the text; --tokenizer counts them."
-        return f"Tokens are counted with {self._name or 'tiktoken'}."
+        return f"Tokens are counted with {self._tokenizer_name or 'tiktoken'}."
 
     def size(self, span: Span, *, opening: bool) -> Size:
-        """No token is shorter than a byte. Only the model's own tokenizer is trusted with a tighter bound."""
-        tokens, most = _REQUEST if opening else (0, 0)
+        """Return the span's tokens, and a bound that the provider's count cannot exceed.
+
+        The bound is the text's bytes, since no token is shorter than a byte. Only the model's own tokenizer is trusted
+        with a tighter one. The `opening` span of a request also carries the request's overhead.
+        """
+        tokens = 0
+        token_bound = 0
+        if opening:
+            tokens, token_bound = _REQUEST_OVERHEAD
+
         tokenizer = self.tokenizer
-        for role, text in span:
-            count = len(tokenizer.encode(text)) if tokenizer else estimated_tokens(text)
-            extras = _size_of_extras(role) if role and not role.isalpha() else Size(0, 0)
-            tokens += count + extras.tokens + (_MESSAGE.tokens if role else 0)
-            most += extras.most_tokens
-            most += (count if tokenizer and not self.given else len(text.encode())) + _MESSAGE.most_tokens
-        return Size(tokens, most)
+        is_exact = tokenizer is not None and self.users_tokenizer is None
+        for header, text in span:
+            if tokenizer:
+                text_tokens = len(tokenizer.encode(text))
+            else:
+                text_tokens = estimated_tokens(text)
+            tokens += text_tokens
+
+            token_bound += _MESSAGE_OVERHEAD.token_bound
+            if is_exact:
+                token_bound += text_tokens
+            else:
+                token_bound += len(text.encode())
+
+            if header:
+                tokens += _MESSAGE_OVERHEAD.tokens
+            if header and not header.isalpha():  # The header has more than the role.
+                extras = _size_of_extras(header)
+                tokens += extras.tokens
+                token_bound += extras.token_bound
+        return Size(tokens, token_bound)
 
     @cached_property
-    def _own(self) -> TextTokenizer | None:
+    def _models_tokenizer(self) -> TextTokenizer | None:
         if self._model is None:
             return None
         import tiktoken
@@ -88,10 +121,9 @@ class TokenCounter:
             return None
 
     def _load(self, name: str, revision: str | None) -> TextTokenizer:
-        if re.fullmatch(r"[a-z]+\d+k_[a-z]+", name):
+        """Load a tiktoken encoding, a tokenizer.json, or the tokenizer of a model's folder or hub repository."""
+        if _TIKTOKEN_NAME.fullmatch(name):
             return _tiktoken(name)
-        import tokenizers
-
         from ..local.checkpoint import Checkpoint
 
         path = Path(name).expanduser()
@@ -101,29 +133,42 @@ class TokenCounter:
             checkpoint = Checkpoint.find(name, revision, "tokenizer.json")
             self.pins = {"tokenizer": checkpoint.location, "tokenizer_revision": checkpoint.commit}
             path = checkpoint.path("tokenizer.json")
-        try:
-            loaded = tokenizers.Tokenizer.from_file(str(path))
-        except Exception as error:
-            raise UsageError(f"Cannot read the tokenizer {name} ({describe(error)}); name a tokenizer.json.") from None
-        loaded.no_truncation()
-        loaded.no_padding()
+        return _read_tokenizer_json(path, name)
 
-        def encode(text: str) -> list[int]:
-            return list(loaded.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
-        def vocabulary() -> list[str]:  # Decoded alone, SentencePiece would drop a token's leading space.
-            lead = encode("a")[-1:]
-            texts = loaded.decode_batch([[*lead, token] for token in range(loaded.get_vocab_size())])
-            skipped = len(loaded.decode(lead))
-            return [text[skipped:] for text in texts]
+def _read_tokenizer_json(path: Path, name: str) -> TextTokenizer:
+    import tokenizers
 
-        return TextTokenizer(encode, cache(vocabulary))
+    try:
+        loaded = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:
+        raise UsageError(f"Cannot read the tokenizer {name} ({describe(error)}); name a tokenizer.json.") from None
+    loaded.no_truncation()
+    loaded.no_padding()
+
+    def encode(text: str) -> list[int]:
+        [encoding] = loaded.encode_batch_fast([text], add_special_tokens=False)
+        return list(encoding.ids)
+
+    def vocabulary() -> list[str]:
+        # Each token is decoded after another one, since SentencePiece drops the leading space of a first token.
+        lead = encode("a")[-1:]
+        lead_chars = len(loaded.decode(lead))
+        texts = loaded.decode_batch([[*lead, token] for token in range(loaded.get_vocab_size())])
+        return [text[lead_chars:] for text in texts]
+
+    return TextTokenizer(encode, cache(vocabulary))
 
 
 def _size_of_extras(header: str) -> Size:
+    """Return the size of what a message has beside its text, such as images and tool calls."""
     extras = Message.from_header(header, "").extras
-    images, rest = len(extras.pop("images", ())), json.dumps(extras)
-    return Size(images * _IMAGE.tokens + estimated_tokens(rest), images * _IMAGE.most_tokens + len(rest))
+    images = len(extras.pop("images", ()))
+    rest_json = json.dumps(extras)
+
+    tokens = images * _IMAGE.tokens + estimated_tokens(rest_json)
+    token_bound = images * _IMAGE.token_bound + len(rest_json)
+    return Size(tokens, token_bound)
 
 
 def _tiktoken(name: str) -> TextTokenizer:
@@ -140,14 +185,14 @@ def _tiktoken(name: str) -> TextTokenizer:
 
 
 def require_distinct_openings(choices: Sequence[str], tokenizer: Tokenizer | None) -> None:
-    """An API shows only its likeliest first tokens, so the choices to score must differ in theirs."""
+    """Check that the choices differ in their first token, since an API shows only its likeliest first tokens."""
     for first, second in combinations(choices, 2):
         if _open_alike(first, second, tokenizer):
             raise UsageError(alike_message(first, second))
 
 
 def _open_alike(first: str, second: str, tokenizer: Tokenizer | None) -> bool:
-    """Without the tokenizer, a first token is taken to be at most the first word, digit or sign."""
+    """Return whether two choices may share a first token. With no tokenizer, that is at most a word, digit or sign."""
     if tokenizer:
         return tokenizer.encode(first)[:1] == tokenizer.encode(second)[:1]
     shorter, longer = sorted((first, second), key=len)

@@ -1,18 +1,29 @@
-"""Images and tool calls, which fanshot holds in OpenAI's form, for the providers that have another."""
+"""Translate a conversation's images and tool calls, which fanshot holds in OpenAI's form, for other wire formats."""
 
 import hashlib
 import json
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ...engine.errors import RequestError
 from ...engine.message import SYSTEM_ROLES, Message
 from .documents import Document, parse, text_at
 
 
-class ToolCall(NamedTuple):
+@dataclass(frozen=True)
+class InlineImage:
+    """The image in a `data:` URL."""
+
+    media_type: str
+    base64: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's call of a function, with its arguments parsed."""
+
     id: str
     name: str
     arguments: Any
@@ -20,8 +31,10 @@ class ToolCall(NamedTuple):
     """Gemini's record of the reasoning that led to the call."""
 
     def as_openai(self, position: int) -> Document:
-        """Gemini may give no id. One is then made from the call and its position in the reply."""
-        arguments = {} if self.arguments is None else self.arguments
+        """Return the call in OpenAI's form. If Gemini gave no id, one is made from the call and its position."""
+        arguments = self.arguments
+        if arguments is None:
+            arguments = {}
         function = {"name": self.name, "arguments": json.dumps(arguments, ensure_ascii=False)}
         call: Document = {"id": self.id or _made_up_id(position, function), "type": "function", "function": function}
         if self.signature:
@@ -30,6 +43,7 @@ class ToolCall(NamedTuple):
 
 
 def calls_in(message: Message) -> list[ToolCall]:
+    """Return the tool calls of an earlier assistant message."""
     calls = []
     for call in message.extras.get("tool_calls", ()):
         function = call["function"]
@@ -40,51 +54,77 @@ def calls_in(message: Message) -> list[ToolCall]:
 
 
 def with_call_ids(messages: Sequence[Message], pattern: str | None) -> Sequence[Message]:
-    """The conversation with a new id for each tool call whose own does not match the pattern or was used before.
+    """Return the conversation with a new id for each tool call whose id breaks the pattern or was used before.
 
     An id only ties a result to its call. Hosts differ in the ids that they take, and a history may come from any.
     """
     if pattern is None or not any(message.extras_json for message in messages):
         return messages
-    used: set[str] = set()
-    unanswered: dict[str, list[str]] = {}
+
+    ids = _CallIds(pattern)
     renamed = []
     for message in messages:
         extras = message.extras
-        calls = extras.get("tool_calls", ())
-        unanswered.update((call["id"], []) for call in calls)
-        for call in calls:
-            given = call["id"]
-            if given in used or not re.fullmatch(pattern, given):
-                call["id"] = _made_up_id(len(used), given)
-            used.add(call["id"])
-            unanswered[given].append(call["id"])
-        if waiting := unanswered.get(extras.get("tool_call_id", "")):
-            extras["tool_call_id"] = waiting[0]
-            if len(waiting) > 1:
-                del waiting[0]
-        renamed.append(replace(message, extras_json=json.dumps(extras)) if extras else message)
+        if not extras:
+            renamed.append(message)
+            continue
+        ids.rename_calls(extras.get("tool_calls", ()))
+        if "tool_call_id" in extras:
+            extras["tool_call_id"] = ids.id_for_result(extras["tool_call_id"])
+        renamed.append(replace(message, extras_json=json.dumps(extras)))
     return renamed
 
 
+class _CallIds:
+    """Gives the tool calls of one conversation valid and distinct ids, message by message."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = pattern
+        self._used: set[str] = set()
+        self._unanswered: dict[str, list[str]] = {}
+        """For each id as it was written, the ids that its calls in the latest message to use it now have."""
+
+    def rename_calls(self, calls: Sequence[Document]) -> None:
+        """Change the ids of one message's calls in place, where that is needed."""
+        for call in calls:
+            self._unanswered[call["id"]] = []
+        for call in calls:
+            written_id = call["id"]
+            if written_id in self._used or not re.fullmatch(self._pattern, written_id):
+                call["id"] = _made_up_id(len(self._used), written_id)
+            self._used.add(call["id"])
+            self._unanswered[written_id].append(call["id"])
+
+    def id_for_result(self, written_id: str) -> str:
+        """Return the id of the call that a result answers. Calls that shared an id are answered in their order."""
+        waiting = self._unanswered.get(written_id)
+        if not waiting:
+            return written_id
+        if len(waiting) == 1:
+            return waiting[0]
+        return waiting.pop(0)
+
+
 def _made_up_id(*sources: Any) -> str:
-    """Nine letters and digits, which is the one form that every host takes."""
+    """Return nine letters and digits, which is the one form that every host takes."""
     return hashlib.sha256(ascii(sources).encode()).hexdigest()[:9]
 
 
 def content_blocks(message: Message) -> list[Document]:
-    """Its text and images in OpenAI's form. Blank text beside an image or a call is left out, as hosts reject it."""
+    """Return the message's text and images as OpenAI's blocks, less any blank text, which hosts reject."""
     return [block for block in message.blocks() if not block.get("text", "").isspace()]
 
 
-def inline_image(url: str) -> tuple[str, str] | None:
-    """The media type and the base64 of a data URL."""
+def inline_image(url: str) -> InlineImage | None:
+    """Return the image in a `data:` URL, or None for any other address."""
     match = re.match(r"data:([\w.+/-]+);base64,", url)
-    return match and (match[1], url[match.end() :])
+    if not match:
+        return None
+    return InlineImage(media_type=match[1], base64=url[match.end() :])
 
 
-def with_turn(turns: list[Document], role: str, field: str, parts: list[Document]) -> None:
-    """Add the parts as a turn, or to the last one if that has the same role."""
+def append_turn(turns: list[Document], role: str, field: str, parts: list[Document]) -> None:
+    """Append a turn that has the parts in this field. If the last turn has the same role, extend that one."""
     if turns and turns[-1]["role"] == role and isinstance(turns[-1][field], list):
         turns[-1][field] += parts
     else:
@@ -92,22 +132,28 @@ def with_turn(turns: list[Document], role: str, field: str, parts: list[Document
 
 
 def require_no_names(messages: Sequence[Message], *, except_roles: Collection[str]) -> None:
-    """A tool's result is exempt: its name only repeats that of its call, so a host can do without it."""
+    """Check that only messages of these roles name their speaker.
+
+    A tool's result is exempt: its name only repeats that of its call, so a host can do without it.
+    """
     for message in messages:
         if message.extras_json and message.role not in (*except_roles, "tool") and "name" in message.extras:
             raise RequestError(f"This provider takes no name on a {message.role} message.")
 
 
 def require_translatable(messages: Sequence[Message]) -> None:
-    called = set[str]()
+    """Check that the tool calls, results and images stand where a wire format other than OpenAI's has a place."""
+    call_ids: set[str] = set()
     for message in messages:
-        extras, calls = message.extras, calls_in(message)
-        called.update(call.id for call in calls)
+        extras = message.extras
+        calls = calls_in(message)
+        call_ids.update(call.id for call in calls)
+
         if calls and message.role != "assistant":
             raise RequestError(f"This provider takes no tool_calls in a {message.role} message.")
         if any(not isinstance(call.arguments, dict) for call in calls):
             raise RequestError("This provider takes only a JSON object as a tool call's arguments.")
-        if message.role == "tool" and extras.get("tool_call_id") not in called:
+        if message.role == "tool" and extras.get("tool_call_id") not in call_ids:
             raise RequestError("A tool message needs the tool_call_id of an earlier call.")
         if message.role != "tool" and "tool_call_id" in extras:
             raise RequestError(f"This provider takes no tool_call_id in a {message.role} message.")

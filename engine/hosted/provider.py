@@ -42,10 +42,6 @@ class Size(NamedTuple):
     token_bound: int
     """A number that the provider's own count never exceeds. The budget relies on it."""
 
-    @property
-    def most_tokens(self) -> int:
-        return self.token_bound
-
 
 @dataclass(frozen=True, slots=True)
 class Terms:
@@ -188,6 +184,11 @@ class CacheService(Protocol):
 class HostedBackend(Backend, ABC):
     """A backend that charges for its calls."""
 
+    batches: BatchService | None = None
+    """The provider's batch API, if it has one."""
+    caches: CacheService | None = None
+    """The provider's API for explicit caches, if it has one."""
+
     @property
     @abstractmethod
     def offers(self) -> Mapping[Route, Offer]:
@@ -197,16 +198,6 @@ class HostedBackend(Backend, ABC):
     @abstractmethod
     def route(self) -> Route | None:
         """The route that the user chose, or None if the plan is to choose."""
-
-    @property
-    @abstractmethod
-    def batches(self) -> BatchService | None:
-        """The provider's batch API, if it has one."""
-
-    @property
-    @abstractmethod
-    def caches(self) -> CacheService | None:
-        """The provider's API for explicit caches, if it has one."""
 
     @property
     @abstractmethod

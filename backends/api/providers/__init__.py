@@ -1,6 +1,10 @@
-"""The table of hosted providers, which the entry point in `fanshot.providers` names.
+"""The hosted providers. Each file has one provider's entry, with its wire format and batch API where those are its own.
 
-One that speaks OpenAI's protocol needs only a `ChatCompletions(...)` entry in it; docs/apis.md has an example.
+Read `chat_completions.py` first, since most providers speak it, and then `openai_batches.py`. `anthropic.py`,
+`gemini.py` and `bedrock.py` are the other wire formats. `caching.py` and `reply_parts.py` hold what they all share.
+
+A provider that speaks OpenAI's protocol needs only a `ChatCompletions(...)` entry in the table below, which the entry
+point in `fanshot.providers` names. docs/apis.md has an example.
 """
 
 from functools import partial

@@ -10,22 +10,22 @@ from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import Route
 from ....engine.hosted.provider import BatchState, HostedCall
-from ....engine.message import SYSTEM_ROLES
+from ....engine.message import SYSTEM_ROLES, Message
 from ....engine.request import Reply, Request
-from ..batches import id_at
 from ..client import Upload
-from ..documents import Document, at, count_at, joined, json_of, list_at, text_at, time_at
+from ..documents import Document, as_paragraphs, at, concatenated, count_at, json_list, of_type, text_at, time_at
 from ..errors import ErrorPatterns, ErrorResponse, error_in
+from ..listings import by_last_id, id_at, paged
 from ..model_facts import ModelFacts
 from ..provider import Provider
 from ..rate_limits import header_names_like
 from ..reply_format import ReplyFormat, format_instruction, schema_or_instruction
+from ..schema_parts import with_description
 from ..strict_schemas import for_claude
-from ..subschemas import with_description
-from ..tools import breaks_a_strict_tool, functions_in
-from ..turns import ToolCall, calls_in, content_blocks, inline_image, with_call_ids, with_turn
+from ..tools import functions_in
+from ..turns import ToolCall, append_turn, calls_in, content_blocks, inline_image, with_call_ids
 from ..unlabelled_batches import UnlabelledBatches
-from .wire import anthropic_mark, makers_caching, with_breakpoints
+from .caching import Content, anthropic_mark, batch_caching, live_caching, with_breakpoints
 
 FINISH_REASONS = {
     "end_turn": "stop",
@@ -35,9 +35,9 @@ FINISH_REASONS = {
     "tool_use": "tool_calls",
 }
 CALL_ID_PATTERN = "[a-zA-Z0-9_-]{1,64}"
-_BATCHES = "/v1/messages/batches"
-_ENDINGS = ("succeeded", "errored", "canceled", "expired")
-_STATUSES = {
+
+_REQUEST_ENDINGS = ("succeeded", "errored", "canceled", "expired")
+_ERROR_STATUSES = {
     "invalid_request_error": 400,
     "authentication_error": 401,
     "billing_error": 402,
@@ -45,157 +45,211 @@ _STATUSES = {
     "not_found_error": 404,
     "request_too_large": 413,
 }
+"""An error in a batch has only a type. These are the statuses that a live call would have had."""
 
 
 class Anthropic(Provider):
+    """The wire format of the Messages API."""
+
+    wire_format = "anthropic"
+
     def with_facts(self, facts: ModelFacts) -> Provider:
-        live, batch = makers_caching(facts)
-        return replace(self, facts=facts, routes={Route.LIVE: live, Route.BATCH: batch})
+        return replace(self, facts=facts, routes={Route.LIVE: live_caching(facts), Route.BATCH: batch_caching(facts)})
 
     def headers(self, key: str) -> dict[str, str]:
         return super().headers(key) | {"anthropic-version": "2023-06-01"}
 
+    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
+        turns = with_call_ids(call.request.messages, self.call_id_pattern)
+        contents = with_breakpoints(call, anthropic_mark(call))
+        system: list[Document] = []
+        messages: list[Document] = []
+        for message, content in zip(turns, contents, strict=True):
+            if message.role in SYSTEM_ROLES:
+                system += _system_blocks(message, content)
+            elif message.role == "tool":
+                result = {"type": "tool_result", "tool_use_id": message.extras["tool_call_id"], "content": content}
+                append_turn(messages, "user", "content", [result])
+            elif message.extras_json:
+                messages.append({"role": message.role, "content": _blocks_with_extras(message)})
+            else:
+                messages.append({"role": message.role, "content": content})
+
+        instruction = format_instruction(call.request, self.conversion)
+        if instruction:
+            system.append({"type": "text", "text": instruction})
+
+        body = {"model": self.model, "max_tokens": call.max_tokens, "messages": messages}
+        if system:
+            body["system"] = system
+        return body
+
     def reasoning_level(self, word: str) -> dict[str, Document]:
-        return claude_reasoning(word)
+        return claude_reasoning_level(word)
 
     def setting_fields(self, name: str, value: Any, request: Request) -> Document:
         if name == "tools":
             return {"tools": functions_in(value, "input_schema")}
-        if name not in ("tool_choice", "parallel_tool_calls"):
-            return super().setting_fields(name, value, request)
-        given = request.json_setting("tool_choice") or "auto"
-        choice: Document = (
-            {"type": {"required": "any"}.get(given, given)}
-            if isinstance(given, str)
-            else {"type": "tool", "name": given["function"]["name"]}
-        )
-        is_one = request.parallel_tool_calls is False and given != "none"
-        return {"tool_choice": choice | ({"disable_parallel_tool_use": True} if is_one else {})}
+        if name in ("tool_choice", "parallel_tool_calls"):
+            return {"tool_choice": _tool_choice(request)}
+        return super().setting_fields(name, value, request)
 
-    def schema_fields(self, form: ReplyFormat) -> Document:
-        schema = schema_or_instruction(form, self.conversion)
-        if isinstance(schema, str):
+    def schema_fields(self, reply_format: ReplyFormat) -> Document:
+        schema = schema_or_instruction(reply_format, self.conversion)
+        if isinstance(schema, str):  # `body` adds the instruction to the system prompt.
             return {}
-        described = with_description(schema, form.description)
+        described = with_description(schema, reply_format.description)
         return {"output_config": {"format": {"type": "json_schema", "schema": described}}}
 
-    def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
-        contents = with_breakpoints(call, anthropic_mark(call))
-        system: list[Document] = []
-        messages: list[Document] = []
-        turns = with_call_ids(call.request.messages, self.call_id_pattern)
-        for message, content in zip(turns, contents, strict=True):
-            if message.role == "tool":
-                result = {"type": "tool_result", "tool_use_id": message.extras["tool_call_id"], "content": content}
-                with_turn(messages, "user", "content", [result])
-            elif message.extras_json and message.role not in SYSTEM_ROLES:
-                uses = [
-                    {"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in calls_in(message)
-                ]
-                messages.append({"role": message.role, "content": [*map(_block, content_blocks(message)), *uses]})
-            elif message.role not in SYSTEM_ROLES:
-                messages.append({"role": message.role, "content": content})
-            elif message.text.strip():
-                system += [{"type": "text", "text": content}] if isinstance(content, str) else content
-        if instruction := format_instruction(call.request, self.conversion):
-            system.append({"type": "text", "text": instruction})
-        body = {"model": self.model, "max_tokens": call.max_tokens, "messages": messages}
-        return body | ({"system": system} if system else {})
-
     def reply(self, document: Any) -> Reply:
-        finish, usage = text_at(document, "stop_reason"), at(document, "usage")
-        if finish is None or not isinstance(at(document, "content"), list):
+        stop_reason = text_at(document, "stop_reason")
+        blocks = at(document, "content")
+        if stop_reason is None or not isinstance(blocks, list):
             raise TransientError("The provider's reply held no message.")
-        plain, read, written = (
-            count_at(usage, f"{name}input_tokens") for name in ("", "cache_read_", "cache_creation_")
-        )
-        blocks = [(text_at(block, "type") or "", block) for block in list_at(document, "content")]
-        uses = [block for kind, block in blocks if kind.endswith(("tool_use", "tool_result"))]
+
+        usage = at(document, "usage")
+        cached_tokens = count_at(usage, "cache_read_input_tokens") or 0
+        written_tokens = count_at(usage, "cache_creation_input_tokens") or 0
+        prompt_tokens = count_at(usage, "input_tokens")
+        if prompt_tokens is not None:  # Anthropic's count leaves out what the cache read or wrote.
+            prompt_tokens += cached_tokens + written_tokens
+
+        refusal = None
+        if stop_reason == "refusal":
+            refusal = text_at(document, "stop_details", "explanation")
+
         return Reply(
-            text="".join(text_at(block, "text") or "" for kind, block in blocks if kind == "text"),
-            reasoning=joined(text_at(block, "thinking") for kind, block in blocks if kind == "thinking"),
-            refusal=text_at(document, "stop_details", "explanation") if finish == "refusal" else None,
-            tool_calls=json_of([_call(block, position) for position, block in enumerate(uses)]),
-            finish_reason=FINISH_REASONS.get(finish, finish),
-            prompt_tokens=None if plain is None else plain + (read or 0) + (written or 0),
-            cached_tokens=read or 0,
-            cache_write_tokens=written or 0,
+            text=concatenated(of_type(blocks, "text"), "text"),
+            reasoning=as_paragraphs(text_at(block, "thinking") for block in of_type(blocks, "thinking")),
+            refusal=refusal,
+            tool_calls=json_list(_tool_calls(blocks)),
+            finish_reason=FINISH_REASONS.get(stop_reason, stop_reason),
+            prompt_tokens=prompt_tokens,
+            cached_tokens=cached_tokens,
+            cache_write_tokens=written_tokens,
             output_tokens=count_at(usage, "output_tokens"),
             reasoning_tokens=count_at(usage, "output_tokens_details", "thinking_tokens"),
         )
 
-    def misread_in_format_2(self, request: Request, reply: Reply) -> bool:
-        """It sent no tool's `strict`."""
-        return breaks_a_strict_tool(request, reply)
-
     def rate_limited_tokens(self, prompt: int, cached: int, max_tokens: int, output: int) -> dict[str, int]:
-        """Cache reads and an unused output allowance do not count."""
-        return {"tokens": prompt - cached + output, "input-tokens": prompt - cached, "output-tokens": output}
+        """Count neither what is read from the cache nor the unused part of the output limit."""
+        uncached = prompt - cached
+        return {"tokens": uncached + output, "input-tokens": uncached, "output-tokens": output}
 
 
-def _block(part: Document) -> Document:
-    if (url := at(part, "image_url", "url")) is None:
-        return part
-    if inline := inline_image(url):
-        return {"type": "image", "source": {"type": "base64", "media_type": inline[0], "data": inline[1]}}
-    return {"type": "image", "source": {"type": "url", "url": url}}
-
-
-def _call(block: Document, position: int) -> Document:
-    call = ToolCall(text_at(block, "id") or "", text_at(block, "name") or "", block.get("input"))
-    return call.as_openai(position) if block["type"] == "tool_use" else block
-
-
-def claude_reasoning(word: str) -> dict[str, Document]:
+def claude_reasoning_level(word: str) -> dict[str, Document]:
+    """Return `Provider.reasoning_level` for Claude, whoever serves it."""
     if word in ("disabled", "between_tools"):
         return {f"thinking={word}": {"thinking": {"type": word}}}
     return {f"effort={word}": {"output_config": {"effort": word}}}
 
 
+def _system_blocks(message: Message, content: Content) -> list[Document]:
+    if not message.text.strip():  # A blank block is an error.
+        return []
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content
+
+
+def _blocks_with_extras(message: Message) -> list[Document]:
+    """Return the blocks of a message that may have images or tool calls."""
+    blocks = [_text_or_image(block) for block in content_blocks(message)]
+    for call in calls_in(message):
+        blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments})
+    return blocks
+
+
+def _text_or_image(block: Document) -> Document:
+    url = at(block, "image_url", "url")
+    if url is None:
+        return block
+    image = inline_image(url)
+    if image:
+        return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}}
+    return {"type": "image", "source": {"type": "url", "url": url}}
+
+
+def _tool_choice(request: Request) -> Document:
+    """Return Anthropic's `tool_choice`, which also says whether calls may be parallel."""
+    given = request.json_setting("tool_choice") or "auto"
+    choice: Document
+    if given == "required":
+        choice = {"type": "any"}
+    elif isinstance(given, str):
+        choice = {"type": given}
+    else:
+        choice = {"type": "tool", "name": given["function"]["name"]}
+
+    if request.parallel_tool_calls is False and given != "none":
+        choice["disable_parallel_tool_use"] = True
+    return choice
+
+
+def _tool_calls(blocks: list[Any]) -> list[Document]:
+    """Return the calls in OpenAI's form. The uses and results of Anthropic's own tools stay as they are."""
+    calls: list[Document] = []
+    for block in blocks:
+        block_type = text_at(block, "type") or ""
+        if block_type == "tool_use":
+            call = ToolCall(text_at(block, "id") or "", text_at(block, "name") or "", block.get("input"))
+            calls.append(call.as_openai(position=len(calls)))
+        elif block_type.endswith(("tool_use", "tool_result")):
+            calls.append(block)
+    return calls
+
+
 class AnthropicBatches(UnlabelledBatches):
-    most_requests, most_bytes = 100_000, 255_000_000
-    body_field, batches_path = "params", _BATCHES
+    """The Message Batches API."""
+
+    most_requests = 100_000
+    most_bytes = 255_000_000
+    body_field = "params"
+    batches_path = "/v1/messages/batches"
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str | None:
-        await self._check_model(f"/v1/models/{quote(self._backend.provider.model, safe='')}")
+        await self._check_model(f"/v1/models/{quote(self._model, safe='')}")
         return await super().prepare(batch, lines)
 
     async def create(self, batch: Batch, lines: BinaryIO) -> str:
-        return id_at(await self._http.post(_BATCHES, Upload(lines, b'{"requests":[', b"]}", as_array=True)), "id")
+        body = Upload(lines, before=b'{"requests":[', after=b"]}", as_array=True)
+        record = await self._http.post(self.batches_path, body)
+        return id_at(record, "id")
 
     async def check(self, batch: Batch) -> BatchState:
-        remote = await self._http.get(f"{_BATCHES}/{batch.remote_id}")
-        if id_at(remote, "processing_status") != "ended":
-            return BatchState(_count(remote, *_ENDINGS))
-        succeeded = count_at(remote, "request_counts", "succeeded")
-        return BatchState(batch.requests, time_at(remote, "ended_at") or time.time(), succeeded, [batch.name])
+        record = await self._http.get(f"{self.batches_path}/{batch.remote_id}")
+        if id_at(record, "processing_status") != "ended":
+            return BatchState(_count_requests(record, *_REQUEST_ENDINGS))
+        ended_at = time_at(record, "ended_at") or time.time()
+        succeeded = count_at(record, "request_counts", "succeeded")
+        return BatchState(batch.requests, ended_at, succeeded, outputs=[batch.name])
 
-    def _unwrap(self, line: Any) -> Any:
-        kind = at(line, "result", "type")
-        if kind == "errored":
+    def _result_lines(self, output: str) -> AsyncGenerator[Any]:
+        # The record's `results_url` is not used, since behind a proxy it names another origin.
+        return self._http.lines(f"{self.batches_path}/{output}/results")
+
+    def _outcome_of(self, line: Any) -> Any:
+        ending = at(line, "result", "type")
+        if ending in ("canceled", "expired"):
+            return None
+        if ending == "errored":
             error = error_in(at(line, "result", "error"))
-            return ErrorResponse(_STATUSES.get(text_at(error, "type") or "", 500), error)
-        return None if kind in ("canceled", "expired") else at(line, "result", "message") or {}
-
-    def _lines(self, output: str) -> AsyncGenerator[Any]:
-        """Not from `results_url`, which behind a proxy names another origin."""
-        return self._http.lines(f"{_BATCHES}/{output}/results")
+            status = _ERROR_STATUSES.get(text_at(error, "type") or "", 500)
+            return ErrorResponse(status, error)
+        return at(line, "result", "message") or {}
 
     def _newest_first(self) -> AsyncIterator[Any]:
-        def further(page: Document) -> Document | None:
-            return {"after_id": id_at(page["data"][-1], "id")} if page.get("has_more") else None
+        return paged(self._http, self.batches_path, "data", by_last_id("after_id"), limit=1000)
 
-        return self._paged(_BATCHES, "data", further, limit=1000)
-
-    def _size(self, listed: Any) -> int:
-        return _count(listed, "processing", *_ENDINGS)
+    def _request_count(self, listed: Any) -> int:
+        return _count_requests(listed, "processing", *_REQUEST_ENDINGS)
 
     def _has_ended(self, listed: Any) -> bool:
-        return bool(at(listed, "processing_status") == "ended")
+        return text_at(listed, "processing_status") == "ended"
 
 
-def _count(remote: Any, *kinds: str) -> int:
-    return sum(count_at(remote, "request_counts", kind) or 0 for kind in kinds)
+def _count_requests(record: Any, *states: str) -> int:
+    return sum(count_at(record, "request_counts", state) or 0 for state in states)
 
 
 ANTHROPIC = Anthropic(

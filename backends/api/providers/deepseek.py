@@ -13,21 +13,27 @@ from .chat_completions import PENALTIES, ChatCompletions, same_names
 
 
 def is_peak(utc: datetime) -> bool:
-    """Chinese public holidays are off-peak too, but are not known here."""
-    return utc.weekday() < 5 and (1 <= utc.hour < 4 or 6 <= utc.hour < 10)
+    """Return whether this is one of the dearer hours. Chinese public holidays are off-peak, but are not known here."""
+    is_weekday = utc.weekday() < 5
+    return is_weekday and (1 <= utc.hour < 4 or 6 <= utc.hour < 10)
 
 
 class DeepSeek(ChatCompletions):
-    def with_facts(self, facts: ModelFacts) -> Provider:
-        """While it thinks, it accepts sampling settings and ignores them."""
-        return replace(self, facts=replace(facts, lacks_while_reasoning=("temperature", "top_p", *PENALTIES)))
+    """Chat Completions with DeepSeek's own switch for reasoning."""
 
-    def schema_fields(self, form: ReplyFormat) -> Document:
-        """It has only JSON mode, in which a format has no name."""
-        return super().schema_fields(ReplyFormat(form.schema_json))
+    def with_facts(self, facts: ModelFacts) -> Provider:
+        # While it reasons, it accepts these settings and ignores them.
+        facts = replace(facts, lacks_while_reasoning=("temperature", "top_p", *PENALTIES))
+        return replace(self, facts=facts)
+
+    def schema_fields(self, reply_format: ReplyFormat) -> Document:
+        # It has only JSON mode, in which a format has no name or other options.
+        return super().schema_fields(ReplyFormat(reply_format.schema_json))
 
     def reasoning_level(self, word: str) -> dict[str, Document]:
-        return {"thinking=disabled": {"thinking": {"type": "disabled"}}} if word == "none" else {}
+        if word == "none":
+            return {"thinking=disabled": {"thinking": {"type": "disabled"}}}
+        return {}
 
 
 DEEPSEEK = DeepSeek(
@@ -45,9 +51,9 @@ DEEPSEEK = DeepSeek(
     message_fields=same_names("detail", "reasoning_content"),
     has_schemas=False,
     endpoint_paths={},
-    most_stops=16,
+    max_stops=16,
     reasoning_fields=("thinking",),
-    continuation_mark={"prefix": True},  # It says so if that needs its /beta address.
+    continuation_mark={"prefix": True},  # If that needs its /beta address, its error says so.
     errors=ErrorPatterns(no_credit="insufficient balance", missing="model not exist|supported api model names"),
     rate_limit_headers={},
 )

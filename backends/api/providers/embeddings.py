@@ -1,4 +1,7 @@
-"""OpenAI's and Gemini's embeddings as providers, so that they are retried, priced and stored like any other call."""
+"""The hosted models behind a study's `--embeddings`, which answer every request with the vector of its text.
+
+They are providers, so that their calls are retried, priced and stored like any other.
+"""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -11,7 +14,7 @@ from ....engine.hosted.provider import HostedCall
 from ....engine.request import EMBEDDINGS, Reply, Request
 from ..backend import ApiBackend
 from ..documents import Document
-from ..prices import provider_at
+from ..price_list import provider_at
 from ..provider import Provider
 from .chat_completions import ChatCompletions
 from .compatible import COMPATIBLE
@@ -21,25 +24,35 @@ _GEMINI_DIMENSIONS = 768
 
 
 class OpenAIEmbeddings(ChatCompletions):
-    def vet(self, request: Request) -> None:
-        """Whatever is asked, it gives the embedding."""
+    """Sends every request to OpenAI's embeddings endpoint, or to a compatible one."""
+
+    def check_request(self, request: Request) -> None:
+        """Accept every request, since only its text is used."""
 
     def for_model(self, model: str, url: str) -> Provider:
         price_list = provider_at(url) or "openai"
         return replace(
-            self, model=model, listed_name=model, url=url, path="/embeddings", price_list=price_list, fallbacks={}
+            self,
+            model=model,
+            listed_name=model,
+            url=url,
+            path="/embeddings",
+            price_list=price_list,
+            droppable_fields={},
         )
 
     def reply(self, document: Any) -> Reply:
         return _require_vector(super().reply(document))
 
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
-        return {"model": self.model, "input": call.request.messages[0].text, "encoding_format": "float"}
+        return self._embedding_body(call.request)
 
 
 class GeminiEmbeddings(Gemini):
-    def vet(self, request: Request) -> None:
-        """Whatever is asked, it gives the embedding."""
+    """Sends every request to Gemini's embeddings endpoint, as a document to retrieve."""
+
+    def check_request(self, request: Request) -> None:
+        """Accept every request, since only its text is used."""
 
     def for_model(self, model: str, url: str) -> Provider:
         provider = super().for_model(model, url)
@@ -63,9 +76,9 @@ def _require_vector(reply: Reply) -> Reply:
     raise failure
 
 
-_CHANGES: Document = {"routes": {Route.LIVE: None}, "batches": None, "bills_output": False, "sampling_fields": {}}
-# With `thinking`, no temperature is added to a body.
+_FOR_EMBEDDING: Document = {"routes": {Route.LIVE: None}, "batches": None, "bills_output": False, "sampling_fields": {}}
+# `thinking` keeps fanshot from adding a temperature or a reasoning level to a body.
 EMBEDDERS = {
-    "openai": partial(ApiBackend, OpenAIEmbeddings(**vars(COMPATIBLE) | _CHANGES), thinking=True),
-    "gemini": partial(ApiBackend, GeminiEmbeddings(**vars(GEMINI) | _CHANGES), thinking=True),
+    "openai": partial(ApiBackend, OpenAIEmbeddings(**vars(COMPATIBLE) | _FOR_EMBEDDING), thinking=True),
+    "gemini": partial(ApiBackend, GeminiEmbeddings(**vars(GEMINI) | _FOR_EMBEDDING), thinking=True),
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Caching, Route
-from ..batches import cursor_at
+from ..listings import by_cursor, paged
 from ..rate_limits import header_names_like
 from ..strict_schemas import for_openai
 from .chat_completions import ERRORS, TOOL_SETTINGS, ChatCompletions, same_names
@@ -14,13 +14,15 @@ from .openai_batches import FileBatches, OpenAIBatches
 
 
 class GroqBatches(OpenAIBatches):
+    """OpenAI's batches, with listings of Groq's own."""
+
     most_bytes = 99_000_000
 
-    def _batches(self, batch: Batch) -> AsyncIterator[Any]:
-        return self._paged("/batches", "data", cursor_at("cursor", "paging", "next_cursor"))
+    def _listed_batches(self, batch: Batch) -> AsyncIterator[Any]:
+        return paged(self._http, "/batches", "data", by_cursor("cursor", "paging", "next_cursor"))
 
-    def _files(self, batch: Batch) -> AsyncIterator[Any]:
-        return FileBatches._files(self, batch)
+    def _listed_files(self, batch: Batch) -> AsyncIterator[Any]:
+        return FileBatches._listed_files(self, batch)
 
 
 GROQ = ChatCompletions(
@@ -30,7 +32,7 @@ GROQ = ChatCompletions(
     key_variables=("GROQ_API_KEY",),
     api_path="/openai/v1",
     is_known=True,
-    # Its flex tier has higher limits but the live price. The least prefix is 128 to 1,024 tokens, by the model.
+    # Its flex tier has higher limits but the live price. It caches from 128 to 1,024 tokens up, by the model.
     routes={Route.LIVE: Caching(min_tokens=1024, lifetime_seconds=7200, block_tokens=128), Route.BATCH: None},
     batches=GroqBatches,
     price_list="groq",

@@ -5,21 +5,21 @@ from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from itertools import count
 from typing import Any, BinaryIO
-from urllib.parse import quote
 
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Caching, Route
 from ....engine.hosted.provider import BatchState, HostedCall
 from ....engine.request import Request
-from ..batches import filename, id_at
+from ..batches import filename
 from ..documents import Document, at, count_at, time_at
+from ..listings import id_at, paged
 from ..tools import NO_PARAMETERS
+from .caching import PROMPT_CACHE, unwarmed
 from .chat_completions import ERRORS, PENALTIES, TOOL_SETTINGS, ChatCompletions, same_names
 from .openai_batches import FileBatches
-from .wire import unwarmed
 
 _CACHING = Caching(min_tokens=64, lifetime_seconds=300, block_tokens=64)
-_ENDED = ("SUCCESS", "FAILED", "TIMEOUT_EXCEEDED", "CANCELLED")
+_ENDED_STATUSES = ("SUCCESS", "FAILED", "TIMEOUT_EXCEEDED", "CANCELLED")
 _PAGE_SIZE = 100
 _SETTINGS = (
     "temperature", "top_p", "top_k", "stop", *PENALTIES, "repetition_penalty", "top_logprobs", *TOOL_SETTINGS,
@@ -28,64 +28,77 @@ _SETTINGS = (
 
 
 class Mistral(ChatCompletions):
+    """Chat Completions with Mistral's rules for greedy decoding and for tools."""
+
     def body(self, call: HostedCall, dropped: Collection[str]) -> Document:
-        """Greedy decoding needs a top_p of 1, which is not every model's default."""
         body = super().body(call, dropped)
         if not (call.request.endpoint or call.request.temperature):
-            body["top_p"] = 1
+            body["top_p"] = 1  # Greedy decoding needs this, and it is not every model's default.
         return body
 
     def setting_fields(self, name: str, value: Any, request: Request) -> Document:
-        """Every function needs `parameters`, even one that takes none."""
         if name == "tools":
-            value = [tool | {"function": {"parameters": NO_PARAMETERS} | tool["function"]} for tool in value]
+            value = [_with_parameters(tool) for tool in value]
         return super().setting_fields(name, value, request)
 
 
+def _with_parameters(tool: Document) -> Document:
+    """Give the function `parameters`, which Mistral needs even if it takes none."""
+    function = {"parameters": NO_PARAMETERS} | tool["function"]
+    return tool | {"function": function}
+
+
 class MistralBatches(FileBatches):
-    """A job is found again by the token in its metadata."""
+    """Mistral's batch jobs. One is found again by the token in its metadata."""
 
-    most_requests, most_bytes = 100_000, 200_000_000
-    result_fields, batches_path = ("output_file", "error_file"), "/batch/jobs"
-
-    async def prepare(self, batch: Batch, lines: BinaryIO) -> str:
-        await self._check_model(f"/models/{quote(self._backend.provider.model, safe=':')}")
-        return await self._upload("/files", batch, lines, purpose="batch")
+    most_requests = 100_000
+    most_bytes = 200_000_000
+    batches_path = "/batch/jobs"
+    result_file_fields = ("output_file", "error_file")
 
     async def create(self, batch: Batch, lines: BinaryIO) -> str:
         body = {
             "input_files": [batch.receipt],
-            "endpoint": self._endpoint(batch.endpoint),
-            "model": self._backend.provider.model,
+            "endpoint": self._endpoint_url(batch.endpoint),
+            "model": self._model,
+            "metadata": {"fanshot": batch.token},
         }
-        return id_at(await self._create("/batch/jobs", body | {"metadata": {"fanshot": batch.token}}), "id")
+        record = await self._post_creation(self.batches_path, body)
+        return id_at(record, "id")
 
     async def find(self, batch: Batch, others: Collection[str]) -> str | None:
-        async for listed in self._numbered_pages("/batch/jobs", fanshot=batch.token):
+        async for listed in self._numbered_pages(self.batches_path, fanshot=batch.token):
             if at(listed, "metadata", "fanshot") == batch.token:
                 return id_at(listed, "id")
         return None
 
     async def check(self, batch: Batch) -> BatchState:
-        remote = await self._remote(batch)
-        status, succeeded = id_at(remote, "status"), count_at(remote, "succeeded_requests")
-        done = count_at(remote, "completed_requests") or 0
-        if status not in _ENDED:
+        record = await self._fetch(batch)
+        status = id_at(record, "status")
+        done = count_at(record, "completed_requests") or 0
+        if status not in _ENDED_STATUSES:
             return BatchState(done)
-        outputs = self._result_files(remote)
-        failure = self._failure(batch, at(remote, "errors", 0)) if status == "FAILED" and not outputs else None
-        return BatchState(done, time_at(remote, "completed_at") or time.time(), succeeded, outputs, failure=failure)
 
-    def _files(self, batch: Batch) -> AsyncIterator[Any]:
+        ended_at = time_at(record, "completed_at") or time.time()
+        succeeded = count_at(record, "succeeded_requests")
+        outputs = self._result_files(record)
+        failure = None
+        if status == "FAILED" and not outputs:
+            failure = self._failure(batch, at(record, "errors", 0))
+        return BatchState(done, ended_at, succeeded, outputs, failure=failure)
+
+    def _listed_files(self, batch: Batch) -> AsyncIterator[Any]:
         return self._numbered_pages("/files", purpose="batch", search=filename(batch))
 
     def _numbered_pages(self, path: str, **query: Any) -> AsyncIterator[Any]:
-        numbers = count(1)
+        page_numbers = count(1)
 
-        def further(page: Document) -> Document | None:
-            return {"page": next(numbers)} if len(page["data"]) >= _PAGE_SIZE else None
+        def next_query(page: Document) -> Document | None:
+            if len(page["data"]) < _PAGE_SIZE:
+                return None
+            return {"page": next(page_numbers)}
 
-        return self._paged(path, "data", further, page=0, page_size=_PAGE_SIZE, **query)
+        return paged(self._http, path, "data", next_query, page=0, page_size=_PAGE_SIZE, **query)
 
 
 MISTRAL = Mistral(
@@ -106,7 +119,7 @@ MISTRAL = Mistral(
     call_id_pattern="[a-zA-Z0-9]{9}",
     seeds=range(1 << 63),
     endpoint_paths={"embeddings": "/embeddings"},
-    fallbacks={"prompt_cache": "prompt_cache"},
+    droppable_fields={PROMPT_CACHE: "prompt_cache"},
     group_field="prompt_cache_key",
     continuation_mark={"prefix": True},
     errors=replace(ERRORS, missing="invalid_model|invalid model"),

@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 from scripted import items_of
 
 from fanshot.backends import load
-from fanshot.backends.api.providers.wire import with_breakpoints
+from fanshot.backends.api.providers.caching import with_breakpoints
 from fanshot.engine import Message, Request, UsageError
 from fanshot.engine.hosted.provider import HostedCall
 
@@ -159,7 +159,7 @@ async def test_a_missing_flex_tier_stops_a_run_that_asked_for_it_and_is_left_out
         (LUNA, {"base_url": "http://localhost/v1?key=secret"}, "has a login or a query"),
         (LUNA, {"price": [1, 2]}, "three figures"),
         (LUNA, {"price": [1, -2, 3]}, "three figures"),
-        (LUNA, {"rpm": 0}, "--rpm must be above 0"),
+        (LUNA, {"rpm": 0}, "rpm must be above 0"),
         (LUNA, {"route": "bach"}, "did you mean 'batch'"),
         (MINI, {"route": "flex"}, "no flex route; use --route live or batch"),
         (DEEPSEEK, {"route": "batch"}, "no batch route; use --route live"),

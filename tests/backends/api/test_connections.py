@@ -83,7 +83,7 @@ async def test_a_silent_connection_is_kept_alive(server, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", note_options)
     backend = hosted(LUNA)
     await backend.start()
-    await backend.http.get("/batches")
+    await backend.remote.http.get("/batches")
     await backend.close()
     assert options == [(1, 60)]
 

@@ -22,10 +22,10 @@ async def test_an_empty_embedding_is_unusable_and_is_asked_for_once(server, tmp_
 
 @pytest.mark.parametrize("entry", [{"values": []}, {}])
 def test_gemini_may_leave_the_empty_list_out(entry):
-    assert hosted(GEMINI).provider.reply({"embeddings": [entry]}).error == "The embedding is empty."
+    assert hosted(GEMINI).remote.provider.reply({"embeddings": [entry]}).error == "The embedding is empty."
 
 
 def test_a_study_that_needs_the_vector_gets_a_failure_that_is_not_retried():
     with pytest.raises(FailedError, match="is empty") as raised:
-        load_embedder(OPENAI).provider.reply({"data": [{"embedding": []}]})
+        load_embedder(OPENAI).remote.provider.reply({"data": [{"embedding": []}]})
     assert not isinstance(raised.value, TransientError)

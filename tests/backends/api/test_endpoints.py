@@ -66,7 +66,7 @@ def test_tools_calls_and_images_are_sent_whole_and_in_the_sdks_form(server, name
     for choice in ("required", "auto", *([] if name == TOGETHER else [NAMED])):
         request = Request([*AFTER_A_CALL, *WITH_AN_IMAGE], tools=TOOLS, tool_choice=choice, max_tokens=300)
         (backend := hosted(name)).vet(request)
-        body, dropped = backend.body(HostedCall(request, "", []))
+        body, dropped = backend.remote.body(HostedCall(request, "", []))
         assert (flaw_in(body), {"tools", "tool_choice"} & dropped) == (None, set())
         assert all(
             text in str(body) for text in (WEATHER["description"], "Oslo", "24 degrees", "iVBORw0KGgo=", "What?")

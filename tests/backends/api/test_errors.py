@@ -13,6 +13,7 @@ from hosted import (
     GEMINI,
     HAIKU,
     LUNA,
+    PLAIN,
     PRO,
     ROUTED_HAIKU,
     everything_in,
@@ -90,12 +91,12 @@ async def test_money_trouble_is_not_retried_whatever_its_status(server, tmp_path
 @pytest.mark.parametrize("name", REPLIES)
 def test_no_reply_however_malformed_is_more_than_a_failed_request(server, name):
     backend = hosted(name)
-    sound = backend.read(REPLIES[name])
+    sound = backend.remote.read(REPLIES[name])
     assert (sound.text, sound.finish_reason, sound.prompt_tokens, sound.cached_tokens) == ("1", "stop", 9, 2)
     failed = 0
     for document in spoiled(REPLIES[name]):
         try:
-            reply = backend.read(document)
+            reply = backend.remote.read(document)
         except RequestError:
             failed += 1
             continue
@@ -216,6 +217,13 @@ def test_any_hint_is_a_bounded_wait_or_none(text):
 )
 def test_each_form_of_retry_hint_is_read(headers, error):
     headers = {name: formatdate(time.time() + 30) if value == "date" else value for name, value in headers.items()}
-    throttled = hosted(GEMINI).explain(ErrorResponse(429, error, headers))
+    throttled = hosted(GEMINI).remote.explain(ErrorResponse(429, error, headers))
     assert isinstance(throttled, ThrottledError)
     assert 25 < throttled.wait_seconds <= 30
+
+
+@pytest.mark.parametrize("status", [401, 403])
+async def test_a_denial_of_the_first_row_alone_costs_that_row(server, tmp_path, status):
+    server.rules.validate = False
+    server.plan.fails = lambda turns: (status, "This input is not allowed.") if "0" in turns[-1][1] else None
+    assert statuses(await run(tmp_path, PLAIN, short(5))) == {"error": 1, "ok": 4}

@@ -103,21 +103,21 @@ def test_the_flash_models_that_the_list_has_no_batch_price_for_have_one(model):
 @pytest.mark.parametrize(
     ("name", "fact", "value"),
     [
-        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "off", ()),
-        ("anthropic/claude-sonnet-5.5", "off", ("between_tools",)),
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "off_words", ()),
+        ("anthropic/claude-sonnet-5.5", "off_words", ("between_tools",)),
         ("claude-opus-4-20250514", "min_cached_tokens", 1024),
         ("claude-opus-4-5@20251101", "min_cached_tokens", 4096),
         ("claude-opus-5", "always_reasons", False),
         ("claude-opus-5-6", "always_reasons", True),
-        ("gpt-5-2025-08-07", "off", ("minimal",)),
-        ("gpt-5.2-2025-12-11", "off", ("none",)),
-        ("gpt-4.1-mini", "most_output_tokens", None),
-        ("gpt-4-0613", "most_output_tokens", 4096),
+        ("gpt-5-2025-08-07", "off_words", ("minimal",)),
+        ("gpt-5.2-2025-12-11", "off_words", ("none",)),
+        ("gpt-4.1-mini", "max_output_tokens", None),
+        ("gpt-4-0613", "max_output_tokens", 4096),
         ("ft:gpt-4o-mini-2024-07-18:acme::o3x", "always_reasons", False),
         ("openai/o3", "always_reasons", True),
         ("openai/gpt-oss-20b", "maker", ""),
         ("gpt-5.3-codex", "responses_only", True),
-        ("gemini-2.5-pro", "least", "128"),
+        ("gemini-2.5-pro", "lowest_effort", "128"),
         ("gemini-4-hydrogen", "min_explicit_tokens", None),
         ("grok-4.20-0309-non-reasoning", "always_reasons", False),
     ],
@@ -188,8 +188,8 @@ def test_a_known_host_behind_openai_and_a_base_url_gets_its_cache_marks_and_keep
     backend = load(f"openai:{name}", base_url=url)
     assert backend.identity == {"backend": "openai", "name": name, "endpoint": url}
     call = HostedCall(Request([Message("user", ("Shared. ", "Own."))], max_tokens=8), "", [], breakpoints=(1,))
-    assert field in backend.body(call)[0]["messages"][0]["content"][0]
-    assert backend.provider.headers("key") == {"authorization": "Bearer key"}
+    assert field in backend.remote.body(call)[0]["messages"][0]["content"][0]
+    assert backend.remote.provider.headers("key") == {"authorization": "Bearer key"}
 
 
 @pytest.mark.parametrize(("route", "count"), [("live", 30), ("batch", 30), ("batch", 3)])
@@ -209,8 +209,9 @@ async def test_groqs_498_is_a_wait_and_its_daily_limit_is_no_pace(server, tmp_pa
     server.inject("complete", 498, times=12)
     backend = hosted(GROQ)
     assert statuses(await run(tmp_path, GROQ, short(5), route="live")) == {"ok": 5}
-    backend._rate_limiter.learn({"x-ratelimit-limit-requests": "120"})
-    assert (backend._rate_limiter._requests, backend.batches.limits.bytes <= 100e6) == (None, True)
+    limiter = backend._live_calls._rate_limiter
+    limiter.learn({"x-ratelimit-limit-requests": "120"})
+    assert (limiter._request_throttler, backend.batches.limits.bytes <= 100e6) == (None, True)
 
 
 async def test_reasoning_that_is_only_in_the_total_is_billed(server, tmp_path):

@@ -31,7 +31,7 @@ ENCODINGS = [
 
 def said(header, message):
     name, _, value = header.partition(": ")
-    return str(hosted(PLAIN, headers={name: value}).explain(ErrorResponse(400, {"message": message})))
+    return str(hosted(PLAIN, headers={name: value}).remote.explain(ErrorResponse(400, {"message": message})))
 
 
 @pytest.mark.parametrize("echo", ["No session SECRET.", "Bad cookie sid%3DSECRET%3B%20a%3Db"])
@@ -74,7 +74,7 @@ def test_any_value_in_any_encoding_is_masked(value, encoded):
 def test_a_failure_inside_a_reply_is_masked_too():
     broken = {"choices": [{"message": {"content": ""}, "finish_reason": "error", "error": {"code": TOKEN}}]}
     with pytest.raises(Exception, match=r"broke its answer off \(\*\*\*\)"):
-        hosted(PLAIN, headers={"x-token": TOKEN}).read(broken)
+        hosted(PLAIN, headers={"x-token": TOKEN}).remote.read(broken)
 
 
 def test_a_servers_escape_sequences_are_shown_as_text():

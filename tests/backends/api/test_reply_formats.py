@@ -67,7 +67,7 @@ def body_for(name, **settings):
     request = Request("Hello", max_tokens=300, **settings)
     backend = hosted(name)
     backend.vet(request)
-    return backend.body(HostedCall(request, "", []))[0]
+    return backend.remote.body(HostedCall(request, "", []))[0]
 
 
 def strict_tool(parameters):

@@ -6,6 +6,7 @@ import pytest
 from hosted import AZURE, BEDROCK, GEMINI, HAIKU, LUNA, MINI, MISTRAL, PRO, VERTEX, VERTEX_HAIKU, bodies, hosted, run
 from standin import Canned, calling
 
+from fanshot.backends.migrations import history_of
 from fanshot.engine import Item, Reply, Request
 
 PORT = {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]}
@@ -175,4 +176,5 @@ def called(arguments):
     ],
 )
 def test_a_stored_reply_is_asked_again_only_if_its_request_was_altered(name, asked, reply, is_asked_again):
-    assert hosted(name).wrong_in_format_2(Request(**{"messages": "Tides?", **asked}), reply) == is_asked_again
+    request = Request(**{"messages": "Tides?", **asked})
+    assert history_of(hosted(name)).wrong_in_format_2(request, reply) == is_asked_again

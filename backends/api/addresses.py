@@ -1,4 +1,4 @@
-"""A provider's base URL and proxy."""
+"""Check a provider's base URL, and find the proxy that leads to it."""
 
 import ipaddress
 from urllib.request import getproxies, proxy_bypass
@@ -9,7 +9,11 @@ from ...engine.errors import UsageError
 
 
 def checked_url(text: str) -> str:
-    """The URL in one spelling, because it is part of every key. It is recorded too, so it may hold no credential."""
+    """Return the base URL in one spelling, because it is part of every request's key.
+
+    Raises:
+        UsageError: It is no HTTP address, or it may hold a credential, which the run folder would record.
+    """
     try:
         url = URL(text.strip())
     except ValueError:
@@ -22,8 +26,13 @@ def checked_url(text: str) -> str:
 
 
 def proxy_for(url: URL) -> str | None:
-    """The usual variables' proxy. aiohttp's own support would read ~/.netrc too, and at every call."""
-    return None if is_loopback(url) or proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+    """Return the proxy that the usual environment variables name for this address.
+
+    aiohttp's own support for those variables would also read ~/.netrc, and would do so at every call.
+    """
+    if is_loopback(url) or proxy_bypass(url.host or ""):
+        return None
+    return getproxies().get(url.scheme)
 
 
 def is_loopback(url: URL) -> bool:

@@ -1,48 +1,48 @@
-"""Walking a JSON Schema, which the conversions for each host share.
-
-A walk follows only the keywords that hold schemas. A property may be named `type`, and a `default` may look like a
-schema, so a walk over every object would change a user's data.
-"""
+"""Inspect and edit the parts of a JSON Schema, for the conversions in `strict_schemas.py`."""
 
 from collections.abc import Callable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from ...engine.parsing.subschemas import KEYWORDS_WITH_NAMED_SCHEMAS
 from ..subschemas import all_subschemas, referred_to
 from .documents import Document, at
 
 DEFINITIONS = ("$defs", "definitions")
 UNIONS = ("anyOf", "oneOf")
-_NAMED_SCHEMAS = (*DEFINITIONS, "properties", "patternProperties")
-_LISTED_SCHEMAS = (*UNIONS, "allOf", "prefixItems")
-_SINGLE_SCHEMAS = ("items", "additionalProperties")
+_CONVERTED_KEYWORDS = {
+    *DEFINITIONS, *UNIONS, "allOf", "properties", "patternProperties", "additionalProperties", "items", "prefixItems",
+}  # fmt: skip
+"""The keywords whose subschemas are converted. Under any other, such as `not`, a schema is sent as it is written."""
 
 
 class UnenforceableError(ValueError):
-    """A host cannot hold a model to this schema. The message names the part, as in "it is recursive"."""
+    """A host cannot hold a model to this schema. The message gives the reason, as in "it is recursive"."""
 
 
 def map_subschemas(schema: Document, convert: Callable[[Document], Document]) -> Document:
-    """A copy of the schema in which each schema directly inside it has been converted."""
+    """Return a copy of the schema in which each schema directly inside it has been converted."""
 
     def converted(value: Any) -> Any:
-        return convert(value) if isinstance(value, dict) else value
+        if isinstance(value, dict):
+            return convert(value)
+        return value
 
-    result: Document = {}
+    result = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+        if keyword not in _CONVERTED_KEYWORDS:
+            continue
+        if keyword in KEYWORDS_WITH_NAMED_SCHEMAS and isinstance(value, dict):
             result[keyword] = {name: converted(inner) for name, inner in value.items()}
-        elif keyword in _LISTED_SCHEMAS and isinstance(value, list):
+        elif isinstance(value, list) and keyword != "items":  # A list under `items` is an old draft's tuple.
             result[keyword] = [converted(inner) for inner in value]
-        elif keyword in _SINGLE_SCHEMAS:
-            result[keyword] = converted(value)
         else:
-            result[keyword] = value
+            result[keyword] = converted(value)
     return result
 
 
 def resolve(root: Document, reference: Any) -> Document:
-    """The schema that a `$ref` points to."""
+    """Return the schema that a `$ref` points to."""
     match referred_to({"$ref": str(reference)}, root):
         case [dict(target)]:
             return target
@@ -50,7 +50,7 @@ def resolve(root: Document, reference: Any) -> Document:
 
 
 def is_recursive(root: Document) -> bool:
-    """Whether a chain of references leads back to its start. Each reference is followed once."""
+    """Return whether a chain of references leads back to its start. Each reference is followed once."""
     leads_to = {}
     for reference in _references_in(root):
         target = without_keywords(resolve(root, reference), *DEFINITIONS)
@@ -68,7 +68,7 @@ def has_type(schema: Document, name: str) -> bool:
 
 
 def is_free_form(schema: Document) -> bool:
-    """Whether this is an object whose keys the model is to choose. Closing it would leave only `{}`."""
+    """Return whether this is an object whose keys the model chooses. Forbidding other keys would leave only `{}`."""
     if not has_type(schema, "object") or schema.get("properties"):
         return False
     if schema.keys() & {"$ref", "allOf", *UNIONS}:
@@ -80,18 +80,23 @@ def is_free_form(schema: Document) -> bool:
 
 
 def require_listed_keys(schema: Document) -> None:
-    """Refuse an object that a host which closes every object would empty, or could never complete."""
+    """Check that this object lists all its keys in its own `properties`.
+
+    A strict host forbids every other key. The model could then only leave the object empty, or never complete it.
+    """
     if is_free_form(schema):
         raise UnenforceableError("it has an object with free keys, which lists no properties")
     properties = schema.get("properties")
     if not isinstance(properties, dict):
         return
+
     for name in schema.get("required") or ():
         if name not in properties:
             raise UnenforceableError(f"it requires {name!r:.40}, which is not among the properties")
     for keyword in (*UNIONS, "allOf"):
         for branch in schema.get(keyword) or ():
-            if at(branch, "$ref") or set(at(branch, "properties") or ()) - properties.keys():
+            branch_keys = set(at(branch, "properties") or ())
+            if at(branch, "$ref") or not branch_keys <= properties.keys():
                 raise UnenforceableError(f"it has properties both in {keyword} and beside it")
 
 
@@ -100,7 +105,7 @@ def without_keywords(schema: Document, *keywords: str) -> Document:
 
 
 def with_description(schema: Document, text: str | None) -> Document:
-    """The schema with this text after its own description."""
+    """Return the schema with this text after its own description."""
     if not text:
         return schema
     if "description" in schema:
