@@ -7,5 +7,5 @@ Read the package in this order:
 3. `study.py`: how one item is solved. `reading/` finds the option that a reply chose.
 4. `scores.py`, `shortcuts.py` and `summary.py`: accuracy, beside what surface cues alone would reach.
 5. `coding/` has explanations coded by a judge model or by people, and `report/` builds the report.
-6. `task.py`: the commands `fanshot blm` and `fanshot codes`.
+6. `task.py`: the command `fanshot blm`.
 """

@@ -18,10 +18,10 @@ from typing import Any
 
 from ...engine import UsageError
 from ...engine.tables import open_table
-from ...engine.tables.carrying import Unaskable
 from ...engine.tables.cells import text_of
 from ...engine.tables.files import write_new
 from ...engine.tables.records import MissingColumnError, Record
+from ...engine.tables.unaskable import UnaskableRows
 from ...engine.wording import counted, listed
 from .puzzle import CORRECT, Option, Puzzle
 from .puzzles.draft import Dice
@@ -108,7 +108,7 @@ def read_puzzles(path: Path, seed: int, encoding: str | None = None) -> list[Puz
     puzzles = []
     try:
         table = open_table(path, numbered_columns, _GENBENCH_COLUMNS, encoding=encoding, ragged=True)
-        left_out = Unaskable(table, "are left out")
+        left_out = UnaskableRows(table, "are left out")
         rows = 0
         for record in table.all_records():
             rows += 1

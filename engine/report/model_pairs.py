@@ -1,7 +1,7 @@
 """Compares two models on the items that both answered, and shows the comparisons as a table and a finding.
 
 A study counts each model's right answers as `Tallies`, calls `pair_models` for each two models, passes the results
-through `stats.corrected`, and gives them to `pair_tables` and `pair_findings`.
+through Holm's correction in `stats.py`, and gives them to `pair_tables` and `pair_findings`.
 """
 
 from collections import Counter

@@ -28,7 +28,7 @@ class ModelRun:
     """One model's part of a run."""
 
     label: str
-    """The model's name on the page. `told_apart` makes it unique across runs."""
+    """The model's name on the page. It gains the folder's name if another run on the page has it too."""
     job: JobRecord
     rows: pa.Table
 
@@ -86,7 +86,7 @@ def read_run(
         label = job.model.label
         models.append(ModelRun(label, job, pa.Table.from_batches(batches_by_model[label])))
 
-    spending = Spending(0, 0, 0, 0, 0, 0)
+    spending = Spending()
     if journal:
         spending = read_spending(journal, BatchStore(journal, folder.batches))
     name = folder.path.resolve().name

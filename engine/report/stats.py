@@ -116,7 +116,7 @@ class PairCounts:
 
     @property
     def readable_gains(self) -> list[int]:
-        """Each unit's gain over its readable pairs, for `Paired.verdict`."""
+        """Each unit's gain over its readable pairs, for the test's `verdict`."""
         return list(self._readable_gains.values())
 
     def test(self) -> Paired:
@@ -177,7 +177,7 @@ def sign_flip(gains: Sequence[int]) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Compared:
-    """The base of a comparison that belongs to a family of paired tests. `corrected` fills in `adjusted_p`."""
+    """The base of a comparison that belongs to a family of paired tests. Holm's correction sets `adjusted_p`."""
 
     test: Paired
     adjusted_p: float = 1.0

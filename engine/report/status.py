@@ -1,4 +1,4 @@
-"""A run's status as JSON: its rows by status, its tokens, its bill and its open batches."""
+"""Builds a run's status, the JSON that `fanshot status --json` prints: its rows, tokens, bill and open batches."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,9 +14,20 @@ from ..store.journal import Journal
 from ..store.manifest import Manifest
 from ..store.results import STATUSES, bulky_columns, journal_is_lost
 from .groups import counts
+from .runs import dropped_settings, errors_with_status, statuses
 
-_TOKENS = ("prompt_tokens", "cached_tokens", "output_tokens", "cache_write_tokens", "reasoning_tokens")
-_METHODS = ("prefix_sharing", "route", "dropped_settings")
+_TOKEN_COLUMNS = ("prompt_tokens", "cached_tokens", "output_tokens", "cache_write_tokens", "reasoning_tokens")
+_TOTALLED_COLUMNS = (
+    "status",
+    "finish_reason",
+    *_TOKEN_COLUMNS,
+    "cost_usd",
+    "prefix_sharing",
+    "route",
+    "dropped_settings",
+)
+_MAX_REASONS = 3
+_USD_DECIMAL_PLACES = 12
 
 
 def summarize(
@@ -24,38 +35,62 @@ def summarize(
     manifest: Manifest,
     rows: Iterable[pa.RecordBatch],
     journal: Journal,
-    scores: Callable[[pa.Table, Manifest], dict[str, Any]] | None,
+    task_summary: Callable[[pa.Table, Manifest], dict[str, Any]] | None,
 ) -> dict[str, Any]:
-    unused = ["key", "text"] if scores else ["id", "key", "text"]
-    table = pa.Table.from_batches(batch.drop_columns([*unused, *bulky_columns(batch.schema)]) for batch in rows)
-    accounts = table.select(["status", "finish_reason", *_TOKENS, "cost_usd", *_METHODS])
-    totals = _totals(accounts)
-    is_written = folder.results_are_current(manifest) or journal_is_lost(folder, journal)
-    summary = {
+    """Return a run's status.
+
+    Args:
+        folder: The run's folder.
+        manifest: The content of its run.json.
+        rows: Its results.
+        journal: Its journal, from which the bill is read.
+        task_summary: The task's own summary, if it has one. What it returns is added to the status.
+    """
+    # Dropping the large columns batch by batch keeps a large run out of memory.
+    unused_columns = ["key", "text"]
+    if task_summary is None:
+        unused_columns.append("id")
+    table = pa.Table.from_batches(batch.drop_columns([*unused_columns, *bulky_columns(batch.schema)]) for batch in rows)
+
+    usage = table.select(list(_TOTALLED_COLUMNS))
+    totals = _totals(usage)
+    totals_by_model = []
+    for model in table["model"].unique().to_pylist():
+        model_usage = usage.filter(pc.equal(table["model"], model))
+        totals_by_model.append({"model": model, **_totals(model_usage)})
+
+    results_path = None
+    if folder.results_are_current(manifest) or journal_is_lost(folder, journal):
+        results_path = str(folder.results)
+
+    status = {
         "study": manifest.study,
         "folder": str(folder.path),
-        "results": str(folder.results) if is_written else None,
-        "earlier_results": list(map(str, folder.earlier_results())),
-        "complete": not (totals["error"] or totals["pending"]),
+        "results": results_path,
+        "earlier_results": [str(path) for path in folder.earlier_results()],
+        "complete": totals["error"] == 0 and totals["pending"] == 0,
         "running": folder.in_use(),
         **totals,
         **summarize_bill(folder, manifest, journal, totals["cost_usd"]),
-        "models": [
-            {"model": model, **_totals(accounts.filter(pc.equal(table["model"], model)))}
-            for model in table["model"].unique().to_pylist()
-        ],
-        "errors": _reasons(table, "error"),
-        "unusable_reasons": _reasons(table, "unusable"),
-        "overflow_reasons": _reasons(table, "context_overflow"),
+        "models": totals_by_model,
+        "errors": _commonest_reasons(table, "error"),
+        "unusable_reasons": _commonest_reasons(table, "unusable"),
+        "overflow_reasons": _commonest_reasons(table, "context_overflow"),
     }
-    return summary | (scores(table, manifest) if scores else {})
+    if task_summary:
+        status |= task_summary(table, manifest)
+    return status
 
 
 def summarize_bill(folder: RunFolder, manifest: Manifest, journal: Journal, rows_usd: float | None) -> dict[str, Any]:
+    """Return the part of a run's status that is about money and open batches.
+
+    `rows_usd` is the cost of the run's current rows, or None if that is unknown. Whatever else the folder has spent is
+    overhead.
+    """
     batches = list(BatchStore(journal, folder.batches))
     spending = read_spending(journal, batches)
-    labels = {model_digest(job.identity): job.model.label for job in manifest.jobs}
-    figures = {
+    amounts_usd = {
         "spent_usd": spending.spent_usd,
         "overhead_usd": max(0, spending.spent_usd - (rows_usd or 0)),
         "unconfirmed_usd": spending.unconfirmed_usd,
@@ -64,49 +99,57 @@ def summarize_bill(folder: RunFolder, manifest: Manifest, journal: Journal, rows
         "saved_by_cache_usd": spending.saved_by_cache_usd,
         "saved_by_route_usd": spending.saved_by_route_usd,
     }
-    unknown = rows_usd is None and not any(figures.values())
+
+    # Where nothing has a price, as with a local model, the amounts are unknown rather than 0.
+    bill: dict[str, Any] = dict.fromkeys(amounts_usd)
+    if rows_usd is not None or any(amounts_usd.values()):
+        bill = {name: round(float(usd), _USD_DECIMAL_PLACES) for name, usd in amounts_usd.items()}
+    bill["unpriced_replies"] = spending.unpriced_replies
+    bill["budget_usd"] = manifest.budget_usd
+
+    label_by_digest = {model_digest(job.identity): job.model.label for job in manifest.jobs}
+    bill["batches"] = [
+        {
+            "model": label_by_digest.get(batch.model),
+            "id": batch.remote_id,
+            "requests": batch.requests,
+            "purpose": batch.purpose,
+            "cancelled": batch.cancelled,
+            "sent_at": batch.begun_at,
+        }
+        for batch in batches
+        if batch.is_open
+    ]
+    return bill
+
+
+def _totals(rows: pa.Table) -> dict[str, Any]:
+    """Count rows by status, and sum the tokens and the cost of those that have a reply. An unknown sum is None."""
+    rows_by_status = statuses(rows)
+    replied = rows.filter(pc.field("status").isin(REPLIED))
+    cut_off = rows.filter((pc.field("status") == "ok") & (pc.field("finish_reason") == "length"))
+
+    tokens = {name: pc.sum(replied[name]).as_py() for name in _TOKEN_COLUMNS}
+    hit_rate = None
+    if tokens["prompt_tokens"] and tokens["cached_tokens"] is not None:
+        hit_rate = tokens["cached_tokens"] / tokens["prompt_tokens"]
+
+    cost_usd = 0.0
+    if len(replied):
+        cost_usd = pc.sum(replied["cost_usd"]).as_py()
+
     return {
-        **{name: None if unknown else round(float(usd), 12) for name, usd in figures.items()},
-        "unpriced_replies": spending.unpriced_replies,
-        "budget_usd": manifest.budget_usd,
-        "batches": [
-            {
-                "model": labels.get(b.model),
-                "id": b.remote_id,
-                "requests": b.requests,
-                "purpose": b.purpose,
-                "cancelled": b.cancelled,
-                "sent_at": b.begun_at,
-            }
-            for b in batches
-            if b.is_open
-        ],
-    }
-
-
-def _reasons(table: pa.Table, status: str) -> dict[str, int]:
-    return dict(counts(table["error"].filter(pc.equal(table["status"], status))).most_common(3))
-
-
-def _totals(table: pa.Table) -> dict[str, Any]:
-    statuses = counts(table["status"])
-    answered = table.filter(pc.field("status").isin(REPLIED))
-    tokens = {name: pc.sum(answered[name]).as_py() for name in _TOKENS}
-    known = tokens["prompt_tokens"] and tokens["cached_tokens"] is not None
-    return {
-        "rows": len(table),
-        **{status: statuses[status] for status in STATUSES},
-        "cut_off": len(table.filter((pc.field("status") == "ok") & (pc.field("finish_reason") == "length"))),
+        "rows": len(rows),
+        **{status: rows_by_status[status] for status in STATUSES},
+        "cut_off": len(cut_off),
         **tokens,
-        "prefix_hit_rate": tokens["cached_tokens"] / tokens["prompt_tokens"] if known else None,
-        "prefix_sharing": dict(counts(answered["prefix_sharing"].drop_null())),
-        "cost_usd": pc.sum(answered["cost_usd"], min_count=min(1, len(answered))).as_py(),
-        "routes": dict(counts(answered["route"].drop_null())),
-        "dropped_settings": sorted(
-            {
-                name
-                for names in answered["dropped_settings"].drop_null().unique().to_pylist()
-                for name in names.split(",")
-            }
-        ),
+        "prefix_hit_rate": hit_rate,
+        "prefix_sharing": dict(counts(replied["prefix_sharing"].drop_null())),
+        "cost_usd": cost_usd,
+        "routes": dict(counts(replied["route"].drop_null())),
+        "dropped_settings": dropped_settings(replied),
     }
+
+
+def _commonest_reasons(rows: pa.Table, status: str) -> dict[str, int]:
+    return dict(errors_with_status(rows, status).most_common(_MAX_REASONS))

@@ -69,7 +69,7 @@ def _judge_item(job: Job, solver_item: Item, max_tokens: int, seed: int) -> Item
             "first": solver_item.request.messages[0].parts,
             "settings": solver_item.request.settings,
         }
-    return Item(f"{job.setup.label}/{solver_item.id}", request, data)
+    return Item(f"{job.label}/{solver_item.id}", request, data)
 
 
 def _instructions(codes: Sequence[str]) -> str:

@@ -11,15 +11,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from ....engine import UsageError
 from ....engine.store.disk import replacing
+from ....engine.store.folder import RunFolder
 from ....engine.tables import open_table
 from ....engine.tables.cells import is_formula, text_of
 from ....engine.tables.files import write_new
 from ....engine.tables.records import MissingColumnError
 from .explanations import Explanation
 from .scheme import MEANINGS, Coding, solution
-
-CODES_FOLDER = "codes"
-"""The subfolder of a run that has one JSON file for each coder."""
 
 _GUIDE_ID = "guide"
 """The id of the row that defines the codes."""
@@ -133,7 +131,7 @@ def coder_of(sheet: Path) -> str:
 
 def store_codes(folder: Path, coder: str, codings: Mapping[str, Coding]) -> bool:
     """Store one coder's codings in a run folder, and return whether they replace earlier ones."""
-    path = folder / CODES_FOLDER / f"{coder}.json"
+    path = RunFolder(folder).annotations / f"{coder}.json"
     existed = path.exists()
     with replacing(path) as file:
         file.write(json.dumps(codings, indent=1).encode())
@@ -143,7 +141,7 @@ def store_codes(folder: Path, coder: str, codings: Mapping[str, Coding]) -> bool
 def stored_codes(folder: Path) -> dict[str, Mapping[str, Coding]]:
     """Return the codings that a run folder holds, by coder and then by the key of each explanation."""
     codings_by_coder: dict[str, Mapping[str, Coding]] = {}
-    for path in sorted((folder / CODES_FOLDER).glob("[!.]*.json")):
+    for path in sorted(RunFolder(folder).annotations.glob("[!.]*.json")):
         try:
             codings_by_coder[path.stem] = _STORED_CODINGS.validate_json(path.read_bytes())
         except (OSError, ValidationError):
