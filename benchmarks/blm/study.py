@@ -45,6 +45,7 @@ async def solve(item: Item, model: Completer) -> AsyncIterator[list[Row]]:
 
 def _hint_question(item: Item, hint: str, *, was_readable: bool) -> str:
     """Return the turn that follows a miss: what was wrong, a hint, and how to answer."""
+    # An item that was stored before there were templates has no wording of its own.
     around_hints = item.data.get("around_hints") or default_wording().around_hints(item.data["prompt"])
     after_wrong, after_unreadable, instruction = around_hints
     feedback = after_wrong if was_readable else after_unreadable

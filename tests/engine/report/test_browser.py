@@ -45,7 +45,7 @@ def test_the_page_works_offline_at_both_widths_and_keeps_hostile_text_as_text(ch
         chromium.evaluate("document.querySelectorAll('details').forEach((block) => (block.open = true)); queue")
         for name, value in {"language": "parity", "encoding": "one-one", "prompt": "reasoning"}.items():
             choose(chromium, name, value)
-        chromium.evaluate("list.selectedIndex = 2; list.dispatchEvent(new Event('change')); queue")
+        chromium.evaluate("rowList.selectedIndex = 2; rowList.dispatchEvent(new Event('change')); queue")
 
         shown = chromium.evaluate("[...document.querySelectorAll('#detail pre')].map((pre) => pre.textContent)")
         assert shown == [wanted.request.messages[0].text, HOSTILE + "w" * 300]
@@ -69,7 +69,7 @@ def test_a_probe_is_shown_after_the_turns_that_it_forks_from(chromium, tmp_path)
     asyncio.run(run_jobs(RunFolder(tmp_path / "run"), conversation.STUDY, [job], experiment.config))
     chromium.open(open_run(tmp_path / "run").report(), 390)
     choose(chromium, "instance", "1")
-    chromium.evaluate("list.selectedIndex = list.length - 1; list.dispatchEvent(new Event('change')); queue")
+    chromium.evaluate("rowList.selectedIndex = rowList.length - 1; rowList.dispatchEvent(new Event('change')); queue")
 
     last = [call for call in backend.calls if call.request.sample == 1][-1]
     assert chromium.evaluate("document.querySelector('#detail pre').textContent") == "".join(
