@@ -74,7 +74,7 @@ class LocalBackend(Backend):
 
         self.generation = GenerationSettings()
         if not self.sentence_folder:  # An embedder has no such file, which an offline cache may not know.
-            self.generation = GenerationSettings.read(self.checkpoint, self.vocabulary_size)
+            self.generation = GenerationSettings.read(self.checkpoint, self.config)
         self.eos_ids = self._find_eos_ids()
         self._output = OutputReader(self.tokenizer, self.eos_ids)
 

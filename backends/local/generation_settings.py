@@ -43,7 +43,8 @@ class GenerationSettings:
     """The names of the rules that the model sets, and that fanshot cannot apply."""
 
     @classmethod
-    def read(cls, checkpoint: Checkpoint, vocabulary_size: int) -> Self:
+    def read(cls, checkpoint: Checkpoint, config: Any) -> Self:
+        """Read the checkpoint's settings. `config` is transformers' configuration of the model."""
         file = _SETTINGS_FILE
         if not checkpoint.has(file):
             file = "config.json"  # Older checkpoints have the settings there, where transformers looks next.
@@ -55,7 +56,7 @@ class GenerationSettings:
                 file=file,
                 end_tokens=end_tokens,
                 stop_strings=_stop_strings(settings),
-                banned_tokens=_banned_tokens(settings, end_tokens, vocabulary_size),
+                banned_tokens=_banned_tokens(settings, end_tokens, config),
                 unsupported_rules=_unsupported_rules(settings),
             )
         except TypeError as error:
@@ -100,12 +101,12 @@ def _stop_strings(settings: dict[str, Any]) -> tuple[str, ...]:
     return tuple(stop_strings)
 
 
-def _banned_tokens(settings: dict[str, Any], end_tokens: frozenset[int], vocabulary_size: int) -> tuple[int, ...]:
+def _banned_tokens(settings: dict[str, Any], end_tokens: frozenset[int], config: Any) -> tuple[int, ...]:
     banned = list(settings.get("suppress_tokens") or ())
     for word in settings.get("bad_words_ids") or ():
         if len(word) == 1 and end_tokens.isdisjoint(word):  # transformers never bans an end token as a bad word.
             banned += word
-    return tuple(token for token in banned if token < vocabulary_size)
+    return tuple(token for token in banned if token < config.get_text_config().vocab_size)
 
 
 def _unsupported_rules(settings: dict[str, Any]) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 
 from ...engine import Backend, Call, Item, Message, Reply, Request
-from ...engine.backend import prepare_calls
+from ...engine.calls import prepare_calls
 from ...engine.items.table import ItemTable
 from ...engine.keys import request_key
 from .timing import Timing, through_the_engine
@@ -54,17 +54,16 @@ async def preparing(
     return Race(f"Preparing prompts of {len(expected[0]):,} tokens or so", len(calls), [ours, theirs], same)
 
 
-class _AtOnce:
-    identity, pins, capacity, context_limit, tokenizer = {"name": "at once"}, dict[str, Any](), 1024, None, None
+class _AtOnce(Backend):
+    """A backend that answers at once, so that only the engine's time is measured."""
 
-    async def start(self) -> None:
-        pass
+    capacity = 1024
+
+    def __init__(self) -> None:
+        self.identity = {"name": "at once"}
 
     async def complete(self, call: Call) -> Reply:
         return Reply("Yes", "stop", 1000, 990, 1)
-
-    async def close(self) -> None:
-        pass
 
 
 async def engine_rate(count: int, repeats: int) -> Race:

@@ -80,7 +80,9 @@ def test_a_message_that_a_template_would_drop_is_an_error(smol):
 
 def test_a_template_prints_the_day_that_it_is_given():
     native = tokenizer_for(next(path for path in TEMPLATES if path.stem == "llama3_2").read_text())
-    assert "03 Feb 2020" in native.decode(ChatTokenizer(native).on_day(date(2020, 2, 3)).prompt_tokens(conversation("u")))
+    assert "03 Feb 2020" in native.decode(
+        ChatTokenizer(native).on_day(date(2020, 2, 3)).prompt_tokens(conversation("u"))
+    )
 
 
 def test_the_tool_calls_that_real_templates_write_are_read_back():
