@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine import Message, Reply, Request, RequestError
 from ..engine.backend import Backend
+from ..engine.hosted.provider import HostedBackend
 from ..engine.migrations.backends import BackendHistory
 from ..engine.parsing.json_replies import check_json
 from ..engine.parsing.reasoning import TAGS
@@ -23,7 +24,8 @@ from .local.tool_markup import UnreadableCallError, read_calls
 from .local.tools import tool_choice
 from .local.turns import template_variables
 
-if TYPE_CHECKING:  # These import torch or transformers, which a hosted model does without.
+if TYPE_CHECKING:  # Each kind of model does without the heavy imports of the others.
+    from .api.backend import ApiBackend
     from .local.backend import LocalBackend
     from .local.chat_template import ChatTemplate
     from .local.sentence_folder import SentenceFolder
@@ -49,6 +51,16 @@ def history_of(backend: Backend) -> BackendHistory:
         return _EmbedderHistory(backend)
     if backend.holds_weights and backend.identity.get("backend") in ("hf", "vllm"):
         return _history_of_local_model(backend)
+    if isinstance(backend, HostedBackend):
+        return _history_of_hosted_model(backend)
+    return BackendHistory(backend)
+
+
+def _history_of_hosted_model(backend: Backend) -> BackendHistory:
+    from .api.backend import ApiBackend
+
+    if isinstance(backend, ApiBackend):
+        return _HostedHistory(backend)
     return BackendHistory(backend)
 
 
@@ -227,38 +239,50 @@ def _calls_fit(request: Request, reply: Reply) -> bool:
     return True
 
 
-# Hosted models. `wire_format` is that of the model's `Provider`.
+# Hosted models
 
 _FAILED_FINISH_REASON = re.compile("error|abort|cancel|time_?out|insufficient_system_resource")
 
 
-def hosted_reply_is_wrong_in_format_1(request: Request, reply: Reply, *, wire_format: str, is_known_host: bool) -> bool:
-    """Return whether a hosted model's reply in a folder of format 1 must be asked again.
+class _HostedHistory(BackendHistory):
+    """The past of the hosted models. What was sent wrongly depends on the provider's wire format."""
 
-    That format stored a failure that came with status 200 as a reply. It also sent the `developer` role to compatible
-    servers, which may drop it, and it let an unknown server close a final assistant message.
-    """
-    if _FAILED_FINISH_REASON.search(reply.finish_reason):
-        return True
-    if wire_format != "chat_completions":
-        return False
-    if request.messages[-1].role == "assistant" and not is_known_host:
-        return True
-    return any(message.role == "developer" for message in request.messages)
+    backend: "ApiBackend"
 
+    def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
+        """Return whether it stored a failure as a reply, or sent a compatible server something that it misread.
 
-def hosted_reply_is_wrong_in_format_2(request: Request, reply: Reply, *, wire_format: str, is_json_mode: bool) -> bool:
-    """Return whether a hosted model's reply in a folder of format 1 or 2 must be asked again.
+        Such a server may drop the `developer` role, and an unknown one closed a final assistant message.
+        """
+        from .api.price_list import provider_at
 
-    Those formats sent no tool's `strict` to Anthropic, Bedrock or Gemini. Gemini was also sent no ids of tool calls,
-    and JSON mode as a schema that made it leave the object empty.
-    """
-    if wire_format == "gemini":
-        if is_json_mode and _json_or_none(reply.text) == {}:
+        if _FAILED_FINISH_REASON.search(reply.finish_reason):
             return True
-        if _results_need_call_ids(request.messages):
+        provider = self.backend.remote.provider
+        if provider.wire_format != "chat_completions":
+            return False
+        if request.messages[-1].role == "assistant" and provider_at(provider.url) is None:
             return True
-    return wire_format in ("anthropic", "bedrock", "gemini") and _breaks_a_strict_tool(request, reply)
+        return any(message.role == "developer" for message in request.messages)
+
+    def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
+        """Return whether the server shortened the prompt unnoticed, or the request was altered on its way.
+
+        No tool's `strict` went to Anthropic, Bedrock or Gemini. Gemini was also sent no ids of tool calls, and JSON
+        mode as a schema that made it leave the object empty.
+        """
+        from .api.reply_format import ReplyFormat
+
+        if self.backend.was_shortened(request, reply):
+            return True
+        wire_format = self.backend.remote.provider.wire_format
+        if wire_format == "gemini":
+            is_json_mode = request.json_schema and ReplyFormat(request.json_schema).is_json_mode
+            if is_json_mode and _json_or_none(reply.text) == {}:
+                return True
+            if _results_need_call_ids(request.messages):
+                return True
+        return wire_format in ("anthropic", "bedrock", "gemini") and _breaks_a_strict_tool(request, reply)
 
 
 def _results_need_call_ids(messages: Sequence[Message]) -> bool:
