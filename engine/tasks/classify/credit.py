@@ -1,4 +1,4 @@
-"""Which part of a result is the model's: its own labels, what the blend added, and one model against another."""
+"""Crediting a model only with its own part: describing what went into the blend, and comparing models' own labels."""
 
 import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -6,13 +6,12 @@ from itertools import combinations
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...report.model_pairs import ModelPair, Tallies, Tally, pair_models
 from ...report.runs import ModelRun
 from ...report.stats import corrected
-from ...solving import REPLIED
 from ...wording import counted, listed
+from .scores import scored_rows, without_copied_gold
 
 PART_NAMES = {
     "model": "the model",
@@ -23,50 +22,49 @@ PART_NAMES = {
 }
 
 
-def for_scoring(rows: pa.Table) -> pa.Table:
-    """The rows, less the label of any that was copied from an example. Those in the prefix are counted apart."""
-    is_hidden = pc.and_not(rows["copied"], rows["in_prefix"]).fill_null(False)
-    return _replaced(rows, "gold", pc.if_else(is_hidden, None, rows["gold"]))
-
-
-def with_own_labels(rows: pa.Table) -> pa.Table:
-    """The rows that the model was asked about, with its own labels as the predictions."""
-    asked = rows.filter(pc.invert(rows["copied"].fill_null(False)))
-    return _replaced(asked, "predicted", asked["model_predicted"])
-
-
-def scored_rows(rows: pa.Table) -> pa.Table:
-    return rows.filter(pc.field("status").isin(REPLIED) & pc.field("gold").is_valid() & ~pc.field("in_prefix"))
-
-
 def is_blended(draws: Mapping[str, Any]) -> bool:
+    """Say whether a job's predictions may differ from its model's own labels."""
     return bool(draws.get("blend") or draws.get("calibration"))
 
 
-def blend_of(rows: pa.Table, draws: Mapping[str, Any]) -> dict[str, Any] | None:
-    """What went into the predictions, as JSON. None if they are the model's own labels, or there are none yet."""
+def blend_of(model: ModelRun) -> dict[str, Any] | None:
+    """Describe what went into a model's predictions, as JSON.
+
+    Returns:
+        The `parts` that have a weight, all the `weights`, and the counts of the `held_out` examples. Predictions that
+        were stored with a calibration have only their parts. None if there is no blend, or no prediction yet.
+    """
+    draws = model.job.draws
     if draws.get("calibration"):
-        return {"parts": ["model", "neighbours"] if draws["nearest"] else ["model"], "weights": None, "held_out": None}
-    descriptions = rows["blend"].drop_null()
+        parts = ["model"]
+        if draws["nearest"]:
+            parts.append("neighbours")
+        return {"parts": parts, "weights": None, "held_out": None}
+
+    descriptions = model.rows["blend"].drop_null()
     if not len(descriptions):
         return None
     blend = json.loads(descriptions[0].as_py())
     parts = [name for name, weight in blend["weights"].items() if weight]
-    if "model" in parts and rows["model_predicted"].null_count == len(rows):
+    has_named_no_label = model.rows["model_predicted"].null_count == len(model.rows)
+    if "model" in parts and has_named_no_label:
         parts.remove("model")
     return {"parts": parts, **blend}
 
 
 def blend_sentences(blend: Mapping[str, Any]) -> Iterator[str]:
-    if blend["weights"] is None:
-        yield f"The predictions are calibrated, and blend {listed([PART_NAMES[part] for part in blend['parts']])}."
-        return
+    """Yield the sentences that explain a description from `blend_of`."""
     used = [PART_NAMES[part] for part in blend["parts"]]
+    if blend["weights"] is None:
+        yield f"The predictions are calibrated, and blend {listed(used)}."
+        return
+
     unused = [name for name in PART_NAMES.values() if name not in used]
     sentence = f"The predictions blend {listed(used) or 'nothing'}"
     if unused:
         sentence += f"; {listed(unused)} earned no weight"
     yield f"{sentence}."
+
     held_out = blend["held_out"]
     if held_out["replied"]:
         examples = counted(held_out["replied"], "held-out example")
@@ -81,37 +79,44 @@ def without_model_sentence(labels: int) -> str:
     return f"{counted(labels, 'label')} came from the blend's other parts, without the model."
 
 
+def copied_sentence(inputs: int) -> str:
+    return f"Not asked or scored: {counted(inputs, 'input')} that the examples have with that label."
+
+
 def compare_models(models: Sequence[ModelRun]) -> tuple[list[ModelPair], list[str]]:
-    """Paired tests of the models' own labels, and a sentence for each two models that cannot be compared."""
+    """Return paired tests of the models' own labels, and a sentence for each two models that cannot be compared."""
     if len(models) < 2:
         return [], []
-    tallied = [(model, _tallies(model)) for model in models]
+    tallied = [(model.label, _tallies(model)) for model in models]
     pairs = []
     unranked = []
-    for (first, ours), (second, theirs) in combinations(tallied, 2):
-        pair = pair_models(first.label, second.label, "own labels", ours, theirs)
+    for (first, first_tallies), (second, second_tallies) in combinations(tallied, 2):
+        pair = pair_models(first, second, "own labels", first_tallies, second_tallies)
         if pair:
             pairs.append(pair)
-        elif ours and theirs:
+        elif first_tallies and second_tallies:
             unranked.append(
-                f"{first.label} and {second.label} are not ranked, since they answered no prompt in common. "
+                f"{first} and {second} are not ranked, since they answered no prompt in common. "
                 "Give them the same tables, --shots, --seed, --instruction and --nearest."
             )
     return corrected(pairs), unranked
 
 
 def _tallies(model: ModelRun) -> Tallies:
-    """The model's own right answers, by prompt. An earlier format's rows pair only with those of the same items."""
+    """Count the model's own right answers, by prompt and gold label.
+
+    A row that was stored without a prompt id pairs only with the same row of the same items.
+    """
     rows = model.rows.select(["status", "gold", "in_prefix", "copied", "model_predicted", "prompt_id"])
     rows = rows.append_column("position", pa.array(range(len(rows)), pa.int64()))
+
     tallies: dict[tuple[Hashable, Hashable], Tally] = {}
-    for batch in scored_rows(for_scoring(rows)).to_batches():
+    for batch in scored_rows(without_copied_gold(rows)).to_batches():
         for row in batch.to_pylist():
             prompt = row["prompt_id"] or f"{model.job.items}/{row['position']}"
-            right, answered = tallies.get((prompt, row["gold"]), Tally(0, 0))
-            tallies[prompt, row["gold"]] = Tally(right + (row["model_predicted"] == row["gold"]), answered + 1)
+            key = (prompt, row["gold"])
+            right, answered = tallies.get(key, Tally(0, 0))
+            if row["model_predicted"] == row["gold"]:
+                right += 1
+            tallies[key] = Tally(right, answered + 1)
     return tallies
-
-
-def _replaced(rows: pa.Table, name: str, column: pa.ChunkedArray) -> pa.Table:
-    return rows.set_column(rows.schema.get_field_index(name), name, column)

@@ -1,4 +1,4 @@
-"""From a model's stored answers to the labels in the results. This runs whenever the results are derived."""
+"""Turning a model's stored answers into the predictions. This runs whenever the results are derived."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,65 +12,72 @@ from .labels import read_label
 
 
 class LabelFinisher:
-    """Adds `predicted` and the columns that go with it to one job's rows."""
+    """Adds `predicted`, and the columns that go with it, to one job's rows."""
 
     def __init__(self, draws: Mapping[str, Any], held_out: SupportingRows) -> None:
+        """Fit the blend, if the job has one.
+
+        Args:
+            draws: What the job recorded about its prompts and its evidence.
+            held_out: The stored rows of the held-out examples, each with its item's data.
+        """
         self._labels = list(draws["shots"])
-        self._numbers = {label: number for number, label in enumerate(self._labels)}
-        self._json_labels = [json.dumps(label, ensure_ascii=False) for label in self._labels]
+        self._label_numbers = {label: number for number, label in enumerate(self._labels)}
+        self._labels_as_json = [json.dumps(label, ensure_ascii=False) for label in self._labels]
         self._was_calibrated = bool(draws.get("calibration"))
+
         self._blend: Blend | None = None
+        self._blend_as_json: str | None = None
         if draws.get("blend"):
-            self._fit(draws["blend"], held_out)
+            self._blend = self._fit_blend(draws["blend"], held_out)
+            counts = _held_out_counts(held_out, draws["blend"]["held_out"])
+            self._blend_as_json = json.dumps({"weights": self._blend.weights, "held_out": counts})
 
     def __call__(self, data: Mapping[str, Any], row: Record) -> Record:
+        """Return a stored row with its prediction. `data` is that of the row's item."""
         if row["status"] not in REPLIED:
             return row
         if data.get("copied"):
             return row | {"predicted": data["gold"], "key": None, "text": None, "finish_reason": None}
         if "predicted" in row:
-            return self._with_own_label(row)
+            return self._with_model_label(row)
         return row | self._prediction(data, row)
 
-    def columns_for(self, data: Mapping[str, Any], shares: Sequence[float]) -> Record:
-        """The columns of an item whose labels have these probabilities."""
-        confidence = max(shares)
-        entries = [f"{label}: {share:.6g}" for label, share in zip(self._json_labels, shares, strict=True)]
-        columns = _verdict(data, self._labels[shares.index(confidence)])
-        return columns | {"confidence": confidence, "probabilities": "{" + ", ".join(entries) + "}"}
+    def prediction_columns(self, data: Mapping[str, Any], probabilities: Sequence[float]) -> Record:
+        """Return the columns of an item whose labels have these probabilities."""
+        confidence = max(probabilities)
+        predicted = self._labels[probabilities.index(confidence)]
+        pairs = zip(self._labels_as_json, probabilities, strict=True)
+        entries = ", ".join(f"{label}: {probability:.6g}" for label, probability in pairs)
+        return _predicted_and_correct(data, predicted) | {"confidence": confidence, "probabilities": f"{{{entries}}}"}
 
-    def _fit(self, record: Mapping[str, Any], held_out: SupportingRows) -> None:
-        """A held-out example that has failed, or has no reply yet, is left out until it has one."""
-        replied = [(data, row) for data, row in held_out if row["status"] in REPLIED]
+    def _fit_blend(self, record: Mapping[str, Any], held_out: SupportingRows) -> Blend:
+        """Fit the blend on the held-out examples for which the model has named a label so far."""
         answers = []
-        truth = []
-        for data, row in replied:
-            if row["model_predicted"] is not None:
+        true_labels = []
+        for data, row in held_out:
+            if row["status"] in REPLIED and row["model_predicted"] is not None:
                 answers.append(self._answer(data, row))
-                truth.append(self._numbers[data[SUPPORTING]])
-        self._blend = Blend(record, answers, truth)
-        right = sum(row["model_predicted"] == data[SUPPORTING] for data, row in replied)
-        failed = sum(row["status"] in ("error", "context_overflow") for _, row in held_out)
-        counts = {"replied": len(replied), "right": right, "failed": failed}
-        counts["pending"] = record["held_out"] - len(replied) - failed
-        self._description = json.dumps({"weights": self._blend.weights, "held_out": counts})
+                true_labels.append(self._label_numbers[data[SUPPORTING]])
+        return Blend(record, answers, true_labels)
 
     def _prediction(self, data: Mapping[str, Any], row: Record) -> Record:
-        """Where the model gave no label, the blend's other parts decide. Without a blend, there is no prediction."""
+        """Return the prediction's columns. Without a blend, the prediction is the model's own label, if it has one."""
         if self._blend:
-            shares = self._blend.shares(self._answer(data, row))
-            return self.columns_for(data, shares.tolist()) | {"blend": self._description}
-        own_label = row["model_predicted"]
-        own_shares = normalized(row.get("logprobs"))
-        if own_shares and own_label is not None:
-            return self.columns_for(data, own_shares)
-        return _verdict(data, own_label)
+            probabilities = self._blend.probabilities(self._answer(data, row))
+            return self.prediction_columns(data, probabilities.tolist()) | {"blend": self._blend_as_json}
+
+        model_label = row["model_predicted"]
+        model_probabilities = normalized(row.get("logprobs"))
+        if model_probabilities and model_label is not None:
+            return self.prediction_columns(data, model_probabilities)
+        return _predicted_and_correct(data, model_label)
 
     def _answer(self, data: Mapping[str, Any], row: Mapping[str, Any]) -> Answer:
-        return Answer(self._numbers.get(row["model_predicted"]), row.get("logprobs"), data["evidence"])
+        return Answer(self._label_numbers.get(row["model_predicted"]), row.get("logprobs"), data["evidence"])
 
-    def _with_own_label(self, row: Record) -> Record:
-        """The row has its label already. If an earlier format stored it, it lacks the model's own."""
+    def _with_model_label(self, row: Record) -> Record:
+        """Complete a row that was stored with its prediction, but perhaps without the model's own label."""
         if "model_predicted" in row:
             return row
         if self._was_calibrated:
@@ -78,7 +85,21 @@ class LabelFinisher:
         return row | {"model_predicted": row["predicted"]}
 
 
-def _verdict(data: Mapping[str, Any], predicted: str | None) -> Record:
+def _held_out_counts(held_out: SupportingRows, total: int) -> dict[str, int]:
+    """Count the held-out examples that have a reply, that the model got right, that failed, and that still wait."""
+    counts = {"replied": 0, "right": 0, "failed": 0}
+    for data, row in held_out:
+        if row["status"] in REPLIED:
+            counts["replied"] += 1
+            if row["model_predicted"] == data[SUPPORTING]:
+                counts["right"] += 1
+        elif row["status"] in ("error", "context_overflow"):
+            counts["failed"] += 1
+    counts["pending"] = total - counts["replied"] - counts["failed"]
+    return counts
+
+
+def _predicted_and_correct(data: Mapping[str, Any], predicted: str | None) -> Record:
     if data["gold"] is None:
         return {"predicted": predicted, "correct": None}
     return {"predicted": predicted, "correct": predicted == data["gold"]}

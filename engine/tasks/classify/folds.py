@@ -2,13 +2,13 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from itertools import chain, zip_longest
+from itertools import zip_longest
 
 from ...report.groups import grouped
-from .examples import Example, lot
+from .examples import Example, shuffle_key
 
 FOLDS = 5
-MOST_HELD_OUT = 100
+MAX_HELD_OUT = 100
 """The number of examples that a model is asked about, to find how far it can be trusted."""
 
 _QUOTES = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"'}
@@ -17,7 +17,10 @@ _PLAIN_CHARACTERS = _QUOTES | _INVISIBLE
 
 
 def text_key(text: str) -> str:
-    """Texts have one key if they differ only in Unicode form, case, spacing, quotation marks or final punctuation."""
+    """Return a key that is equal for texts that count as the same.
+
+    They may differ in Unicode form, case, spacing, quotation marks and final punctuation.
+    """
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text.translate(_PLAIN_CHARACTERS))
     spaced = " ".join(text.casefold().split())
@@ -25,6 +28,7 @@ def text_key(text: str) -> str:
 
 
 def labels_by_key(examples: Sequence[Example]) -> dict[str, set[str]]:
+    """Return the labels that the examples give to each text, by the text's key."""
     labels: dict[str, set[str]] = {}
     for example in examples:
         labels.setdefault(text_key(example.text), set()).add(example.label)
@@ -52,14 +56,15 @@ def assign_folds(examples: Sequence[Example], seed: int, *, may_empty_a_class: b
 
 
 def without_fold(examples: Sequence[Example], folds: Mapping[str, int], fold: int) -> list[Example]:
+    """Return the examples that are not in this fold."""
     return [example for example in examples if folds.get(text_key(example.text)) != fold]
 
 
 def choose_held_out(examples: Sequence[Example], shown: Sequence[Example], seed: int) -> list[Example]:
-    """The examples to ask a model about, with an equal share for each class.
+    """Choose the examples to ask a model about, with an equal share for each class.
 
-    Those outside the prefix come first, because they share it with the inputs. Then those of the first folds do,
-    because each fold needs a classifier of its own.
+    Examples outside the prefix are preferred, because their prompts can share that prefix with the inputs. Next, the
+    first folds are preferred, because each fold that is used needs a classifier of its own.
     """
     shown_keys = {text_key(example.text) for example in shown}
     folds = assign_folds(examples, seed)
@@ -69,13 +74,15 @@ def choose_held_out(examples: Sequence[Example], shown: Sequence[Example], seed:
         return key in shown_keys, folds.get(key, 0)
 
     queues = [sorted(members, key=preference) for members in _distinct_by_class(examples, seed)]
-    in_turns = chain.from_iterable(zip_longest(*queues))
-    return list(filter(None, in_turns))[:MOST_HELD_OUT]
+    chosen = []
+    for one_of_each_class in zip_longest(*queues):
+        chosen += [example for example in one_of_each_class if example is not None]
+    return chosen[:MAX_HELD_OUT]
 
 
 def _distinct_by_class(examples: Sequence[Example], seed: int) -> list[list[Example]]:
-    """Each class's examples in a seeded order, one for each key, less the texts that have several labels."""
-    shuffled = sorted(examples, key=lambda example: lot("fold", seed, example.text))
+    """Return each class's examples in a seeded order, one for each key. A text with several labels is left out."""
+    shuffled = sorted(examples, key=lambda example: shuffle_key("fold", seed, example.text))
     distinct = []
     for alike in grouped(shuffled, lambda example: text_key(example.text)).values():
         if len({example.label for example in alike}) == 1:

@@ -1,9 +1,9 @@
-"""Two tables, checked and ready to become any model's items."""
+"""Reading the examples and the inputs, and deciding how each model is asked about them."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,32 +23,40 @@ from ...tables.records import MissingColumnError, Table, folded
 from ...tables.template import Template
 from ..sources import open_source
 from ..task import JobInputs
-from .examples import (
-    CONSTRAINED,
-    GENERATION,
-    METHODS,
-    PROBABILITY,
-    Example,
-    Prompter,
-    draw,
-    label_schema,
-    read_examples,
-    without_outsized,
-)
+from .examples import Example, draw, read_examples, without_outsized
 from .items import ItemMaker, Recipe
+from .prompter import CONSTRAINED, GENERATION, METHODS, PROBABILITY, Prompter, label_schema
 from .rows import InputRows
 from .study import STUDY
 
 log = logging.getLogger(__name__)
 
 DEFAULT_NEAREST = 8
-_MOST_CONSTRAINED_LABELS = 250
-"""Above this, OpenAI limits their length."""
-_LISTED_CLASSES = 12
+_MAX_CONSTRAINED_LABELS = 250
+"""With more values than this in an enum, OpenAI limits their length."""
+_MAX_LISTED_CLASSES = 12
 
 
 @dataclass(frozen=True)
 class Design:
+    """The options of a classification, apart from its two tables.
+
+    Attributes:
+        template: Makes a row's text from its cells.
+        label_column: The name of the labels' column in both tables.
+        instruction: What the labels mean.
+        shots: The number of examples in the prefix. None takes the default.
+        method: One of `METHODS`, or "auto".
+        settings: The user's sampling settings.
+        nearest: The number of examples like each text that follow the prefix. None takes the default.
+        calibrate: Whether the model's labels are blended with the examples' evidence. None takes the default.
+        encoding: The tables' text encoding.
+        limit: The number of inputs to read.
+        include_hidden: Whether a spreadsheet's hidden rows are read.
+        has_hosted_model: Whether the command names a hosted model. Every model then gets the prompts that suit a
+            hosted one, so that they can be compared.
+    """
+
     template: Template
     label_column: str
     instruction: str
@@ -61,68 +69,81 @@ class Design:
     limit: int | None = None
     include_hidden: bool = False
     has_hosted_model: bool = False
-    """Whether the command names one. Every model then gets the prompts that suit it, so that they can be compared."""
 
 
 class Inputs:
+    """The two tables, read and checked, from which `items_for` makes any model's items.
+
+    Attributes:
+        held_out_count: The number of examples that each model is also asked about, to fit the blend.
+    """
+
     def __init__(self, examples: Source, inputs: Source, design: Design, recorded: Sequence[JobRecord] = ()) -> None:
-        """A model that is `recorded` keeps the defaults of its prompts, and so keeps its replies."""
-        if design.method not in ("auto", *METHODS):
-            raise unknown("method", design.method, ["auto", *METHODS])
-        if folded(design.label_column) in design.template.keys:
-            raise UsageError(f"The text would show each row its own label; leave {design.label_column!r} out of it.")
+        """Read both tables, and draw the prefix.
+
+        Args:
+            examples: The labelled table.
+            inputs: The table to label, which may be the same file.
+            design: The options.
+            recorded: The jobs that the run folder already has. Their models keep the defaults with which their prompts
+                were made, and so keep their replies.
+
+        Raises:
+            UsageError: An option is invalid, or a table cannot be used.
+        """
+        _check_design(design)
         self._design = design
         self._seed = design.settings.get("seed", 0)
         self._recorded = recorded
         self._skips_outsized = all(job.draws.get("skips_outsized") for job in recorded)
+
+        text_columns = design.template.names
+        labelled_columns = [*text_columns, design.label_column]
         with _naming_options():
-            table = self._open(examples, [*design.template.names, design.label_column])
-            self._pool = read_examples(table, design.template, design.label_column)
-            if not (isinstance(inputs, Path) and inputs == examples):
-                table = self._open(inputs, design.template.names, [*design.template.names, design.label_column])
+            table = self._open(examples, labelled_columns)
+            self._examples = read_examples(table, design.template, design.label_column)
+            self._labels = _sorted_labels(self._examples)
+
+            is_same_file = isinstance(inputs, Path) and inputs == examples
+            if not is_same_file:
+                table = self._open(inputs, text_columns, labelled_columns)
             table.limit = design.limit
             self._shown = draw(self._candidates_for_prefix(), design.shots, self._seed)
-            labels = {example.label for example in self._pool}
-            self._labels = tuple(sorted(labels, key=lambda label: (label.casefold(), label)))
             self._rows = InputRows(table, design.template, design.label_column, self._labels)
         self._carried = carried_columns(table, STUDY, ["id"])
-        self._maker = ItemMaker(self._pool, self._shown, self._labels, self._seed)
-        self._tables: dict[tuple[object, ...], ItemTable] = {}
-        self._tell_of_prefix(len(self._pool))
-        self._blends = self._calibrates() and self._maker.needs_a_model(self._rows)
-        self.held_out_count = len(self._maker.held_out) if self._blends else 0
+        self._log_prefix()
+
+        self._maker = ItemMaker(self._examples, self._shown, self._labels, self._seed)
+        self._item_tables: dict[tuple[object, ...], ItemTable] = {}
+        self._is_blended = self._wants_a_blend() and self._maker.needs_a_model(self._rows)
+        self.held_out_count = 0
+        if self._is_blended:
+            self.held_out_count = len(self._maker.held_out)
 
     def items_for(self, backend: Backend) -> JobInputs:
-        design = self._design
-        earlier = next((job.draws for job in self._recorded if has_identity(backend, job.identity)), None)
-        is_plain = earlier is not None and _is_plain(earlier)
-        beside_hosted = design.has_hosted_model
-        if earlier is not None:
-            beside_hosted = earlier.get("beside_hosted", False)
+        """Return one model's items, and the record of how they were made."""
+        is_plain = False
+        is_beside_hosted = self._design.has_hosted_model
+        earlier_draws = self._earlier_draws(backend)
+        if earlier_draws is not None:
+            is_plain = _is_plain(earlier_draws)
+            is_beside_hosted = earlier_draws.get("beside_hosted", False)
 
-        chat = _takes_turns(backend)
-        scorer = Prompter(
-            design.instruction, self._labels, self._shown, PROBABILITY, chat, design.settings, reasons(backend)
-        )
-        prompter = replace(scorer, method=self._method(backend, scorer, may_constrain=not is_plain))
-        nearest = design.nearest or 0
-        has_spare_examples = len(self._candidates_for_prefix()) > len(self._shown)
-        if design.nearest is None and has_spare_examples and not (is_plain or beside_hosted or charges(backend)):
-            nearest = DEFAULT_NEAREST
+        prompter = self._prompter(backend, may_constrain=not is_plain)
+        nearest = self._nearest(is_on_by_default=not (is_plain or is_beside_hosted or charges(backend)))
+        items = self._item_table(prompter, nearest)
 
-        counts = Counter(example.label for example in self._shown)
         draws = {
             "method": prompter.method,
             "seed": self._seed,
-            "shots": {label: counts[label] for label in self._labels},
+            "shots": self._shots_by_label(),
             "plain": is_plain,
-            "beside_hosted": beside_hosted,
+            "beside_hosted": is_beside_hosted,
             "skips_outsized": self._skips_outsized,
-            "examples": len(self._pool),
+            "examples": len(self._examples),
             "nearest": nearest,
         }
-        items = self._table(prompter, nearest)
-        if self._blends:
+        if self._is_blended:
             draws["blend"] = self._maker.evidence.record() | {"held_out": self.held_out_count}
         return JobInputs(items, draws)
 
@@ -130,73 +151,124 @@ class Inputs:
         design = self._design
         return open_source(source, *alternatives, encoding=design.encoding, include_hidden=design.include_hidden)
 
-    def _table(self, prompter: Prompter, nearest: int) -> ItemTable:
-        """Models that are asked alike share one."""
-        kind = (prompter.method, prompter.chat, prompter.thinking, nearest)
-        if kind not in self._tables:
-            shared_data = {}
-            if prompter.method == GENERATION and "max_tokens" not in self._design.settings:
-                shared_data[DEFAULT_LIMIT] = True
-            recipe = Recipe(prompter, nearest, self._design.nearest is None, self._blends, shared_data)
-            items = ItemTable.build(lambda: self._maker.items(self._rows, recipe))
-            # Every item has a row of carried columns. The held-out examples never show theirs.
-            carried_rows = np.arange(-self.held_out_count, self._rows.count).clip(min=0)
-            self._tables[kind] = items.carrying(self._carried.take(carried_rows))
-        return self._tables[kind]
+    def _earlier_draws(self, backend: Backend) -> Mapping[str, Any] | None:
+        """Return what the folder recorded about this model's prompts, or None if the model is new to it."""
+        for job in self._recorded:
+            if has_identity(backend, job.identity):
+                return job.draws
+        return None
 
-    def _candidates_for_prefix(self) -> list[Example]:
-        if self._skips_outsized:
-            return without_outsized(self._pool)
-        return self._pool
-
-    def _calibrates(self) -> bool:
-        if self._design.calibrate is not None:
-            return self._design.calibrate
-        return not (self._recorded and all(_is_plain(job.draws) for job in self._recorded))
+    def _prompter(self, backend: Backend, *, may_constrain: bool) -> Prompter:
+        scorer = Prompter(
+            instruction=self._design.instruction,
+            labels=self._labels,
+            examples=self._shown,
+            method=PROBABILITY,
+            is_chat=_takes_turns(backend),
+            settings=self._design.settings,
+            is_reasoning=reasons(backend),
+        )
+        return replace(scorer, method=self._method(backend, scorer, may_constrain=may_constrain))
 
     def _method(self, backend: Backend, scorer: Prompter, *, may_constrain: bool) -> str:
-        """An API may turn log-probabilities down only once it is called, so it is not asked for them unbidden."""
-        generating = scorer.thinking or self._design.settings.keys() - {"seed"}
-        if self._design.method == PROBABILITY and generating:
+        """Return the method that the user named, or else the best one that this model allows."""
+        settings = self._design.settings
+        must_generate = scorer.is_reasoning or bool(settings.keys() - {"seed"})
+        if self._design.method == PROBABILITY and must_generate:
             raise UsageError(
                 "--method probability generates nothing; leave out --thinking and the decoding options, "
                 "and use a model that can answer at once."
             )
         if self._design.method != "auto":
             return self._design.method
-        if not generating and (tokenizer := native_tokenizer(backend)):
-            request = replace(scorer, examples=self._shown[:1]).request("a")
-            try:
-                tokenizer.choice_tokens(request.messages, request.choices or ())
-                return PROBABILITY
-            except FanshotError as error:
-                log.info("The labels are generated, since they cannot be scored. %s", error)
-        may_be_cut = self._design.settings.keys() & {"max_tokens", "stop"}
-        if may_constrain and scorer.chat and not may_be_cut and len(self._labels) <= _MOST_CONSTRAINED_LABELS:
-            with suppress(UsageError):
-                require_schema(backend, label_schema(self._labels))
-                return CONSTRAINED
+
+        if not must_generate and _can_score(backend, scorer):
+            return PROBABILITY
+        may_be_cut = "max_tokens" in settings or "stop" in settings
+        if may_constrain and scorer.is_chat and not may_be_cut and _can_constrain(backend, self._labels):
+            return CONSTRAINED
         return GENERATION
 
-    def _tell_of_prefix(self, available: int) -> None:
+    def _nearest(self, *, is_on_by_default: bool) -> int:
+        """Return how many nearest examples follow the prefix. By default none do if the prefix has every example."""
+        if self._design.nearest is not None:
+            return self._design.nearest
+        has_spare_examples = len(self._candidates_for_prefix()) > len(self._shown)
+        if is_on_by_default and has_spare_examples:
+            return DEFAULT_NEAREST
+        return 0
+
+    def _item_table(self, prompter: Prompter, nearest: int) -> ItemTable:
+        """Return the items for this way of asking. Models that are asked in the same way share one table."""
+        way = (prompter.method, prompter.is_chat, prompter.is_reasoning, nearest)
+        if way in self._item_tables:
+            return self._item_tables[way]
+
+        shared_data = {}
+        if prompter.method == GENERATION and "max_tokens" not in self._design.settings:
+            shared_data[DEFAULT_LIMIT] = True
+        may_show_fewer = self._design.nearest is None
+        recipe = Recipe(prompter, nearest, may_show_fewer, self._is_blended, shared_data)
+        items = ItemTable.build(lambda: self._maker.items(self._rows, recipe))
+
+        # Every item needs a row of carried columns. The held-out examples borrow the first, and never show it.
+        carried_rows = np.arange(-self.held_out_count, self._rows.count).clip(min=0)
+        self._item_tables[way] = items.carrying(self._carried.take(carried_rows))
+        return self._item_tables[way]
+
+    def _candidates_for_prefix(self) -> list[Example]:
+        if self._skips_outsized:
+            return without_outsized(self._examples)
+        return self._examples
+
+    def _wants_a_blend(self) -> bool:
+        if self._design.calibrate is not None:
+            return self._design.calibrate
+        if not self._recorded:
+            return True
+        return not all(_is_plain(job.draws) for job in self._recorded)
+
+    def _shots_by_label(self) -> dict[str, int]:
         counts = Counter(example.label for example in self._shown)
-        least, most = min(counts.values()), max(counts.values())
-        shares = ", ".join(f"{counts[label]:,} {label}" for label in self._labels)
-        if len(counts) > _LISTED_CLASSES:
-            shares = f"{' to '.join(map(str, sorted({least, most})))} of each of {len(counts):,} classes"
-        log.info("The prefix has %d of the %s examples: %s.", len(self._shown), f"{available:,}", shares)
-        if most > least + 1:
-            log.warning(
-                "Some classes have too few examples for their share; --shots %d is balanced.", least * len(counts)
-            )
+        return {label: counts[label] for label in self._labels}
+
+    def _log_prefix(self) -> None:
+        """Tell the user how many examples of each class the prefix has, and warn if the shares are unequal."""
+        shots = self._shots_by_label()
+        min_shots = min(shots.values())
+        max_shots = max(shots.values())
+        if len(shots) <= _MAX_LISTED_CLASSES:
+            shares = ", ".join(f"{count:,} {label}" for label, count in shots.items())
+        elif min_shots == max_shots:
+            shares = f"{min_shots} of each of {len(shots):,} classes"
+        else:
+            shares = f"{min_shots} to {max_shots} of each of {len(shots):,} classes"
+        log.info("The prefix has %d of the %s examples: %s.", len(self._shown), f"{len(self._examples):,}", shares)
+
+        if max_shots > min_shots + 1:
+            balanced_shots = min_shots * len(shots)
+            log.warning("Some classes have too few examples for their share; --shots %d is balanced.", balanced_shots)
+
+
+def _check_design(design: Design) -> None:
+    if design.method not in ("auto", *METHODS):
+        raise unknown("method", design.method, ["auto", *METHODS])
+    if folded(design.label_column) in design.template.keys:
+        raise UsageError(f"The text would show each row its own label; leave {design.label_column!r} out of it.")
+
+
+def _sorted_labels(examples: Sequence[Example]) -> tuple[str, ...]:
+    labels = {example.label for example in examples}
+    return tuple(sorted(labels, key=lambda label: (label.casefold(), label)))
 
 
 def _is_plain(draws: Mapping[str, Any]) -> bool:
-    """Whether the job began in folder format 1, which had no nearest examples, no schema and no calibration."""
+    """Say whether a recorded job's defaults are no nearest examples, no schema and no blend."""
     return bool(draws.get("plain", True))
 
 
 def _takes_turns(backend: Backend) -> bool:
+    """Say whether the model takes a conversation, which one with no chat template does not."""
     try:
         if backend.tokenizer:
             backend.tokenizer.prompt_tokens([Message(role, "a") for role in ("user", "assistant", "user")])
@@ -205,8 +277,37 @@ def _takes_turns(backend: Backend) -> bool:
     return True
 
 
+def _can_score(backend: Backend, scorer: Prompter) -> bool:
+    """Say whether a local model can score these labels.
+
+    An API may refuse log-probabilities only once it is called, so it is asked for them only if the user says so.
+    """
+    tokenizer = native_tokenizer(backend)
+    if not tokenizer:
+        return False
+    request = replace(scorer, examples=scorer.examples[:1]).request("a")
+    try:
+        tokenizer.choice_tokens(request.messages, request.choices or ())
+    except FanshotError as error:
+        log.info("The labels are generated, since they cannot be scored. %s", error)
+        return False
+    return True
+
+
+def _can_constrain(backend: Backend, labels: Sequence[str]) -> bool:
+    """Say whether the model can be held to these labels by a JSON Schema."""
+    if len(labels) > _MAX_CONSTRAINED_LABELS:
+        return False
+    try:
+        require_schema(backend, label_schema(labels))
+    except UsageError:
+        return False
+    return True
+
+
 @contextmanager
 def _naming_options() -> Iterator[None]:
+    """Turn the error for a missing column into one that names the options that choose the columns."""
     try:
         yield
     except MissingColumnError as error:

@@ -1,4 +1,4 @@
-"""What TF-IDF alone can do: find a text's nearest examples, and classify it with a linear SVM."""
+"""Finding a text's nearest examples by TF-IDF, and classifying it with a linear SVM. No language model is needed."""
 
 import re
 import warnings
@@ -10,16 +10,16 @@ import numpy as np
 
 from .examples import Example
 from .folds import text_key
-from .weights import Scores
+from .weights import ScoreArray
 
 _SIMILARITIES_AT_ONCE = 1 << 22
 _CHARACTERS_AT_EACH_END = 5000
 _ENCODED_DATA = re.compile(r"[!-~]{200,}")
-"""Such as an attachment in base64, which has many runs of characters and no meaning in them."""
+"""Data such as an attachment in base64, which would add many character n-grams that mean nothing."""
 
 
 def excerpt(text: str) -> str:
-    """The text, or both ends of a very long one, which bounds the work on any row."""
+    """Return the text, or both ends of a very long one. This bounds the work on any row."""
     if len(text) <= 2 * _CHARACTERS_AT_EACH_END:
         return text
     ends = f"{text[:_CHARACTERS_AT_EACH_END]} {text[-_CHARACTERS_AT_EACH_END:]}"
@@ -27,13 +27,14 @@ def excerpt(text: str) -> str:
 
 
 class Neighbour(NamedTuple):
+    """An example that is near a text. The similarity is the mean of the cosines over words and over characters."""
+
     example: Example
     similarity: float
-    """The mean of the cosines over words and over characters."""
 
 
-class Lexicon:
-    """Examples by their words, pairs of words and runs of two to five characters."""
+class TfidfIndex:
+    """An index of examples by the TF-IDF of their words, pairs of words, and runs of two to five characters."""
 
     def __init__(self, examples: Sequence[Example], labels: Sequence[str]) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer
@@ -51,38 +52,47 @@ class Lexicon:
             self._positions_by_key.setdefault(text_key(example.text), []).append(position)
 
     def vectors_of(self, texts: Sequence[str]) -> Any:
-        """A sparse matrix with a row for each text."""
+        """Return a sparse matrix with a row for each text."""
         return self._vectorizer.transform(list(map(excerpt, texts)))
 
     def nearest(self, texts: Sequence[str], vectors: Any, count: int) -> list[list[Neighbour]]:
-        """For each text, the nearest first. An example that is the text itself would give its label away."""
-        step = max(1, _SIMILARITIES_AT_ONCE // len(self._examples))
-        found = []
-        for start in range(0, len(texts), step):
-            products = (vectors[start : start + step] @ self._by_term).toarray()
-            for text, row in zip(texts[start : start + step], products, strict=True):
-                row[self._positions_by_key.get(text_key(text), [])] = -1
-                found.append(self._top(row, count))
-        return found
+        """Return up to `count` neighbours of each text, the nearest first.
 
-    def margins(self, vectors: Any) -> Scores:
-        """The SVM's score of each text for each label, in the order of the labels."""
+        An example that is the text itself is never its neighbour, since it would give its label away.
+        """
+        texts_at_once = max(1, _SIMILARITIES_AT_ONCE // len(self._examples))
+        neighbours = []
+        for start in range(0, len(texts), texts_at_once):
+            end = start + texts_at_once
+            products = (vectors[start:end] @ self._by_term).toarray()
+            for text, products_of_text in zip(texts[start:end], products, strict=True):
+                own_positions = self._positions_by_key.get(text_key(text), [])
+                products_of_text[own_positions] = -1
+                neighbours.append(self._top(products_of_text, count))
+        return neighbours
+
+    def margins(self, vectors: Any) -> ScoreArray:
+        """Return the SVM's score of each text for each label, in the order of the labels."""
         margins = self._classifier.decision_function(vectors)
         if margins.ndim == 1:  # Two classes have one boundary.
             return np.column_stack([-margins, margins])
         return np.asarray(margins)
 
-    def _top(self, products: Scores, count: int) -> list[Neighbour]:
-        """Ties go to the earlier example. Rounding keeps them ties on every machine."""
+    def _top(self, products: ScoreArray, count: int) -> list[Neighbour]:
+        """Return the examples whose dot products with a text are the highest.
+
+        Ties go to the earlier example, and rounding keeps them ties on every machine.
+        """
         products = products.round(9)
         count = min(count, len(products))
         threshold = max(0, np.partition(products, -count)[-count])
         candidates = np.flatnonzero(products >= threshold)
         ranked = candidates[np.argsort(-products[candidates], kind="stable")[:count]]
-        return [Neighbour(self._examples[at], products.item(at) / 2) for at in ranked.tolist()]
+        return [Neighbour(self._examples[position], products.item(position) / 2) for position in ranked.tolist()]
 
     @cached_property
     def _by_term(self) -> Any:
+        """The examples' vectors, transposed: a sparse matrix of shape (terms, examples)."""
         return self._vectors.T.tocsr()
 
     @cached_property
@@ -91,26 +101,29 @@ class Lexicon:
 
         numbers = {label: number for number, label in enumerate(self._labels)}
         classes = [numbers[example.label] for example in self._examples]
-        with warnings.catch_warnings(action="ignore"):  # Of many classes with few examples each.
+        with warnings.catch_warnings(action="ignore"):  # It warns of many classes with few examples each.
             return LinearSVC(random_state=0).fit(self._vectors, classes)
 
 
 class Matches:
-    """Some texts, set against a lexicon. Each result, and the lexicon itself, is made when it is first needed."""
+    """The nearest examples and the SVM's scores of some texts.
 
-    def __init__(self, get_lexicon: Callable[[], Lexicon], texts: Sequence[str], neighbour_count: int) -> None:
+    Each result, and the index itself, is computed only when it is first needed.
+    """
+
+    def __init__(self, get_index: Callable[[], TfidfIndex], texts: Sequence[str], neighbour_count: int) -> None:
         self.texts = texts
-        self._get_lexicon = get_lexicon
+        self._get_index = get_index
         self._neighbour_count = neighbour_count
 
     @cached_property
     def neighbours(self) -> list[list[Neighbour]]:
-        return self._get_lexicon().nearest(self.texts, self._vectors, self._neighbour_count)
+        return self._get_index().nearest(self.texts, self._vectors, self._neighbour_count)
 
     @cached_property
-    def margins(self) -> Scores:
-        return self._get_lexicon().margins(self._vectors)
+    def margins(self) -> ScoreArray:
+        return self._get_index().margins(self._vectors)
 
     @cached_property
     def _vectors(self) -> Any:
-        return self._get_lexicon().vectors_of(self.texts)
+        return self._get_index().vectors_of(self.texts)

@@ -20,236 +20,254 @@ from ...report.blocks import (
     percent,
     proportion,
 )
-from ...report.model_pairs import pair_findings, pair_tables
+from ...report.model_pairs import ModelPair, pair_findings, pair_tables
 from ...report.replies import reply_browser
 from ...report.runs import ModelRun, RunData
 from ...report.usage import notices, usage_section
 from ...wording import counted
-from .baselines import baselines, sentence, title
+from .baselines import baseline_sentence, baseline_title, baselines
 from .credit import (
     PART_NAMES,
     blend_of,
     blend_sentences,
     compare_models,
+    copied_sentence,
     is_blended,
-    scored_rows,
     without_model_sentence,
 )
-from .scores import Scores, labelled_without_model, scores_of
+from .scores import ScoredModel, scored_rows
 
 SAMPLE_ROWS = 1000
-_UNINTELLIGIBLE = "(no label)"
-_MATRIX_CLASSES = 30
-_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-
-
-Scored = Sequence[tuple[ModelRun, Scores]]
+"""The number of replies that the page shows."""
+_NO_LABEL = "(no label)"
+_MAX_UNFOLDED_CLASSES = 30
+_CONFIDENCE_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def classify_page(runs: Sequence[RunData]) -> Page:
+    """Return the page on all the models of these runs."""
     models = []
-    asked = []
-    findings = []
-    accuracies = []
     for run in runs:
-        for model in run.models:
-            scores, own = scores_of(model)
-            models.append((model, scores))
-            asked.append((model, own))
-            findings.append(_finding(model, scores, own))
-            if scores.scored:
-                accuracies.append(_accuracy_row(model, scores, own))
-    scored = [(model, scores) for model, scores in models if scores.scored]
-    pairs, unranked = compare_models([model for model, _ in scored])
+        models += [ScoredModel.of(model) for model in run.models]
+    with_gold = [model for model in models if model.predicted.scored]
+    pairs, unranked = compare_models([model.run for model in with_gold])
 
-    accuracy_blocks: list[Block] = []
-    if scored:
-        caption = "Each model's own labels, on the inputs for which both were shown the same examples."
-        accuracy_blocks.append(_accuracy(accuracies))
-        accuracy_blocks += pair_tables("models", "Model against model", caption, "prompts", pairs)
-        accuracy_blocks += [*_baselines(scored), _per_class(scored)]
-        accuracy_blocks += [_confusion(number, *pair) for number, pair in enumerate(scored, start=1)]
-    facts = ["gold", "model_predicted", "confidence"]
-    return Page(
-        "Classification",
-        ", ".join(run.name for run in runs),
-        [*notices(runs), *_left_out(asked), *unranked],
-        [*pair_findings(pairs, "prompts"), *findings],
-        [
-            Section("Accuracy", accuracy_blocks),
-            Section("Predictions", [_predictions(models), *_weights(models), *_confidence(models)]),
-            usage_section(runs),
-            Section("Replies", [reply_browser(runs, ["predicted"], facts, SAMPLE_ROWS)]),
-        ],
-    )
+    prediction_tables = [_predictions_table(models), *_weights_tables(models), *_confidence_tables(models)]
+    replies = reply_browser(runs, ["predicted"], ["gold", "model_predicted", "confidence"], SAMPLE_ROWS)
+    sections = [
+        Section("Accuracy", _accuracy_blocks(with_gold, pairs)),
+        Section("Predictions", prediction_tables),
+        usage_section(runs),
+        Section("Replies", [replies]),
+    ]
+    run_names = ", ".join(run.name for run in runs)
+    page_notices = [*notices(runs), *_unscored_notices(models), *unranked]
+    findings = [*pair_findings(pairs, "prompts"), *map(_finding, models)]
+    return Page("Classification", run_names, page_notices, findings, sections)
 
 
-def _left_out(models: Scored) -> Iterator[str]:
-    """The scores are those of the models' own labels, which have no copied row, so no input is counted twice."""
-    in_prefix = max(scores.in_prefix for _, scores in models)
+def _unscored_notices(models: Sequence[ScoredModel]) -> Iterator[str]:
+    """Yield notices of the inputs that are not scored. The own scores have no copied row, so none counts twice."""
+    in_prefix = max(model.own.in_prefix for model in models)
     if in_prefix:
         yield f"The scores leave out {counted(in_prefix, 'input')} that the prefix shows with the label."
-    copied = max(pc.sum(model.rows["copied"], min_count=0).as_py() for model, _ in models)
+    copied = max(model.copied for model in models)
     if copied:
-        yield f"Not asked or scored: {counted(copied, 'input')} that the examples have with that label."
+        yield copied_sentence(copied)
 
 
-def _finding(model: ModelRun, scores: Scores, own: Scores) -> Finding:
-    blend = blend_of(model.rows, model.job.draws)
-    subject = model.label
+def _finding(model: ScoredModel) -> Finding:
+    scores = model.predicted
+    blend = blend_of(model.run)
+    subject = model.run.label
     details: list[str] = []
     if blend:
-        subject = f"The blend with {model.label}"
+        subject = f"The blend with {model.run.label}"
         details += blend_sentences(blend)
 
     if scores.scored:
         accuracy = proportion(scores.correct, scores.scored)
         headline = f"{subject} is right on {accuracy.note}: accuracy {accuracy.text} {accuracy.interval_text}"
         if blend:
-            headline += f"; the model alone is right on {own.correct:,} of {own.scored:,}"
-        majority = scores.majority
-        details.append(f"Always answering “{majority.label}” scores {majority.gold / scores.scored:.2f}.")
-        details += map(sentence, baselines(model.rows, model.job.draws))
+            headline += f"; the model alone is right on {model.own.correct:,} of {model.own.scored:,}"
+        details.append(f"Always answering “{scores.majority.label}” scores {scores.majority_accuracy:.2f}.")
+        details += map(baseline_sentence, baselines(model.run))
     else:
         labelled = scores.predictions.total() - scores.predictions[None]
-        headline = f"{subject} labelled {labelled:,} of {counted(len(model.rows), 'input')}"
-    details.append(f"Unintelligible replies: {own.predictions[None]:,}. Not answered: {scores.unanswered:,}.")
-    without_model = labelled_without_model(scores, own)
-    if without_model:
-        details.append(without_model_sentence(without_model))
+        headline = f"{subject} labelled {labelled:,} of {counted(len(model.run.rows), 'input')}"
+
+    details.append(f"Unintelligible replies: {model.own.predictions[None]:,}. Not answered: {scores.unanswered:,}.")
+    if model.labelled_without_model:
+        details.append(without_model_sentence(model.labelled_without_model))
     return Finding(headline, " ".join(details))
 
 
-def _accuracy_row(model: ModelRun, scores: Scores, own: Scores) -> list[Entry]:
-    return [
-        model.label,
-        model.job.draws["method"],
-        proportion(scores.correct, scores.scored),
-        proportion(own.correct, own.scored),
-        decimal(scores.macro_f1),
-        decimal(scores.majority.gold / scores.scored),
-    ]
+def _accuracy_blocks(models: Sequence[ScoredModel], pairs: Sequence[ModelPair]) -> list[Block]:
+    """Return the tables on the models that have scored rows."""
+    if not models:
+        return []
+    pairs_caption = "Each model's own labels, on the inputs for which both were shown the same examples."
+    blocks: list[Block] = [_accuracy_table(models)]
+    blocks += pair_tables("models", "Model against model", pairs_caption, "prompts", pairs)
+    blocks += _baseline_tables(models)
+    blocks.append(_class_table(models))
+    for number, model in enumerate(models, start=1):
+        blocks.append(_confusion_table(number, model))
+    return blocks
 
 
-def _accuracy(rows: Sequence[list[Entry]]) -> Table:
+def _accuracy_table(models: Sequence[ScoredModel]) -> Table:
+    rows: list[list[Entry]] = []
+    for model in models:
+        scores = model.predicted
+        accuracy = proportion(scores.correct, scores.scored)
+        own_accuracy = proportion(model.own.correct, model.own.scored)
+        macro_f1 = decimal(scores.macro_f1)
+        majority_accuracy = decimal(scores.majority_accuracy)
+        rows.append(
+            [model.run.label, model.run.job.draws["method"], accuracy, own_accuracy, macro_f1, majority_accuracy]
+        )
+
     caption = (
         "Over the answered inputs that have a label, with 95% Wilson intervals. “Model alone” is the accuracy of the "
         "model's own labels, where an unintelligible reply counts as wrong. The other figures here, and those by class "
         "and by confidence, are of the predictions, which may be a blend. Macro F1 is the mean over the classes that "
         "occur in the labels or the predictions."
     )
-    names = columns("Model", "Method", "Accuracy", "Model alone", "Macro F1", "Commonest class")
-    return Table("accuracy", "Overall", caption, names, rows)
+    headers = columns("Model", "Method", "Accuracy", "Model alone", "Macro F1", "Commonest class")
+    return Table("accuracy", "Overall", caption, headers, rows)
 
 
-def _baselines(models: Scored) -> list[Table]:
+def _baseline_tables(models: Sequence[ScoredModel]) -> list[Table]:
+    """Return the table of the baselines, or no table if none labelled a scored row."""
     rows: list[list[Entry]] = []
-    for model, _ in models:
-        for baseline in baselines(model.rows, model.job.draws):
-            blend = BLANK
-            if is_blended(model.job.draws):
-                blend = proportion(baseline["blend_correct"], baseline["scored"])
-            alone = proportion(baseline["model_correct"], baseline["scored"])
-            accuracies = [proportion(baseline["correct"], baseline["scored"]), alone, blend]
+    for model in models:
+        for baseline in baselines(model.run):
+            blend_accuracy = BLANK
+            if is_blended(model.run.job.draws):
+                blend_accuracy = proportion(baseline["blend_correct"], baseline["scored"])
+            baseline_accuracy = proportion(baseline["correct"], baseline["scored"])
+            own_accuracy = proportion(baseline["model_correct"], baseline["scored"])
+            accuracies = [baseline_accuracy, own_accuracy, blend_accuracy]
             tests = [p_value(baseline["p_value"]), p_value(baseline.get("blend_p_value"))]
-            rows.append([model.label, title(baseline), *accuracies, *tests])
+            rows.append([model.run.label, baseline_title(baseline), *accuracies, *tests])
+    if not rows:
+        return []
+
     caption = (
         "A linear SVM on the TF-IDF of words and characters, which needs no language model. All are scored on the "
         "inputs that the baseline was not trained on. Each test is McNemar's exact one, against the baseline."
     )
-    names = [
+    headers = [
         *columns("Model", "Baseline"),
         *columns("Baseline", "Model", "Blend", group="Accuracy"),
         *columns("Model", "Blend", group="p"),
     ]
-    return [Table("baselines", "Against a baseline", caption, names, rows)] if rows else []
+    return [Table("baselines", "Against a baseline", caption, headers, rows)]
 
 
-def _weights(models: Scored) -> list[Table]:
+def _class_table(models: Sequence[ScoredModel]) -> Table:
     rows: list[list[Entry]] = []
-    for model, _ in models:
-        blend = blend_of(model.rows, model.job.draws)
+    for model in models:
+        for score in model.predicted.classes:
+            precision = proportion(score.right, score.predicted)
+            recall = proportion(score.right, score.gold)
+            rows.append([model.run.label, score.label, count(score.gold), precision, recall, decimal(score.f1)])
+
+    caption = (
+        "Precision is the share of a class's predictions that are right, and recall the share of its inputs found."
+    )
+    headers = columns("Model", "Class", "Inputs", "Precision", "Recall", "F1")
+    return Table("classes", "By class", caption, headers, rows)
+
+
+def _confusion_table(number: int, model: ScoredModel) -> Table:
+    scores = model.predicted
+    predicted_labels: list[str | None] = list(scores.labels)
+    if any(predicted is None for _, predicted in scores.confusion):
+        predicted_labels.append(None)
+
+    rows = []
+    for true_class in scores.classes:
+        row: list[Entry] = [true_class.label]
+        for predicted in predicted_labels:
+            inputs = scores.confusion[true_class.label, predicted]
+            shade = inputs / max(true_class.gold, 1)
+            if inputs and predicted != true_class.label:
+                shade = -shade
+            row.append(Value(f"{inputs:,}", inputs, shade=shade))
+        rows.append(row)
+
+    title = f"Confusion matrix of {model.run.label}"
+    caption = "Rows are the true classes. The shade is the share of the row: blue where right, red where wrong."
+    predicted_names = [label or _NO_LABEL for label in predicted_labels]
+    headers = [*columns("True class"), *columns(*predicted_names, group="Predicted")]
+    is_large = len(predicted_labels) > _MAX_UNFOLDED_CLASSES
+    return Table(f"confusion-{number}", title, caption, headers, rows, folded=is_large)
+
+
+def _predictions_table(models: Sequence[ScoredModel]) -> Table:
+    rows: list[list[Entry]] = []
+    for model in models:
+        predictions = model.predicted.predictions
+        labels: list[str | None] = list(model.predicted.labels)
+        if predictions[None]:
+            labels.append(None)
+        for label in labels:
+            shots = count(model.run.job.draws["shots"].get(label))
+            share = percent(predictions[label], predictions.total())
+            rows.append([model.run.label, label or _NO_LABEL, shots, count(predictions[label]), share])
+
+    caption = "Of all answered inputs, beside the examples of each class that the prefix shows."
+    headers = columns("Model", "Label", "Examples", "Predicted", "Share")
+    return Table("predictions", "By label", caption, headers, rows)
+
+
+def _weights_tables(models: Sequence[ScoredModel]) -> list[Table]:
+    """Return the table of the blends' weights, or no table if no model has a blend."""
+    rows: list[list[Entry]] = []
+    for model in models:
+        blend = blend_of(model.run)
         if blend and blend["weights"]:
             weights = [decimal(blend["weights"][part]) for part in PART_NAMES]
-            alone = proportion(blend["held_out"]["right"], blend["held_out"]["replied"])
-            rows.append([model.label, alone, *weights])
+            held_out_accuracy = proportion(blend["held_out"]["right"], blend["held_out"]["replied"])
+            rows.append([model.run.label, held_out_accuracy, *weights])
+    if not rows:
+        return []
+
     caption = (
         "A label's score is the weighted sum of these parts, fitted on held-out examples. Each part has its own "
         "scale, so the weights of two parts cannot be compared."
     )
-    names = [*columns("Model", "Alone on held-out examples"), *columns(*PART_NAMES.values(), group="Weight of")]
-    return [Table("blend", "The blend", caption, names, rows)] if rows else []
+    headers = [*columns("Model", "Alone on held-out examples"), *columns(*PART_NAMES.values(), group="Weight of")]
+    return [Table("blend", "The blend", caption, headers, rows)]
 
 
-def _per_class(models: Scored) -> Table:
-    rows: list[list[Entry]] = [
-        [
-            model.label,
-            c.label,
-            count(c.gold),
-            proportion(c.right, c.predicted),
-            proportion(c.right, c.gold),
-            decimal(c.f1),
-        ]
-        for model, scores in models
-        for c in scores.classes
-    ]
-    caption = (
-        "Precision is the share of a class's predictions that are right, and recall the share of its inputs found."
-    )
-    return Table("classes", "By class", caption, columns("Model", "Class", "Inputs", "Precision", "Recall", "F1"), rows)
+def _confidence_tables(models: Sequence[ScoredModel]) -> list[Table]:
+    """Return the table of accuracy by confidence, or no table if no prediction has a confidence."""
+    rows: list[list[Entry]] = []
+    for model in models:
+        rows += _confidence_rows(model.run)
+    if not rows:
+        return []
 
-
-def _confusion(number: int, model: ModelRun, scores: Scores) -> Table:
-    guesses = [*scores.labels, *([None] if any(guess is None for _, guess in scores.confusion) else [])]
-    rows: list[list[Entry]] = [
-        [c.label, *(_shaded(scores.confusion[c.label, guess], c.gold, right=guess == c.label) for guess in guesses)]
-        for c in scores.classes
-    ]
-    return Table(
-        f"confusion-{number}",
-        f"Confusion matrix of {model.label}",
-        "Rows are the true classes. The shade is the share of the row: blue where right, red where wrong.",
-        [*columns("True class"), *columns(*(guess or _UNINTELLIGIBLE for guess in guesses), group="Predicted")],
-        rows,
-        folded=len(guesses) > _MATRIX_CLASSES,
-    )
-
-
-def _shaded(part: int, whole: int, *, right: bool) -> Value:
-    return Value(f"{part:,}", part, shade=(1 if right else -1) * part / max(whole, 1))
-
-
-def _predictions(models: Scored) -> Table:
-    rows: list[list[Entry]] = [
-        [
-            model.label,
-            label or _UNINTELLIGIBLE,
-            count(model.job.draws["shots"].get(label)),
-            count(scores.predictions[label]),
-            percent(scores.predictions[label], scores.predictions.total()),
-        ]
-        for model, scores in models
-        for label in (*scores.labels, *([None] if scores.predictions[None] else []))
-    ]
-    caption = "Of all answered inputs, beside the examples of each class that the prefix shows."
-    return Table("predictions", "By label", caption, columns("Model", "Label", "Examples", "Predicted", "Share"), rows)
-
-
-def _confidence(models: Scored) -> list[Table]:
     caption = (
         "Confidence is the predicted label's probability among the labels. It may be off where the inputs are unlike "
         "the examples, or there is no blend, so choose a threshold by the accuracy beside it."
     )
-    rows = [row for model, _ in models for row in _thresholds(model)]
-    names = columns("Model", "Confidence at least", "Share of inputs", "Accuracy")
-    return [Table("confidence", "By confidence", caption, names, rows)] if rows else []
+    headers = columns("Model", "Confidence at least", "Share of inputs", "Accuracy")
+    return [Table("confidence", "By confidence", caption, headers, rows)]
 
 
-def _thresholds(model: ModelRun) -> Iterator[list[Entry]]:
-    rated = model.rows.select(["status", "gold", "in_prefix", "correct", "confidence"])
-    whole = len(rated["confidence"].drop_null())
-    for threshold in _THRESHOLDS if whole else ():
-        if len(sure := rated.filter(pc.field("confidence") >= threshold)):
-            correct = scored_rows(sure)["correct"].to_pylist()
-            yield [model.label, decimal(threshold), percent(len(sure), whole), proportion(sum(correct), len(correct))]
+def _confidence_rows(model: ModelRun) -> Iterator[list[Entry]]:
+    """Yield a row for each threshold that any prediction reaches."""
+    rows = model.rows.select(["status", "gold", "in_prefix", "correct", "confidence"])
+    rows_with_confidence = len(rows["confidence"].drop_null())
+    if not rows_with_confidence:
+        return
+    for threshold in _CONFIDENCE_THRESHOLDS:
+        confident = rows.filter(pc.field("confidence") >= threshold)
+        if len(confident):
+            correct = scored_rows(confident)["correct"].to_pylist()
+            accuracy = proportion(correct.count(True), len(correct))
+            yield [model.label, decimal(threshold), percent(len(confident), rows_with_confidence), accuracy]

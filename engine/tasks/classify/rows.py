@@ -6,14 +6,15 @@ from contextlib import suppress
 from copy import copy
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import islice
 from typing import Any, NamedTuple
 
 from ...streaming.scratch import ScratchList
 from ...streaming.tables import chunked
-from ...tables.carrying import Ids, Unaskable, filled
+from ...tables.ids import RowIds
 from ...tables.records import Table, listed
+from ...tables.run_results import fill_template
 from ...tables.template import Template
+from ...tables.unaskable import UnaskableRows
 from .examples import label_in
 from .labels import class_of, label_key, tidy
 
@@ -24,11 +25,19 @@ _ROWS_AT_ONCE = 1024
 
 
 class InputRow(NamedTuple):
+    """One row to label.
+
+    Attributes:
+        id: The id of its item.
+        text: The text to label.
+        gold: The class that the table gives it, if any.
+        fault: The data that makes its item fail. It is empty if the row can be asked.
+    """
+
     id: str
     text: str
     gold: str | None
     fault: dict[str, Any]
-    """The data that makes its item fail. It is empty if the row can be asked."""
 
 
 class InputRows:
@@ -58,37 +67,38 @@ class InputRows:
         for record in whole.all_records():
             with suppress(ValueError):
                 record.check()
-                filled(self._template, record.cells)
+                fill_template(self._template, record.cells)
                 if label_in(record.cells, self._label_column) is None:
                     return True
         return False
 
     def chunks(self) -> Iterator[list[InputRow]]:
+        """Yield all the rows in order, a small list at a time."""
         for stored in self._chunks:
-            rows = iter(stored)
-            while chunk := list(islice(rows, _ROWS_AT_ONCE)):
-                yield chunk
+            for start in range(0, len(stored), _ROWS_AT_ONCE):
+                yield list(stored[start : start + _ROWS_AT_ONCE])
 
     def _read(self) -> Iterator[InputRow]:
-        ids = Ids(self._table)
-        unaskable = Unaskable(self._table)
+        ids = RowIds(self._table)
+        unaskable = UnaskableRows(self._table)
         for record in self._table.all_records():
             self.count += 1
-            name = ids.of(record)
+            row_id = ids.of(record)
             gold = None
             try:
                 ids.check(record)
                 gold = self._class_of(label_in(record.cells, self._label_column))
-                text = filled(self._template, record.cells).strip()
+                text = fill_template(self._template, record.cells).strip()
             except ValueError as error:
-                yield InputRow(name, "", gold, unaskable.data(record, error))
+                yield InputRow(row_id, "", gold, unaskable.data(record, error))
                 continue
             if gold is None:
                 self._has_read_unlabelled = True
-            yield InputRow(name, text, gold, {})
+            yield InputRow(row_id, text, gold, {})
         unaskable.check(self.count)
 
     def _class_of(self, label: str | None) -> str | None:
+        """Return the class of a row's label, or raise ValueError if no example has that label."""
         if label is None:
             return None
         found = class_of(label, self._labels)
@@ -100,6 +110,7 @@ class InputRows:
         return found
 
     def _hint(self, label: str) -> str:
+        """Name the known label that is most like this unknown one, or else list them all."""
         by_key = {label_key(known): known for known in self._labels}
         near = get_close_matches(label_key(label), by_key, n=1)
         if near:

@@ -1,4 +1,4 @@
-"""An input's one request, and which label the reply names. `finishing.py` makes the prediction from that."""
+"""The study: ask about each input once, and read the model's own label. `finishing.py` makes the prediction later."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,21 +11,25 @@ import pyarrow as pa
 from ...request import Reply, Request, normalized
 from ...study import Completer, Item, Row, Study, unusable_if_cut
 from ...wording import counted
-from .calibration import Probe, calibrate
-from .examples import LABEL_FIELD
+from .calibration import Calibration
 from .finishing import LabelFinisher
 from .labels import read_label
+from .prompter import LABEL_FIELD
 
 BASELINES = ("baseline_prefix", "baseline_all")
-"""The labels that TF-IDF gives, trained on the prefix's examples and on all of them."""
+"""The columns of the labels that TF-IDF gives, when it is trained on the prefix's examples and on all of them."""
 
 
 async def solve(item: Item, model: Completer, labels: Sequence[str] = ()) -> list[Row]:
-    """`correct` is the model's own here, for the running accuracy. The results have that of the prediction."""
+    """Ask the model for one item's label. An item whose label is copied from an example is not asked.
+
+    The column `correct` is about the model's own label here, for the running accuracy. In the results it is about the
+    prediction.
+    """
     if item.data.get("copied"):
         return [Row(Reply("", "stop"))]
     reply = await model.complete(item.request)
-    label = _label_named(reply, item.request, labels)
+    label = _model_label(reply, item.request, labels)
     columns: dict[str, Any] = {"model_predicted": label}
     if item.data["gold"] is not None:
         columns["correct"] = label == item.data["gold"]
@@ -35,40 +39,38 @@ async def solve(item: Item, model: Completer, labels: Sequence[str] = ()) -> lis
     return [Row(reply, columns)]
 
 
-def _label_named(reply: Reply, request: Request, labels: Sequence[str]) -> str | None:
+def _model_label(reply: Reply, request: Request, labels: Sequence[str]) -> str | None:
+    """Return the label that the reply gives, by whichever method it was asked, or None."""
     if reply.error or not reply.answer:
         return None
     if request.json_schema:
         return str(json.loads(reply.answer)[LABEL_FIELD])
     if request.choices is None:
         return read_label(reply.answer, labels, cut_off=reply.finish_reason == "length")
-    shares = normalized(reply.logprobs)
-    if not shares:
+    probabilities = normalized(reply.logprobs)
+    if not probabilities:
         return None
-    return labels[shares.index(max(shares))]
+    return labels[probabilities.index(max(probabilities))]
 
 
-def _with_labels(draws: Mapping[str, Any]) -> Study:
-    return replace(STUDY, solve=partial(solve, labels=list(draws["shots"])))
-
-
-async def _with_calibration(draws: Mapping[str, Any], first: Item, model: Completer) -> Study | None:
-    """A job that format 2 recorded with a calibration has no evidence in its items, and so goes on with that."""
-    probes = [Probe(*probe) for probe in draws.get("calibration", ())]
-    if not probes:
-        return None
-    correction = await calibrate(probes, first.request, model)
+def _for_job(draws: Mapping[str, Any]) -> Study:
+    """Return the study for one job, which knows that job's labels, and its calibration if it was recorded with one."""
     labels = list(draws["shots"])
+    if not draws.get("calibration"):
+        return replace(STUDY, solve=partial(solve, labels=labels))
+    calibration = Calibration(draws["calibration"])
     finisher = LabelFinisher(draws, ())
 
-    async def solve_and_correct(item: Item, model: Completer) -> list[Row]:
+    async def solve_and_calibrate(item: Item, model: Completer) -> list[Row]:
         [row] = await solve(item, model, labels)
-        if not (correction and row.reply.logprobs and row.columns["model_predicted"]):
+        if not row.reply.logprobs or not row.columns["model_predicted"]:
             return [row]
-        shares = normalized(correction.applied(row.reply.logprobs, item.data["votes"]))
-        return [Row(row.reply, {**row.columns, **finisher.columns_for(item.data, shares or ())})]
+        probabilities = await calibration.probabilities(item, row.reply.logprobs, model)
+        if not probabilities:
+            return [row]
+        return [Row(row.reply, {**row.columns, **finisher.prediction_columns(item.data, probabilities)})]
 
-    return replace(STUDY, solve=solve_and_correct)
+    return replace(STUDY, solve=solve_and_calibrate)
 
 
 def _notes(config: Mapping[str, Any]) -> list[str]:
@@ -95,8 +97,7 @@ STUDY = Study(
         pa.field("blend", pa.string()),
     ],
     default_settings={"seed": 0},
-    prepare=_with_calibration,
     notes=_notes,
-    for_job=_with_labels,
+    for_job=_for_job,
     finisher=LabelFinisher,
 )

@@ -12,9 +12,9 @@ from ...report.runs import ModelRun
 from ...report.terminal import Line, note, warning
 from ...store.manifest import Manifest
 from ...wording import counted
-from .baselines import baselines, beats_the_predictions, sentence
-from .credit import blend_of, blend_sentences, compare_models, without_model_sentence
-from .scores import Scores, labelled_without_model, scores_of
+from .baselines import baseline_sentence, baselines, beats_the_predictions
+from .credit import blend_of, blend_sentences, compare_models, copied_sentence, without_model_sentence
+from .scores import ScoredModel
 from .study import BASELINES
 
 _LISTED_LABELS = 10
@@ -22,43 +22,44 @@ _COLUMNS = ["status", "gold", "predicted", "model_predicted", "in_prefix", "copi
 
 
 def summary(rows: pa.Table, manifest: Manifest) -> dict[str, Any]:
+    """Return each model's figures under `cells`, and the paired tests under `comparisons`, as JSON."""
     models = []
     for job in manifest.jobs:
-        own_rows = rows.select(_COLUMNS).filter(pc.equal(rows["model"], job.model.label))
-        models.append(ModelRun(job.model.label, job, own_rows))
+        model_rows = rows.select(_COLUMNS).filter(pc.equal(rows["model"], job.model.label))
+        models.append(ModelRun(job.model.label, job, model_rows))
     pairs, unranked = compare_models(models)
-    cells = list(map(_cell, models))
-    figures: dict[str, Any] = {"cells": cells, "comparisons": list(map(_comparison, pairs)), "unranked": unranked}
+
+    cells = [_cell(ScoredModel.of(model)) for model in models]
+    comparisons = [_comparison(pair) for pair in pairs]
+    figures: dict[str, Any] = {"cells": cells, "comparisons": comparisons, "unranked": unranked}
     if any(map(_awaits_held_out_replies, cells)):
         figures["complete"] = False
     return figures
 
 
 def _awaits_held_out_replies(cell: Mapping[str, Any]) -> bool:
-    """The held-out examples have no rows, so the rows alone cannot show that the labels are not final."""
+    """Say whether the labels may still change. The results cannot show that, since held-out examples have no rows."""
     blend = cell["blend"]
     return bool(blend and blend["held_out"] and blend["held_out"]["pending"])
 
 
-def _cell(model: ModelRun) -> dict[str, Any]:
-    predicted, own = scores_of(model)
+def _cell(model: ScoredModel) -> dict[str, Any]:
+    own = model.own.as_json()
     return {
-        "model": model.label,
-        "method": model.job.draws["method"],
-        **predicted.as_json(),
-        **_own_figures(own),
-        "without_model": labelled_without_model(predicted, own),
-        "copied": pc.sum(model.rows["copied"], min_count=0).as_py(),
-        "asked_in_prefix": own.in_prefix,
-        "blend": blend_of(model.rows, model.job.draws),
-        "baselines": baselines(model.rows, model.job.draws),
+        "model": model.run.label,
+        "method": model.run.job.draws["method"],
+        **model.predicted.as_json(),
+        "unintelligible": own["unintelligible"],
+        "model_correct": own["correct"],
+        "model_accuracy": own["accuracy"],
+        "model_interval": own["interval"],
+        "model_macro_f1": own["macro_f1"],
+        "without_model": model.labelled_without_model,
+        "copied": model.copied,
+        "asked_in_prefix": model.own.in_prefix,
+        "blend": blend_of(model.run),
+        "baselines": baselines(model.run),
     }
-
-
-def _own_figures(own: Scores) -> dict[str, Any]:
-    figures = own.as_json()
-    renamed = {f"model_{name}": figures[name] for name in ("correct", "accuracy", "interval", "macro_f1")}
-    return renamed | {"unintelligible": figures["unintelligible"]}
 
 
 def _comparison(pair: ModelPair) -> dict[str, Any]:
@@ -74,6 +75,7 @@ def _comparison(pair: ModelPair) -> dict[str, Any]:
 
 
 def summary_lines(status: Mapping[str, Any], model: str) -> Iterator[Line]:
+    """Yield the terminal's lines about one model. The last model's are followed by the comparisons."""
     [cell] = [cell for cell in status["cells"] if cell["model"] == model]
     yield from _label_lines(cell)
     if cell["scored"]:
@@ -82,11 +84,11 @@ def summary_lines(status: Mapping[str, Any], model: str) -> Iterator[Line]:
         yield from blend_sentences(cell["blend"])
     for baseline in cell["baselines"]:
         if beats_the_predictions(baseline):
-            yield warning(sentence(baseline))
+            yield warning(baseline_sentence(baseline))
         else:
-            yield sentence(baseline)
+            yield baseline_sentence(baseline)
     if cell["copied"]:
-        yield note(f"Not asked or scored: {counted(cell['copied'], 'input')} that the examples have with that label.")
+        yield note(copied_sentence(cell["copied"]))
     if cell["asked_in_prefix"]:
         yield note(f"Not scored: {counted(cell['asked_in_prefix'], 'input')} that the prefix shows with the label.")
     if cell is status["cells"][-1]:
@@ -95,7 +97,9 @@ def summary_lines(status: Mapping[str, Any], model: str) -> Iterator[Line]:
 
 
 def _label_lines(cell: Mapping[str, Any]) -> Iterator[Line]:
-    predicted = (+Counter(cell["predictions"])).most_common()
+    """Yield the lines on how often each label was predicted, and on the replies that gave none."""
+    commonest_first = Counter(cell["predictions"]).most_common()
+    predicted = [(label, count) for label, count in commonest_first if count]
     if predicted:
         line = ", ".join(f"{count:,} {label}" for label, count in predicted[:_LISTED_LABELS])
         if len(predicted) > _LISTED_LABELS:
@@ -111,7 +115,8 @@ def _label_lines(cell: Mapping[str, Any]) -> Iterator[Line]:
 
 
 def _accuracy_lines(cell: Mapping[str, Any]) -> Iterator[Line]:
-    interval = "95% interval {:.2f} to {:.2f}".format(*cell["interval"])
+    low, high = cell["interval"]
+    interval = f"95% interval {low:.2f} to {high:.2f}"
     yield f"Accuracy {cell['accuracy']:.2f}, {cell['correct']:,} of {cell['scored']:,} ({interval})"
     if cell["blend"]:
         yield f"That is the blend's; the model alone is right on {cell['model_correct']:,} of {cell['scored']:,}."
@@ -119,7 +124,9 @@ def _accuracy_lines(cell: Mapping[str, Any]) -> Iterator[Line]:
 
 
 def _comparison_line(pair: Mapping[str, Any]) -> str:
-    verdict = f"{pair['ahead']} is ahead" if pair["ahead"] else "The difference may be chance"
+    verdict = "The difference may be chance"
+    if pair["ahead"]:
+        verdict = f"{pair['ahead']} is ahead"
     return (
         f"By their own labels on the same {counted(pair['prompts'], 'prompt')}, {pair['first']} scores "
         f"{pair['first_accuracy']:.2f} and {pair['second']} {pair['second_accuracy']:.2f}. "

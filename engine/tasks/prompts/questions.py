@@ -1,4 +1,4 @@
-"""Which rows of two runs ask the same question. Ids do not say, since two files may both count theirs from 1."""
+"""Finding the rows of two runs that ask the same question. Ids cannot show that, since any file may count from 1."""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -38,7 +38,10 @@ class Questions:
     def shown_columns(self) -> set[str]:
         """The columns whose cells stand in the prompts, going by the first rows."""
         first_items = self._items.read(range(min(len(self._items), _INSPECTED_ROWS)))
-        prompts = ["\n".join(turn.text for turn in item.request.messages) for item in first_items]
+        prompts = []
+        for item in first_items:
+            prompts.append("\n".join(turn.text for turn in item.request.messages))
+
         shown = set()
         for column in self.columns:
             cells = list(islice(self._texts(column), len(prompts)))
@@ -48,11 +51,17 @@ class Questions:
         return shown
 
     def cells(self, columns: Collection[str], *, by_name: bool = True) -> list[int] | None:
-        """For each item, a hash of its cells in these columns. None if they do not tell the prompts apart."""
+        """Return a hash of each item's cells in these columns, or None if they do not tell the prompts apart.
+
+        Unless `by_name`, it makes no difference which of the columns a cell is in.
+        """
         if not columns:
             return None
-        rows = zip(*(self._texts(column) for column in sorted(columns)), strict=True)
-        hashes = [hash(row if by_name else tuple(sorted(row))) for row in rows]
+        texts_by_column = [self._texts(column) for column in sorted(columns)]
+        rows: Iterator[tuple[str, ...]] = zip(*texts_by_column, strict=True)
+        if not by_name:
+            rows = (tuple(sorted(row)) for row in rows)
+        hashes = [hash(row) for row in rows]
         if len(set(hashes)) < len(set(self.prompts)):
             return None
         return hashes
@@ -63,21 +72,29 @@ class Questions:
                 yield _text(value)
 
 
-def contents(first: Questions, second: Questions) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
-    """Yield each way to identify both runs' questions, as a hash for each item of either run."""
+def ways_to_identify(first: Questions, second: Questions) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+    """Yield each way to identify both runs' questions, as a hash for each item of the first run and of the second.
+
+    The first way is by the whole prompts. The others are by cells, and so also hold where the templates differ.
+    """
     yield first.prompts, second.prompts
+
     shown_in_both = first.shown_columns & second.shown_columns
-    shown_in_either = (first.shown_columns | second.shown_columns) & first.columns.keys() & second.columns.keys()
     ways = [(first.cells(shown_in_both), second.cells(shown_in_both))]
+
+    common_columns = first.columns.keys() & second.columns.keys()
+    shown_in_either = (first.shown_columns | second.shown_columns) & common_columns
     if shown_in_either != shown_in_both:
         ways.append((first.cells(shown_in_either), second.cells(shown_in_either)))
+
     if first.shown_columns != second.shown_columns:  # The tables may name the same columns differently.
-        ways.append(
-            (first.cells(first.shown_columns, by_name=False), second.cells(second.shown_columns, by_name=False))
-        )
-    for ours, theirs in ways:
-        if ours and theirs:
-            yield ours, theirs
+        first_cells = first.cells(first.shown_columns, by_name=False)
+        second_cells = second.cells(second.shown_columns, by_name=False)
+        ways.append((first_cells, second_cells))
+
+    for first_hashes, second_hashes in ways:
+        if first_hashes and second_hashes:
+            yield first_hashes, second_hashes
 
 
 def numbered(keys: Sequence[Hashable]) -> list[Hashable]:

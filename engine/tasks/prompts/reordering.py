@@ -1,9 +1,13 @@
-"""Finding an order of a prompt's parts that would share more. Of each cell, only a checksum and a length are held."""
+"""Finding an order of a prompt's parts under which the prompts would share longer prefixes.
+
+The result is only advice for the plan: no prompt is changed. Of each cell, only a checksum and a length are held.
+"""
 
 import zlib
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import dropwhile, islice, takewhile
 
 import numpy as np
 
@@ -23,108 +27,205 @@ _PROMISING_SHARE = 0.9
 _PROBED_ITEMS = 64
 _QUOTED_CHARS = 40
 
+# For prompts with no template, these stand in for columns: the earlier messages, the start of the last message that is
+# marked as shared, and the rest of the last message before its ending.
+_EARLIER = "earlier"
+_START = "start"
+_OWN = "own"
+
 
 def better_template(table: PromptTable, template: Template) -> Reordering | None:
-    """Constant text first, then the columns that repeat, and then the rest as it stood."""
+    """Return a better order for a template's parts, or None if none promises to save much.
+
+    Constant text goes first, then the columns whose cells repeat, and then the rest as it stood.
+    """
     parts = template.parts()
-    first = next(number for number, part in enumerate(parts) if part.names)
-    if len(template.names) == 1 and not any(map(_is_long_text, parts[first:])):
+    after_opening = dropwhile(lambda part: not part.names, parts)
+    if len(template.names) == 1 and not any(map(_is_long_text, after_opening)):
         return None
-    draws, keys = table.settings.get("samples", 1), list(dict.fromkeys(template.keys))
-    columns = _Columns(keys, ([text_of(cells[key]) for key in keys] for cells in table.cells()), draws)
-    order = columns.best_order(parts)
-    before, after = columns.levels(parts), columns.levels([parts[number] for number in order])
-    if not _is_promising(before, after):
+
+    samples = table.settings.get("samples", 1)
+    keys = list(dict.fromkeys(template.keys))
+    cells = _CellDigests(keys, _cell_texts(table, keys), items_per_row=samples)
+    order = cells.best_order(parts)
+    levels_before = cells.levels(parts)
+    levels_after = cells.levels([parts[number] for number in order])
+    if not _is_promising(levels_before, levels_after):
         return None
-    reordered, subsets, messages = Template.joined(parts, order), sample(after), {}
-    wanted = _positions(subsets)
-    rows = {position // draws for position in wanted}
-    for row, cells in zip(range(max(rows) + 1), table.cells(), strict=False):
-        if row in rows:
-            text = reordered.fill(cells) if any(text_of(cells[key]).strip() for key in keys) else ""
-            messages[row] = table.shared.before([Message("user", text)])
-    by_position = {position: messages[position // draws] for position in wanted}
-    return Reordering(_moves(parts, order), reordered.source, sample(before), subsets, by_position)
+
+    reordered = Template.joined(parts, order)
+    subsets = sample(levels_after)
+    messages = _messages_from_template(table, reordered, _positions(subsets), samples)
+    return Reordering(_describe_move(parts, order), reordered.source, sample(levels_before), subsets, messages)
 
 
 def better_ending(items: ItemTable) -> Reordering | None:
-    """A long ending that the prompts' last messages share, moved to the start of those messages."""
+    """Return the advice to move a long ending that the prompts' last messages share to the start of those messages.
+
+    The result is None if there is no such ending, or if moving it promises to save little.
+    """
     probed = items.read(range(0, len(items), len(items) // _PROBED_ITEMS + 1))
     ending = _common_ending(item.request.messages[-1] for item in probed)
-    own, *parts = Template(["", ending], ["own"]).parts()
-    if len(ending) < MIN_PREFIX_CHARS or not (parts and _is_long_text(parts[0])):
+    own, *ending_parts = Template(["", ending], [_OWN]).parts()
+    if len(ending) < MIN_PREFIX_CHARS or not ending_parts or not _is_long_text(ending_parts[0]):
         return None
-    moved, *cue = parts
-    reordered = Template.joined([own, *parts], [1, 0, *range(2, len(parts) + 1)])
+    moved, *cue = ending_parts  # A cue such as "Answer:" stays at the end.
 
-    def cells(request: Request) -> list[str]:
-        """The earlier messages, the shared start of the last one, and what it has of its own."""
-        *earlier, last = request.messages
-        start = "".join(last.parts[:-1])
-        return ["".join(message.text for message in earlier), start, last.text.removesuffix(ending)[len(start) :]]
-
-    def messages(request: Request) -> Sequence[Message]:
-        *earlier, last = request.messages
-        text = last.text.removesuffix(ending)
-        if text == last.text or not text.strip():
-            return request.messages
-        return [*earlier, replace(last, content=reordered.fill({"own": text}))]
-
-    columns = _Columns(["earlier", "start", "own"], (cells(item.request) for item in items.read(range(len(items)))))
-    earlier, start = Template.of_column("earlier"), Template.of_column("start")
-    before, after = columns.levels([earlier, start, own, *parts]), columns.levels([earlier, moved, start, own, *cue])
-    if not _is_promising(before, after):
+    rows = (_pieces_before_ending(item.request, ending) for item in items.read(range(len(items))))
+    cells = _CellDigests([_EARLIER, _START, _OWN], rows)
+    earlier = Template.of_column(_EARLIER)
+    start = Template.of_column(_START)
+    levels_before = cells.levels([earlier, start, own, moved, *cue])
+    levels_after = cells.levels([earlier, moved, start, own, *cue])
+    if not _is_promising(levels_before, levels_after):
         return None
-    positions = _positions(subsets := sample(after))
-    by_position = {at: messages(item.request) for at, item in zip(positions, items.read(positions), strict=True)}
+
+    parts = [own, moved, *cue]
+    reordered = Template.joined(parts, [1, 0, *range(2, len(parts))])
+    subsets = sample(levels_after)
+    positions = _positions(subsets)
+    messages = {}
+    for position, item in zip(positions, items.read(positions), strict=True):
+        messages[position] = _with_ending_moved(item.request, ending, reordered)
+
     move = f"move the text that ends the prompts, {_quoted(moved.fill({}))}, to the start of its message"
-    return Reordering(move, None, sample(before), subsets, by_position)
+    return Reordering(move, None, sample(levels_before), subsets, messages)
 
 
-class _Columns:
-    """Which items have equal cells, and how long these are."""
+class _CellDigests:
+    """The checksum and the length of each cell, which show how much the rows would share in any order of the parts."""
 
-    def __init__(self, keys: Sequence[str], rows: Iterable[Sequence[str]], draws: int = 1) -> None:
-        """Each row makes `draws` items."""
-        figures = array("I")
+    def __init__(self, keys: Sequence[str], rows: Iterable[Sequence[str]], items_per_row: int = 1) -> None:
+        """Read the rows, each of which has one text for each of the columns that `keys` names."""
+        digests = array("I")
         for row in rows:
             for text in row:
-                figures.extend((zlib.crc32(text.encode()), len(text)))
-        self._figures, self._draws = np.asarray(figures).reshape(-1, len(keys), 2), draws
-        self._keys, self._whole = keys, np.zeros(len(self._figures), np.int64)
+                digests.extend((zlib.crc32(text.encode()), len(text)))
+        by_cell = np.asarray(digests).reshape(-1, len(keys), 2)  # (rows, columns, checksum and length)
+
+        self._checksums = {key: by_cell[:, column, 0] for column, key in enumerate(keys)}
+        self._lengths = {key: by_cell[:, column, 1] for column, key in enumerate(keys)}
+        self._zeros = np.zeros(len(by_cell), np.int64)
+        self._items_per_row = items_per_row
 
     def best_order(self, parts: Sequence[Template]) -> list[int]:
-        """Of the parts that repeat, the one goes first that would cost most if it came after all the others."""
-        distinct, repeating, joint = {}, {}, self._whole
+        """Return the parts' numbers in the order that promises to share the most.
+
+        Constant parts that open the template stay there, and the long constant ones join them. The long parts that
+        repeat come next, led by the one that would cost most if it came after all the others. The rest stay in order.
+        """
+        distinct_counts = []
+        mean_chars_of_repeating = {}
+        joint_groups = self._zeros
         for number, part in enumerate(parts):
-            chars, firsts = self._chars(part), np.unique(self._split(self._whole, part), return_index=True)[1]
-            distinct[number] = len(firsts)
-            if chars.sum() - chars[firsts].sum() >= _LONG_CHARS * len(chars):
-                repeating[number], joint = float(chars.mean()), self._split(joint, part)
-        most = int(joint.max()) + 1
-        leading = range(next((number for number in distinct if distinct[number] > 1), len(parts)))
-        constant = (number for number in repeating if distinct[number] == 1)
-        by_gain = sorted(repeating, key=lambda number: repeating[number] * (distinct[number] - most))
-        return list(dict.fromkeys([*leading, *constant, *by_gain, *distinct]))
+            chars = self._chars(part)
+            _, first_rows = np.unique(self._split(self._zeros, part), return_index=True)
+            distinct_counts.append(len(first_rows))
+
+            repeated_chars = chars.sum() - chars[first_rows].sum()
+            if repeated_chars >= _LONG_CHARS * len(chars):
+                mean_chars_of_repeating[number] = float(chars.mean())
+                joint_groups = self._split(joint_groups, part)
+        joint_count = int(joint_groups.max()) + 1
+
+        def chars_saved_by_leading(number: int) -> float:
+            return mean_chars_of_repeating[number] * (joint_count - distinct_counts[number])
+
+        numbers = range(len(parts))
+        opening = takewhile(lambda number: distinct_counts[number] == 1, numbers)
+        constant = [number for number in mean_chars_of_repeating if distinct_counts[number] == 1]
+        repeating = sorted(mean_chars_of_repeating, key=chars_saved_by_leading, reverse=True)
+        return list(dict.fromkeys([*opening, *constant, *repeating, *numbers]))
 
     def levels(self, parts: Sequence[Template]) -> list[Level]:
-        """The first is what all prompts begin with. Each other ends with a long part, or with the last."""
-        levels, groups, chars = [Level(self._whole, self._whole)], self._whole, self._whole
+        """Divide the prompts, with their parts in this order, into the stretches that groups of items share.
+
+        The first level is what all prompts begin with. Each other one ends with a long part, or with the last part.
+        """
+        levels = [Level(self._zeros, self._zeros)]
+        groups = self._zeros
+        pending_chars = self._zeros
         for number, part in enumerate(parts, start=1):
-            groups, chars = self._split(groups, part), chars + self._chars(part)
-            if groups.max() == levels[-1].groups.max():
-                levels[-1], chars = Level(groups, levels[-1].chars + chars), self._whole
-            elif chars.mean() >= _LONG_CHARS or number == len(parts):
-                levels, chars = [*levels, Level(groups, chars)], self._whole
-        return [Level(groups.repeat(self._draws), chars.repeat(self._draws)) for groups, chars in levels]
+            groups = self._split(groups, part)
+            pending_chars = pending_chars + self._chars(part)
+            splits_no_group = groups.max() == levels[-1].groups.max()
+            if splits_no_group:
+                levels[-1] = Level(groups, levels[-1].chars + pending_chars)
+                pending_chars = self._zeros
+            elif pending_chars.mean() >= _LONG_CHARS or number == len(parts):
+                levels.append(Level(groups, pending_chars))
+                pending_chars = self._zeros
+
+        repeats = self._items_per_row
+        return [Level(level.groups.repeat(repeats), level.chars.repeat(repeats)) for level in levels]
 
     def _split(self, groups: Numbers, part: Template) -> Numbers:
+        """Divide each group of rows by their cells in this part's columns."""
         for key in part.keys:
-            groups = split_groups(groups, self._figures[:, self._keys.index(key), 0].astype(np.int64))
+            groups = split_groups(groups, self._checksums[key].astype(np.int64))
         return groups
 
     def _chars(self, part: Template) -> Numbers:
-        return sum((self._figures[:, self._keys.index(key), 1] for key in part.keys), self._whole + part.own_chars)
+        """Return the length of this part in each row."""
+        chars = self._zeros + part.own_chars
+        for key in part.keys:
+            chars += self._lengths[key]
+        return chars
+
+
+def _cell_texts(table: PromptTable, keys: Sequence[str]) -> Iterator[list[str]]:
+    for cells in table.cells():
+        yield [text_of(cells[key]) for key in keys]
+
+
+def _messages_from_template(
+    table: PromptTable, template: Template, positions: Sequence[int], items_per_row: int
+) -> dict[int, Sequence[Message]]:
+    """Return the messages that the items at these positions would have under this template."""
+    wanted_rows = {position // items_per_row for position in positions}
+    messages_by_row = {}
+    for row, cells in enumerate(islice(table.cells(), max(wanted_rows) + 1)):
+        if row not in wanted_rows:
+            continue
+        text = ""
+        if any(text_of(cells[key]).strip() for key in template.keys):
+            text = template.fill(cells)
+        messages_by_row[row] = table.shared.before([Message("user", text)])
+    return {position: messages_by_row[position // items_per_row] for position in positions}
+
+
+def _common_ending(messages: Iterable[Message]) -> str:
+    """Return the text that all the messages end with.
+
+    It is empty if one is not the user's, since an assistant's last message is the start of the reply.
+    """
+    reversed_ending = None
+    for message in messages:
+        if message.role != "user":
+            return ""
+        reversed_text = message.text[::-1]
+        if reversed_ending is None:
+            reversed_ending = reversed_text
+        reversed_ending = reversed_ending[: common_length(reversed_ending, reversed_text)]
+    return (reversed_ending or "")[::-1]
+
+
+def _pieces_before_ending(request: Request, ending: str) -> list[str]:
+    """Return a prompt's texts for the columns `_EARLIER`, `_START` and `_OWN`."""
+    *earlier_messages, last = request.messages
+    earlier = "".join(message.text for message in earlier_messages)
+    start = "".join(last.parts[:-1])
+    own = last.text.removesuffix(ending)[len(start) :]
+    return [earlier, start, own]
+
+
+def _with_ending_moved(request: Request, ending: str, reordered: Template) -> Sequence[Message]:
+    """Return the request's messages with the last one reordered, if it has the ending and some text before that."""
+    *earlier_messages, last = request.messages
+    own = last.text.removesuffix(ending)
+    if own == last.text or not own.strip():
+        return request.messages
+    return [*earlier_messages, replace(last, content=reordered.fill({_OWN: own}))]
 
 
 def _is_long_text(part: Template) -> bool:
@@ -136,29 +237,35 @@ def _is_promising(before: Sequence[Level], after: Sequence[Level]) -> bool:
 
 
 def _positions(subsets: Sequence[Subset]) -> list[int]:
-    return sorted({position for subset in subsets for position in subset.positions})
+    """Return the positions of the items that are in any of the subsets, in order."""
+    positions: set[int] = set()
+    for subset in subsets:
+        positions.update(subset.positions)
+    return sorted(positions)
 
 
-def _common_ending(messages: Iterable[Message]) -> str:
-    """Nothing if one is not the user's: an assistant's last message is the start of the reply."""
-    backwards = None
-    for message in messages:
-        text = message.text[::-1] if message.role == "user" else ""
-        backwards = text if backwards is None else backwards[: common_length(backwards, text)]
-    return (backwards or "")[::-1]
+def _describe_move(parts: Sequence[Template], order: Sequence[int]) -> str:
+    """Say in words which parts go before which. The new order must differ from the old."""
+    start = 0
+    while order[start] == start:
+        start += 1
+    end = start
+    while list(order[end:]) != sorted(order[end:]):
+        end += 1
 
-
-def _moves(parts: Sequence[Template], order: Sequence[int]) -> str:
-    start = next(place for place, number in enumerate(order) if place != number)
-    end = next(place for place in range(start, len(order)) if list(order[place:]) == sorted(order[place:]))
-    *moved, overtaken = (_quoted(parts[number].source) for number in order[start : end + 1])
+    moved = [_quoted(parts[number].source) for number in order[start:end]]
+    overtaken = _quoted(parts[order[end]].source)
     return f"move {' and then '.join(moved)} before {overtaken}"
 
 
 def _quoted(text: str) -> str:
-    """On one line, and without its middle if it is long."""
+    """Return the text in quotes, on one line, and without its middle if it is long."""
     text = " ".join(text.split())
-    if len(text) > 2 * _QUOTED_CHARS:
-        start, end = text[:_QUOTED_CHARS], text[-_QUOTED_CHARS // 2 :]
-        text = f"{start.rpartition(' ')[0] or start} ... {end.partition(' ')[2] or end}"
-    return f'"{text}"'
+    if len(text) <= 2 * _QUOTED_CHARS:
+        return f'"{text}"'
+
+    start = text[:_QUOTED_CHARS]
+    end = text[-_QUOTED_CHARS // 2 :]
+    whole_words_of_start = start.rpartition(" ")[0] or start
+    whole_words_of_end = end.partition(" ")[2] or end
+    return f'"{whole_words_of_start} ... {whole_words_of_end}"'
