@@ -44,7 +44,7 @@ def check_reply(reply: Reply, request: Request, backend: Backend) -> Reply:
         ContextOverflowError: The server did not read the whole prompt.
     """
     # A live call's prompt is checked before its reply is stored, so that a resume asks it again.
-    if reply.route == "batch" and hasattr(backend, "was_shortened") and backend.was_shortened(request, reply):
+    if reply.route == "batch" and backend.was_shortened(request, reply):
         raise shortened_prompt_error(reply)
     if request.unsent:
         reply = _with_dropped(reply, request.unsent)

@@ -46,7 +46,9 @@ def closing_answer(lines: Sequence[Line], kind: AnswerKind, question: str) -> Me
 
 def stressed_answer(line: Line, kind: AnswerKind) -> str | None:
     """Return the number in bold of a line such as "Answer: She makes **$18** a day.", or None."""
-    if len(sentences_of(line.text)) > 1 or _QUALIFIER.search(line.text) or "=" in line.text:
+    if len(line.text) > MAX_SENTENCE_CHARACTERS or len(sentences_of(line.text)) > 1:
+        return None
+    if _QUALIFIER.search(line.text) or "=" in line.text:
         return None
     result = _only_bold(line.written, line.text, kind)
     if result is None or not kind.may_end_in_prose(result.answer) or not _is_whole(line.text, result):

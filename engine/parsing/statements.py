@@ -49,7 +49,7 @@ _PLAIN_SENTENCE = re.compile(
 
 _CONDITION = re.compile(r"\b(?:if|unless|whether|suppos\w+|otherwise)\b[^.!?]*\Z", re.IGNORECASE)
 _RETRACTION = re.compile(
-    r"""(?: \A | [.!?,(][ ]? | \bbut[ ] ) (?: wait | actually | oops | sorry | hmm+ | correction | no[,.] ) (?!\w)
+    r"""(?: ^ | [.!?,(][ ]? | \b(?:but|no)[ ] ) (?: wait | actually | oops | sorry | hmm+ | correction | no[,.] ) (?!\w)
       | \b (?: on[ ](?:second[ ]thought|reflection) | I[ ]meant? | (?:my|made[ ]an?)[ ](?:mistake|error) | reconsider
              | scratch[ ]that | that(?:[ ]is|['\u2019]s)[ ](?:wrong|not[ ]right) | (?:could|might)[ ]also[ ]be ) \b""",
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ...backend import Backend, has_identity, native_tokenizer, reasons, require_schema
+from ...backend import Backend
+from ...calls import require_schema
 from ...errors import FanshotError, RequestError, UsageError, unknown
 from ...hosted.account import charges
 from ...items.table import ItemTable
 from ...message import Message
+from ...store.formats import migrations
 from ...store.manifest import JobRecord
 from ...study import DEFAULT_LIMIT
 from ...tables import Source
@@ -154,7 +156,7 @@ class Inputs:
     def _earlier_draws(self, backend: Backend) -> Mapping[str, Any] | None:
         """Return what the folder recorded about this model's prompts, or None if the model is new to it."""
         for job in self._recorded:
-            if has_identity(backend, job.identity):
+            if migrations().backend_for_record(backend, job.identity) is backend:
                 return job.draws
         return None
 
@@ -166,7 +168,7 @@ class Inputs:
             method=PROBABILITY,
             is_chat=_takes_turns(backend),
             settings=self._design.settings,
-            is_reasoning=reasons(backend),
+            is_reasoning=backend.reasons,
         )
         return replace(scorer, method=self._method(backend, scorer, may_constrain=may_constrain))
 
@@ -282,7 +284,7 @@ def _can_score(backend: Backend, scorer: Prompter) -> bool:
 
     An API may refuse log-probabilities only once it is called, so it is asked for them only if the user says so.
     """
-    tokenizer = native_tokenizer(backend)
+    tokenizer = backend.native_tokenizer
     if not tokenizer:
         return False
     request = replace(scorer, examples=scorer.examples[:1]).request("a")

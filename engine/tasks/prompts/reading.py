@@ -27,10 +27,9 @@ _ALTERNATIVE = re.compile(r"(?: \w+)?,? or |/\w|, \w(?:,|\.?\Z)")
 _MIN_STEM_LETTERS = 3
 
 _NOT_ONE_ANSWER = re.compile(r"\b(?:or|not|never|cannot)\b|n['\u2019]t|[?:]\Z", re.IGNORECASE)
-_SOMETHING_IS_X = re.compile(
-    r"(?:The|It|This|That)\b[^,]*?(?: is| are| was| were|'s) (?P<answer>[^ ]+|(?:[A-Z]\S* ?)+)"
-)
-_X_IS_THE_SOMETHING = re.compile(r"(?!The|It|This|That)(?P<answer>(?:[A-Z]\S* )+)(?:is|are|was|were) the [^,]+")
+_NAME = r"[A-Z]\S*(?: [A-Z]\S*)*"
+_SOMETHING_IS_X = re.compile(rf"(?:The|It|This|That)\b[^,]*?(?: is| are| was| were|'s) (?P<answer>\S+|{_NAME})")
+_X_IS_THE_SOMETHING = re.compile(rf"(?!(?:The|It|This|That)\b)(?P<answer>{_NAME}) (?:is|are|was|were) the [^,]+")
 _LABEL = re.compile(r"\A(?!wrong|incorrect|note)[^\W\d_]{2,}(?:: |\uff1a)", re.IGNORECASE)
 """A word and a colon before the answer, in any language."""
 _MAX_EXTRA_WORDS = 2
@@ -132,7 +131,7 @@ class _FreeText(_GoldKind):
     def read(self, phrase: str) -> str | None:
         if comparable(phrase) in self._accepted:  # What looks like a reason or a second sentence may belong to it.
             return phrase.removesuffix(".")
-        sentence = sentences_of(phrase)[0]
+        sentence = sentences_of(phrase[:MAX_SENTENCE_CHARACTERS])[0]
         answer = re.split(REASON, sentence, maxsplit=1)[0].removesuffix(".")
         if _NOT_ONE_ANSWER.search(sentence.partition(", not ")[0]):
             return None
@@ -140,7 +139,7 @@ class _FreeText(_GoldKind):
         for form in (_SOMETHING_IS_X, _X_IS_THE_SOMETHING):
             match = form.fullmatch(answer)
             if match:
-                return match["answer"].strip()
+                return match["answer"]
         if len(answer.split()) > self._max_words or _is_short_sentence(sentence, self._max_words):
             return None
         return _LABEL.sub("", answer) or None
