@@ -17,7 +17,6 @@ from ..engine.errors import UsageError
 from ..engine.loading.setups import Models
 from ..engine.options import Flag, HelpGroup, Option, Options, RunOptions
 from ..engine.store.folder import RunFolder
-from ..engine.tables.export import check_output
 from ..engine.tasks.commands import make_specs
 from ..engine.tasks.task import Command, Task
 from .execute import ExitCode, execute, refresh_report, watched
@@ -65,7 +64,7 @@ def run_task(task: Task, values: dict[str, Any]) -> None:
     with stdout_reserved():
         specs = make_specs([command])
     for spec in specs:
-        execute(spec, run_options, as_json=own.as_json)
+        execute(spec, as_json=own.as_json)
 
 
 class _ResumeOptions(Options):
@@ -90,19 +89,10 @@ def resume(values: dict[str, Any]) -> None:
     """
     own = _ResumeOptions(**pick(values, _ResumeOptions.declared()))
     run_options = RunOptions(**pick(values, RUN_OPTIONS))
+    model_options = {**pick(values, _RESUMABLE_MODEL_OPTIONS), "base_url": own.base_url}
     with stdout_reserved():
-        spec = open_run(own.path).spec(
-            base_url=own.base_url,
-            budget_usd=run_options.budget_usd,
-            shard=str(run_options.shard) if run_options.shard else None,
-            concurrency=run_options.concurrency,
-            dry_run=run_options.dry_run,
-            **pick(values, _RESUMABLE_MODEL_OPTIONS),
-        )
-
-    if run_options.output:
-        check_output(spec.folder, run_options.output, len(spec.jobs), spec.config)
-    execute(spec, run_options, as_json=own.as_json)
+        spec = open_run(own.path).spec(run_options, model_options)
+    execute(spec, as_json=own.as_json)
 
 
 def status(path: Folder, as_json: Json = False) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 
 import typer
 
+from ..engine.engine import Engine
 from ..engine.errors import BudgetError, FatalError, UsageError, describe
 from ..engine.events import Listener
-from ..engine.options import RunOptions
 from ..engine.run import Run
-from ..engine.runner import Progress, Runner, plan_run
+from ..engine.runner import Progress, Runner
 from ..engine.spec import RunSpec
 from ..engine.store.folder import RunFolder
 from ..engine.store.journal import Journal
@@ -59,10 +59,11 @@ class Outcome:
         return ExitCode.COMPLETE
 
 
-def execute(spec: RunSpec, options: RunOptions, *, as_json: bool) -> None:
+def execute(spec: RunSpec, *, as_json: bool) -> None:
     """Show a spec's plan, or else run it, show its summary and write its report."""
+    options = spec.options
     if options.dry_run:
-        plan = run_to_end(plan_run(spec))
+        plan = run_to_end(Engine.plan(spec))
         if as_json:
             show_json(plan.as_json())
         else:
@@ -70,7 +71,7 @@ def execute(spec: RunSpec, options: RunOptions, *, as_json: bool) -> None:
         return
 
     resume = resume_command(spec.folder.path, options.shard)
-    outcome = run_specs([spec], resume, wait=options.wait)
+    outcome = run_specs([spec], resume)
     [run] = outcome.runs
     [summary] = outcome.summaries
     if options.output:
@@ -89,13 +90,13 @@ def exit_with(code: ExitCode) -> None:
         raise typer.Exit(code)
 
 
-def run_specs(specs: Sequence[RunSpec], resume: str, *, wait: bool) -> Outcome:
+def run_specs(specs: Sequence[RunSpec], resume: str) -> Outcome:
     """Run the specs under the live display. `resume` is the command with which the user can carry on."""
     folders = [spec.folder for spec in specs]
     budget_stop = None
     try:
         with watched(folders, resume) as progress:
-            journals = run_to_end(Runner(wait=wait, progress=progress).run(specs))
+            journals = run_to_end(Runner(progress=progress).run(specs))
     except BudgetError as error:
         journals = [Journal(folder.journal) for folder in folders]
         budget_stop = str(error)
@@ -111,8 +112,8 @@ def run_specs(specs: Sequence[RunSpec], resume: str, *, wait: bool) -> Outcome:
         run = Run(spec.folder.path, journal)
         summary = run.status()
         summary["results"] = str(spec.folder.results)
-        if spec.shard:
-            summary["shard"] = str(spec.shard)
+        if spec.options.shard:
+            summary["shard"] = str(spec.options.shard)
             summary["shard_complete"] = spec.shard_is_complete(journal)
         runs.append(run)
         summaries.append(summary)

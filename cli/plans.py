@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 from rich.table import Table
 
-from ..engine.hosted.ledger import Spending
 from ..engine.hosted.pricing import Route
-from ..engine.plan import Plan, Quote, RouteQuote
+from ..engine.plan import Plan, Quote, RouteQuote, RunPlan
 from ..engine.report.terminal import compact_table
-from ..engine.runner import RunPlan
 from ..engine.spec import Job
 from ..engine.wording import counted, dollar_range, dollars
 from .terminal import show, show_list, stdout
@@ -26,11 +24,11 @@ def show_plan(run_plan: RunPlan) -> None:
 
     for note in run_plan.notes:
         show(note, style="yellow")
-    _show_totals(run_plan.quotes, run_plan.budget_usd, run_plan.spending)
+    _show_totals(run_plan)
 
 
 def _show_job(job: Job, plan: Plan) -> None:
-    show(f"Plan for {job.setup.label}", style="bold")
+    show(f"Plan for {job.label}", style="bold")
     if plan.errors:
         show(f"{counted(len(plan.errors), 'item')} will fail.", style="yellow")
         show_list([f"{item}: {error}" for item, error in plan.errors.items()], "item")
@@ -126,16 +124,17 @@ def _table_of_routes(quote: Quote) -> Table:
     return table
 
 
-def _show_totals(quotes: Sequence[Quote], budget_usd: float | None, spending: Spending) -> None:
+def _show_totals(plan: RunPlan) -> None:
+    quotes = plan.quotes
     if len(quotes) > 1 and all(quote.chosen.low_usd is not None for quote in quotes):
         show()
         show(f"In all: {total_cost(quotes)}.", style="bold")
-    if spending.reserved_usd:
-        show(f"This includes what open batches hold, which is not sent again: up to {dollars(spending.reserved_usd)}.")
-    if budget_usd is None or not quotes:
+    if plan.reserved_usd:
+        show(f"This includes what open batches hold, which is not sent again: up to {dollars(plan.reserved_usd)}.")
+    if plan.budget_usd is None or not quotes:
         return
 
-    left_usd = budget_usd - spending.spent_usd
+    left_usd = plan.budget_usd - plan.spent_usd
     warnings = budget_warnings(quotes, left_usd)
     for warning in warnings:
         stdout.print(warning, style="yellow")

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+from ..engine.engine import Engine
 from ..engine.errors import UsageError, located
 from ..engine.options import Flag, Options, RunOptions
-from ..engine.runner import plan_run
 from ..engine.spec import RunSpec
 from ..engine.store.folder import RunFolder
 from ..engine.tasks.commands import make_specs
@@ -54,7 +54,7 @@ def sweep(values: dict[str, Any]) -> None:
         return
 
     resume = _resume_command(own, run_options)
-    outcome = run_specs(list(specs.values()), resume, wait=run_options.wait)
+    outcome = run_specs(list(specs.values()), resume)
     summaries = dict(zip(specs, outcome.summaries, strict=True))
     for name, run in zip(specs, outcome.runs, strict=True):
         if not own.as_json:
@@ -133,7 +133,7 @@ def _exit(outcome: Outcome, summaries: Mapping[str, dict[str, Any]], resume: str
 
 
 def _show_plans(specs: Mapping[str, RunSpec], *, as_json: bool) -> None:
-    plans = {name: run_to_end(plan_run(spec)) for name, spec in specs.items()}
+    plans = {name: run_to_end(Engine.plan(spec)) for name, spec in specs.items()}
     if as_json:
         show_json({"studies": {name: plan.as_json() for name, plan in plans.items()}})
         return

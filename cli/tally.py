@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..engine.events import BackendReady, BatchesChecked, Event, ItemDone, Paused, Quiet, Replied, Spent
-from ..engine.request import Reply
+from ..engine.reply import Reply
 from ..engine.solving import REPLIED
 from ..engine.wording import counted, dollars
 

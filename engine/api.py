@@ -1,24 +1,25 @@
 """The calls that programs make. docs/python.md is their guide.
 
-Each call turns its arguments into a `Command`, as the command line does, and then carries that out.
+Each call turns its arguments into a `Command`, as the command line does, and python_calls.py carries that out.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, Unpack, overload
 
 import pyarrow as pa
 
+from .background import await_call
 from .errors import UsageError
-from .loading.turns import turn_for_blocking_call
 from .options import RunKeywords
-from .run import Run, execute_spec
+from .python_calls import carry_out, refuse_endless_wait, stream_rows
+from .run import Run
+from .sampling import CommonSamplingKeywords, SamplingKeywords
 from .store.folder import RunFolder
 from .store.paths import local_path
 from .study import ONE_REPLY, Item, Study
 from .tables.frames import Frame, is_frame
 from .tasks.classify.options import ClassifyKeywords
-from .tasks.commands import make_specs
 from .tasks.prompts.task import PromptKeywords
 from .tasks.python_commands import (
     FolderName,
@@ -29,6 +30,7 @@ from .tasks.python_commands import (
     own_study_command,
 )
 from .tasks.task import Command
+from .threads import in_daemon_thread
 
 PlanJson = dict[str, Any]
 """A plan, as `--dry-run --json` prints it."""
@@ -49,14 +51,14 @@ TableLike: TypeAlias = Path | Run | _HasColumns | _HasColumnNames | pa.RecordBat
 Prompts: TypeAlias = Iterable[Prompt] | Iterable[Mapping[str, Any]] | TableLike
 
 
-class RunPromptsKeywords(RunKeywords, PromptKeywords, total=False):
+class RunPromptsKeywords(RunKeywords, SamplingKeywords, PromptKeywords, total=False):
     """The keywords of `run_prompts`. `choices` and `sample` go only with a list of prompts."""
 
     choices: Iterable[str] | None
     sample: int | None
 
 
-class RunClassifyKeywords(RunKeywords, ClassifyKeywords, total=False):
+class RunClassifyKeywords(RunKeywords, CommonSamplingKeywords, ClassifyKeywords, total=False):
     """The keywords of `classify`."""
 
 
@@ -117,7 +119,98 @@ def run_prompts(
         table = run_prompts(model, ["What is the capital of Peru?"], out="runs/capitals", max_tokens=10)
         print(table["text"].to_pylist())
     """
-    return _carry_out(_prompts_command(model, prompts, out, {**keywords, "dry_run": dry_run}))
+    return carry_out(_prompts_command(model, prompts, out, {**keywords, "dry_run": dry_run}))
+
+
+@overload
+async def run_prompts_async(
+    model: OneOrMoreModels,
+    prompts: Prompts,
+    *,
+    out: FolderName,
+    dry_run: Literal[False] = False,
+    **keywords: Unpack[RunPromptsKeywords],
+) -> pa.Table: ...
+@overload
+async def run_prompts_async(
+    model: OneOrMoreModels,
+    prompts: Prompts,
+    *,
+    out: FolderName,
+    dry_run: Literal[True],
+    **keywords: Unpack[RunPromptsKeywords],
+) -> PlanJson: ...
+@overload
+async def run_prompts_async(
+    model: OneOrMoreModels, prompts: Prompts, *, out: FolderName, dry_run: bool, **keywords: Unpack[RunPromptsKeywords]
+) -> pa.Table | PlanJson: ...
+async def run_prompts_async(
+    model: OneOrMoreModels,
+    prompts: Prompts,
+    *,
+    out: FolderName,
+    dry_run: bool = False,
+    **keywords: Unpack[RunPromptsKeywords],
+) -> pa.Table | PlanJson:
+    """Do what `run_prompts` does, without blocking the event loop.
+
+    Cancelling the task stops the run, and keeps what finished. Calls that share a model take turns.
+
+    Args:
+        model: A model from `load`, or a list of several.
+        prompts: A list of prompts or a table, as for `run_prompts`.
+        out: The run folder.
+        dry_run: If true, return the plan, and ask and write nothing.
+        **keywords: The settings and the options of `run_prompts`.
+
+    Returns:
+        The same Arrow table as `run_prompts`, or the same plan.
+
+    Raises:
+        UsageError: An argument, the input or the set-up is wrong.
+        BudgetError: The budget is reached. What finished is kept.
+        FatalError: A fault would hit every prompt, such as a full disk. What finished is kept.
+
+    Example:
+        table = await run_prompts_async(model, ["What is the capital of Peru?"], out="runs/capitals")
+    """
+    command = await in_daemon_thread(lambda: _prompts_command(model, prompts, out, {**keywords, "dry_run": dry_run}))
+    refuse_endless_wait(command)
+    return await await_call(lambda stop: carry_out(command, stop=stop))
+
+
+def stream_prompts(
+    model: OneOrMoreModels, prompts: Prompts, *, out: FolderName, **keywords: Unpack[RunPromptsKeywords]
+) -> Generator[dict[str, Any], None, None]:
+    """Do what `run_prompts` does, and give each row as soon as it is finished.
+
+    The run begins when the first row is asked for, and does not wait for the reader. Leaving the loop early, or
+    closing the iterator, stops the run and keeps what finished.
+
+    Args:
+        model: A model from `load`, or a list of several.
+        prompts: A list of prompts or a table, as for `run_prompts`.
+        out: The run folder.
+        **keywords: The settings and the options of `run_prompts`.
+
+    Returns:
+        An iterator over the rows, each as a dict with the results' columns. A model's stored rows come first, and the
+        order is not the input's.
+
+    Raises:
+        UsageError: An argument, the input or the set-up is wrong.
+        BudgetError: The budget is reached. The iterator raises this after the last row that finished.
+        FatalError: A fault would hit every prompt, such as a full disk. This also comes after the last row.
+
+    Example:
+        for row in stream_prompts(model, ["Hello!", "Goodbye!"], out="runs/greetings", max_tokens=10):
+            print(row["id"], row["text"])
+    """
+    command = _prompts_command(model, prompts, out, keywords)
+    if command.dry_run:
+        raise UsageError("A dry run has no rows; use run_prompts for the plan.")
+    refuse_endless_wait(command)
+    return stream_rows(command)
 
 
 @overload
@@ -185,11 +278,11 @@ def run_study(
     """
     keywords["dry_run"] = dry_run
     if not isinstance(study, str):
-        return _carry_out(own_study_command(model, study, items, out, keywords))
+        return carry_out(own_study_command(model, study, items, out, keywords))
 
     if items is not None:  # A command may have an option of that name, as `fanshot blm` does.
         keywords["items"] = items
-    return _carry_out(named_study_command(model, study, out, keywords))
+    return carry_out(named_study_command(model, study, out, keywords))
 
 
 @overload
@@ -255,7 +348,7 @@ def classify(
         print(table["prediction"].to_pylist())
     """
     tables = {"examples": _as_table(examples, "examples"), "inputs": _as_table(inputs, "inputs")}
-    return _carry_out(named_study_command(model, "classify", out, {**keywords, **tables, "dry_run": dry_run}))
+    return carry_out(named_study_command(model, "classify", out, {**keywords, **tables, "dry_run": dry_run}))
 
 
 def open_run(path: FolderName) -> Run:
@@ -293,16 +386,3 @@ def _as_table(given: Any, argument: str) -> Any:
     if is_frame(given) or isinstance(given, list):
         return Frame.of(given, argument)
     return given
-
-
-def _carry_out(command: Command) -> pa.Table | PlanJson:
-    """Make the command's spec and run it, or plan it. Other threads' calls with the same models go first."""
-    [models] = command.models
-    options = command.run_options
-    with turn_for_blocking_call(models.backends):
-        [spec] = make_specs([command])
-        results = execute_spec(spec, progress=options.progress, dry_run=options.dry_run, wait=options.wait)
-
-    if options.output and not options.dry_run:
-        Run(spec.folder.path).write_output(options.output)
-    return results

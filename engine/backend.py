@@ -6,6 +6,8 @@ from datetime import date
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
+from pydantic import BaseModel
+
 from . import kept_weights
 from .errors import RequestError, UsageError
 from .message import Message
@@ -89,6 +91,19 @@ class Permission(NamedTuple):
     """What it is granted for, such as one provider or one model."""
 
 
+class ModelSetup(BaseModel):
+    """How to load a model. run.json records one for each job, so that a resume can load the same model again."""
+
+    label: str
+    """The model's name in the results."""
+    backend: str
+    """The backend's name, such as "hf". It is empty for a model that a program made without `load`."""
+    arguments: dict[str, Any]
+    """The model's `name`, and the keywords of `load` as the user gave them."""
+    pins: dict[str, Any] = {}
+    """What the backend made of them, such as the commit for a branch. These take the arguments' place."""
+
+
 class Backend:
     """A language model that fanshot can ask. `load` returns one, and a subclass makes one of your own.
 
@@ -107,6 +122,8 @@ class Backend:
     """Everything about the model that can change an answer, as JSON. It is part of every request's key."""
     pins: Mapping[str, Any] = MappingProxyType({})
     """The choices that it made for itself, such as a branch's commit, as the options of `load` that repeat them."""
+    loaded_as: ModelSetup | None = None
+    """How `load` made it, or None if it was made in another way. This may hold a secret, so it is never recorded."""
     capacity: int = 8
     """The number of calls in flight that keeps it busy."""
     context_limit: int | None = None

@@ -110,7 +110,7 @@ class Engine:
 
     def _new_model(self, storage: Storage, backend: Backend, concurrency: int | None) -> Model:
         setup, backend = with_folders_keys(self._folder, setup_of(backend), backend)
-        backend = as_backend(backend)  # TRANSITIONAL
+        backend = as_backend(backend)
         if storage.budget_usd is not None:
             model_class(backend).require_price(backend, backend.identity.get("name", setup.label))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .backend import Backend
+from .backend import Backend, ModelSetup
 from .errors import UsageError
 from .items.sample import Reordering
 from .items.shards import Shard, divide
@@ -16,7 +16,6 @@ from .items.table import ItemTable
 from .options import RunOptions
 from .store.folder import RunFolder
 from .store.journal import Journal, Kind
-from .store.manifest import ModelSetup
 from .store.records import item_keys, stored_rows
 from .study import Study
 from .wrapped_backend import as_backend

@@ -36,7 +36,7 @@ class _ForwardedMember:
             return getattr(super(WrappedBackend, backend), self._name)
 
 
-_ABOUT_THE_WRAPPER = ("instance_id", "unload")
+_ABOUT_THE_WRAPPER = ("instance_id", "loaded_as", "unload")
 for _name in vars(Backend):
     if not _name.startswith("_") and _name not in _ABOUT_THE_WRAPPER:
         setattr(WrappedBackend, _name, _ForwardedMember(_name))
@@ -61,7 +61,7 @@ def as_backend(given: Any) -> Backend:
         UsageError: It is a model's name, or it lacks a member that every backend must have.
     """
     if isinstance(given, str):
-        raise UsageError(f"A model's name is not yet a model; pass fanshot.backends.load({given!r}).")
+        raise UsageError(f"A model's name is not yet a model; pass fanshot.load({given!r}).")
     for member in _REQUIRED_MEMBERS:
         if not hasattr(given, member):
             raise UsageError(f"A backend needs `{member}`, and this {type(given).__name__} has none.")

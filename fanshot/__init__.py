@@ -1,9 +1,9 @@
 """Resumable batch inference for prompts that share a long prefix.
 
 Example:
-    >>> from fanshot import load, run_prompts
-    >>> model = load("hf:HuggingFaceTB/SmolLM2-135M-Instruct")
-    >>> table = run_prompts(model, ["What is the capital of Peru?"], out="runs/capitals", max_tokens=10)
+    from fanshot import load, run_prompts
+    model = load("hf:HuggingFaceTB/SmolLM2-135M-Instruct")
+    table = run_prompts(model, ["What is the capital of Peru?"], out="runs/capitals", max_tokens=10)
 
 Each name is imported when it is first used, so `import fanshot` takes no time. docs/python.md is the guide.
 """
@@ -39,7 +39,9 @@ if TYPE_CHECKING:
         classify,
         open_run,
         run_prompts,
+        run_prompts_async,
         run_study,
+        stream_prompts,
     )
 else:  # A type checker must not see this function, or it would accept any misspelt name.
 
@@ -78,5 +80,7 @@ __all__ = [
     "load",
     "open_run",
     "run_prompts",
+    "run_prompts_async",
     "run_study",
+    "stream_prompts",
 ]

@@ -17,11 +17,12 @@ from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
-from ..backend import Backend
+from ..backend import Backend, ModelSetup
 from ..errors import UsageError, unknown
 from ..options import Flag, Option, Options, check_options
+from ..wrapped_backend import as_backend
 
 log = logging.getLogger(__name__)
 
@@ -44,41 +45,35 @@ _EXTRAS = {"hf": "local", "vllm": "vllm"}
 """For each built-in backend that needs further packages, the extra of fanshot that installs them."""
 
 
-class Origin(NamedTuple):
-    """How `load` made a backend."""
-
-    label: str
-    backend: str
-    name: str
-    options: Mapping[str, Any]
-
-
 def load(model: str, **options: Any) -> Backend:
     """Return the backend for a name like `hf:NAME` or `openai:NAME`. This is `fanshot.load` without its types."""
     backend_name, name = split_name(model)
     backend_name = backend_name or default_backend(name)
-    factory = find_factory(backend_name)
-    options = check_options(backend_options(backend_name), options, f"{backend_name} option")
+    if "name" in options:
+        raise unknown(f"{backend_name} option", "name", backend_options(backend_name))
+    return load_setup(ModelSetup(label=model, backend=backend_name, arguments={"name": name, **options}))
+
+
+def load_setup(setup: ModelSetup) -> Backend:
+    """Return the backend that a set-up describes. Its `loaded_as` holds the checked arguments."""
+    factory = find_factory(setup.backend)
+    given = setup.arguments | setup.pins
+    name = given.pop("name")
+    options = check_options(backend_options(setup.backend), given, f"{setup.backend} option")
 
     ray_model = _options_models()[_RAY]
     own_options = dict(options)
     ray_values = {keyword: own_options.pop(keyword) for keyword in ray_model.declared() if keyword in options}
     ray_options = ray_model(**ray_values)
 
-    backend = factory(name, **own_options)
-    if options.get(_RAY):
+    backend = as_backend(factory(name, **own_options))
+    if ray_values.get("ray"):
         wrapper = entry_points(group="fanshot.replicas")[_RAY].load()
-        backend = wrapper(backend, backend_name, {"name": name, **own_options}, ray_options)
+        backend = wrapper(backend, setup.backend, {"name": name, **own_options}, ray_options)
 
-    with suppress(AttributeError):  # A user's own class may refuse it. Only their program can then resume its run.
-        cast(Any, backend).origin = Origin(model, backend_name, name, options)
+    with suppress(AttributeError):  # A user's own class may be frozen. Only their program can then resume its run.
+        backend.loaded_as = ModelSetup(label=setup.label, backend=setup.backend, arguments={"name": name, **options})
     return backend
-
-
-def origin_of(backend: Backend) -> Origin | None:
-    """None for one that `load` did not make."""
-    origin = getattr(backend, "origin", None)
-    return origin if isinstance(origin, Origin) else None
 
 
 def split_name(model: str) -> tuple[str | None, str]:
@@ -138,10 +133,6 @@ def backend_options(backend_name: str) -> Mapping[str, Option]:
     if backend_name in models:
         return {**models[backend_name].declared(), **models[_RAY].declared()}
     return {**_options_in_signature(find_factory(backend_name)), **models[_RAY].declared()}
-
-
-def option_names(backend_name: str) -> list[str]:
-    return list(backend_options(backend_name))
 
 
 def model_options() -> dict[str, Option]:

@@ -4,14 +4,14 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ..backend import Backend, require_backend
+from ..backend import Backend
 from ..errors import UsageError
 from ..threads import is_inside_a_run
 
 _changed = threading.Condition()
 _in_blocking_calls: set[int] = set()
 _in_engines: set[int] = set()
-"""Both hold the `id` of backends, which need not be hashable."""
+"""Both hold the `instance_id` of backends, which need not be hashable."""
 
 
 @contextmanager
@@ -21,13 +21,13 @@ def turn_for_blocking_call(backends: Sequence[Backend]) -> Iterator[None]:
     Raises:
         UsageError: The wait might never end, since an open `Engine` has one of them, or the caller is itself a study.
     """
-    wanted = {require_backend(backend).instance_id for backend in backends}
+    wanted = {backend.instance_id for backend in backends}
     with _changed:
         while wanted & _in_blocking_calls and not is_inside_a_run():
             _changed.wait()
-        for backend in backends:
-            _require_free(backend)
+        require_free(backends)
         _in_blocking_calls.update(wanted)
+
     try:
         yield
     finally:
@@ -40,21 +40,22 @@ def turn_for_blocking_call(backends: Sequence[Backend]) -> Iterator[None]:
 def turn_for_engine(backend: Backend) -> Iterator[None]:
     """Keep the backend until the block ends. An event loop must not wait, so one that is in use is refused."""
     with _changed:
-        _require_free(backend)
-        _in_engines.add(require_backend(backend).instance_id)
+        require_free([backend])
+        _in_engines.add(backend.instance_id)
+
     try:
         yield
     finally:
         with _changed:
-            _in_engines.remove(require_backend(backend).instance_id)
+            _in_engines.remove(backend.instance_id)
 
 
-def _require_free(backend: Backend) -> None:
-    if (
-        require_backend(backend).instance_id in _in_blocking_calls
-        or require_backend(backend).instance_id in _in_engines
-    ):
-        name = backend.identity.get("name", "This model")
-        raise UsageError(
-            f"{name} is in use by another call or an open Engine; let that finish, or `load` the model a second time."
-        )
+def require_free(backends: Sequence[Backend]) -> None:
+    """Raise UsageError if a call or an open `Engine` has one of these backends."""
+    for backend in backends:
+        if backend.instance_id in _in_blocking_calls or backend.instance_id in _in_engines:
+            name = backend.identity.get("name", "This model")
+            raise UsageError(
+                f"{name} is in use by another call or an open Engine; let that finish, or `load` the model a second "
+                "time."
+            )

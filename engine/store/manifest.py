@@ -8,23 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ..backend import ModelSetup as ModelSetup  # TRANSITIONAL
 from .formats import FORMAT as FORMAT  # TRANSITIONAL
 
 OWN_STUDY = "python:"
 """This is put before the name of a program's own study, so that no registered study can ever have that name."""
-
-
-class ModelSetup(BaseModel):
-    """How to load a model again."""
-
-    label: str
-    """The model as the user named it, and as the results do."""
-    backend: str
-    """Empty for one that a program made for itself."""
-    arguments: dict[str, Any]
-    """The backend's, as the user gave them, `name` among them."""
-    pins: dict[str, Any] = {}
-    """What the backend made of them, such as the commit for a branch. These take their place."""
 
 
 class JobRecord(BaseModel):

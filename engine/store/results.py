@@ -1,7 +1,7 @@
 """The results table. It is derived from the items and the journal alone, so it can always be made again."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -90,11 +90,8 @@ class Results:
         self._manifest = manifest
         self._items = items
         self._journal = journal
-        self._derived: dict[str, pa.DataType] = {}
-        """The columns that the requests' settings call for, such as `parsed`."""
-        if study.has_users_requests:
-            self._derived = _derived_columns(items)
-        self.schema = pa.schema([*schema_of(study), *self._derived.items()])
+        self._columns = _Columns(study, items)
+        self.schema = self._columns.schema
         self._folder_without_journal: RunFolder | None = None
         """The folder, if its results table is all that is left of the replies."""
 
@@ -117,20 +114,12 @@ class Results:
             yield from self._batches_of_file(self._folder_without_journal, carried=carried)
             return
 
-        schema = self.schema
-        rows = _charge_once(self._rows())
-        if carried and self._derived:
-            schema = self._schema_for_replies()
-            rows = self._with_derived(rows, schema)
-
-        chunks = chunked(rows, _reply_bytes)
-        first_chunk = next(chunks, [])
-        cursor = Cursor(self._items[0].carried)
-        for chunk in chain([first_chunk], chunks):
-            if carried:
-                yield from self._with_carried(_as_batch(chunk, schema), chunk, cursor)
-            else:
-                yield _as_batch(chunk, schema)
+        rows = _charge_once(self._rows(), KeyIndex())
+        if carried:
+            yield from self._columns.for_users(rows, self._rows, Cursor(self._items[0].carried))
+        else:
+            for chunk in _chunks(rows):
+                yield _as_batch(chunk, self.schema)
 
     def write(self, folder: RunFolder) -> None:
         """Replace results.parquet. The journal must be flushed first."""
@@ -158,8 +147,7 @@ class Results:
         column_names = [field.name for field in study.columns]
         first_position = self._items[0].count_supporting()  # The carried columns are read from the first job's items.
         for position, ((item_id, data), rows) in enumerate(entries, start=first_position):
-            of_item = {name: data[name] for name in column_names if name in data}
-            of_item |= {"id": item_id, "model": job.model.label, _POSITION: position}
+            of_item = _cells_of_item(column_names, data, item_id, job.model.label, position)
             if rows is None:
                 rows = [PENDING]
             for row in rows:
@@ -170,11 +158,77 @@ class Results:
                     row = PENDING
                 yield of_item | row
 
-    def _schema_for_replies(self) -> pa.Schema:
+    def _batches_of_file(self, folder: RunFolder, *, carried: bool) -> Iterator[pa.RecordBatch]:
+        """Yield the stored table with today's columns. One that it lacks is filled with nulls."""
+        batches = folder.read_results()
+        if not carried:
+            batches = folder.with_item_ids(batches)
+        for batch in batches:
+            stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+            columns = {field.name: stored.pop(field.name, pa.nulls(len(batch), field.type)) for field in self.schema}
+            if carried:
+                columns |= stored
+            yield pa.record_batch(columns)
+
+
+class FinishedRows:
+    """Turns items into rows with the results' columns as they finish, while the run is still going.
+
+    It serves a study with no finisher and no supporting items, whose rows do not depend on other items.
+    """
+
+    def __init__(self, study: Study, items: Sequence[ItemTable]) -> None:
+        """`items` has the table of each of the run's jobs."""
+        self._column_names = [field.name for field in study.columns]
+        self._columns = _Columns(study, items)
+        self._cursor = Cursor(items[0].carried)
+        self._charged = KeyIndex()
+
+    def of_items(self, label: str, items: ItemTable, finished: Mapping[int, Sequence[Record]]) -> Iterator[Record]:
+        """Yield the rows of some of one model's items. `finished` has each item's stored rows, by its position."""
+        positions = sorted(finished)  # In this order, the input's columns are read in one pass.
+        rows = []
+        for position, (item_id, data) in zip(positions, items.read_data(positions), strict=True):
+            of_item = _cells_of_item(self._column_names, data, item_id, label, position)
+            rows += [of_item | row for row in finished[position]]
+
+        for batch in self._columns.for_users(_charge_once(rows, self._charged), lambda: rows, self._cursor):
+            yield from batch.to_pylist()
+
+
+class _Columns:
+    """The columns that users see: the stored ones, those derived from the replies, and the input's own."""
+
+    def __init__(self, study: Study, items: Sequence[ItemTable]) -> None:
+        self._items = items
+        self._derived: dict[str, pa.DataType] = {}
+        """The columns that the requests' settings call for, such as `parsed`."""
+        if study.has_users_requests:
+            self._derived = _derived_columns(items)
+        self.schema = pa.schema([*schema_of(study), *self._derived.items()])
+
+    def for_users(
+        self, rows: Iterable[Record], read_rows: Callable[[], Iterable[Record]], cursor: Cursor
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield the rows in batches, with all the columns.
+
+        Args:
+            rows: The rows.
+            read_rows: Returns the same rows again, from which the type of `parsed` is worked out.
+            cursor: A cursor over the input's own columns.
+        """
+        schema = self.schema
+        if self._derived:
+            schema = self._schema_for_replies(read_rows)
+            rows = self._with_derived(rows, schema)
+        for chunk in _chunks(rows):
+            yield from self._with_carried(_as_batch(chunk, schema), chunk, cursor)
+
+    def _schema_for_replies(self, read_rows: Callable[[], Iterable[Record]]) -> pa.Schema:
         """Return `schema` with a type for `parsed` that holds every reply. That takes a pass of its own over them."""
         if PARSED not in self._derived:
             return self.schema
-        replies = (row["text"] for row in self._rows() if row["status"] == "ok")
+        replies = (row["text"] for row in read_rows() if row["status"] == "ok")
         kind = widened(self._derived[PARSED], replies)
         return self.schema.set(self.schema.get_field_index(PARSED), pa.field(PARSED, kind))
 
@@ -203,17 +257,21 @@ class Results:
                 yield _joined(batch[: len(cells)], cells)
                 batch = batch[len(cells) :]
 
-    def _batches_of_file(self, folder: RunFolder, *, carried: bool) -> Iterator[pa.RecordBatch]:
-        """Yield the stored table with today's columns. One that it lacks is filled with nulls."""
-        batches = folder.read_results()
-        if not carried:
-            batches = folder.with_item_ids(batches)
-        for batch in batches:
-            stored = dict(zip(batch.schema.names, batch.columns, strict=True))
-            columns = {field.name: stored.pop(field.name, pa.nulls(len(batch), field.type)) for field in self.schema}
-            if carried:
-                columns |= stored
-            yield pa.record_batch(columns)
+
+def _cells_of_item(
+    column_names: Sequence[str], data: Mapping[str, Any], item_id: str, label: str, position: int
+) -> Record:
+    """Return the cells that all of an item's rows have."""
+    cells = {name: data[name] for name in column_names if name in data}
+    cells |= {"id": item_id, "model": label, _POSITION: position}
+    return cells
+
+
+def _chunks(rows: Iterable[Record]) -> Iterator[list[Record]]:
+    """Yield the rows in chunks that each make one batch. There is always at least one, which may be empty."""
+    chunks = chunked(rows, _reply_bytes)
+    yield next(chunks, [])
+    yield from chunks
 
 
 def _joined(batch: pa.RecordBatch, cells: pa.RecordBatch) -> pa.RecordBatch:
@@ -283,9 +341,8 @@ def _may_fit_now(row: Record, job: JobRecord) -> bool:
     return row.get(CONTEXT_LIMIT) not in (None, job.context_limit)
 
 
-def _charge_once(rows: Iterator[Record]) -> Iterator[Record]:
-    """Leave a reply's cost in the first row that uses it, and set it to 0 in the others."""
-    charged = KeyIndex()
+def _charge_once(rows: Iterable[Record], charged: KeyIndex) -> Iterator[Record]:
+    """Leave a reply's cost in the first row that uses it, and set it to 0 in the others. `charged` has those seen."""
     for row in rows:
         if row.get("cost_usd"):
             key = bytes.fromhex(row["key"])

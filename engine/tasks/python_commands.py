@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..backend import Backend, require_backend
+from ..backend import Backend
 from ..errors import UsageError, unknown
 from ..items.draws import drawn_by, separate_draws
 from ..items.table import ItemTable
@@ -21,6 +21,7 @@ from ..store.paths import local_path
 from ..store.results import OWN_COLUMNS
 from ..study import ONE_REPLY, UNASKABLE, Item, Study
 from ..tables.frames import Frame
+from ..wrapped_backend import as_backend
 from .prompts.reordering import better_ending
 from .prompts.row import read_listed_messages
 from .prompts.task import PromptOptions
@@ -97,7 +98,7 @@ def _as_models(model: OneOrMoreModels) -> list[Models]:
     given = model if isinstance(model, list | tuple) else [model]
     if not given:
         raise UsageError("Name one or more models.")
-    return [Models(backends=[require_backend(backend) for backend in given])]
+    return [Models(backends=[as_backend(backend) for backend in given])]
 
 
 def _checked_settings(given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -59,6 +59,10 @@ class Judge(NamedTuple):
     items: Callable[[Sequence[Job], Backend], ItemTable]
     """Makes its items from the other models' jobs and its own backend."""
 
+    @property
+    def label(self) -> str:
+        return f"{self.model} (judge)"
+
 
 @dataclass(frozen=True)
 class Dataset:

@@ -16,7 +16,7 @@ from fanshot.benchmarks.flare import LANGUAGES
 from fanshot.benchmarks.flare.data import generate
 from fanshot.benchmarks.flare.task import PAPER_MODEL_OPTIONS, Axes
 from fanshot.engine import UsageError
-from fanshot.engine.loading.setups import Models, open_models
+from fanshot.engine.loading.setups import BackendPool, Models, open_models
 from fanshot.engine.store.folder import RunFolder
 
 
@@ -93,10 +93,12 @@ def test_an_audit_finds_a_flipped_label(release):
 
 def test_the_preset_sets_the_dtype_of_local_models_only(tmp_path):
     names = {name: name for name in (f"hf:{SMOL}", "scratch:transformer", "openai:a")}
-    setups = [setup for setup, _ in open_models(Models(names), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), {})]
+    setups = [setup for setup, _ in open_models(Models(names), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), BackendPool())]
     limits = [(setup.arguments.get("dtype"), setup.arguments.get("max_model_len")) for setup in setups]
     assert limits == [("float16", None), (None, None), (None, None)]
-    [(_, backend)] = open_models(Models(backends=[load(f"hf:{SMOL}")]), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), {})
+    [(_, backend)] = open_models(
+        Models(backends=[load(f"hf:{SMOL}")]), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), BackendPool()
+    )
     assert backend.pins["dtype"] == "float16"
 
 
