@@ -14,7 +14,8 @@ from scripted import rows_in
 from fanshot.backends import load
 from fanshot.benchmarks.flare import LANGUAGES
 from fanshot.benchmarks.flare.data import generate
-from fanshot.benchmarks.flare.task import PAPER_MODEL_OPTIONS, Axes
+from fanshot.benchmarks.flare.options import Axes
+from fanshot.benchmarks.flare.task import PAPER_MODEL_OPTIONS
 from fanshot.engine import UsageError
 from fanshot.engine.loading.setups import BackendPool, Models, open_models
 from fanshot.engine.store.folder import RunFolder

@@ -8,7 +8,7 @@ from pathlib import Path
 from commands import FANSHOT, SUPPORT, fanshot, fanshot_json, finish, start, wait_until
 from scripted import Sleeper, essence, rows_in
 
-from fanshot.benchmarks.equivalence import vectors
+from fanshot.benchmarks.equivalence import embedding
 from fanshot.engine import Engine, Reply, Request
 from fanshot.engine.items.shards import Shard
 from fanshot.engine.loading.setups import Models
@@ -67,14 +67,14 @@ def test_a_shard_waits_for_the_one_that_embeds_to_leave_the_folder(tmp_path, mon
             stored.set()
             await asyncio.sleep(0.5)
 
-    monkeypatch.setattr(vectors, "load_embedder", lambda *_: Embedder("0"))
+    monkeypatch.setattr(embedding, "load_embedder", lambda *_: Embedder("0"))
     stored = threading.Event()
     (first := threading.Thread(target=asyncio.run, args=[first_shard()])).start()
     assert stored.wait(60)
     command = Command(
         find_task("equivalence"), {}, {}, [Models({"toy": "scripted:toy"})], tmp_path, RunOptions(shard=Shard(1, 2))
     )
-    vectors.embed("hf:any", ["cat"], command)
+    embedding.embed("hf:any", ["cat"], command)
     assert not RunFolder(tmp_path).in_use()
     first.join()
 

@@ -82,7 +82,7 @@ def test_the_commands_read_a_study_that_only_its_program_has(tmp_path):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda out: run_prompts("hf:name", ["a"], out=out), "pass fanshot.backends.load"),
+        (lambda out: run_prompts("hf:name", ["a"], out=out), "pass fanshot.load"),
         (lambda out: run_prompts(object(), ["a"], out=out), "needs `identity`"),
         (lambda out: run_prompts([Scripted()] * 2, ["a"], out=out), "each once"),
         (lambda out: run_prompts(Scripted(), "abc", out=out), "put one prompt in a list"),
