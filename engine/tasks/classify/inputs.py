@@ -23,6 +23,7 @@ from ...tables import Source
 from ...tables.carrying import carried_columns
 from ...tables.records import MissingColumnError, Table, folded
 from ...tables.template import Template
+from ...wrapped_backend import as_backend
 from ..sources import open_source
 from ..task import JobInputs
 from .examples import Example, draw, read_examples, without_outsized
@@ -126,12 +127,12 @@ class Inputs:
         """Return one model's items, and the record of how they were made."""
         is_plain = False
         is_beside_hosted = self._design.has_hosted_model
-        earlier_draws = self._earlier_draws(backend)
+        earlier_draws = self._earlier_draws(as_backend(backend))
         if earlier_draws is not None:
             is_plain = _is_plain(earlier_draws)
             is_beside_hosted = earlier_draws.get("beside_hosted", False)
 
-        prompter = self._prompter(backend, may_constrain=not is_plain)
+        prompter = self._prompter(as_backend(backend), may_constrain=not is_plain)
         nearest = self._nearest(is_on_by_default=not (is_plain or is_beside_hosted or charges(backend)))
         items = self._item_table(prompter, nearest)
 
