@@ -11,7 +11,6 @@ from ...engine.items.table import ItemTable
 from ...engine.options import Flag, Options
 from ...engine.tasks.options import split_lists
 from ...engine.tasks.task import Command, Dataset, JobInputs, Task
-from ...engine.wrapped_backend import as_backend
 from .conversation import STUDY
 from .design import Design
 from .embedding import costs_money, embed
@@ -105,9 +104,7 @@ def dataset(
         places, variance = vectors.principal_components()
         return JobInputs(items, {"embeddings": source, "places": places, "variance": variance})
 
-    return Dataset(
-        lambda backend: inputs(thinking=as_backend(backend).reasons), experiment.config, costs_money=costs_money(source)
-    )
+    return Dataset(lambda backend: inputs(thinking=backend.reasons), experiment.config, costs_money=costs_money(source))
 
 
 def _split_names(texts: list[str] | None) -> list[str] | None:

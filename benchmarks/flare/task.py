@@ -16,7 +16,6 @@ from ...engine.options import Flag
 from ...engine.report.terminal import Line
 from ...engine.tasks.task import Command, Dataset, JobInputs, Task
 from ...engine.threads import run_to_end
-from ...engine.wrapped_backend import as_backend
 from . import release
 from .audit import audit_folder, audit_lines, count_wrong_labels
 from .languages import LANGUAGES
@@ -75,7 +74,7 @@ def _inputs_for(sweep: Sweep, backend: Backend) -> JobInputs:
         return JobInputs(items, sweep.draws(symbol_maps={}))
 
     symbol_maps = sweep.symbol_maps(backend.tokenizer)
-    items = ItemTable.build(lambda: sweep.items(symbol_maps, thinking=as_backend(backend).reasons))
+    items = ItemTable.build(lambda: sweep.items(symbol_maps, thinking=backend.reasons))
     return JobInputs(items, sweep.draws(symbol_maps))
 
 

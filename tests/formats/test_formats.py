@@ -21,6 +21,7 @@ from fanshot.benchmarks.flare.scratch import backend as scratch
 from fanshot.benchmarks.flare.scratch import training
 from fanshot.engine import Engine, Request
 from fanshot.engine.api import open_run
+from fanshot.engine.errors import UsageError
 from fanshot.engine.keys import keyer
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.journal import Journal, Kind
@@ -50,7 +51,7 @@ def test_a_stored_folder_resumes_and_asks_only_what_is_missing(version, study, t
     assert not asked & answered
 
 
-def test_a_transformer_of_format_1_keeps_its_answers_and_says_how_it_was_trained(tmp_path, monkeypatch, capsys):
+def test_a_transformer_of_format_1_keeps_its_answers_and_says_how_it_was_trained(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "MAX_EPOCHS", 2)
     folder = shutil.copytree(STORED / "scratch", tmp_path / "scratch")
 
@@ -58,8 +59,8 @@ def test_a_transformer_of_format_1_keeps_its_answers_and_says_how_it_was_trained
         return [(row["key"], row["probability"]) for row in rows if row["status"] == "ok"]
 
     before = answers(rows_in(folder))
-    assert invoke("resume", folder) == 2
-    assert "a recipe that fanshot no longer has" in " ".join(capsys.readouterr().err.split())
+    with pytest.raises(UsageError, match="a recipe that fanshot no longer has"):
+        invoke("resume", folder)
     assert (len(before), len(rows_in(folder)), answers(rows_in(folder))) == (6, 8, before)
     assert invoke("report", folder) == 0
     assert "the best of 2 by validation loss" in (folder / "report/text/methods.txt").read_text()

@@ -9,6 +9,7 @@ from ....engine.report.stats import binomial_tail
 from ..outcomes import Group, Instance
 
 _STRICT_LEVEL = 0.01
+"""The level of significance at which a model is taken to keep its wrong first guesses."""
 
 
 def gains_of_all(group: Group, relation: str) -> list[int]:
@@ -28,8 +29,8 @@ def gains_of_all(group: Group, relation: str) -> list[int]:
             gains.append(group.gain(instance.results(directions)))
             continue
         opposed = _opposed_directions(instance, keeps_first_guesses=keeps_first_guesses)
-        lost = [direction for direction in directions if opposed.intersection(design.rests_on(direction))]
-        gains.append(all_wrong * len(lost))
+        failed = [direction for direction in directions if opposed.intersection(design.rests_on(direction))]
+        gains.append(all_wrong * len(failed))
     return gains
 
 
