@@ -69,7 +69,7 @@ def test_a_transformer_of_format_1_keeps_its_answers_and_says_how_it_was_trained
     options = ["--languages", "first,majority", "--shots", 4, "--tests", 4, "--out", folder]
     assert invoke("flare", "--model", "scratch:transformer-2", *options) == 0
     assert len(answers(rows_in(folder))) == 16
-    [earlier] = (folder / "earlier").rglob("*.parquet")
+    earlier = max((folder / "earlier").glob("*.parquet"))
     assert answers(pq.read_table(earlier).to_pylist()) == before
 
 
