@@ -98,4 +98,4 @@ class Account(Feature):
 
 def charges(backend: Backend) -> TypeGuard[HostedBackend]:
     """Return whether the backend is a hosted one, whose calls cost money."""
-    return hasattr(backend, "offers")
+    return isinstance(backend, HostedBackend)

@@ -7,7 +7,7 @@ import pytest
 from hosted import DEEPSEEK, GEMINI, HAIKU, LUNA, MINI, PLAIN, bodies, plan, run, short, statuses
 from standin import answer
 
-from fanshot.backends.api.providers.wire import top_tokens
+from fanshot.backends.api.providers.reply_parts import top_tokens
 from fanshot.engine import UsageError
 from fanshot.engine.study import Row, Study
 

@@ -28,5 +28,5 @@ def test_the_bound_covers_the_body(server, keywords):
             bound = PromptSizer(backend).measure(asked).token_bound
         except (RequestError, UsageError):
             continue
-        body, _ = backend.body(HostedCall(asked.with_max_tokens(300), "", []))
+        body, _ = backend.remote.body(HostedCall(asked.with_max_tokens(300), "", []))
         assert text_bytes(body) <= bound, name
