@@ -11,14 +11,9 @@ from ..streaming.tables import StreamedTable
 from ..study import Study
 from .cells import Number
 from .columnar import Columnar
-from .ids import RowIds, tidy_id
+from .ids import tidy_id
 from .records import Table
-from .run_results import RUN_COLUMNS, distinguishing_columns, fill_template, is_result
-from .unaskable import UnaskableRows
-
-Ids = RowIds  # TEMPORARY
-Unaskable = UnaskableRows  # TEMPORARY
-filled = fill_template  # TEMPORARY
+from .run_results import RUN_COLUMNS, distinguishing_columns, is_result
 
 log = logging.getLogger(__name__)
 
