@@ -146,7 +146,7 @@ def test_results_are_kept_if_the_middle_of_the_journal_is_damaged(tmp_path):
         ({"revision": "other"}, "cannot change revision"),
         ({"max_tokens": 3}, "cannot change max_tokens"),
         ({"concurrency": -1}, "from 1 up"),
-        ({"shard": (0, 2)}, "takes I/N"),
+        ({"shard": (0, 2)}, "text such as 0/4"),
     ],
 )
 def test_a_resume_records_no_option_that_it_cannot_honour(unfinished, options, cause):
