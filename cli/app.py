@@ -11,12 +11,13 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
+from ..benchmarks.speed.bench.command import bench
+from ..benchmarks.speed.gpu_check.command import gpu_check
 from ..engine.errors import FanshotError, UsageError
 from ..engine.report.terminal import Line
 from ..engine.tasks.options import called_with, options_of
 from ..engine.tasks.task import Task, all_tasks, find_task, task_names
 from .arguments import add_command
-from .bench import bench
 from .commands import (
     CANCEL_OPTIONS,
     RESUME_OPTIONS,
@@ -29,10 +30,9 @@ from .commands import (
     study_command_options,
 )
 from .execute import ExitCode
-from .gpu_check import gpu_check
 from .signals import exit_after_signal, handle_signals
 from .sweep import SWEEP_OPTIONS, sweep
-from .terminal import say, show, show_logs
+from .terminal import say, show, show_logs, stdout_reserved
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,8 @@ def make_app(first_word: str | None = None) -> typer.Typer:
     for function in (status, export, report):
         _add_function(app, function.__name__, function)
     add_command(app, "cancel", cancel, CANCEL_OPTIONS, cancel.__doc__)
-    _add_function(app, "bench", bench)
+    quiet_bench = stdout_reserved()(bench)  # What libraries print while it measures must not spoil `--json`.
+    _add_function(app, "bench", quiet_bench)
     _add_function(app, "gpu-check", gpu_check)
 
     own_commands = {command.name: command for command in app.registered_commands}

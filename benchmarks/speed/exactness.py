@@ -1,4 +1,4 @@
-"""How far fanshot's logits are from the true ones, beside what rounding accounts for."""
+"""Measures how far fanshot's logits are from the true ones, and how much of that rounding explains."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -8,60 +8,87 @@ import torch
 from torch import Tensor, nn
 
 _FLOAT32_TOLERANCE = 1e-3
-_TIMES_PLAIN_ERROR = 2
-"""Two passes in half precision round differently, and either may be the luckier."""
+_PLAIN_ERROR_FACTOR = 2
+"""How many times plain transformers' error is allowed. Two half-precision passes round differently, by chance."""
+
+LogitsByPrompt = Mapping[tuple[int, ...], list[Tensor]]
+"""For each prompt's token ids, the logits from which fanshot chose each token of the reply."""
 
 
 class Exactness(NamedTuple):
-    """Errors are the largest difference from a plain forward pass in float32."""
+    """The result of a check of logits. An error is the largest difference from a plain forward pass in float32."""
 
     logit_error: float
+    """fanshot's error."""
     plain_logit_error: float
-    """Of a plain forward pass in the model's own dtype."""
+    """The error of a plain forward pass in the model's own dtype."""
     logit_tolerance: float
+    """The largest error that counts as rounding."""
 
     @property
     def correct(self) -> bool:
+        """Whether rounding explains fanshot's error."""
         return self.logit_error <= self.logit_tolerance
 
 
-def exactness(model: Any, seen: Mapping[tuple[int, ...], list[Tensor]]) -> Exactness:
-    """`seen` has, by prompt, the logits from which fanshot chose each token."""
+class LogitsRecorder:
+    """An observer for `hf:` that keeps a copy of the logits of every step."""
 
-    def plain_logits() -> Tensor:
-        texts = ([*prompt, *(int(logits.argmax()) for logits in own[:-1])] for prompt, own in seen.items())
-        return torch.cat([_logits(model, text, len(own)) for text, own in zip(texts, seen.values(), strict=True)])
+    def __init__(self) -> None:
+        self.by_prompt: dict[tuple[int, ...], list[Tensor]] = {}
 
-    ours = torch.cat([torch.stack(logits) for logits in seen.values()])
-    true = plain = plain_logits()
+    def __call__(self, prompt: list[int], output: list[int], logits: Tensor) -> None:
+        steps = self.by_prompt.setdefault(tuple(prompt), [])
+        del steps[len(output) :]  # A step that is computed again replaces what was recorded from there on.
+        steps.append(logits.to("cpu", copy=True))
+
+
+def exactness(model: Any, observed: LogitsByPrompt) -> Exactness:
+    """Compare the logits of fanshot's greedy replies with those that transformers' model gives for the same text."""
+    fanshot_logits = torch.cat([torch.stack(steps) for steps in observed.values()])
+    plain_logits = _plain_logits(model, observed)
+
+    true_logits = plain_logits
     if model.dtype != torch.float32:
         with _in_float32(model):
-            true = plain_logits()
-    error, plain_error = (float((logits - true).abs().max()) for logits in (ours, plain))
-    return Exactness(error, plain_error, max(_FLOAT32_TOLERANCE, _TIMES_PLAIN_ERROR * plain_error))
+            true_logits = _plain_logits(model, observed)
+
+    error = _largest_difference(fanshot_logits, true_logits)
+    plain_error = _largest_difference(plain_logits, true_logits)
+    tolerance = max(_FLOAT32_TOLERANCE, _PLAIN_ERROR_FACTOR * plain_error)
+    return Exactness(error, plain_error, tolerance)
+
+
+def _largest_difference(first: Tensor, second: Tensor) -> float:
+    return float((first - second).abs().max())
 
 
 @torch.no_grad()
-def _logits(model: Any, tokens: list[int], last: int) -> Tensor:
-    """After each of the last tokens, from one forward pass with no cache."""
-    logits: Tensor = model(torch.tensor([tokens], device=model.device), logits_to_keep=last, use_cache=False).logits
-    return logits[0].float().cpu()
+def _plain_logits(model: Any, observed: LogitsByPrompt) -> Tensor:
+    """Return the logits of all the observed steps, from one forward pass for each prompt, with no cache."""
+    logits = []
+    for prompt, steps in observed.items():
+        reply = [int(step.argmax()) for step in steps[:-1]]
+        tokens = torch.tensor([[*prompt, *reply]], device=model.device)
+        result = model(tokens, logits_to_keep=len(steps), use_cache=False)
+        logits.append(result.logits[0].float().cpu())
+    return torch.cat(logits)
 
 
 @contextmanager
 def _in_float32(model: nn.Module) -> Iterator[None]:
-    """Each layer is widened only while it runs, since all of them might not fit."""
-    stored: list[tuple[nn.Parameter, Tensor]] = []
+    """Make the model compute in float32. A layer is widened only while it runs, since all of them might not fit."""
+    originals: list[tuple[nn.Parameter, Tensor]] = []
 
     def widen(layer: nn.Module, *_: object) -> None:
         for parameter in layer.parameters():
-            stored.append((parameter, parameter.data))
+            originals.append((parameter, parameter.data))
             parameter.data = parameter.data.float()
 
     def restore(*_: object) -> None:
-        for parameter, data in stored:
+        for parameter, data in originals:
             parameter.data = data
-        stored.clear()
+        originals.clear()
 
     with ExitStack() as hooks:
         for layer in _layers(model):
@@ -71,8 +98,10 @@ def _in_float32(model: nn.Module) -> Iterator[None]:
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    """Yield the blocks in the model's lists of layers, and the innermost modules outside those lists."""
     for child in module.children():
-        if isinstance(module, nn.ModuleList) or not any(True for _ in child.children()):
+        is_innermost = not list(child.children())
+        if isinstance(module, nn.ModuleList) or is_innermost:
             yield child
         else:
             yield from _layers(child)

@@ -55,7 +55,7 @@ SHAPES: dict[str, dict[str, Any]] = {
             "partial_rotary_factor": 0.75,
             "factor": 32.0,
             "short_factor": [1.0] * 48,
-            "long_factor": [1.0 + n for n in range(48)],  # Made up
+            "long_factor": [1.0 + n for n in range(48)],  # These are made up, not the published ones.
         },
         "tie_word_embeddings": True,
     },
@@ -88,3 +88,4 @@ SHAPES: dict[str, dict[str, Any]] = {
         "tie_word_embeddings": True,
     },
 }
+"""Each model's name, and the arguments of `AutoConfig.for_model` that give its dimensions."""

@@ -1,4 +1,4 @@
-"""A system's times and its peak memory."""
+"""Times a run through the engine, and holds the times and the peak memory of a system under test."""
 
 import asyncio
 import ctypes
@@ -12,71 +12,108 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from ...engine import UsageError
-from ...engine.backend import Backend
+from ...engine import Backend, Item, UsageError
 from ...engine.items.table import ItemTable
 from ...engine.runner import Runner
 from ...engine.spec import Job, RunSpec
 from ...engine.store.folder import RunFolder
 from ...engine.store.manifest import ModelSetup
-from ...engine.study import ONE_REPLY, Item
+from ...engine.study import ONE_REPLY
 
-_SAMPLE_SECONDS = 0.2
+_MEMORY_POLL_SECONDS = 0.2
 
 
-class Outcome(NamedTuple):
+class Generation(NamedTuple):
+    """One timed run of a system that takes and gives token ids."""
+
     seconds: float
     outputs: list[list[int]]
+    """The ids of each prompt's reply."""
     prefix_seconds: float = 0
-    """The part that more prompts would not add to."""
+    """The part of the time that went to the shared prefix, and that more prompts would not add to."""
+
+
+class EngineRun(NamedTuple):
+    """One timed run of fanshot."""
+
+    seconds: float
+    rows: list[dict[str, Any]]
+    """The rows of the results file."""
 
 
 @dataclass(eq=False)
 class Timing:
+    """What has been measured of one system so far."""
+
     system: str
+    """The system's name in the report."""
     seconds: list[float] = field(default_factory=list)
+    """The time of each round."""
     scaled_from_prompts: int | None = None
+    """If the time is an estimate, the number of prompts that were really run."""
     peak_bytes: int | None = None
     failure: str | None = None
+    """Why the system could not run, if it could not."""
     outputs: list[list[int]] = field(default_factory=list)
-
-    def record(self, outcome: Outcome) -> None:
-        self.seconds.append(outcome.seconds)
-        self.outputs = outcome.outputs
+    """The replies of the latest round."""
 
     @property
     def median_seconds(self) -> float:
         return median(self.seconds)
 
+    def record(self, generation: Generation) -> None:
+        """Add a round."""
+        self.seconds.append(generation.seconds)
+        self.outputs = generation.outputs
+
     @asynccontextmanager
-    async def watching(self, processes: Sequence[psutil.Process]) -> AsyncIterator[None]:
-        """Samples their resident memory."""
-
-        async def sample() -> None:
-            while True:
-                with suppress(psutil.Error):
-                    self.peak_bytes = max(self.peak_bytes or 0, sum(p.memory_info().rss for p in processes))
-                await asyncio.sleep(_SAMPLE_SECONDS)
-
-        with suppress(AttributeError, OSError):  # Else the system before would be counted too.
+    async def watching_memory(self, processes: Sequence[psutil.Process]) -> AsyncIterator[None]:
+        """Keep the peak of these processes' resident memory while the block runs."""
+        with suppress(AttributeError, OSError):  # Memory that the previous system freed must not count for this one.
             ctypes.CDLL(None).malloc_trim(0)
-        sampler = asyncio.create_task(sample())
+
+        polling = asyncio.create_task(self._poll_memory(processes))
         try:
             yield
         finally:
-            sampler.cancel()
+            polling.cancel()
+
+    async def _poll_memory(self, processes: Sequence[psutil.Process]) -> None:
+        while True:
+            with suppress(psutil.Error):
+                resident_bytes = sum(process.memory_info().rss for process in processes)
+                self.peak_bytes = max(self.peak_bytes or 0, resident_bytes)
+            await asyncio.sleep(_MEMORY_POLL_SECONDS)
 
 
-async def through_the_engine(backend: Backend, items: Sequence[Item]) -> tuple[float, list[dict[str, Any]]]:
-    """Seconds and rows. It times storing items, tokenizing, starting the backend, the journal and the results file."""
+async def through_the_engine(backend: Backend, items: Sequence[Item]) -> EngineRun:
+    """Answer the items in a new, temporary run folder, and time that.
+
+    The time includes storing the items, tokenizing, starting the backend, and writing the journal and the results.
+
+    Raises:
+        UsageError: An item was not answered, so the time would mean nothing.
+    """
     setup = ModelSetup(label="bench", backend="", arguments={})
     with TemporaryDirectory() as path:
-        folder, start = RunFolder(path), time.perf_counter()
+        folder = RunFolder(path)
+
+        start = time.perf_counter()
         job = Job(setup, backend, ItemTable.build(lambda: items))
         await Runner().run([RunSpec(folder, ONE_REPLY, [job])])
         seconds = time.perf_counter() - start
-        rows = [row for batch in folder.read_results() for row in batch.to_pylist()]
+
+        rows = []
+        for batch in folder.read_results():
+            rows += batch.to_pylist()
+
     for row in rows:
         if row["status"] != "ok":
             raise UsageError(f"fanshot did not answer {row['id']}: {row['error']}")
-    return seconds, rows
+    return EngineRun(seconds, rows)
+
+
+async def engine_seconds(backend: Backend, items: Sequence[Item]) -> float:
+    """Return only the time of `through_the_engine`, so that its rows do not stay in memory during the next round."""
+    run = await through_the_engine(backend, items)
+    return run.seconds

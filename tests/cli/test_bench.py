@@ -8,10 +8,13 @@ from transformers import AutoConfig
 from typer.testing import CliRunner
 
 from fanshot.backends.hf import model_runner
-from fanshot.benchmarks.speed import floor, parts, setup
+from fanshot.benchmarks.speed import floor
+from fanshot.benchmarks.speed.bench import parts
+from fanshot.benchmarks.speed.bench.contest import rank_peers
 from fanshot.benchmarks.speed.floor import Costs, Rates
-from fanshot.benchmarks.speed.measure import _ranked
-from fanshot.benchmarks.speed.timing import Outcome, Timing
+from fanshot.benchmarks.speed.random_models import random_model
+from fanshot.benchmarks.speed.shapes import SHAPES
+from fanshot.benchmarks.speed.timing import Generation, Timing
 from fanshot.cli.app import make_app
 
 BENCH = ["bench", "--shape", "tiny", "--shots", "10", "--tests", "5", "--max-tokens", "4", "--repeats", "2"]
@@ -19,7 +22,7 @@ BENCH = ["bench", "--shape", "tiny", "--shots", "10", "--tests", "5", "--max-tok
 
 @pytest.fixture(autouse=True)
 def tiny_shape(monkeypatch):
-    monkeypatch.setitem(setup.SHAPES, "tiny", {**TINY, "model_type": "qwen2"})
+    monkeypatch.setitem(SHAPES, "tiny", {**TINY, "model_type": "qwen2"})
     monkeypatch.setattr(floor, "_PROBE_SECONDS", 0)
     monkeypatch.setattr(floor, "_CPU_MATRIX_SIZE", 64)
 
@@ -63,11 +66,11 @@ def test_the_host_is_measured_with_equal_ids(monkeypatch):
 
 async def test_no_peer_leads_or_comes_close_on_a_scaled_time():
     async def really(seconds, timing):
-        return Outcome(seconds, [])
+        return Generation(seconds, [])
 
     guesses = {"flattered": (1, 30), "wronged": (12, 8), "right": (10, 10), "slow": (40, 40)}
     turns = {Timing(name, [guess], 2): partial(really, real) for name, (guess, real) in guesses.items()}
-    ranked = [(timing.system, timing.scaled_from_prompts) for timing in await _ranked(turns)]
+    ranked = [(timing.system, timing.scaled_from_prompts) for timing in await rank_peers(turns)]
     assert ranked == [("wronged", None), ("right", None), ("flattered", None), ("slow", 2)]
 
 
@@ -77,15 +80,15 @@ def test_the_floor_equals_a_worked_example():
     prefill, decode = 2 * 100 * 5 + 2 * 10 * 2 + 7 * 13, 2 * 100 * 2 + 2 * 10 * 2 + 7 * (4 + 5)
     assert costs.floor_seconds(prompts, 2, Rates(1, 1e9)) == prefill + decode
     assert costs.floor_seconds(prompts, 2, Rates(1e9, 1)) == 2 * (110 + 5 * 3) + 2 * (110 + 7 * 3)
-    smol = setup.random_model(AutoConfig.for_model(**setup.SHAPES["SmolLM2-135M"]), torch.float32, torch.device("meta"))
+    smol = random_model(AutoConfig.for_model(**SHAPES["SmolLM2-135M"]), torch.float32, torch.device("meta"))
     assert Costs.of(smol) == Costs(134_515_008 - 49_152 * 576, 49_152 * 576, 4 * 576 * 30, 2 * 192 * 30, 4)
 
 
 def parameters(config):
-    return setup.random_model(config, torch.float32, torch.device("meta")).num_parameters()
+    return random_model(config, torch.float32, torch.device("meta")).num_parameters()
 
 
 def test_the_shapes_have_their_models_sizes():
-    smol, qwen = (AutoConfig.for_model(**setup.SHAPES[name]) for name in ("SmolLM2-135M", "Qwen2.5-7B"))
+    smol, qwen = (AutoConfig.for_model(**SHAPES[name]) for name in ("SmolLM2-135M", "Qwen2.5-7B"))
     assert parameters(smol) == parameters(AutoConfig.from_pretrained(SMOL))
     assert parameters(qwen) == pytest.approx(7.61e9, rel=0.001)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fanshot.benchmarks.speed import gpu_check
+from fanshot.benchmarks.speed.gpu_check.supervisor import Workload, run_parts
 
 SMALL = {"shape": "SmolLM2-135M", "layers": 1, "prefix-tokens": 300, "strings": 4, "string-tokens": 20}
 OPTIONS = " ".join(f"--{name} {value}" for name, value in (SMALL | {"max-tokens": 16, "repeats": 1}).items())
@@ -28,7 +28,7 @@ def test_it_runs_end_to_end_and_a_part_that_fails_loses_no_other(tmp_path):
 
 
 def test_a_part_that_outlasts_its_time_is_stopped(tmp_path):
-    workload = gpu_check.Workload("SmolLM2-135M", 1, 300, 4, 20, 16, 1, "cpu", "float32", None)
-    gpu_check.gpu_check(workload, ["hf", "unshared"], 0.2, tmp_path / "out.json")
+    workload = Workload("SmolLM2-135M", 1, 300, 4, 20, 16, 1, "cpu", "float32", None)
+    run_parts(workload, ["hf", "unshared"], 0.2, tmp_path / "out.json")
     parts = json.loads((tmp_path / "out.json").read_text())["parts"]
     assert [part["failure"] for part in parts.values()] == ["It was stopped after 0 s."] * 2

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from models import SMOL
 
-from fanshot.backends import load
+from fanshot.benchmarks.speed.hooks import HookedBackend
 from fanshot.engine import run_prompts
 
 EXAMPLES, INPUTS, PARAGRAPH_WORDS, ROUNDS = 100, 40, 120, 3
@@ -29,7 +29,7 @@ def workload(folder):
 
 def main(folder):
     prompts, labels = workload(Path(folder))
-    backend = load(f"hf:{SMOL}")
+    backend = HookedBackend(SMOL)
     backend.lend(backend.load_weights())
     choices = {
         "2 labels": [f"{label}." for label in labels[:2]],

@@ -10,9 +10,9 @@ from random import Random
 import torch
 from transformers import AutoConfig
 
-from fanshot.backends import load
 from fanshot.backends.hf.weights import auto_class
-from fanshot.benchmarks.speed.setup import random_model, save_without_weights
+from fanshot.benchmarks.speed.hooks import HookedBackend
+from fanshot.benchmarks.speed.random_models import random_model, save_without_weights
 from fanshot.engine import Request
 from fanshot.engine.backend import Call
 
@@ -73,7 +73,7 @@ class Watched:
     """An `hf:` backend, asked with token ids, that keeps every logit that it computes."""
 
     def __init__(self, model, **options):
-        self.backend = load(f"hf:{model}", **options)
+        self.backend = HookedBackend(str(model), **options)
         self.backend.logits_observer = self._observe
         self.logits = defaultdict(list)
 

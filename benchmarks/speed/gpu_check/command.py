@@ -1,0 +1,110 @@
+"""The command `fanshot gpu-check`. Every start of the command line reads this file, so it imports heavy things late."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+from typer import Exit
+
+from ....engine.errors import UsageError, unknown
+from ....engine.loading.registry import find_factory
+from ....engine.options import Flag, Options
+from ....engine.report.terminal import Line
+from ..options import Count, Dtype, EngineArgs, Layers
+from ..shapes import SHAPES
+
+
+class GpuCheckOptions(Options):
+    """The flags of `fanshot gpu-check`."""
+
+    out: Annotated[Path, Flag("The report, as JSON. [default: gpu-check.json]", "FILE")] = Path("gpu-check.json")
+    part: Annotated[
+        list[str] | None, Flag("Run only correctness, hf, unshared, launches or vllm. Repeat for several.", "NAME")
+    ] = None
+
+    # The model
+    shape: Annotated[str, Flag("SmolLM2-135M suits a small GPU. [default: Qwen2.5-7B]", "NAME")] = "Qwen2.5-7B"
+    layers: Layers = None
+
+    # The workload
+    prefix_tokens: Annotated[Count, Flag("The prefix's length. [default: 11000]", "N")] = 11_000
+    strings: Annotated[Count, Flag("The number of prompts. [default: 100]", "N")] = 100
+    string_tokens: Annotated[Count, Flag("Each prompt's length after the prefix. [default: 1250]", "N")] = 1250
+    max_tokens: Annotated[int, Field(ge=2), Flag("The length of the long replies. [default: 256]", "N")] = 256
+
+    # How it is run
+    repeats: Annotated[Count, Flag("The number of timed rounds; the median counts. [default: 2]", "N")] = 2
+    minutes: Annotated[float, Field(ge=0), Flag("The time for all parts together. [default: 9.5]", "N")] = 9.5
+    dtype: Dtype = "auto"
+    device: Annotated[str, Flag("cuda, cuda:1, cpu... [default: cuda]", "NAME")] = "cuda"
+    vllm: Annotated[Path | None, Flag("The Python of an environment with vLLM. [default: this one]", "PYTHON")] = None
+    engine_args: EngineArgs = None
+
+
+def gpu_check(options: GpuCheckOptions) -> Iterator[Line]:
+    """Check and time a GPU in ten minutes, offline and with random weights.
+
+    It exits with 1 if a part fails, if logits are wrong, or if a kernel fails its start-up check.
+
+    \b
+    Example:
+      fanshot gpu-check --out gpu-check.json
+    """
+    find_factory("hf")  # If torch is missing, this says what to install.
+    from .summary import summary_lines
+    from .supervisor import Workload, run_parts
+
+    _check_shape(options.shape)
+    parts = _parts_in_order(options.part)
+    workload = Workload(
+        shape=options.shape,
+        layers=options.layers,
+        prefix_tokens=options.prefix_tokens,
+        strings=options.strings,
+        string_tokens=options.string_tokens,
+        max_tokens=options.max_tokens,
+        repeats=options.repeats,
+        device=_device_for(parts, options.device),
+        dtype=options.dtype,
+        vllm_python=str(options.vllm) if options.vllm else None,
+        engine_args=options.engine_args or {},
+    )
+
+    report = run_parts(workload, parts, 60 * options.minutes, options.out)
+    yield from summary_lines(report)
+    yield f"All figures are in {options.out}."
+    if not report["correct"]:
+        raise Exit(1)
+
+
+def _check_shape(shape: str) -> None:
+    """Check that a shape is one that fanshot's own Llama decoder runs."""
+    from ....backends.hf.models.llama import FAMILIES
+
+    usable_shapes = [name for name, settings in SHAPES.items() if settings["model_type"] in FAMILIES]
+    if shape not in usable_shapes:
+        raise unknown("shape", shape, usable_shapes)
+
+
+def _parts_in_order(named: list[str] | None) -> list[str]:
+    """Return the parts that the user named, or else all of them, in the order in which they run."""
+    from .supervisor import PART_SHARES
+
+    if not named:
+        return list(PART_SHARES)
+    for name in sorted(named):
+        if name not in PART_SHARES:
+            raise unknown("part", name, PART_SHARES)
+    return [name for name in PART_SHARES if name in named]
+
+
+def _device_for(parts: list[str], device: str) -> str:
+    """Return the device on which these parts run, and refuse a GPU that is not there."""
+    import torch
+
+    if parts == ["launches"]:  # Counting them needs no GPU.
+        return "cpu"
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise UsageError("PyTorch sees no GPU here; --part launches needs none, and --device cpu tries the rest.")
+    return device

@@ -1,0 +1,90 @@
+"""Runs vLLM for a benchmark. `vllm_client` starts this module with the Python of vLLM's own environment.
+
+It reads lines of JSON from standard input, and answers each with one line. The first line sets up the model, either
+for direct calls of `LLM.generate` or as `vllm:` through the engine. Each later line is one timed run, which begins with
+an empty prefix cache.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from typing import Any
+
+from ...backends.vllm.backend import VllmBackend
+from ...backends.vllm.processes import prepare_environment
+from ...engine import Item, Request
+from .timing import through_the_engine
+
+
+class _DirectCalls:
+    """vLLM as a hand-written script would call it."""
+
+    def __init__(self, model: str, dtype: str, max_model_len: int, engine_args: dict[str, Any]) -> None:
+        from vllm import LLM
+
+        self._llm = LLM(model, dtype=dtype, max_model_len=max_model_len, enable_prefix_caching=True, **engine_args)
+        self.run(prompts=[[1] * 40, [2] * 40], max_tokens=2)  # This warms it up.
+
+    def run(self, prompts: list[list[int]], max_tokens: int) -> dict[str, Any]:
+        from vllm import SamplingParams
+
+        self._llm.reset_prefix_cache()
+        settings = SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True, detokenize=False)
+
+        start = time.perf_counter()
+        results = self._llm.generate([{"prompt_token_ids": ids} for ids in prompts], settings, use_tqdm=False)
+        seconds = time.perf_counter() - start
+
+        outputs = [list(result.outputs[0].token_ids) for result in results]
+        return {"seconds": seconds, "outputs": outputs}
+
+
+class _KeptLoaded(VllmBackend):
+    """A `vllm:` backend that loads its model once. Closing it only empties the prefix cache."""
+
+    async def start(self) -> None:
+        if self._engine.llm is None:
+            await super().start()
+
+    async def close(self) -> None:
+        await self._engine.llm.reset_prefix_cache()
+
+
+class _ThroughFanshot:
+    """vLLM as `vllm:`, behind the engine."""
+
+    def __init__(self, model: str, **options: Any) -> None:
+        self._backend = _KeptLoaded(model, **options)
+        self._backend.eos_ids = frozenset()
+        self._event_loop = asyncio.Runner()  # The loaded engine belongs to one loop, so every run uses the same.
+        self.run(texts=["Warm up", "And again"], max_tokens=2)
+
+    def run(self, texts: list[str], max_tokens: int) -> dict[str, Any]:
+        items = [Item(str(number), Request(text, max_tokens=max_tokens)) for number, text in enumerate(texts)]
+        result = self._event_loop.run(through_the_engine(self._backend, items))
+        return {"seconds": result.seconds, "texts": [row["text"] for row in result.rows]}
+
+
+def _serve() -> None:
+    # The answers keep the real standard output. What vLLM prints goes to standard error, which is the log.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    prepare_environment()
+
+    setup = json.loads(sys.stdin.readline())
+    system: _ThroughFanshot | _DirectCalls
+    if setup.pop("through_fanshot"):
+        system = _ThroughFanshot(**setup)
+    else:
+        system = _DirectCalls(**setup)
+    print("{}", file=answers, flush=True)
+
+    for line in sys.stdin:
+        answer = system.run(**json.loads(line))
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
