@@ -1,4 +1,4 @@
-"""For models that cannot use shared-prefix attention: a prefix's cache is computed once, and copied for each prompt.
+"""Share prefixes in a model that cannot use shared-prefix attention, by copying a prefix's cache for each prompt.
 
 The cache is whatever the model makes, recurrent states included. Such a state cannot be cut back, so a prompt is
 computed in pieces, with a snapshot wherever another prompt parts from it. Prompts run one at a time.
@@ -6,8 +6,8 @@ computed in pieces, with a snapshot wherever another prompt parts from it. Promp
 
 from collections import deque
 from dataclasses import dataclass
-from itertools import chain, permutations
-from typing import Any, NamedTuple
+from itertools import permutations
+from typing import Any
 
 from torch import Tensor
 
@@ -19,13 +19,14 @@ from .plain_runner import PlainRunner, deepest_nodes
 from .sampler import Sampler
 from .sequence import Sequence
 
-_LEAST_SNAPSHOT_TOKENS = 16
+_MIN_SNAPSHOT_TOKENS = 16
 """A snapshot costs a forward pass of its own, so it must hold this many tokens more than the one before."""
-_LEAST_STEPWISE_SHARE = 0.85
-"""Where the rest goes one token at a time, a snapshot of less of the prompt than this would cost time."""
+_MIN_STEPWISE_SHARE = 0.85
+"""Some models continue a cache only one token at a time. A snapshot of less of the prompt than this then costs time."""
 
 
-class _Context(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Context:
     """Tokens that are computed, and the model's cache of them."""
 
     tokens: list[int]
@@ -34,21 +35,37 @@ class _Context(NamedTuple):
 
 @dataclass(eq=False)
 class _Snapshot:
+    """A copy of a context, which does not change when the original is extended."""
+
     context: _Context
     size_bytes: int
 
-    def begins(self, prompt: list[int]) -> bool:
-        return prompt[: len(self.context.tokens)] == self.context.tokens
+    @classmethod
+    def of(cls, context: _Context) -> "_Snapshot":
+        cache, tensors = copy_cache(context.cache)
+        size_bytes = sum(tensor.untyped_storage().nbytes() for tensor in tensors)
+        return cls(_Context(context.tokens, cache), size_bytes)
+
+    @property
+    def length(self) -> int:
+        return len(self.context.tokens)
+
+    def is_prefix_of(self, prompt: list[int]) -> bool:
+        return prompt[: self.length] == self.context.tokens
 
 
 class CopiedCacheRunner(PlainRunner):
+    """Runs one prompt at a time, from a copy of the longest snapshot that begins it."""
+
     _model: CachingModel
 
     def __init__(self, model: CachingModel, sampler: Sampler, snapshot_bytes: int) -> None:
+        """Make a runner whose snapshots together take at most `snapshot_bytes`."""
         super().__init__(model, sampler)
         self._snapshot_bytes = snapshot_bytes
         self._recent_prompts: deque[list[int]] = deque(maxlen=MAX_SEQUENCES)
-        self._snapshots: list[_Snapshot] = []  # Least recently used first
+        self._snapshots: list[_Snapshot] = []
+        """The least recently used comes first."""
 
     def _generate(self, sequence: Sequence) -> None:
         logits, context = self._prefill(sequence)
@@ -58,54 +75,69 @@ class CopiedCacheRunner(PlainRunner):
             self._sampler.sample([sequence], logits)
 
     def _score(self, sequence: Sequence, tree: ChoiceTree) -> None:
-        logits, prompt = self._prefill(sequence)
+        logits, prompt_context = self._prefill(sequence)
         self._sampler.score([(sequence, ())], logits)
         for node in deepest_nodes(tree):
-            if not sequence.ended.done():
-                logits, _ = self._extend(_copied(prompt).context, list(node), outputs=len(node))
-                self._sampler.score([(sequence, node[: depth + 1]) for depth in range(len(node))], logits)
+            if sequence.ended.done():
+                return
+            context = _Snapshot.of(prompt_context).context
+            logits, _ = self._extend(context, list(node), outputs=len(node))
+            self._sampler.score([(sequence, node[: depth + 1]) for depth in range(len(node))], logits)
 
     def _extend(self, context: _Context, tokens: list[int], outputs: int = 1) -> tuple[Tensor, _Context]:
-        """The logits after the last tokens, and the longer context. The shorter one is used up."""
+        """Compute further tokens, and return the logits after the last `outputs` of them with the longer context.
+
+        The given context is used up.
+        """
         logits, cache = self._model.continued(context.cache, len(context.tokens), tokens, outputs)
         return logits, _Context(context.tokens + tokens, cache)
 
     def _prefill(self, sequence: Sequence) -> tuple[Tensor, _Context]:
-        """From a copy of the longest snapshot. The last token is always computed, because it gives the logits."""
-        prompt, shareable = sequence.call.tokens, sequence.call.tokens[:-1]
-        least = int(_LEAST_STEPWISE_SHARE * len(prompt)) if self._model.stepwise else 0
-        context = self._longest_snapshot(shareable, least)
+        """Compute the prompt, and keep a snapshot wherever a recent or waiting prompt parts from it."""
+        prompt = sequence.call.tokens
+        shareable = prompt[:-1]  # The last token is always computed, because it gives the logits.
+        min_tokens = 0
+        if self._model.stepwise:
+            min_tokens = int(_MIN_STEPWISE_SHARE * len(prompt))
+
+        context = self._copy_longest_snapshot(shareable, min_tokens)
         sequence.cached_tokens = len(context.tokens)
-        others = [*self._recent_prompts, *(waiting.call.tokens for waiting in self._waiting)]
+
+        other_prompts = [*self._recent_prompts, *self._waiting_prompts()]
         self._recent_prompts.append(prompt)
-        for length in sorted({common_length(shareable, other) for other in others}):
-            if length >= max(least, len(context.tokens) + _LEAST_SNAPSHOT_TOKENS):
+        shared_lengths = {common_length(shareable, other) for other in other_prompts}
+        for length in sorted(shared_lengths):
+            if length >= max(min_tokens, len(context.tokens) + _MIN_SNAPSHOT_TOKENS):
                 _, context = self._extend(context, prompt[len(context.tokens) : length])
-                self._keep(_copied(context))
+                self._keep(_Snapshot.of(context))
+
         return self._extend(context, prompt[len(context.tokens) :])
 
-    def _longest_snapshot(self, prompt: list[int], least_tokens: int) -> _Context:
-        for snapshot in sorted(self._snapshots, key=lambda each: -len(each.context.tokens)):
-            if len(snapshot.context.tokens) >= least_tokens and snapshot.begins(prompt):
+    def _waiting_prompts(self) -> list[list[int]]:
+        return [sequence.call.tokens for sequence in self._waiting]
+
+    def _copy_longest_snapshot(self, prompt: list[int], min_tokens: int) -> _Context:
+        """Return a copy of the longest snapshot that begins the prompt, or an empty context."""
+        for snapshot in sorted(self._snapshots, key=lambda snapshot: snapshot.length, reverse=True):
+            if snapshot.length >= min_tokens and snapshot.is_prefix_of(prompt):
                 self._snapshots.remove(snapshot)
                 self._snapshots.append(snapshot)
-                return _copied(snapshot.context).context
+                return _Snapshot.of(snapshot.context).context
         return _Context([], None)
 
     def _keep(self, snapshot: _Snapshot) -> None:
-        """One is kept even if it is too large, since the prompts that come next need it."""
+        """Keep the snapshot and evict others. One stays even if it is too large, since the next prompts need it."""
         self._snapshots.append(snapshot)
-        while self._snapshots[1:] and sum(each.size_bytes for each in self._snapshots) > self._snapshot_bytes:
-            self._snapshots.remove(self._least_useful())
+        while len(self._snapshots) > 1 and sum(kept.size_bytes for kept in self._snapshots) > self._snapshot_bytes:
+            self._snapshots.remove(self._least_useful_snapshot())
 
-    def _least_useful(self) -> _Snapshot:
-        """One that no waiting prompt needs, else one that only adds to another, else the least recently used."""
-        prompts = [waiting.call.tokens for waiting in self._waiting]
-        unneeded = (each for each in self._snapshots if not any(map(each.begins, prompts)))
-        nested = (inner for outer, inner in permutations(self._snapshots, 2) if outer.begins(inner.context.tokens))
-        return next(chain(unneeded, nested, self._snapshots))
-
-
-def _copied(context: _Context) -> _Snapshot:
-    cache, tensors = copy_cache(context.cache)
-    return _Snapshot(_Context(context.tokens, cache), sum(tensor.untyped_storage().nbytes() for tensor in tensors))
+    def _least_useful_snapshot(self) -> _Snapshot:
+        """Return one that no waiting prompt needs, else one that only extends another, else the least recently used."""
+        prompts = self._waiting_prompts()
+        for snapshot in self._snapshots:
+            if not any(snapshot.is_prefix_of(prompt) for prompt in prompts):
+                return snapshot
+        for shorter, longer in permutations(self._snapshots, 2):
+            if shorter.is_prefix_of(longer.context.tokens):
+                return longer
+        return self._snapshots[0]

@@ -1,4 +1,4 @@
-"""The thread of one replica: it feeds sequences to the scheduler and steps it, off the event loop."""
+"""The thread of one replica, which feeds sequences to its scheduler and steps it, off the event loop."""
 
 import asyncio
 import queue
@@ -15,23 +15,33 @@ from .sequence import Sequence
 
 
 def working_on(device: torch.device) -> AbstractContextManager[object]:
-    """Without it, pinning memory and some kernels would use the first GPU."""
-    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    """Make this device the current one. Otherwise pinning memory and some kernels would use the first GPU."""
+    if device.type == "cuda":
+        return torch.cuda.device(device)
+    return nullcontext()
 
 
 class ModelThread:
+    """Runs a scheduler until it is closed or fails. Only this thread touches the scheduler and its model."""
+
     def __init__(self, scheduler: Scheduler | PlainRunner | EmbeddingRunner, device: torch.device) -> None:
-        self._scheduler, self._device, self.cache_tokens = scheduler, device, scheduler.cache_tokens
+        self.cache_tokens = scheduler.cache_tokens
+        self._scheduler = scheduler
+        self._device = device
         self._inbox: queue.SimpleQueue[list[Sequence]] = queue.SimpleQueue()
         self._loop = asyncio.get_running_loop()
-        self._arrived: list[Sequence] = []  # This and the next two belong to the event loop.
+
+        # Only the event loop touches these three.
+        self._arrived: list[Sequence] = []
         self._unfinished: set[Sequence] = set()
         self._failure: FatalError | None = None
+
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="fanshot-model", daemon=True)
         self._thread.start()
 
     async def run(self, sequence: Sequence) -> None:
+        """Give the model a sequence, and wait until it has ended."""
         if self._failure:
             raise self._failure
         self._unfinished.add(sequence)
@@ -45,27 +55,33 @@ class ModelThread:
 
     async def close(self) -> None:
         self._stopping.set()
-        self._inbox.put([])
+        self._inbox.put([])  # This wakes the thread if it is idle.
         await asyncio.to_thread(self._thread.join)
         del self._scheduler
 
     def _hand_over(self) -> None:
-        """Sequences that arrive together go together, so that the first step sees what they share."""
+        """Pass on together the sequences that arrived together, so that the first step sees what they share."""
         self._inbox.put(self._arrived)
         self._arrived = []
 
     def _serve(self) -> None:
+        """Step the scheduler until an error ends the thread. Closing is such an error too."""
         try:
             with torch.inference_mode(), working_on(self._device):
                 while True:
-                    while not (self._scheduler.busy and self._inbox.empty()):
-                        for sequence in self._inbox.get():
-                            self._scheduler.add(sequence)
-                        self._check_stop()
+                    self._receive_sequences()
                     self._scheduler.step(self._check_stop)
+        except FatalError as error:
+            self._loop.call_soon_threadsafe(self._fail, error)
         except Exception as error:
-            failure = error if isinstance(error, FatalError) else FatalError(f"The model failed ({describe(error)}).")
-            self._loop.call_soon_threadsafe(self._fail, failure)
+            self._loop.call_soon_threadsafe(self._fail, FatalError(f"The model failed ({describe(error)})."))
+
+    def _receive_sequences(self) -> None:
+        """Give the scheduler all that is in the inbox. If it has nothing to do, wait for more."""
+        while not self._scheduler.busy or not self._inbox.empty():
+            for sequence in self._inbox.get():
+                self._scheduler.add(sequence)
+            self._check_stop()
 
     def _check_stop(self) -> None:
         if self._stopping.is_set():

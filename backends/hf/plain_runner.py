@@ -1,4 +1,4 @@
-"""The last resort, for a model whose cache cannot be shared: one whole prompt at a time."""
+"""Run one whole prompt at a time. This is the last resort, for a model whose cache cannot be shared."""
 
 from collections.abc import Callable
 
@@ -15,13 +15,19 @@ from .sequence import Sequence
 
 
 class PlainRunner(QueuedRunner):
+    """Runs each sequence alone and to its end, with transformers' own forward pass."""
+
     def __init__(self, model: PlainModel, sampler: Sampler) -> None:
         super().__init__()
-        self._model, self._sampler = model, sampler
+        self._model = model
+        self._sampler = sampler
 
     def step(self, check_stop: Callable[[], None]) -> None:
-        if (sequence := self._waiting.popleft()).ended.done():
+        """Finish the next sequence. `check_stop` raises if the model is being closed."""
+        sequence = self._waiting.popleft()
+        if sequence.ended.done():  # Its caller has cancelled it.
             return
+
         try:
             with self._model.interruptible(check_stop):
                 if sequence.tree:
@@ -30,25 +36,31 @@ class PlainRunner(QueuedRunner):
                     self._generate(sequence)
         except (FatalError, torch.AcceleratorError):
             raise
-        except Exception as error:  # No other prompt depends on its cache, so its failure is its own.
-            cause = "memory ran out" if is_out_of_memory(error) else describe(error)
+        except Exception as error:  # No other prompt depends on its cache, so the failure costs only this one.
+            cause = describe(error)
+            if is_out_of_memory(error):
+                cause = "memory ran out"
             sequence.end(FailedError(f"The model failed on this prompt ({cause})."))
 
     def _generate(self, sequence: Sequence) -> None:
-        def choose(logits: Tensor) -> int | None:
+        def next_token(logits: Tensor) -> int | None:
             self._sampler.sample([sequence], logits)
-            return None if sequence.ended.done() else sequence.output[-1]
+            if sequence.ended.done():
+                return None
+            return sequence.output[-1]
 
-        self._model.generate(sequence.call.tokens, sequence.call.max_tokens, choose)
+        self._model.generate(sequence.call.tokens, sequence.call.max_tokens, next_token)
 
     def _score(self, sequence: Sequence, tree: ChoiceTree) -> None:
         for node in deepest_nodes(tree):
-            if not sequence.ended.done():
-                logits = self._model.whole([*sequence.call.tokens, *node], len(node) + 1)
-                self._sampler.score([(sequence, node[:depth]) for depth in range(len(node) + 1)], logits)
+            if sequence.ended.done():
+                return
+            positions = len(node) + 1  # There are logits after the prompt, and after each of the node's tokens.
+            logits = self._model.whole([*sequence.call.tokens, *node], positions)
+            self._sampler.score([(sequence, node[:depth]) for depth in range(positions)], logits)
 
 
 def deepest_nodes(tree: ChoiceTree) -> list[Node]:
-    """Every node is on the way to one of these."""
+    """Return the inner nodes that lead to no other. Every inner node is on the way to one of these."""
     parents = {node[:-1] for node in tree.branches if node}
     return [node for node in tree.branches if node not in parents]

@@ -1,4 +1,4 @@
-"""What the runners with no KV cache share: sequences wait in the order in which they came."""
+"""The base of the runners that have no shared KV cache."""
 
 from collections import deque
 
@@ -6,7 +6,10 @@ from .sequence import Sequence
 
 
 class QueuedRunner:
-    """With a subclass's `step`, it takes the place of `Scheduler`, with the same four members."""
+    """Keeps sequences waiting in the order in which they came.
+
+    A subclass adds `step`, and can then take the place of `Scheduler` in a `ModelThread`.
+    """
 
     cache_tokens = None
 

@@ -1,4 +1,4 @@
-"""A sequence: one request's state while the model works on it, with its place in a JSON Schema (by llguidance)."""
+"""One request's state while the model works on it, with its place in a JSON Schema, which llguidance tracks."""
 
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Sequence:
+    """A call and what the model has made of it so far."""
+
     call: Call
     tree: ChoiceTree | None = None
     """The trie of its choices, if it is scored and not sampled."""
@@ -26,23 +28,28 @@ class Sequence:
     output: list[int] = field(default_factory=list)
     """The tokens sampled so far. The last of them is not yet in the KV cache."""
     cached_tokens: int = 0
+    """How many of the prompt's tokens came from the KV cache."""
     logprobs: dict[int, tuple[Any, Any]] = field(default_factory=dict)
-    """By step, on the device: the ids and log-probabilities of its token and then of the likeliest ones."""
+    """For each step, two tensors with ids and log-probabilities: the sampled token's, and then the likeliest ones'."""
     embedding: list[float] | None = None
     ended: Future[None] = field(default_factory=Future)
-    """Done once it is finished, failed, or cancelled by its caller."""
+    """It is done once the sequence has finished, failed, or been cancelled by its caller."""
 
     @property
     def length(self) -> int:
         """The fewest tokens after which it still needs logits."""
-        return len(self.call.tokens) + (min(map(len, self.tree.unscored), default=0) if self.tree else len(self.output))
+        if self.tree:
+            return len(self.call.tokens) + min(map(len, self.tree.unscored), default=0)
+        return len(self.call.tokens) + len(self.output)
 
     def end(self, error: BaseException | None = None) -> None:
-        if not self.ended.done() and self.ended.set_running_or_notify_cancel():
-            if error is None:
-                self.ended.set_result(None)
-            else:
-                self.ended.set_exception(error)
+        """Wake the caller, with this error if there is one. It does nothing if the sequence has already ended."""
+        if self.ended.done() or not self.ended.set_running_or_notify_cancel():
+            return
+        if error is None:
+            self.ended.set_result(None)
+        else:
+            self.ended.set_exception(error)
 
 
 class Grammar:
@@ -52,23 +59,28 @@ class Grammar:
         self._matcher = matcher
 
     def forbidden(self, size: int) -> NDArray[np.bool_]:
-        """For each token, whether it cannot come next."""
+        """Return, for each of the first `size` tokens, whether the schema forbids it next."""
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         return ~np.unpackbits(bits, count=size, bitorder="little").view(np.bool_)
 
     def advance(self, token: int) -> RequestError | None:
+        """Move past a sampled token. Return an error if the schema does not allow it."""
         if self._matcher.consume_token(token):
             return None
         return RequestError(f"The JSON Schema could not be followed ({first_line(self._matcher.get_error())}).")
 
 
 class GrammarCompiler:
+    """Compiles each schema once for one model's tokenizer."""
+
     def __init__(self, tokenizer: Any, vocabulary_size: int, eos_ids: frozenset[int]) -> None:
-        self._source, self._size, self._eos_ids = tokenizer, vocabulary_size, eos_ids
+        self._native_tokenizer = tokenizer
+        self._vocabulary_size = vocabulary_size
+        self._eos_ids = eos_ids
         self._compiled = lru_cache(maxsize=64)(self._compile)
 
     def start(self, schema: str, begun: str = "") -> Grammar:
-        """The state for a new sequence, after any JSON that its prompt has begun.
+        """Return the state for a new sequence, after any JSON that its prompt has begun.
 
         Raises:
             UsageError: The schema cannot be enforced.
@@ -85,7 +97,8 @@ class GrammarCompiler:
     def _compile(self, schema: str) -> "LLMatcher":
         from llguidance import LLMatcher
 
-        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_json_schema(guidance_schema(schema)), log_level=0)
+        grammar = LLMatcher.grammar_from_json_schema(guidance_schema(schema))
+        matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
         if matcher.is_error():
             raise unenforceable(matcher.get_error())
         return matcher
@@ -94,7 +107,8 @@ class GrammarCompiler:
     def _tokenizer(self) -> "LLTokenizer":
         from llguidance.hf import from_tokenizer
 
+        size = max(self._vocabulary_size, len(self._native_tokenizer))
         try:
-            return from_tokenizer(self._source, max(self._size, len(self._source)), sorted(self._eos_ids))
+            return from_tokenizer(self._native_tokenizer, size, sorted(self._eos_ids))
         except ValueError as error:
             raise UsageError(f"hf: cannot enforce a JSON Schema with this tokenizer ({error}); try vllm:.") from None
