@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -33,21 +32,12 @@ from .models.plain import CachingModel, PlainModel
 from .options import HfOptions
 from .paths import COPIED_CACHE, Path, choose_path, paths_for
 from .plain_runner import PlainRunner, deepest_nodes
-from .sampler import APPLIED_SETTINGS, LogitsObserver, Sampler
+from .sampler import APPLIED_SETTINGS, Sampler
 from .scheduler import Scheduler
 from .sequence import GrammarCompiler, Sequence
-from .weights import load_weights, model_class, quantization_arguments, sharing_weights, too_large
+from .weights import load_weights, model_class, quantization_arguments, too_large
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class _LentModel:
-    """A model that a benchmark has loaded, and what is kept of it from one start to the next."""
-
-    path_name: str
-    model: Decoder | PlainModel
-    runner: tuple[ModelRunner, MemoryLimits] | None = None
 
 
 class TransformersBackend(LocalBackend):
@@ -78,12 +68,9 @@ class TransformersBackend(LocalBackend):
 
         self.capacity = total_capacity(len(self.devices), MAX_SEQUENCES)
         self.tuning = Tuning(cuda_graphs=options.cuda_graphs and on_gpu, overlap=on_gpu)
-        self.logits_observer: LogitsObserver | None = None
-        """A benchmark sets this before `start`, to check every logit."""
         self._memory_gib = options.memory_gib
         self._grammars = GrammarCompiler(self.tokenizer.native, self.vocabulary_size, self.eos_ids)
         self._threads: list[ModelThread] = []
-        self._lent: _LentModel | None = None
 
     def _candidate_paths(self, name: str) -> list[Path]:
         """Return the ways in which the model might be run, best first. An embedder needs none."""
@@ -135,8 +122,7 @@ class TransformersBackend(LocalBackend):
             return
         self._threads = []
         await asyncio.gather(*(thread.close() for thread in threads))
-        if self._lent is None:
-            gc.collect()  # The next model needs the memory.
+        self._free_weights()
         torch.cuda.empty_cache()
 
     def load_weights(self, device: torch.device | None = None) -> Any:
@@ -148,23 +134,12 @@ class TransformersBackend(LocalBackend):
                 raise too_large(device)
         return load_weights(self.checkpoint, self.adapter, self.config, DTYPES[self.dtype], device)
 
-    def lend(self, model: Any) -> None:
-        """Run this already loaded model from now on, on one device, and leave its weights usable by others.
-
-        Its KV cache's memory and its CUDA graphs then outlast `close`, so that a benchmark can time it warm.
-        """
-        self.devices = [self.device]
-        self.capacity = MAX_SEQUENCES
-        self._lent = None  # The earlier model's memory is freed first.
-        path_name, adapted = choose_path(lambda: sharing_weights(model), self._paths, self.checkpoint.location)
-        self._lent = _LentModel(path_name, adapted)
-
     def _load_replica(self, device: torch.device) -> Scheduler | PlainRunner | EmbeddingRunner:
         """Load the model on one device, and return the loop that runs it there."""
         if isinstance(self.tokenizer, SentenceTokenizer):
             return EmbeddingRunner(SentenceModel(self.tokenizer, DTYPES[self.dtype], device))
 
-        sampler = Sampler(self.eos_ids, self._output.has_stopped, self.logits_observer)
+        sampler = self._new_sampler()
         with working_on(device):
             self.prefix_sharing, model = self._load_model(device)
             if isinstance(model, CachingModel):
@@ -175,22 +150,22 @@ class TransformersBackend(LocalBackend):
             runner, limits = self._runner_for(model)
         return Scheduler(runner, sampler, limits)
 
+    def _new_sampler(self) -> Sampler:
+        return Sampler(self.eos_ids, self._output.has_stopped)
+
     def _load_model(self, device: torch.device) -> tuple[str, Decoder | PlainModel]:
         """Return the name of the best path that passes its check, and the model as that path runs it."""
-        if self._lent:
-            return self._lent.path_name, self._lent.model
         return choose_path(partial(self.load_weights, device), self._paths, self.checkpoint.location)
 
     def _runner_for(self, model: Decoder) -> tuple[ModelRunner, MemoryLimits]:
-        if self._lent and self._lent.runner:
-            return self._lent.runner
-
+        """Allocate a KV cache for the model, and return the runner that owns it with its limits."""
         context_bytes = (self.context_limit or 0) * model.shape.slot_bytes
         limits = MemoryLimits.within(self._budget_bytes(model.device, context_bytes), model.shape, model.device)
-        runner = ModelRunner(model, limits.slots, self.tuning)
-        if self._lent:
-            self._lent.runner = (runner, limits)
-        return runner, limits
+        return ModelRunner(model, limits.slots, self.tuning), limits
+
+    def _free_weights(self) -> None:
+        """Free the memory of the closed replicas now, because the next model needs it."""
+        gc.collect()
 
     def _budget_bytes(self, device: torch.device, context_bytes: int) -> int:
         """Return the memory to use beyond the weights."""

@@ -8,12 +8,12 @@ from cuda_standins import efficient_stand_in, flash_stand_in
 from models import Reference, Watched, tokens
 from scripted import items_of
 
-from fanshot.backends import load
 from fanshot.backends.hf import attention, native
 from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import AttentionOptions, Chunk, Layout
 from fanshot.backends.hf.models import operators
 from fanshot.benchmarks.speed.exactness import exactness
+from fanshot.benchmarks.speed.hooks import HookedBackend
 from fanshot.benchmarks.speed.timing import through_the_engine
 
 CPU, META, CUDA = map(torch.device, ("cpu", "meta", "cuda"))
@@ -104,7 +104,7 @@ async def test_bfloat16_is_no_further_from_float32_than_plain_transformers_is(ti
             monkeypatch.setattr(module, "cpu_kernels", cache(native.cpu_kernels.__wrapped__))
     if way == "widened":
         monkeypatch.setattr(operators, "cpu_has_bfloat16", lambda: False)
-    seen, backend = {}, load(f"hf:{tiny('qwen3')}", dtype="bfloat16")
+    seen, backend = {}, HookedBackend(str(tiny("qwen3")), dtype="bfloat16")
     backend.logits_observer = lambda prompt, _, logits: seen.setdefault(tuple(prompt), []).append(logits.clone())
     await through_the_engine(backend, items_of([f"{'shared ' * 60}{n}" for n in range(6)], max_tokens=8))
     errors = exactness(backend.load_weights(), seen)

@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 from fanshot.backends import load
 from fanshot.backends.hf import paths
 from fanshot.backends.hf.models import stock
+from fanshot.benchmarks.speed.hooks import HookedBackend
 from fanshot.engine import open_run, run_prompts
 
 OUTER, INNER = tokens(208, "outer"), tokens(16, "inner")
@@ -143,11 +144,11 @@ async def test_a_nested_snapshot_does_not_evict_the_prefix_that_others_wait_for(
 
 def test_logits_that_round_badly_fail_no_check(tiny):
     """GPT-2's lie near -100, where a bfloat16 is a multiple of a half."""
-    backend = load(f"hf:{tiny('phi')}", dtype="bfloat16")
+    backend = HookedBackend(str(tiny("phi")), dtype="bfloat16")
     model = backend.load_weights()
     model.lm_head.bias.data -= 1000
     backend.lend(model)
-    assert backend._lent.path_name == "shared attention"
+    assert backend._lent[0] == "shared attention"
 
 
 async def test_a_short_prefix_is_not_worth_going_stepwise(tiny):

@@ -13,6 +13,7 @@ from fanshot.backends import load
 from fanshot.backends.hf.memory import GIB
 from fanshot.backends.hf.model_runner import ModelRunner, Tuning
 from fanshot.backends.hf.sampler import Sampler
+from fanshot.benchmarks.speed.hooks import HookedBackend
 from fanshot.engine.study import ONE_REPLY
 
 PREFIX, CHOICES = tokens(100, "prefix"), [[7, 8, 9], [7, 3], [5], *([10 + n, 11, 12] for n in range(9))]
@@ -62,7 +63,7 @@ async def test_the_next_step_is_queued_before_a_token_is_read_and_none_after_the
 
 async def test_replicas_compute_each_prefix_once_and_give_the_rows_of_one(tiny, tmp_path):
     prompts = [f"{f'set {group} of words ' * 30}{n}" for n in range(5) for group in range(4)]
-    one, two = load(f"hf:{tiny()}", device="cpu"), load(f"hf:{tiny()}", device="cpu, cpu")
+    one, two = load(f"hf:{tiny()}", device="cpu"), HookedBackend(str(tiny()), device="cpu, cpu")
     threads = set()
     two.logits_observer = lambda *_: threads.add(threading.get_ident())
     rows = [await run_study(tmp_path / str(id(b)), ONE_REPLY, items_of(prompts, max_tokens=4), b) for b in (one, two)]
