@@ -132,6 +132,10 @@ class RunningEngine:
         """Stop the engine and kill its processes, also after a start that failed."""
         llm = self.llm
         self.llm = None
+        output_handler = getattr(llm, "output_handler", None)
+        if output_handler is not None:  # It would log a traceback if the engine is slow to end and has to be killed.
+            output_handler.cancel()
+
         try:
             if llm is not None:
                 await asyncio.to_thread(llm.shutdown, timeout=_SHUTDOWN_SECONDS)
