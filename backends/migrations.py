@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine import Message, Reply, Request, RequestError
 from ..engine.backend import Backend
-from ..engine.hosted.provider import HostedBackend
+from ..engine.hosted.protocol import HostedBackend
 from ..engine.migrations.backends import BackendHistory
 from ..engine.parsing.json_replies import check_json
 from ..engine.parsing.reasoning import TAGS

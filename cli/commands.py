@@ -14,7 +14,7 @@ import typer
 
 from ..engine.api import open_run
 from ..engine.errors import UsageError
-from ..engine.loading.setups import Models
+from ..engine.loading.opening import ModelGroup
 from ..engine.options import Flag, HelpGroup, Option, Options, RunOptions
 from ..engine.store.folder import RunFolder
 from ..engine.tasks.commands import make_specs
@@ -58,7 +58,7 @@ def run_task(task: Task, values: dict[str, Any]) -> None:
     own = StudyCommandOptions(**pick(shared, StudyCommandOptions.declared()))
     run_options = RunOptions(**pick(shared, RUN_OPTIONS))
     names = {name: name for name in own.model or ()}
-    models = Models(names, pick(shared, MODEL_OPTIONS))
+    models = ModelGroup(names, pick(shared, MODEL_OPTIONS))
 
     command = Command(task, pick(values, task.options), sampling_settings(task, values), [models], own.out, run_options)
     with stdout_reserved():

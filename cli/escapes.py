@@ -5,7 +5,7 @@ from typing import Any
 
 from ..engine.errors import UsageError
 from ..engine.options import Option
-from ..engine.tasks.prompts.row import READERS
+from ..engine.tasks.prompts.row import SETTING_READERS
 
 _CHARACTERS = {"n": "\n", "r": "\r", "t": "\t"}
 _ESCAPE = re.compile(r"(\\\\?)([nrt])")
@@ -55,7 +55,7 @@ def with_escapes_read(option: Option, value: Any) -> Any:
 def _read_stops(typed: str) -> list[str]:
     """Return the stop strings in one --stop. A JSON list stands for its texts, as it does in a `stop` column."""
     try:
-        stops = READERS["stop"](typed, "each stop")
+        stops = SETTING_READERS["stop"](typed, "each stop")
     except ValueError as error:
         raise UsageError(f"--stop: {error}.") from None
 

@@ -10,7 +10,7 @@ from ..engine.loading.registry import model_options
 from ..engine.options import Flag, HelpGroup, Option, Options, RunOptions
 from ..engine.request import Request
 from ..engine.store.paths import local_path
-from ..engine.tables.files import File
+from ..engine.tables.files import InputFile
 from ..engine.tasks.options import SAMPLING_OPTIONS
 from ..engine.tasks.task import Task
 
@@ -53,7 +53,7 @@ def sampling_settings(task: Task, values: Mapping[str, Any]) -> dict[str, Any]:
     settings = {name: values[name] for name in task.settings if name in values}
     for name, value in settings.items():
         if sampling.SETTINGS[name].kind is sampling.Json and value.lower().endswith(".json"):
-            settings[name] = File(local_path(value)).text()
+            settings[name] = InputFile(local_path(value)).text()
 
     try:
         Request("", **settings, endpoint=values.get("endpoint"))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.errors import located
-from ..engine.loading.setups import Models
+from ..engine.loading.opening import ModelGroup
 from ..engine.options import REQUIRED, Option, RunOptions
 from ..engine.store.paths import local_path
-from ..engine.tables.files import File
+from ..engine.tables.files import InputFile
 from ..engine.tasks.options import SAMPLING_OPTIONS
 from ..engine.tasks.task import Command, Task, all_tasks, find_task, task_names
 from .options import MODEL_OPTIONS, RUN_OPTIONS, pick, sampling_options, sampling_settings
@@ -33,10 +33,10 @@ class SweepFile:
 
 def read_sweep(path: Path) -> SweepFile:
     """Read and check a sweep file. A mistake raises UsageError with its line."""
-    top = read_toml(File(path))
+    top = read_toml(InputFile(path))
     _check_keys(top, {"out", "models", "studies", *SAMPLING_OPTIONS})
 
-    models: dict[str, Models] = {}
+    models: dict[str, ModelGroup] = {}
     for table in top.tables("models", "name"):
         label, model = _read_model(table)
         _check_unique(table, "label", label, models)
@@ -56,7 +56,7 @@ def read_sweep(path: Path) -> SweepFile:
         return SweepFile(local_path(out), commands)
 
 
-def _read_model(table: TomlTable) -> tuple[str, Models]:
+def _read_model(table: TomlTable) -> tuple[str, ModelGroup]:
     """Return the label of a [[models]] table, and the model with its options."""
     _check_keys(table, {"name", "label", *_keys_of(_MODEL_TABLE_OPTIONS)})
     name = table.text("name")
@@ -69,11 +69,11 @@ def _read_model(table: TomlTable) -> tuple[str, Models]:
 
     # A switch that is set to its default asks for nothing, even of a backend that lacks it.
     options = {keyword: value for keyword, value in values.items() if value is not MODEL_OPTIONS[keyword].default}
-    return label, Models({label: name}, options, concurrency)
+    return label, ModelGroup({label: name}, options, concurrency)
 
 
 def _read_study(
-    table: TomlTable, shared_settings: Mapping[str, Any], models: Mapping[str, Models]
+    table: TomlTable, shared_settings: Mapping[str, Any], models: Mapping[str, ModelGroup]
 ) -> tuple[str, Command]:
     """Return the name of a [[studies]] table, and its command."""
     task = _read_task(table)
@@ -86,7 +86,7 @@ def _read_study(
     values |= table.options(_study_options(task))
 
     # A judge that is named by a label has the options under which it is listed.
-    judge = Models()
+    judge = ModelGroup()
     judge_name = values.get("judge")
     if judge_name and not re.search("[:/]", judge_name):
         table.require_known("judge", "model", judge_name, models)
@@ -121,7 +121,7 @@ def _read_task(table: TomlTable) -> Task:
     return task
 
 
-def _chosen_models(table: TomlTable, models: Mapping[str, Models]) -> list[Models]:
+def _chosen_models(table: TomlTable, models: Mapping[str, ModelGroup]) -> list[ModelGroup]:
     """Return the models whose labels a [[studies]] table lists, or all of them if it lists none."""
     if "models" not in table.values:
         return list(models.values())

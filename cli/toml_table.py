@@ -7,7 +7,7 @@ from typing import Any
 
 from ..engine.errors import UsageError, located, unknown
 from ..engine.options import Option
-from ..engine.tables.files import File
+from ..engine.tables.files import InputFile
 from .escapes import check_backslashes, with_escapes_read
 
 MAX_CHARACTERS = 1_000_000
@@ -99,7 +99,7 @@ class TomlTable:
         return [number for number, line in numbered if re.search(pattern, line, re.IGNORECASE)]
 
 
-def read_toml(file: File) -> TomlTable:
+def read_toml(file: InputFile) -> TomlTable:
     """Return a file's top-level table, or raise UsageError if the file is not TOML or is far too large."""
     lines = []
     characters = 0
@@ -120,7 +120,7 @@ def read_toml(file: File) -> TomlTable:
     return TomlTable(file.name, lines, 1, values)
 
 
-def _syntax_error(file: File, lines: list[str], message: str) -> UsageError:
+def _syntax_error(file: InputFile, lines: list[str], message: str) -> UsageError:
     """Return tomllib's message as an error at its line. One that names no line is about the end of the file."""
     number = len(lines)
     position = _ERROR_LINE.search(message)

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self
 
 from pydantic import BaseModel
 
 from . import kept_weights
 from .errors import RequestError, UsageError
 from .message import Message
-from .request import CEILING_TOKENS, REASONING_CEILING_TOKENS, Reply, Request
+from .reply import Reply
+from .request import CEILING_TOKENS, REASONING_CEILING_TOKENS, Request
 from .sampling import NEUTRAL_VALUES
 
 NO_SHARING = "none"
@@ -91,7 +92,7 @@ class Permission(NamedTuple):
     """What it is granted for, such as one provider or one model."""
 
 
-class ModelSetup(BaseModel):
+class ModelSpec(BaseModel):
     """How to load a model. run.json records one for each job, so that a resume can load the same model again."""
 
     label: str
@@ -122,7 +123,7 @@ class Backend:
     """Everything about the model that can change an answer, as JSON. It is part of every request's key."""
     pins: Mapping[str, Any] = MappingProxyType({})
     """The choices that it made for itself, such as a branch's commit, as the options of `load` that repeat them."""
-    loaded_as: ModelSetup | None = None
+    loaded_as: ModelSpec | None = None
     """How `load` made it, or None if it was made in another way. This may hold a secret, so it is never recorded."""
     capacity: int = 8
     """The number of calls in flight that keeps it busy."""
@@ -177,18 +178,10 @@ class Backend:
 
     def tokenizer_for(self, request: Request, day: date | None) -> Tokenizer | None:
         """Return the tokenizer for one request, whose tools or date a chat template may print."""
-        tokenizer: Any = self.tokenizer
-        if day and hasattr(tokenizer, "on"):  # TRANSITIONAL
-            tokenizer = tokenizer.on(day)
-        if hasattr(tokenizer, "for_request"):  # TRANSITIONAL
-            tokenizer = tokenizer.for_request(request)
-        return tokenizer  # type: ignore[no-any-return]
+        return self.tokenizer
 
     def tokenize_together(self, conversations: Sequence[Sequence[Message]], day: date | None) -> list[list[int]] | None:
         """Return the ids of many plain conversations at once, or None if that is no faster than one by one."""
-        tokenizer: Any = self.tokenizer
-        if hasattr(tokenizer, "prompts_tokens"):  # TRANSITIONAL
-            return (tokenizer.on(day) if day else tokenizer).prompts_tokens(conversations)  # type: ignore[no-any-return]
         return None
 
     def scoring_tokens(self, call: Call) -> int:
@@ -224,8 +217,7 @@ class Backend:
         ceiling = CEILING_TOKENS
         if self.reasons:
             ceiling = REASONING_CEILING_TOKENS
-        limit = self.max_output_tokens or getattr(self, "most_output_tokens", None)  # TRANSITIONAL
-        return min(ceiling, limit or ceiling)
+        return min(ceiling, self.max_output_tokens or ceiling)
 
     @property
     def instance_id(self) -> int:
@@ -248,67 +240,3 @@ class Backend:
 
     def __exit__(self, *exception: object) -> None:
         self.unload()
-
-
-# TRANSITIONAL: everything below is deleted once no file uses it.
-
-
-def require_backend(given: Any) -> Backend:
-    from .wrapped_backend import as_backend
-
-    return as_backend(given)
-
-
-def require_schema(backend: Backend, schema: str) -> None:
-    from . import calls
-
-    calls.require_schema(require_backend(backend), schema)
-
-
-def require_fit(prompt_tokens: int, max_tokens: int, context_limit: int | None) -> None:
-    from . import calls
-
-    calls.require_fit(prompt_tokens, max_tokens, context_limit)
-
-
-def prepare_call(backend: Backend, request: Request, key: str) -> Call:
-    from . import calls
-
-    return calls.prepare_call(require_backend(backend), request, key)
-
-
-def prepare_calls(backend: Backend, asked: Sequence[tuple[Request, str]]) -> list[Call | Exception]:
-    from . import calls
-
-    return calls.prepare_calls(require_backend(backend), asked)
-
-
-def has_identity(backend: Backend, recorded: Mapping[str, Any]) -> bool:
-    from .store.formats import migrations
-
-    return migrations().backend_for_record(backend, recorded) is backend
-
-
-def reasons(backend: Backend) -> bool:
-    return require_backend(backend).reasons
-
-
-def samples_by_default(backend: Backend) -> bool:
-    return require_backend(backend).samples_by_default
-
-
-def native_tokenizer(backend: Backend) -> Tokenizer | None:
-    return require_backend(backend).native_tokenizer
-
-
-def permissions(backend: Backend, arguments: Mapping[str, Any]) -> list[Permission]:
-    return require_backend(backend).permissions(arguments)
-
-
-def ceiling_tokens(backend: Backend) -> int:
-    return require_backend(backend).ceiling_tokens
-
-
-@runtime_checkable
-class KeepsConversations(Protocol):
-    def cache_tokens(self) -> int | None: ...

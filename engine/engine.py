@@ -13,7 +13,7 @@ from .events import JobEnded, JobStarted, Listener, ignore
 from .features import Storage
 from .item_queue import ItemQueue
 from .lazy_backend import LazyBackend
-from .loading.setups import setup_of, with_folders_keys
+from .loading.opening import model_spec_of, with_folders_keys
 from .loading.turns import turn_for_engine
 from .local import model_class
 from .model import Model
@@ -109,14 +109,13 @@ class Engine:
         return self._models[key]
 
     def _new_model(self, storage: Storage, backend: Backend, concurrency: int | None) -> Model:
-        setup, backend = with_folders_keys(self._folder, setup_of(backend), backend)
-        backend = as_backend(backend)
+        model_spec, backend = with_folders_keys(self._folder, model_spec_of(backend), backend)
         if storage.budget_usd is not None:
-            model_class(backend).require_price(backend, backend.identity.get("name", setup.label))
+            model_class(backend).require_price(backend, backend.identity.get("name", model_spec.label))
 
         manifest = self._folder.read_manifest()
-        if manifest and "dtype" in setup.pins and setup.label not in manifest.models_seen:
-            manifest.models_seen[setup.label] = setup  # Another machine might choose another dtype.
+        if manifest and "dtype" in model_spec.pins and model_spec.label not in manifest.models_seen:
+            manifest.models_seen[model_spec.label] = model_spec  # Another machine might choose another dtype.
             self._folder.write_manifest(manifest)
 
         self._cleanup.enter_context(turn_for_engine(backend))

@@ -14,8 +14,9 @@ from .item_queue import ItemQueue
 from .items.prefixes import SharingEstimate
 from .lazy_backend import LazyBackend
 from .model import Model
-from .plan import Plan, Planner, RequestSize, prepare_study
-from .request import Reply, Request, replace_reply
+from .plan import Plan, Planner, RequestSize
+from .reply import Reply, replace_reply
+from .request import Request
 from .store.records import add_reply
 
 log = logging.getLogger(__name__)
@@ -58,9 +59,6 @@ class LocalModel(Model):
         await self._journal.synced()
         self._emit(Replied(reply, shareable_tokens))
         return reply
-
-    async def begin_round(self, queue: ItemQueue, *, wait: bool) -> None:
-        queue.study = await prepare_study(queue, self)
 
     async def window(self, queue: ItemQueue, positions: Sequence[int]) -> int:
         """Open twice as many items as there are slots, since an item that waits for the disk leaves its slot.

@@ -17,7 +17,8 @@ from .parsing.answers import strip_reasoning
 from .parsing.checks import check_reply
 from .parsing.choices import NO_SCORES
 from .plan import Plan
-from .request import Reply, Request
+from .reply import Reply
+from .request import Request
 from .store.records import overflowed_keys
 
 _MAX_UNSCORED_REPLIES = 3
@@ -95,7 +96,6 @@ class Model(ABC):
 
     # What the scheduler calls, in this order
 
-    @abstractmethod
     async def begin_round(self, queue: ItemQueue, *, wait: bool) -> None:
         """Get ready to solve the queued items. A hosted model plans them and picks its route."""
 

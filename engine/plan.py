@@ -12,11 +12,12 @@ from .keys import KeyIndex
 from .parsing.answers import strip_reasoning
 from .parsing.checks import check_reply
 from .parsing.choices import scored
-from .request import TYPICAL_TOKENS, Reply, Request
+from .reply import Reply
+from .request import TYPICAL_TOKENS, Request
 from .solving import Record, solve
 from .spec import Job
 from .store.records import StoredReplies
-from .study import Completer, Item, Study
+from .study import Item
 
 _ITEMS_BETWEEN_YIELDS = 32
 """Planning yields to the event loop this often, so that other jobs and signals get their turn."""
@@ -117,10 +118,6 @@ class RunPlan:
     """The most that the open batches can still cost."""
 
     @property
-    def spending(self) -> Any:  # TRANSITIONAL
-        return self
-
-    @property
     def quotes(self) -> list[Quote]:
         """The quotes of the hosted models that have something left to ask."""
         return [plan.quote for _, plan in self.plans if plan.quote and plan.requests]
@@ -174,7 +171,6 @@ class Planner:
 
     async def plan(self) -> Plan:
         """Return what solving the queued items would ask."""
-        self._study = await prepare_study(self._queue, self)
         unfinished = self._queue.unfinished()
         plan = self._plan
         plan.finished_items = plan.items - len(unfinished)
@@ -261,11 +257,3 @@ class Planner:
         else:  # A reply with no limit needs room for only one token, and is expected to have a typical length.
             plan.context_needed = max(plan.context_needed, size.prompt_tokens + 1)
             self._expected_output_tokens += min(size.max_output_tokens, TYPICAL_TOKENS)
-
-
-async def prepare_study(queue: ItemQueue, model: Completer) -> Study:
-    """Return the queue's study, once it has asked what all its items need."""
-    if queue.study.prepare is None or len(queue.queued) == 0:
-        return queue.study
-    first_item = next(queue.job.items.read(queue.queued[:1]))
-    return await queue.study.prepare(queue.job.draws, first_item, model) or queue.study

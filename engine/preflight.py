@@ -22,7 +22,7 @@ def check_spec(run: RunSpec) -> float | None:
         schemas = set(job.items.values_of("json_schema"))
         if len(schemas) == 1 and None not in schemas:  # One schema among several costs only its own rows.
             require_schema(job.backend, schemas.pop())
-        refuse_credentials(job.setup, job.backend.identity, recorded)
+        refuse_credentials(job.model_spec, job.backend.identity, recorded)
 
     budget_usd = kept_budget(run.options.budget_usd, recorded.budget_usd)
     if budget_usd is not None:

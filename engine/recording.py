@@ -52,7 +52,7 @@ def _new_manifest(run: RunSpec, previous: Manifest, budget_usd: float | None) ->
     """Write each job's file of items, and return a manifest that refers to them."""
     records = [
         JobRecord(
-            model=job.setup,
+            model=job.model_spec,
             identity=dict(job.backend.identity),
             context_limit=job.backend.context_limit,
             items=run.folder.write_items(job.items),
@@ -69,7 +69,7 @@ def _new_manifest(run: RunSpec, previous: Manifest, budget_usd: float | None) ->
         config=dict(run.config),
         budget_usd=budget_usd,
         jobs=records,
-        models_seen=previous.models_seen | {job.label: job.setup for job in run.jobs},
+        models_seen=previous.models_seen | {job.label: job.model_spec for job in run.jobs},
         versions=installed_versions(),
     )
 

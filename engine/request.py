@@ -7,9 +7,6 @@ from functools import cached_property, lru_cache
 from typing import Any, Self, Unpack
 
 from .message import Message, Piece, Span, read_conversation, require_unicode
-from .reply import Reply as Reply  # TRANSITIONAL
-from .reply import normalized as normalized  # TRANSITIONAL
-from .reply import replace_reply as replace_reply  # TRANSITIONAL
 from .sampling import (
     COMMON_SETTINGS,
     SETTINGS,

@@ -16,7 +16,7 @@ from .loading.consent import remember_consent
 from .loading.resuming import recorded_jobs
 from .options import RunKeywords, RunOptions
 from .report.page import ReportFolder, page_files
-from .report.runs import RunData, read_run, told_apart
+from .report.runs import RunData, read_run, with_distinct_names
 from .report.status import summarize, summarize_bill
 from .report.usage import PLAIN_PAGE_REPLIES, plain_page
 from .runner import Progress, Runner
@@ -232,9 +232,9 @@ class Run:
 
         task, _ = self.recorded()
         if task.page:
-            page = task.page(told_apart([run.data(task.page_replies) for run in runs]))
+            page = task.page(with_distinct_names([run.data(task.page_replies) for run in runs]))
         else:
-            page = plain_page(told_apart([run.data(PLAIN_PAGE_REPLIES) for run in runs]))
+            page = plain_page(with_distinct_names([run.data(PLAIN_PAGE_REPLIES) for run in runs]))
         target.write(page_files(page), sources)
         return target.index
 
@@ -252,7 +252,7 @@ class Run:
         if not options.dry_run:
             for job in jobs:
                 if job.start_refusal is None:
-                    remember_consent(job.setup, job.backend)
+                    remember_consent(job.model_spec, job.backend)
         return RunSpec(self._folder, task.study, jobs, manifest.config, options=options)
 
     def write_output(self, file: Path) -> None:

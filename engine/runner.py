@@ -14,8 +14,7 @@ from .errors import BudgetError
 from .events import Listener, ignore
 from .lazy_backend import LazyBackend
 from .local import model_class
-from .plan import RunPlan as RunPlan  # TRANSITIONAL
-from .preflight import check_spec as check_spec  # TRANSITIONAL
+from .preflight import check_spec
 from .spec import Job, RunSpec
 from .store.journal import Journal
 from .store.timing import timed
@@ -24,7 +23,6 @@ Progress = Callable[[RunSpec], Listener]
 """Gives a new listener for each job of a run, in the jobs' order."""
 
 _GC_THRESHOLD = 100_000
-plan_run = Engine.plan  # TRANSITIONAL
 
 
 @dataclass(eq=False)
@@ -47,7 +45,6 @@ class Runner:
     def __init__(
         self,
         *,
-        wait: bool = True,  # TRANSITIONAL
         progress: Progress | None = None,
         keep: Sequence[Backend] = (),
         loaded: Backend | None = None,
@@ -61,7 +58,6 @@ class Runner:
         """
         self.left_loaded: Backend | None = None
         """After the command, the one of `keep` that is still loaded. The caller must close it."""
-        self._wait = wait
         self._progress = progress or (lambda run: ignore)
         self._keep = keep
         self._states: list[_JobState] = []
@@ -152,7 +148,7 @@ class Runner:
             try:
                 async with state.engine.scheduler(state.run, state.job, lazy, state.emit) as scheduler:
                     state.can_afford = scheduler.model.can_afford
-                    await scheduler.run(wait=self._wait and state.run.options.wait)
+                    await scheduler.run(wait=state.run.options.wait)
             except BudgetError as error:
                 state.budget_error = error
             state.has_ended = True
@@ -160,7 +156,7 @@ class Runner:
     async def _jobs_back_in_budget(self) -> list[_JobState]:
         """Wait for the open batches, which release most of what they reserved, and return the jobs that fit now."""
         stopped = [state for state in self._states if state.budget_error]
-        engines = {state.engine for state in stopped if self._wait and state.run.options.wait}
+        engines = {state.engine for state in stopped if state.run.options.wait}
         await self._collect(state for state in self._states if state.engine in engines)
 
         due = []
@@ -176,7 +172,7 @@ class Runner:
         for state in states:
             if state.engine.storage.open_work(state.job.backend.identity):
                 async with state.engine.scheduler(state.run, state.job, self._lazy(state), state.emit) as scheduler:
-                    await scheduler.collect(wait=self._wait and state.run.options.wait, cancel=cancel, forget=forget)
+                    await scheduler.collect(wait=state.run.options.wait, cancel=cancel, forget=forget)
 
     @asynccontextmanager
     async def _command(self, runs: Sequence[RunSpec]) -> AsyncIterator[None]:

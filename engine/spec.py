@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .backend import Backend, ModelSetup
+from .backend import Backend, ModelSpec
 from .errors import UsageError
 from .items.sample import Reordering
-from .items.shards import Shard, divide
+from .items.shards import Shard, assign_shards
 from .items.table import ItemTable
 from .options import RunOptions
 from .store.folder import RunFolder
 from .store.journal import Journal, Kind
 from .store.records import item_keys, stored_rows
 from .study import Study
-from .wrapped_backend import as_backend
 
 Positions = NDArray[np.intp]
 """Row numbers in a job's table of items."""
@@ -28,7 +27,7 @@ Positions = NDArray[np.intp]
 class Job:
     """One model, and the items that it is to solve."""
 
-    setup: ModelSetup
+    model_spec: ModelSpec
     """How to load the model again. run.json records it."""
     backend: Backend
     items: ItemTable
@@ -43,10 +42,8 @@ class Job:
     """The most requests in flight. None leaves that to the backend."""
     start_refusal: str | None = None
     """Why its backend must not be started, if it must not. Its stored replies are used all the same."""
-    follows: bool = False  # TRANSITIONAL
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "backend", as_backend(self.backend))  # TRANSITIONAL
         if self.concurrency is None:
             return
         if not isinstance(self.concurrency, int) or self.concurrency < 1:
@@ -55,7 +52,7 @@ class Job:
     @property
     def label(self) -> str:
         """The model's name in the results."""
-        return self.setup.label
+        return self.model_spec.label
 
 
 @dataclass(frozen=True)
@@ -68,21 +65,12 @@ class RunSpec:
     """The jobs. One that depends on others comes after them."""
     config: Mapping[str, Any] = field(default_factory=dict)
     """The study's options. run.json records them."""
-    budget_usd: float | None = None  # TRANSITIONAL
-    shard: Shard | None = None  # TRANSITIONAL
+    options: RunOptions = field(default_factory=RunOptions)
+    """The options of the whole run, such as its budget and its shard."""
     inputs_cost_money: bool = False
     """Whether making the items was paid for. A budget then has a use even if every model is free."""
     reordering: Reordering | None = None
     """Another order of the prompts' parts that may share more, for the advice to weigh."""
-    options: RunOptions = field(default_factory=RunOptions)
-
-    def __post_init__(self) -> None:  # TRANSITIONAL
-        given = {name: getattr(self, name) for name in ("budget_usd", "shard") if getattr(self, name) is not None}
-        object.__setattr__(self, "options", self.options.model_copy(update=given))
-        object.__setattr__(self, "shard", self.options.shard)
-        for job in self.jobs:
-            if job.follows:
-                object.__setattr__(job, "depends_on", [other.label for other in self.jobs if not other.follows])
 
     @cached_property
     def positions(self) -> dict[Job, Positions]:
@@ -120,7 +108,7 @@ def _is_in_shard(job: Job, shard: Shard) -> NDArray[np.bool_]:
     encode = None
     if job.backend.native_tokenizer:
         encode = job.backend.native_tokenizer.encode
-    return np.equal(divide(job.items, shard.count, encode), shard.index)
+    return np.equal(assign_shards(job.items, shard.count, encode), shard.index)
 
 
 def _reads_any(job: Job, ids_by_label: Mapping[str, set[str]]) -> NDArray[np.bool_]:

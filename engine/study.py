@@ -104,8 +104,6 @@ class Study:
     """The text of each reply while a run is planned. It should lead a conversation down its longest path."""
     default_settings: Mapping[str, Any] = field(default_factory=dict)
     """The sampling settings that are the study's own choice. A hosted model that lacks one may do without it."""
-    prepare: Callable[[Mapping[str, Any], Item, Completer], Awaitable["Study | None"]] | None = None
-    """Asks a local model what all the items need, given the job's draws and one item. It may return another study."""
     notes: Callable[[Mapping[str, Any]], Sequence[str]] = lambda config: ()
     """Takes a run's configuration, and returns sentences that its plan and its status must show."""
     for_job: Callable[[Mapping[str, Any]], "Study"] | None = None

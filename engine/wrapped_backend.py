@@ -45,6 +45,13 @@ for _name in vars(Backend):
 class _UsersBackend(WrappedBackend):
     """Any object with the required members. Two wrappers of one object are the same backend."""
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Set the object's own members on it, so that a program can change what `load` returned."""
+        if name in ("wrapped", "loaded_as"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.wrapped, name, value)
+
     @property
     def instance_id(self) -> int:
         return id(self.wrapped)

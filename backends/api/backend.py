@@ -10,9 +10,10 @@ from ...engine.backend import Permission
 from ...engine.errors import UsageError
 from ...engine.hosted.model import HostedModel
 from ...engine.hosted.pricing import Offer, Rates, Route
-from ...engine.hosted.provider import HostedBackend, HostedCall, Size, Terms
+from ...engine.hosted.protocol import HostedBackend, HostedCall, RequestTerms, TokenCount
 from ...engine.message import Span
-from ...engine.request import REASONING_CEILING_TOKENS, Reply, Request
+from ...engine.reply import Reply
+from ...engine.request import REASONING_CEILING_TOKENS, Request
 from .client import encode
 from .documents import Document
 from .live_calls import LiveCalls
@@ -84,7 +85,7 @@ class ApiBackend(HostedBackend):
 
         self._checked_choices: Sequence[str] = ()
         self._latest_terms_key: object = None
-        self._latest_terms = Terms()
+        self._latest_terms = RequestTerms()
 
     # Live calls
 
@@ -118,7 +119,7 @@ class ApiBackend(HostedBackend):
         return listed.context_window
 
     @property
-    def least_output_tokens(self) -> int:
+    def min_output_tokens(self) -> int:
         return self.remote.settings.min_output_tokens
 
     @property
@@ -126,7 +127,7 @@ class ApiBackend(HostedBackend):
         return self.remote.settings.max_output_tokens
 
     @property
-    def keeps_limits(self) -> bool:
+    def enforces_output_limit(self) -> bool:
         return self.remote.provider.first_party
 
     @property
@@ -179,14 +180,14 @@ class ApiBackend(HostedBackend):
     def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
         return self.remote.prices.rates(route, prompt_tokens, at)
 
-    def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
-        return self.remote.prices.top_rates(route, prompt_tokens)
+    def max_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
+        return self.remote.prices.max_rates(route, prompt_tokens)
 
-    def full_rates(self, prompt_tokens: int) -> Rates | None:
-        return self.remote.prices.full_rates(prompt_tokens)
+    def peak_live_rates(self, prompt_tokens: int) -> Rates | None:
+        return self.remote.prices.peak_live_rates(prompt_tokens)
 
-    def closed_seconds(self) -> float:
-        return self.remote.prices.closed_seconds()
+    def seconds_until_open(self) -> float:
+        return self.remote.prices.seconds_until_open()
 
     @property
     def assumptions(self) -> list[str]:
@@ -202,10 +203,10 @@ class ApiBackend(HostedBackend):
     def tokens_estimated(self) -> bool:
         return self._counter.tokenizer is None
 
-    def size(self, span: Span, *, opening: bool) -> Size:
+    def size(self, span: Span, *, opening: bool) -> TokenCount:
         return self._counter.size(span, opening=opening)
 
-    def terms(self, request: Request) -> Terms:
+    def terms(self, request: Request) -> RequestTerms:
         """Return the request's terms. The latest are kept, since consecutive requests mostly have equal settings."""
         if any(message.extras_json for message in request.messages):
             return self._work_out_terms(request)
@@ -215,7 +216,7 @@ class ApiBackend(HostedBackend):
             self._latest_terms_key = key
         return self._latest_terms
 
-    def _work_out_terms(self, request: Request) -> Terms:
+    def _work_out_terms(self, request: Request) -> RequestTerms:
         provider = self.remote.provider
         prices = self.remote.prices
         fields = self.remote.settings.translated(request).fields
@@ -229,7 +230,7 @@ class ApiBackend(HostedBackend):
             tier = fast_tier_in(request.json_setting("host_fields"))
         searches = max_web_searches(fields, provider.model)
 
-        terms = Terms(setting_bytes, prices.tier_factor(tier), searches, prices.search_fees_usd(searches))
+        terms = RequestTerms(setting_bytes, prices.tier_factor(tier), searches, prices.search_fees_usd(searches))
         if self.batches is None:
             return terms
         if provider.maker == "xai" and self.reasons:  # Its output limit does not cover reasoning.

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO, ClassVar
 from ...engine.errors import FanshotError, FatalError, RequestError
 from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import BatchRefusedError, MissingError, RefusedError, maybe_billed
-from ...engine.hosted.provider import BatchLimits, BatchService, BatchState, HostedCall
-from ...engine.request import ENDPOINTS, Reply, Request
+from ...engine.hosted.protocol import BatchLimits, BatchService, BatchState, HostedCall
+from ...engine.reply import Reply
+from ...engine.request import ENDPOINTS, Request
 from .client import HttpClient, Upload, encode
 from .documents import Document, at, count_at, text_at
 from .errors import ErrorResponse, RejectedError
@@ -26,8 +27,8 @@ _TOO_LARGE = "maximum_requests_exceeded|maximum_input_file_size_exceeded|split i
 class ApiBatches(BatchService):
     """The base of each provider's batch API. A subclass adds the calls that create, find, check and end a batch."""
 
-    most_requests: ClassVar[int]
-    most_bytes: ClassVar[int]
+    max_requests: ClassVar[int]
+    max_bytes: ClassVar[int]
     id_field: ClassVar[str] = "custom_id"
     """The field in which a request's line has its id."""
     body_field: ClassVar[str] = "body"
@@ -38,7 +39,7 @@ class ApiBatches(BatchService):
 
     def __init__(self, remote: RemoteModel, queue_tokens: int | None, poll_seconds: float) -> None:
         self._remote = remote
-        self.limits = BatchLimits(self.most_requests, self.most_bytes, queue_tokens, poll_seconds)
+        self.limits = BatchLimits(self.max_requests, self.max_bytes, queue_tokens, poll_seconds)
         self._is_model_checked = False
 
     @property

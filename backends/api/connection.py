@@ -7,7 +7,7 @@ from yarl import URL
 
 from ...engine.backend import Permission
 from ...engine.errors import FanshotError, UsageError
-from ...engine.request import Reply, replace_reply
+from ...engine.reply import Reply, replace_reply
 from .addresses import checked_url, is_loopback
 from .client import HttpClient
 from .clouds import AwsSigner, aws_tls

@@ -2,7 +2,8 @@
 
 from ...engine.hosted.faults import TransientError
 from ...engine.parsing.answers import has_reasoned, is_stopped_in_reasoning, strip_reasoning
-from ...engine.request import Reply, Request, replace_reply
+from ...engine.reply import Reply, replace_reply
+from ...engine.request import Request
 from .settings import RequestSettings
 
 

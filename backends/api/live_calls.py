@@ -8,8 +8,8 @@ from contextlib import AbstractAsyncContextManager
 from ...engine.errors import ContextOverflowError
 from ...engine.hosted.faults import ThrottledError
 from ...engine.hosted.pricing import Route
-from ...engine.hosted.provider import HostedCall
-from ...engine.request import Reply, replace_reply
+from ...engine.hosted.protocol import HostedCall
+from ...engine.reply import Reply, replace_reply
 from .documents import Document, without
 from .errors import RejectedError, StrangeReplyError, not_an_api
 from .options import ApiOptions
@@ -112,7 +112,7 @@ class LiveCalls:
 
     async def _ask_if_free(self, call: HostedCall) -> Reply | None:
         """Make a call that no row needs. It has no reservation in the budget, so a model with a price is not asked."""
-        if self._remote.prices.top_rates(Route.LIVE, 0) is not None:
+        if self._remote.prices.max_rates(Route.LIVE, 0) is not None:
             return None
         body, dropped = self._remote.body(call)
         return self._remote.read(await self._send(call, body, dropped))

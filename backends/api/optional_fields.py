@@ -6,7 +6,7 @@ They are the fields that change no answer, such as `user`, and those parts of a 
 from collections.abc import Collection, Iterable
 
 from ...engine.hosted.pricing import Route
-from ...engine.hosted.provider import HostedCall
+from ...engine.hosted.protocol import HostedCall
 from ...engine.message import Message
 from .documents import Document, at_path, merged, nested
 from .provider import Provider

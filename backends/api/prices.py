@@ -13,7 +13,7 @@ from typing import Any
 
 from ...engine.errors import UsageError, unknown
 from ...engine.hosted.pricing import Offer, Rates, Route
-from ...engine.request import Reply, replace_reply
+from ...engine.reply import Reply, replace_reply
 from .price_list import FAST_TIER_FACTOR, ListPrices, nearest_listed_name
 from .provider import Provider
 from .surcharges import LocationSurcharge, always_searches, fast_tier_in, region_at, web_searches_in
@@ -79,11 +79,11 @@ class Prices:
 
     def rates(self, route: Route, prompt_tokens: int, at: float | None = None) -> Rates | None:
         """Return the rates at this Unix time, or else at the time when the next call can be made."""
-        moment = at or datetime.now(UTC).timestamp() + self.closed_seconds()
+        moment = at or datetime.now(UTC).timestamp() + self.seconds_until_open()
         rates = self._list_rates(route, route, prompt_tokens, int(moment // 60))
         return self._with_location(rates, self._location.factor)
 
-    def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
+    def max_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
         """Return the highest rates that a call on this route can be charged. A flex call may be billed as live."""
         billed_route = Route.LIVE
         if route is Route.BATCH and self.offers[route].confirmed:
@@ -94,7 +94,7 @@ class Prices:
             rates = rates.times(self.tier_factor(self._served_tier))
         return self._with_location(rates, self._location.max_factor)
 
-    def full_rates(self, prompt_tokens: int) -> Rates | None:
+    def peak_live_rates(self, prompt_tokens: int) -> Rates | None:
         """Return the live rates at peak hours, against which savings are measured."""
         rates = self._peak_rates(Route.LIVE, Route.LIVE, prompt_tokens)
         return self._with_location(rates, self._location.factor)
@@ -112,7 +112,7 @@ class Prices:
     def search_fees_usd(self, searches: int) -> float:
         return self._list.search_fees_usd(searches)
 
-    def closed_seconds(self) -> float:
+    def seconds_until_open(self) -> float:
         """Return how long `--off-peak` holds calls back from now."""
         is_peak = self._provider.is_peak
         if not self._waits_for_off_peak or is_peak is None:

@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 from yarl import URL
 
 from ...engine.errors import RequestError, UsageError
-from ...engine.hosted.pricing import Caching, ExplicitCaching, Route
-from ...engine.hosted.provider import BatchService, CacheService, HostedCall
+from ...engine.hosted.pricing import ExplicitCaching, ImplicitCaching, Route
+from ...engine.hosted.protocol import BatchService, CacheService, HostedCall
 from ...engine.message import SYSTEM_ROLES, Message
-from ...engine.request import EMBEDDINGS, Reply, Request
+from ...engine.reply import Reply
+from ...engine.request import EMBEDDINGS, Request
 from .addresses import checked_url
 from .credentials import Signer
 from .documents import Document, nested
@@ -64,7 +65,7 @@ class Provider(ABC):
     facts: ModelFacts = field(default_factory=ModelFacts)
 
     # Routes and prices
-    routes: Mapping[Route, Caching | None] = field(default_factory=lambda: {Route.LIVE: None})
+    routes: Mapping[Route, ImplicitCaching | None] = field(default_factory=lambda: {Route.LIVE: None})
     """Each route that it has, with the rules of its prompt cache there."""
     batches: Callable[..., BatchService] | None = None
     """Its subclass of `ApiBatches`, if it has the batch route."""

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager
 
 from asyncio_throttle.throttler import Throttler
 
-from ...engine.hosted.window import ConcurrencyLimit
+from .concurrency import ConcurrencyLimit
 from .documents import count_at
 from .errors import seconds_in
 

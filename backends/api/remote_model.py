@@ -9,8 +9,8 @@ from typing import Any
 from ...engine.errors import FanshotError, RequestError, UsageError
 from ...engine.hosted.faults import DeniedError, MissingError, RefusedError, TransientError, UnclearDenialError
 from ...engine.hosted.pricing import Route
-from ...engine.hosted.provider import HostedCall
-from ...engine.request import Reply, replace_reply
+from ...engine.hosted.protocol import HostedCall
+from ...engine.reply import Reply, replace_reply
 from ...engine.wording import printable
 from .client import HttpClient
 from .connection import Connection

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...engine.errors import UsageError
 from ...engine.hosted.pricing import Route
-from ...engine.hosted.provider import HostedCall
+from ...engine.hosted.protocol import HostedCall
 from ...engine.parsing.answers import LEAST_SENT_TOKENS
 from ...engine.request import EMBEDDINGS, Request
 from ...engine.sampling import NEUTRAL_VALUES, SETTINGS, Json

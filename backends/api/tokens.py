@@ -12,7 +12,7 @@ from pathlib import Path
 from ...engine import Message, UsageError
 from ...engine.backend import Tokenizer
 from ...engine.errors import describe
-from ...engine.hosted.provider import Size
+from ...engine.hosted.protocol import TokenCount
 from ...engine.message import Span
 from ...engine.parsing.choices import alike_message
 from ...engine.parsing.estimates import estimated_tokens
@@ -20,11 +20,11 @@ from ...engine.threads import in_background
 
 log = logging.getLogger(__name__)
 
-_MESSAGE_OVERHEAD = Size(3, 16)
+_MESSAGE_OVERHEAD = TokenCount(3, 16)
 """The tokens that a provider adds to each message."""
-_REQUEST_OVERHEAD = Size(3, 256)
+_REQUEST_OVERHEAD = TokenCount(3, 256)
 """The tokens that a provider adds to each request. The bound allows for a short system prompt of its own."""
-_IMAGE = Size(1000, 50_000)
+_IMAGE = TokenCount(1000, 50_000)
 """The tokens of an image, whatever its pixels. The bound is that of gpt-4o-mini, which counts far more than others."""
 _TIKTOKEN_NAME = re.compile(r"[a-z]+\d+k_[a-z]+")
 _DOWNLOAD_SECONDS = 20
@@ -72,7 +72,7 @@ class TokenCounter:
             return "Tokens are only estimated, from the text; --tokenizer counts them."
         return f"Tokens are counted with {self._tokenizer_name or 'tiktoken'}."
 
-    def size(self, span: Span, *, opening: bool) -> Size:
+    def size(self, span: Span, *, opening: bool) -> TokenCount:
         """Return the span's tokens, and a bound that the provider's count cannot exceed.
 
         The bound is the text's bytes, since no token is shorter than a byte. Only the model's own tokenizer is trusted
@@ -104,7 +104,7 @@ class TokenCounter:
                 extras = _size_of_extras(header)
                 tokens += extras.tokens
                 token_bound += extras.token_bound
-        return Size(tokens, token_bound)
+        return TokenCount(tokens, token_bound)
 
     @cached_property
     def _models_tokenizer(self) -> TextTokenizer | None:
@@ -160,7 +160,7 @@ def _read_tokenizer_json(path: Path, name: str) -> TextTokenizer:
     return TextTokenizer(encode, cache(vocabulary))
 
 
-def _size_of_extras(header: str) -> Size:
+def _size_of_extras(header: str) -> TokenCount:
     """Return the size of what a message has beside its text, such as images and tool calls."""
     extras = Message.from_header(header, "").extras
     images = len(extras.pop("images", ()))
@@ -168,7 +168,7 @@ def _size_of_extras(header: str) -> Size:
 
     tokens = images * _IMAGE.tokens + estimated_tokens(rest_json)
     token_bound = images * _IMAGE.token_bound + len(rest_json)
-    return Size(tokens, token_bound)
+    return TokenCount(tokens, token_bound)
 
 
 def _tiktoken(name: str) -> TextTokenizer:

@@ -9,11 +9,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from ...engine.errors import ContextOverflowError, FanshotError
-from ...engine.hosted.provider import HostedCall
+from ...engine.hosted.protocol import HostedCall
 from ...engine.message import SYSTEM_ROLES
 from ...engine.parsing.checks import shortened_prompt_error
 from ...engine.parsing.estimates import estimated_tokens, fewest_tokens
-from ...engine.request import EMBEDDINGS, Reply, Request
+from ...engine.reply import Reply
+from ...engine.request import EMBEDDINGS, Request
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, ClassVar
 
 from ...engine.hosted.batch_store import Batch
 from ...engine.hosted.faults import MissingError, TransientError, retrying
-from ...engine.hosted.provider import UnprovedError
+from ...engine.hosted.protocol import UnidentifiedBatchError
 from .batches import CLOCK_SKEW_SECONDS, ApiBatches
 from .documents import text_at, time_at
 from .listings import id_at
@@ -43,7 +43,9 @@ class UnlabelledBatches(ApiBatches):
                 return remote_id
 
         if running_ids:
-            raise UnprovedError(f"Batch {running_ids[0]} may be one whose creation went unanswered; its end will tell.")
+            raise UnidentifiedBatchError(
+                f"Batch {running_ids[0]} may be one whose creation went unanswered; its end will tell."
+            )
         return None
 
     async def cancel(self, batch: Batch) -> None:

@@ -11,7 +11,7 @@ import torch
 
 from ...engine import Reply, RequestError, UsageError
 from ...engine.backend import NO_SHARING, Call
-from ...engine.request import replace_reply
+from ...engine.reply import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import LocalBackend, embedding_reply
 from ..local.choice_tree import ChoiceTree

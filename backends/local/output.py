@@ -12,7 +12,7 @@ from ...engine import Reply, Request
 from ...engine.backend import Call
 from ...engine.parsing.answers import USED_UP, first_stop
 from ...engine.parsing.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
-from ...engine.request import replace_reply
+from ...engine.reply import replace_reply
 from .control_tokens import ControlTokens
 from .grammar import begun_json
 from .tokenizer import ChatTokenizer

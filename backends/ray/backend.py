@@ -12,8 +12,8 @@ from typing import Any
 
 from ...engine.backend import Backend, Call, Permission
 from ...engine.errors import FailedError, FatalError, UsageError
-from ...engine.request import Reply
-from ...engine.wrapped_backend import WrappedBackend, as_backend
+from ...engine.reply import Reply
+from ...engine.wrapped_backend import WrappedBackend
 from ..local.router import ReplicaHandle, Router, span_chars
 from .cluster import LOCAL, Cluster, connection, cpus_each
 from .options import RayOptions
@@ -49,7 +49,7 @@ class RayBackend(WrappedBackend):
         if find_spec("ray") is None:
             raise UsageError("Ray is not installed; install fanshot with its [ray] extra, or leave out --ray.")
 
-        super().__init__(as_backend(model))
+        super().__init__(model)
         self._backend_name = backend_name
         self._arguments = dict(arguments)
         self._options = options

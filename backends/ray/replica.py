@@ -16,9 +16,9 @@ from ...engine.errors import FailedError, FanshotError, FatalError, UsageError, 
 from ...engine.lazy_backend import LazyBackend
 from ...engine.loading.registry import load
 from ...engine.message import Span
-from ...engine.request import Reply, Request
+from ...engine.reply import Reply
+from ...engine.request import Request
 from ...engine.threads import in_daemon_thread
-from ...engine.wrapped_backend import as_backend
 
 CACHED_PREFIXES = 4096
 """How many long prefixes each end of a call remembers, so that they are sent only once."""
@@ -126,7 +126,7 @@ class Replica:
             await loaded.close()
 
     async def _load(self) -> Backend:
-        backend = as_backend(await in_daemon_thread(partial(load, self._model, **self._options)))
+        backend = await in_daemon_thread(partial(load, self._model, **self._options))
         if backend.identity != self._identity:
             raise UsageError(f"A worker has another {self._model} than this machine; give all the same files.")
         self._loaded = _LoadedModel(backend)

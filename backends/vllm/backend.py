@@ -12,7 +12,7 @@ import torch
 from ...engine import Reply, Request, RequestError, UsageError
 from ...engine.backend import Call, Permission
 from ...engine.errors import ContextOverflowError
-from ...engine.request import replace_reply
+from ...engine.reply import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import LocalBackend, embedding_reply
 from ..local.grammar import begun_json, require_enforceable

@@ -20,7 +20,7 @@ from ...engine import UsageError
 from ...engine.tables import open_table
 from ...engine.tables.cells import text_of
 from ...engine.tables.files import write_new
-from ...engine.tables.records import MissingColumnError, Record
+from ...engine.tables.records import InputRecord, MissingColumnError
 from ...engine.tables.unaskable import UnaskableRows
 from ...engine.wording import counted, listed
 from .puzzle import CORRECT, Option, Puzzle
@@ -124,7 +124,7 @@ def read_puzzles(path: Path, seed: int, encoding: str | None = None) -> list[Puz
     return puzzles
 
 
-def _cells_of(record: Record) -> Cells:
+def _cells_of(record: InputRecord) -> Cells:
     """Return a record's cells as clean text, in the layout with numbered columns."""
     record.check()
     cells = record.cells

@@ -16,7 +16,6 @@ from ...engine.spec import Job
 from ...engine.tasks.options import Encoding, split_lists
 from ...engine.tasks.task import Command, Dataset, JobInputs, Judge, Task
 from ...engine.wording import counted
-from ...engine.wrapped_backend import as_backend
 from .coding.command import codes
 from .coding.judge import judge_items
 from .design import Design
@@ -104,7 +103,6 @@ def dataset(
         return JobInputs(ItemTable.build(lambda: design.items(thinking=thinking)), design.draws)
 
     def inputs_for(backend: Backend) -> JobInputs:
-        backend = as_backend(backend)  # TRANSITIONAL
         return job_inputs(thinking=backend.reasons)
 
     return Dataset(inputs_for, design.config, judge=_judge(judge, design))
@@ -155,7 +153,6 @@ def _judge(model: str | None, design: Design) -> Judge | None:
         raise UsageError("Only the reasoning prompt and --ask-rule give --judge explanations to code; add one.")
 
     def items(solvers: Sequence[Job], backend: Backend) -> ItemTable:
-        backend = as_backend(backend)  # TRANSITIONAL
         return ItemTable.build(lambda: judge_items(solvers, design.settings["seed"], thinking=backend.reasons))
 
     return Judge(model, items)

@@ -63,7 +63,7 @@ def embed(source: str, words: Sequence[str], command: Command) -> WordVectors:
         if replies:
             return _to_vectors(words, replies, source)
 
-    if command.budget_usd is not None and charges(backend) and backend.top_rates(Route.LIVE, 0) is None:
+    if command.budget_usd is not None and charges(backend) and backend.max_rates(Route.LIVE, 0) is None:
         raise UsageError(
             f"No price is known for {source}, so no budget can be kept; check the name, or give a file of vectors."
         )

@@ -101,14 +101,14 @@ class Subject:
         if self.vllm_python is None:
             raise UsageError("This benchmark needs --vllm, the Python of an environment with vLLM and fanshot.")
 
-        setup = {
+        server_arguments = {
             "model": backend.checkpoint.location,
             "dtype": backend.dtype,
             "max_model_len": context_tokens or backend.context_limit,
             "through_fanshot": through_fanshot,
             "engine_args": {**self._default_engine_args(backend.device), **self.engine_args, **(engine_args or {})},
         }
-        return started_vllm(self.vllm_python, setup)
+        return started_vllm(self.vllm_python, server_arguments)
 
     def _real_model_name(self) -> str:
         if self.layers:

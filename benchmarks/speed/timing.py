@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import psutil
 
 from ...engine import Backend, Item, UsageError
+from ...engine.backend import ModelSpec
 from ...engine.items.table import ItemTable
 from ...engine.runner import Runner
 from ...engine.spec import Job, RunSpec
 from ...engine.store.folder import RunFolder
-from ...engine.store.manifest import ModelSetup
 from ...engine.study import ONE_REPLY
 
 _MEMORY_POLL_SECONDS = 0.2
@@ -94,12 +94,12 @@ async def through_the_engine(backend: Backend, items: Sequence[Item]) -> EngineR
     Raises:
         UsageError: An item was not answered, so the time would mean nothing.
     """
-    setup = ModelSetup(label="bench", backend="", arguments={})
+    model_spec = ModelSpec(label="bench", backend="", arguments={})
     with TemporaryDirectory() as path:
         folder = RunFolder(path)
 
         start = time.perf_counter()
-        job = Job(setup, backend, ItemTable.build(lambda: items))
+        job = Job(model_spec, backend, ItemTable.build(lambda: items))
         await Runner().run([RunSpec(folder, ONE_REPLY, [job])])
         seconds = time.perf_counter() - start
 

@@ -84,8 +84,8 @@ class VllmClient:
 
 
 @asynccontextmanager
-async def started_vllm(python: Path, setup: Mapping[str, Any]) -> AsyncIterator[VllmClient]:
-    """Start the server, wait until it has loaded the model that `setup` names, and kill it when the block ends."""
+async def started_vllm(python: Path, server_arguments: Mapping[str, Any]) -> AsyncIterator[VllmClient]:
+    """Start the server, wait until it has loaded the model that the arguments name, and kill it when the block ends."""
     command = [str(python), "-m", f"{__package__}.vllm_server"]
     with TemporaryFile() as log:
         try:
@@ -97,7 +97,7 @@ async def started_vllm(python: Path, setup: Mapping[str, Any]) -> AsyncIterator[
 
         client = VllmClient(process, log)
         try:
-            await client.ask(setup)
+            await client.ask(server_arguments)
             yield client
         finally:
             client.kill()

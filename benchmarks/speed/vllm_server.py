@@ -73,12 +73,12 @@ def _serve() -> None:
     os.dup2(2, 1)
     prepare_environment()
 
-    setup = json.loads(sys.stdin.readline())
+    server_arguments = json.loads(sys.stdin.readline())
     system: _ThroughFanshot | _DirectCalls
-    if setup.pop("through_fanshot"):
-        system = _ThroughFanshot(**setup)
+    if server_arguments.pop("through_fanshot"):
+        system = _ThroughFanshot(**server_arguments)
     else:
-        system = _DirectCalls(**setup)
+        system = _DirectCalls(**server_arguments)
     print("{}", file=answers, flush=True)
 
     for line in sys.stdin:

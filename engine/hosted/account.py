@@ -12,9 +12,9 @@ from ..plan import RunPlan
 from ..spec import RunSpec
 from ..store.manifest import Manifest
 from .batch_store import Batch, BatchStore, model_digest
+from .budget import Ledger, read_spending
 from .cache_store import Cache, stored_caches
-from .ledger import Ledger, read_spending
-from .provider import HostedBackend
+from .protocol import HostedBackend
 
 Queues = dict[str, dict[object, Sequence[Batch]]]
 """For each model, the batches of each running job. The folders of a sweep share one queue at the provider."""

@@ -17,7 +17,8 @@ from ..item_queue import ItemQueue
 from ..lazy_backend import LazyBackend
 from ..model import Model
 from ..plan import Plan, Planner, RequestSize
-from ..request import Reply, Request
+from ..reply import Reply
+from ..request import Request
 from ..wording import counted
 from .account import Account
 from .admission.shapes import ShapeRule
@@ -30,7 +31,7 @@ from .live.calls import LiveCalls
 from .prepared import PreparedRequest
 from .pricing import Route
 from .prompts import Prefix, PromptSizer, shape_of
-from .provider import HostedBackend
+from .protocol import HostedBackend
 from .quote import CostEstimate
 from .replanning import OverrunGuard, Replanning
 from .routing import Routing, unplanned_routing
@@ -92,7 +93,7 @@ class HostedModel(Model):
     @classmethod
     def require_price(cls, backend: Backend, name: str) -> None:
         hosted = cast(HostedBackend, backend)
-        if not hosted.is_named_at_start and hosted.top_rates(Route.LIVE, 0) is None:
+        if not hosted.is_named_at_start and hosted.max_rates(Route.LIVE, 0) is None:
             raise UsageError(
                 f"No price is known for {name}, so no budget can be kept; "
                 "check the name, or give --price IN,CACHED,OUT."

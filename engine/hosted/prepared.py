@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..request import TYPICAL_TOKENS, Request
 from .pricing import Route
 from .prompts import EMPTY_PREFIX, Prefix, Prompt
-from .provider import HostedBackend, HostedCall
+from .protocol import HostedBackend, HostedCall
 
 _BOUNDARY_TOKENS = 16
 """An allowance for a tokenizer splitting the text differently where a prefix meets the rest of the prompt."""
@@ -55,12 +55,12 @@ class PreparedRequest:
                 or infinity. Such a count bounds the prefix far more tightly than its bytes do.
         """
         prompt_tokens = self._prompt_token_bound(counted_tokens)
-        rates = backend.top_rates(route, prompt_tokens)
+        rates = backend.max_rates(route, prompt_tokens)
         if rates is None:
             return 0
 
         terms = self.prompt.terms
-        output_tokens = max(self.max_tokens, backend.least_output_tokens)
+        output_tokens = max(self.max_tokens, backend.min_output_tokens)
         if route is Route.LIVE:
             rates = rates.times(terms.live_price_factor)
         if route is Route.BATCH:

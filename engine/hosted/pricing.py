@@ -45,7 +45,7 @@ class Rates:
 
 
 @dataclass(frozen=True, slots=True)
-class Caching:
+class ImplicitCaching:
     """The rules of a provider's implicit cache, which stores the prefixes of the requests that it serves."""
 
     min_tokens: int
@@ -86,7 +86,7 @@ class ExplicitCaching:
 class Offer:
     """What one route of one model offers, apart from its prices."""
 
-    caching: Caching | None
+    caching: ImplicitCaching | None
     confirmed: bool = True
     """The model is known to have this route at its price. An unconfirmed route is used only if the user names it."""
     explicit: ExplicitCaching | None = None

@@ -13,13 +13,13 @@ from ..message import Span
 from ..parsing.estimates import estimated_tokens
 from ..request import Request
 from .pricing import Route
-from .provider import HostedBackend, Terms
+from .protocol import HostedBackend, RequestTerms
 
 _PREAMBLE_TOKENS = 512
 """A bound on the instructions that a provider adds to the prompt for a schema, and again for tools."""
 _SEARCH_RESULT_TOKENS = 10_000
 """A bound on the results of one web search, which are billed as prompt."""
-_PLAIN_TERMS = Terms()
+_PLAIN_TERMS = RequestTerms()
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class Prompt:
     tokens: int
     token_bound: int
     """A number that the billed prompt tokens never exceed. It includes settings, tools and search results."""
-    terms: Terms = _PLAIN_TERMS
+    terms: RequestTerms = _PLAIN_TERMS
 
 
 class PromptSizer:

@@ -12,9 +12,9 @@ from .batch.history import TRIAL_REQUESTS, BatchHistory
 from .caching.plan import CacheForecast, CachePlan, PrefixDemand
 from .caching.strategy import CacheStrategy
 from .live.probes import SharedOpening
-from .pricing import Caching, CostRange, Offer, Route
+from .pricing import CostRange, ImplicitCaching, Offer, Route
 from .prompts import Prefix, PromptSizer, shape_of
-from .provider import HostedBackend
+from .protocol import HostedBackend
 from .replanning import TOLERANCE, Replanning
 from .routing import Routing, cheapest
 
@@ -190,15 +190,15 @@ class CostEstimate:
             route = Route.LIVE
 
         rates = backend.rates(route, totals.tokens // totals.requests)
-        top_rates = backend.top_rates(route, totals.token_bound // totals.requests)
-        if rates is None or top_rates is None:
+        max_rates = backend.max_rates(route, totals.token_bound // totals.requests)
+        if rates is None or max_rates is None:
             return CostRange()
         if route is Route.LIVE:
             rates = rates.times(price_class.live_price_factor)
-            top_rates = top_rates.times(price_class.live_price_factor)
+            max_rates = max_rates.times(price_class.live_price_factor)
 
         if price_class.max_tokens:
-            max_output = totals.requests * max(price_class.max_tokens, backend.least_output_tokens)
+            max_output = totals.requests * max(price_class.max_tokens, backend.min_output_tokens)
             typical_output = max_output
         else:
             max_output = totals.requests * backend.ceiling_tokens
@@ -214,13 +214,13 @@ class CostEstimate:
             max_prompt, max_output, cached=cache.guaranteed_tokens, written=cache.written_tokens_if_no_hits
         )
         # A tight budget lowers the ceiling of a request with no limit, but not below a typical reply.
-        min_reserved_usd = top_rates.worst_usd(totals.token_bound, typical_output) + totals.search_fees_usd
+        min_reserved_usd = max_rates.worst_usd(totals.token_bound, typical_output) + totals.search_fees_usd
         return CostRange(
             low_usd=low_usd,
             expected_usd=(low_usd + typical_usd) / 2,
             high_usd=cost_usd(max_prompt, max_output),
             no_hits_usd=no_hits_usd,
-            reserved_usd=top_rates.worst_usd(totals.token_bound, max_output) + totals.search_fees_usd,
+            reserved_usd=max_rates.worst_usd(totals.token_bound, max_output) + totals.search_fees_usd,
             headroom_usd=min_reserved_usd / totals.requests,
         )
 
@@ -293,7 +293,7 @@ def _expected_without_hits_usd(quote: RouteQuote) -> float:
     return (quote.expected_usd or 0) + _saved_by_hits_usd(quote)
 
 
-def _describe_caching(route: Route, caching: Caching | None) -> str:
+def _describe_caching(route: Route, caching: ImplicitCaching | None) -> str:
     """Return the plan's sentence on what it assumes about a route's cache."""
     where = "in a batch" if route is Route.BATCH else "outside batches"
     if caching is None:

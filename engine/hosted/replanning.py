@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..errors import BudgetError
 from ..plan import Plan, RouteQuote
-from ..request import Reply
+from ..reply import Reply
 from ..wording import dollar_range, dollars
 from .pricing import Route
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ..plan import RouteQuote
 from .caching.plan import CachePlan
-from .pricing import Caching, Offer, Route
-from .provider import HostedBackend
+from .pricing import ImplicitCaching, Offer, Route
+from .protocol import HostedBackend
 
 MAX_BATCH_DEPTH = 2
 """`auto` avoids batches for longer chains of requests, because each link of a chain waits for one more batch."""
@@ -36,7 +36,7 @@ class Routing:
     """How many pieces of text are the same at the start of every request."""
 
     @property
-    def caching(self) -> Caching | None:
+    def caching(self) -> ImplicitCaching | None:
         """The rules of the cache on the chosen route."""
         return self.offers[self.route].caching
 

@@ -13,7 +13,7 @@ MAX_SAMPLES = 100_000
 """The most samples of one row. Equal rows number theirs from different multiples of this, so the numbers never meet."""
 
 
-def drawn_by(backend: Backend, items: ItemTable) -> ItemTable:
+def separate_default_draws(backend: Backend, items: ItemTable) -> ItemTable:
     """Return the items for this backend, with separate draws if it samples requests that have no temperature."""
     if not backend.samples_by_default:
         return items

@@ -83,7 +83,7 @@ def unshared_chars(levels: Sequence[Level]) -> Numbers:
     return unshared
 
 
-def sample(levels: Sequence[Level]) -> list[Subset]:
+def sample_subsets(levels: Sequence[Level]) -> list[Subset]:
     """Return the weighted subsets of items to plan in place of them all.
 
     Args:

@@ -74,7 +74,7 @@ class _SortedItems:
     """The length of each item's tail, by position."""
 
 
-def divide(items: ItemTable, count: int, encode: Encode | None) -> _Integers:
+def assign_shards(items: ItemTable, count: int, encode: Encode | None) -> _Integers:
     """Return the index of each item's shard.
 
     The items that share a prefix stay in one shard if they are no more than a fair share of the work. The items of

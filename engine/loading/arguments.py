@@ -1,6 +1,6 @@
 """Deciding which arguments each model gets: from the user's options, a study's defaults and a folder's pins.
 
-These functions only make new set-ups from old ones. They load nothing.
+These functions only make new specs from old ones. They load nothing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from yarl import URL
 
-from ..backend import ModelSetup
+from ..backend import ModelSpec
 from ..errors import UsageError
 from ..options import Option
 from .registry import backend_options, model_options
@@ -21,11 +21,11 @@ def defaults_for(backend_name: str, defaults: Mapping[str, Any]) -> Mapping[str,
     return {}
 
 
-def pinned_part(earlier: ModelSetup, given: Mapping[str, Any]) -> ModelSetup:
-    """Return the part of a model's earlier set-up that a repeated command keeps, such as its revision and its price.
+def pinned_part(earlier: ModelSpec, given: Mapping[str, Any]) -> ModelSpec:
+    """Return the part of a model's earlier spec that a repeated command keeps, such as its revision and its price.
 
     Args:
-        earlier: The set-up that the folder records.
+        earlier: The spec that the folder records.
         given: The options of the command at hand.
     """
     options = backend_options(earlier.backend)
@@ -33,7 +33,7 @@ def pinned_part(earlier: ModelSetup, given: Mapping[str, Any]) -> ModelSetup:
 
     arguments = {name: value for name, value in earlier.arguments.items() if name == "name" or name in kept}
     pins = {name: value for name, value in earlier.pins.items() if name in kept}
-    return ModelSetup(label=earlier.label, backend=earlier.backend, arguments=arguments, pins=pins)
+    return ModelSpec(label=earlier.label, backend=earlier.backend, arguments=arguments, pins=pins)
 
 
 def _stays_pinned(
@@ -50,25 +50,25 @@ def _stays_pinned(
     return given.get(other) == before.get(other) or _stays_pinned(other, options, before, given)
 
 
-def with_options(setups: Sequence[ModelSetup], options: Mapping[str, Any]) -> list[ModelSetup]:
-    """Return the set-ups, each with those of the options that its backend takes.
+def with_options(model_specs: Sequence[ModelSpec], options: Mapping[str, Any]) -> list[ModelSpec]:
+    """Return the specs, each with those of the options that its backend takes.
 
     Raises:
         UsageError: No backend takes one of the options, or a key or a secret would go to the wrong server.
     """
-    if not setups:
+    if not model_specs:
         return []
-    _check_who_takes(options, [setup.backend for setup in setups])
+    _check_who_takes(options, [model_spec.backend for model_spec in model_specs])
 
     updated = []
-    for setup in setups:
-        arguments = dict(setup.arguments)
-        for name in options.keys() & backend_options(setup.backend).keys():
+    for model_spec in model_specs:
+        arguments = dict(model_spec.arguments)
+        for name in options.keys() & backend_options(model_spec.backend).keys():
             value = options[name]
             if isinstance(value, dict):  # Such as engine arguments, which add to those that are recorded.
                 value = arguments.get(name, {}) | value
             arguments[name] = value
-        updated.append(setup.model_copy(update={"arguments": arguments}))
+        updated.append(model_spec.model_copy(update={"arguments": arguments}))
     return updated
 
 
@@ -99,26 +99,28 @@ def _flag_name(keyword: str) -> str:
     return option.flag_name
 
 
-def with_resumed_header(setups: Sequence[ModelSetup], name: str, value: str) -> list[ModelSetup]:
-    """Return recorded set-ups with a header that a resume gives again, since no header's value is recorded.
+def with_resumed_header(model_specs: Sequence[ModelSpec], name: str, value: str) -> list[ModelSpec]:
+    """Return recorded specs with a header that a resume gives again, since no header's value is recorded.
 
     It goes to the models that sent a header of that name, or to every hosted one if none did.
 
     Raises:
         UsageError: No model takes headers, or the header would go to two servers.
     """
-    hosted = [setup for setup in setups if "headers" in backend_options(setup.backend)]
+    hosted = [model_spec for model_spec in model_specs if "headers" in backend_options(model_spec.backend)]
     if not hosted:
         raise UsageError("--header does not apply to this run's models; leave it out.")
 
-    senders = [setup for setup in hosted if name.strip().lower() in setup.pins.get("header_names", ())] or hosted
-    servers = sorted({str(URL(setup.pins.get("base_url", "")).host_port_subcomponent) for setup in senders})
+    senders = [
+        model_spec for model_spec in hosted if name.strip().lower() in model_spec.pins.get("header_names", ())
+    ] or hosted
+    servers = sorted({str(URL(model_spec.pins.get("base_url", "")).host_port_subcomponent) for model_spec in senders})
     if len(servers) > 1:
         raise UsageError(f"--header would send one secret to {' and '.join(servers)}; repeat the original command.")
 
     updated = []
-    for setup in setups:
-        if setup in senders:
-            [setup] = with_options([setup], {"headers": {name: value}})
-        updated.append(setup)
+    for model_spec in model_specs:
+        if model_spec in senders:
+            [model_spec] = with_options([model_spec], {"headers": {name: value}})
+        updated.append(model_spec)
     return updated

@@ -12,22 +12,22 @@ from typing import Any
 
 from platformdirs import user_state_path
 
-from ..backend import Backend, ModelSetup, Permission
+from ..backend import Backend, ModelSpec, Permission
 
 
-def remember_consent(setup: ModelSetup, backend: Backend) -> None:
-    """Note that this user has named everything in a set-up, so that a resume need not ask."""
-    for permission in backend.permissions(setup.arguments | setup.pins):
+def remember_consent(model_spec: ModelSpec, backend: Backend) -> None:
+    """Note that this user has named everything in a spec, so that a resume need not ask."""
+    for permission in backend.permissions(model_spec.arguments | model_spec.pins):
         note = _note_path(permission)
         with suppress(OSError):  # Without the note, the resume asks.
             note.parent.mkdir(parents=True, exist_ok=True)
             note.touch()
 
 
-def start_refusal(setup: ModelSetup, backend: Backend, given: Mapping[str, Any]) -> str | None:
+def start_refusal(model_spec: ModelSpec, backend: Backend, given: Mapping[str, Any]) -> str | None:
     """Return why a recorded model must not be started, or None if it may be. `given` are the resume's own options."""
     granted = backend.permissions(given)
-    for needed in backend.permissions(setup.arguments | setup.pins):
+    for needed in backend.permissions(model_spec.arguments | model_spec.pins):
         if needed not in granted and not _note_path(needed).exists():
             return (
                 f"This run would {needed.effect}, which you have not asked for yourself; "

@@ -19,7 +19,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
-from ..backend import Backend, ModelSetup
+from ..backend import Backend, ModelSpec
 from ..errors import UsageError, unknown
 from ..options import Flag, Option, Options, check_options
 from ..wrapped_backend import as_backend
@@ -51,15 +51,15 @@ def load(model: str, **options: Any) -> Backend:
     backend_name = backend_name or default_backend(name)
     if "name" in options:
         raise unknown(f"{backend_name} option", "name", backend_options(backend_name))
-    return load_setup(ModelSetup(label=model, backend=backend_name, arguments={"name": name, **options}))
+    return load_from_spec(ModelSpec(label=model, backend=backend_name, arguments={"name": name, **options}))
 
 
-def load_setup(setup: ModelSetup) -> Backend:
-    """Return the backend that a set-up describes. Its `loaded_as` holds the checked arguments."""
-    factory = find_factory(setup.backend)
-    given = setup.arguments | setup.pins
+def load_from_spec(model_spec: ModelSpec) -> Backend:
+    """Return the backend that a spec describes. Its `loaded_as` holds the checked arguments."""
+    factory = find_factory(model_spec.backend)
+    given = model_spec.arguments | model_spec.pins
     name = given.pop("name")
-    options = check_options(backend_options(setup.backend), given, f"{setup.backend} option")
+    options = check_options(backend_options(model_spec.backend), given, f"{model_spec.backend} option")
 
     ray_model = _options_models()[_RAY]
     own_options = dict(options)
@@ -69,10 +69,12 @@ def load_setup(setup: ModelSetup) -> Backend:
     backend = as_backend(factory(name, **own_options))
     if ray_values.get("ray"):
         wrapper = entry_points(group="fanshot.replicas")[_RAY].load()
-        backend = wrapper(backend, setup.backend, {"name": name, **own_options}, ray_options)
+        backend = wrapper(backend, model_spec.backend, {"name": name, **own_options}, ray_options)
 
     with suppress(AttributeError):  # A user's own class may be frozen. Only their program can then resume its run.
-        backend.loaded_as = ModelSetup(label=setup.label, backend=setup.backend, arguments={"name": name, **options})
+        backend.loaded_as = ModelSpec(
+            label=model_spec.label, backend=model_spec.backend, arguments={"name": name, **options}
+        )
     return backend
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from yarl import URL
 
-from ..backend import Backend, ModelSetup
+from ..backend import Backend, ModelSpec
 from ..errors import UsageError
 from ..sampling import SETTINGS
 from ..spec import Job
@@ -15,7 +15,7 @@ from ..store.formats import migrations
 from ..store.manifest import JobRecord
 from .arguments import with_options, with_resumed_header
 from .consent import start_refusal
-from .setups import BackendPool
+from .opening import BackendPool
 
 
 def recorded_jobs(
@@ -38,16 +38,16 @@ def recorded_jobs(
 
     pool = BackendPool()
     jobs = []
-    for record, setup in zip(records, _changed_setups(records, changes), strict=True):
-        setup, backend = pool.open(setup, folder)
+    for record, model_spec in zip(records, _changed_setups(records, changes), strict=True):
+        model_spec, backend = pool.open(model_spec, folder)
         job = Job(
-            setup,
+            model_spec,
             _as_recorded(backend, record),
             folder.read_items(record.items),
             record.draws,
             depends_on=record.depends_on,
             concurrency=concurrency,
-            start_refusal=start_refusal(setup, backend, options),
+            start_refusal=start_refusal(model_spec, backend, options),
         )
         jobs.append(job)
 
@@ -69,14 +69,14 @@ def _check_resumable(records: Sequence[JobRecord], changes: Mapping[str, Any]) -
             raise UsageError(f"A resume cannot change {name}; repeat the original call with the new value.")
 
 
-def _changed_setups(records: Sequence[JobRecord], changes: Mapping[str, Any]) -> list[ModelSetup]:
+def _changed_setups(records: Sequence[JobRecord], changes: Mapping[str, Any]) -> list[ModelSpec]:
     options = dict(changes)
     headers = options.pop("headers", None) or {}
 
-    setups = with_options([record.model for record in records], options)
+    model_specs = with_options([record.model for record in records], options)
     for name, value in headers.items():
-        setups = with_resumed_header(setups, name, value)
-    return setups
+        model_specs = with_resumed_header(model_specs, name, value)
+    return model_specs
 
 
 def _as_recorded(backend: Backend, record: JobRecord) -> Backend:

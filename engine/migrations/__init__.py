@@ -7,6 +7,7 @@
 | `backends.py` | What is asked of a backend about its past. `fanshot.backends.migrations` has the answers |
 | `lost_journal.py` | Rebuilds a lost journal from a results table of any format |
 | `feature.py` | Puts the last three to work in an open folder |
+| `calibration.py` | Fits the calibration of a `classify` job of format 2 again |
 
 Format 1 names no format in its frames, and calls its rows `rows` and `failure`. Its keys hold a limit of 512 tokens
 where the request set none, and some of vLLM's tuning arguments. It recorded no model for direct calls.

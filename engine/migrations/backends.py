@@ -17,33 +17,26 @@ class BackendHistory:
 
     def format_2_identity(self) -> Mapping[str, Any]:
         """Return the identity that formats 1 and 2 gave the model."""
-        return getattr(self.backend, "format_2_identity", self.backend.identity)  # TRANSITIONAL
+        return self.backend.identity
 
     def format_1_dtype(self) -> str | None:
         """Return the dtype that `auto` meant in format 1, for a backend that has one."""
-        return getattr(self.backend, "format_1_dtype", None)  # TRANSITIONAL
+        return None
 
     def format_1_options(self, recorded: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """Return the options of `load` that give the model its keys in a folder of format 1 with these identities."""
-        return getattr(self.backend, "format_1_options", lambda recorded: {})(recorded)  # TRANSITIONAL
+        return {}
 
     def wrong_in_format_1(self, request: Request, reply: Reply) -> bool:
         """Return whether format 1 sent this request or read this reply wrongly, so that it must be asked again."""
-        return self._probe("wrong_in_format_1", request, reply)  # TRANSITIONAL
+        return False
 
     def wrong_in_format_2(self, request: Request, reply: Reply) -> bool:
         """Return whether formats 1 and 2 both did."""
-        return self._probe("wrong_in_format_2", request, reply)  # TRANSITIONAL
-
-    def _probe(self, method: str, request: Request, reply: Reply) -> bool:  # TRANSITIONAL
-        judges = (getattr(part, method, None) for part in (self.backend, self.backend.tokenizer))
-        return any(judge(request, reply) for judge in judges if judge)
+        return False
 
 
 def history_of(backend: Backend) -> BackendHistory:
     """Return a backend's history. The engine imports no backend, so it finds their file by its name."""
-    try:
-        find = resolve_name("fanshot.backends.migrations:history_of")
-    except ModuleNotFoundError:  # TRANSITIONAL
-        return BackendHistory(backend)
+    find = resolve_name("fanshot.backends.migrations:history_of")
     return cast(BackendHistory, find(backend))

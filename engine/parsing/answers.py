@@ -3,7 +3,8 @@
 import math
 import re
 
-from ..request import Reply, Request, replace_reply
+from ..reply import Reply, replace_reply
+from ..request import Request
 from .choices import matched
 from .estimates import first_tokens
 from .reasoning import split_reasoning

@@ -12,7 +12,8 @@ from pydantic_core import from_json
 
 from ..backend import Backend
 from ..errors import ContextOverflowError
-from ..request import EMBEDDINGS, Reply, Request, replace_reply
+from ..reply import Reply, replace_reply
+from ..request import EMBEDDINGS, Request
 from .answers import FILTERED, LEAST_SENT_TOKENS, USED_UP, is_used_up, with_answer_alone
 from .estimates import fewest_tokens
 from .json_replies import check_json

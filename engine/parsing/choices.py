@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..errors import RequestError
-from ..request import Reply, Request
+from ..reply import Reply
+from ..request import Request
 
 NO_SCORES = "The model answered without log-probabilities."
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from ..request import Reply, Request, replace_reply
+from ..reply import Reply, replace_reply
+from ..request import Request
 from ..sampling import SETTINGS, tool_name
 from ..schemas import ANY_OBJECT, validator
 from .call_markup import BARE_JSON_CALL, CallMark, pattern_of

@@ -24,7 +24,7 @@ def methods_section(runs: Sequence[RunData], procedure: Callable[[RunData], str]
     return Section("Methods", [methods, references])
 
 
-def decoding(run: RunData) -> str:
+def describe_decoding(run: RunData) -> str:
     """Return a run's sampling settings in words, such as `temperature 0.2 and seed 42`."""
     config = run.manifest.config
     settings = [f"temperature {config.get('temperature') or 0:g}"]

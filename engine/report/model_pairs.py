@@ -13,9 +13,9 @@ from ..wording import counted, listed
 from .blocks import Block, Entry, Finding, Table, Value, columns, decimal, p_value
 from .groups import grouped
 from .runs import RunData
-from .stats import SIGNIFICANCE, Compared, PairCounts
+from .stats import SIGNIFICANCE, PairCounts, PairedComparison
 
-PARTIAL = ", where both have an answer"
+PARTIAL_QUALIFIER = ", where both have an answer"
 """The ending of a headline that rests on only part of the items."""
 
 _MAX_NAMED_IN_FINDING = 4
@@ -38,7 +38,7 @@ equal, so a key must hold everything that has to be the same on both sides.
 
 
 @dataclass(frozen=True)
-class ModelPair(Compared):
+class ModelPair(PairedComparison):
     """A paired test of two models. `test.difference` is the first model's score less the second's."""
 
     first: str
@@ -162,7 +162,7 @@ def pair_findings(pairs: Sequence[ModelPair], units: str) -> Iterator[Finding]:
     short_pairs = [pair for pair in pairs if pair.is_short]
     if short_pairs:
         detail += f" Some {units} lack an answer in {len(short_pairs)} of them."
-        qualifier = PARTIAL
+        qualifier = PARTIAL_QUALIFIER
 
     by_models = grouped(pairs, lambda pair: (pair.first, pair.second))
     leads = [_describe_lead(tests) for tests in by_models.values() if any(test.ahead for test in tests)]
@@ -184,7 +184,7 @@ def pair_findings(pairs: Sequence[ModelPair], units: str) -> Iterator[Finding]:
     yield Finding(headline, detail)
 
 
-def confounds(runs: Sequence[RunData], *settings: str) -> Iterator[str]:
+def confound_notices(runs: Sequence[RunData], *settings: str) -> Iterator[str]:
     """Yield a notice if the runs differ in any of these entries of their configuration."""
     first_config = runs[0].manifest.config
     differing = []

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..hosted.batch_store import BatchStore
-from ..hosted.ledger import Spending, read_spending
+from ..hosted.budget import Spending, read_spending
 from ..solving import REPLIED
 from ..store.folder import RunFolder
 from ..store.journal import Journal
@@ -100,7 +100,7 @@ def _without_text(rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows
 
 
-def told_apart(runs: Sequence[RunData]) -> list[RunData]:
+def with_distinct_names(runs: Sequence[RunData]) -> list[RunData]:
     """Return the runs with names and model labels that are unique on one page.
 
     A label that occurs in two folders may have had other data or settings there, so it gains its folder's name.

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 SIGNIFICANCE = 0.05
 """The level below which a p-value counts as a finding."""
-BY_FORMAT = "may be from unreadable replies"
+UNREADABLE_VERDICT = "may be from unreadable replies"
 """The verdict on an effect that is not clear once the pairs with an unreadable reply are left out."""
 
 _Z_95 = 1.959963984540054
@@ -56,7 +56,7 @@ def bootstrap(values: Sequence[float]) -> tuple[float, float]:
 # The paired test
 
 
-class Paired(NamedTuple):
+class PairedTest(NamedTuple):
     """The result of a paired test: a difference in accuracy, its 95% interval, and the two-sided p-value."""
 
     difference: float
@@ -74,7 +74,7 @@ class Paired(NamedTuple):
 
         has_same_sign = sum(readable_gains) * self.difference > 0
         if not has_same_sign or sign_flip(readable_gains) >= SIGNIFICANCE:
-            return BY_FORMAT
+            return UNREADABLE_VERDICT
         if self.difference > 0:
             return "helps"
         return "hurts"
@@ -119,12 +119,12 @@ class PairCounts:
         """Each unit's gain over its readable pairs, for the test's `verdict`."""
         return list(self._readable_gains.values())
 
-    def test(self) -> Paired:
+    def test(self) -> PairedTest:
         """Run the paired test. At least one pair must have been added."""
         return paired_test(list(self._gains.values()), list(self._pairs.values()))
 
 
-def paired_test(gains: Sequence[int], pairs: Sequence[int]) -> Paired:
+def paired_test(gains: Sequence[int], pairs: Sequence[int]) -> PairedTest:
     """Compare two conditions over independent units.
 
     The p-value comes from flipping the sign of each unit's whole gain, so asking a unit again adds no false evidence.
@@ -147,7 +147,7 @@ def paired_test(gains: Sequence[int], pairs: Sequence[int]) -> Paired:
 
     low = max(-1.0, difference - half_width)
     high = min(1.0, difference + half_width)
-    return Paired(difference, (low, high), sign_flip(gains))
+    return PairedTest(difference, (low, high), sign_flip(gains))
 
 
 def sign_flip(gains: Sequence[int]) -> float:
@@ -176,14 +176,14 @@ def sign_flip(gains: Sequence[int]) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compared:
+class PairedComparison:
     """The base of a comparison that belongs to a family of paired tests. Holm's correction sets `adjusted_p`."""
 
-    test: Paired
+    test: PairedTest
     adjusted_p: float = 1.0
 
 
-ComparedT = TypeVar("ComparedT", bound=Compared)
+ComparedT = TypeVar("ComparedT", bound=PairedComparison)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -201,7 +201,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def corrected(family: Iterable[ComparedT | None]) -> list[ComparedT]:
+def holm_corrected(family: Iterable[ComparedT | None]) -> list[ComparedT]:
     """Return the comparisons with their p-values adjusted by Holm's method, leaving out each None."""
     comparisons = [comparison for comparison in family if comparison is not None]
     adjusted = holm([comparison.test.p_value for comparison in comparisons])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..hosted.batch_store import BatchStore, model_digest
-from ..hosted.ledger import read_spending
+from ..hosted.budget import read_spending
 from ..solving import REPLIED
 from ..store.folder import RunFolder
 from ..store.journal import Journal

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from ..backend import ModelSpec
 from ..errors import UsageError
-from .manifest import Manifest, ModelSetup
+from .manifest import Manifest
 
 _CREDENTIAL_NAME = re.compile(
     r"""
@@ -55,7 +56,7 @@ def credentials_in(options: Mapping[str, Any]) -> dict[str, str]:
     return found
 
 
-def refuse_credentials(setup: ModelSetup, identity: Mapping[str, Any], recorded: Manifest) -> None:
+def refuse_credentials(model_spec: ModelSpec, identity: Mapping[str, Any], recorded: Manifest) -> None:
     """Check that a model which is about to be recorded has no credential among its options.
 
     One that run.json holds already is let through, because the keys of stored replies depend on it.
@@ -67,7 +68,7 @@ def refuse_credentials(setup: ModelSetup, identity: Mapping[str, Any], recorded:
     for job in recorded.jobs:
         already_recorded.update(credentials_in(job.model.arguments | job.identity).values())
 
-    for options in (setup.arguments, setup.pins, identity):
+    for options in (model_spec.arguments, model_spec.pins, identity):
         for path, text in credentials_in(options).items():
             if text not in already_recorded:
                 raise UsageError(

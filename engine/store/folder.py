@@ -15,7 +15,7 @@ from ..errors import UsageError
 from ..items.shards import Shard
 from ..items.table import ItemTable
 from ..keys import digest
-from ..streaming.tables import joined, open_parquet, parquet_batches
+from ..streaming.tables import join_batches, open_parquet, parquet_batches
 from .compaction import compact
 from .disk import PARTIAL_SUFFIX, replacing
 from .formats import FORMAT, migrations
@@ -178,7 +178,7 @@ class RunFolder:
     def _read_results(self, columns: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
         with self.results.open("rb") as file:  # Given a path, pyarrow would take one with a colon for a URI.
             parquet = open_parquet(file)
-            yield from joined(parquet_batches(parquet, columns))
+            yield from join_batches(parquet_batches(parquet, columns))
             if not parquet.metadata.num_rows:
                 yield pa.RecordBatch.from_pylist([], parquet.read(columns).schema)
 

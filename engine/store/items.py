@@ -15,7 +15,7 @@ from ..items.building import INDEX_SCHEMA
 from ..items.spans import SpanList
 from ..items.table import CARRIED, ItemTable, trim_dictionary
 from ..message import Piece, Span
-from ..streaming.tables import NO_COLUMNS, StreamedTable, joined, open_parquet, parquet_batches, write_parquet
+from ..streaming.tables import NO_COLUMNS, StreamedTable, join_batches, open_parquet, parquet_batches, write_parquet
 from .disk import PARTIAL_SUFFIX, make_folder, sync_folder, writing
 
 
@@ -111,7 +111,7 @@ def _carried_columns(path: Path, file_schema: pa.Schema) -> StreamedTable:
                 yield pa.RecordBatch.from_struct_array(batch[CARRIED].filter(is_item))
 
     schema = pa.schema(file_schema.field(CARRIED).type)
-    return StreamedTable(schema, lambda: joined(batches()))
+    return StreamedTable(schema, lambda: join_batches(batches()))
 
 
 @contextmanager

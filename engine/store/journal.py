@@ -16,7 +16,8 @@ from ..reply import Reply
 from ..solving import Record
 from .disk import make_folder, sync_folder, writing
 from .formats import FORMAT, migrations
-from .segments import FRAME_RECORDS, Segments, encode_frame, new_segment
+from .frames import FRAME_RECORDS, encode_frame
+from .segments import Segments, new_segment
 
 
 class Kind(StrEnum):

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..backend import ModelSetup as ModelSetup  # TRANSITIONAL
-from .formats import FORMAT as FORMAT  # TRANSITIONAL
+from ..backend import ModelSpec
+from .formats import FORMAT
 
 OWN_STUDY = "python:"
 """This is put before the name of a program's own study, so that no registered study can ever have that name."""
@@ -18,7 +18,7 @@ OWN_STUDY = "python:"
 class JobRecord(BaseModel):
     """One model's share of a run."""
 
-    model: ModelSetup
+    model: ModelSpec
     identity: dict[str, Any]
     context_limit: int | None
     items: str
@@ -43,7 +43,7 @@ class Manifest(BaseModel):
     config: dict[str, Any] = {}
     budget_usd: float | None = None
     jobs: list[JobRecord] = []
-    models_seen: dict[str, ModelSetup] = {}
+    models_seen: dict[str, ModelSpec] = {}
     """By label, every model that has run here. A model that one command leaves out keeps its pins for the next."""
     versions: dict[str, str] = {}
 

@@ -25,7 +25,7 @@ from .journal import REPLY_TYPES, Journal, Kind
 from .manifest import JobRecord, Manifest
 from .records import item_keys, shown_rows
 from .schema_types import arrow_type
-from .typed import parser, widened
+from .typed import value_parser, widened_type
 
 STATUSES = ("ok", "unusable", "context_overflow", "error", "pending")
 _NAMES = [
@@ -229,13 +229,13 @@ class _Columns:
         if PARSED not in self._derived:
             return self.schema
         replies = (row["text"] for row in read_rows() if row["status"] == "ok")
-        kind = widened(self._derived[PARSED], replies)
+        kind = widened_type(self._derived[PARSED], replies)
         return self.schema.set(self.schema.get_field_index(PARSED), pa.field(PARSED, kind))
 
     def _with_derived(self, rows: Iterable[Record], schema: pa.Schema) -> Iterator[Record]:
         parse = None
         if PARSED in self._derived:
-            parse = parser(schema.field(PARSED).type)
+            parse = value_parser(schema.field(PARSED).type)
         for row in rows:
             if "probabilities" in self._derived:
                 row["probabilities"] = normalized(row.get("logprobs"))

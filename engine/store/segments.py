@@ -22,10 +22,8 @@ from numpy.typing import NDArray
 from ..errors import FatalError
 from ..keys import KeyIndex, Keys, key_array, keys_in
 from ..solving import Record
-from .frames import FRAME_RECORDS as FRAME_RECORDS
-from .frames import encode_frame as encode_frame
-from .frames import read_frame, scan_frames
 from .formats import FORMAT
+from .frames import FRAME_RECORDS, read_frame, scan_frames
 
 _SEGMENT_PATTERN = "*.journal"
 _KEYS_PER_READ = 16_384

@@ -20,7 +20,7 @@ _MAX_EXACT_INTEGER_IN_FLOAT = 1 << 53
 _PYTHON_TYPES: dict[pa.DataType, type] = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool_(): bool}
 
 
-def widened(kind: pa.DataType, replies: Iterable[str]) -> pa.DataType:
+def widened_type(kind: pa.DataType, replies: Iterable[str]) -> pa.DataType:
     """Return a type like `kind` that holds all these replies.
 
     It gains a field for each one that the replies add, and each part that some reply does not fit becomes JSON text.
@@ -33,7 +33,7 @@ def widened(kind: pa.DataType, replies: Iterable[str]) -> pa.DataType:
     return shape.arrow_type
 
 
-def parser(kind: pa.DataType) -> Callable[[str], Any]:
+def value_parser(kind: pa.DataType) -> Callable[[str], Any]:
     """Return a function that turns a reply into a value of this type, which must already hold that reply."""
     shape = _Shape(kind)
     return lambda reply: shape.convert(_parse(reply))

@@ -117,7 +117,7 @@ def chunked(values: Iterable[T], size: Callable[[T], int], rows: Callable[[T], i
         yield chunk
 
 
-def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def join_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Return the same rows, with small batches joined into full ones."""
     chunks = chunked(batches, size=lambda batch: batch.nbytes, rows=len)
     return map(pa.concat_batches, chunks)

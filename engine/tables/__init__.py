@@ -21,11 +21,11 @@ from pathlib import Path
 from ..errors import UsageError
 from .archives import ZIP_MAGIC
 from .delimited import DelimitedTable
-from .files import File
+from .files import InputFile
 from .frames import Frame, FrameTable
 from .json_rows import TELLING_LINES, JsonTable, is_json_lines
 from .parquet import PARQUET_MAGIC, ParquetTable, find_parts
-from .records import Needs, Table
+from .records import InputTable, NeededColumns
 
 Source = Path | Frame
 """Where a table comes from: a file, a folder, a pattern of file names, or a program's data frame."""
@@ -45,7 +45,7 @@ def open_table(
     encoding: str | None = None,
     ragged: bool = False,
     include_hidden: bool = False,
-) -> Table:
+) -> InputTable:
     """Open a table, telling its form mainly from its content.
 
     Args:
@@ -61,17 +61,17 @@ def open_table(
     Raises:
         UsageError: The whole file cannot be read. It is a `MissingColumnError` if the needed columns are not there.
     """
-    needs = Needs(alternatives)
+    needs = NeededColumns(alternatives)
     if isinstance(source, Frame):
         return FrameTable(source, needs)
 
     parts = find_parts(source)
     if parts is not None:
-        files = [File(path) for path in parts.paths]
+        files = [InputFile(path) for path in parts.paths]
         return ParquetTable(str(source), files, needs, parts.root)
 
     path, sheet = split_sheet(source)
-    file = File(path, encoding or "utf-8")
+    file = InputFile(path, encoding or "utf-8")
     magic = file.magic()
     if magic == ZIP_MAGIC:
         from .workbook import WorkbookTable
@@ -99,7 +99,7 @@ def recorded_name(source: Source) -> str:
     return str(source.absolute())
 
 
-def _open_text_table(file: File, needs: Needs, *, ragged: bool) -> Table:
+def _open_text_table(file: InputFile, needs: NeededColumns, *, ragged: bool) -> InputTable:
     first_lines = _first_filled_lines(file)
     if not first_lines:
         raise UsageError(f"{file.name} has no rows; it needs {needs}.")
@@ -117,7 +117,7 @@ def _open_text_table(file: File, needs: Needs, *, ragged: bool) -> Table:
         raise
 
 
-def _first_filled_lines(file: File) -> list[str]:
+def _first_filled_lines(file: InputFile) -> list[str]:
     lines = []
     for _, line in file.marked_lines():
         if line.strip():

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import UsageError
-from .records import listed
+from .records import quote_names
 
 ZIP_MAGIC = b"PK\x03\x04"
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -50,7 +50,9 @@ def open_inner_file(raw: io.BufferedReader, name: str, shown_name: str) -> tuple
 def _open_only_member(archive: zipfile.ZipFile, shown_name: str) -> tuple[str, io.BufferedReader]:
     members = [member for member in archive.namelist() if not _IGNORED_MEMBER.search(member)]
     if len(members) != 1:
-        raise UsageError(f"{shown_name} must hold one table, and holds {listed(members)}; unpack it, and name one.")
+        raise UsageError(
+            f"{shown_name} must hold one table, and holds {quote_names(members)}; unpack it, and name one."
+        )
 
     try:
         content = archive.open(members[0])

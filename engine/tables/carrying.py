@@ -10,9 +10,9 @@ from ..store.results import PARSED, schema_of
 from ..streaming.tables import StreamedTable
 from ..study import Study
 from .cells import Number
-from .columnar import Columnar
+from .columnar import ColumnarTable
 from .ids import tidy_id
-from .records import Table
+from .records import InputTable
 from .run_results import RUN_COLUMNS, distinguishing_columns, is_result
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ _TRAILING_DECIMAL_ZERO = re.compile(r"\.\d+0$")
 
 
 def carried_columns(
-    table: Table, study: Study, leave_out: Collection[str], bulky: Collection[str] = ()
+    table: InputTable, study: Study, leave_out: Collection[str], bulky: Collection[str] = ()
 ) -> StreamedTable:
     """Return the input's columns under their own names. One that the results use too, like `text`, is `input_text`.
 
@@ -67,7 +67,7 @@ def _free_name(key: str, taken_names: Collection[str], input_keys: Collection[st
     return name
 
 
-def _must_keep_own_ids(table: Table, columns: StreamedTable) -> bool:
+def _must_keep_own_ids(table: InputTable, columns: StreamedTable) -> bool:
     """Return whether the results need the input's column of ids as it is, so that they can be joined to the input."""
     if "id" not in columns.schema.names:
         return False
@@ -82,9 +82,9 @@ def _must_keep_own_ids(table: Table, columns: StreamedTable) -> bool:
     return True
 
 
-def _has_untidy_ids(table: Table, columns: StreamedTable) -> bool:
+def _has_untidy_ids(table: InputTable, columns: StreamedTable) -> bool:
     """Return whether a frame or a database gave some id spaces around it. In a typed file, those are only a slip."""
-    if not isinstance(table, Columnar):
+    if not isinstance(table, ColumnarTable):
         return False
     for batch in columns.batches():
         if any(given and given != tidy_id(given) for given in batch["id"].to_pylist()):
@@ -92,7 +92,7 @@ def _has_untidy_ids(table: Table, columns: StreamedTable) -> bool:
     return False
 
 
-def _has_id_with_trailing_zero(table: Table) -> bool:
+def _has_id_with_trailing_zero(table: InputTable) -> bool:
     """Return whether some id is like 1.10, which a column of floats would turn into 1.1."""
     for record in table.all_records():
         given = record.cells.get("id")

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..streaming.scratch import ScratchList
-from ..streaming.tables import NO_COLUMNS, StreamedTable, joined, open_parquet, python_values, write_parquet
+from ..streaming.tables import NO_COLUMNS, StreamedTable, join_batches, open_parquet, python_values, write_parquet
 from .columns import TEXT, ColumnFilter, text_array
 from .json_text import parse_json
 from .objects import cell_of
-from .records import MissingColumnError, Needs, Record, Table, field_at, folded
+from .records import InputRecord, InputTable, MissingColumnError, NeededColumns, field_at, normalize_name
 
 _ALWAYS_STORABLE = (TEXT, pa.binary(), pa.large_binary(), pa.bool_(), pa.int32(), pa.int64(), pa.float64())
 
@@ -26,12 +26,12 @@ class _NestedField(NamedTuple):
     """The names that lead to it from the cell."""
 
 
-class Columnar(Table):
+class ColumnarTable(InputTable):
     """The base of Parquet files and data frames. A struct's fields are cells too, under keys like `parsed.product`."""
 
     unit = "row"
 
-    def __init__(self, name: str, schema: pa.Schema, needs: Needs) -> None:
+    def __init__(self, name: str, schema: pa.Schema, needs: NeededColumns) -> None:
         super().__init__(name, needs)
         self._schema = schema
 
@@ -45,7 +45,7 @@ class Columnar(Table):
         self._nested_fields: dict[str, _NestedField] = {}
         for path in field_paths:
             field = _NestedField(schema.names.index(path[0]), path[1:])
-            self._nested_fields.setdefault(folded(".".join(path)), field)
+            self._nested_fields.setdefault(normalize_name(".".join(path)), field)
 
     @abstractmethod
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -61,7 +61,7 @@ class Columnar(Table):
         kept = {key: name for key, name in self._names_by_key.items() if key not in column_filter.left_out}
         if not kept:
             return NO_COLUMNS
-        batches = ScratchList(joined(self._carried_batches(kept, row_count)))
+        batches = ScratchList(join_batches(self._carried_batches(kept, row_count)))
         return StreamedTable(batches[0].schema, lambda: batches)
 
     def _register_schema(self) -> dict[str, str]:
@@ -86,18 +86,18 @@ class Columnar(Table):
         paths: list[list[str]] = []
         for column in self._schema:
             paths.extend(_struct_paths(column.type, [column.name]))
-        declared_keys = {folded(name) for name in [*self._schema.names, *map(".".join, paths)]}
+        declared_keys = {normalize_name(name) for name in [*self._schema.names, *map(".".join, paths)]}
 
-        positions_by_key = {folded(name): position for position, name in enumerate(self._schema.names)}
+        positions_by_key = {normalize_name(name): position for position, name in enumerate(self._schema.names)}
         for path in self.needs.field_paths():
-            position = positions_by_key.get(folded(path[0]))
-            if position is None or folded(".".join(path)) in declared_keys:
+            position = positions_by_key.get(normalize_name(path[0]))
+            if position is None or normalize_name(".".join(path)) in declared_keys:
                 continue
             if any(_field_in(row[position], path[1:]) is not None for row in self._python_rows()):
                 paths.append([self._schema.names[position], *path[1:]])
         return paths
 
-    def _read_rows(self) -> Iterator[Record]:
+    def _read_rows(self) -> Iterator[InputRecord]:
         padded_keys = self._padded_json_keys()
         for number, row in enumerate(self._python_rows(), start=1):
             cells = dict(zip(self._names_by_key, map(cell_of, row), strict=True))
@@ -106,7 +106,7 @@ class Columnar(Table):
                     cells[key] = cell_of(_field_in(row[field.column_position], field.path))
             for key in padded_keys:
                 cells[key] = _without_null_fields(cells[key])
-            yield Record(number, cells)
+            yield InputRecord(number, cells)
 
     def _python_rows(self) -> Iterator[Sequence[Any]]:
         """Yield each row as Python values, in the order of the schema."""

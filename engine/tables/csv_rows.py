@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from .files import MAX_LINE_CHARS, NOT_TEXT, File
+from .files import MAX_LINE_CHARS, NOT_TEXT, InputFile
 
 MISPLACED_QUOTE = 'a quote is misplaced; close each quoted cell, and write " in one as ""'
 _MAX_DAMAGED_CELL_LINES = 200
@@ -32,7 +32,7 @@ def strict_reader(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
     return csv.reader((f"{line}\n" for line in lines), strict=True, **dialect)
 
 
-def read_csv_rows(file: File, skipped_lines: int, dialect: dict[str, Any]) -> Iterator[CsvRow]:
+def read_csv_rows(file: InputFile, skipped_lines: int, dialect: dict[str, Any]) -> Iterator[CsvRow]:
     """Yield every row below the skipped lines, including blank ones. `dialect` holds the keywords of `csv.reader`."""
     separator = dialect["delimiter"]
     feed = _LineFeed(islice(file.marked_lines(), skipped_lines, None))

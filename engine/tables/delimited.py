@@ -9,9 +9,9 @@ from itertools import islice
 from typing import Any
 
 from .csv_rows import MISPLACED_QUOTE, CsvRow, read_csv_rows, strict_reader
-from .files import MAX_LINE_CHARS, NOT_TEXT, File
+from .files import MAX_LINE_CHARS, NOT_TEXT, InputFile
 from .grid import HEADER_ROWS, GridTable, count_filled, explain_missing_header, find_header
-from .records import MissingColumnError, Needs, Record
+from .records import InputRecord, MissingColumnError, NeededColumns
 from .run_results import is_result
 from .writers import remove_formula_guard
 
@@ -51,7 +51,7 @@ class DelimitedTable(GridTable):
         ragged: Whether a row may leave out its last cells.
     """
 
-    def __init__(self, file: File, needs: Needs, *, ragged: bool = False) -> None:
+    def __init__(self, file: InputFile, needs: NeededColumns, *, ragged: bool = False) -> None:
         super().__init__(file.name, needs)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
         self._file = file
@@ -120,7 +120,7 @@ class DelimitedTable(GridTable):
     def _is_whole_unquoted_row(self, line: str) -> bool:
         return line.count("\t") == len(self._keys) - 1 and not _QUOTED_TSV_CELL.search(line)
 
-    def _read_rows(self) -> Iterator[Record]:
+    def _read_rows(self) -> Iterator[InputRecord]:
         is_exported_run = is_result(self.spellings)
         for row_number, row in self._checked_rows():
             cells = row.cells

@@ -25,7 +25,7 @@ from ..store.segments import segment_files
 from ..streaming.tables import write_parquet
 from ..study import ONE_REPLY
 from ..wording import counted, printable
-from .files import File, new_file
+from .files import InputFile, new_file
 from .writers import Batches, json_line, write_delimited, write_json_lines, write_workbook
 
 log = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ def _choose_format(given: str | None, target: Path | BinaryIO, config: Mapping[s
 
     suffix = ""
     if isinstance(target, Path):
-        suffix = File(target).suffix.removeprefix(".")
+        suffix = InputFile(target).suffix.removeprefix(".")
         if suffix not in _WRITERS:
             raise UsageError(
                 f"The name {target.name} implies no format; end it in .{', .'.join(_WRITERS)}, "

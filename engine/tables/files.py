@@ -44,7 +44,7 @@ _BYTE_ORDER_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it
 codecs.register_error(_MARK_NOT_TEXT, lambda error: (NOT_TEXT, error.end))
 
 
-class File:
+class InputFile:
     """A user's file, which is unpacked as it is read. It can be read from the start many times, even if it is a pipe.
 
     Every method that reads raises UsageError if the file is missing, unreadable or cut off.
@@ -263,7 +263,7 @@ class _IndependentReader(io.RawIOBase):
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield the numbered lines of a user's text file, without their ends. Any undecodable byte refuses it."""
-    return File(path).lines()
+    return InputFile(path).lines()
 
 
 def write_new(path: Path, content: bytes) -> None:

@@ -16,10 +16,10 @@ from ..errors import UsageError
 from ..streaming.tables import python_values
 from .cells import carried_text, unreadable_parts
 from .class_labels import ClassLabels
-from .columnar import Columnar
+from .columnar import ColumnarTable
 from .columns import text_array
 from .objects import cell_of, escape_surrogates
-from .records import Needs
+from .records import NeededColumns
 
 _BATCH_ROWS = 1024
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
@@ -66,10 +66,10 @@ class Frame:
         return cls(f"`{argument}`", table, cells)
 
 
-class FrameTable(Columnar):
+class FrameTable(ColumnarTable):
     """Reads the rows of a `Frame`."""
 
-    def __init__(self, frame: Frame, needs: Needs) -> None:
+    def __init__(self, frame: Frame, needs: NeededColumns) -> None:
         self._frame = frame
         super().__init__(frame.name, frame.table.schema, needs)
 

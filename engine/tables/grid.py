@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from .cells import is_blank
-from .records import Needs, Record, Table
+from .records import InputRecord, InputTable, NeededColumns
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ def count_filled(row: Iterable[Any]) -> int:
     return len([cell for cell in row if not is_blank(cell)])
 
 
-def find_header(rows: Sequence[Sequence[str]], needs: Needs, prose_rows: Collection[int] = ()) -> int | None:
+def find_header(rows: Sequence[Sequence[str]], needs: NeededColumns, prose_rows: Collection[int] = ()) -> int | None:
     """Return the index of the header among a table's first rows, or None if no row can be the header.
 
     A row with the needed names is not the header if it stands right under a row that is as wide as itself. It is then
@@ -48,7 +48,7 @@ def _is_title_of(upper: int, lower: int, widths: Sequence[int]) -> bool:
     return widths[upper] == 1 and widths[lower] > 1 and not any(widths[upper + 1 : lower])
 
 
-def explain_missing_header(readings: Iterable[Sequence[Sequence[str]]], needs: Needs) -> tuple[int, str]:
+def explain_missing_header(readings: Iterable[Sequence[Sequence[str]]], needs: NeededColumns) -> tuple[int, str]:
     """Return the number of the row that was most likely meant as the header, and what it lacks.
 
     Args:
@@ -73,7 +73,7 @@ def explain_missing_header(readings: Iterable[Sequence[Sequence[str]]], needs: N
     return number, problem
 
 
-class GridTable(Table):
+class GridTable(InputTable):
     """A table whose rows are lists of cells under a header."""
 
     keeps_blank_rows = False
@@ -85,7 +85,7 @@ class GridTable(Table):
         with self.at(number):
             self._keys = self._register_columns(names)
 
-    def _make_record(self, number: int, values: Sequence[Any], fault: str | None = None) -> Record:
+    def _make_record(self, number: int, values: Sequence[Any], fault: str | None = None) -> InputRecord:
         """Put a row's values under the header's keys. A filled cell under no name gets a column of its own."""
         cells = dict.fromkeys(filter(None, self._keys))
         for position, value in enumerate(values):
@@ -93,4 +93,4 @@ class GridTable(Table):
                 cells[self._keys[position]] = value
             elif not is_blank(value):
                 cells[self._register_unnamed_column(position, self._keys)] = value
-        return Record(number, cells, fault)
+        return InputRecord(number, cells, fault)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from ..wording import printable
 from .cells import carried_text
-from .records import Record, Table
+from .records import InputRecord, InputTable
 from .run_results import distinguishing_columns, is_result
 
 _ID_COLUMNS = ("id", "custom_id")
@@ -23,7 +23,7 @@ class RowIds:
     damaged row gives way to the id of an intact row, and otherwise a later row gives way to an earlier one.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: InputTable) -> None:
         self._table = table
         self._row_count = 0
         self._owners: dict[str, int | None] = {}
@@ -31,7 +31,7 @@ class RowIds:
         self._repeat_fault: str | None = None
         """What is wrong with the latest row, if it repeats an id."""
 
-    def of(self, record: Record, column: str = "id") -> str:
+    def of(self, record: InputRecord, column: str = "id") -> str:
         """Return the id of the next row, whose own id, if it has one, is in this column."""
         self._row_count += 1
         self._repeat_fault = None
@@ -59,16 +59,16 @@ class RowIds:
         self._owners[row_id] = owner
         return row_id
 
-    def check(self, record: Record) -> None:
+    def check(self, record: InputRecord) -> None:
         """Raise ValueError if this row, the latest given to `of`, is damaged or repeats an earlier row's id."""
         record.check()
         if self._repeat_fault:
             raise ValueError(self._repeat_fault)
 
-    def _with_place(self, row_id: str, record: Record) -> str:
+    def _with_place(self, row_id: str, record: InputRecord) -> str:
         return f"{row_id} ({self._table.unit} {record.number})"
 
-    def _with_model_and_sample(self, row_id: str, record: Record) -> str:
+    def _with_model_and_sample(self, row_id: str, record: InputRecord) -> str:
         if not is_result(record.cells):
             return row_id
         additions = [carried_text(record.cells.get(column)) for column in self._distinguishing_columns]
@@ -102,5 +102,5 @@ def tidy_id(given: str) -> str:
     return printable(text)
 
 
-def _own_id(record: Record, column: str) -> str:
+def _own_id(record: InputRecord, column: str) -> str:
     return tidy_id(carried_text(record.cells.get(column)))

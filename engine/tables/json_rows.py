@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from ..streaming.tables import StreamedTable
 from .cells import Unreadable
 from .columns import ColumnFilter, collect_columns
-from .files import NOT_TEXT, File
+from .files import NOT_TEXT, InputFile
 from .json_text import Decoded, check_nothing_follows, decode_at, skip_space
 from .objects import cell_of, escape_surrogates
-from .records import MissingColumnError, Needs, Record, Table, field_at, folded
+from .records import InputRecord, InputTable, MissingColumnError, NeededColumns, field_at, normalize_name
 
 TELLING_LINES = 5
 """How many of a text file's first lines are read to tell its form."""
@@ -31,7 +31,7 @@ class _JsonRow(NamedTuple):
     """Whether some part of the value may be unreadable."""
 
 
-class JsonTable(Table):
+class JsonTable(InputTable):
     """A file of JSON. Its rows need not have the same fields, and it is refused only if none has the needed ones.
 
     Args:
@@ -40,7 +40,7 @@ class JsonTable(Table):
         first_lines: Up to `TELLING_LINES` of the file's first lines that are not blank.
     """
 
-    def __init__(self, file: File, needs: Needs, first_lines: Sequence[str]) -> None:
+    def __init__(self, file: InputFile, needs: NeededColumns, first_lines: Sequence[str]) -> None:
         super().__init__(file.name, needs)
         self._file = file
         self._field_paths = needs.field_paths()
@@ -53,7 +53,7 @@ class JsonTable(Table):
         rows = map(self._without_nested_fields, self.all_records())
         return collect_columns(rows, ColumnFilter(leave_out, bulky))
 
-    def _read_rows(self) -> Iterator[Record]:
+    def _read_rows(self) -> Iterator[InputRecord]:
         if not self._has_found_columns:
             self._check_some_row_has_columns()
         return self._records()
@@ -75,21 +75,21 @@ class JsonTable(Table):
                 example.check()
             self._require_columns(example)
 
-    def _require_columns(self, record: Record) -> None:
+    def _require_columns(self, record: InputRecord) -> None:
         if not self.needs.met_by(record.cells):
             names = [self.spellings.get(key, key) for key in record.cells]
             raise MissingColumnError(f"{self.place(record.number)}: {self.needs.describe_missing(names)}")
 
-    def _records(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[InputRecord]:
         # Most rows have the same names as the row before, and then the keys need not be worked out again.
         names: list[str] = []
         keys: list[str] = []
         for number, row, needs_check in self._parsed_rows():
             if isinstance(row, Unreadable):
-                yield Record(number, {}, row.reason)
+                yield InputRecord(number, {}, row.reason)
                 continue
             if not isinstance(row, dict):
-                yield Record(number, {}, 'a row must be an object, like {"id": "a", "text": "Hello"}')
+                yield InputRecord(number, {}, 'a row must be an object, like {"id": "a", "text": "Hello"}')
                 continue
 
             if needs_check:
@@ -98,22 +98,22 @@ class JsonTable(Table):
                 try:
                     keys = self._register_columns(row)
                 except ValueError as error:
-                    yield Record(number, {}, str(error))
+                    yield InputRecord(number, {}, str(error))
                     continue
                 names = list(row)
 
             cells = dict(zip(keys, row.values(), strict=True))
-            yield Record(number, self._with_nested_fields(cells))
+            yield InputRecord(number, self._with_nested_fields(cells))
 
     def _with_nested_fields(self, cells: dict[str, Any]) -> dict[str, Any]:
         """Return the cells, and one more for each needed field inside them, under a key like `user.name`."""
         for path in self._field_paths:
             value = field_at(cells, path, default=_ABSENT)
             if value is not _ABSENT:
-                cells = {folded(".".join(path)): value} | cells
+                cells = {normalize_name(".".join(path)): value} | cells
         return cells
 
-    def _without_nested_fields(self, record: Record) -> dict[str, Any]:
+    def _without_nested_fields(self, record: InputRecord) -> dict[str, Any]:
         return {key: cell for key, cell in record.cells.items() if key in self.spellings}
 
     def _parsed_rows(self) -> Iterable[_JsonRow]:

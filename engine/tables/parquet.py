@@ -18,9 +18,9 @@ from ..errors import UsageError, describe
 from ..store.folder import RunFolder
 from ..streaming.tables import open_parquet, parquet_batches
 from .class_labels import ClassLabels
-from .columnar import Columnar, widen_column
-from .files import File
-from .records import Needs, folded
+from .columnar import ColumnarTable, widen_column
+from .files import InputFile
+from .records import NeededColumns, normalize_name
 
 PARQUET_MAGIC = b"PAR1"
 _SUFFIXES = (".parquet", ".parq", ".pq")
@@ -33,7 +33,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 class _Part:
     """One file of a table."""
 
-    file: File
+    file: InputFile
     schema: pa.Schema
     """The columns that the file itself holds."""
     partition_columns: dict[str, str | None]
@@ -51,7 +51,7 @@ class _Part:
         return pa.repeat(self.partition_columns.get(name), len(batch))
 
 
-class ParquetTable(Columnar):
+class ParquetTable(ColumnarTable):
     """One or more Parquet files, read as one table.
 
     Args:
@@ -61,7 +61,7 @@ class ParquetTable(Columnar):
         root: The folder that holds the parts. Below it, a folder named like `year=2026` gives its parts that column.
     """
 
-    def __init__(self, name: str, files: Sequence[File], needs: Needs, root: Path | None = None) -> None:
+    def __init__(self, name: str, files: Sequence[InputFile], needs: NeededColumns, root: Path | None = None) -> None:
         self._parts = [_read_part(file, root) for file in files]
         schema = _whole_schema(name, self._parts)
         super().__init__(name, schema, needs)
@@ -105,12 +105,12 @@ def _whole_schema(table_name: str, parts: Sequence[_Part]) -> pa.Schema:
         added_types.update(dict.fromkeys(part.index_columns, pa.int64()))
         added_types.update(dict.fromkeys(part.partition_columns, pa.string()))
     for name, arrow_type in added_types.items():
-        if folded(name) not in map(folded, schema.names):
+        if normalize_name(name) not in map(normalize_name, schema.names):
             schema = schema.append(pa.field(name, arrow_type))
     return schema
 
 
-def _read_part(file: File, root: Path | None) -> _Part:
+def _read_part(file: InputFile, root: Path | None) -> _Part:
     with _open_part(file) as parquet:
         schema = parquet.schema_arrow
         index_columns = _range_indexes(schema, parquet.metadata.num_rows)
@@ -156,7 +156,7 @@ def _holds_periods(column: pa.Field) -> bool:
 
 
 @contextmanager
-def _open_part(file: File) -> Iterator[pq.ParquetFile]:
+def _open_part(file: InputFile) -> Iterator[pq.ParquetFile]:
     with file.open_seekable() as content:
         try:
             yield open_parquet(content)
@@ -252,7 +252,7 @@ def _outside_run_folders(files: Sequence[Path], root: Path) -> list[Path]:
 def _is_parquet(path: Path) -> bool:
     if path.suffix:
         return path.suffix.lower() in _SUFFIXES
-    return File(path).magic() == PARQUET_MAGIC  # Hive and Athena give their parts no suffix.
+    return InputFile(path).magic() == PARQUET_MAGIC  # Hive and Athena give their parts no suffix.
 
 
 def _natural_order(path: Path) -> list[str | int]:

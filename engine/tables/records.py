@@ -29,7 +29,7 @@ _TOTAL = re.compile(r"\s*((grand |sub-?)?total[es]?|sum(me)?|gesamt(summe|ergebn
 
 
 @lru_cache(maxsize=4096)
-def folded(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Return the key of a column's name, so that `Max tokens ` and `max_tokens` are the same column."""
     lower_case = unicodedata.normalize("NFKC", name).casefold()
     words = lower_case.replace("-", " ").replace("_", " ").split()
@@ -42,7 +42,7 @@ def folded(name: str) -> str:
     return key
 
 
-def listed(names: Iterable[str]) -> str:
+def quote_names(names: Iterable[str]) -> str:
     """Quote and join some names for a message, and shorten the list if it is long."""
     quoted = ", ".join(repr(name[:40]) for name in names)
     return shorten(quoted, 200, placeholder=" ...") or "none"
@@ -57,15 +57,15 @@ def field_at(value: Any, path: Sequence[str], default: Any = None) -> Any:
             value = value[name]
             continue
 
-        fields_by_key = {folded(field_name): inner for field_name, inner in value.items()}
-        if folded(name) not in fields_by_key:
+        fields_by_key = {normalize_name(field_name): inner for field_name, inner in value.items()}
+        if normalize_name(name) not in fields_by_key:
             return default
-        value = fields_by_key[folded(name)]
+        value = fields_by_key[normalize_name(name)]
     return value
 
 
 @dataclass(frozen=True)
-class Needs:
+class NeededColumns:
     """The columns that a command needs from a table: all those of any one alternative."""
 
     alternatives: Sequence[Sequence[str]]
@@ -76,14 +76,14 @@ class Needs:
 
     def fewest_missing(self, names: Iterable[str]) -> int:
         """Return how many columns these names lack of the alternative to which they come closest."""
-        present_keys = set(map(folded, names))
-        return min(len(set(map(folded, wanted)) - present_keys) for wanted in self.alternatives)
+        present_keys = set(map(normalize_name, names))
+        return min(len(set(map(normalize_name, wanted)) - present_keys) for wanted in self.alternatives)
 
     def keys_among(self, names: Iterable[str]) -> list[str]:
         """Return the keys of the first alternative that these columns meet, or no keys if they meet none."""
-        present_keys = set(map(folded, names))
+        present_keys = set(map(normalize_name, names))
         for wanted in self.alternatives:
-            keys = list(map(folded, wanted))
+            keys = list(map(normalize_name, wanted))
             if present_keys.issuperset(keys):
                 return keys
         return []
@@ -94,25 +94,25 @@ class Needs:
 
     def describe_missing(self, names: Sequence[str]) -> str:
         """Say which column a header with these names lacks, and which of its names may be a slip for that one."""
-        names_by_key = {folded(name): name.strip() for name in names if name.strip()}
+        names_by_key = {normalize_name(name): name.strip() for name in names if name.strip()}
         missing_by_alternative = []
         for wanted in self.alternatives:
-            missing_by_alternative.append([name for name in wanted if folded(name) not in names_by_key])
+            missing_by_alternative.append([name for name in wanted if normalize_name(name) not in names_by_key])
         missing = min(missing_by_alternative, key=len)[0]
 
-        unneeded_keys = names_by_key.keys() - set(map(folded, self._all_names()))
-        nearest = get_close_matches(folded(missing), list(unneeded_keys), n=1)
+        unneeded_keys = names_by_key.keys() - set(map(normalize_name, self._all_names()))
+        nearest = get_close_matches(normalize_name(missing), list(unneeded_keys), n=1)
         if nearest:
             return f"there is no column {missing!r} ({names_by_key[nearest[0]]!r} is the nearest)"
-        return f"there is no column {missing!r} (it has {listed(names_by_key.values())})"
+        return f"there is no column {missing!r} (it has {quote_names(names_by_key.values())})"
 
     def __str__(self) -> str:
         phrases = []
         for names in self.alternatives:
             if len(names) > 1:
-                phrases.append(f"the columns {listed(names)}")
+                phrases.append(f"the columns {quote_names(names)}")
             else:
-                phrases.append(f"the column {listed(names)}")
+                phrases.append(f"the column {quote_names(names)}")
         return " or ".join(phrases)
 
     def _all_names(self) -> list[str]:
@@ -128,7 +128,7 @@ class MissingColumnError(UsageError):
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class InputRecord:
     """One row of a user's table."""
 
     number: int
@@ -148,7 +148,7 @@ class Record:
         return not self.fault and all(map(is_blank, self.cells.values()))
 
 
-class Table(ABC):
+class InputTable(ABC):
     """A user's table, which can be read from the top any number of times. Each form of file has a subclass.
 
     Args:
@@ -173,7 +173,7 @@ class Table(ABC):
     solved_columns: Collection[str] = ()
     """If the table is a run's results, the keys of the columns that its study made of the replies."""
 
-    def __init__(self, name: str, needs: Needs) -> None:
+    def __init__(self, name: str, needs: NeededColumns) -> None:
         self.name = name
         self.needs = needs
         self.spellings: dict[str, str] = {}
@@ -181,10 +181,10 @@ class Table(ABC):
         self._warn = WarnOnce(log)
 
     @abstractmethod
-    def _read_rows(self) -> Iterator[Record]:
+    def _read_rows(self) -> Iterator[InputRecord]:
         """Yield every row from the top, including damaged and blank ones."""
 
-    def all_records(self) -> Iterator[Record]:
+    def all_records(self) -> Iterator[InputRecord]:
         """Yield the rows from the top, including damaged ones.
 
         Raises:
@@ -203,7 +203,7 @@ class Table(ABC):
             raise UsageError(f"{self.name} has no rows; put one on each line below the header.")
         self._warn_if_total(last_record)
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[InputRecord]:
         """Yield the rows from the top, for a command that cannot do without any of them.
 
         Raises:
@@ -240,7 +240,7 @@ class Table(ABC):
         except ValueError as error:
             raise UsageError(f"{self.place(number)}: {error}.") from None
 
-    def _require_columns(self, record: Record) -> None:
+    def _require_columns(self, record: InputRecord) -> None:
         """Check that a row has the needed columns. Only a form in which each row names its own columns needs this."""
 
     def _register_columns(self, names: Iterable[str]) -> list[str]:
@@ -252,7 +252,7 @@ class Table(ABC):
         keys = []
         spellings_seen: dict[str, str] = {}
         for name in names:
-            key = folded(name)
+            key = normalize_name(name)
             if key and key in spellings_seen:
                 raise ValueError(f"the column {spellings_seen[key]!r} appears twice; rename or remove one")
             spellings_seen[key] = self.spellings.setdefault(key, " ".join(name.split()))
@@ -266,7 +266,7 @@ class Table(ABC):
             name += "_"
         return self.spellings.setdefault(name, name)
 
-    def _warn_if_total(self, last_record: Record) -> None:
+    def _warn_if_total(self, last_record: InputRecord) -> None:
         for cell in last_record.cells.values():
             if isinstance(cell, str) and _TOTAL.fullmatch(cell):
                 self._warn(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..store.results import COLUMNS, EMBEDDING, PARSED
 from .cells import carried_text, is_blank
-from .records import Table
+from .records import InputTable
 from .template import Template
 
 _ANSWER_COLUMNS = {
@@ -29,7 +29,7 @@ def is_result(cells: Mapping[str, Any]) -> bool:
     return "finish_reason" in cells and cells.keys() >= {"id", "model", "key", "status"}
 
 
-def distinguishing_columns(table: Table) -> list[str]:
+def distinguishing_columns(table: InputTable) -> list[str]:
     """Return the columns that are needed beside the id to tell a run's rows apart: `model`, `sample`, both or none."""
     values_by_column: dict[str, set[str]] = {"model": set(), "sample": set()}
     for record in table.all_records():

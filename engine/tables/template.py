@@ -11,8 +11,8 @@ from typing import Any
 from ..errors import UsageError
 from ..wording import listed
 from .cells import is_blank, text_of
-from .files import File
-from .records import folded
+from .files import InputFile
+from .records import normalize_name
 
 _BRACES = re.compile(r'(\{\{|\}\}|\{[^{}"\n]*\}|[{}])')
 """Matches a doubled brace, a name in braces, or a stray brace."""
@@ -56,7 +56,7 @@ class Template:
             return cls._parse(given, "--template")
         if len(given) > _MAX_FILE_NAME_CHARS or not Path(given).exists():
             raise UsageError("--template is neither a file nor text with a column in it, like 'Sum up: {text}'.")
-        return cls._parse(File(Path(given)).text().rstrip("\n"), given)
+        return cls._parse(InputFile(Path(given)).text().rstrip("\n"), given)
 
     @classmethod
     def of_column(cls, name: str) -> "Template":
@@ -89,7 +89,7 @@ class Template:
     @cached_property
     def keys(self) -> list[str]:
         """The key of each name, under which a row holds that cell."""
-        return [folded(name) for name in self.names]
+        return [normalize_name(name) for name in self.names]
 
     @cached_property
     def columns(self) -> list[str]:

@@ -7,7 +7,7 @@ from ..errors import UsageError, describe
 from ..study import UNASKABLE
 from .cells import Unreadable, is_blank, unreadable_parts
 from .objects import escape_surrogates
-from .records import Record, Table
+from .records import InputRecord, InputTable
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class UnaskableRows:
         fate: What the warning says of these rows, such as "are left out" in "2 of the 9 rows are left out".
     """
 
-    def __init__(self, table: Table, fate: str = "cannot be asked") -> None:
+    def __init__(self, table: InputTable, fate: str = "cannot be asked") -> None:
         self._table = table
         self._fate = fate
         self._count = 0
@@ -28,7 +28,7 @@ class UnaskableRows:
         self._first_object_by_column: dict[str, Unreadable] = {}
         """The needed columns in which some row holds bytes or another object, each with the first of those."""
 
-    def data(self, record: Record, error: Exception) -> dict[str, str]:
+    def data(self, record: InputRecord, error: Exception) -> dict[str, str]:
         """Count a row that raised this error, and return the data that makes its item fail with the reason."""
         reason = self._reason(record, error)
         self._count += 1
@@ -59,7 +59,7 @@ class UnaskableRows:
             counts = f"{self._count:,} of the {rows:,} rows"
             log.warning("%s %s. The first is %s", counts, self._fate, self._first_fault)
 
-    def _reason(self, record: Record, error: Exception) -> str:
+    def _reason(self, record: InputRecord, error: Exception) -> str:
         """Say why the row cannot be asked. An unreadable cell explains that better than the error that it caused."""
         if not record.fault:
             for key in self._table.needs.keys_among(record.cells):

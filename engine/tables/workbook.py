@@ -15,10 +15,10 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from ..errors import UsageError, describe, unknown
 from .cells import Unreadable, carried_text, is_blank
-from .files import File
+from .files import InputFile
 from .grid import HEADER_ROWS, GridTable, explain_missing_header, find_header
 from .number_formats import shown_value
-from .records import MissingColumnError, Needs, Record, listed
+from .records import InputRecord, MissingColumnError, NeededColumns, quote_names
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,9 @@ class WorkbookTable(GridTable):
 
     unit = "row"
 
-    def __init__(self, file: File, needs: Needs, sheet: str | None, *, include_hidden: bool = False) -> None:
+    def __init__(
+        self, file: InputFile, needs: NeededColumns, sheet: str | None, *, include_hidden: bool = False
+    ) -> None:
         super().__init__(file.name, needs)
         with file.open_seekable() as opened:
             content = opened.read()
@@ -62,7 +64,7 @@ class WorkbookTable(GridTable):
                 f"{file.name} is damaged or is not an xlsx workbook ({describe(error)}); save it as .xlsx or CSV."
             ) from None
 
-    def _read_rows(self) -> Iterator[Record]:
+    def _read_rows(self) -> Iterator[InputRecord]:
         return iter(self._records)
 
     def _load(self, content: bytes, wanted_sheet: str | None, *, include_hidden: bool) -> None:
@@ -116,7 +118,7 @@ class WorkbookTable(GridTable):
 
         if len(header_by_sheet) > 1:
             raise UsageError(
-                f"{self.name} has {self.needs} on the sheets {listed(header_by_sheet)}; "
+                f"{self.name} has {self.needs} on the sheets {quote_names(header_by_sheet)}; "
                 f"name one, like '{self.name}#{min(header_by_sheet)}'."
             )
         if not header_by_sheet:
@@ -125,7 +127,9 @@ class WorkbookTable(GridTable):
             raise MissingColumnError(f"{self.place(number)}: {problem}")
         return header_by_sheet.popitem()
 
-    def _records_below(self, header_row: int, values_sheet: Any, formulas_sheet: Any, xml: bytes) -> Iterator[Record]:
+    def _records_below(
+        self, header_row: int, values_sheet: Any, formulas_sheet: Any, xml: bytes
+    ) -> Iterator[InputRecord]:
         """Yield the rows below the header that are not blank. A merged cell's value fills each row that it spans."""
         merged_ranges = _merged_ranges_by_first_row(xml)
         merged_by_column: dict[int, _MergedCell] = {}

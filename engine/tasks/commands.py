@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..backend import Backend, ModelSetup
+from ..backend import Backend, ModelSpec
 from ..errors import UsageError, located
 from ..loading.consent import remember_consent
-from ..loading.setups import BackendPool, Models, open_models
+from ..loading.opening import BackendPool, ModelGroup, open_models
 from ..preflight import check_spec
 from ..spec import Job, RunSpec
 from ..study import Study
@@ -70,24 +70,24 @@ def _check_outputs_spare_inputs(command: Command) -> None:
             raise UsageError(f"{output} would be read as part of the input {path}; give another --output.")
 
 
-def _open_models(command: Command, dataset: Dataset, pool: BackendPool) -> list[tuple[ModelSetup, Backend]]:
-    """Return the set-up and the backend of each of a command's models, and of its judge if it has one."""
+def _open_models(command: Command, dataset: Dataset, pool: BackendPool) -> list[tuple[ModelSpec, Backend]]:
+    """Return the spec and the backend of each of a command's models, and of its judge if it has one."""
     command.folder.manifest_for(command.task.study.name)  # This refuses a folder that holds another study.
     models = []
     for group in _model_groups(command, dataset.judge):
         models += open_models(group, dataset.model_options, command.folder, pool)
 
-    labels = {setup.label for setup, _ in models}
+    labels = {model_spec.label for model_spec, _ in models}
     if len(labels) < len(models):
         raise UsageError("Name one or more models, each once; give one model's other set-up a folder of its own.")
 
     if not command.dry_run:
-        for setup, backend in models:
-            remember_consent(setup, backend)
+        for model_spec, backend in models:
+            remember_consent(model_spec, backend)
     return models
 
 
-def _model_groups(command: Command, judge: Judge | None) -> list[Models]:
+def _model_groups(command: Command, judge: Judge | None) -> list[ModelGroup]:
     """Return the command's models, with the judge among them. Unless it has its own options, it shares the first's."""
     groups = list(command.models)
     if judge is None:
@@ -101,7 +101,7 @@ def _model_groups(command: Command, judge: Judge | None) -> list[Models]:
     return groups
 
 
-def _make_spec(command: Command, dataset: Dataset, models: Sequence[tuple[ModelSetup, Backend]]) -> RunSpec:
+def _make_spec(command: Command, dataset: Dataset, models: Sequence[tuple[ModelSpec, Backend]]) -> RunSpec:
     """Make each model's items, and return the checked spec."""
     task = command.task.variant(dataset.config) or command.task
     if command.run_options.output:
@@ -126,22 +126,22 @@ def _make_spec(command: Command, dataset: Dataset, models: Sequence[tuple[ModelS
 
 
 def _make_jobs(
-    command: Command, dataset: Dataset, study: Study, models: Sequence[tuple[ModelSetup, Backend]]
+    command: Command, dataset: Dataset, study: Study, models: Sequence[tuple[ModelSpec, Backend]]
 ) -> list[Job]:
     """Return a job for each model. The judge's comes last, and depends on all the others."""
     judge = dataset.judge
     judge_model = None
     jobs = []
-    for setup, backend in models:
-        if judge and setup.label == judge.label:
-            judge_model = (setup, backend)
+    for model_spec, backend in models:
+        if judge and model_spec.label == judge.label:
+            judge_model = (model_spec, backend)
         else:
             inputs = job_inputs(dataset, backend, study)
-            jobs.append(Job(setup, backend, inputs.items, inputs.draws))
+            jobs.append(Job(model_spec, backend, inputs.items, inputs.draws))
 
     if judge and judge_model:
-        setup, backend = judge_model
-        jobs.append(Job(setup, backend, judge.items(jobs, backend), depends_on=[job.label for job in jobs]))
+        model_spec, backend = judge_model
+        jobs.append(Job(model_spec, backend, judge.items(jobs, backend), depends_on=[job.label for job in jobs]))
 
     own_concurrency: dict[str, int] = {}
     for group in _model_groups(command, judge):

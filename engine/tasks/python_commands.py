@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from ..backend import Backend
 from ..errors import UsageError, unknown
-from ..items.draws import drawn_by, separate_draws
+from ..items.draws import separate_default_draws, separate_draws
 from ..items.table import ItemTable
-from ..loading.setups import Models
+from ..loading.opening import ModelGroup
 from ..message import Message
 from ..options import REQUIRED, RunOptions, check_options
 from ..request import Request
@@ -94,11 +94,11 @@ def listed_prompts_command(
     return Command(task, {}, {}, _as_models(model), local_path(out), RunOptions(**run_values))
 
 
-def _as_models(model: OneOrMoreModels) -> list[Models]:
+def _as_models(model: OneOrMoreModels) -> list[ModelGroup]:
     given = model if isinstance(model, list | tuple) else [model]
     if not given:
         raise UsageError("Name one or more models.")
-    return [Models(backends=[as_backend(backend) for backend in given])]
+    return [ModelGroup(backends=[as_backend(backend) for backend in given])]
 
 
 def _checked_settings(given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -130,7 +130,7 @@ def _dataset_of(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Datas
         raise UsageError(f"No prompt can be asked. {items[0].data[UNASKABLE]}")
 
     table = ItemTable.build(lambda: items)
-    return Dataset(lambda backend: JobInputs(drawn_by(backend, table), {}), reordering=better_ending)
+    return Dataset(lambda backend: JobInputs(separate_default_draws(backend, table), {}), reordering=better_ending)
 
 
 def _as_items(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Iterator[Item]:

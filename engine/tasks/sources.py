@@ -13,14 +13,14 @@ from ..store.results import Results, study_columns_start
 from ..streaming.scratch import ScratchList
 from ..study import Completer, Item, Row, Study
 from ..tables import Source, open_table
-from ..tables.columnar import Columnar
-from ..tables.records import Needs, Table, folded
+from ..tables.columnar import ColumnarTable
+from ..tables.records import InputTable, NeededColumns, normalize_name
 from .task import task_of
 
 
 def open_source(
     source: Source, *alternatives: Sequence[str], encoding: str | None = None, include_hidden: bool = False
-) -> Table:
+) -> InputTable:
     """Open a table as `open_table` does, except that a run which was killed or is going is read from its journal."""
     folder = run_named_by(source)
     manifest = None
@@ -32,7 +32,7 @@ def open_source(
     if folder.results_are_current(manifest):
         table = open_table(source, *alternatives)
     else:
-        table = _StoredRows(str(source), folder, manifest, Needs(alternatives))
+        table = _StoredRows(str(source), folder, manifest, NeededColumns(alternatives))
     table.solved_columns = _solved_columns(folder, manifest, list(table.spellings))
     return table
 
@@ -48,7 +48,7 @@ def _solved_columns(folder: RunFolder, manifest: Manifest, columns: Sequence[str
     solved = set(columns[study_columns_start(columns) : len(columns) - len(carried)])
     first_item = range(len(items))[:1]
     for _, data in items.read_data(first_item):
-        solved -= set(map(folded, data))
+        solved -= set(map(normalize_name, data))
     return solved
 
 
@@ -79,10 +79,10 @@ async def _unavailable(item: Item, model: Completer) -> list[Row]:
     raise DeferredError("")
 
 
-class _StoredRows(Columnar):
+class _StoredRows(ColumnarTable):
     """A run's rows as they stand at one moment, so that every pass over them reads the same."""
 
-    def __init__(self, name: str, folder: RunFolder, manifest: Manifest, needs: Needs) -> None:
+    def __init__(self, name: str, folder: RunFolder, manifest: Manifest, needs: NeededColumns) -> None:
         results = Results.of_folder(stored_study(folder, manifest), manifest, folder, Journal(folder.journal))
         self._stored = ScratchList(results.batches(carried=True))
         super().__init__(name, self._stored[0].schema, needs)

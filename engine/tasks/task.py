@@ -20,7 +20,7 @@ from ..errors import UsageError, describe, unknown
 from ..items.sample import Reordering
 from ..items.shards import NO_BUDGET, Shard
 from ..items.table import ItemTable
-from ..loading.setups import Models
+from ..loading.opening import ModelGroup
 from ..options import Option, RunOptions
 from ..report.blocks import Page
 from ..report.runs import RunData
@@ -146,11 +146,11 @@ class Command:
     """The values of the task's own options."""
     settings: Mapping[str, Any]
     """The sampling settings that the user gave."""
-    models: Sequence[Models]
+    models: Sequence[ModelGroup]
     out: Path | None = None
     """The run folder, if the user named one."""
     run_options: RunOptions = field(default_factory=RunOptions)
-    judge: Models | None = None
+    judge: ModelGroup | None = None
     """The options of the dataset's judge, if they are not those of the first models."""
     place: str = ""
     """Where the command is written, such as a sweep file's line. Its errors begin with this."""

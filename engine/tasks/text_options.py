@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ..errors import UsageError
-from ..tables.files import STANDARD_INPUT, File
+from ..tables.files import STANDARD_INPUT, InputFile
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def text_or_file(given: str, option: str) -> str:
 
 
 def _read(name: str, option: str) -> str:
-    file = File(Path(name).expanduser())
+    file = InputFile(Path(name).expanduser())
     text = file.text().rstrip("\n")
     if not text.strip():
         raise UsageError(f"{file.name} is empty; put the text in it, or leave out {option}.")

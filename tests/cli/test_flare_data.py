@@ -17,7 +17,7 @@ from fanshot.benchmarks.flare.data import generate
 from fanshot.benchmarks.flare.options import Axes
 from fanshot.benchmarks.flare.task import PAPER_MODEL_OPTIONS
 from fanshot.engine import UsageError
-from fanshot.engine.loading.setups import BackendPool, Models, open_models
+from fanshot.engine.loading.opening import BackendPool, ModelGroup, open_models
 from fanshot.engine.store.folder import RunFolder
 
 
@@ -94,11 +94,16 @@ def test_an_audit_finds_a_flipped_label(release):
 
 def test_the_preset_sets_the_dtype_of_local_models_only(tmp_path):
     names = {name: name for name in (f"hf:{SMOL}", "scratch:transformer", "openai:a")}
-    setups = [setup for setup, _ in open_models(Models(names), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), BackendPool())]
-    limits = [(setup.arguments.get("dtype"), setup.arguments.get("max_model_len")) for setup in setups]
+    model_specs = [
+        model_spec
+        for model_spec, _ in open_models(ModelGroup(names), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), BackendPool())
+    ]
+    limits = [
+        (model_spec.arguments.get("dtype"), model_spec.arguments.get("max_model_len")) for model_spec in model_specs
+    ]
     assert limits == [("float16", None), (None, None), (None, None)]
     [(_, backend)] = open_models(
-        Models(backends=[load(f"hf:{SMOL}")]), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), BackendPool()
+        ModelGroup(backends=[load(f"hf:{SMOL}")]), PAPER_MODEL_OPTIONS, RunFolder(tmp_path), BackendPool()
     )
     assert backend.pins["dtype"] == "float16"
 

@@ -10,7 +10,7 @@ from scripted import rows_in
 from fanshot.backends import load
 from fanshot.engine import UsageError, run_prompts
 from fanshot.engine.loading.consent import start_refusal
-from fanshot.engine.loading.setups import setup_of
+from fanshot.engine.loading.opening import model_spec_of
 
 SECRET, THEIRS = "hunter2-hunter2", "https://theirs.example/v1"
 
@@ -94,7 +94,7 @@ def test_the_variable_names_it_too_and_a_finished_run_needs_nothing(unfinished, 
 
 def objection_to(model, given, **options):
     backend = load(model, **options)
-    return start_refusal(setup_of(backend), backend, given)
+    return start_refusal(model_spec_of(backend), backend, given)
 
 
 def test_naming_a_server_for_one_key_names_it_for_no_other(unfinished):

@@ -11,7 +11,7 @@ from scripted import Sleeper, essence, rows_in
 from fanshot.benchmarks.equivalence import embedding
 from fanshot.engine import Engine, Reply, Request
 from fanshot.engine.items.shards import Shard
-from fanshot.engine.loading.setups import Models
+from fanshot.engine.loading.opening import ModelGroup
 from fanshot.engine.options import RunOptions
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.tasks.task import Command, find_task
@@ -72,7 +72,7 @@ def test_a_shard_waits_for_the_one_that_embeds_to_leave_the_folder(tmp_path, mon
     (first := threading.Thread(target=asyncio.run, args=[first_shard()])).start()
     assert stored.wait(60)
     command = Command(
-        find_task("equivalence"), {}, {}, [Models({"toy": "scripted:toy"})], tmp_path, RunOptions(shard=Shard(1, 2))
+        find_task("equivalence"), {}, {}, [ModelGroup({"toy": "scripted:toy"})], tmp_path, RunOptions(shard=Shard(1, 2))
     )
     embedding.embed("hf:any", ["cat"], command)
     assert not RunFolder(tmp_path).in_use()

@@ -9,12 +9,12 @@ from hosted import HAIKU, job_of, plan, short
 from scripted import Scripted, items_of, rows_in, run_jobs, run_study
 
 from fanshot.engine import Message, Request
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.errors import FatalError
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.keys import request_key
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import Item, Row, Study, fork
 
 
@@ -33,7 +33,7 @@ def judge_items(backend, items):
 
 
 def local_job(label, backend, items):
-    return Job(ModelSetup(label=label, backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
+    return Job(ModelSpec(label=label, backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
 
 
 async def test_an_item_that_recalls_shares_the_fate_of_the_reply_that_it_needs(tmp_path, monkeypatch):
@@ -41,7 +41,7 @@ async def test_an_item_that_recalls_shares_the_fate_of_the_reply_that_it_needs(t
 
     async def run(solver):
         jobs = [local_job("solver", solver, items), local_job("judge", judge, judge_items(solver, items))]
-        jobs[1] = replace(jobs[1], follows=True)
+        jobs[1] = replace(jobs[1], depends_on=["solver"])
         await run_jobs(RunFolder(tmp_path), JUDGED, jobs, {})
         return rows_in(tmp_path)
 
@@ -57,7 +57,7 @@ async def test_a_model_can_judge_its_own_batch_and_is_planned_before_it(tmp_path
     items = short(5)
     solver = job_of(HAIKU, items, route="batch")
     judge = job_of(HAIKU, judge_items(solver.backend, items), route="batch")
-    judge = replace(judge, follows=True, setup=judge.setup.model_copy(update={"label": "judge"}))
+    judge = replace(judge, depends_on=[solver.label], model_spec=judge.model_spec.model_copy(update={"label": "judge"}))
     assert (await plan(tmp_path, HAIKU, judge_items(solver.backend, items), study=JUDGED)).requests == 5
     await run_jobs(RunFolder(tmp_path), JUDGED, [solver, judge], {})
     assert [row["status"] for row in rows_in(tmp_path)] == ["ok"] * 10

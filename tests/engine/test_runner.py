@@ -5,21 +5,22 @@ from hosted import HAIKU, LUNA, MINI, job_of, short, statuses
 from scripted import Scripted, items_of, rows_in
 
 from fanshot.engine import BudgetError, UsageError
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.items.table import ItemTable
+from fanshot.engine.options import RunOptions
 from fanshot.engine.runner import Runner
 from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 
 
 def local(backend, prompts, label=None, **options):
-    setup = ModelSetup(label=label or backend.identity["name"], backend="scripted", arguments={})
-    return Job(setup, backend, ItemTable.build(lambda: items_of(prompts)), **options)
+    model_spec = ModelSpec(label=label or backend.identity["name"], backend="scripted", arguments={})
+    return Job(model_spec, backend, ItemTable.build(lambda: items_of(prompts)), **options)
 
 
 def spec_of(folder, *jobs, **options):
-    return RunSpec(RunFolder(folder), ONE_REPLY, jobs, **options)
+    return RunSpec(RunFolder(folder), ONE_REPLY, jobs, options=RunOptions(**options))
 
 
 async def test_local_models_load_once_and_one_at_a_time(tmp_path):
@@ -28,7 +29,12 @@ async def test_local_models_load_once_and_one_at_a_time(tmp_path):
         backend._note = lambda event, name=backend.identity["name"]: events.append((name, event))
     await Runner().run(
         [
-            spec_of(tmp_path / "a", local(first, "a"), local(second, "a"), local(first, "j", "judge", follows=True)),
+            spec_of(
+                tmp_path / "a",
+                local(first, "a"),
+                local(second, "a"),
+                local(first, "j", "judge", depends_on=["first", "second"]),
+            ),
             spec_of(tmp_path / "b", local(first, "b"), local(second, "b")),
         ]
     )
@@ -54,7 +60,7 @@ async def test_hosted_models_and_a_local_one_run_side_by_side(server, tmp_path):
 
 async def test_one_hosted_model_under_two_labels_is_paid_once(server, tmp_path):
     jobs = [job_of(LUNA, short(5), route="live") for _ in range(2)]
-    jobs[1].setup.label = "again"
+    jobs[1].model_spec.label = "again"
     await Runner().run([spec_of(tmp_path, *jobs)])
     assert (statuses(rows_in(tmp_path)), len(server.charges)) == ({"ok": 10}, 5)
 

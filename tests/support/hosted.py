@@ -11,13 +11,13 @@ from scripted import items_of, plan_of, rows_in, run_jobs
 from fanshot.backends import load
 from fanshot.backends.api.prices import Prices
 from fanshot.engine import open_run
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.hosted import faults, model
 from fanshot.engine.hosted.batch import job as lifecycle
 from fanshot.engine.hosted.live import attempts
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -64,8 +64,8 @@ def hosted(name, **options):
 
 def job_of(name, items, **options):
     backend, _, bare = name.partition(":")
-    setup = ModelSetup(label=name, backend=backend, arguments={"name": bare, "poll_seconds": 0.005, **options})
-    return Job(setup, hosted(name, **options), ItemTable.build(lambda: items))
+    model_spec = ModelSpec(label=name, backend=backend, arguments={"name": bare, "poll_seconds": 0.005, **options})
+    return Job(model_spec, hosted(name, **options), ItemTable.build(lambda: items))
 
 
 async def run(folder, name, items, *, study=ONE_REPLY, concurrency=None, budget_usd=None, wait=True, **options):

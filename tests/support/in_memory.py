@@ -35,8 +35,8 @@ async def page_in_memory(page, study, items, config, draws, scripts):
             for item in items
             for row in await solve(study, item, _Script(script, item))
         ]
-        setup = SimpleNamespace(label=label, pins={})
-        job = SimpleNamespace(draws=draws, items=None, identity={}, context_limit=None, model=setup)
+        model_spec = SimpleNamespace(label=label, pins={})
+        job = SimpleNamespace(draws=draws, items=None, identity={}, context_limit=None, model=model_spec)
         models.append(SimpleNamespace(label=label, job=job, rows=pa.Table.from_pylist(rows, schema)))
     folder = SimpleNamespace(path=Path("nowhere"), read_items=lambda name: items)
     manifest = SimpleNamespace(config=config, versions={})

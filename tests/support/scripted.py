@@ -11,14 +11,15 @@ from random import Random
 
 import pyarrow.parquet as pq
 
-from fanshot.engine import Reply, Request
+from fanshot.engine import Backend, Engine, Reply, Request
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.errors import FatalError
 from fanshot.engine.items.table import ItemTable
+from fanshot.engine.options import RunOptions
 from fanshot.engine.parsing.choices import scored
-from fanshot.engine.runner import Runner, plan_run
+from fanshot.engine.runner import Runner
 from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import Item
 
 
@@ -38,7 +39,7 @@ class Words:
         return [f" w{a}{b}" for a in "aeiou" for b in "qxz"]
 
 
-class Scripted:
+class Scripted(Backend):
     """Draws a digit, or scores, from the request's seed. Prompts that end in FAIL, DIE or HANG do that.
 
     SCRIPTED_LOG names a file that gets each event, SCRIPTED_DELAY is seconds a call, SCRIPTED_MENDED turns the
@@ -124,18 +125,19 @@ def items_of(prompts, **settings):
 
 async def run_jobs(folder, study, jobs, config, *, concurrency=None, budget_usd=None, wait=True):
     jobs = [replace(job, concurrency=concurrency) for job in jobs]
-    await Runner(wait=wait).run([RunSpec(folder, study, jobs, config, budget_usd)])
+    options = RunOptions(budget_usd=budget_usd, wait=wait)
+    await Runner().run([RunSpec(folder, study, jobs, config, options)])
 
 
 async def run_study(folder, study, items, backend, **options):
-    job = Job(ModelSetup(label="toy", backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
+    job = Job(ModelSpec(label="toy", backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
     await run_jobs(RunFolder(folder), study, [job], {}, **options)
     return rows_in(folder)
 
 
 async def plan_of(folder, study, items, backend):
-    job = Job(ModelSetup(label="toy", backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
-    [(_, plan)] = (await plan_run(RunSpec(RunFolder(folder), study, [job]))).plans
+    job = Job(ModelSpec(label="toy", backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
+    [(_, plan)] = (await Engine.plan(RunSpec(RunFolder(folder), study, [job]))).plans
     return plan
 
 

@@ -9,9 +9,10 @@ from urllib.parse import quote
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import Route
-from ....engine.hosted.provider import BatchState, HostedCall
+from ....engine.hosted.protocol import BatchState, HostedCall
 from ....engine.message import SYSTEM_ROLES, Message
-from ....engine.request import Reply, Request
+from ....engine.reply import Reply
+from ....engine.request import Request
 from ..client import Upload
 from ..documents import Document, as_paragraphs, at, concatenated, count_at, json_list, of_type, text_at, time_at
 from ..errors import ErrorPatterns, ErrorResponse, error_in
@@ -202,8 +203,8 @@ def _tool_calls(blocks: list[Any]) -> list[Document]:
 class AnthropicBatches(UnlabelledBatches):
     """The Message Batches API."""
 
-    most_requests = 100_000
-    most_bytes = 255_000_000
+    max_requests = 100_000
+    max_bytes = 255_000_000
     body_field = "params"
     batches_path = "/v1/messages/batches"
 

@@ -61,7 +61,7 @@ class Azure(OpenAI):
 class AzureBatches(OpenAIBatches):
     """OpenAI's batches, as Azure runs them."""
 
-    most_requests = 100_000
+    max_requests = 100_000
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str:
         """Upload the file, and wait until Azure has read it, which takes a while for a large one."""

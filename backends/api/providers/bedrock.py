@@ -10,10 +10,11 @@ from urllib.parse import quote
 
 from ....engine.errors import RequestError
 from ....engine.hosted.faults import TransientError
-from ....engine.hosted.pricing import Caching, Route
-from ....engine.hosted.provider import HostedCall
+from ....engine.hosted.pricing import ImplicitCaching, Route
+from ....engine.hosted.protocol import HostedCall
 from ....engine.message import SYSTEM_ROLES, Message
-from ....engine.request import Reply, Request
+from ....engine.reply import Reply
+from ....engine.request import Request
 from ..addresses import checked_url
 from ..clouds import AwsSigner, aws_region
 from ..documents import Document, as_paragraphs, at, concatenated, count_at, json_list, list_at, text_at
@@ -29,7 +30,7 @@ from .caching import PROMPT_CACHE, Content, live_caching, with_breakpoints
 from .reply_parts import route_of_tier
 
 _OWN_HOST = r"https://bedrock-runtime(-fips)?\.[a-z]{2}(-[a-z]+)+-\d\.amazonaws\.com(/|$)"
-_NOVA_CACHING = Caching(min_tokens=1024, lifetime_seconds=300, settle_seconds=1)
+_NOVA_CACHING = ImplicitCaching(min_tokens=1024, lifetime_seconds=300, settle_seconds=1)
 _MAKERS_FIELDS = "additionalModelRequestFields"
 """The object whose fields Bedrock passes on to the model's maker."""
 _NO_CACHING = "prompt caching|cachePoint"

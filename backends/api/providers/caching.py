@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from ....engine.hosted.pricing import Caching, Route
-from ....engine.hosted.provider import HostedCall
+from ....engine.hosted.pricing import ImplicitCaching, Route
+from ....engine.hosted.protocol import HostedCall
 from ..documents import Document
 from ..model_facts import ModelFacts
 
 PROMPT_CACHE = "prompt_cache"
 """The name in `dropped_settings` of all the fields that steer a provider's cache."""
-TYPICAL_CACHING = Caching(min_tokens=128, lifetime_seconds=300, block_tokens=16)
+TYPICAL_CACHING = ImplicitCaching(min_tokens=128, lifetime_seconds=300, block_tokens=16)
 """What is assumed of a server whose prefix cache is not documented."""
 
 _OPENAI_MARK = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -22,37 +22,39 @@ Content = str | list[Document]
 """A message's content: its text, or a list of blocks."""
 
 
-def live_caching(facts: ModelFacts) -> Caching:
+def live_caching(facts: ModelFacts) -> ImplicitCaching:
     """Return the rules of a model's cache for live calls. They are the same wherever the model is resold."""
     min_tokens = facts.min_cached_tokens
     if facts.maker == "anthropic":
-        return Caching(min_tokens, lifetime_seconds=300, write_factor=1.25, settle_seconds=1)
+        return ImplicitCaching(min_tokens, lifetime_seconds=300, write_factor=1.25, settle_seconds=1)
     if facts.maker == "openai" and facts.needs_breakpoints:
-        return Caching(min_tokens, lifetime_seconds=1800, write_factor=1.25, settle_seconds=1)
+        return ImplicitCaching(min_tokens, lifetime_seconds=1800, write_factor=1.25, settle_seconds=1)
     if facts.maker == "openai":
-        return Caching(min_tokens, lifetime_seconds=300, block_tokens=128, settle_seconds=1)
+        return ImplicitCaching(min_tokens, lifetime_seconds=300, block_tokens=128, settle_seconds=1)
     if facts.maker == "google":
-        return Caching(min_tokens, lifetime_seconds=180, settle_seconds=1)
+        return ImplicitCaching(min_tokens, lifetime_seconds=180, settle_seconds=1)
     return TYPICAL_CACHING
 
 
-def batch_caching(facts: ModelFacts) -> Caching | None:
+def batch_caching(facts: ModelFacts) -> ImplicitCaching | None:
     """Return the rules of a model's cache in batches, if it caches there."""
     if facts.maker == "anthropic":
         # Anthropic reports hit rates of 30% to 98%, and the upper end for batches that are warmed as ours are.
-        return Caching(facts.min_cached_tokens, lifetime_seconds=3600, write_factor=2, hit_rate=0.9, step_tokens=256)
+        return ImplicitCaching(
+            facts.min_cached_tokens, lifetime_seconds=3600, write_factor=2, hit_rate=0.9, step_tokens=256
+        )
     if facts.caches_in_batches:
         return unwarmed(live_caching(facts))
     return None
 
 
-def makers_routes(facts: ModelFacts) -> dict[Route, Caching | None]:
+def makers_routes(facts: ModelFacts) -> dict[Route, ImplicitCaching | None]:
     """Return all three routes, each with the rules of the model's cache there."""
     live = live_caching(facts)
     return {Route.LIVE: live, Route.FLEX: live, Route.BATCH: batch_caching(facts)}
 
 
-def unwarmed(live: Caching) -> Caching:
+def unwarmed(live: ImplicitCaching) -> ImplicitCaching:
     """Return a live cache as it is assumed to work in a batch, where nothing warms it."""
     return replace(live, hit_rate=_UNWARMED_HIT_RATE, warmups=0)
 

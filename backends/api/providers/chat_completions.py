@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from ....engine.hosted.pricing import Caching, Route
-from ....engine.hosted.provider import HostedCall
+from ....engine.hosted.pricing import ImplicitCaching, Route
+from ....engine.hosted.protocol import HostedCall
 from ....engine.message import Message
-from ....engine.request import EMBEDDINGS, ENDPOINTS, Reply, Request, replace_reply
+from ....engine.reply import Reply, replace_reply
+from ....engine.request import EMBEDDINGS, ENDPOINTS, Request
 from ..documents import Document, at, count_at, list_at, text_at
 from ..errors import ErrorPatterns
 from ..price_list import provider_at
@@ -63,7 +64,7 @@ class ChatCompletions(Provider):
     # Defaults for the fields of `Provider`
     is_known: bool = False
     first_party: bool = False
-    routes: Mapping[Route, Caching | None] = field(default_factory=lambda: {Route.LIVE: TYPICAL_CACHING})
+    routes: Mapping[Route, ImplicitCaching | None] = field(default_factory=lambda: {Route.LIVE: TYPICAL_CACHING})
     path: str = "/chat/completions"
     sampling_fields: Mapping[str, str] = field(default_factory=lambda: same_names(*OPENAI_SETTINGS))
     endpoint_paths: Mapping[str, str] = field(default_factory=lambda: {name: f"/{name}" for name in ENDPOINTS})

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....engine.hosted.faults import TransientError
 from ....engine.parsing.answers import FILTERED
-from ....engine.request import Reply
+from ....engine.reply import Reply
 from ..documents import (
     Document,
     amount_at,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from ....engine.hosted.pricing import Caching, Route
+from ....engine.hosted.pricing import ImplicitCaching, Route
 from ..documents import Document
 from ..errors import ErrorPatterns
 from ..model_facts import ModelFacts
@@ -44,7 +44,9 @@ DEEPSEEK = DeepSeek(
     is_known=True,
     first_party=True,
     # It caches a prefix when it sees two requests share it.
-    routes={Route.LIVE: Caching(min_tokens=64, lifetime_seconds=3600, block_tokens=64, warmups=2, settle_seconds=3)},
+    routes={
+        Route.LIVE: ImplicitCaching(min_tokens=64, lifetime_seconds=3600, block_tokens=64, warmups=2, settle_seconds=3)
+    },
     price_list="deepseek",
     is_peak=is_peak,
     sampling_fields=same_names("temperature", "top_p", "stop", *PENALTIES, "top_logprobs", "tools", "tool_choice"),

@@ -10,8 +10,9 @@ from typing import Any
 
 from ....engine.errors import FailedError
 from ....engine.hosted.pricing import Route
-from ....engine.hosted.provider import HostedCall
-from ....engine.request import EMBEDDINGS, Reply, Request
+from ....engine.hosted.protocol import HostedCall
+from ....engine.reply import Reply
+from ....engine.request import EMBEDDINGS, Request
 from ..backend import ApiBackend
 from ..documents import Document
 from ..price_list import provider_at

@@ -7,9 +7,10 @@ from urllib.parse import quote
 
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import ExplicitCaching, Route
-from ....engine.hosted.provider import HostedCall
+from ....engine.hosted.protocol import HostedCall
 from ....engine.parsing.answers import FILTERED
-from ....engine.request import EMBEDDINGS, Reply, Request
+from ....engine.reply import Reply
+from ....engine.request import EMBEDDINGS, Request
 from ..documents import Document, as_paragraphs, at, concatenated, count_at, json_list, list_at, nested, text_at
 from ..errors import ErrorPatterns
 from ..model_facts import ModelFacts

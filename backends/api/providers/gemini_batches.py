@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from ....engine.errors import FatalError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.faults import TransientError
-from ....engine.hosted.provider import BatchState, Coverage
+from ....engine.hosted.protocol import BatchState, Coverage
 from ..batches import ApiBatches, label
 from ..client import Upload
 from ..documents import Document, at, count_at, time_at
@@ -24,8 +24,8 @@ class GeminiBatches(ApiBatches):
     """A batch runs from an uploaded file. Both are found again by their display name."""
 
     # A file may hold 2 GB, but an upload that breaks begins again, and a batch that expires gives nothing.
-    most_requests = 100_000
-    most_bytes = 200_000_000
+    max_requests = 100_000
+    max_bytes = 200_000_000
     id_field = "key"
     body_field = "request"
 

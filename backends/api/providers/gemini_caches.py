@@ -6,7 +6,7 @@ from typing import Any
 
 from ....engine.errors import RequestError
 from ....engine.hosted.faults import CacheGoneError, MissingError, TransientError, retrying
-from ....engine.hosted.provider import LAST_SECONDS, CacheService, HostedCall, RemoteCache
+from ....engine.hosted.protocol import BILLED_SECONDS_AFTER_DELETE, CacheService, HostedCall, RemoteCache
 from ..documents import at, count_at, text_at
 from ..remote_model import RemoteModel
 from .gemini_wire import conversation, listing
@@ -48,7 +48,7 @@ class GeminiCaches(CacheService):
     async def delete(self, name: str) -> None:
         """Bring the cache's expiry forward and then delete it, since storage may be billed until it expires."""
         with suppress(RequestError):
-            await self.extend(name, LAST_SECONDS)
+            await self.extend(name, BILLED_SECONDS_AFTER_DELETE)
         await retrying()(self._delete_once, name)
 
     async def _delete_once(self, name: str) -> None:

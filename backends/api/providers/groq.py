@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....engine.hosted.batch_store import Batch
-from ....engine.hosted.pricing import Caching, Route
+from ....engine.hosted.pricing import ImplicitCaching, Route
 from ..listings import by_cursor, paged
 from ..rate_limits import header_names_like
 from ..strict_schemas import for_openai
@@ -16,7 +16,7 @@ from .openai_batches import FileBatches, OpenAIBatches
 class GroqBatches(OpenAIBatches):
     """OpenAI's batches, with listings of Groq's own."""
 
-    most_bytes = 99_000_000
+    max_bytes = 99_000_000
 
     def _listed_batches(self, batch: Batch) -> AsyncIterator[Any]:
         return paged(self._http, "/batches", "data", by_cursor("cursor", "paging", "next_cursor"))
@@ -33,7 +33,7 @@ GROQ = ChatCompletions(
     api_path="/openai/v1",
     is_known=True,
     # Its flex tier has higher limits but the live price. It caches from 128 to 1,024 tokens up, by the model.
-    routes={Route.LIVE: Caching(min_tokens=1024, lifetime_seconds=7200, block_tokens=128), Route.BATCH: None},
+    routes={Route.LIVE: ImplicitCaching(min_tokens=1024, lifetime_seconds=7200, block_tokens=128), Route.BATCH: None},
     batches=GroqBatches,
     price_list="groq",
     unlisted_routes={Route.BATCH: r"llama-(3\.1-8b|3\.3-70b|4)"},

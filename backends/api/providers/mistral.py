@@ -7,8 +7,8 @@ from itertools import count
 from typing import Any, BinaryIO
 
 from ....engine.hosted.batch_store import Batch
-from ....engine.hosted.pricing import Caching, Route
-from ....engine.hosted.provider import BatchState, HostedCall
+from ....engine.hosted.pricing import ImplicitCaching, Route
+from ....engine.hosted.protocol import BatchState, HostedCall
 from ....engine.request import Request
 from ..batches import filename
 from ..documents import Document, at, count_at, time_at
@@ -18,7 +18,7 @@ from .caching import PROMPT_CACHE, unwarmed
 from .chat_completions import ERRORS, PENALTIES, TOOL_SETTINGS, ChatCompletions, same_names
 from .openai_batches import FileBatches
 
-_CACHING = Caching(min_tokens=64, lifetime_seconds=300, block_tokens=64)
+_CACHING = ImplicitCaching(min_tokens=64, lifetime_seconds=300, block_tokens=64)
 _ENDED_STATUSES = ("SUCCESS", "FAILED", "TIMEOUT_EXCEEDED", "CANCELLED")
 _PAGE_SIZE = 100
 _SETTINGS = (
@@ -51,8 +51,8 @@ def _with_parameters(tool: Document) -> Document:
 class MistralBatches(FileBatches):
     """Mistral's batch jobs. One is found again by the token in its metadata."""
 
-    most_requests = 100_000
-    most_bytes = 200_000_000
+    max_requests = 100_000
+    max_bytes = 200_000_000
     batches_path = "/batch/jobs"
     result_file_fields = ("output_file", "error_file")
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from ....engine.errors import RequestError
 from ....engine.hosted.pricing import Route
-from ....engine.hosted.provider import HostedCall
-from ....engine.request import ENDPOINTS, Reply, Request
+from ....engine.hosted.protocol import HostedCall
+from ....engine.reply import Reply
+from ....engine.request import ENDPOINTS, Request
 from ..documents import Document, at
 from ..errors import ErrorResponse
 from ..model_facts import ModelFacts

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, ClassVar
 from urllib.parse import quote
 
 from ....engine.hosted.batch_store import Batch
-from ....engine.hosted.provider import BatchState, Coverage
+from ....engine.hosted.protocol import BatchState, Coverage
 from ..batches import CLOCK_SKEW_SECONDS, ApiBatches, filename
 from ..documents import Document, at, count_at, list_at, text_at, time_at
 from ..errors import ErrorResponse, error_in
@@ -74,8 +74,8 @@ class FileBatches(ApiBatches):
 class OpenAIBatches(FileBatches):
     """OpenAI's batches. One is found again by its input file, or by the token in its metadata."""
 
-    most_requests = 50_000
-    most_bytes = 199_000_000
+    max_requests = 50_000
+    max_bytes = 199_000_000
 
     def _other_line_fields(self, endpoint: str | None) -> Document:
         return {"method": "POST", "url": self._endpoint_url(endpoint)}

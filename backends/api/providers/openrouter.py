@@ -10,9 +10,10 @@ from urllib.parse import quote
 
 from ....engine.errors import FanshotError, UsageError
 from ....engine.hosted.batch_store import Batch
-from ....engine.hosted.pricing import Caching, Route
-from ....engine.hosted.provider import BatchState, Coverage, HostedCall
-from ....engine.request import EMBEDDINGS, Reply, Request, replace_reply
+from ....engine.hosted.pricing import ImplicitCaching, Route
+from ....engine.hosted.protocol import BatchState, Coverage, HostedCall
+from ....engine.reply import Reply, replace_reply
+from ....engine.request import EMBEDDINGS, Request
 from ..client import Upload, encode
 from ..documents import Document, at, count_at, list_at, text_at, time_at, without
 from ..listings import by_cursor, by_last_id, id_at, paged
@@ -35,7 +36,7 @@ from .openai_batches import ENDED_STATUSES, back_to_start_of, outcome_of_line
 
 _ALIBABA_MODELS = r"qwen/qwen(3-max|-plus|3\.6-plus|3-coder-(plus|flash))"
 """Alibaba serves these models, and caches only up to a mark like Anthropic's."""
-_ALIBABA_CACHING = Caching(min_tokens=1024, lifetime_seconds=300, write_factor=1.25, settle_seconds=1)
+_ALIBABA_CACHING = ImplicitCaching(min_tokens=1024, lifetime_seconds=300, write_factor=1.25, settle_seconds=1)
 _BATCH_PREFERENCES = ("only", "allow_fallbacks")
 """The choices of host that a batch takes. They count only at its top level, and are ignored in a line."""
 _DEFAULT_PREFERENCES = {"zdr": False, "data_collection": "allow", "enforce_distillable_text": False}
@@ -94,8 +95,8 @@ class OpenRouter(ChatCompletions):
 class OpenRouterBatches(UnlabelledBatches):
     """OpenRouter's batches, whose cost is stated only for the whole."""
 
-    most_requests = 5_000  # An account may have a lower cap, which a 413 then shows.
-    most_bytes = 199_000_000
+    max_requests = 5_000  # An account may have a lower cap, which a 413 then shows.
+    max_bytes = 199_000_000
     batches_path = "/batches"
     endpoints = (EMBEDDINGS,)
 

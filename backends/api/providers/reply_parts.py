@@ -6,7 +6,7 @@ from typing import Any
 
 from ....engine.hosted.faults import TransientError
 from ....engine.hosted.pricing import Route
-from ....engine.request import Reply
+from ....engine.reply import Reply
 from ..documents import Document, at, json_list, list_at, text_at
 
 MEDIA_ERROR = "The reply has an image or audio, and fanshot keeps only text."

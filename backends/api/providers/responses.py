@@ -5,7 +5,7 @@ A request is built as for Chat Completions, and then translated here. A response
 
 from typing import Any
 
-from ....engine.request import Reply
+from ....engine.reply import Reply
 from ..documents import (
     Document,
     as_paragraphs,

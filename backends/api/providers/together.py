@@ -9,7 +9,7 @@ from typing import BinaryIO
 from ....engine.errors import FanshotError
 from ....engine.hosted.batch_store import Batch
 from ....engine.hosted.pricing import Route
-from ....engine.hosted.provider import BatchState, Coverage, HostedCall
+from ....engine.hosted.protocol import BatchState, Coverage, HostedCall
 from ..batches import filename
 from ..documents import Document, amount_at, at, time_at
 from ..listings import id_at
@@ -53,8 +53,8 @@ class Together(ChatCompletions):
 class TogetherBatches(FileBatches):
     """Together's batches. One has no name, and is found again by its input file."""
 
-    most_requests = 50_000
-    most_bytes = 99_000_000
+    max_requests = 50_000
+    max_bytes = 99_000_000
     endpoints = ()
 
     async def prepare(self, batch: Batch, lines: BinaryIO) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from ....engine.errors import UsageError
 from ....engine.hosted.pricing import Route
-from ....engine.hosted.provider import HostedCall
+from ....engine.hosted.protocol import HostedCall
 from ..addresses import checked_url
 from ..clouds import GoogleSigner
 from ..documents import Document, without

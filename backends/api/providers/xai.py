@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 from ....engine.hosted.batch_store import Batch
-from ....engine.hosted.pricing import Caching, Route
-from ....engine.hosted.provider import BatchState, HostedCall
+from ....engine.hosted.pricing import ImplicitCaching, Route
+from ....engine.hosted.protocol import BatchState, HostedCall
 from ..batches import label
 from ..documents import Document, at, count_at, text_at
 from ..errors import ErrorResponse
@@ -17,7 +17,7 @@ from .chat_completions import ERRORS, ChatCompletions, same_names
 from .gemini_batches import grpc_error
 from .openai_batches import FileBatches
 
-_CACHING = Caching(min_tokens=128, lifetime_seconds=300, block_tokens=128)
+_CACHING = ImplicitCaching(min_tokens=128, lifetime_seconds=300, block_tokens=128)
 _NEXT_PAGE = by_cursor("pagination_token", "pagination_token")
 
 
@@ -33,8 +33,8 @@ class Xai(ChatCompletions):
 class XaiBatches(FileBatches):
     """xAI's batches. One is found again by its name, and holds its own results."""
 
-    most_requests = 50_000
-    most_bytes = 49_000_000
+    max_requests = 50_000
+    max_bytes = 49_000_000
     result_id_field = "batch_request_id"
     result_file_fields = ()
 

@@ -11,7 +11,7 @@ from itertools import combinations
 from ....engine.report.blocks import Block, Entry, Table, Value, columns, count, decimal, p_value
 from ....engine.report.groups import grouped
 from ....engine.report.model_pairs import ModelPair, Tallies, Tally, pair_models
-from ....engine.report.stats import SIGNIFICANCE, Compared, PairCounts, corrected, fisher, holm
+from ....engine.report.stats import SIGNIFICANCE, PairCounts, PairedComparison, fisher, holm, holm_corrected
 from ....engine.solving import REPLIED
 from ...templates import DEFAULT
 from ..design import FULL, NO_CONTEXT, SHUFFLED
@@ -49,7 +49,7 @@ _CHANGES = [
 
 
 @dataclass(frozen=True)
-class SettingComparison(Compared):
+class SettingComparison(PairedComparison):
     """The effect of one change on one model."""
 
     model: str
@@ -74,7 +74,7 @@ def compare_settings(solvers: Sequence[Solver]) -> list[SettingComparison]:
     for solver in solvers:
         for change in [*_CHANGES, *_template_changes(solver)]:
             comparisons.append(_test_change(solver, change))
-    return corrected(comparisons)
+    return holm_corrected(comparisons)
 
 
 def _template_changes(solver: Solver) -> list[SettingChange]:
@@ -138,7 +138,7 @@ def compare_models(solvers: Sequence[Solver]) -> list[ModelPair]:
         for setting, ours in first_tallies.items():
             theirs = second_tallies.get(setting, {})
             model_pairs.append(pair_models(first.label, second.label, setting, ours, theirs))
-    return corrected(model_pairs)
+    return holm_corrected(model_pairs)
 
 
 def _tallies_by_setting(solver: Solver, *, ignore_template: bool) -> dict[str, Tallies]:

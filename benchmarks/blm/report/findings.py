@@ -10,7 +10,7 @@ from statistics import fmean
 from ....engine.report.blocks import Finding
 from ....engine.report.groups import grouped
 from ....engine.report.model_pairs import ModelPair, describe_range, pair_findings
-from ....engine.report.stats import BY_FORMAT, SIGNIFICANCE, poisson_binomial_tail
+from ....engine.report.stats import SIGNIFICANCE, UNREADABLE_VERDICT, poisson_binomial_tail
 from ....engine.wording import counted
 from ..puzzle import Kind
 from ..puzzles import answer_sets_of
@@ -194,8 +194,8 @@ def _setting_findings(all_comparisons: Sequence[SettingComparison]) -> Iterator[
 
         verdicts = Counter(comparison.verdict for comparison in comparisons)
         effect = _describe_verdicts(verdicts, "helps", "hurts")
-        if not effect and verdicts[BY_FORMAT]:
-            effect = f"a difference that {BY_FORMAT}"
+        if not effect and verdicts[UNREADABLE_VERDICT]:
+            effect = f"a difference that {UNREADABLE_VERDICT}"
         yield Finding(f"{subject}: {effect or 'no clear effect'}", detail)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....engine.report.blocks import Section
 from ....engine.report.groups import grouped
-from ....engine.report.methods import decoding, methods_section
+from ....engine.report.methods import describe_decoding, methods_section
 from ....engine.report.runs import RunData
 from ....engine.wording import counted, listed
 from ...templates import DEFAULT
@@ -93,7 +93,7 @@ def _describe_procedure(run: RunData) -> str:
         sentences.append("After its first reply, and with no feedback, a model was asked to state the rule.")
     if any(is_judge(model) for model in run.models):
         sentences.append("A judge model coded the explanations, so those codes are model-labelled.")
-    sentences.append(f"Decoding used {decoding(run)}.")
+    sentences.append(f"Decoding used {describe_decoding(run)}.")
     return " ".join(sentence for sentence in sentences if sentence)
 
 

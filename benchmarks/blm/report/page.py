@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ....engine.report.blocks import Page, Section
 from ....engine.report.groups import grouped
-from ....engine.report.model_pairs import confounds, pair_tables
+from ....engine.report.model_pairs import confound_notices, pair_tables
 from ....engine.report.replies import reply_browser
 from ....engine.report.runs import RunData
 from ....engine.report.usage import notices, usage_section
@@ -75,7 +75,7 @@ def _comparability_notices(runs: Sequence[RunData]) -> Iterator[str]:
     puzzle_sources = {str([config["puzzles"], config["data"], config["seed"]]) for config in configs}
     if len(puzzle_sources) > 1:
         yield "These folders were run on different puzzles, so their models' scores compare only roughly."
-    yield from confounds(runs, "shots", "templates", "max_tokens", "temperature")
+    yield from confound_notices(runs, "shots", "templates", "max_tokens", "temperature")
 
 
 def _solver_notices(solver: Solver) -> Iterator[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ....engine.report.blocks import Section
-from ....engine.report.methods import decoding, methods_section
+from ....engine.report.methods import describe_decoding, methods_section
 from ....engine.report.runs import RunData
 from ....engine.wording import counted, listed
 from ..design import Design
@@ -100,7 +100,8 @@ def _describe_run(run: RunData) -> str:
         sentences.append("Each reply is the option with the highest probability.")
     else:
         sentences.append(
-            f"Replies were drawn with {decoding(run)}; one that does not choose exactly one option counts as wrong."
+            f"Replies were drawn with {describe_decoding(run)}; "
+            "one that does not choose exactly one option counts as wrong."
         )
     return " ".join(sentences)
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from ....engine.report.blocks import Block, Page, Section
-from ....engine.report.model_pairs import confounds, pair_findings
+from ....engine.report.model_pairs import confound_notices, pair_findings
 from ....engine.report.replies import reply_browser
 from ....engine.report.runs import RunData
 from ....engine.report.usage import notices, usage_section
@@ -51,7 +51,11 @@ def equivalence_page(runs: Sequence[RunData]) -> Page:
         usage_section(runs),
     ]
 
-    all_notices = [*notices(runs), *_wording_notices(runs), *confounds(runs, "wording", "max_tokens", "temperature")]
+    all_notices = [
+        *notices(runs),
+        *_wording_notices(runs),
+        *confound_notices(runs, "wording", "max_tokens", "temperature"),
+    ]
     all_findings = []
     for analysis in analyses:
         all_notices += _loss_notices(analysis)

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from ....engine.report.blocks import Block
 from ....engine.report.model_pairs import ModelPair, Tallies, Tally, pair_models, pair_tables
-from ....engine.report.stats import corrected
+from ....engine.report.stats import holm_corrected
 from ..design import DERIVED_RELATIONS
 from .analysis import Analysis
 
@@ -25,7 +25,7 @@ def compare_models(analyses: Sequence[Analysis]) -> list[ModelPair]:
             first_tallies = _tallies(first, measure)
             second_tallies = _tallies(second, measure)
             pairs.append(pair_models(first.model, second.model, measure, first_tallies, second_tallies))
-    return corrected(pairs)
+    return holm_corrected(pairs)
 
 
 def rival_tables(pairs: Sequence[ModelPair]) -> list[Block]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ....engine.report.blocks import Block, Entry, Table, Value, columns, count, p_value
 from ....engine.report.groups import grouped
-from ....engine.report.stats import Compared, PairCounts, corrected
+from ....engine.report.stats import PairCounts, PairedComparison, holm_corrected
 from .cells import Cell, replied_answers
 from .grid import Grid
 
@@ -16,7 +16,7 @@ _QUESTIONS = {"encoding": "input tokens", "prompt": "reasoning"}
 
 
 @dataclass(frozen=True)
-class Comparison(Compared):
+class Comparison(PairedComparison):
     """A paired test of one model's accuracy at two encodings, or at two prompt styles."""
 
     model: str
@@ -44,7 +44,7 @@ def compare_settings(grid: Grid) -> list[Comparison]:
         for fewer, more in _encoding_pairs(grid, cells):
             comparisons.append(_compare(cells, "encoding", fewer, more))
         comparisons.append(_compare(cells, "prompt", "immediate", "reasoning"))
-    return corrected(comparisons)
+    return holm_corrected(comparisons)
 
 
 def _encoding_pairs(grid: Grid, cells: Sequence[Cell]) -> list[tuple[str, str]]:

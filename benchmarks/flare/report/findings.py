@@ -6,8 +6,8 @@ from statistics import fmean
 
 from ....engine.report.blocks import Finding
 from ....engine.report.groups import grouped
-from ....engine.report.model_pairs import PARTIAL, ModelPair, pair_findings
-from ....engine.report.stats import BY_FORMAT, SIGNIFICANCE, holm
+from ....engine.report.model_pairs import PARTIAL_QUALIFIER, ModelPair, pair_findings
+from ....engine.report.stats import SIGNIFICANCE, UNREADABLE_VERDICT, holm
 from ....engine.wording import counted
 from .cells import Score
 from .comparisons import Axis, Comparison
@@ -185,9 +185,9 @@ def _effect(axis: Axis, subject: str, all_comparisons: Sequence[Comparison]) -> 
     if clear_effects:
         outcome = f"{' and '.join(clear_effects)} of {tests}"
         if pairs < pairs_asked:
-            outcome += PARTIAL
-    elif verdicts[BY_FORMAT]:
-        outcome = f"a difference that {BY_FORMAT}"
+            outcome += PARTIAL_QUALIFIER
+    elif verdicts[UNREADABLE_VERDICT]:
+        outcome = f"a difference that {UNREADABLE_VERDICT}"
     else:
         outcome = "no clear effect"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from ....engine.report.blocks import Section
-from ....engine.report.methods import decoding, methods_section
+from ....engine.report.methods import describe_decoding, methods_section
 from ....engine.report.runs import ModelRun, RunData, statuses
 from ....engine.wording import counted, listed
 from ..encodings import TOKENS_PER_SYMBOL
@@ -104,7 +104,7 @@ def _describe_prompts(run: RunData) -> str:
     return (
         f"Strings were encoded as {listed(config['encodings'])}, in prompts with the paper's layout. "
         f"{TEMPLATES.described(list(config['templates']))} Answers were read {sources}. "
-        f"Decoding used {decoding(run)}."
+        f"Decoding used {describe_decoding(run)}."
     )
 
 

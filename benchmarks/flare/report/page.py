@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ....engine.report.blocks import Block, Page, Section
 from ....engine.report.groups import grouped
-from ....engine.report.model_pairs import confounds
+from ....engine.report.model_pairs import confound_notices
 from ....engine.report.replies import reply_browser
 from ....engine.report.runs import RunData
 from ....engine.report.usage import notices, usage_section
@@ -85,7 +85,7 @@ def _data_notices(runs: Sequence[RunData]) -> list[str]:
 
     if len(kinds_of_data) > 1:
         messages.append("These folders were run on different data, so their models' scores do not compare.")
-    messages += confounds(runs, "max_tokens", "temperature")
+    messages += confound_notices(runs, "max_tokens", "temperature")
     if familiar_shares:
         shares = ", ".join(f"{language} ({share:.0%})" for language, share in familiar_shares.items())
         messages.append(f"Many test strings repeat an example or each other, so memory alone can score in: {shares}.")

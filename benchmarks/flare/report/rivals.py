@@ -7,7 +7,7 @@ from itertools import combinations, product
 from ....engine.report.blocks import Block
 from ....engine.report.groups import grouped
 from ....engine.report.model_pairs import ModelPair, Tallies, Tally, pair_models, pair_tables
-from ....engine.report.stats import corrected
+from ....engine.report.stats import holm_corrected
 from .cells import Cell
 from .grid import Grid, by_model
 
@@ -43,9 +43,9 @@ def compare_rivals(grid: Grid) -> Rivals:
     trained_by_setting = {model: {"training": tallies} for model, tallies in trained.items()}
     baselines = _tallies_by_model(grid, grid.baseline_cells)
     return Rivals(
-        llms=corrected(_pair_in_same_setting(llms)),
-        scratch=corrected(_pair_each_setting(llms, trained)),
-        baselines=corrected(_pair_each_setting(llms | trained_by_setting, baselines)),
+        llms=holm_corrected(_pair_in_same_setting(llms)),
+        scratch=holm_corrected(_pair_each_setting(llms, trained)),
+        baselines=holm_corrected(_pair_each_setting(llms | trained_by_setting, baselines)),
     )
 
 

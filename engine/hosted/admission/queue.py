@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from ...errors import RequestError
 from ...items.prefixes import common_length
-from ...request import Reply
+from ...reply import Reply
 from ..caching.observations import is_hit
 from ..prepared import PreparedRequest
 from ..prompts import Prefix

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from ...request import Reply
+from ...reply import Reply
 from ...wording import dollars
 
 log = logging.getLogger(__name__)
@@ -16,10 +16,10 @@ _ROUNDING = 1e-9
 class SlowStartRule:
     """Lets one call go alone, and two more go at once after each reply. Without a budget it sets no limit."""
 
-    def __init__(self, budget_left_usd: Callable[[], float | None], *, keeps_limits: bool) -> None:
-        """`keeps_limits` says whether the server is known to end a reply at its output limit."""
+    def __init__(self, budget_left_usd: Callable[[], float | None], *, enforces_output_limit: bool) -> None:
+        """`enforces_output_limit` says whether the server is known to end a reply at its output limit."""
         self._budget_left_usd = budget_left_usd
-        self._keeps_limits = keeps_limits
+        self._keeps_limits = enforces_output_limit
         self._max_in_flight = 1
         self.excess_usd = 0.0
         """What to reserve for each call on top of its worst case."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ...request import Reply
+from ...reply import Reply
 from ..caching.observations import HitRateCheck, is_hit
 from ..prepared import PreparedRequest
-from ..pricing import Caching
+from ..pricing import ImplicitCaching
 from ..prompts import Prefix
 
 _EXTRA_WARMUPS = 2
@@ -39,8 +39,8 @@ class _PrefixState:
 class WarmupRule:
     """Tracks which prefixes are in the provider's cache. A warm-up is an ordinary call that is sent ahead of others."""
 
-    def __init__(self, caching: Caching | None, hit_rate_check: HitRateCheck) -> None:
-        self._caching = caching or Caching(min_tokens=0, lifetime_seconds=0)
+    def __init__(self, caching: ImplicitCaching | None, hit_rate_check: HitRateCheck) -> None:
+        self._caching = caching or ImplicitCaching(min_tokens=0, lifetime_seconds=0)
         self._hit_rate_check = hit_rate_check
         self._states: defaultdict[str, _PrefixState] = defaultdict(_PrefixState)
         self._latest_warmed: Prefix | None = None

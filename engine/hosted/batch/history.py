@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..batch_store import Batch, Purpose
-from ..pricing import Caching
+from ..pricing import ImplicitCaching
 
 TRIAL_REQUESTS = 100
 """The size of the trial batch that measures the cache's hit rate before the rest is sent. A miss can cost double."""
@@ -57,7 +57,7 @@ class BatchHistory:
         """How many prompt tokens the open batches have in the provider's queue."""
         return sum(batch.tokens for batch in self.batches if batch.is_open)
 
-    def warm_prefixes(self, caching: Caching) -> set[str]:
+    def warm_prefixes(self, caching: ImplicitCaching) -> set[str]:
         """Return the ids of the prefixes that a batch has used within the cache's lifetime."""
         warm_since = time.time() - caching.lifetime_seconds
         prefix_ids: set[str] = set()
@@ -66,7 +66,7 @@ class BatchHistory:
                 prefix_ids.update(batch.samples)
         return prefix_ids
 
-    def corrected(self, caching: Caching) -> Caching:
+    def corrected(self, caching: ImplicitCaching) -> ImplicitCaching:
         """Return the cache's rules with the measured hit rate, if that is lower than chance can explain."""
         measured = [batch for batch in self.batches if not batch.is_warmup]
         tries = sum(batch.cache_tries for batch in measured)

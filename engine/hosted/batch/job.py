@@ -18,6 +18,7 @@ from ...wording import WarnOnce
 from .. import faults
 from ..account import Account
 from ..batch_store import Batch, Stage
+from ..budget import has_reply, still_reserved_usd
 from ..faults import (
     GoneError,
     MissingError,
@@ -29,8 +30,7 @@ from ..faults import (
     last_error,
     retrying,
 )
-from ..ledger import has_reply, still_reserved_usd
-from ..provider import BatchService, BatchState, Coverage, HostedBackend, UnprovedError
+from ..protocol import BatchService, BatchState, Coverage, HostedBackend, UnidentifiedBatchError
 from .results import BatchResults, Failures, OnReply, ResultReader
 
 log = logging.getLogger(__name__)
@@ -153,7 +153,7 @@ class BatchJobs:
         """Look in the provider's listing for a batch that may have been created, and return whether it is there."""
         try:
             batch.remote_id = await self._service.find(batch, self._known_remote_ids())
-        except UnprovedError as error:
+        except UnidentifiedBatchError as error:
             self._warn_once(f"{error} Its requests are not sent again before that.", about=batch.token)
             return False
 
@@ -243,7 +243,7 @@ class BatchJobs:
 
     async def look_for_duplicate(self, batch: Batch) -> None:
         """Look for an abandoned batch. If the provider has it after all, it is opened again so as to be cancelled."""
-        with suppress(UnprovedError, RequestError):  # The next poll looks again.
+        with suppress(UnidentifiedBatchError, RequestError):  # The next poll looks again.
             batch.remote_id = await self._service.find(batch, self._known_remote_ids())
             if batch.remote_id:
                 log.warning("Batch %s turned up after its requests were sent again; it is cancelled.", batch.name)

@@ -9,7 +9,7 @@ from ...items.shards import Shard
 from ..batch_store import Batch, Purpose
 from ..prepared import PreparedRequest
 from ..pricing import Route
-from ..provider import BatchService
+from ..protocol import BatchService
 from .history import BatchHistory
 from .spool import Spool
 from .waves import WorstCase

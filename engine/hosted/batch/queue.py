@@ -16,7 +16,7 @@ from ..batch_store import Batch, Purpose, Stage, model_digest
 from ..caching.strategy import CacheStrategy
 from ..faults import TransientError
 from ..prepared import PreparedRequest
-from ..provider import BatchService, HostedBackend
+from ..protocol import BatchService, HostedBackend
 from ..replanning import Replanning
 from ..routing import Routing
 from .failures import TOO_LARGE, BatchFailures

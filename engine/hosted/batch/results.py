@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ...errors import FanshotError
-from ...request import Reply
+from ...reply import Reply
 from ...store.journal import Kind
 from ..account import Account
 from ..batch_store import Batch
+from ..budget import has_reply, reply_cost_usd
 from ..faults import maybe_billed, retrying
-from ..ledger import has_reply, reply_cost_usd
 from ..pricing import Route
-from ..provider import BatchService, BatchState, Coverage, HostedBackend
+from ..protocol import BatchService, BatchState, Coverage, HostedBackend
 
 _MAX_DOWNLOADS = 3
 """A download can be cut short and still look whole. Another download is cheaper than asking again."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache, partial
 
-from ...request import Reply
+from ...reply import Reply
 from ...store.records import stored_reply
 from ..account import Account
 from ..batch_store import Batch, Purpose
 from ..prepared import PreparedRequest
 from ..pricing import Route
-from ..provider import BatchLimits, HostedBackend
+from ..protocol import BatchLimits, HostedBackend
 from ..routing import Routing
 from .history import TRIAL_REQUESTS, BatchHistory
 

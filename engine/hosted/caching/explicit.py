@@ -17,13 +17,13 @@ from ...errors import FanshotError, RequestError, describe
 from ...request import Request
 from ..account import Account
 from ..batch_store import model_digest
+from ..budget import Purchase
 from ..cache_store import Cache, add_cache
 from ..faults import CacheGoneError, ThrottledError, TransientError, maybe_billed, retrying
-from ..ledger import Purchase
 from ..prepared import PreparedRequest
 from ..pricing import Offer, Route
 from ..prompts import Prefix, Prompt
-from ..provider import LAST_SECONDS, CacheService, HostedBackend, RemoteCache
+from ..protocol import BILLED_SECONDS_AFTER_DELETE, CacheService, HostedBackend, RemoteCache
 from ..replanning import Replanning
 from .explicit_plan import ExplicitPlan, ExplicitPlanner, PlannedCache, detachable_prefixes
 from .observations import NEVER_TOKENS, next_length_to_try
@@ -252,7 +252,7 @@ class ExplicitStrategy(CacheStrategy):
                 if cache is None:
                     return
                 await self._service.delete(cache.name or "")
-                billed_until = min(cache.ends_at, time.time() + LAST_SECONDS)
+                billed_until = min(cache.ends_at, time.time() + BILLED_SECONDS_AFTER_DELETE)
                 await self._save(cache, ends_at=billed_until, is_open=False)
             except FanshotError as error:
                 log.warning("A cache stays at the provider until a resume, or until it expires. %s", describe(error))

@@ -9,7 +9,7 @@ from ...request import Request
 from ...wording import counted
 from ..pricing import HOUR_SECONDS, CostRange, Offer, Rates, Route, explicit_cache_usd
 from ..prompts import Prefix, Prompt
-from ..provider import HostedBackend
+from ..protocol import HostedBackend
 from .plan import CacheForecast, CachePlan, PrefixDemand
 
 _LIVE_LIFETIME_SECONDS = 600

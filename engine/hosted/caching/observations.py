@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...request import Reply
+from ...reply import Reply
 from ..pricing import Offer
 from ..prompts import Prefix, Prompt
 from ..replanning import Replanning

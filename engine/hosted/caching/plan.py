@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ...request import Request
-from ..pricing import Caching, CostRange
+from ..pricing import CostRange, ImplicitCaching
 from ..prompts import Prefix, Prompt
 
 _MAX_BREAKPOINTS = 4
@@ -41,7 +41,7 @@ class CacheForecast:
 class CachePlan:
     """How a job uses the provider's implicit cache on one route."""
 
-    rules: Caching | None
+    rules: ImplicitCaching | None
     """The cache's rules, or None if nothing is cached on this route."""
     uses: Mapping[str, int]
     """How many requests have each prefix. A prefix that is not listed is taken to be shared, as its study says."""

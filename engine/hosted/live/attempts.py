@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 
 from ...errors import DeferredError, RequestError
 from ...events import Listener, Paused
-from ...request import Reply, Request
+from ...reply import Reply
+from ...request import Request
 from ..admission.slow_start import SlowStartRule
+from ..budget import Ledger, reply_cost_usd
 from ..caching.strategy import CacheStrategy
 from ..faults import maybe_billed
-from ..ledger import Ledger, reply_cost_usd
 from ..prepared import PreparedRequest
 from ..pricing import Route
 from ..prompts import PromptSizer
-from ..provider import HostedBackend, HostedCall
+from ..protocol import HostedBackend, HostedCall
 from .silence import Silence
 
 log = logging.getLogger(__name__)
@@ -163,7 +164,7 @@ class Attempts:
     async def _wait_for_off_peak(self, key: str) -> None:
         """Wait until the backend wants to be called. If the run may not wait, defer the request with this key."""
         while True:
-            seconds = self._backend.closed_seconds()
+            seconds = self._backend.seconds_until_open()
             if not seconds:
                 break
             if not self._has_announced_wait:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from ...errors import RequestError, UsageError
 from ...events import Listener
 from ...parsing.answers import is_used_up, strip_reasoning
-from ...request import Reply, Request
+from ...reply import Reply
+from ...request import Request
 from ..admission.queue import AdmissionQueue, Ticket
 from ..admission.shapes import ShapeRule
 from ..admission.slow_start import SlowStartRule
 from ..admission.warmups import WarmupRule
+from ..budget import Ledger
 from ..caching.observations import HitRateCheck
 from ..caching.strategy import CacheStrategy
 from ..faults import (
@@ -25,11 +27,10 @@ from ..faults import (
     retrying,
     without_ids,
 )
-from ..ledger import Ledger
 from ..prepared import PreparedRequest
 from ..pricing import Route
 from ..prompts import PromptSizer
-from ..provider import HostedBackend
+from ..protocol import HostedBackend
 from ..routing import Routing
 from .attempts import Attempts
 from .probes import probe_like
@@ -68,7 +69,7 @@ class LiveCalls:
         route = routing.live_route
         self.hit_rate_check = HitRateCheck(cache.observations, routing.min_hit_rate)
         warmups = WarmupRule(routing.offers[route].caching, self.hit_rate_check)
-        slow_start = SlowStartRule(lambda: ledger.left_usd, keeps_limits=backend.keeps_limits)
+        slow_start = SlowStartRule(lambda: ledger.left_usd, enforces_output_limit=backend.enforces_output_limit)
         self._queue = AdmissionQueue(concurrency, shapes, warmups, slow_start)
         self._attempts = Attempts(backend, ledger, route, sizer, cache, slow_start, emit, waits_for_hours)
         self._retries = Retries(emit, may_leave_route=route is Route.FLEX and backend.route is None)

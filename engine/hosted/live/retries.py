@@ -9,7 +9,7 @@ from tenacity import RetryCallState
 
 from ...errors import FatalError, describe
 from ...events import Listener, Paused
-from ...request import Reply
+from ...reply import Reply
 from ...wording import WarnOnce
 from .. import faults
 from ..faults import (

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...report.model_pairs import ModelPair, Tallies, Tally, pair_models
 from ...report.runs import ModelRun
-from ...report.stats import corrected
+from ...report.stats import holm_corrected
 from ...wording import counted, listed
 from .scores import scored_rows, without_copied_gold
 
@@ -99,7 +99,7 @@ def compare_models(models: Sequence[ModelRun]) -> tuple[list[ModelPair], list[st
                 f"{first} and {second} are not ranked, since they answered no prompt in common. "
                 "Give them the same tables, --shots, --seed, --instruction and --nearest."
             )
-    return corrected(pairs), unranked
+    return holm_corrected(pairs), unranked
 
 
 def _tallies(model: ModelRun) -> Tallies:

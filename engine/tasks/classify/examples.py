@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ...errors import UsageError
 from ...report.groups import grouped
 from ...tables.cells import is_blank, text_of
-from ...tables.records import Table, folded, listed
+from ...tables.records import InputTable, normalize_name, quote_names
 from ...tables.template import Template
 from ...tables.unaskable import UnaskableRows
 from .labels import classes_by_spelling, tidy
@@ -42,7 +42,7 @@ def label_in(cells: Mapping[str, Any], column: str) -> str | None:
     Raises:
         ValueError: The cell holds several values, or is too long to be a label.
     """
-    value = cells.get(folded(column))
+    value = cells.get(normalize_name(column))
     if isinstance(value, list | dict):
         raise ValueError(f"{column!r} must be one label, not several")
     if len(text_of(value)) > MAX_LABEL_CHARACTERS:
@@ -52,7 +52,7 @@ def label_in(cells: Mapping[str, Any], column: str) -> str | None:
     return text_of(value)
 
 
-def read_examples(table: Table, template: Template, label_column: str) -> list[Example]:
+def read_examples(table: InputTable, template: Template, label_column: str) -> list[Example]:
     """Return the table's distinct examples, with one spelling for each class.
 
     A row with no label is passed over, so that one table can be both the examples and the inputs.
@@ -65,7 +65,7 @@ def read_examples(table: Table, template: Template, label_column: str) -> list[E
     class_names = set(classes.values())
     if len(class_names) < 2:
         raise UsageError(
-            f"{table.name} needs two or more labels under {label_column!r}, and has {listed(class_names)}."
+            f"{table.name} needs two or more labels under {label_column!r}, and has {quote_names(class_names)}."
         )
     _warn_of_merged_spellings(table, classes)
     if unlabelled_rows:
@@ -123,7 +123,7 @@ def draw(examples: Sequence[Example], shots: int | None, seed: int) -> list[Exam
     return sorted(drawn, key=lambda example: (shuffle_key("order", seed, example.text), example.label))
 
 
-def _labelled_rows(table: Table, template: Template, label_column: str) -> tuple[list[Example], int]:
+def _labelled_rows(table: InputTable, template: Template, label_column: str) -> tuple[list[Example], int]:
     """Return the rows that have a label, and the number of those that have none. A damaged row is left out."""
     examples = []
     rows = 0
@@ -144,18 +144,20 @@ def _labelled_rows(table: Table, template: Template, label_column: str) -> tuple
     return examples, unlabelled_rows
 
 
-def _warn_of_merged_spellings(table: Table, classes: Mapping[str, str]) -> None:
+def _warn_of_merged_spellings(table: InputTable, classes: Mapping[str, str]) -> None:
     merges = sorted(f"{spelling!r} as {label!r}" for spelling, label in classes.items() if spelling != label)
     if merges:
         message = "%s has labels that differ only in case or form, and they count as one: %s."
         log.warning(message, table.name, ", ".join(merges))
 
 
-def _warn_of_conflicting_labels(table: Table, examples: Sequence[Example]) -> None:
+def _warn_of_conflicting_labels(table: InputTable, examples: Sequence[Example]) -> None:
     labels_per_text = Counter(example.text for example in examples)
     conflicting = [text for text, count in labels_per_text.items() if count > 1]
     if conflicting:
-        log.warning("%s gives one text different labels, and each may be shown: %s.", table.name, listed(conflicting))
+        log.warning(
+            "%s gives one text different labels, and each may be shown: %s.", table.name, quote_names(conflicting)
+        )
 
 
 def _warn_of_typos(examples: Sequence[Example]) -> None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...request import normalized
+from ...reply import normalized
 from ...solving import REPLIED, Record
 from ...study import SUPPORTING, SupportingRows
 from .blend import Answer, Blend

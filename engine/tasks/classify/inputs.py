@@ -21,9 +21,8 @@ from ...store.manifest import JobRecord
 from ...study import DEFAULT_LIMIT
 from ...tables import Source
 from ...tables.carrying import carried_columns
-from ...tables.records import MissingColumnError, Table, folded
+from ...tables.records import InputTable, MissingColumnError, normalize_name
 from ...tables.template import Template
-from ...wrapped_backend import as_backend
 from ..sources import open_source
 from ..task import JobInputs
 from .examples import Example, draw, read_examples, without_outsized
@@ -127,12 +126,12 @@ class Inputs:
         """Return one model's items, and the record of how they were made."""
         is_plain = False
         is_beside_hosted = self._design.has_hosted_model
-        earlier_draws = self._earlier_draws(as_backend(backend))
+        earlier_draws = self._earlier_draws(backend)
         if earlier_draws is not None:
             is_plain = _is_plain(earlier_draws)
             is_beside_hosted = earlier_draws.get("beside_hosted", False)
 
-        prompter = self._prompter(as_backend(backend), may_constrain=not is_plain)
+        prompter = self._prompter(backend, may_constrain=not is_plain)
         nearest = self._nearest(is_on_by_default=not (is_plain or is_beside_hosted or charges(backend)))
         items = self._item_table(prompter, nearest)
 
@@ -150,7 +149,7 @@ class Inputs:
             draws["blend"] = self._maker.evidence.record() | {"held_out": self.held_out_count}
         return JobInputs(items, draws)
 
-    def _open(self, source: Source, *alternatives: Sequence[str]) -> Table:
+    def _open(self, source: Source, *alternatives: Sequence[str]) -> InputTable:
         design = self._design
         return open_source(source, *alternatives, encoding=design.encoding, include_hidden=design.include_hidden)
 
@@ -256,7 +255,7 @@ class Inputs:
 def _check_design(design: Design) -> None:
     if design.method not in ("auto", *METHODS):
         raise unknown("method", design.method, ["auto", *METHODS])
-    if folded(design.label_column) in design.template.keys:
+    if normalize_name(design.label_column) in design.template.keys:
         raise UsageError(f"The text would show each row its own label; leave {design.label_column!r} out of it.")
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...streaming.scratch import ScratchList
 from ...streaming.tables import chunked
 from ...tables.ids import RowIds
-from ...tables.records import Table, listed
+from ...tables.records import InputTable, quote_names
 from ...tables.run_results import fill_template
 from ...tables.template import Template
 from ...tables.unaskable import UnaskableRows
@@ -43,7 +43,7 @@ class InputRow(NamedTuple):
 class InputRows:
     """A table's rows, read once and kept on disk."""
 
-    def __init__(self, table: Table, template: Template, label_column: str, labels: tuple[str, ...]) -> None:
+    def __init__(self, table: InputTable, template: Template, label_column: str, labels: tuple[str, ...]) -> None:
         self.count = 0
         self._table = table
         self._template = template
@@ -115,4 +115,4 @@ class InputRows:
         near = get_close_matches(label_key(label), by_key, n=1)
         if near:
             return f"the nearest is {by_key[near[0]]!r}"
-        return f"they have {listed(self._labels)}"
+        return f"they have {quote_names(self._labels)}"

@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...request import Reply, Request, normalized
+from ...migrations.calibration import Calibration
+from ...reply import Reply, normalized
+from ...request import Request
 from ...study import Completer, Item, Row, Study, unusable_if_cut
 from ...wording import counted
-from .calibration import Calibration
 from .finishing import LabelFinisher
 from .labels import read_label
 from .prompter import LABEL_FIELD

@@ -10,7 +10,7 @@ from ...message import SYSTEM_ROLES
 from ...streaming.tables import python_values
 from ...tables.cells import text_of
 from ...tables.objects import cell_of
-from ...tables.records import folded
+from ...tables.records import normalize_name
 
 _INSPECTED_ROWS = 200
 
@@ -23,7 +23,7 @@ class Questions:
 
     def __init__(self, items: ItemTable) -> None:
         self._items = items
-        self.columns = {folded(name): name for name in items.carried.schema.names if name != "id"}
+        self.columns = {normalize_name(name): name for name in items.carried.schema.names if name != "id"}
 
     @cached_property
     def prompts(self) -> list[int]:

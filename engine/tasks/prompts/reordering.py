@@ -12,7 +12,7 @@ from itertools import dropwhile, islice, takewhile
 import numpy as np
 
 from ...items.prefixes import MIN_PREFIX_CHARS, common_length
-from ...items.sample import Level, Numbers, Reordering, Subset, sample, split_groups, unshared_chars
+from ...items.sample import Level, Numbers, Reordering, Subset, sample_subsets, split_groups, unshared_chars
 from ...items.table import ItemTable
 from ...message import Message
 from ...request import Request
@@ -54,9 +54,9 @@ def better_template(table: PromptTable, template: Template) -> Reordering | None
         return None
 
     reordered = Template.joined(parts, order)
-    subsets = sample(levels_after)
+    subsets = sample_subsets(levels_after)
     messages = _messages_from_template(table, reordered, _positions(subsets), samples)
-    return Reordering(_describe_move(parts, order), reordered.source, sample(levels_before), subsets, messages)
+    return Reordering(_describe_move(parts, order), reordered.source, sample_subsets(levels_before), subsets, messages)
 
 
 def better_ending(items: ItemTable) -> Reordering | None:
@@ -82,14 +82,14 @@ def better_ending(items: ItemTable) -> Reordering | None:
 
     parts = [own, moved, *cue]
     reordered = Template.joined(parts, [1, 0, *range(2, len(parts))])
-    subsets = sample(levels_after)
+    subsets = sample_subsets(levels_after)
     positions = _positions(subsets)
     messages = {}
     for position, item in zip(positions, items.read(positions), strict=True):
         messages[position] = _with_ending_moved(item.request, ending, reordered)
 
     move = f"move the text that ends the prompts, {_quoted(moved.fill({}))}, to the start of its message"
-    return Reordering(move, None, sample(levels_before), subsets, messages)
+    return Reordering(move, None, sample_subsets(levels_before), subsets, messages)
 
 
 class _CellDigests:

@@ -20,7 +20,7 @@ from ...request import unwrapped_schema
 from ...sampling import SETTINGS, Json, refuse_data_frame
 from ...schemas import canonical_schema
 from ...tables.cells import as_stored, is_blank, json_of, text_of
-from ...tables.files import File
+from ...tables.files import InputFile
 from ...tables.json_text import parse_json
 from ...tables.objects import cell_of
 
@@ -208,7 +208,7 @@ def parse_if_text(cell: Any) -> Any:
 def row_settings(cells: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that the row's cells give. An empty cell gives none, so the command's setting applies."""
     settings = {}
-    for name, read in READERS.items():
+    for name, read in SETTING_READERS.items():
         cell = cells.get(name)
         if cell is None or cell == "":
             continue
@@ -228,7 +228,7 @@ def read_schema(given: str) -> str:
     try:
         if not given.lstrip().startswith("{"):
             origin = given
-            text = File(Path(given)).text()
+            text = InputFile(Path(given)).text()
         return _read_schema(text, "it")
     except ValueError as error:
         raise UsageError(f"{origin}: {error}.") from None
@@ -305,7 +305,7 @@ _READERS_BY_TYPE: dict[Any, _CellReader] = {
     str: _read_text,
     Json: _read_json,
 }
-READERS: dict[str, _CellReader] = {
+SETTING_READERS: dict[str, _CellReader] = {
     **{name: _READERS_BY_TYPE[setting.kind] for name, setting in SETTINGS.items()},
     "samples": _read_sample_count,
     "json_schema": _read_schema,

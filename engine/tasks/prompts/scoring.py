@@ -11,10 +11,10 @@ import pyarrow as pa
 from ...errors import UsageError
 from ...parsing.markup import boxed_texts
 from ...patterns import PatternTimeoutError, bounded_pattern
-from ...request import Reply
+from ...reply import Reply
 from ...study import ONE_REPLY, Completer, Item, Row
 from ...tables.cells import text_of
-from ...tables.records import folded
+from ...tables.records import normalize_name
 from .comparing import is_right
 from .reading import answer_by_pattern, answer_without_pattern, matched_answer
 
@@ -48,7 +48,7 @@ class Scoring:
         """
         cell = None
         if self.gold:
-            cell = cells.get(folded(self.gold))
+            cell = cells.get(normalize_name(self.gold))
         if not isinstance(cell, list):
             cell = [cell]
         accepted = [self._answer_in(text_of(each).strip()) for each in cell]

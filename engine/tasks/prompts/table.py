@@ -23,19 +23,19 @@ from ...tables import Source
 from ...tables.carrying import carried_columns
 from ...tables.cells import json_of
 from ...tables.ids import RowIds
-from ...tables.records import MissingColumnError, Record, Table, folded, listed
+from ...tables.records import InputRecord, InputTable, MissingColumnError, normalize_name, quote_names
 from ...tables.run_results import fill_template
 from ...tables.template import Template
 from ...tables.unaskable import UnaskableRows
 from ..sources import open_source
-from .row import PROMPT_COLUMNS, READERS, SharedPart, parse_if_text, row_messages, row_settings
+from .row import PROMPT_COLUMNS, SETTING_READERS, SharedPart, parse_if_text, row_messages, row_settings
 from .scoring import SCORED, Scoring
 
 log = logging.getLogger(__name__)
 
 _SAMPLING_TEMPERATURE = 1.0
 """The temperature at which several samples of a row are drawn if none is given."""
-_SETTING_COLUMNS = [name for name in READERS if name != "dimensions"]
+_SETTING_COLUMNS = [name for name in SETTING_READERS if name != "dimensions"]
 """The columns that set something for an ordinary row. `dimensions` is left out, as it is a common name for data."""
 _RowRequests = tuple[list[Request], dict[str, Any]]
 """A row's requests, and the data that all their items share."""
@@ -101,7 +101,7 @@ class PromptTable:
         return "_table" in vars(self)
 
     @cached_property
-    def _table(self) -> Table:
+    def _table(self) -> InputTable:
         """The open table. It is opened only once, because a pipe cannot be opened again."""
         if self.template:
             alternatives = [self.template.names]
@@ -144,11 +144,11 @@ class PromptTable:
         if self.template:
             unused_names = [table.spellings[key] for key in visible_keys if key not in self.template.keys]
             if unused_names:
-                yield f"With --template every column is data, so nothing is set by {listed(unused_names)}."
+                yield f"With --template every column is data, so nothing is set by {quote_names(unused_names)}."
             return
 
         if hidden_keys:
-            yield f"Hidden columns set nothing without --include-hidden: {listed(hidden_keys)}."
+            yield f"Hidden columns set nothing without --include-hidden: {quote_names(hidden_keys)}."
         if visible_keys and not self.is_batch_file:
             yield f"Rows set their own {', '.join(visible_keys)}; if such a column is only data, rename it."
         if "conversations" in table.spellings:
@@ -158,7 +158,7 @@ class PromptTable:
 class _RowReader:
     """Makes the items of a table's rows, and notes what it learns about the table on the way."""
 
-    def __init__(self, prompts: PromptTable, table: Table) -> None:
+    def __init__(self, prompts: PromptTable, table: InputTable) -> None:
         self._prompts = prompts
         self._table = table
         self._visible_setting_keys = set(_SETTING_COLUMNS) - set(table.hidden_columns)
@@ -202,7 +202,8 @@ class _RowReader:
         if 0 in self._temperatures_of_samples:
             yield "Several samples are drawn at temperature 0, so they will be alike."
         if len(self._named_models) > 1:
-            yield f"The file names the models {listed(sorted(self._named_models))}, but --model answers every line."
+            names = quote_names(sorted(self._named_models))
+            yield f"The file names the models {names}, but --model answers every line."
 
     def _is_batch_line(self, cells: Mapping[str, Any]) -> bool:
         if self._prompts.template or cells.keys() & PROMPT_COLUMNS:
@@ -230,7 +231,7 @@ class _RowReader:
             raise ValueError('it has no "body"')
         body = parse_if_text(cells["body"])
         if isinstance(body, dict):  # Its fields match in any case and spacing, as columns do.
-            body = {folded(name): value for name, value in body.items()}
+            body = {normalize_name(name): value for name, value in body.items()}
 
         line = read_batch_line({**cells, "body": body}, self._prompts.extra_body, json_of)
         self._named_models.add(line.model)
@@ -255,7 +256,7 @@ class _RowReader:
             settings.setdefault("temperature", _SAMPLING_TEMPERATURE)
         return [Request(messages, **settings, sample=sample) for sample in range(sample_count)]
 
-    def _placeholders_for(self, record: Record, error: Exception) -> _RowRequests:
+    def _placeholders_for(self, record: InputRecord, error: Exception) -> _RowRequests:
         """Return the requests of a row that cannot be asked. They are never sent, but have the command's settings."""
         data: dict[str, Any] = self.unaskable.data(record, error)
         scoring = self._prompts.scoring

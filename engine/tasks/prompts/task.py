@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from ...backend import Backend
 from ...errors import UsageError, unknown
-from ...items.draws import drawn_by
+from ...items.draws import separate_default_draws
 from ...items.sample import Reordering
 from ...items.table import ItemTable
 from ...options import Flag, Options
@@ -20,8 +20,8 @@ from ...sampling import SETTINGS
 from ...schemas import canonical_schema
 from ...study import ONE_REPLY
 from ...tables import Source, recorded_name
-from ...tables.files import File
-from ...tables.records import folded
+from ...tables.files import InputFile
+from ...tables.records import normalize_name
 from ...tables.template import Template
 from ..options import Encoding, IncludeHidden, Limit, json_as_text, takes_a_table
 from ..task import Command, Dataset, JobInputs, Task
@@ -135,7 +135,7 @@ def dataset(command: Command, file: Input, options: PromptOptions) -> Dataset:
                     f"{file} sets {min(table.needs_extra_body)!r}, which only an API can take by --extra-body; "
                     "remove it, or leave out the local models."
                 )
-            return JobInputs(drawn_by(backend, items), {})
+            return JobInputs(separate_default_draws(backend, items), {})
 
         return Dataset(inputs_for, config | {"openai_batch": table.is_batch_file})
 
@@ -183,14 +183,14 @@ def _prompt_table(command: Command, file: Source, options: PromptOptions, settin
 
     prefix = ""
     if options.prefix_file:
-        prefix = File(options.prefix_file).text()
+        prefix = InputFile(options.prefix_file).text()
         if not prefix:
             raise UsageError(f"{options.prefix_file} is empty; put the shared text in it, or leave out --prefix-file.")
 
     template = None
     if options.template is not None:
         template = Template.read(options.template)
-    if template and options.gold and folded(options.gold) in template.keys:
+    if template and options.gold and normalize_name(options.gold) in template.keys:
         raise UsageError(f"The prompt would show each row its own answer; leave {options.gold!r} out of --template.")
 
     return PromptTable(

@@ -26,7 +26,7 @@ from scripted import items_of
 from fanshot.backends import load
 from fanshot.backends.api.providers.caching import with_breakpoints
 from fanshot.engine import Message, Request, UsageError
-from fanshot.engine.hosted.provider import HostedCall
+from fanshot.engine.hosted.protocol import HostedCall
 
 PARTS = st.lists(st.sampled_from(["", " ", "\n", "a", "b c"]), min_size=1, max_size=4).map(tuple)
 MESSAGES = st.lists(st.builds(Message, st.sampled_from(["user", "assistant"]), PARTS), min_size=1, max_size=4)

@@ -10,7 +10,7 @@ from hosted import BEDROCK, GEMINI, GROQ, HAIKU, LUNA, MINI, MISTRAL, PLAIN, PRO
 from standin import Canned, schemas
 
 from fanshot.engine import Request, UsageError, open_run, run_prompts
-from fanshot.engine.hosted.provider import HostedCall
+from fanshot.engine.hosted.protocol import HostedCall
 
 EMBEDDER = "openai:text-embedding-3-small"
 

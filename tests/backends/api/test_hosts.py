@@ -32,7 +32,7 @@ from fanshot.backends import load
 from fanshot.backends.api.model_facts import facts_of
 from fanshot.engine import Message, Request, UsageError
 from fanshot.engine.hosted.pricing import Route
-from fanshot.engine.hosted.provider import HostedCall
+from fanshot.engine.hosted.protocol import HostedCall
 
 
 @pytest.mark.parametrize(

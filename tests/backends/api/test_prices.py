@@ -41,7 +41,7 @@ def test_rates(name, options, route, tokens, rates):
 def test_deepseek_peaks_on_weekdays_only_and_is_reserved_at_its_peak(day, hour, usd):
     model = load(DEEPSEEK)
     assert model.rates(Route.LIVE, 10, december(day, hour).timestamp()).input == usd
-    assert model.top_rates(Route.LIVE, 10).input == 0.3
+    assert model.max_rates(Route.LIVE, 10).input == 0.3
 
 
 def test_a_price_comes_from_the_host_at_the_address():
@@ -65,7 +65,7 @@ async def test_off_peak_waits_for_the_cheaper_hours(server, tmp_path, monkeypatc
 
     monkeypatch.setattr(prices, "datetime", Clock)
     caplog.set_level("INFO")
-    assert hosted(DEEPSEEK, off_peak=True).closed_seconds() == 30 * 60
+    assert hosted(DEEPSEEK, off_peak=True).seconds_until_open() == 30 * 60
     dear, cheap = [(await plan(tmp_path, DEEPSEEK, short(3), off_peak=flag)).quote.chosen for flag in (False, True)]
     assert cheap.high_usd == pytest.approx(dear.high_usd / 2)
     assert statuses(await run(tmp_path, DEEPSEEK, short(3), off_peak=True, wait=False)) == {"pending": 3}

@@ -12,7 +12,7 @@ from fanshot.backends.api.providers import PROVIDERS
 from fanshot.backends.api.providers.chat_completions import ChatCompletions
 from fanshot.engine import Request, UsageError
 from fanshot.engine.hosted.faults import RefusedError
-from fanshot.engine.hosted.provider import HostedCall
+from fanshot.engine.hosted.protocol import HostedCall
 from fanshot.engine.loading.registry import find_factory
 
 ACME = ChatCompletions(

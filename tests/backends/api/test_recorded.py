@@ -10,7 +10,7 @@ from scripted import items_of
 from standin import Canned
 
 from fanshot.engine import UsageError
-from fanshot.engine.hosted.provider import HostedCall
+from fanshot.engine.hosted.protocol import HostedCall
 
 RECORDED = Path(os.environ.get("RECORDED_REPLIES", Path(__file__).parents[4] / "shared/data/recorded"))
 

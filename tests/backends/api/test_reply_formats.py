@@ -17,7 +17,7 @@ from standin import Canned
 from standin.schema_rules import claude_flaw, openai_flaw
 
 from fanshot.engine import Item, Request, UsageError
-from fanshot.engine.hosted.provider import HostedCall
+from fanshot.engine.hosted.protocol import HostedCall
 
 
 class Team(Enum):

@@ -11,11 +11,11 @@ from fanshot.benchmarks.blm.design import Design
 from fanshot.benchmarks.blm.prompts import default_wording
 from fanshot.benchmarks.blm.selection import Selection
 from fanshot.benchmarks.blm.study import STUDY
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.report.runs import read_run
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 
 
 class Player(Scripted):
@@ -46,8 +46,8 @@ def play(tmp_path):
 
     async def run(design, *, judge=None, folder="run", context_limit=None, **scripts):
         def job(label, script, items, **options):
-            setup = ModelSetup(label=label, backend="scripted", arguments={})
-            return Job(setup, Player(label, script, design, **options), ItemTable.build(items), design.draws)
+            model_spec = ModelSpec(label=label, backend="scripted", arguments={})
+            return Job(model_spec, Player(label, script, design, **options), ItemTable.build(items), design.draws)
 
         jobs = [job(label, script, design.items, max_model_len=context_limit) for label, script in scripts.items()]
         judges = [job("j (judge)", judge, lambda: judge_items(jobs, 0))] if judge else []

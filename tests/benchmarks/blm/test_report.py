@@ -15,7 +15,7 @@ from fanshot.benchmarks.blm.scores import p_against_chance, read_trials
 from fanshot.benchmarks.blm.selection import Selection
 from fanshot.benchmarks.blm.study import STUDY
 from fanshot.engine.report.page import page_files
-from fanshot.engine.report.runs import told_apart
+from fanshot.engine.report.runs import with_distinct_names
 
 
 def table(page, name):
@@ -140,7 +140,7 @@ async def test_unreadable_and_unanswered_stay_apart_over_several_folders(design_
 
     one = await play(design_of(), m=flaky, n=right)
     other = await play(design_of(items=2, dialogue=True), m=right, judge=right, folder="other", context_limit=10)
-    page = blm_page(told_apart([one, other]))
+    page = blm_page(with_distinct_names([one, other]))
     flawed, _, cramped = table(page, "reading")
     assert [flawed[name].number for name in ("Unreadable No answer", "Unreadable Several answers")] == [1, 1]
     assert (flawed["Not answered Error"].number, cramped["Not answered Overflow"].number) == (2, 2)
@@ -175,7 +175,7 @@ async def test_models_are_paired_across_folders_on_the_same_puzzles(design_of, p
     one = await play(design_of(items=12), m=right)
     other = await play(design_of(items=18, templates=["italian"]), n=first, folder="other")
     elsewhere = await play(design_of(settings={"seed": 7}), o=first, folder="elsewhere")
-    page = blm_page(told_apart([one, other, elsewhere]))
+    page = blm_page(with_distinct_names([one, other, elsewhere]))
     [row] = table(page, "models")
     assert (row["Puzzles"].number, row["Holm p"].number) == (12, pytest.approx(binomtest(10, 10).pvalue))
     assert "m is ahead of n" in headlines(page)

@@ -12,13 +12,13 @@ from fanshot.benchmarks.equivalence.design import Design
 from fanshot.benchmarks.equivalence.experiment import Experiment
 from fanshot.benchmarks.equivalence.report.page import equivalence_page
 from fanshot.benchmarks.equivalence.vectors import WordVectors
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.report.blocks import Table
 from fanshot.engine.report.page import page_files
-from fanshot.engine.report.runs import read_run, told_apart
+from fanshot.engine.report.runs import read_run, with_distinct_names
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 
 
 def vector(word):
@@ -32,8 +32,10 @@ async def page_of(path, learners, design=None, context=None, **options):
         space = WordVectors({word: vector(word) for word in words}, "the test")
         draws = dict(zip(["embeddings", "places", "variance"], ["made up", *space.principal_components()], strict=True))
     items = ItemTable.build(lambda: experiment.items(space))
-    setups = {name: ModelSetup(label=name, backend="learner", arguments={}) for name in learners}
-    jobs = [Job(setup, Learner(name, max_model_len=context), items, draws) for name, setup in setups.items()]
+    model_specs = {name: ModelSpec(label=name, backend="learner", arguments={}) for name in learners}
+    jobs = [
+        Job(model_spec, Learner(name, max_model_len=context), items, draws) for name, model_spec in model_specs.items()
+    ]
     await run_jobs(folder, STUDY, jobs, experiment.config)
     return equivalence_page([read_run(folder, folder.read_manifest(), folder.read_results(), None)])
 
@@ -174,7 +176,9 @@ async def test_folders_are_paired_only_under_one_procedure_and_another_wording_i
     await page_of(tmp_path / "b", ["ideal"], template="goes-with", **options)
     await page_of(tmp_path / "c", ["ideal"], Design(trials=4, criterion="last-attempt"), **options)
     folders = [RunFolder(tmp_path / name) for name in "abc"]
-    page = equivalence_page(told_apart([read_run(f, f.read_manifest(), f.read_results(), None) for f in folders]))
+    page = equivalence_page(
+        with_distinct_names([read_run(f, f.read_manifest(), f.read_results(), None) for f in folders])
+    )
     assert {row["On"] for row in table(page, "models")} == {"learning", "identity", "symmetry", "transitivity"}
     assert len(table(page, "models")) == 4
     assert [notice[:30] for notice in page.notices] == [

@@ -11,7 +11,7 @@ from fanshot.engine.hosted.admission.slow_start import SlowStartRule
 from fanshot.engine.hosted.admission.warmups import NextStep, WarmupRule
 from fanshot.engine.hosted.caching.observations import CacheObservations, HitRateCheck
 from fanshot.engine.hosted.prepared import PreparedRequest
-from fanshot.engine.hosted.pricing import Caching
+from fanshot.engine.hosted.pricing import ImplicitCaching
 from fanshot.engine.hosted.prompts import Prefix, Prompt
 from fanshot.engine.hosted.replanning import Replanning
 
@@ -30,7 +30,7 @@ class Calls:
     """Calls whose shape is the first letter of their name. Each attempt ends when a test says how."""
 
     def __init__(self, names, slots, budget_usd=None):
-        self.slow_start = SlowStartRule(lambda: budget_usd, keeps_limits=True)
+        self.slow_start = SlowStartRule(lambda: budget_usd, enforces_output_limit=True)
         self.queue = AdmissionQueue(slots, ShapeRule(), warmup_rule(), self.slow_start)
         self.outcomes = {}
         self.tasks = {name: asyncio.create_task(self._call(name)) for name in names.split()}
@@ -109,7 +109,7 @@ async def test_a_cancelled_call_holds_nothing(budget_usd):
 
 
 def test_until_a_server_keeps_a_limit_the_budget_must_cover_every_call_running_away():
-    rule = SlowStartRule(lambda: 10, keeps_limits=False)
+    rule = SlowStartRule(lambda: 10, enforces_output_limit=False)
     rule.record_bill(billed(1), worst_usd=1)
     assert [rule.has_room(in_flight, lambda: 4) for in_flight in (0, 1, 2)] == [True, True, False]
     rule.record_bill(billed(1, "length"), worst_usd=1)
@@ -117,13 +117,13 @@ def test_until_a_server_keeps_a_limit_the_budget_must_cover_every_call_running_a
 
 
 def test_a_bill_above_its_worst_case_raises_every_later_reservation():
-    rule = SlowStartRule(lambda: 10, keeps_limits=True)
+    rule = SlowStartRule(lambda: 10, enforces_output_limit=True)
     rule.record_bill(billed(3), worst_usd=1)
     assert rule.excess_usd == 4
 
 
 def test_a_prefix_is_warm_from_its_first_hit_until_its_lifetime_ends():
-    rule = warmup_rule(Caching(0, 60, warmups=2, settle_seconds=1))
+    rule = warmup_rule(ImplicitCaching(0, 60, warmups=2, settle_seconds=1))
     steps = [rule.record_reply(PREFIX, hit=hit, was_warmup=True, now=0) for hit in (False, False, True)]
     assert steps == [NextStep.WARM_AGAIN, NextStep.SETTLE, NextStep.CARRY_ON]
     assert [rule.cold_prefixes([PREFIX], now) for now in (59, 60)] == [[], [PREFIX]]

@@ -153,7 +153,7 @@ async def test_a_queue_with_no_room_at_all_stops_the_run(server, tmp_path):
 
 @pytest.mark.parametrize("name", BATCHING)
 async def test_batches_are_split_by_count_between_groups(server, tmp_path, monkeypatch, name):
-    limit_batches(monkeypatch, "most_requests", 7)
+    limit_batches(monkeypatch, "max_requests", 7)
     server.rules.batch_requests = 7
     items = items_of([item.request.messages for item in grouped(3, 3, 100) + grouped(4, 9, 100)[-9:]], max_tokens=8)
     await run(tmp_path, name, items, route="batch")
@@ -162,7 +162,7 @@ async def test_batches_are_split_by_count_between_groups(server, tmp_path, monke
 
 @pytest.mark.parametrize("name", BATCHING)
 async def test_batches_are_split_by_bytes_not_characters(server, tmp_path, monkeypatch, name):
-    limit_batches(monkeypatch, "most_bytes", 4000)
+    limit_batches(monkeypatch, "max_bytes", 4000)
     server.rules.batch_bytes = 4020
     items = items_of([f"{n} {'語' * 400}" for n in range(6)] + ["語" * 2000], max_tokens=8)
     rows = await run(tmp_path, name, items, route="batch")

@@ -154,7 +154,7 @@ async def test_a_model_waits_for_the_room_that_anothers_batch_gives_back(server,
 
 @pytest.mark.parametrize("budget_usd", [0.0006, 0.002])
 async def test_library_models_on_the_batch_route_share_one_budget(server, tmp_path, monkeypatch, budget_usd):
-    monkeypatch.setattr(OpenAIBatches, "most_requests", 5)
+    monkeypatch.setattr(OpenAIBatches, "max_requests", 5)
     server.rules.answer = lambda turns: "word " * 500
     async with Engine(tmp_path, budget_usd=budget_usd) as engine:
         models = [engine.model(hosted(name, route="batch")) for name in (LUNA, HAIKU)]

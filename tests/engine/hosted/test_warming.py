@@ -14,7 +14,7 @@ from fanshot.engine.hosted.admission.warmups import WarmupRule
 from fanshot.engine.hosted.batch import waves
 from fanshot.engine.hosted.caching.observations import CacheObservations, HitRateCheck
 from fanshot.engine.hosted.prepared import PreparedRequest
-from fanshot.engine.hosted.pricing import Caching
+from fanshot.engine.hosted.pricing import ImplicitCaching
 from fanshot.engine.hosted.prompts import Prefix, Prompt
 from fanshot.engine.hosted.replanning import Replanning
 
@@ -29,8 +29,8 @@ class Queue:
     def __init__(self, slots, groups):
         shapes = ShapeRule()
         shapes.record_answer("")
-        warmups = WarmupRule(Caching(0, 60), HitRateCheck(CacheObservations(Replanning()), 0))
-        self.turns = AdmissionQueue(slots, shapes, warmups, SlowStartRule(lambda: None, keeps_limits=True))
+        warmups = WarmupRule(ImplicitCaching(0, 60), HitRateCheck(CacheObservations(Replanning()), 0))
+        self.turns = AdmissionQueue(slots, shapes, warmups, SlowStartRule(lambda: None, enforces_output_limit=True))
         self.going = {}
         self.tasks = [asyncio.create_task(self._ask(name)) for name in groups.split()]
 
@@ -100,7 +100,7 @@ async def test_a_mark_that_would_cost_more_than_it_saves_is_left_out(server, tmp
     ("write_factor", "hit_rate", "uses_needed"), [(1, 1, 2), (1.25, 1, 2), (2, 1, 3), (2, 0.6, 9), (1.25, 0.3, 4)]
 )
 def test_when_a_mark_pays(write_factor, hit_rate, uses_needed):
-    caching = Caching(0, 0, write_factor=write_factor, hit_rate=hit_rate)
+    caching = ImplicitCaching(0, 0, write_factor=write_factor, hit_rate=hit_rate)
     assert (caching.pays(uses_needed - 1), caching.pays(uses_needed)) == (False, True)
 
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 
 from fanshot.engine import Request, RequestError, UsageError
 from fanshot.engine.hosted.prompts import PromptSizer
-from fanshot.engine.hosted.provider import HostedCall
+from fanshot.engine.hosted.protocol import HostedCall
 
 
 def text_bytes(value):

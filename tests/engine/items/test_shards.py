@@ -10,19 +10,20 @@ from hypothesis import strategies as st
 from scripted import Scripted, Words, items_of, rows_in
 
 from fanshot.engine import Item, Message, Request, UsageError
-from fanshot.engine.items.shards import Shard, divide
+from fanshot.engine.backend import ModelSpec
+from fanshot.engine.items.shards import Shard, assign_shards
 from fanshot.engine.items.table import ItemTable
+from fanshot.engine.options import RunOptions
 from fanshot.engine.runner import Runner
 from fanshot.engine.spec import Job, RunSpec
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 
 
 def split(prompts, count, **settings):
     """Each prompt is its parts."""
     items = items_of([[Message("user", parts)] for parts in prompts], **{"max_tokens": 1, **settings})
-    return divide(ItemTable.build(lambda: items), count, Words().encode).tolist()
+    return assign_shards(ItemTable.build(lambda: items), count, Words().encode).tolist()
 
 
 def test_small_groups_stay_whole_and_a_large_one_evens_out_the_loads():
@@ -44,7 +45,7 @@ def test_tokens_count_and_not_characters():
 
 def test_the_draws_of_one_prompt_are_divided():
     items = [Item("a", Request(prefix(0), sample=n)) for n in range(90)]
-    assert np.bincount(divide(ItemTable.build(lambda: items), 3, None)).tolist() == [30, 30, 30]
+    assert np.bincount(assign_shards(ItemTable.build(lambda: items), 3, None)).tolist() == [30, 30, 30]
 
 
 @given(
@@ -62,7 +63,10 @@ def test_stored_items_split_as_fresh_ones_do(tmp_path):
         Item(str(n), Request(f"{prefix(n % 3, 100)}{n % 7}", max_tokens=9 - n % 5, seed=n % 4)) for n in range(200)
     ]
     folder, fresh = RunFolder(tmp_path), ItemTable.build(lambda: items)
-    assert divide(folder.read_items(folder.write_items(fresh)), 7, None).tolist() == divide(fresh, 7, None).tolist()
+    assert (
+        assign_shards(folder.read_items(folder.write_items(fresh)), 7, None).tolist()
+        == assign_shards(fresh, 7, None).tolist()
+    )
 
 
 @pytest.mark.parametrize("text", ["4/4", "1", "-1/2", "0/0", "a/b", "1/2/3", "0/10001", "/4"])
@@ -72,14 +76,14 @@ def test_a_bad_shard_is_refused(text):
 
 
 async def shard_of(folder, job, shard, *, wait=True, budget_usd=None):
-    spec = RunSpec(RunFolder(folder), ONE_REPLY, [job], {}, budget_usd, shard and Shard.parse(shard))
-    [journal] = await Runner(wait=wait).run([spec])
+    spec = RunSpec(RunFolder(folder), ONE_REPLY, [job], {}, RunOptions(budget_usd=budget_usd, shard=shard, wait=wait))
+    [journal] = await Runner().run([spec])
     return spec.shard_is_complete(journal)
 
 
 def scripted(prompts):
-    setup = ModelSetup(label="toy", backend="scripted", arguments={})
-    return Job(setup, Scripted(), ItemTable.build(lambda: items_of(prompts)))
+    model_spec = ModelSpec(label="toy", backend="scripted", arguments={})
+    return Job(model_spec, Scripted(), ItemTable.build(lambda: items_of(prompts)))
 
 
 async def test_while_a_shard_lives_only_its_siblings_may_join(tmp_path, monkeypatch):

@@ -10,10 +10,10 @@ from fanshot.benchmarks.equivalence.design import Design
 from fanshot.benchmarks.equivalence.experiment import Experiment
 from fanshot.benchmarks.flare.study import STUDY, Sweep
 from fanshot.engine import open_run
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 
 HOSTILE = '</script><img id="planted" src="planted.png" onerror="window.planted=true"><!-- $\\frac{$ & {{ 7*7 }}'
 
@@ -35,7 +35,7 @@ def test_the_page_works_offline_at_both_widths_and_keeps_hostile_text_as_text(ch
     )
     maps = sweep.symbol_maps(backend.tokenizer)
     items = ItemTable.build(lambda: sweep.items(maps))
-    job = Job(ModelSetup(label=HOSTILE, backend="scripted", arguments={}), backend, items, sweep.draws(maps))
+    job = Job(ModelSpec(label=HOSTILE, backend="scripted", arguments={}), backend, items, sweep.draws(maps))
     asyncio.run(run_jobs(RunFolder(tmp_path / "run"), STUDY, [job], sweep.config))
     alone = open_run(tmp_path / "run").report().rename(tmp_path / "alone.html")
     wanted = [item for item in sweep.items(maps) if item.id.startswith("parity/one-one/reasoning/")][2]
@@ -62,7 +62,7 @@ def test_the_page_works_offline_at_both_widths_and_keeps_hostile_text_as_text(ch
 def test_a_probe_is_shown_after_the_turns_that_it_forks_from(chromium, tmp_path):
     experiment, backend = Experiment(Design(trials=4), conditions=["random"], instances=2), Learner("ideal")
     job = Job(
-        ModelSetup(label="ideal", backend="learner", arguments={}),
+        ModelSpec(label="ideal", backend="learner", arguments={}),
         backend,
         ItemTable.build(lambda: experiment.items(None)),
     )

@@ -7,8 +7,9 @@ import pytest
 from scripted import Scripted, essence, items_of, run_study
 
 from fanshot.engine import open_run
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.engine import Engine
-from fanshot.engine.hosted.ledger import read_spending
+from fanshot.engine.hosted.budget import read_spending
 from fanshot.engine.items.shards import Shard
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.options import RunOptions
@@ -18,7 +19,6 @@ from fanshot.engine.store.compaction import compact
 from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.store.frames import scan_frames
 from fanshot.engine.store.journal import Journal, Kind
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY
 
 SEGMENTS = compaction.MAX_SEGMENTS + 1
@@ -91,7 +91,7 @@ async def test_nothing_is_removed_if_a_record_no_longer_reads(tmp_path, caplog):
 
 
 async def test_it_waits_for_the_last_shard(tmp_path):
-    job = Job(ModelSetup(label="toy", backend="", arguments={}), Scripted(), ItemTable.build(lambda: items_of("a")))
+    job = Job(ModelSpec(label="toy", backend="", arguments={}), Scripted(), ItemTable.build(lambda: items_of("a")))
     spec = RunSpec(RunFolder(tmp_path), ONE_REPLY, [job], options=RunOptions(shard="0/2"))
     async with Engine.for_run(spec, {}):
         await scatter(tmp_path / "journal")

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from scripted import Scripted, Words, items_of, rows_in, run_jobs
 
 from fanshot.engine import Message, Request, UsageError
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.hosted.batch.spool import Spool
 from fanshot.engine.hosted.prepared import PreparedRequest
 from fanshot.engine.hosted.prompts import Prefix, Prompt
-from fanshot.engine.items.shards import divide
+from fanshot.engine.items.shards import assign_shards
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.streaming import scratch, tables
 from fanshot.engine.streaming.tables import Cursor, StreamedTable
 from fanshot.engine.study import ONE_REPLY
@@ -37,7 +37,7 @@ def read(path, rows, **options):
 
 
 async def run(folder, items):
-    job = Job(ModelSetup(label="toy", backend="scripted", arguments={}), Scripted(), items)
+    job = Job(ModelSpec(label="toy", backend="scripted", arguments={}), Scripted(), items)
     await run_jobs(RunFolder(folder), ONE_REPLY, [job], {})
     return rows_in(folder)
 
@@ -61,7 +61,7 @@ def test_prefixes_and_shards_are_the_same_from_disk(tmp_path, monkeypatch):
     items = items_of("".join(rng.choices(parts, k=rng.randint(1, 5))) for _ in range(300))
 
     def found(table):
-        return [item.request.spans for item in table.read(range(300))], divide(table, 5, Words().encode).tolist()
+        return [item.request.spans for item in table.read(range(300))], assign_shards(table, 5, Words().encode).tolist()
 
     with monkeypatch.context() as patch:
         patch.setattr("fanshot.engine.items.prefixes._MAX_EDGE_CHARS_IN_MEMORY", 10_000)

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from fanshot.engine.tables import open_table
 from fanshot.engine.tables.cells import text_of
 from fanshot.engine.tables.frames import Frame
-from fanshot.engine.tables.records import folded
+from fanshot.engine.tables.records import normalize_name
 from fanshot.engine.tables.writers import write_json_lines, write_workbook
 from fanshot.engine.tasks.prompts.table import PromptTable
 
@@ -43,7 +43,7 @@ def tables(draw, pieces=ANY):
 
 def all_rows(header, rows):
     """A form that is no grid keeps its blank rows."""
-    return [dict(zip(map(folded, header), row, strict=True)) for row in rows]
+    return [dict(zip(map(normalize_name, header), row, strict=True)) for row in rows]
 
 
 def as_zip(content, name):

@@ -11,10 +11,10 @@ from scripted import Scripted, rows_in, run_jobs
 
 from fanshot.backends import load
 from fanshot.engine import Reply, UsageError, classify, open_run
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.parsing.choices import scored
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.tables.template import Template
 from fanshot.engine.tasks.classify.examples import Example, draw
 from fanshot.engine.tasks.classify.inputs import Design, Inputs
@@ -40,7 +40,7 @@ def task(tmp_path):
 
 
 async def classified(folder, task, backend):
-    job = Job(ModelSetup(label="toy", backend="scripted", arguments={}), backend, *task.items_for(backend))
+    job = Job(ModelSpec(label="toy", backend="scripted", arguments={}), backend, *task.items_for(backend))
     await run_jobs(RunFolder(folder), STUDY, [job], {})
     return rows_in(folder)
 

@@ -7,10 +7,10 @@ from scripted import Scripted, rows_in, run_jobs
 
 from fanshot.backends import load
 from fanshot.engine import Message, Request, UsageError
+from fanshot.engine.backend import ModelSpec
 from fanshot.engine.keys import request_key
 from fanshot.engine.spec import Job
 from fanshot.engine.store.folder import RunFolder
-from fanshot.engine.store.manifest import ModelSetup
 from fanshot.engine.study import ONE_REPLY, UNASKABLE
 from fanshot.engine.tables import columns
 from fanshot.engine.tables.template import Template
@@ -39,7 +39,7 @@ def texts(table):
 
 
 async def run(folder, table, backend):
-    job = Job(ModelSetup(label="toy", backend="scripted", arguments={}), backend, table)
+    job = Job(ModelSpec(label="toy", backend="scripted", arguments={}), backend, table)
     await run_jobs(RunFolder(folder), ONE_REPLY, [job], {})
     return rows_in(folder)
 

@@ -149,7 +149,7 @@ def test_the_sample_does_not_grow_with_the_input():
     def sampled(count):
         rows = np.arange(count)
         levels = [sample.Level(groups, 500 + groups % 97) for groups in (rows * 0, rows % (count // 10), rows)]
-        return max(len(subset.positions) for subset in sample.sample(levels))
+        return max(len(subset.positions) for subset in sample.sample_subsets(levels))
 
     assert sampled(10_000) < 1500
     assert sampled(300_000) < 1500

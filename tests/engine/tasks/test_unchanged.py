@@ -6,9 +6,9 @@ import pytest
 from commands import fanshot
 
 from fanshot.engine import UsageError
-from fanshot.engine.loading.setups import Models
+from fanshot.engine.loading.opening import ModelGroup
 from fanshot.engine.sampling import SETTINGS
-from fanshot.engine.tables.records import Table
+from fanshot.engine.tables.records import InputTable
 from fanshot.engine.tasks.commands import make_specs
 from fanshot.engine.tasks.task import Command, find_task
 
@@ -46,14 +46,14 @@ def _inside_a_copy(finished, monkeypatch):
 @pytest.fixture
 def passes(monkeypatch):
     """The name of a table for each pass over it."""
-    names, records = [], Table.all_records
-    monkeypatch.setattr(Table, "all_records", lambda table: names.append(table.name) or records(table))
+    names, records = [], InputTable.all_records
+    monkeypatch.setattr(InputTable, "all_records", lambda table: names.append(table.name) or records(table))
     return names
 
 
 def asked_by(command, model=("scripted:toy",), out=None, **changes):
     settings = {name: changes.pop(name) for name in SETTINGS if name in changes}
-    models = Models({name: name for name in model})
+    models = ModelGroup({name: name for name in model})
     [spec] = make_specs(
         [Command(find_task(command), OPTIONS[command] | changes, settings, [models], out or Path(command))]
     )
@@ -115,12 +115,12 @@ def test_damaged_items_are_made_again():
 
 
 def test_a_table_that_changes_while_it_is_read_is_refused(monkeypatch):
-    records = Table.all_records
+    records = InputTable.all_records
 
     def edited(table):
         yield from records(table)
         Path("in.csv").write_text(FILES["in.csv"].replace("good", "gold"))
 
-    monkeypatch.setattr(Table, "all_records", edited)
+    monkeypatch.setattr(InputTable, "all_records", edited)
     with pytest.raises(UsageError, match=r"in\.csv changed while it was read"):
         asked_by("run", out=Path("new"))

@@ -50,7 +50,7 @@ class Groq(OpenAI):
 
 
 class GroqBatches(OpenAIBatches):
-    root, most_bytes = "/openai/v1", 100_000_000  # Source: its SDK, resources/files.py
+    root, max_bytes = "/openai/v1", 100_000_000  # Source: its SDK, resources/files.py
 
     def receive(self, request, form, purpose):
         self.require_plan()

@@ -19,7 +19,7 @@ UNVALIDATED = {
 
 
 class OpenAIBatches:
-    root, most_bytes = "/v1", MOST_BYTES
+    root, max_bytes = "/v1", MOST_BYTES
 
     def __init__(self, batches):
         self.batches, self.account, self.dialect = batches, batches.account, batches.dialect
@@ -113,7 +113,7 @@ class OpenAIBatches:
             return batch_error("model_not_found", f"The provided model '{model}' is not supported by the Batch API.", 1)
         if batch.size > (most := rules.batch_requests or MOST_REQUESTS):
             return batch_error("maximum_requests_exceeded", f"The batch has more than the maximum of {most} requests.")
-        if len(file.data) > (most := rules.batch_bytes or self.most_bytes):
+        if len(file.data) > (most := rules.batch_bytes or self.max_bytes):
             return batch_error("maximum_input_file_size_exceeded", f"The input file is larger than {most} bytes.")
         others = {other.complete_path: other for other in getattr(self.dialect, "others", ())}
         self.batches.prepare(batch, dialect=others.get(batch.details["endpoint"]))

@@ -16,14 +16,14 @@ import pyarrow.compute as pc
 from ..errors import BudgetError, UsageError
 from ..events import Listener, Spent
 from ..keys import KeyIndex, keys_in
-from ..request import Reply, replace_reply
+from ..reply import Reply, replace_reply
 from ..store.journal import Journal, Kind
 from ..store.records import add_reply
 from ..wording import dollars
 from .batch_store import Batch
 from .cache_store import stored_caches
 from .pricing import Route
-from .provider import HostedBackend
+from .protocol import HostedBackend
 
 _RECHECK_SECONDS = 0.5
 """How often a waiting reservation looks at the budget again, because a batch that ends does not wake it."""
@@ -181,7 +181,7 @@ class Ledger:
 
     def require_price(self, backend: HostedBackend) -> None:
         """Check that a budget can be kept. A reply may show that a deployment holds a model with no known price."""
-        if self.has_budget and backend.top_rates(Route.LIVE, 0) is None:
+        if self.has_budget and backend.max_rates(Route.LIVE, 0) is None:
             raise UsageError(
                 f"No price is known for the model behind {backend.identity['name']}, so no budget can be kept; "
                 "give --price IN,CACHED,OUT."
@@ -277,8 +277,8 @@ def _price(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> tupl
     output_tokens = reply.output_tokens
     if reply.cost_usd is not None or prompt_tokens is None or output_tokens is None:
         return reply, {}
-    full_rates = backend.full_rates(prompt_tokens)
-    if full_rates is None:
+    peak_live_rates = backend.peak_live_rates(prompt_tokens)
+    if peak_live_rates is None:
         return reply, {}
 
     route = Route(reply.route or Route.LIVE)
@@ -289,7 +289,7 @@ def _price(reply: Reply, backend: HostedBackend, times: Iterable[float]) -> tupl
     written_tokens = reply.cache_write_tokens or 0
     cost_usd = rates.cost_usd(prompt_tokens, output_tokens, cached=cached_tokens, written=written_tokens)
     uncached_usd = rates.cost_usd(prompt_tokens, output_tokens)
-    full_usd = full_rates.cost_usd(prompt_tokens, output_tokens)
+    full_usd = peak_live_rates.cost_usd(prompt_tokens, output_tokens)
 
     savings = {"saved_by_cache_usd": uncached_usd - cost_usd, "saved_by_route_usd": full_usd - uncached_usd}
     return replace_reply(reply, cost_usd=cost_usd), savings

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import ContextOverflowError, FatalError, RequestError
-from ...message import Piece
-from ...request import Request, normalized
-from ...study import Completer, Item
+from ..errors import ContextOverflowError, FatalError, RequestError
+from ..message import Piece
+from ..reply import normalized
+from ..request import Request
+from ..study import Completer, Item
 
 _PENALTY = 0.2
 """The cost of the squared distance from no correction. It was chosen on Banking77's training split."""

@@ -10,11 +10,12 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 from ..backend import Backend, Call
 from ..errors import FanshotError, FatalError
 from ..message import Span
-from ..request import Reply, Request
+from ..reply import Reply
+from ..request import Request
 from .batch_store import Batch
 from .pricing import Offer, Rates, Route
 
-LAST_SECONDS = 1
+BILLED_SECONDS_AFTER_DELETE = 1
 """How long an explicit cache may still be billed after it was deleted."""
 
 
@@ -34,7 +35,7 @@ class HostedCall(Call):
     """The provider's name for an explicit cache, which holds the prompt up to the call's only breakpoint."""
 
 
-class Size(NamedTuple):
+class TokenCount(NamedTuple):
     """The length of some text in tokens."""
 
     tokens: int
@@ -44,7 +45,7 @@ class Size(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class RequestTerms:
     """How a request's settings and attachments affect its price and its route."""
 
     setting_bytes: int = 0
@@ -108,7 +109,7 @@ class BatchState:
     """The batch was rejected for its size, so smaller batches may be accepted."""
 
 
-class UnprovedError(FanshotError):
+class UnidentifiedBatchError(FanshotError):
     """A batch at the provider may be the one that is being looked for, but only its results will prove that."""
 
 
@@ -206,7 +207,7 @@ class HostedBackend(Backend, ABC):
 
     @property
     @abstractmethod
-    def least_output_tokens(self) -> int:
+    def min_output_tokens(self) -> int:
         """The lowest output limit that is sent. A request with a lower one may be billed for this many tokens."""
 
     @property
@@ -216,7 +217,7 @@ class HostedBackend(Backend, ABC):
 
     @property
     @abstractmethod
-    def keeps_limits(self) -> bool:
+    def enforces_output_limit(self) -> bool:
         """Whether the server is known to end a reply at its output limit."""
 
     @property
@@ -246,7 +247,7 @@ class HostedBackend(Backend, ABC):
         """Leave these settings out from now on, because an earlier batch had to."""
 
     @abstractmethod
-    def size(self, span: Span, *, opening: bool) -> Size:
+    def size(self, span: Span, *, opening: bool) -> TokenCount:
         """Return the length of a span. The `opening` span of a request includes the request's own overhead."""
 
     @abstractmethod
@@ -254,7 +255,7 @@ class HostedBackend(Backend, ABC):
         """Return the provider's endpoint that serves the request, or None for its usual one."""
 
     @abstractmethod
-    def terms(self, request: Request) -> Terms:
+    def terms(self, request: Request) -> RequestTerms:
         """Return how the request's settings affect its price and its route."""
 
     @abstractmethod
@@ -262,15 +263,15 @@ class HostedBackend(Backend, ABC):
         """Return the prices at the time `at`, or else when the call is expected to run. None means no price."""
 
     @abstractmethod
-    def top_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
+    def max_rates(self, route: Route, prompt_tokens: int) -> Rates | None:
         """Return the highest prices that a request sent by this route can be charged."""
 
     @abstractmethod
-    def full_rates(self, prompt_tokens: int) -> Rates | None:
+    def peak_live_rates(self, prompt_tokens: int) -> Rates | None:
         """Return the live prices at peak hours, against which savings are measured."""
 
     @abstractmethod
-    def closed_seconds(self) -> float:
+    def seconds_until_open(self) -> float:
         """Return how long calls should wait before they are sent, for example until off-peak hours begin."""
 
     @abstractmethod

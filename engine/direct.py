@@ -1,3 +1,0 @@
-"""TRANSITIONAL"""
-
-from .engine import Engine as Engine
