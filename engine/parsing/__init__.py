@@ -9,5 +9,5 @@ Every reply passes through `checks.check_reply`. Read that first, and then the s
 - `estimates` counts tokens where no tokenizer is at hand.
 
 Scoring and classification also need the one answer that a reply in prose states. `statements` reads that, with the help
-of `answer_kinds`, `closing_sentence` and `markup`.
+of `answer_kinds`, `closing_sentence`, `refusals` and `markup`.
 """

@@ -32,6 +32,13 @@ YES_OR_NO = re.compile(r"\b(?:yes|true|false|no(?! (?!because|since)[a-z]))\b", 
 REASON = r",? (?:because|since|rather than|instead of)\b|, (?:not|as|which|the|an?) "
 """The start of a remark that explains an answer without changing it."""
 
+SECOND_OPTION = re.compile(r"(?: \([^()]{1,200}\))?,? (?:and|or) \(?[A-J](?![\w'\u2019]| [a-z])")
+"""What follows the C of "C (Egypt) and D (Chad)"."""
+
+_BEFORE_CIRCUMSTANCE = re.compile(
+    r"(?:\b(?:in|for|from|per|on|of|at|after|over|with|every|each|all)(?: the| an?| his| her| their)? |\()\Z", re.I
+)
+_MAX_LEAD_CHARACTERS = 12
 _BEFORE_ANSWER = re.compile(r"(?:(?:option|choice|letter) )?[(\['€£¥₹]?", re.IGNORECASE)
 _END_OF_ANSWER = re.compile(rf"\Z|[.!](?: |\Z)|{REASON}|: | [-\u2013\u2014] |\u2014| \(")
 _END_OF_CLAUSE = re.compile(rf"[.!](?: |\Z)|{REASON}")
@@ -80,6 +87,17 @@ class AnswerKind:
         key = self.key(answer)
         return [mention for mention in self.mentions(text) if self.key(mention.answer) != key]
 
+    def has_competing_number(self, later_text: str, answer: str) -> bool:
+        """Say whether the text after a number has another that may be the result.
+
+        The 64 of "16 glasses cost $64" may be. The 3 of "45 miles in 3 hours" is only a circumstance.
+        """
+        for rival in self.rivals(later_text, answer):
+            lead_start = max(0, rival.start - _MAX_LEAD_CHARACTERS)
+            if not _BEFORE_CIRCUMSTANCE.search(later_text, lead_start, rival.start):
+                return True
+        return False
+
     def read(self, phrase: str) -> str | None:
         """Return the answer that a phrase consists of, or None if the phrase is anything more or less than that.
 
@@ -119,7 +137,7 @@ class AnswerKind:
 
     def _has_rival_nearby(self, answer: str, rest: str) -> bool:
         if LETTER.fullmatch(answer):  # An option's own text may name letters, as "Both A and B" does.
-            return _OPTION_LABEL.search(rest) is not None
+            return bool(_OPTION_LABEL.search(rest) or SECOND_OPTION.match(rest))
         clause = _END_OF_CLAUSE.split(rest, maxsplit=1)[0]
         return bool(self.rivals(clause, answer))
 

@@ -8,7 +8,7 @@ from .markup import BOLD, MAX_SENTENCE_CHARACTERS, Line, sentences_of, without_m
 
 _QUALIFIER = re.compile(
     r"""\b (?: not | no | never | cannot | unable | impossible | if | whether | or | between | note | maybe | might )\b
-      | n['\u2019]t | \? | \A\(""",
+      | \b (?: depends | please | I[ ]need )\b | n['\u2019]t | \? | \A\(""",
     re.IGNORECASE | re.VERBOSE,
 )
 """A sentence with one of these does not simply state a result."""
@@ -19,6 +19,9 @@ _BEFORE_WHOLE_NUMBER = re.compile(
 _AFTER_WHOLE_NUMBER = re.compile(r"(?: ?[%°][CF]?)?(?:\.?\Z|!\Z|,? (?![b-z]\b)[^\W\d_]| [gms]\b|/[a-z]{2})")
 _CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|answer|in total|altogether)\b", re.IGNORECASE)
 _EXPLANATION_HEADING = re.compile(r"explanation|reasoning|here(?:'s| is) (?:how|why)", re.IGNORECASE)
+_NAME_BEFORE_NUMBER = re.compile(r"[a-z] [A-Z][a-z]+ \Z")
+"""The start of "on Apollo 11", where the number is a part of a name."""
+_LOSS = re.compile(r"\blos(?:s|t|es?|ing)\b", re.IGNORECASE)
 _CHECK = re.compile(r"\b(?:check|verif)", re.IGNORECASE)
 
 
@@ -31,6 +34,8 @@ def closing_answer(lines: Sequence[Line], kind: AnswerKind, question: str) -> Me
     sentence = sentences_of(lines[-1].text)[-1]
     if len(sentence) > MAX_SENTENCE_CHARACTERS or _QUALIFIER.search(sentence):
         return None
+    if _LOSS.search(sentence) and "profit" in question and not _LOSS.search(question):  # The sign is in the words.
+        return None
     text = "\n".join(line.text for line in lines)
 
     result = _only_bold(sentences_of(lines[-1].written)[-1], sentence, kind)
@@ -38,6 +43,8 @@ def closing_answer(lines: Sequence[Line], kind: AnswerKind, question: str) -> Me
         result = _only_new_number(text, sentence, kind, question)
         if result is None or _opens_with_another(lines, result, kind):
             return None
+    elif is_afterthought(lines, result.answer, kind):
+        return None
 
     if not kind.may_end_in_prose(result.answer) or not _is_whole(sentence, result):
         return None
@@ -63,9 +70,21 @@ def _only_bold(written: str, sentence: str, kind: AnswerKind) -> Mention | None:
     if len(in_bold) != 1:
         return None
     for mention in kind.mentions(sentence):
-        if mention.answer == in_bold[0].answer and not re.search("[:=]", sentence[mention.end :]):
+        later_text = sentence[mention.end :]
+        if mention.answer != in_bold[0].answer or re.search("[:=]", later_text):
+            continue
+        if not kind.has_competing_number(later_text.partition("(")[0], mention.answer):
             return mention
     return None
+
+
+def is_afterthought(lines: Sequence[Line], answer: str, kind: AnswerKind) -> bool:
+    """Say whether the reply may be an answer and then a remark, as in "It is $18. That is **$126** a week."."""
+    sentence = sentences_of(lines[-1].text)[-1]
+    if not sentence.startswith(("That", "This")) or any("=" in line.text for line in lines):
+        return False
+    first_sentence = sentences_of(lines[0].text)[0]
+    return first_sentence != sentence and len(kind.rivals(first_sentence, answer)) == 1
 
 
 def _only_new_number(text: str, sentence: str, kind: AnswerKind, question: str) -> Mention | None:
@@ -118,5 +137,7 @@ def _is_whole(sentence: str, mention: Mention) -> bool:
     after = sentence[mention.end :]
     has_latex_command = "\\" in before.rpartition("=")[2]
     if has_latex_command or NUMBER_WORD.match(after.removeprefix(" and a").lstrip()):
+        return False
+    if _NAME_BEFORE_NUMBER.search(before) and sentence[mention.start].isdigit():
         return False
     return bool(_BEFORE_WHOLE_NUMBER.search(before) and _AFTER_WHOLE_NUMBER.match(after))

@@ -1,5 +1,6 @@
 """A reply as lines and sentences of plain text, without its Markdown and LaTeX."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ _MARKUP_RULES = [
     (re.compile(r"\\([$%])"), r"\1"),
     (re.compile(r"\\[,;: ]"), " "),
     (re.compile(r"\^(?:\\circ|\{\\circ\})"), "°"),
-    (re.compile(r"\A(?:#{1,3}|>) |[\u2705\u2714\ufe0f\U0001f300-\U0001faff]"), ""),
+    (re.compile(r"\A(?:#{1,3}|>) |[\u2705\u2714\ufe0f\U0001f1e6-\U0001f1ff\U0001f300-\U0001faff]"), ""),
 ]
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\bMrs)(?<! v)(?<! vs)[.!?]\*{0,2}(?= )")
 """The full stop of an initial, or of a title such as St., ends no sentence."""
@@ -64,6 +65,14 @@ def sentences_of(line: str) -> list[str]:
         start = ending.end()
     sentences.append(line[start:].strip())
     return sentences
+
+
+def json_answer(reply: str) -> str | None:
+    """Return the field `answer` of a reply that is a JSON object, or None."""
+    try:
+        return str(json.loads(reply, parse_float=str, parse_int=str)["answer"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
 
 
 def boxed_texts(text: str) -> list[str]:

@@ -7,6 +7,9 @@ An answer counts only in one of these forms:
 3. The first or the last sentence is "It is X", "I would say X" or the like.
 4. It is the one number of the last sentence (see `closing_sentence.py`).
 
+A reply that declines to answer must announce its answer. One that was cut off must announce it in a finished sentence,
+or have it alone on its first line.
+
 All statements must agree, unless the last one is a correction or is called final. A reply in any other form has no
 answer. So a wording that nobody foresaw leaves a reply unread, and cannot make it read wrongly. For the same reason the
 words of doubt below only ever withhold an answer: they never choose one. All the words are English.
@@ -14,11 +17,12 @@ words of doubt below only ever withhold an answer: they never choose one. All th
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .answer_kinds import AnswerKind
-from .closing_sentence import closing_answer, stressed_answer
-from .markup import MAX_SENTENCE_CHARACTERS, Line, boxed_texts, lines_of, sentences_of, without_markup
+from .answer_kinds import YES_OR_NO, AnswerKind
+from .closing_sentence import closing_answer, is_afterthought, stressed_answer
+from .markup import MAX_SENTENCE_CHARACTERS, Line, boxed_texts, json_answer, lines_of, sentences_of, without_markup
+from .refusals import declines
 
 _CLAUSE_START = r"""(?: \A (?:[-*][ ])? | (?<=[.!?,;:][ ]) | (?<=[ ]so[ ]) )
     (?: (?:so|therefore|thus|hence|and|then|overall|I[ ](?:think|believe)(?:[ ]that)?) ,?[ ] ){0,3}"""
@@ -61,6 +65,8 @@ _PRAISE_AFTER_RIVAL = re.compile(r"\W{0,4}(?:(?:is|seems|fits) )?(?:also|equally
 _RULED_OUT = re.compile(r", not(?: (?!but\b|maybe\b)\w+)+")
 """The end of "billing, not delivery or login", whose "or" casts no doubt."""
 _COURTESY = re.compile(r"(?:let me know|(?:I )?hope th|would you like|feel free)", re.IGNORECASE)
+_LABELLED_LINE = re.compile(r"(?:- )?\(?(?P<label>[A-J]|\d)[.)] (?P<text>.+)")
+_SENTENCE_GOES_ON = re.compile(r" (?!because|since|(?:is|are) (?:the )?(?:correct|right|best))[a-z]")
 _MAX_LIST_LINES = 40
 
 
@@ -90,14 +96,19 @@ def stated_answer(reply: str, kind: AnswerKind, *, question: str = "", is_cut_of
         question: The text that was asked, whose own numbers a closing sentence may repeat.
         is_cut_off: Whether the reply reached the token limit, so that its last line is no conclusion.
     """
-    lines = lines_of(reply)
+    lines = lines_of(json_answer(reply) or reply)
     if len(lines) > 1 and _COURTESY.match(lines[-1].text):
         lines.pop()
     if not lines:
         return None
 
-    statements = [*_opening_statements(lines, kind), *_announcements(lines, kind)]
-    if not is_cut_off:
+    statements = list(_announcements(lines, kind))
+    if declines("\n".join(line.text for line in lines)) and not statements:
+        return None
+    if is_cut_off:
+        statements = list(_finished_statements(statements, lines, kind, has_open_line=not reply.endswith("\n")))
+    else:
+        statements += _opening_statements(lines, kind, question)
         statements += _closing_statements(lines, kind, question)
     if not statements:
         return None
@@ -131,8 +142,48 @@ def has_announcement(reply: str) -> bool:
     return any(_ANNOUNCEMENT.search(line.text) or boxed_texts(line.written) for line in lines_of(reply))
 
 
-def _opening_statements(lines: Sequence[Line], kind: AnswerKind) -> Iterator[_Statement]:
-    answer = kind.read(lines[0].text)
+def _finished_statements(
+    announcements: Sequence[_Statement], lines: Sequence[Line], kind: AnswerKind, *, has_open_line: bool
+) -> Iterator[_Statement]:
+    """Yield the statements of a reply that was cut off. "A. The maxilla" is none: the other options may follow it."""
+    first_line = lines[0].text
+    answer = kind.read(first_line)
+    is_finished = len(lines) > 1 or not has_open_line or YES_OR_NO.fullmatch(first_line) is not None
+    if answer is not None and is_finished and kind.key(answer) == kind.key(first_line):
+        is_heading = first_line.endswith(":")
+        if not is_heading and not _is_list_item(lines[0], answer, lines[1:_MAX_LIST_LINES], kind):
+            yield _Statement(answer, line=0)
+
+    for statement in announcements:
+        is_on_open_line = has_open_line and statement.line == len(lines) - 1
+        if is_on_open_line and not re.search(r"[.!] ", lines[-1].text[statement.column :]):
+            yield replace(statement, answer=None)
+        else:
+            yield statement
+
+
+def _line_answer(line: Line, kind: AnswerKind, question: str) -> str | None:
+    """Return the answer that a line consists of, unless it is a first step or a remark about one of the options."""
+    answer = kind.read(line.text)
+    labelled = _LABELLED_LINE.fullmatch(line.text)
+    if answer is None or labelled is None:
+        return answer
+
+    text = labelled["text"].casefold()
+    if labelled["label"] == "1" and text.removesuffix(".") not in question.casefold():
+        return None  # "1. Count the eggs." repeats no option.
+
+    option = re.search(rf"^\(?{labelled['label']}[.):] (.+)", question, re.MULTILINE)
+    if option is None:
+        return answer
+    option_text = option[1].strip().removesuffix(".").casefold()
+    if text.startswith(option_text) and _SENTENCE_GOES_ON.match(text, len(option_text)):
+        return None  # "A. Antarctica is not a state."
+    return answer
+
+
+def _opening_statements(lines: Sequence[Line], kind: AnswerKind, question: str) -> Iterator[_Statement]:
+    answer = _line_answer(lines[0], kind, question)
     if answer is not None and not _is_list_item(lines[0], answer, lines[1:_MAX_LIST_LINES], kind):
         yield _Statement(answer, line=0)
 
@@ -143,14 +194,15 @@ def _opening_statements(lines: Sequence[Line], kind: AnswerKind) -> Iterator[_St
 
 def _closing_statements(lines: Sequence[Line], kind: AnswerKind, question: str) -> Iterator[_Statement]:
     index = len(lines) - 1
-    answer = kind.read(lines[index].text)
+    answer = _line_answer(lines[index], kind, question)
     if answer is not None and not _is_list_item(lines[index], answer, lines[-_MAX_LIST_LINES:-1], kind):
         yield _Statement(answer, index)
 
     last_sentence = sentences_of(lines[index].text)[-1]
     start = len(lines[index].text) - len(last_sentence)
     for column, answer in _plain_sentence_answers(last_sentence, kind):
-        yield _Statement(answer, index, start + column)
+        if not is_afterthought(lines, answer, kind):
+            yield _Statement(answer, index, start + column)
 
     mention = closing_answer(lines, kind, question)
     if mention is not None:
@@ -207,6 +259,8 @@ def _announced_on_line(lines: Sequence[Line], index: int, kind: AnswerKind) -> _
 def _is_list_item(line: Line, answer: str, other_lines: Sequence[Line], kind: AnswerKind) -> bool:
     """Say whether another line gives another answer in the same layout, as the lines of a list of options do."""
     for other in other_lines:
+        if answer == "I" and other.text.startswith("II"):  # Roman numerals.
+            return True
         rival = kind.read_symbol(other.text)
         if rival is None or kind.key(rival) == kind.key(answer):
             continue

@@ -99,6 +99,8 @@ def read_label(text: str, labels: Sequence[str], *, cut_off: bool = False) -> st
     first_line, line_break, _ = text.partition("\n")
     if not line_break and kind.begins_a_longer_label(first_line):
         return None
+    if without_markup(first_line).endswith(":"):  # A heading, which those of other labels may follow.
+        return None
     return kind.whole_label(first_line)
 
 

@@ -5,12 +5,12 @@ The right answer only says what that kind is. Its value is never sought in the r
 answers would then always be right.
 """
 
-import json
 import re
 from collections.abc import Hashable, Iterator, Sequence
 
-from ...parsing.answer_kinds import LETTER, NUMBER, REASON, YES_OR_NO, AnswerKind, Mention
-from ...parsing.markup import BOLD, MAX_SENTENCE_CHARACTERS, lines_of, sentences_of
+from ...parsing.answer_kinds import LETTER, NUMBER, NUMBER_WORD, REASON, SECOND_OPTION, YES_OR_NO, AnswerKind, Mention
+from ...parsing.markup import BOLD, MAX_SENTENCE_CHARACTERS, Line, json_answer, lines_of, sentences_of
+from ...parsing.refusals import declines, is_non_answer
 from ...parsing.statements import has_announcement, is_doubted, stated_answer
 from ...patterns import Match, bounded_pattern
 from .comparing import comparable, undecorated, with_plain_numbers
@@ -24,6 +24,9 @@ _ANCHOR = re.compile(r"(?<![\\\[])[$^]|\\[AZ]|\(\?<?=")
 _REPEAT_OR_DIGIT = re.compile(r"(?<!\\s)[+*{]|\\d|\[\d")
 _DENIED_CLAUSE = re.compile(r"(?:\b(?:not|never|if|whether)\b|n['\u2019]t)[^.,;:!?\n]*\Z", re.IGNORECASE)
 _ALTERNATIVE = re.compile(r"(?: \w+)?,? or |/\w|, \w(?:,|\.?\Z)")
+_NUMBER_GOES_ON = re.compile(r"[.,]\d|[kKM]\b|[¼-¾]")
+_CLAUSE_END = re.compile(r"[.,;!?]\W|[\n(]| (?:because|since) ")
+_OPTION_LETTER = re.compile("[A-E]")
 _MIN_STEM_LETTERS = 3
 
 _NOT_ONE_ANSWER = re.compile(r"\b(?:or|not|never|cannot)\b|n['\u2019]t|[?:]\Z", re.IGNORECASE)
@@ -32,10 +35,16 @@ _SOMETHING_IS_X = re.compile(rf"(?:The|It|This|That)\b[^,]*?(?: is| are| was| we
 _X_IS_THE_SOMETHING = re.compile(rf"(?!(?:The|It|This|That)\b)(?P<answer>{_NAME}) (?:is|are|was|were) the [^,]+")
 _LABEL = re.compile(r"\A(?!wrong|incorrect|note)[^\W\d_]{2,}(?:: |\uff1a)", re.IGNORECASE)
 """A word and a colon before the answer, in any language."""
+_PLEASANTRY = re.compile(r"(?:Sure|Certainly|Of course|Okay)\b|.*!\Z")
+_CONTRAST = re.compile(r"\b(?:however|but|though|overall)\b", re.IGNORECASE)
+_AROUND_A_NAME = re.compile(r"\A(?:By|In|At) (?=[A-Z])|(?<=[a-z]{4}) \([^()]*\)\Z")
+"""The first word of "By Homer", and the remark of "Paris (on the Seine)"."""
+_TWO_WORDS_WITH_SLASH = re.compile(r"[A-Za-z]{4,} ?/ ?[A-Za-z]{4,}")
 _MAX_EXTRA_WORDS = 2
+_MIN_SENTENCE_WORDS = 3
 
 
-def answer_by_pattern(text: str, pattern: str, *, question: str = "") -> str | None:
+def answer_by_pattern(text: str, pattern: str, *, question: str = "", is_cut_off: bool = False) -> str | None:
     """Return the answer that the user's pattern finds in a reply, or None.
 
     A pattern that says where the answer stands, such as `Answer: (.)` or `.$`, gives its last match. Any other, such
@@ -53,8 +62,10 @@ def answer_by_pattern(text: str, pattern: str, *, question: str = "") -> str | N
     if last[0].strip() == text.strip() and not _has_cue(last):
         return matched_answer(last) or None
     if _ANCHOR.search(pattern) or any(map(_has_cue, matches)):
+        if _is_only_a_beginning(text, last, is_cut_off=is_cut_off):
+            return None
         return _unless_doubted(text, last)
-    return stated_answer(text, _PatternKind(pattern), question=question)
+    return stated_answer(text, _PatternKind(pattern), question=question, is_cut_off=is_cut_off)
 
 
 def answer_without_pattern(text: str, accepted: Sequence[str], *, question: str = "", is_cut_off: bool) -> str | None:
@@ -71,7 +82,7 @@ def answer_without_pattern(text: str, accepted: Sequence[str], *, question: str 
         return text
 
     kind = _kind_of(accepted)
-    field = _json_answer(text)
+    field = json_answer(text)
     if field is not None:
         if kind is None:
             return field
@@ -114,6 +125,8 @@ class _PatternKind(_GoldKind):
                 continue
             while _splits_word(text, end):
                 end += 1
+            if text.endswith("$", 0, start) and answer[0].isdigit():
+                start -= 1
             yield Mention(answer, start, end)
 
     def may_end_in_prose(self, answer: str) -> bool:
@@ -126,6 +139,7 @@ class _FreeText(_GoldKind):
     def __init__(self, accepted: Sequence[str]) -> None:
         super().__init__(_NOTHING)
         self._accepted = {comparable(answer) for answer in accepted}
+        self._has_brackets = any("(" in answer for answer in accepted)
         self._max_words = max(len(answer.split()) for answer in accepted) + _MAX_EXTRA_WORDS
 
     def read(self, phrase: str) -> str | None:
@@ -135,14 +149,28 @@ class _FreeText(_GoldKind):
         answer = re.split(REASON, sentence, maxsplit=1)[0].removesuffix(".")
         if _NOT_ONE_ANSWER.search(sentence.partition(", not ")[0]):
             return None
+        if not self._has_brackets:
+            answer = _AROUND_A_NAME.sub("", answer)
 
+        short_answer = self._short_answer(answer, has_full_stop=sentence.endswith("."))
+        if not short_answer or is_non_answer(short_answer) or _TWO_WORDS_WITH_SLASH.fullmatch(short_answer):
+            return None
+        return short_answer
+
+    def _short_answer(self, answer: str, *, has_full_stop: bool) -> str | None:
+        """Return what a clause says that something is, or the whole clause if it is no more than a name."""
         for form in (_SOMETHING_IS_X, _X_IS_THE_SOMETHING):
             match = form.fullmatch(answer)
             if match:
                 return match["answer"]
-        if len(answer.split()) > self._max_words or _is_short_sentence(sentence, self._max_words):
+        if len(answer.split()) > self._max_words:
             return None
-        return _LABEL.sub("", answer) or None
+        if has_full_stop and _is_short_sentence(answer, self._max_words):
+            return None
+        label, colon, _ = answer.partition(": ")
+        if colon and comparable(label) in self._accepted:  # In "Positive: 0.9", the first word is no label.
+            return None
+        return _LABEL.sub("", answer)
 
     def read_box(self, content: str) -> str | None:
         return content
@@ -164,19 +192,40 @@ def _free_text(text: str, accepted: Sequence[str], *, is_cut_off: bool) -> str |
         return stated_answer(text, _AnnouncedText(accepted), is_cut_off=is_cut_off)
 
     lines = lines_of(text)
-    if not lines:
-        return None
     kind = _FreeText(accepted)
-    first = lines[0]
-    if len(lines) > 1 and (first.written.startswith("#") or re.match(r"Sure|Certainly|Of course|.*!\Z", first.text)):
+    if not lines or declines(text) or _opens_with_a_preamble(lines, kind):
         return None
+    if is_cut_off:
+        return stated_answer(text, kind, is_cut_off=True)
 
+    first = lines[0]
     answer = kind.read(first.text)
     if answer is None and len(sentences_of(first.text)) == 1:
         answer = _stressed_phrase(first.written)
     if answer is None or is_doubted("\n".join(line.text for line in lines), answer, kind):
         return None
     return answer
+
+
+def _opens_with_a_preamble(lines: Sequence[Line], kind: _FreeText) -> bool:
+    """Say whether the reply begins with a greeting, a heading, a list, or a sentence that the next ones qualify."""
+    first = lines[0]
+    opening, *later_sentences = sentences_of(first.text)
+    if _CONTRAST.search(" ".join(later_sentences)):
+        return True
+    if _PLEASANTRY.match(opening) and (later_sentences or len(lines) > 1):
+        return True
+    if len(lines) == 1:
+        return False
+
+    if first.written.startswith("#") or first.text.endswith(":"):
+        return True
+    if _LABEL.match(first.text) and _LABEL.match(lines[1].text):
+        return True
+    second_answer = kind.read(lines[1].text)
+    if second_answer is None or not BOLD.fullmatch(first.written):
+        return False
+    return kind.key(second_answer) != kind.key(first.text)
 
 
 def _stressed_phrase(sentence: str) -> str | None:
@@ -190,10 +239,12 @@ def _stressed_phrase(sentence: str) -> str | None:
     return phrases[0]
 
 
-def _is_short_sentence(sentence: str, max_words: int) -> bool:
-    """Say whether it is like "Shakespeare wrote it.", in which nothing shows where the answer ends."""
-    words = sentence.split()
-    return len(words) == max_words and sentence[0].isupper() and re.search(r" [a-z]+\.\Z", sentence) is not None
+def _is_short_sentence(clause: str, max_words: int) -> bool:
+    """Say whether it is like "Shakespeare wrote Hamlet", in which nothing shows where the answer ends."""
+    words = clause.split()
+    if len(words) < max(_MIN_SENTENCE_WORDS, max_words - 1):
+        return False
+    return clause[0].isupper() and any(word.isalpha() and word.islower() for word in words)
 
 
 def _kind_of(accepted: Sequence[str]) -> AnswerKind | None:
@@ -211,13 +262,6 @@ def _is_one_symbol(text: str, accepted: Sequence[str]) -> bool:
     return _ONE_SYMBOL.fullmatch(undecorated(text)) is not None and not is_amount
 
 
-def _json_answer(text: str) -> str | None:
-    try:
-        return str(json.loads(text, parse_float=str, parse_int=str)["answer"])
-    except (ValueError, TypeError, KeyError, RecursionError):
-        return None
-
-
 def _answer_group(match: Match) -> int:
     for number, group in enumerate(match.groups(), start=1):
         if group is not None:
@@ -229,6 +273,30 @@ def _has_cue(match: Match) -> bool:
     """Say whether the match holds words or brackets besides its answer."""
     cue = match[0].replace(matched_answer(match), "", 1)
     return re.search(r"[^\s$%.,]", cue) is not None
+
+
+def _is_only_a_beginning(text: str, match: Match, *, is_cut_off: bool) -> bool:
+    """Say whether the match ends inside the reply's answer, as at the 9 of "9 * 2 = 18" or the A of "A cat"."""
+    answer = matched_answer(match)
+    if not answer or not match[0].rstrip().endswith(answer):  # The pattern itself says where the answer ends.
+        return False
+    start = text.index(answer, match.start(_answer_group(match)))
+    end = start + len(answer)
+    rest = text[end : end + MAX_SENTENCE_CHARACTERS]
+
+    if is_cut_off and re.fullmatch(r"\w*", rest):
+        return True
+    if _OPTION_LETTER.fullmatch(answer):
+        is_in_prose = rest.isascii() and not LETTER.match(answer + rest)
+        return is_in_prose or SECOND_OPTION.match(rest) is not None
+    if not NUMBER.fullmatch(answer):
+        return False
+    if is_cut_off and rest in (".", ","):
+        return True
+    if _NUMBER_GOES_ON.match(rest) or NUMBER_WORD.match(rest.removeprefix(" and a").lstrip(" ")):
+        return True
+    clause = _CLAUSE_END.split(rest, maxsplit=1)[0]
+    return _GoldKind(NUMBER).has_competing_number(clause, answer)
 
 
 def _unless_doubted(text: str, match: Match) -> str | None:

@@ -93,11 +93,11 @@ def _predicted(item: Item, reply: Reply, accepted: Sequence[str]) -> str | None:
     if item.request.messages:
         question = item.request.messages[-1].text
 
+    is_cut_off = reply.finish_reason == "length"
     if item.data["extract"]:
-        return answer_by_pattern(reply.answer, item.data["extract"], question=question)
+        return answer_by_pattern(reply.answer, item.data["extract"], question=question, is_cut_off=is_cut_off)
     if not accepted:
         return reply.answer.strip() or None
-    is_cut_off = reply.finish_reason == "length"
     return answer_without_pattern(reply.answer, accepted, question=question, is_cut_off=is_cut_off)
 
 

@@ -79,6 +79,7 @@ def test_symbols_that_differ_in_case_stay_apart(task, labels):
         ("It is billing, or", None),
         ("card", None),
         ("card\nIt is", "card"),
+        ("**billing**:\n- the invoice", None),
         ("billing", "billing"),
     ],
 )

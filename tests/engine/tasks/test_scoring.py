@@ -9,7 +9,7 @@ from echo import Echo, scored
 from scripted import rows_in
 
 from fanshot.engine import UsageError, open_run, run_prompts
-from fanshot.engine.tasks.prompts.reading import answer_without_pattern
+from fanshot.engine.tasks.prompts.reading import answer_by_pattern, answer_without_pattern
 
 DIFFERENT = [
     ("10⁵", "105"), ("x²", "x2"), ("5'", '5"'), ("f'", "f"), ("f''", "f"), ("10₂", "102"), ("1½", "11\u20442"),
@@ -267,6 +267,81 @@ def test_a_closing_sentence_may_repeat_the_numbers_of_the_question():
     reply = "16 / 2 = 8 and 8 * 8 = 64.\nSo he pays $64 for 16 glasses."
     assert answer_without_pattern(reply, ["1"], question="What do 16 glasses cost?", is_cut_off=False) == "$64"
     assert answer_without_pattern(reply, ["1"], question="How many glasses?", is_cut_off=False) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold", "answer"),
+    [
+        ("I need more information about question 5.", "5", None),
+        ("Sorry, I cannot solve this. Please try again in 5 minutes.", "5", None),
+        ("Please tell me how many of the 16 eggs are left.", "16", None),
+        ('It depends on what "150%" refers to.', "150", None),
+        ("No, I cannot say.", "no", None),
+        ("Yes, I can help with that! Which whale do you mean?", "yes", None),
+        ("I can't be sure. The answer is 5.", "5", "5"),
+        ("D. It depends on the year", "D", "D"),
+        ("Sorry.", "Paris", None),
+        ("N/A", "Paris", None),
+        ("The question is unclear.", "Paris", None),
+        ("Unknown", "unknown", "Unknown"),
+        ("1. Count the eggs.", "1", None),
+        ("1. Egypt", "1", "1"),
+        ("A. Antarctica is not a state.\n\nEgypt is one.", "A", None),
+        ("A. Antarctica", "A", "A"),
+        ("Answer: A (Antarctica) and B (Egypt)", "A", None),
+        ("I. Bending: active\nII. Stretching: inactive\n\nSo the answer is D.", "D", "D"),
+        ("The cost of **16 glasses** is $64.", "64", None),
+        ("They landed in 1969, on the **Apollo 11** mission.", "1969", None),
+        ("She makes $18 a day.\n\nThat is **$126** a week.", "18", None),
+        ("So he lost $10,000.", "-10000", None),
+        ("Sure! The capital is Paris.", "Paris", None),
+        ("**Capital of France**\n\nParis", "Paris", None),
+        ("Paris \U0001f1eb\U0001f1f7", "Paris", "Paris"),
+        ("William Shakespeare wrote *Hamlet*.", "William Shakespeare", None),
+        ("By Homer (about 700 BC).", "Homer", "Homer"),
+        ("The first half is negative. Overall, though, it is kind.", "positive", None),
+        ("Negative: 5%\nPositive: 95%", "positive", None),
+        ("Positive/Negative", "positive", None),
+    ],
+)
+def test_refusals_preambles_and_remarks_are_not_answers(reply, gold, answer):
+    question = "What is the profit, or the state?\nA. Antarctica\nB. Egypt"
+    assert answer_without_pattern(reply, [gold], question=question, is_cut_off=False) == answer
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold", "pattern", "answer"),
+    [
+        ("She has 9 eggs. The answer is $1", "18", r"answer is \$(\d+)", None),
+        ("She eats 3, so 16 - 3 = 13", "18", r"\d+", None),
+        ("She eats 3, so 16 - 3 = 13", "18", r"\d+$", None),
+        ("**A. Hair**\nThis filters dust, but it is not", "B", "[A-D]", None),
+        ("The capital of France is Par", "Paris", r"is (\w+)", None),
+        ("**Positive**:\n- the food was", "positive", "Positive|Negative", None),
+        ("B", "B", "[A-D]", "B"),
+        ("No", "yes", "Yes|No", "No"),
+        ("B\n\nThe membranes line the", "B", "[A-D]", "B"),
+        ("The answer is 18. She sells", "18", r"answer is (\d+)", "18"),
+    ],
+)
+def test_a_reply_that_was_cut_off_must_have_finished_its_answer(reply, gold, pattern, answer):
+    assert answer_without_pattern(reply, [gold], is_cut_off=True) == answer
+    assert answer_by_pattern(reply, pattern, is_cut_off=True) == answer
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["9 * 2 = 18", "2 1/2", "70K", "70 000", "3.5", "2 million", "16 glasses cost $64.", "A cat", "Both", "C and D"],
+)
+def test_a_cue_does_not_take_the_beginning_of_a_longer_answer(rest):
+    assert answer_by_pattern(f"Answer: {rest}", r"Answer: (\d+|[A-D])") is None
+
+
+def test_a_pattern_reads_a_whole_answer_whatever_stands_beside_it():
+    assert answer_by_pattern("Answer: 45 miles in 3 hours", r"Answer: (\d+)") == "45"
+    assert answer_by_pattern("9 * 2 = 18\n\n**Answer: $18**", r"\d+") == "18"
+    assert answer_by_pattern("The answer is -$18.", r"\d+") is None
+    assert answer_by_pattern('{"steps": "9 * 2", "answer": 18}', r"\d+") == "18"
 
 
 def test_a_score_of_zero_suggests_comparing_the_forms(tmp_path, capfd):
