@@ -12,7 +12,7 @@ from typing import Annotated, Any, BinaryIO
 
 import typer
 
-from ..engine.api import open_run
+from ..engine.api.functions import open_run
 from ..engine.errors import UsageError
 from ..engine.loading.opening import ModelGroup
 from ..engine.options import Flag, HelpGroup, Option, Options, RunOptions

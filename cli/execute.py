@@ -9,10 +9,10 @@ from typing import Any
 
 import typer
 
+from ..engine.api.run import Run
 from ..engine.engine import Engine
 from ..engine.errors import BudgetError, FatalError, UsageError, describe
 from ..engine.events import Listener
-from ..engine.run import Run
 from ..engine.runner import Progress, Runner
 from ..engine.spec import RunSpec
 from ..engine.store.folder import RunFolder

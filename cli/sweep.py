@@ -29,8 +29,9 @@ class _SweepOptions(Options):
     as_json: Json = False
 
 
-_SWEEP_RUN_OPTIONS = {name: RUN_OPTIONS[name] for name in ("shard", "dry_run", "wait")}
-"""The run options that hold for the whole sweep. The file gives a budget for each study, and so on."""
+_NOT_FOR_A_WHOLE_SWEEP = ("budget_usd", "concurrency", "output", "progress")
+"""The file gives a budget for each study and a concurrency for each model, and no one file can hold all the results."""
+_SWEEP_RUN_OPTIONS = {name: option for name, option in RUN_OPTIONS.items() if name not in _NOT_FOR_A_WHOLE_SWEEP}
 SWEEP_OPTIONS = {**_SweepOptions.declared(), **_SWEEP_RUN_OPTIONS}
 
 

@@ -1,7 +1,8 @@
-"""How the packages outside the core take part in a run.
+"""How the features take part in a run. This package's `__init__.py` says what is core and what is a feature.
 
-The core imports none of them. It makes one object of each class in `FEATURES` for every folder that it opens, and
-calls their methods at fixed points.
+The core imports no feature. It makes one object of each class in `FEATURES` for every folder that it opens, and
+calls their methods at fixed points. There are two other doors: a backend may name its own `model_class`, and
+`store/formats.py` asks the migrations how to read an old folder.
 """
 
 from collections.abc import Awaitable, Callable, Mapping

@@ -20,12 +20,13 @@ class LazyBackend:
             is_started: Whether an earlier call started it, on this event loop.
         """
         self.backend = backend
-        self.is_started = is_started
-        """Whether its start has begun. It must then be closed, even if the start fails."""
+        self.needs_closing = is_started
+        """Whether its start has begun, even if that has not ended or has failed."""
         self._start_refusal = start_refusal
         self._starting: asyncio.Task[None] | None = None
         self._start_ended = asyncio.Event()
-        self._has_waiters = False
+        self._calls_must_wait = False
+        """True from the beginning of the start until the first call that waited for it has been woken."""
 
     async def start(self) -> None:
         """Return once the backend is ready.
@@ -33,21 +34,21 @@ class LazyBackend:
         Raises:
             FatalError: It did not start.
         """
-        if not self.is_started:
+        if not self.needs_closing:
             self._begin_starting()
         starting = self._starting
-        if self._has_waiters:
+        if self._calls_must_wait:
             # The event wakes its waiters together and in order, so that no later call overtakes one of them.
             await self._start_ended.wait()
-            self._has_waiters = False
+            self._calls_must_wait = False
         if starting:
             starting.result()
 
     async def close(self) -> None:
         """Close the backend if it was started. It can be started again afterwards."""
-        if not self.is_started:
+        if not self.needs_closing:
             return
-        self.is_started = False
+        self.needs_closing = False
         if self._starting:
             self._starting.cancel()
             await asyncio.gather(self._starting, return_exceptions=True)
@@ -58,8 +59,8 @@ class LazyBackend:
         self._starting = asyncio.create_task(self._start())
         self._starting.add_done_callback(lambda _: ended.set())
         self._start_ended = ended
-        self._has_waiters = True
-        self.is_started = True
+        self._calls_must_wait = True
+        self.needs_closing = True
 
     async def _start(self) -> None:
         if self._start_refusal:

@@ -31,7 +31,7 @@ _CONVERSATION_SHARE = 0.75
 
 
 def model_class(backend: Backend) -> type[Model]:
-    """Return the class of `Model` that puts this backend behind a run folder."""
+    """Return the class of `Model` for a backend. It is `LocalModel` unless the backend names another."""
     return backend.model_class or LocalModel
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
-from .message_forms import ConversationReader, Turn
+from .message_forms.reader import ConversationReader, Turn
 
 SYSTEM_ROLES = ("system", "developer")
 _PLAIN_ROLES = (*SYSTEM_ROLES, "user", "assistant")
@@ -139,7 +139,7 @@ def require_unicode(text: str) -> None:
 
 
 def read_conversation(given: Iterable[Any], json_text: Callable[[Any], str] = _json_text) -> list[Message]:
-    """Read messages in OpenAI's form, or in another of `message_forms.py`. A ValueError names the message at fault."""
+    """Read messages in OpenAI's form, or in another of `message_forms/`. A ValueError names the message at fault."""
     reader = None
     messages = []
     for number, message in enumerate(given, start=1):

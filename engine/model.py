@@ -118,8 +118,10 @@ class Model(ABC):
     async def end_job(self, *, wait: bool) -> None:
         """Clean up after the last round."""
 
-    async def stop_sending(self, *, wait: bool, cancel: bool, forget: bool) -> None:
-        """Take in the work that is under way at a provider, and ask nothing from now on. This replaces a round."""
+    # What the scheduler calls to stop a job
+
+    async def wind_down(self, *, wait: bool, cancel: bool, forget: bool) -> None:
+        """Ask nothing from now on, and collect or cancel the work that is under way at a provider."""
 
     def halt(self, reason: FatalError) -> None:
         """Fail every call that has no answer yet, and all later ones. Answers on their way to the disk are kept."""
@@ -164,7 +166,7 @@ class Model(ABC):
     async def _start_backend(self) -> None:
         if not self._is_starting:
             self._is_starting = True
-            self._emit(BackendStarting(loads_weights=self.runs_here and not self._lazy.is_started))
+            self._emit(BackendStarting(loads_weights=self.runs_here and not self._lazy.needs_closing))
         await self._lazy.start()
         if not self._is_ready:
             self._is_ready = True

@@ -148,6 +148,8 @@ class Option:
         if isinstance(value, np.generic | np.ndarray):
             value = value.tolist()
 
+        if self.value_type is int and isinstance(value, float) and value.is_integer():  # Such as 1e6.
+            return int(value)
         if self.flag.parse:
             return self._parse(self.flag.parse, value)
         if get_origin(self.value_type) is list:

@@ -33,7 +33,8 @@ class _JobState:
     run: RunSpec
     engine: Engine
     emit: Listener
-    has_ended: bool = False
+    has_been_tried: bool = False
+    """Whether it has run, even if the budget stopped it."""
     budget_error: BudgetError | None = None
     """Why it stopped, if the budget stopped it."""
     can_afford: Callable[[float], bool] = lambda usd: False
@@ -70,6 +71,9 @@ class Runner:
 
     async def run(self, runs: Sequence[RunSpec]) -> list[Journal]:
         """Run every job, and return the folders' journals, which spares the caller a second scan of them.
+
+        The jobs run in stages. A stage has all the jobs that are ready, in every folder, and the next stage begins when
+        all of them have ended. So a judge starts only after the first stage of the whole sweep.
 
         Raises:
             BudgetError: A folder's budget is spent. That stops only its own hosted jobs, and is raised at the end.
@@ -111,7 +115,7 @@ class Runner:
 
     def _ready_jobs(self) -> list[_JobState]:
         """Return the jobs that have not run, and that depend on no job which has not run."""
-        waiting = [state for state in self._states if not state.has_ended]
+        waiting = [state for state in self._states if not state.has_been_tried]
         waiting_labels = {(state.engine, state.job.label) for state in waiting}
         ready = []
         for state in waiting:
@@ -120,7 +124,7 @@ class Runner:
         return ready
 
     def _lanes(self, due: Sequence[_JobState]) -> list[list[_JobState]]:
-        """Group jobs into lanes, which run side by side: one for each hosted model, and one for all the local ones."""
+        """Group jobs into lanes that run side by side: one for each hosted model of a folder, and one local lane."""
         hosted_lanes: dict[Hashable, list[_JobState]] = defaultdict(list)
         by_backend: dict[LazyBackend, list[_JobState]] = defaultdict(list)
         for state in due:
@@ -130,12 +134,18 @@ class Runner:
             else:
                 hosted_lanes[state.engine, kind.instance_key(state.job.backend)].append(state)
 
-        # To load as seldom as possible, the weights in memory go first, and those that a later job needs go last.
-        needed_later = {self._lazy(state) for state in self._states if state.job.depends_on}
         local_lane = []
-        for lazy in sorted(by_backend, key=lambda lazy: (lazy is not self._in_memory, lazy in needed_later)):
+        for lazy in sorted(by_backend, key=self._loading_rank):
             local_lane += by_backend[lazy]
         return [*hosted_lanes.values(), local_lane]
+
+    def _loading_rank(self, lazy: LazyBackend) -> int:
+        """To load as seldom as possible, put the weights in memory first, and those that a later stage needs last."""
+        if lazy is self._in_memory:
+            return 0
+        if any(state.job.depends_on and self._lazy(state) is lazy for state in self._states):
+            return 2
+        return 1
 
     async def _run_lane(self, lane: Sequence[_JobState]) -> None:
         for state in lane:
@@ -151,7 +161,7 @@ class Runner:
                     await scheduler.run(wait=state.run.options.wait)
             except BudgetError as error:
                 state.budget_error = error
-            state.has_ended = True
+            state.has_been_tried = True
 
     async def _jobs_back_in_budget(self) -> list[_JobState]:
         """Wait for the open batches, which release most of what they reserved, and return the jobs that fit now."""
@@ -191,7 +201,7 @@ class Runner:
     def _leave_loaded(self) -> None:
         """Take the weights in memory off the list of backends to close, if the caller wants to keep them."""
         lazy = self._in_memory
-        if lazy and lazy.is_started and lazy.backend.holds_weights and lazy.backend in self._keep:
+        if lazy and lazy.needs_closing and lazy.backend.holds_weights and lazy.backend in self._keep:
             self.left_loaded = lazy.backend
             del self._backends[lazy.backend.instance_id]
 

@@ -1,4 +1,9 @@
-"""The one loop. It solves a job's unfinished items, a bounded number at a time, and stores their rows."""
+"""The loop that every job runs in. It solves the job's unfinished items, and stores their rows.
+
+- A *round* goes through all the queued items under one plan. Only a hosted model ever needs a second.
+- A *pass* is the part of a round that is solved in one go: up to 50,000 new items, or those whose batch has ended.
+- The *window* is the number of a pass's items that are open at a time.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -46,7 +51,7 @@ class Scheduler:
     async def collect(self, *, wait: bool, cancel: bool, forget: bool) -> None:
         """Make rows of the requests that are under way at a provider, and ask nothing new."""
         await self._skip_finished()
-        await self.model.stop_sending(wait=wait, cancel=cancel, forget=forget)
+        await self.model.wind_down(wait=wait, cancel=cancel, forget=forget)
         await self._run_passes(wait=wait)
 
     async def _run_passes(self, *, wait: bool) -> None:

@@ -35,7 +35,7 @@ class Spending:
 
     replies_usd: float = 0.0
     unconfirmed_usd: float = 0.0
-    """The worst case of calls that may have been billed, but gave no reply with a cost."""
+    """What calls with no priced reply count as: their cost where that is known, and otherwise their worst case."""
     reserved_usd: float = 0.0
     """The worst case of the open batches."""
     saved_by_cache_usd: float = 0.0
@@ -104,7 +104,7 @@ class Ledger:
         """Whether a call in flight, or a batch that is being polled, may yet give back part of its reservation."""
         return bool(self._open_reservations) or any(is_watching() for is_watching in self.watchers)
 
-    def move(self, *, reserved_usd: float = 0, spent_usd: float = 0) -> None:
+    def add_to_totals(self, *, reserved_usd: float = 0, spent_usd: float = 0) -> None:
         """Add to the totals in memory, and tell the listeners. The caller must write the record of the change."""
         self._reserved_usd += reserved_usd
         self._spent_usd += spent_usd
@@ -122,7 +122,7 @@ class Ledger:
             purchase: What the money is for.
 
         Returns:
-            The reservation's id, which must be passed to `store`, `release` or `forfeit`.
+            The reservation's id, which must be passed to `add_reply`, `settle_without_reply` or `forfeit`.
 
         Raises:
             BudgetError: The amount does not fit, and waiting would not help.
@@ -139,11 +139,11 @@ class Ledger:
             if self.has_budget:
                 await self._journal.synced()
         except asyncio.CancelledError:
-            self.release(reservation)
+            self.settle_without_reply(reservation)
             raise
         return reservation
 
-    def store(
+    def add_reply(
         self, reply: Reply, backend: HostedBackend, times: Iterable[float], reservation: bytes | None = None
     ) -> Reply:
         """Price a reply, queue it for the journal, and settle its reservation.
@@ -160,7 +160,7 @@ class Ledger:
         reply, savings = _price(reply, backend, times)
         if reservation is None:
             add_reply(self._journal, reply, **savings, reservation=None)
-            self.move(spent_usd=reply.cost_usd or 0)
+            self.add_to_totals(spent_usd=reply.cost_usd or 0)
         elif reply.cost_usd is None:
             add_reply(self._journal, reply, **savings, reservation=None)
             self.forfeit(reservation)
@@ -169,7 +169,7 @@ class Ledger:
             self._settle(reservation, reply.cost_usd)
         return reply
 
-    def release(self, reservation: bytes, billed_usd: float = 0) -> None:
+    def settle_without_reply(self, reservation: bytes, billed_usd: float = 0) -> None:
         """Settle the reservation of a call that left no reply to store, and whose cost is known."""
         if self._open_reservations[reservation] or billed_usd:
             self._journal.add(Kind.RESERVATION, reservation, {"usd": float(billed_usd)})
@@ -217,7 +217,7 @@ class Ledger:
 
     def _settle(self, reservation: bytes, usd: float) -> None:
         reserved_usd = self._open_reservations.pop(reservation)
-        self.move(reserved_usd=-reserved_usd, spent_usd=usd)
+        self.add_to_totals(reserved_usd=-reserved_usd, spent_usd=usd)
         self._settled.set()
 
 

@@ -173,7 +173,7 @@ class HostedModel(Model):
         if self._batches is not None and wait:
             await self._batches.wait_for_duplicates()
 
-    async def stop_sending(self, *, wait: bool, cancel: bool, forget: bool) -> None:
+    async def wind_down(self, *, wait: bool, cancel: bool, forget: bool) -> None:
         self._may_send = False
         await self._start_backend()
         if self._batches is not None:
@@ -246,7 +246,7 @@ class HostedModel(Model):
         already_sent = sum(len(batch.reserved) for batch in self._account.open_batches(self._backend.identity))
         if plan.quote and plan.requests > already_sent:
             self._emit(Routed(plan.quote, ledger.left_usd))
-        ledger.move()  # This makes the display show what is spent already.
+        ledger.add_to_totals()  # This makes the display show what is spent already.
 
     def _follow(self, routing: Routing) -> None:
         """Send all further requests as this routing says."""

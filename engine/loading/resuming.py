@@ -38,7 +38,7 @@ def recorded_jobs(
 
     pool = BackendPool()
     jobs = []
-    for record, model_spec in zip(records, _changed_setups(records, changes), strict=True):
+    for record, model_spec in zip(records, _changed_specs(records, changes), strict=True):
         model_spec, backend = pool.open(model_spec, folder)
         job = Job(
             model_spec,
@@ -69,7 +69,7 @@ def _check_resumable(records: Sequence[JobRecord], changes: Mapping[str, Any]) -
             raise UsageError(f"A resume cannot change {name}; repeat the original call with the new value.")
 
 
-def _changed_setups(records: Sequence[JobRecord], changes: Mapping[str, Any]) -> list[ModelSpec]:
+def _changed_specs(records: Sequence[JobRecord], changes: Mapping[str, Any]) -> list[ModelSpec]:
     options = dict(changes)
     headers = options.pop("headers", None) or {}
 

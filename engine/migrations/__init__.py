@@ -6,8 +6,11 @@
 | `replies.py` | Finds the key under which an earlier format stored a request's reply |
 | `backends.py` | What is asked of a backend about its past. `fanshot.backends.migrations` has the answers |
 | `lost_journal.py` | Rebuilds a lost journal from a results table of any format |
-| `feature.py` | Puts the last three to work in an open folder |
+| `feature.py` | Puts `replies.py` and `lost_journal.py` to work in an open folder |
 | `calibration.py` | Fits the calibration of a `classify` job of format 2 again |
+
+Nothing here is imported by the core. It finds `folders.py` by name in `store/formats.py`, and `feature.py` in
+`features.FEATURES`. In the same way, `backends.py` finds the backends' file.
 
 Format 1 names no format in its frames, and calls its rows `rows` and `failure`. Its keys hold a limit of 512 tokens
 where the request set none, and some of vLLM's tuning arguments. It recorded no model for direct calls.

@@ -15,6 +15,7 @@ from .backends import history_of
 FINISHED_ROWS = {1: "rows", 2: "finished"}
 """By format, the kind of journal record that holds the rows of a finished item."""
 
+_SWITCHES = {"thinking", "raw", "drop_settings", "off_peak", "cuda_graphs"}
 _FORMAT_1_INTRODUCTION = (
     "Let us play a game in a made-up language. In each round I show you a word and some options, and you pick the "
     "option that {relation} the word. You cannot know at first how the words are linked, so guess, and learn from my "
@@ -38,6 +39,8 @@ class FolderMigrations:
                 best_of = f"we kept the best of {job['identity']['runs']} by validation loss"
                 job["draws"]["training_recipe"] = f"for at most 200 epochs, and {best_of}"
 
+        for model in [*(job["model"] for job in jobs), *content.get("models_seen", {}).values()]:
+            _write_switches_as_truth_values(model["arguments"])
         if content.get("study") == "equivalence" and "wording" not in content["config"]:
             _write_out_wording(content["config"])
         return content
@@ -98,6 +101,13 @@ class _RetiredRecipe(Backend):
 
 def _has_first_recipe(identity: Mapping[str, Any]) -> bool:
     return identity.get("backend") == "scratch" and identity.get("recipe") == 1
+
+
+def _write_switches_as_truth_values(arguments: dict[str, Any]) -> None:
+    """`load` did not check its keywords then, so a program could record a switch as 1 or 0."""
+    for name in _SWITCHES & arguments.keys():
+        if isinstance(arguments[name], int):
+            arguments[name] = bool(arguments[name])
 
 
 def _write_out_wording(config: dict[str, Any]) -> None:

@@ -38,12 +38,21 @@ class EarlierReplies(StoredReplies):
         self._history = history_of(backend)
         earlier_identity = self._history.format_2_identity()
         self._has_same_identity = earlier_identity == backend.identity
-        self._earlier_key_of = keyer(earlier_identity)
+        self._key_under_earlier_identity = keyer(earlier_identity)
 
     def key_of(self, request: Request) -> str:
+        """Return the key of the request's right reply if one is stored, and otherwise a key that holds no reply.
+
+        | Under the earlier key | Today's key is the same | Today's key differs |
+        |---|---|---|
+        | A right reply | The earlier key | The earlier key |
+        | A wrong reply | Its second key | Today's key |
+        | Nothing | That one key | Today's key |
+        """
+        # An earlier format read some inputs as a slightly different request, which is the one that it stored.
         request = self._without_dropped_neutral_values(request)
         request = self._without_added_call_ids(request)
-        key = self._key_in_format_2(request)
+        key = self._earlier_key(request)
         is_wrong = self._was_wrong_up_to_format_2(request, key)
 
         has_same_key_today = self._has_same_identity and not request.schema_options
@@ -82,7 +91,7 @@ class EarlierReplies(StoredReplies):
             return request
 
         earlier = self._without_added_call_ids(request.without(*names))
-        key = self._key_in_format_2(earlier)
+        key = self._earlier_key(earlier)
         if self._was_asked_under(key, earlier) and not self._was_wrong_up_to_format_2(earlier, key):
             return earlier
         return request
@@ -102,16 +111,19 @@ class EarlierReplies(StoredReplies):
         return request
 
     def _is_known(self, request: Request) -> bool:
-        key = self._key_in_format_2(request)
+        key = self._earlier_key(request)
         return self._format_of(key) is not None or self.is_waiting(key)
 
-    def _key_in_format_2(self, request: Request) -> str:
-        """That format sent a schema without its name, description and `strict`, so they were in no key."""
+    def _earlier_key(self, request: Request) -> str:
+        """Return the key that format 2 would have used in this folder, which may go back to format 1.
+
+        Both sent a schema without its name, description and `strict`, so those were in no key.
+        """
         if request.schema_options:
             request = request.without("schema_options")
         if self._journal.oldest_format == 1:
             return self._key_since_format_1(request)
-        return self._earlier_key_of(request)
+        return self._key_under_earlier_identity(request)
 
     def _was_asked_under(self, key: str, request: Request) -> bool:
         """Return whether an earlier format asked this under the key, and the model saw all that it would see today."""
@@ -136,7 +148,7 @@ class EarlierReplies(StoredReplies):
 
     def _key_since_format_1(self, request: Request) -> str:
         """A reply that format 1 asked and read rightly keeps its key. The request of any other gets a new one."""
-        key = self._earlier_key_of(request)
+        key = self._key_under_earlier_identity(request)
         if request.max_tokens is None:
             return self._key_under_default_limit(request) or key
 
@@ -148,7 +160,7 @@ class EarlierReplies(StoredReplies):
 
     def _key_under_default_limit(self, request: Request) -> str | None:
         """Return the key of a reply that ended by itself within format 1's default limit, or is still in a batch."""
-        key = self._earlier_key_of(request.with_max_tokens(_FORMAT_1_MAX_TOKENS))
+        key = self._key_under_earlier_identity(request.with_max_tokens(_FORMAT_1_MAX_TOKENS))
         if self.is_waiting(key):
             return key
         reply = self.reply_at(key)
@@ -161,7 +173,7 @@ class EarlierReplies(StoredReplies):
     def _key_under_short_limit(self, request: Request) -> str | None:
         """Return the key of a reply that ended by itself within the short limit that a study gave it then."""
         for limit in _SHORT_LIMITS:
-            key = self._earlier_key_of(request.with_max_tokens(limit))
+            key = self._key_under_earlier_identity(request.with_max_tokens(limit))
             reply = self.reply_at(key)
             if reply and reply.finish_reason == "stop" and self._format_of(key) == 1:
                 return key

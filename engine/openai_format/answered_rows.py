@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ..fields import Fields
+from ..message_forms.fields import Fields
 
 AnsweredRow = Mapping[str, Any]
 """A row of the results, with the `Item` that it answers under the key `item`."""

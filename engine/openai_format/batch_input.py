@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..fields import FieldRules, Fields, FieldSorter, RefusedFieldError
+from ..message_forms.fields import FieldRules, Fields, FieldSorter, RefusedFieldError
 from ..request import COMPLETIONS, EMBEDDINGS
 from ..sampling import COMMON_SETTINGS, SETTINGS
 from ..schemas import ANY_OBJECT

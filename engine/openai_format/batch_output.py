@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from ..fields import Fields
+from ..message_forms.fields import Fields
 from ..request import COMPLETIONS, EMBEDDINGS
 from ..solving import INVALID_REQUEST, REPLIED
 from ..study import UNASKABLE, Item

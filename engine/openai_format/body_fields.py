@@ -1,9 +1,10 @@
 """Lists what becomes of each field in the body of an OpenAI request, and in the objects inside it.
 
-A field that is not listed is refused by name. `engine/fields.py` explains the fates, and lists the fields of messages.
+A field that is not listed is refused by name. `message_forms/fields.py` explains the fates, and lists the fields of
+messages.
 """
 
-from ..fields import CACHE_MARKS, field_rules
+from ..message_forms.fields import CACHE_MARKS, field_rules
 from ..sampling import SETTINGS
 
 _SETTINGS = " ".join(SETTINGS)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .. import fields
-from ..fields import FieldRules, Fields, FieldSorter
+from ..message_forms import fields
+from ..message_forms.fields import FieldRules, Fields, FieldSorter
 from . import body_fields
 
 _INCLUDE_LOGPROBS = "message.output_text.logprobs"

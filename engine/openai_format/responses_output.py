@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..fields import Fields
+from ..message_forms.fields import Fields
 from ..request import Request
 from .answered_rows import AnsweredRow, read_token_logprobs, read_tool_calls
 

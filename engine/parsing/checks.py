@@ -1,6 +1,9 @@
 """The one place where a reply is checked against its request, whichever backend and route it came by.
 
 A batch's replies are stored with no request at hand, so a reply is checked each time that it is handed out.
+
+Two faults show only in other ways. `backends/api/truncation.py` catches a live call's shortened prompt before its reply
+is stored, so that a resume asks it again. `store/embedding_sizes.py` compares a model's vectors with each other.
 """
 
 import math
@@ -44,7 +47,6 @@ def check_reply(reply: Reply, request: Request, backend: Backend) -> Reply:
     Raises:
         ContextOverflowError: The server did not read the whole prompt.
     """
-    # A live call's prompt is checked before its reply is stored, so that a resume asks it again.
     if reply.route == "batch" and backend.was_shortened(request, reply):
         raise shortened_prompt_error(reply)
     if request.unsent:

@@ -30,7 +30,7 @@ class Kind(StrEnum):
     UNFINISHED = "unfinished-rows"
     """An item's rows so far, of which the last says why there are no more. They count until it is FINISHED."""
     RESERVATION = "reservation"
-    """The most that one attempt at a paid call can cost, or 0 once it is known to be free."""
+    """The most that one attempt at a paid call can cost. If it leaves no reply, its known cost replaces that."""
     BATCH = "batch"
     """A batch at a provider."""
     CACHE = "cache"

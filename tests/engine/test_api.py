@@ -14,7 +14,7 @@ from scripted import Scripted, rows_in
 
 from fanshot.backends import load
 from fanshot.engine import Item, Request, Row, Study, UsageError, run_prompts, run_study
-from fanshot.engine.api import open_run
+from fanshot.engine.api.functions import open_run
 from fanshot.engine.reply import Reply
 
 

@@ -93,6 +93,7 @@ async def test_no_more_conversations_run_than_the_cache_holds(tmp_path, cache_to
         return [Row(reply)]
 
     backend = Scripted()
+    backend.keeps_conversations = True
     backend.cache_tokens = lambda: cache_tokens
     await run_study(tmp_path, Study("chat", converse), items_of(map(str, range(12))), backend)
     assert most == at_once

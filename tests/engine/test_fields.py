@@ -294,7 +294,7 @@ SDK_TYPES = {
 @pytest.mark.parametrize("entry", SDK_TYPES)
 def test_the_table_has_a_fate_for_each_field_of_the_sdk(entry):
     """A field that a newer SDK adds is refused until someone has decided its fate."""
-    from fanshot.engine import fields
+    from fanshot.engine.message_forms import fields
     from fanshot.engine.openai_format import body_fields
 
     rules = getattr(body_fields, entry, None) or getattr(fields, entry)

@@ -15,9 +15,9 @@ from fanshot.backends.api.options import ApiKeywords, ApiOptions
 from fanshot.backends.hf.options import HfKeywords, HfOptions
 from fanshot.backends.ray.options import RayKeywords, RayOptions
 from fanshot.backends.vllm.options import VllmKeywords, VllmOptions
+from fanshot.engine.api.run import ResumeKeywords
 from fanshot.engine.loading.registry import model_options
 from fanshot.engine.options import RunKeywords, RunOptions
-from fanshot.engine.run import ResumeKeywords
 from fanshot.engine.tasks.classify.options import ClassifyKeywords, ClassifyOptions
 from fanshot.engine.tasks.prompts.task import PromptKeywords, PromptOptions
 

@@ -20,7 +20,7 @@ from fanshot.backends import load
 from fanshot.benchmarks.flare.scratch import backend as scratch
 from fanshot.benchmarks.flare.scratch import training
 from fanshot.engine import Engine, Request
-from fanshot.engine.api import open_run
+from fanshot.engine.api.functions import open_run
 from fanshot.engine.errors import UsageError
 from fanshot.engine.keys import keyer
 from fanshot.engine.store.folder import RunFolder

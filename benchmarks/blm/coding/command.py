@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ....engine.api import open_run
+from ....engine.api.functions import open_run
 from ....engine.errors import UsageError
 from ....engine.report.terminal import Line
 from ....engine.tasks.options import Encoding

@@ -72,7 +72,7 @@ class BatchJobs:
         Returns:
             The provider's refusal, or None if there was none or if a later or smaller batch may be accepted.
         """
-        self._ledger.move(reserved_usd=sum(batch.reserved.values()))
+        self._ledger.add_to_totals(reserved_usd=sum(batch.reserved.values()))
         await self._store.save(batch)
         try:
             batch.receipt = await retrying()(self._service.prepare, batch, lines)
@@ -308,7 +308,7 @@ class BatchJobs:
         self, batch: Batch, state: BatchState, *, lost_usd: float = 0, stage: Stage = Stage.COLLECTED
     ) -> None:
         """Give back what the batch still has reserved, count `lost_usd` as spent, and record how the batch ended."""
-        self._ledger.move(reserved_usd=-still_reserved_usd(batch, self._journal), spent_usd=lost_usd)
+        self._ledger.add_to_totals(reserved_usd=-still_reserved_usd(batch, self._journal), spent_usd=lost_usd)
         batch.reserved = {}
         batch.lost_usd += lost_usd
         batch.ended_at = state.ended_at

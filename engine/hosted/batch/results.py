@@ -151,9 +151,9 @@ class ResultReader:
         """Queue a reply for the journal, and replace its reservation by its cost."""
         dropped_settings = ",".join(batch.dropped_settings) or None
         reply = replace(reply, key=key, route=Route.BATCH.value, dropped_settings=dropped_settings)
-        reply = self._ledger.store(reply, self._backend, _billing_times(state))
+        reply = self._ledger.add_reply(reply, self._backend, _billing_times(state))
         self._on_reply(reply, batch.is_warmup)
-        self._ledger.move(reserved_usd=-batch.reserved[key])
+        self._ledger.add_to_totals(reserved_usd=-batch.reserved[key])
 
 
 def _billing_times(state: BatchState) -> list[float]:

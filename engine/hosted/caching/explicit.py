@@ -270,10 +270,10 @@ class ExplicitStrategy(CacheStrategy):
             # The reservation only waits for room. From here on, the cache's own record counts the cost.
             purchase = _BATCH_CACHE if self._is_for_batches else _LIVE_CACHE
             reservation = await ledger.reserve(lambda room_usd: added_usd, purchase)
-            ledger.release(reservation)
+            ledger.settle_without_reply(reservation)
 
         add_cache(self._account.journal, changed)
-        ledger.move(spent_usd=added_usd)
+        ledger.add_to_totals(spent_usd=added_usd)
         self._open.pop(cache.prefix, None)
         if changed.is_open:
             self._open[cache.prefix] = changed

@@ -78,7 +78,7 @@ class Attempts:
             self._settle_without_storing(attempt, reply)
             raise self._ledger.shortfall(self._worst_usd(prepared))
 
-        reply = self._ledger.store(reply, self._backend, attempt.billing_times, attempt.reservation)
+        reply = self._ledger.add_reply(reply, self._backend, attempt.billing_times, attempt.reservation)
         if self._ledger.has_budget:
             self._slow_start.record_bill(reply, self._worst_usd(attempt.prepared))
         if reply.prompt_tokens:
@@ -152,14 +152,14 @@ class Attempts:
         elif error is None or maybe_billed(error):
             self._ledger.forfeit(attempt.reservation)
         else:
-            self._ledger.release(attempt.reservation)
+            self._ledger.settle_without_reply(attempt.reservation)
 
     def _settle_without_storing(self, attempt: _Attempt, reply: Reply) -> None:
         cost_usd = reply_cost_usd(reply, self._backend, attempt.billing_times)
         if cost_usd is None:
             self._ledger.forfeit(attempt.reservation)
         else:
-            self._ledger.release(attempt.reservation, cost_usd)
+            self._ledger.settle_without_reply(attempt.reservation, cost_usd)
 
     async def _wait_for_off_peak(self, key: str) -> None:
         """Wait until the backend wants to be called. If the run may not wait, defer the request with this key."""

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ... import fields
 from ...errors import UsageError
 from ...items.draws import MAX_SAMPLES
 from ...items.prefixes import MIN_PREFIX_CHARS
 from ...message import SYSTEM_ROLES, Message, read_conversation
+from ...message_forms import fields
 from ...request import unwrapped_schema
 from ...sampling import SETTINGS, Json, refuse_data_frame
 from ...schemas import canonical_schema

@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import kept_weights
-from .backend import Backend
-from .engine import Engine
-from .events import Event, ItemDone, Listener, ignore, progress_bar
-from .runner import Runner
-from .spec import Job, RunSpec
-from .threads import LoopThread, run_to_end
-from .wording import counted, printable
+from .. import kept_weights
+from ..backend import Backend
+from ..engine import Engine
+from ..events import Event, ItemDone, Listener, ignore, progress_bar
+from ..runner import Runner
+from ..spec import Job, RunSpec
+from ..threads import LoopThread, run_to_end
+from ..wording import counted, printable
 
 log = logging.getLogger(__name__)
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from .backend import Backend
+from ..backend import Backend
+from ..events import ItemDone
+from ..loading.turns import require_free, turn_for_blocking_call
+from ..solving import Record
+from ..spec import Job, RunSpec
+from ..store.results import FinishedRows
+from ..tasks.commands import make_specs
+from ..tasks.task import Command
+from ..threads import is_inside_a_run
 from .background import stream_call
-from .events import ItemDone
 from .execution import execute, plan_as_json
-from .loading.turns import require_free, turn_for_blocking_call
 from .run import Run
-from .solving import Record
-from .spec import Job, RunSpec
-from .store.results import FinishedRows
-from .tasks.commands import make_specs
-from .tasks.task import Command
-from .threads import is_inside_a_run
 
 
 @dataclass(frozen=True, slots=True)

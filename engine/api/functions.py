@@ -1,6 +1,6 @@
 """The calls that programs make. docs/python.md is their guide.
 
-Each call turns its arguments into a `Command`, as the command line does, and python_calls.py carries that out.
+Each call turns its arguments into a `Command`, as the command line does, and carrying_out.py carries that out.
 """
 
 from collections.abc import Generator, Iterable, Mapping
@@ -9,19 +9,18 @@ from typing import Any, Literal, Protocol, TypeAlias, Unpack, overload
 
 import pyarrow as pa
 
-from .background import await_call
-from .errors import UsageError
-from .options import RunKeywords
-from .python_calls import carry_out, refuse_endless_wait, stream_rows
-from .run import Run
-from .sampling import CommonSamplingKeywords, SamplingKeywords
-from .store.folder import RunFolder
-from .store.paths import local_path
-from .study import ONE_REPLY, Item, Study
-from .tables.frames import Frame, is_frame
-from .tasks.classify.options import ClassifyKeywords
-from .tasks.prompts.task import PromptKeywords
-from .tasks.python_commands import (
+from ..errors import UsageError
+from ..options import RunKeywords
+from ..sampling import CommonSamplingKeywords, SamplingKeywords
+from ..store.folder import RunFolder
+from ..store.paths import local_path
+from ..study import ONE_REPLY, Item, Study
+from ..tables.frames import Frame, is_frame
+from ..tasks.classify.options import ClassifyKeywords
+from ..tasks.prompts.task import PromptKeywords
+from ..tasks.task import Command
+from ..threads import in_daemon_thread
+from .arguments import (
     FolderName,
     OneOrMoreModels,
     Prompt,
@@ -29,8 +28,9 @@ from .tasks.python_commands import (
     named_study_command,
     own_study_command,
 )
-from .tasks.task import Command
-from .threads import in_daemon_thread
+from .background import await_call
+from .carrying_out import carry_out, refuse_endless_wait, stream_rows
+from .run import Run
 
 PlanJson = dict[str, Any]
 """A plan, as `--dry-run --json` prints it."""

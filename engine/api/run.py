@@ -7,29 +7,29 @@ from typing import Any, BinaryIO, Literal, TypedDict, Unpack, overload
 
 import pyarrow as pa
 
-from .. import __version__
-from .errors import UsageError
+from ... import __version__
+from ..errors import UsageError
+from ..features import Storage
+from ..keys import digest
+from ..loading.consent import remember_consent
+from ..loading.resuming import recorded_jobs
+from ..options import RunKeywords, RunOptions
+from ..report.page import ReportFolder, page_files
+from ..report.runs import RunData, read_run, with_distinct_names
+from ..report.status import summarize, summarize_bill
+from ..report.usage import PLAIN_PAGE_REPLIES, plain_page
+from ..runner import Progress, Runner
+from ..spec import RunSpec
+from ..store.folder import RunFolder
+from ..store.journal import Journal, Kind
+from ..store.manifest import OWN_STUDY, Manifest
+from ..store.paths import local_path
+from ..store.results import Results, schema_of
+from ..tables.export import check_output, export_results, is_own_export, note_export
+from ..tasks.sources import stored_study
+from ..tasks.task import Task, task_names, task_of
+from ..threads import run_to_end
 from .execution import execute, plan_as_json
-from .features import Storage
-from .keys import digest
-from .loading.consent import remember_consent
-from .loading.resuming import recorded_jobs
-from .options import RunKeywords, RunOptions
-from .report.page import ReportFolder, page_files
-from .report.runs import RunData, read_run, with_distinct_names
-from .report.status import summarize, summarize_bill
-from .report.usage import PLAIN_PAGE_REPLIES, plain_page
-from .runner import Progress, Runner
-from .spec import RunSpec
-from .store.folder import RunFolder
-from .store.journal import Journal, Kind
-from .store.manifest import OWN_STUDY, Manifest
-from .store.paths import local_path
-from .store.results import Results, schema_of
-from .tables.export import check_output, export_results, is_own_export, note_export
-from .tasks.sources import stored_study
-from .tasks.task import Task, task_names, task_of
-from .threads import run_to_end
 
 
 class ReachKeywords(TypedDict, total=False):

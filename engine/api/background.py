@@ -11,7 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
-from .threads import in_background, in_daemon_thread
+from ..threads import in_background, in_daemon_thread
 
 T = TypeVar("T")
 

@@ -21,11 +21,11 @@ from ..store.paths import local_path
 from ..store.results import OWN_COLUMNS
 from ..study import ONE_REPLY, UNASKABLE, Item, Study
 from ..tables.frames import Frame
+from ..tasks.prompts.reordering import better_ending
+from ..tasks.prompts.row import read_listed_messages
+from ..tasks.prompts.task import PromptOptions
+from ..tasks.task import Command, Dataset, JobInputs, Task, find_task
 from ..wrapped_backend import as_backend
-from .prompts.reordering import better_ending
-from .prompts.row import read_listed_messages
-from .prompts.task import PromptOptions
-from .task import Command, Dataset, JobInputs, Task, find_task
 
 OneOrMoreModels = Backend | Sequence[Backend]
 Prompt = str | Iterable[Message | Mapping[str, Any]] | Request
