@@ -185,7 +185,8 @@ class Engine:
         if journal_is_lost(run.folder, journal):
             log.warning("The journal is lost, so the plan also counts requests whose replies are in results.parquet.")
         engine = cls(run.folder.path)
-        engine._storage = Storage(run.folder, journal, RunOptions(), budget_usd)
+        options = run.options.model_copy(update={"shard": None})  # A plan shows the batches of every shard.
+        engine._storage = Storage(run.folder, journal, options, budget_usd)
 
         plans = []
         for job, positions in run.positions.items():

@@ -5,6 +5,7 @@ one starts. A started backend belongs to the event loop that started it, so that
 """
 
 import concurrent.futures.thread  # noqa: F401  (Its exit hook must be registered before ours, so that it runs after.)
+import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ _lock = threading.RLock()
 
 def keep(backend: _Closable, loop: LoopThread) -> None:
     """Keep a started backend for the next call, in place of any other."""
-    _unload_at_exit()
+    _register_hooks()
     with _lock:
         unload()
         _kept.append(KeptModel(backend, loop))
@@ -68,7 +69,15 @@ def forget(backend: _Closable) -> None:
         model.loop.close(wait=False)
 
 
+def _disown() -> None:
+    """Leave the kept model to the parent process. A forked child has none of its threads, and could not close it."""
+    global _lock
+    _lock = threading.RLock()
+    _kept.clear()
+
+
 @cache
-def _unload_at_exit() -> None:
-    """Closing a backend needs asyncio's thread pool, which is gone by the time that `atexit` runs its functions."""
+def _register_hooks() -> None:
+    os.register_at_fork(after_in_child=_disown)
+    # Closing a backend needs asyncio's thread pool, which is gone by the time that `atexit` runs its functions.
     threading._register_atexit(unload)  # type: ignore[attr-defined]

@@ -218,7 +218,7 @@ def check_options(options: Mapping[str, Option], given: Mapping[str, Any], what:
     for name, value in given.items():
         if name not in options:
             raise unknown(what, name, options)
-        if value is not None:
+        if value is not None or options[name].annotation is Any:  # A user's own backend may give None a meaning.
             checked[name] = options[name].check(value)
     return checked
 

@@ -57,8 +57,8 @@ class Runner:
             keep: The backends that may stay loaded after a command that ends well.
             loaded: A backend that an earlier command left loaded on this event loop.
         """
-        self.left_loaded: Backend | None = None
-        """After the command, the one of `keep` that is still loaded. The caller must close it."""
+        self.left_loaded = loaded
+        """Before and after the command, the one of `keep` that is loaded. The caller must keep it or close it."""
         self._progress = progress or (lambda run: ignore)
         self._keep = keep
         self._states: list[_JobState] = []
@@ -191,6 +191,7 @@ class Runner:
             cleanup.enter_context(_rare_garbage_collection())
             for run in runs:
                 cleanup.enter_context(timed(run.folder))
+            self.left_loaded = None
             try:
                 yield
                 self._leave_loaded()

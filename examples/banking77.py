@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from fanshot.backends import load
-from fanshot.engine import classify, open_run
+from fanshot import classify, load, open_run
 
 
 class Task(NamedTuple):

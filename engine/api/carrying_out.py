@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..backend import Backend
 from ..events import ItemDone
 from ..loading.turns import require_free, turn_for_blocking_call
-from ..solving import Record
+from ..solving import REPLIED, Record
 from ..spec import Job, RunSpec
 from ..store.results import FinishedRows
 from ..tasks.commands import make_specs
@@ -46,7 +46,7 @@ def carry_out(
             on_item(FinishedItem(run, job, done))
 
     backends = _backends_of(command)
-    with turn_for_blocking_call(backends):
+    with turn_for_blocking_call(backends, stop):
         [run] = make_specs([command])
         if command.dry_run:
             return plan_as_json(run)
@@ -61,7 +61,7 @@ def stream_rows(command: Command) -> Generator[dict[str, Any], None, None]:
     """Run a command on another thread, and yield its rows as they finish. Closing the generator stops the run."""
 
     def call(report: Callable[[FinishedItem], None], stop: threading.Event) -> None:
-        carry_out(command, report, stop)
+        carry_out(command, _without_repeats(report), stop)
 
     finished_rows = None
     with closing(stream_call(call)) as groups:
@@ -75,6 +75,25 @@ def stream_rows(command: Command) -> Generator[dict[str, Any], None, None]:
                 rows_by_job[item.job][item.done.position] = list(item.done.rows)
             for job, rows_by_position in rows_by_job.items():
                 yield from finished_rows.of_items(job.label, job.items, rows_by_position)
+
+
+def _without_repeats(report: Callable[[FinishedItem], None]) -> Callable[[FinishedItem], None]:
+    """Report each item once, although a job that a budget interrupted goes over its items again.
+
+    Only an item that had failed, and then gets its reply, is reported a second time.
+    """
+    replied: dict[Job, set[int]] = defaultdict(set)
+    failed: dict[Job, set[int]] = defaultdict(set)
+
+    def report_once(item: FinishedItem) -> None:
+        reported = failed[item.job]
+        if all(row["status"] in REPLIED for row in item.done.rows):
+            reported = replied[item.job]
+        if item.done.position not in reported:
+            reported.add(item.done.position)
+            report(item)
+
+    return report_once
 
 
 def refuse_endless_wait(command: Command) -> None:

@@ -62,15 +62,15 @@ def execute(
         loop = LoopThread()
         runner = Runner(progress=listener_for_next_job, keep=keep)
 
+    has_ended_well = False
     try:
         loop.run(runner.run([run]), stop)
-    except BaseException:
-        loop.close(wait=False)
-        raise
-    if runner.left_loaded:
-        kept_weights.keep(runner.left_loaded, loop)
-    else:
-        loop.close(wait=True)
+        has_ended_well = True
+    finally:
+        if runner.left_loaded:  # So it is even after a stop that came too early or too late to reach the runner.
+            kept_weights.keep(runner.left_loaded, loop)
+        else:
+            loop.close(wait=has_ended_well)
 
     results = pa.Table.from_batches(run.folder.read_results())
     _warn_of_unanswered_rows(results)

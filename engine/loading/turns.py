@@ -8,6 +8,8 @@ from ..backend import Backend
 from ..errors import UsageError
 from ..threads import is_inside_a_run
 
+_POLL_SECONDS = 0.05
+
 _changed = threading.Condition()
 _in_blocking_calls: set[int] = set()
 _in_engines: set[int] = set()
@@ -15,16 +17,19 @@ _in_engines: set[int] = set()
 
 
 @contextmanager
-def turn_for_blocking_call(backends: Sequence[Backend]) -> Iterator[None]:
+def turn_for_blocking_call(backends: Sequence[Backend], stop: threading.Event | None = None) -> Iterator[None]:
     """Wait until other threads' calls have finished with these backends, and keep them until the block ends.
 
     Raises:
         UsageError: The wait might never end, since an open `Engine` has one of them, or the caller is itself a study.
+        KeyboardInterrupt: `stop` was set during the wait.
     """
     wanted = {backend.instance_id for backend in backends}
     with _changed:
         while wanted & _in_blocking_calls and not is_inside_a_run():
-            _changed.wait()
+            _changed.wait(_POLL_SECONDS)
+            if stop and stop.is_set():
+                raise KeyboardInterrupt
         require_free(backends)
         _in_blocking_calls.update(wanted)
 

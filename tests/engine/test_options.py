@@ -47,3 +47,11 @@ def test_an_error_names_the_option_as_the_user_wrote_it(tmp_path):
 
     with pytest.raises(UsageError, match=r"^memory_gib must be a number of GiB above 0, not -1"):
         load("hf:a", memory_gib=-1)
+
+
+def test_none_reaches_a_users_own_backend():
+    assert load("sleeper:0", capacity=None).capacity is None
+
+
+def test_a_whole_float_is_a_whole_number():
+    assert RunOptions(concurrency=1e2).concurrency == 100

@@ -4,11 +4,12 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 
 import pyarrow as pa
 import pytest
 from commands import SUPPORT
-from hosted import LUNA
+from hosted import HAIKU, LUNA
 from scripted import Scripted
 
 from fanshot import (
@@ -159,3 +160,53 @@ def test_a_local_model_keeps_its_weights_until_it_is_unloaded(tiny, tmp_path, mo
     ask(model)
     asyncio.run(ask_directly(model))
     assert starts[3:] == [other, model, model]
+
+
+def test_a_job_that_a_budget_interrupts_yields_each_row_once(server, tmp_path):
+    server.rules.answer = lambda text: "word " * 150
+    models = [load(LUNA, route="live"), load(HAIKU, route="batch", poll_seconds=0.05)]
+    prompts = [f"q {number}" for number in range(10)]
+    rows = stream_prompts(models, prompts, out=tmp_path, max_tokens=200, budget_usd=0.0015, progress=False)
+    names = [(row["model"], row["id"]) for row in rows]
+    assert (len(names), len(set(names))) == (20, 20)
+
+
+def test_a_stop_that_comes_after_the_last_row_leaves_the_weights_within_reach(tmp_path):
+    model = Scripted()
+    model.holds_weights = True
+    for number in range(5):
+        for _ in stream_prompts(model, [f"Hi {number}"], out=tmp_path, **QUIET):
+            time.sleep(0.01 * number)
+            break
+    model.unload()
+    lifetime = [event for event in model.events if event in ("start", "close")]
+    assert lifetime == ["start", "close"] * (len(lifetime) // 2)
+
+
+async def test_a_call_that_waits_for_its_turn_can_be_cancelled(tmp_path):
+    model = Scripted()
+    first = asyncio.create_task(run_prompts_async(model, ["Then HANG"], out=tmp_path / "first", **QUIET))
+    async with asyncio.timeout(60):
+        while not model.calls:
+            await asyncio.sleep(0.01)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(run_prompts_async(model, ["Hi"], out=tmp_path / "second", **QUIET), 0.1)
+    assert not (tmp_path / "second").exists()
+    first.cancel()
+    await asyncio.gather(first, return_exceptions=True)
+
+
+def test_a_forked_child_leaves_the_kept_weights_to_its_parent(tmp_path):
+    code = (
+        "import multiprocessing\n"
+        "from fanshot import load, run_prompts\n"
+        "model = load('scripted:toy')\n"
+        "model.holds_weights = True\n"
+        "run_prompts(model, ['Hi'], out='run', progress=False)\n"
+        "child = multiprocessing.get_context('fork').Process(target=int, daemon=True)\n"
+        "child.start()\n"
+        "child.join(30)\n"
+        "print(child.exitcode, model.events[-1] == 'close')"
+    )
+    environment = os.environ | {"PYTHONPATH": SUPPORT}
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment) == b"0 False\n"
