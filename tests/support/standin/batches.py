@@ -1,4 +1,7 @@
-"""The life of a batch and its files, whoever the provider is."""
+"""The life of a batch and its files, whoever the provider is.
+
+Nothing runs in the background. A batch moves on only when a client polls it or lists it.
+"""
 
 import time
 from collections.abc import Callable
@@ -8,29 +11,33 @@ from random import Random
 from aiohttp import web
 
 from .caches import HOUR
-from .wire import ApiError, dump, parse, split_lines
+from .wire import ApiError, dump, join_lines, parse, split_lines
 
 
 @dataclass
 class File:
+    """A file that a provider stores."""
+
     provider: str
     id: str
     name: str
     data: bytes = field(repr=False)
-    generated: bool = False
-    foreign: bool = False
+    generated: bool = False  # Whether it holds a batch's results, and was not uploaded.
+    foreign: bool = False  # Whether it belongs to somebody else's batch.
     created_at: float = field(default_factory=time.time)
 
 
 @dataclass(eq=False)
 class Batch:
+    """A batch of requests, each with the client's key for it."""
+
     provider: str
     id: str
     keys: list = field(repr=False)
     bodies: list = field(repr=False)
-    details: dict = field(default_factory=dict)  # What only its provider knows about.
-    publish: Callable = field(default=lambda batch: None, repr=False)  # Called once, when it has run.
-    foreign: bool = False
+    details: dict = field(default_factory=dict)  # The fields that only its provider shows.
+    publish: Callable = field(default=lambda batch: None, repr=False)  # Writes its result files, once it has run.
+    foreign: bool = False  # Somebody else's batch is neither billed nor queued.
     deleted: bool = False
     outcome: str | None = None  # "completed", "expired", "cancelled" or "failed"
     created_at: float = field(default_factory=time.time)
@@ -40,14 +47,14 @@ class Batch:
     results: list = field(default_factory=list, repr=False)
 
     # `Batches` fills these.
-    asks: list = field(default_factory=list, repr=False)
+    requests: list = field(default_factory=list, repr=False)  # A ParsedRequest or an ApiError for each body.
     dialect: object = field(default=None, repr=False)
     tokens: int = 0
     usd: float = 0
-    cache_clock: float = 0
+    cache_clock: float = 0  # The cache's time when the batch was created.
     seen_cancelling: bool = False
-    is_published: bool = True
-    late_looks: int = 0
+    awaits_publishing: bool = False
+    polls_since_end: int = 0
 
     @property
     def size(self):
@@ -55,64 +62,92 @@ class Batch:
 
     @property
     def state(self):
-        return "ended" if self.outcome else "running"
+        if self.outcome:
+            return "ended"
+        return "running"
 
     @property
     def successes(self):
-        return sum(isinstance(result, dict) for _, result in self.results)
+        return len(self.results_of_type(dict))
+
+    @property
+    def failures(self):
+        return len(self.results_of_type(ApiError))
+
+    def results_of_type(self, kind):
+        return [(key, result) for key, result in self.results if isinstance(result, kind)]
 
     def end(self, outcome):
-        self.outcome, self.ended_at, self.asks = outcome, time.time(), []
+        self.outcome = outcome
+        self.ended_at = time.time()
+        self.requests = []
 
 
 class Batches:
     """One provider's view of the batches and files that all of them keep together."""
 
     def __init__(self, account, dialect, batches, files):
-        self.account, self.rules, self.dialect = account, account.rules, dialect
-        self.batches, self.files = batches, files
+        self.account = account
+        self.rules = account.rules
+        self.dialect = dialect
+        self.batches = batches
+        self.files = files
 
-    def prepare(self, batch, model_name=None, dialect=None):
-        """Reads each request. A refusal is kept for the end, which is when providers report it."""
-        batch.dialect = dialect or self.dialect
+    def prepare(self, batch, model_name=None, endpoint=None):
+        """Parse each request of a batch. A refusal is kept for the end, which is when providers report it."""
+        batch.dialect = self.dialect.for_endpoint(endpoint)
         for body in batch.bodies:
             try:
-                batch.asks.append(self.account.admit(batch.dialect, body, "batch", model_name))
-                batch.tokens += 0 if batch.foreign else batch.asks[-1].prompt.tokens
+                parsed = self.account.admit(batch.dialect, body, "batch", model_name)
             except ApiError as error:
-                batch.asks.append(error)
+                batch.requests.append(error)
+                continue
+
+            batch.requests.append(parsed)
+            if not batch.foreign:
+                batch.tokens += parsed.prompt.tokens
 
     def overflows_queue(self, batch):
+        """Return whether this batch and the running ones together exceed the limit on queued tokens."""
         if batch.foreign or self.rules.queue_tokens is None:
             return False
-        return batch.tokens + sum(other.tokens for other in self._own() if not other.outcome) > self.rules.queue_tokens
+        queued_tokens = sum(other.tokens for other in self._own_batches() if not other.outcome)
+        return queued_tokens + batch.tokens > self.rules.queue_tokens
 
     def add(self, batch):
         batch.cache_clock = self.account.cache.clock()
         self.batches.append(batch)
-        return batch
 
     def find(self, batch_id):
-        for batch in self._own():
+        """Poll the batch with this id, and return it."""
+        for batch in self._own_batches():
             if batch.id == batch_id and not batch.deleted:
-                return self._look(batch)
+                self._poll(batch)
+                return batch
         raise self.dialect.error(404, f"No batch found with id '{batch_id}'.")
 
     def listed(self):
-        """Newest first."""
-        horizon = time.time() - self.rules.list_lag
-        return [self._look(batch) for batch in self._own() if not batch.deleted and batch.created_at <= horizon][::-1]
+        """Poll the batches that are old enough to be listed, and return them, newest first."""
+        cutoff = time.time() - self.rules.list_lag
+        visible = [batch for batch in self._own_batches() if not batch.deleted and batch.created_at <= cutoff]
+        for batch in visible:
+            self._poll(batch)
+        return visible[::-1]
 
     def cancel(self, batch):
-        batch.cancelled_at = batch.cancelled_at or time.time()
+        """Start to cancel a batch. It ends at the second poll from now."""
+        if not batch.cancelled_at:
+            batch.cancelled_at = time.time()
 
-    def add_file(self, file_id, name, data, **kind):
-        self.files[file_id] = File(self.dialect.name, file_id, name, data, **kind)
-        return self.files[file_id]
+    def add_file(self, file_id, name, data, *, generated=False, foreign=False):
+        file = File(self.dialect.name, file_id, name, data, generated, foreign)
+        self.files[file_id] = file
+        return file
 
     def own_files(self):
-        """Newest first."""
-        return [file for file in list(self.files.values()) if file.provider == self.dialect.name][::-1]
+        """Return this provider's files, newest first."""
+        files = list(self.files.values())  # A copy, because a test's thread may change the dictionary.
+        return [file for file in reversed(files) if file.provider == self.dialect.name]
 
     def find_file(self, file_id):
         file = self.files.get(file_id)
@@ -121,69 +156,111 @@ class Batches:
         return file
 
     def download(self, results):
+        """Return the response that holds a file of results, with the test's edits to its lines."""
         if self.rules.edit_lines:
-            results = b"".join(line + b"\n" for line in self.rules.edit_lines(split_lines(results)))
+            results = join_lines(self.rules.edit_lines(split_lines(results)))
         return web.Response(body=results, content_type="application/octet-stream")
 
-    def edited(self, rows):
-        """Results that are sent as JSON, after what a test does to lines."""
-        lines = list(map(dump, rows))
-        return list(map(parse, self.rules.edit_lines(lines) if self.rules.edit_lines else lines))
+    def edit_rows(self, rows):
+        """Return results that are sent as JSON values, with the test's edits to their lines."""
+        lines = [dump(row) for row in rows]
+        if self.rules.edit_lines:
+            lines = self.rules.edit_lines(lines)
+        return [parse(line) for line in lines]
 
-    def _own(self):
+    def _own_batches(self):
         return [batch for batch in self.batches if batch.provider == self.dialect.name]
 
-    def _look(self, batch):
-        rules = self.rules
+    def _poll(self, batch):
+        """Move a batch to its next state, if that is due."""
         if batch.outcome:
             self._publish_when_due(batch)
-            return batch
-        if batch.cancelled_at:
+        elif batch.cancelled_at:
             if batch.seen_cancelling:
-                self._run(batch, rules.cancel_after, "cancelled")
+                self._run(batch, self.rules.cancel_after, "cancelled")
             batch.seen_cancelling = True
-        elif not rules.hold and time.time() >= batch.created_at + rules.batch_seconds:
-            if rules.expire_after is None or batch.foreign:
-                self._run(batch, batch.size, "completed")
-            else:
-                finished, rules.expire_after = rules.expire_after, None
-                self._run(batch, finished if self.dialect.keeps_expired_results else 0, "expired")
-        return batch
+        elif not self.rules.hold and time.time() >= batch.created_at + self.rules.batch_seconds:
+            self._complete_or_expire(batch)
 
-    def _run(self, batch, finished, outcome):
+    def _complete_or_expire(self, batch):
+        finished_count = self.rules.expire_after
+        if finished_count is None or batch.foreign:
+            self._run(batch, batch.size, "completed")
+            return
+
+        self.rules.expire_after = None  # Only one batch expires.
+        if not self.dialect.keeps_expired_results:
+            finished_count = 0
+        self._run(batch, finished_count, "expired")
+
+    def _run(self, batch, finished_count, outcome):
+        """Answer the first `finished_count` requests, and end the batch with its results in a random order."""
         random = Random(f"{self.rules.seed}:batch:{self.batches.index(batch)}")
-        results = [self._run_line(batch, ask, random.random(), random.random()) for ask in batch.asks[:finished]]
-        batch.results = list(zip(batch.keys, results + [None] * (batch.size - len(results)), strict=True))
+        results = []
+        for parsed in batch.requests[:finished_count]:
+            fault_draw = random.random()
+            hit_draw = random.random()
+            results.append(self._run_request(batch, parsed, fault_draw, hit_draw))
+        results += [None] * (batch.size - len(results))
+
+        batch.results = list(zip(batch.keys, results, strict=True))
         random.shuffle(batch.results)
         batch.end(outcome)
-        batch.is_published = False
+
+        batch.awaits_publishing = True
         self._publish_when_due(batch)
 
     def _publish_when_due(self, batch):
-        if not batch.is_published and batch.late_looks >= self.account.plan.late_looks:
-            batch.is_published = True
+        if batch.awaits_publishing and batch.polls_since_end >= self.account.plan.late_looks:
+            batch.awaits_publishing = False
             batch.publish(batch)
-        batch.late_looks += 1
+        batch.polls_since_end += 1
 
-    def _run_line(self, batch, ask, fault_draw, hit_draw):
-        account, rules = self.account, self.rules
-        if isinstance(ask, ApiError):
-            return ask
-        if ask.explicit and not ask.explicit.is_alive(account.cache.skipped_seconds):  # It is looked up as a line runs.
-            return self.dialect.unknown_cache(ask.explicit.id)
-        if fault_draw < rules.line_fault_rate:
+    def _run_request(self, batch, parsed, fault_draw, hit_draw):
+        """Return the reply body or the `ApiError` for one request. The draws are uniform between 0 and 1."""
+        account = self.account
+        if isinstance(parsed, ApiError):
+            return parsed
+
+        explicit_cache = parsed.explicit_cache  # It is looked up when the request runs, so it may have expired.
+        if explicit_cache and not explicit_cache.is_alive(account.cache.skipped_seconds):
+            return self.dialect.unknown_cache(explicit_cache.id)
+        if fault_draw < self.rules.line_fault_rate:
             return self.dialect.failure(500)
 
-        needs_hour = ask.model.routes["batch"].write_hour and not rules.short_marks_stay_warm
-        too_short = needs_hour and any(seconds < HOUR for _, seconds in ask.prompt.breakpoints)
-
-        def reaches(entry):
-            # Only a batch that ended before this one was created can have warmed it; others ran beside it.
-            warm = entry.readable_from <= batch.cache_clock and not too_short
-            return hit_draw < (ask.model.warm_hit_rate(rules) if warm else rules.cold_hit_rate)
-
-        use, output = account.cache.look(ask, reaches), account.generate(ask)
+        cache_use = account.cache.look_up(parsed, lambda entry: hit_draw < self._hit_rate(batch, parsed, entry))
+        output = account.generate(parsed)
         if not batch.foreign:
-            batch.usd += account.bill(ask, use, output).usd
-            account.cache.keep(ask, use)
-        return batch.dialect.write(ask, use, output)
+            batch.usd += account.bill(parsed, cache_use, output).usd
+            account.cache.store(parsed, cache_use)
+        return batch.dialect.write(parsed, cache_use, output)
+
+    def _hit_rate(self, batch, parsed, entry):
+        """Return the chance that a request of this batch reads a cache entry."""
+        # Only a batch that ended before this one was created can have warmed the cache. Others ran beside it.
+        if entry.readable_from > batch.cache_clock:
+            return self.rules.cold_hit_rate
+
+        needs_hour = parsed.model.routes["batch"].write_hour and not self.rules.short_marks_stay_warm
+        if needs_hour and any(seconds < HOUR for _, seconds in parsed.prompt.breakpoints):
+            return self.rules.cold_hit_rate
+        return parsed.model.warm_hit_rate(self.rules)
+
+
+class BatchApi:
+    """A provider's HTTP endpoints for batches.
+
+    A subclass lists them in `routes()`. To run somebody else's batch, it also has `add_foreign(size)`.
+    """
+
+    def __init__(self, batches):
+        self.batches = batches
+        self.account = batches.account
+        self.dialect = batches.dialect
+
+    def find(self, request):
+        """Poll the batch that the request's path names, and return it."""
+        return self.batches.find(request.match_info["id"])
+
+    def violation(self, message, param=None):
+        return self.account.violation(self.dialect, message, param)

@@ -1,4 +1,4 @@
-"""Which call goes wrong, and how."""
+"""Which calls go wrong, and how. `StandIn.inject` describes the kinds of fault."""
 
 import asyncio
 from collections import Counter
@@ -11,8 +11,24 @@ from .limits import Shortage
 from .wire import json_response
 
 STEPS = {"complete", "model", "upload", "create", "check", "list", "download", "cancel", "delete", "files", "cache"}
-BREAKS = ("reset", "stall", "cut")
-MIX = [(429, False), (503, False), *((kind, late) for kind in (500, 502, *BREAKS) for late in (False, True))]
+NAMED_FAULTS = ("reset", "stall", "cut", "blank")
+
+# Each of these is a fault, and whether it strikes after the provider has acted.
+NO_FAULT = (None, False)
+RANDOM_FAULTS = [
+    (429, False),
+    (503, False),
+    (500, False),
+    (500, True),
+    (502, False),
+    (502, True),
+    ("reset", False),
+    ("reset", True),
+    ("stall", False),
+    ("stall", True),
+    ("cut", False),
+    ("cut", True),
+]
 
 
 @dataclass
@@ -31,6 +47,8 @@ class Canned:
 
 @dataclass
 class Injection:
+    """The arguments of one call of `StandIn.inject`. `skip` and `times` count down as calls arrive."""
+
     step: str
     fault: object
     times: int
@@ -39,6 +57,8 @@ class Injection:
 
 
 class Faults:
+    """The faults that a test has injected, and the random ones that `Rules.fault_rate` adds."""
+
     def __init__(self, rules):
         self.rules = rules
         self.random = Random(f"{rules.seed}:faults")
@@ -48,32 +68,41 @@ class Faults:
     def inject(self, step, fault, times, after, skip):
         if step not in STEPS:
             raise ValueError(f"There is no step {step!r}.")
-        if not (isinstance(fault, int | Canned) or callable(fault) or fault in (*BREAKS, "blank")):
+        if not (isinstance(fault, int | Canned) or callable(fault) or fault in NAMED_FAULTS):
             raise ValueError(f"There is no fault {fault!r}.")
         self.injections.append(Injection(step, fault, times, after, skip))
 
     def draw(self, step):
-        """The (fault, after) of the next call. Injections on one step take their turns in order."""
+        """Return the next call's fault, and whether it strikes after the provider has acted.
+
+        Injections on one step take their turns in order.
+        """
         for injection in self.injections:
-            if injection.step == step and injection.times > 0:
-                if injection.skip:
-                    injection.skip -= 1
-                    return None, False
-                injection.times -= 1
-                return injection.fault, injection.after
+            if injection.step != step or injection.times <= 0:
+                continue
+            if injection.skip:
+                injection.skip -= 1
+                return NO_FAULT
+            injection.times -= 1
+            return injection.fault, injection.after
+
         if self.rules.fault_rate and self.random.random() < self.rules.fault_rate:
-            return self.random.choice(MIX)
-        return None, False
+            return self.random.choice(RANDOM_FAULTS)
+        return NO_FAULT
 
     async def apply(self, fault, dialect, request, response):
-        """What to send instead of `response`, which is None if the provider has not acted. None aborts the call."""
-        self.applied["canned" if isinstance(fault, Canned) else "callable" if callable(fault) else fault] += 1
+        """Return what to send in place of `response`, or None to abort the connection.
+
+        `response` is None if the provider has not acted.
+        """
+        self.applied[kind_of(fault)] += 1
         match fault:
             case Canned():
                 return fault.response()
             case 429:
                 limit = self.rules.rpm or 10_000
-                return dialect.throttled(Shortage("requests", limit, limit, 1, self.rules.retry_after)).response()
+                shortage = Shortage("requests", limit, used=limit, wanted=1, seconds=self.rules.retry_after)
+                return dialect.throttled(shortage).response()
             case int():
                 return dialect.failure(fault).response()
             case "blank":
@@ -81,15 +110,30 @@ class Faults:
             case "stall":
                 await asyncio.Event().wait()
             case "cut":
-                await send_half(request, b'{"id": "never-finished"}' if response is None else response.body or b"{}")
+                await send_half(request, response)
             case _ if callable(fault):
                 fault()
         return None
 
 
-async def send_half(request, body):
-    response = web.StreamResponse(headers={"Content-Type": "application/json", "Content-Length": str(len(body))})
-    await response.prepare(request)
-    await response.write(body[: len(body) // 2])
+def kind_of(fault):
+    """Return the key under which a fault is counted."""
+    if isinstance(fault, Canned):
+        return "canned"
+    if callable(fault):
+        return "callable"
+    return fault
+
+
+async def send_half(request, response):
+    """Send the headers of a success and half of the response's body, or of a made-up body if there is no response."""
+    if response is None:
+        body = b'{"id": "never-finished"}'
+    else:
+        body = response.body or b"{}"
+
+    stream = web.StreamResponse(headers={"Content-Type": "application/json", "Content-Length": str(len(body))})
+    await stream.prepare(request)
+    await stream.write(body[: len(body) // 2])
     while request.transport and request.transport.get_write_buffer_size():  # Aborting would discard these bytes.
         await asyncio.sleep(0.001)

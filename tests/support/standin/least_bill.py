@@ -1,4 +1,4 @@
-"""The least that a set of requests could cost."""
+"""A lower bound on what a set of requests costs, to judge fanshot's bills by."""
 
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -7,13 +7,15 @@ from .answers import generate
 from .caches import Units
 from .models import MODELS
 from .rules import Rules
-from .tokens import TRAILER, Prompt, canonical, common_tokens
+from .tokens import TOKEN_BYTES, TRAILER, Prompt, canonical, common_tokens
 
 GROUP_TOKENS = 512
 
 
 @dataclass
-class Need:
+class TokenCounts:
+    """One distinct request, and how many of its tokens it would read from and write to a perfect cache."""
+
     ids: bytes
     output_tokens: int
     read_tokens: int = 0
@@ -21,7 +23,9 @@ class Need:
 
 
 def least_bill_usd(model, requests, rules=None):
-    """A lower bound on the bill for `requests`, a list of (turns, max_tokens), from empty caches. It assumes:
+    """Return a lower bound on the bill for some requests, starting from empty caches.
+
+    The bound assumes:
 
     - Reasoning is off where it can be, there are no stop strings, nothing fails and no cache entry expires.
     - Equal requests are sent once, and those over the context limit are free.
@@ -35,56 +39,120 @@ def least_bill_usd(model, requests, rules=None):
       warm one, and otherwise pay to write again. That is an expectation, so a lucky batch can cost less.
     - A group may instead read what all of it shares from an explicit cache, whose storage takes no time.
     - A group goes uncached where that is cheaper.
+
+    Args:
+        model: The model, as "provider:name".
+        requests: A list of (turns, max_tokens), where a turn is (role, text).
+        rules: The providers' `Rules`, if they are not the default ones.
     """
-    model, rules = MODELS[model], rules or Rules()
-    needs = []
-    for turns, max_tokens in {(tuple(canonical(turns)), max_tokens) for turns, max_tokens in requests}:
-        prompt = Prompt.of(turns)
-        max_tokens = max_tokens and max(max_tokens, model.least_tokens)
-        if prompt.tokens <= rules.context_tokens:
-            output = generate(prompt.turns, max_tokens, reasons=model.least_thinking == "always", override=rules.answer)
-            needs.append(Need(prompt.ids, output.tokens))
-    needs.sort(key=lambda need: need.ids)
+    model = MODELS[model]
+    rules = rules or Rules()
+
+    counts = count_tokens(model, requests, rules)
     if rules.caching and model.cache:
-        share_prefixes(needs, model.cache)
+        share_prefixes(counts, model.cache)
 
-    no_flex = rules.rejected({"service_tier": "flex", "serviceTier": "flex"})
-    routes = [route for route in model.routes if not (route == "flex" and no_flex)]
-    head = 2 * max(GROUP_TOKENS, model.explicit_tokens or (model.cache.minimum_tokens if model.cache else 0))
-    groups = [list(group) for _, group in groupby(needs, lambda need: need.ids[:head])]
-    return sum(min(group_usd(group, model, route, rules) for route in routes) for group in groups)
+    routes = list(model.routes)
+    if "flex" in routes and rules.rejected({"service_tier": "flex", "serviceTier": "flex"}):
+        routes.remove("flex")
+
+    group_bills = []
+    for group in group_by_prefix(counts, model):
+        group_bills.append(min(group_usd(group, model, route, rules) for route in routes))
+    return sum(group_bills)
 
 
-def share_prefixes(needs, policy):
-    """In sorted order, no earlier prompt shares more with a prompt than the one just before it."""
+def count_tokens(model, requests, rules):
+    """Return the `TokenCounts` of each distinct request that fits the context, sorted by prompt."""
+    distinct_requests = {(tuple(canonical(turns)), max_tokens) for turns, max_tokens in requests}
+    counts = []
+    for turns, max_tokens in distinct_requests:
+        prompt = Prompt.of(turns)
+        if prompt.tokens > rules.context_tokens:
+            continue
+        if max_tokens:
+            max_tokens = max(max_tokens, model.least_tokens)
+        output = generate(prompt.turns, max_tokens, reasons=model.always_reasons, override=rules.answer)
+        counts.append(TokenCounts(prompt.ids, output.tokens))
+    return sorted(counts, key=lambda request: request.ids)
+
+
+def share_prefixes(counts, policy):
+    """Fill in each request's read and written tokens.
+
+    In sorted order, no earlier prompt shares more with a prompt than the one just before it.
+    """
     previously_shared = 0
-    for earlier, later in pairwise(needs):
+    for earlier, later in pairwise(counts):
         shared = common_tokens(earlier.ids, later.ids)
-        shared = shared - shared % policy.block_tokens if shared >= policy.minimum_tokens else 0
-        needs_third_use = isinstance(policy, Units) and not later.ids.startswith(earlier.ids.removesuffix(TRAILER))
-        later.read_tokens = min(shared, previously_shared) if needs_third_use else shared
+        if shared < policy.minimum_tokens:
+            shared = 0
+        shared -= shared % policy.block_tokens
+
+        later.read_tokens = shared
+        if isinstance(policy, Units) and not later.ids.startswith(earlier.ids.removesuffix(TRAILER)):
+            # Under this policy, a part of an input can first be read at its third use.
+            later.read_tokens = min(shared, previously_shared)
+
         earlier.written_tokens = max(shared - earlier.read_tokens, 0)
         previously_shared = shared
 
 
+def group_by_prefix(counts, model):
+    """Split the sorted requests into groups whose prompts start alike."""
+    prefix_tokens = GROUP_TOKENS
+    if model.explicit_tokens:
+        prefix_tokens = max(prefix_tokens, model.explicit_tokens)
+    elif model.cache:
+        prefix_tokens = max(prefix_tokens, model.cache.minimum_tokens)
+
+    groups = groupby(counts, lambda request: request.ids[: TOKEN_BYTES * prefix_tokens])
+    return [list(group) for _, group in groups]
+
+
 def group_usd(group, model, route, rules):
+    """Return the lowest bill for a group on one route."""
+    # Prices are per million tokens, so these bills are in millionths of a dollar.
     prices = model.prices(route, rules.now())
-    uncached = sum(len(need.ids) // 2 * prices.input + need.output_tokens * prices.output for need in group)
+    uncached = sum(uncached_micro_usd(request, prices) for request in group)
     if not model.policy(route):
         return uncached / 1e6
-    write = prices.write or prices.input
-    choices = [(write, rules.live_hit_rate)]
-    if route == "batch":
-        warm_write = write if rules.short_marks_stay_warm else prices.write_hour or write
-        choices = [(write, rules.cold_hit_rate), (warm_write, model.warm_hit_rate(rules))]
-    bills = [uncached, *(uncached + caching_usd(group, prices, *choice) for choice in choices)]
+
+    bills = [uncached]
+    for write_price, hit_rate in caching_choices(model, route, prices, rules):
+        bills.append(uncached + caching_micro_usd(group, prices, write_price, hit_rate))
+
     shared = common_tokens(group[0].ids, group[-1].ids)
     if rules.explicit_caching and model.explicit_tokens and shared >= model.explicit_tokens:
-        bills.append(uncached + shared * (model.routes["live"].input - len(group) * (prices.input - prices.read)))
+        creation_price = model.routes["live"].input
+        saving = len(group) * (prices.input - prices.read)
+        bills.append(uncached + shared * (creation_price - saving))
     return min(bills) / 1e6
 
 
-def caching_usd(group, prices, write, hit_rate):
-    reuse = hit_rate * prices.read + (1 - hit_rate) * write
-    discount = sum(need.read_tokens for need in group) * (prices.input - reuse)
-    return sum(need.written_tokens for need in group) * (write - prices.input) - discount
+def uncached_micro_usd(request, prices):
+    prompt_tokens = len(request.ids) // TOKEN_BYTES
+    return prompt_tokens * prices.input + request.output_tokens * prices.output
+
+
+def caching_choices(model, route, prices, rules):
+    """Return the write price and the hit rate of each way to use the automatic cache on a route."""
+    write_price = prices.write or prices.input
+    if route != "batch":
+        return [(write_price, rules.live_hit_rate)]
+
+    warm_write_price = write_price
+    if prices.write_hour and not rules.short_marks_stay_warm:
+        warm_write_price = prices.write_hour
+    return [(write_price, rules.cold_hit_rate), (warm_write_price, model.warm_hit_rate(rules))]
+
+
+def caching_micro_usd(group, prices, write_price, hit_rate):
+    """Return what caching adds to a group's uncached bill. It is negative where caching pays."""
+    written_tokens = sum(request.written_tokens for request in group)
+    surcharge = written_tokens * (write_price - prices.input)
+
+    read_tokens = sum(request.read_tokens for request in group)
+    reuse_price = hit_rate * prices.read + (1 - hit_rate) * write_price
+    discount = read_tokens * (prices.input - reuse_price)
+    return surcharge - discount

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 @dataclass
 class Shortage:
-    unit: str
+    """Why a rate limit refuses a call, and how long the client should wait."""
+
+    unit: str  # "requests" or "tokens"
     limit: int
     used: int
     wanted: int
@@ -14,15 +16,19 @@ class Shortage:
 
 
 class Bucket:
-    """Tracks what was spent rather than what is left, so that a test may change the limit at any time."""
+    """One rate limit. It tracks what was spent, not what is left, so that a test may change the limit at any time."""
 
     def __init__(self, rules, unit):
-        self.rules, self.unit = rules, unit
-        self.spent, self.drained = 0, time.monotonic()
+        self.rules = rules
+        self.unit = unit
+        self.spent = 0
+        self.drained_at = time.monotonic()
 
     @property
     def limit(self):
-        return self.rules.rpm if self.unit == "requests" else self.rules.tpm
+        if self.unit == "requests":
+            return self.rules.rpm
+        return self.rules.tpm
 
     @property
     def remaining(self):
@@ -32,23 +38,29 @@ class Bucket:
     @property
     def reset_seconds(self):
         self._drain()
-        return self._seconds(self.spent)
+        return self._seconds_to_drain(self.spent)
 
     def take(self, amount):
-        """Spends `amount`, or returns the `Shortage` that prevents it."""
+        """Spend `amount` and return None, or return the `Shortage` that prevents it."""
         if not self.limit:
             return None
-        self._drain()
-        if (excess := self.spent + amount - self.limit) > 0:
-            seconds = self._seconds(excess) if amount <= self.limit else None
-            return Shortage(self.unit, self.limit, round(self.spent), amount, seconds)
-        self.spent += amount
-        return None
 
-    def _seconds(self, amount):
+        self._drain()
+        excess = self.spent + amount - self.limit
+        if excess <= 0:
+            self.spent += amount
+            return None
+
+        wait_seconds = None
+        if amount <= self.limit:
+            wait_seconds = self._seconds_to_drain(excess)
+        return Shortage(self.unit, self.limit, round(self.spent), amount, wait_seconds)
+
+    def _seconds_to_drain(self, amount):
         return amount / self.limit * self.rules.minute_seconds
 
     def _drain(self):
         now = time.monotonic()
-        self.spent = max(self.spent - (now - self.drained) / self._seconds(1), 0)
-        self.drained = now
+        drained = (now - self.drained_at) / self._seconds_to_drain(1)
+        self.spent = max(self.spent - drained, 0)
+        self.drained_at = now

@@ -1,63 +1,103 @@
 """The models on offer, with prices in USD per million tokens."""
 
 import math
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from .caches import HOUR, Blocks, Breakpoints, Units
 
 
 @dataclass(frozen=True)
 class Prices:
+    """A model's prices on one route. A write price of 0 means that the model does not charge for such writes."""
+
     input: float
     read: float
     output: float
     write: float = 0
-    write_hour: float = 0
+    write_hour: float = 0  # For a cache entry that lasts an hour.
 
     def times(self, factor):
-        return Prices(*(price * factor for price in astuple(self)))
+        return Prices(*(price * factor for price in vars(self).values()))
 
-    def usd(self, prompt_tokens, use, output_tokens):
-        fresh_tokens = prompt_tokens - use.cached_tokens - use.written.total()
-        writes = sum(tokens * (self.write_hour if life == HOUR else self.write) for life, tokens in use.written.items())
-        return (fresh_tokens * self.input + use.cached_tokens * self.read + writes + output_tokens * self.output) / 1e6
+    def write_price(self, lifetime_seconds):
+        if lifetime_seconds == HOUR:
+            return self.write_hour
+        return self.write
+
+    def usd(self, prompt_tokens, cache_use, output_tokens):
+        """Return the cost of one request."""
+        plain = cache_use.plain_tokens(prompt_tokens) * self.input
+        reads = cache_use.cached_tokens * self.read
+        writes = sum(tokens * self.write_price(seconds) for seconds, tokens in cache_use.written_by_lifetime.items())
+        output = output_tokens * self.output
+        return (plain + reads + writes + output) / 1e6
 
 
 @dataclass(frozen=True)
 class Model:
+    """A model as one provider sells it."""
+
     name: str
     provider: str
     cache: Blocks | Breakpoints | Units | None
-    routes: dict
+    routes: dict  # The `Prices` of each route that it has: "live", "flex" or "batch".
     caches_in_batches: bool = True
     halves_off_peak: bool = False
     least_tokens: int = 1  # The lowest output limit that it takes.
-    least_thinking: str | None = None  # Where it is not the provider's usual one. "always" cannot be turned off.
+    # Its lowest setting for reasoning, where that is not the provider's usual one. "always" cannot be turned off.
+    min_thinking: str | None = None
     family: str = ""  # The maker's name for it, where a reseller has another.
     takes_temperature: bool = True
-    explicit_tokens: int | None = None  # The least that an explicit cache may hold.
-    storage_usd: float = 1.0  # An hour.
+    explicit_tokens: int | None = None  # The fewest that an explicit cache may hold. None if it has no such caches.
+    storage_usd: float = 1.0  # For a million tokens in an explicit cache, per hour.
     responses_only: bool = False
 
+    @property
+    def maker_name(self):
+        return self.family or self.name
+
+    @property
+    def always_reasons(self):
+        return self.min_thinking == "always"
+
     def is_a(self, *models):
-        return any((self.family or self.name) == model.name for model in models)
+        """Return whether this is one of the models, whoever sells it."""
+        return any(self.maker_name == model.name for model in models)
 
     def at(self, provider, name, *routes, **changes):
-        """The model as another host sells it, at the same prices."""
-        own = {route: self.routes[route] for route in routes}
-        return replace(self, **{"provider": provider, "name": name, "family": self.name, "routes": own, **changes})
+        """Return the model as another provider sells it, on these routes and at the same prices."""
+        prices = {route: self.routes[route] for route in routes}
+        resold = replace(self, provider=provider, name=name, family=self.name, routes=prices)
+        return replace(resold, **changes)
 
     def policy(self, route):
-        return self.cache if route != "batch" or self.caches_in_batches else None
+        """Return the caching policy on a route, or None if nothing is cached there."""
+        if route == "batch" and not self.caches_in_batches:
+            return None
+        return self.cache
 
     def warm_hit_rate(self, rules):
-        is_documented = self.provider != "mistral" or rules.mistral_stays_warm
-        return rules.warm_hit_rate if is_documented else rules.cold_hit_rate
+        """Return the chance that a batch reads what an earlier batch cached."""
+        if self.provider == "mistral" and not rules.mistral_stays_warm:
+            return rules.cold_hit_rate
+        return rules.warm_hit_rate
 
     def prices(self, route, now):
-        listed = self.routes[route]
-        is_peak = now.weekday() < 5 and (1 <= now.hour < 4 or 6 <= now.hour < 10)
-        return listed.times(0.5) if self.halves_off_peak and not is_peak else listed
+        """Return the prices on a route at a time in UTC."""
+        is_weekday = now.weekday() < 5
+        is_peak = is_weekday and (1 <= now.hour < 4 or 6 <= now.hour < 10)
+        if self.halves_off_peak and not is_peak:
+            return self.routes[route].times(0.5)
+        return self.routes[route]
+
+
+def at_openrouter(model, name):
+    """Return the model as OpenRouter sells it.
+
+    The host behind OpenRouter may charge other than the listed price, so only the stated cost is the bill.
+    """
+    routes = {route: model.routes[route].times(1.02) for route in ("live", "batch")}
+    return model.at("openrouter", name, routes=routes)
 
 
 MINI = Model(
@@ -109,7 +149,7 @@ SONNET = Model(
     "anthropic",
     Breakpoints(minimum_tokens=512, lookback=19),
     {"live": Prices(2.0, 0.2, 10.0, 2.5, 4.0), "batch": Prices(1.0, 0.1, 5.0, 1.25, 2.0)},
-    least_thinking="between_tools",  # Source: pydantic-ai, profiles/anthropic.py
+    min_thinking="between_tools",  # Source: pydantic-ai, profiles/anthropic.py
     takes_temperature=False,
 )
 OPUS = Model(
@@ -117,7 +157,7 @@ OPUS = Model(
     "anthropic",
     Breakpoints(minimum_tokens=512, lookback=19),
     {"live": Prices(4.0, 0.2, 20.0, 5.0, 8.0), "batch": Prices(2.0, 0.1, 10.0, 2.5, 4.0)},
-    least_thinking="always",  # Source: pydantic-ai, profiles/anthropic.py
+    min_thinking="always",  # Source: pydantic-ai, profiles/anthropic.py
     takes_temperature=False,
 )
 THINKING_FLASH = Model(
@@ -125,7 +165,7 @@ THINKING_FLASH = Model(
     "gemini",
     Blocks(block_tokens=128, minimum_tokens=4096, seconds=300),
     {"live": Prices(0.75, 0.075, 3.75)} | dict.fromkeys(["flex", "batch"], Prices(0.375, 0.0375, 1.875)),
-    least_thinking="always",  # Source of this and the next: pydantic-ai, profiles/google.py
+    min_thinking="always",  # Source of this and the next: pydantic-ai, profiles/google.py
     takes_temperature=False,
 )
 OLD_HAIKU = Model(
@@ -148,7 +188,7 @@ PRO = Model(
     None,
     {"live": Prices(30, 30, 180)} | dict.fromkeys(["flex", "batch"], Prices(15, 15, 90)),
     least_tokens=16,
-    least_thinking="always",
+    min_thinking="always",
     responses_only=True,  # Source: LiteLLM's model_prices_and_context_window.json
 )
 SMALL = Model(
@@ -169,7 +209,7 @@ OSS = Model(
     Blocks(block_tokens=128, minimum_tokens=1024, seconds=2 * HOUR),  # Source: console.groq.com/docs/prompt-caching
     {"live": Prices(0.33, 0.17, 0.71), "batch": Prices(0.165, 0.165, 0.355)},
     caches_in_batches=False,
-    least_thinking="always",
+    min_thinking="always",
 )
 TURBO = Model(
     "meta-llama/Llama-3.3-70B-Instruct-Turbo",
@@ -191,11 +231,8 @@ _RESOLD = [
     LUNA.at("azure", "prod", "live"),
     LUNA.at("azure", "gpt-4o-mini", "live"),  # A deployment keeps its name when its model is changed.
     LUNA.at("azure", "gpt-6-luna-batch", "batch"),
-    # The host behind OpenRouter may charge other than the listed price, so only the stated cost is the bill.
-    *(
-        model.at("openrouter", name, routes={route: model.routes[route].times(1.02) for route in ("live", "batch")})
-        for model, name in [(HAIKU, "anthropic/claude-haiku-5.5"), (LUNA, "openai/gpt-6-luna")]
-    ),
+    at_openrouter(HAIKU, "anthropic/claude-haiku-5.5"),
+    at_openrouter(LUNA, "openai/gpt-6-luna"),
     OSS.at("openrouter", "acme/thinker", "live"),
     OSS.at("groq", "acme/thinker", "live"),
     LLAMA.at("openrouter", "acme/plain", "live"),

@@ -1,4 +1,4 @@
-"""What the hosts refuse in a JSON Schema that they are to enforce. Each function gives the first flaw, or None."""
+"""What the hosts refuse in a JSON Schema that they are to enforce."""
 
 ANNOTATIONS = {"title", "description", "default", "$defs", "definitions"}
 NOT_AT_OPENAI = ("oneOf", "allOf", "not", "if", "uniqueItems", "minProperties", "patternProperties")
@@ -8,8 +8,8 @@ NOT_AT_CLAUDE = (
 )  # fmt: skip
 
 
-def parts(schema, *, with_definitions=True):
-    """The schema and every schema inside it."""
+def subschemas(schema, *, with_definitions=True):
+    """Yield the schema and every schema inside it."""
     yield schema
     inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *schema.get("allOf", ())]
     if "items" in schema:
@@ -17,18 +17,22 @@ def parts(schema, *, with_definitions=True):
     if with_definitions:
         inner += [*schema.get("$defs", {}).values(), *schema.get("definitions", {}).values()]
     for each in inner:
-        yield from parts(each)
+        yield from subschemas(each)
 
 
 def is_open(schema):
+    """Return whether the schema is of an object that may have properties other than those it lists."""
     return schema.get("type") == "object" and schema.get("additionalProperties") is not False
 
 
 def openai_flaw(schema):
-    """Source: OpenAI's guide to structured outputs, and its errors as users quote them."""
+    """Return the first reason that OpenAI gives to refuse the schema, or None.
+
+    Source: OpenAI's guide to structured outputs, and its errors as users quote them.
+    """
     if schema.get("type") != "object":
         return "schema must be a JSON Schema of 'type: \"object\"'."
-    for part in parts(schema):
+    for part in subschemas(schema):
         if "$ref" in part and len(part) > 1:
             return f"$ref cannot have keywords {part.keys() - {'$ref'}}."
         if is_open(part):
@@ -44,8 +48,11 @@ def openai_flaw(schema):
 
 
 def claude_flaw(schema):
-    """Source: platform.claude.com/docs/en/build-with-claude/structured-outputs/schema-rules."""
-    for part in parts(schema):
+    """Return the first reason that Anthropic gives to refuse the schema, or None.
+
+    Source: platform.claude.com/docs/en/build-with-claude/structured-outputs/schema-rules.
+    """
+    for part in subschemas(schema):
         if is_open(part):
             return "For 'object' type, 'additionalProperties' must be explicitly set to false"
         if "anyOf" in part and part.keys() - {"anyOf"} - ANNOTATIONS:
@@ -61,12 +68,21 @@ def claude_flaw(schema):
 
 
 def refers_to_itself(schema, root, path, cleared):
-    for part in parts(schema, with_definitions=False):
+    """Return whether following the schema's references leads in a circle.
+
+    Args:
+        schema: The part of `root` to start from.
+        root: The whole schema, in which references are resolved.
+        path: The references that were followed to reach `schema`.
+        cleared: The references that are known to lead to no circle. This call adds to it.
+    """
+    for part in subschemas(schema, with_definitions=False):
         reference = part.get("$ref")
         if reference is None or reference in cleared:
             continue
         if reference in path:
             return True
+
         target = root
         for step in reference.split("/")[1:]:
             target = target[step]

@@ -1,4 +1,7 @@
-"""Request shapes, taken from the official SDKs. Each is imported and built on first use, which takes seconds."""
+"""Request shapes, taken from the official SDKs. Each is imported and built on first use, which takes seconds.
+
+Every schema has a method `flaw(body)`, which returns the first `Flaw` in a request body, or None.
+"""
 
 from collections.abc import Iterator
 from enum import Enum
@@ -13,11 +16,15 @@ STRICT = ConfigDict(extra="forbid", strict=True)
 
 
 class Flaw(NamedTuple):
+    """Where a request body departs from its schema, and how."""
+
     path: str
     message: str
 
 
 class Schema:
+    """A schema from a type that pydantic can check, such as an SDK's TypedDict."""
+
     def __init__(self, shape, config=STRICT):
         self.adapter = TypeAdapter(list[shape], config=config)  # A bare TypedDict would not take a config.
 
@@ -26,20 +33,34 @@ class Schema:
             return walk(self.adapter.validate_python([body]))
         except ValidationError as error:
             first = error.errors()[0]
-            return Flaw(".".join(step for step in first["loc"] if isinstance(step, str)), first["msg"])
+            names = [step for step in first["loc"] if isinstance(step, str)]
+            return Flaw(".".join(names), first["msg"])
 
 
 def walk(value):
-    """Pydantic checks an `Iterable` only as it is drawn, and Gemini's enums take unknown values with a warning."""
+    """Return the first flaw that is left in a value that pydantic has accepted, or None.
+
+    Pydantic checks an `Iterable` only as it is drawn, and Gemini's enums take unknown values with a warning.
+    """
     if isinstance(value, Enum):
-        return None if value.name in type(value).__members__ else Flaw(type(value).__name__, f"no {value.value!r}")
-    if isinstance(value, str):
-        return None
+        if value.name in type(value).__members__:
+            return None
+        return Flaw(type(value).__name__, f"no {value.value!r}")
+
     if isinstance(value, BaseModel):
-        value = [getattr(value, name) for name in value.model_fields_set]
+        children = [getattr(value, name) for name in value.model_fields_set]
     elif isinstance(value, dict):
-        value = list(value.values())
-    return next(filter(None, map(walk, value)), None) if isinstance(value, list | Iterator) else None
+        children = value.values()
+    elif isinstance(value, list | Iterator):
+        children = value
+    else:
+        return None
+
+    for child in children:
+        flaw = walk(child)
+        if flaw:
+            return flaw
+    return None
 
 
 @cache
@@ -55,13 +76,15 @@ def openai_chat():
 
 
 def own_message_fields(message):
-    """The fields of a message that servers of open models take, and OpenAI does not."""
-    own = ("reasoning_content", "name") if message.get("role") == "tool" else ("reasoning_content",)
+    """Return the fields of a message that servers of open models take, and OpenAI does not."""
+    own = ["reasoning_content"]
+    if message.get("role") == "tool":
+        own.append("name")
     return [name for name in own if name in message]
 
 
 class WithMessageFields:
-    """OpenAI's types, but for those fields. A dialect that does not take them refuses them itself."""
+    """A schema that also allows `own_message_fields`. A dialect that does not take them refuses them itself."""
 
     def __init__(self, schema):
         self.schema = schema
@@ -70,6 +93,7 @@ class WithMessageFields:
         messages = body.get("messages")
         if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
             return self.schema.flaw(body)
+
         plain = []
         for message in messages:
             own = own_message_fields(message)
@@ -78,28 +102,41 @@ class WithMessageFields:
 
 
 class Generated:
-    """A model of a generated SDK, which ignores the keys that it does not know. They show when it is written out."""
+    """A schema from a model of a generated SDK.
+
+    Such a model ignores the keys that it does not know. They are found by writing the model out again.
+    """
 
     def __init__(self, model):
         self.model = model
 
     def flaw(self, body):
         try:
-            return lost(body, self.model.model_validate(body).model_dump(mode="json", by_alias=True, warnings=False))
+            validated = self.model.model_validate(body)
         except ValidationError as error:
-            return Flaw(".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"])
+            first = error.errors()[0]
+            return Flaw(".".join(map(str, first["loc"])), first["msg"])
+
+        kept = validated.model_dump(mode="json", by_alias=True, warnings=False)
+        return next(dropped_keys(body, kept), None)
 
 
-def lost(sent, kept):
+def dropped_keys(sent, kept):
+    """Yield a `Flaw` for each key, at any depth, that was sent and not kept."""
     if isinstance(sent, list):
-        return next(filter(None, map(lost, sent, kept)), None)
-    if isinstance(sent, dict):
-        flaws = (lost(sent[name], kept[name]) if name in kept else Flaw(name, "Extra input") for name in sent)
-        return next(filter(None, flaws), None)
-    return None
+        for sent_element, kept_element in zip(sent, kept, strict=False):
+            yield from dropped_keys(sent_element, kept_element)
+    elif isinstance(sent, dict):
+        for name in sent:
+            if name in kept:
+                yield from dropped_keys(sent[name], kept[name])
+            else:
+                yield Flaw(name, "Extra input")
 
 
 class Converse:
+    """The schema of Bedrock's Converse, from botocore's model of the service."""
+
     def __init__(self):
         from botocore.session import Session
 
@@ -109,10 +146,28 @@ class Converse:
         from botocore.validate import ParamValidator
 
         errors = ParamValidator().validate({"modelId": "any", **body}, self.shape)
-        return Flaw("body", errors.generate_report()) if errors.has_errors() else None
+        if errors.has_errors():
+            return Flaw("body", errors.generate_report())
+        return None
 
 
-converse = cache(Converse)
+@cache
+def converse():
+    return Converse()
+
+
+@cache
+def openai_completion():
+    from openai.types.completion_create_params import CompletionCreateParamsNonStreaming
+
+    return Schema(CompletionCreateParamsNonStreaming)
+
+
+@cache
+def openai_embedding():
+    from openai.types import EmbeddingCreateParams
+
+    return Schema(EmbeddingCreateParams)
 
 
 @cache

@@ -21,38 +21,53 @@ from .tokens import tokenizer
 
 
 class StandIn:
-    """Serves every provider on one loopback port, from a thread of its own, for the length of a `with` block."""
+    """A server for every provider on one loopback port. It runs in its own thread for the length of a `with` block.
+
+    The keywords are the fields of `Rules`.
+
+    Attributes:
+        rules: The `Rules`, which a test may change at any time.
+        plan: The account's `Plan`, which a test may change too.
+        calls: A `Call` for each HTTP call.
+        charges: A `Charge` for each request that was billed.
+        violations: A message for each request that broke the wire contract.
+        faults: How often each kind of fault has struck.
+        batches: Every `Batch`, oldest first.
+        files: Each `File` that is still stored, by its id.
+        explicit_caches: Every `ExplicitCache`, by its id.
+    """
 
     key = "sk-standin-Zq7vK2mX9pL4wR8tN3bY6cH1dF5gJ0sA7eU2iO9k"
 
     def __init__(self, **rules):
         self.rules = Rules(**rules)
-        self.batches, self.files = [], {}
         self._account = Account(self.key, self.rules)
         self._faults = Faults(self.rules)
         self._gateway = Gateway(self.key, self._faults)
-        self.charges, self.violations = self._account.charges, self._account.violations
-        self.plan = self._account.plan
-        self.explicit_caches = self._account.explicit_caches
-        self.calls, self.faults = self._gateway.calls, self._faults.applied
 
-        self._batch_apis = {
-            name: api(Batches(self._account, DIALECTS[name], self.batches, self.files))
-            for name, api in BATCH_APIS.items()
-        }
-        for name, dialect in DIALECTS.items():
-            routes = [
-                *Live(self._account, dialect).routes(),
-                *getattr(dialect, "more_routes", lambda key: ())(self.key),
-            ]
-            routes += self._batch_apis[name].routes() if name in BATCH_APIS else []
-            routes += GeminiCaches(self._account, dialect).routes() if hasattr(dialect, "caches_path") else []
-            self._gateway.mount(dialect, routes)
+        self.plan = self._account.plan
+        self.calls = self._gateway.calls
+        self.charges = self._account.charges
+        self.violations = self._account.violations
+        self.faults = self._faults.applied
+        self.batches = []
+        self.files = {}
+        self.explicit_caches = self._account.explicit_caches
+
+        self._batch_apis = {}
+        for name, api_class in BATCH_APIS.items():
+            batches = Batches(self._account, DIALECTS[name], self.batches, self.files)
+            self._batch_apis[name] = api_class(batches)
+
+        for dialect in DIALECTS.values():
+            self._gateway.mount(dialect, self._routes(dialect))
 
     def __enter__(self):
         listener = socket.create_server(("127.0.0.1", 0))
-        self._origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        port = listener.getsockname()[1]
+        self._origin = f"http://127.0.0.1:{port}"
         self._folder = tempfile.TemporaryDirectory()
+
         started = Future()
         self._thread = threading.Thread(target=asyncio.run, args=[self._serve(listener, started)], daemon=True)
         self._thread.start()
@@ -67,7 +82,7 @@ class StandIn:
             raise RuntimeError("The stand-in itself failed.") from self._gateway.crashes[0]
 
     def url(self, provider):
-        """The base URL. Asking also loads the provider's SDK, so that no call with a short timeout waits for that."""
+        """Return a provider's base URL, and load its SDK, so that no call with a short timeout waits for that."""
         tokenizer()
         if self.rules.validate:
             DIALECTS[provider].schema()
@@ -75,42 +90,63 @@ class StandIn:
 
     @property
     def env(self):
-        """Whatever the machine's own settings and credentials are, these lead to the stand-in alone."""
-        keys = {
-            getattr(dialect, "key_variable", f"{name.upper()}_API_KEY"): self.key for name, dialect in DIALECTS.items()
-        }
-        keys["GOOGLE_APPLICATION_CREDENTIALS"] = vertex.service_account(self._folder.name, self._url("vertex"))
-        clouds = {name: value for dialect in DIALECTS.values() for name, value in getattr(dialect, "env", {}).items()}
-        return keys | clouds | {dialect.url_variable: self._url(name) for name, dialect in DIALECTS.items()}
+        """The environment variables that lead to the stand-in alone, whatever the machine's own settings are."""
+        variables = {}
+        for name, dialect in DIALECTS.items():
+            variables[dialect.key_variable] = self.key
+            variables[dialect.url_variable] = self._url(name)
+            variables |= dialect.env()
+
+        key_file = vertex.write_service_account(self._folder.name, self._url("vertex"))
+        variables[DIALECTS["vertex"].key_variable] = key_file
+        return variables
 
     @property
     def bill_usd(self):
+        """The cost so far of all requests and explicit caches."""
         return math.fsum(each.usd for each in [*self.charges, *self.explicit_caches.values()])
 
     def advance(self, seconds):
-        """Moves the caches' clock. Batches and rate limits keep to real time."""
+        """Move the caches' clock forward. Batches and rate limits keep to real time."""
         self._account.cache.skipped_seconds += seconds
 
     def inject(self, step, fault, times=1, after=False, skip=0):
-        """Lets `skip` calls of a step pass, then spoils `times` of them, before or `after` the provider acts.
+        """Make some of the coming calls go wrong.
 
-        A fault is a status, "reset", "stall", "cut", "blank", a `Canned` response, or a function to call before
-        the connection is aborted.
+        Args:
+            step: The kind of call, one of `faults.STEPS`.
+            fault: An HTTP status, a `Canned` response, "reset" (abort the connection), "stall" (never answer), "cut"
+                (send half of the body), "blank" (send only newlines), or a function to call before aborting.
+            times: How many calls go wrong.
+            after: Whether the provider acts on the call before the fault strikes.
+            skip: How many calls pass first.
         """
         self._faults.inject(step, fault, times, after, skip)
 
     def add_foreign_batch(self, provider, size):
-        """Adds a batch of somebody else's, which runs like any other but is neither billed nor queued."""
+        """Add a batch of somebody else's, which runs like any other but is neither billed nor queued."""
         return self._batch_apis[provider].add_foreign(size)
+
+    def _routes(self, dialect):
+        routes = list(Live(self._account, dialect).routes())
+        routes += dialect.extra_routes(self.key)
+        if dialect.name in self._batch_apis:
+            routes += self._batch_apis[dialect.name].routes()
+        if dialect.caches_path:
+            routes += GeminiCaches(self._account, dialect).routes()
+        return routes
 
     def _url(self, provider):
         return f"{self._origin}/{provider}{DIALECTS[provider].url_suffix}"
 
     async def _serve(self, listener, started):
-        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+        """Serve until stopped. The future `started` receives the function with which another thread stops it."""
+        loop = asyncio.get_running_loop()
+        stopping = asyncio.Event()
         runner = web.AppRunner(self._gateway.app, access_log=None, shutdown_timeout=0.001)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=4096).start()
         started.set_result(lambda: loop.call_soon_threadsafe(stopping.set))
+
         await stopping.wait()
         await runner.cleanup()

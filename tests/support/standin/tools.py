@@ -1,23 +1,32 @@
 """Tool calls: how an earlier one reads in a prompt, and how a test makes a model call one."""
 
 import json
+from typing import NamedTuple
 
-_MARK = "<call>"
-IMAGE = "[image]"
+CALL_PREFIX = "<call>"
+IMAGE = "[image]"  # The text that an image counts as in a prompt.
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: object
 
 
 def calling(name, arguments):
-    """The answer of a model that calls this function. Each dialect writes it as a call in its own form."""
-    return _MARK + json.dumps([name, arguments])
+    """Return the answer of a model that calls this function. Each dialect writes it as a call in its own form."""
+    return CALL_PREFIX + json.dumps([name, arguments])
 
 
 def call_in(output):
-    """The function's name and its arguments, if the model made a call and ended it."""
-    if output.capped or not (output.text or "").startswith(_MARK):
+    """Return the `ToolCall` that the model made, or None if it made none or did not finish it."""
+    if output.capped or not output.text or not output.text.startswith(CALL_PREFIX):
         return None
-    return json.loads(output.text.removeprefix(_MARK))
+    name, arguments = json.loads(output.text.removeprefix(CALL_PREFIX))
+    return ToolCall(name, arguments)
 
 
-def spelt(name, arguments):
-    """An earlier call as the model reads it."""
-    return f"{name}({arguments if isinstance(arguments, str) else json.dumps(arguments)})"
+def call_text(name, arguments):
+    """Return the text that an earlier call counts as in a prompt."""
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments)
+    return f"{name}({arguments})"

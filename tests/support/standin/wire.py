@@ -1,21 +1,25 @@
-"""Small things that every provider's HTTP surface needs."""
+"""The parts of HTTP and JSON that all providers share: routes, errors, ids, times and pages."""
 
 import json
 import math
 import secrets
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from aiohttp import web
 
 RAW_BODY = web.RequestKey("raw_body", bytes)
+DAY = 86_400
 
 
 class Route(NamedTuple):
+    """One endpoint of a provider."""
+
     method: str
     path: str
-    step: str | None
+    step: str | None  # The kind of call, by which tests find it in the log and inject faults.
     handler: Callable  # async (request, parsed body) -> JSON value or response
     needs_key: bool = True
     takes_faults: bool = True
@@ -26,7 +30,9 @@ class ApiError(Exception):
 
     def __init__(self, status, body, headers=None):
         super().__init__(status, body)
-        self.status, self.body, self.headers = status, body, dict(headers or {})
+        self.status = status
+        self.body = body
+        self.headers = dict(headers or {})
 
     def response(self):
         return json_response(self.body, self.status, self.headers)
@@ -37,6 +43,7 @@ def dump(value):
 
 
 def parse(data):
+    """Return the JSON value in `data`, or None if it is not JSON."""
     try:
         return json.loads(data)
     except (ValueError, RecursionError):
@@ -44,7 +51,21 @@ def parse(data):
 
 
 def split_lines(data):
-    return data.removesuffix(b"\n").split(b"\n") if data else []
+    if not data:
+        return []
+    return data.removesuffix(b"\n").split(b"\n")
+
+
+def join_lines(lines):
+    return b"".join(line + b"\n" for line in lines)
+
+
+def parse_lines(data):
+    return [parse(line) for line in split_lines(data)]
+
+
+def dump_lines(values):
+    return join_lines(map(dump, values))
 
 
 def json_response(value, status=200, headers=None):
@@ -58,20 +79,60 @@ def new_id(prefix=""):
 
 
 def rfc3339(timestamp):
-    return timestamp and datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    if timestamp is None:
+        return None
+    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def whole_seconds(timestamp):
+    if timestamp is None:
+        return None
+    return int(timestamp)
 
 
 def hint_seconds(seconds):
-    """Providers round a wait up to whole seconds. Shorter waits keep their fraction, or tests would crawl."""
-    return str(math.ceil(seconds)) if seconds >= 1 else f"{math.ceil(seconds * 1000) / 1000:g}"
+    """Return a wait as a provider states it, in whole seconds. Shorter waits keep a fraction, or tests would crawl."""
+    if seconds >= 1:
+        return str(math.ceil(seconds))
+    milliseconds = math.ceil(seconds * 1000)
+    return f"{milliseconds / 1000:g}"
 
 
-def page(dialect, items, after, size, largest):
-    """Up to `size` items that follow the id `after`, and whether there are more."""
-    if not str(size).isdigit() or not 1 <= int(size) <= largest:
-        raise dialect.error(400, f"The page size must be between 1 and {largest}.")
-    ids = [item.id for item in items]
-    if after and after not in ids:
-        raise dialect.error(400, f"The pagination cursor '{after}' is not valid.")
-    rest = items[ids.index(after) + 1 :] if after else items
-    return rest[: int(size)], len(rest) > int(size)
+@dataclass
+class Page:
+    """One page of a list of things that have an `id`."""
+
+    items: list
+    has_more: bool
+
+    @property
+    def first_id(self):
+        if not self.items:
+            return None
+        return self.items[0].id
+
+    @property
+    def last_id(self):
+        if not self.items:
+            return None
+        return self.items[-1].id
+
+    @property
+    def next_cursor(self):
+        if not self.has_more:
+            return None
+        return self.last_id
+
+
+def take_page(dialect, items, after, size, max_size):
+    """Return the `Page` of up to `size` items that follow the id `after`. The size may be a query's text."""
+    if not str(size).isdigit() or not 1 <= int(size) <= max_size:
+        raise dialect.error(400, f"The page size must be between 1 and {max_size}.")
+    size = int(size)
+
+    if after:
+        ids = [item.id for item in items]
+        if after not in ids:
+            raise dialect.error(400, f"The pagination cursor '{after}' is not valid.")
+        items = items[ids.index(after) + 1 :]
+    return Page(items[:size], has_more=len(items) > size)

@@ -1,4 +1,8 @@
-"""Each provider's spelling: a dialect for requests, replies and errors, and a batch API where it has one."""
+"""Each provider's dialect for requests, replies and errors, and its batch API where it has one.
+
+Read `dialect` first, and then `openai` and `openai_batches`. Anthropic, Gemini and Bedrock have dialects of their own,
+and Vertex serves the first two. Every other provider's file holds only its departures from OpenAI.
+"""
 
 from .anthropic import Anthropic
 from .anthropic_batches import AnthropicBatches
@@ -16,7 +20,7 @@ from .together import Together, TogetherBatches
 from .vertex import Vertex
 from .xai import Xai, XaiBatches
 
-_APIS = {
+_BATCH_API_BY_DIALECT = {
     OpenAIWithResponses: OpenAIBatches,
     DeepSeek: None,
     Anthropic: AnthropicBatches,
@@ -30,5 +34,5 @@ _APIS = {
     Together: TogetherBatches,
     Xai: XaiBatches,
 }
-DIALECTS = {dialect.name: dialect() for dialect in _APIS}
-BATCH_APIS = {dialect.name: api for dialect, api in _APIS.items() if api}
+DIALECTS = {dialect.name: dialect() for dialect in _BATCH_API_BY_DIALECT}
+BATCH_APIS = {dialect.name: api for dialect, api in _BATCH_API_BY_DIALECT.items() if api}

@@ -1,35 +1,38 @@
 """DeepSeek's departures from OpenAI."""
 
 from .. import schemas
-from ..account import Ask
+from ..account import ParsedRequest
 from .openai import OpenAI
 
 
 class DeepSeek(OpenAI):
     name = "deepseek"
-    url_variable, url_suffix = "DEEPSEEK_BASE_URL", ""
-    complete_path, model_path = "/chat/completions", None
+    url_variable = "DEEPSEEK_BASE_URL"
+    url_suffix = ""
+    complete_path = "/chat/completions"
+    model_path = None
     schema = staticmethod(schemas.deepseek_chat)
-    most_stops = 16
+    max_stops = 16
 
     def read(self, body, model, route):
         if any(message["role"] == "developer" for message in body["messages"]):
-            raise self.error(
-                400, "messages: unknown variant `developer`, expected one of `system`, `user`, `assistant`"
-            )
-        reasons = body.get("thinking", {}).get("type") != "disabled"
-        return Ask(model, route, self.read_prompt(body), body.get("max_tokens"), reasons, **self.read_sampling(body))
+            message = "messages: unknown variant `developer`, expected one of `system`, `user`, `assistant`"
+            raise self.error(400, message)
 
-    def write(self, ask, use, output):
-        reply = super().write(ask, use, output)
-        reply["usage"]["prompt_cache_hit_tokens"] = use.cached_tokens
-        reply["usage"]["prompt_cache_miss_tokens"] = ask.prompt.tokens - use.cached_tokens
+        reasons = body.get("thinking", {}).get("type") != "disabled"
+        prompt = self.read_prompt(body)
+        return ParsedRequest(model, route, prompt, body.get("max_tokens"), reasons, **self.read_sampling(body))
+
+    def write(self, parsed, cache_use, output):
+        reply = super().write(parsed, cache_use, output)
+        reply["usage"]["prompt_cache_hit_tokens"] = cache_use.cached_tokens
+        reply["usage"]["prompt_cache_miss_tokens"] = parsed.prompt.tokens - cache_use.cached_tokens
         if output.reasoning_tokens:
             reply["choices"][0]["message"]["reasoning_content"] = " ".join(["so"] * output.reasoning_tokens)
         return reply
 
     def error(self, status, message, code=None, param=None, kind="invalid_request_error", headers=None):
-        """Its errors name no field, and their code tells nothing."""
+        """Return an error, which names no field and always has the same code."""
         return super().error(status, message, "invalid_request_error", kind=kind)
 
     def bad_key(self, sent):
@@ -41,8 +44,8 @@ class DeepSeek(OpenAI):
     def unknown_model(self, name):
         return self.error(400, "Model Not Exist")
 
-    def overflow(self, ask, limit):
-        return self.overflow_with_output(ask, limit)
+    def check_length(self, parsed, limit):
+        self.check_length_with_output(parsed, limit)
 
     def throttled(self, shortage):
         return self.error(429, "Rate Limit Reached", kind="rate_limit_error")

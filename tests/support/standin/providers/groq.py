@@ -1,60 +1,68 @@
 """Groq's departures from OpenAI. Source, unless another is named: console.groq.com/docs."""
 
 from .. import schemas
-from ..account import Ask
-from ..wire import page
+from ..account import ParsedRequest
+from ..wire import take_page
 from .openai import OpenAI
 from .openai_batches import OpenAIBatches
 from .openai_objects import batch_object
 
-REQUESTS_A_DAY = 120
+REQUESTS_PER_DAY = 120
 
 
 class Groq(OpenAI):
     name = "groq"
-    url_variable, url_suffix = "GROQ_BASE_URL", ""
-    complete_path, model_path = "/openai/v1/chat/completions", None
+    url_variable = "GROQ_BASE_URL"
+    url_suffix = ""
+    complete_path = "/openai/v1/chat/completions"
+    model_path = None
     schema = staticmethod(schemas.groq_chat)
 
     def read(self, body, model, route):
-        reasons, effort = model.least_thinking == "always", body.get("reasoning_effort")
-        if effort == "none" and reasons:  # Source: pydantic-ai, profiles/groq.py
+        reasons = model.always_reasons
+        if reasons and body.get("reasoning_effort") == "none":  # Source: pydantic-ai, profiles/groq.py
             raise self.error(400, "`reasoning_effort` must be one of `low`, `medium`, or `high`")
-        for field in ("logprobs", *(() if reasons else ["reasoning_effort"])):
+
+        unsupported_fields = ["logprobs"]
+        if not reasons:
+            unsupported_fields.append("reasoning_effort")
+        for field in unsupported_fields:
             if field in body:
                 raise self.error(400, f"`{field}` is not supported with this model", param=field)
-        prompt, sampling = self.read_prompt(body), self.read_sampling(body)
-        return Ask(model, route, prompt, body.get("max_completion_tokens"), reasons, **sampling)
+
+        prompt = self.read_prompt(body)
+        sampling = self.read_sampling(body)
+        return ParsedRequest(model, route, prompt, body.get("max_completion_tokens"), reasons, **sampling)
 
     def failure(self, status):
-        """498 says that the flex tier has no capacity. Source: the guide to flex processing."""
-        return (
-            self.error(498, "Flex tier capacity exceeded", "capacity_exceeded")
-            if status == 498
-            else super().failure(status)
-        )
+        if status == 498:  # Source: the guide to flex processing.
+            return self.error(498, "Flex tier capacity exceeded", "capacity_exceeded")
+        return super().failure(status)
 
     def no_credit(self):
         return self.error(
             400, "Organization has blocked API access because a spend alert was met.", "blocked_api_access"
         )
 
-    def overflow(self, ask, limit):
-        too_long = self.error(400, "Please reduce the length of the messages or completion.", param="messages")
-        return too_long if ask.prompt.tokens > limit else None
+    def too_long(self, parsed, limit):
+        return self.error(400, "Please reduce the length of the messages or completion.", param="messages")
 
     def limit_headers(self, bucket):
-        """Those on requests are by the day. Source: the guide to rate limits."""
-        daily = {"x-ratelimit-limit-requests": REQUESTS_A_DAY, "x-ratelimit-remaining-requests": REQUESTS_A_DAY - 1}
-        return daily if bucket.unit == "requests" else super().limit_headers(bucket)
+        """Return the headers, in which requests are counted by the day. Source: the guide to rate limits."""
+        if bucket.unit != "requests":
+            return super().limit_headers(bucket)
+        return {"x-ratelimit-limit-requests": REQUESTS_PER_DAY, "x-ratelimit-remaining-requests": REQUESTS_PER_DAY - 1}
 
 
 class GroqBatches(OpenAIBatches):
-    root, max_bytes = "/openai/v1", 100_000_000  # Source: its SDK, resources/files.py
+    """Groq's batches, which need a paid plan and are listed two to a page."""
 
-    def receive(self, request, form, purpose):
+    root = "/openai/v1"
+    max_bytes = 100_000_000  # Source: its SDK, resources/files.py
+
+    async def upload(self, request, form):
         self.require_plan()
-        return super().receive(request, form, purpose)
+        return await super().upload(request, form)
 
     async def list_files(self, request, body):
         self.require_plan()
@@ -64,7 +72,9 @@ class GroqBatches(OpenAIBatches):
         if not self.account.plan.has_batches:
             raise self.dialect.error(403, "Not available for your plan", "not_available_for_plan")
 
-    async def list(self, request, body):
-        batches, more = page(self.dialect, self.batches.listed(), request.query.get("cursor"), 2, 100)
-        paging = {"next_cursor": batches[-1].id} if more else {}
-        return {"object": "list", "data": list(map(batch_object, batches)), "paging": paging}
+    async def list_batches(self, request, body):
+        page = take_page(self.dialect, self.batches.listed(), request.query.get("cursor"), size=2, max_size=100)
+        paging = {}
+        if page.has_more:
+            paging["next_cursor"] = page.next_cursor
+        return {"object": "list", "data": [batch_object(batch) for batch in page.items], "paging": paging}

@@ -3,48 +3,55 @@
 import re
 
 from .. import schemas
-from ..account import Ask
+from ..account import ParsedRequest
 from ..batches import Batch
 from ..models import MISTRAL_EMBEDDER
-from ..wire import ApiError, Route, new_id, parse, split_lines
+from ..wire import ApiError, new_id, whole_seconds
 from .openai import OpenAI
-from .openai_batches import OpenAIBatches
+from .openai_batches import OpenAIBatches, keys_and_bodies
 from .plain_endpoints import Embeddings
 
-OWN_PARAMETERS = ("page", "page_size", "created_by_me", "order_by")  # Any other is a filter on metadata.
+LIST_PARAMETERS = ("page", "page_size", "created_by_me", "order_by")  # Any other is a filter on metadata.
 STATUSES = {None: "RUNNING", "completed": "SUCCESS", "expired": "TIMEOUT_EXCEEDED", "cancelled": "CANCELLED"}
 
 
 class MistralEmbeddings(Embeddings):
-    name, embedder, size_field = "mistral", MISTRAL_EMBEDDER, "output_dimension"
+    name = "mistral"
+    embedder = MISTRAL_EMBEDDER
+    size_field = "output_dimension"
     schema = staticmethod(schemas.mistral_embedding)
 
 
 class Mistral(OpenAI):
-    others = (MistralEmbeddings(),)
-    name, url_variable = "mistral", "MISTRAL_BASE_URL"
+    other_endpoints = (MistralEmbeddings(),)
+    name = "mistral"
+    url_variable = "MISTRAL_BASE_URL"
     schema = staticmethod(schemas.mistral_chat)
 
     def read(self, body, model, route):
-        if body["messages"][-1]["role"] == "assistant" and not body["messages"][-1].get("prefix"):
-            raise self.error(400, "Expected last role User or Tool (or Assistant with prefix True) for serving")
-        for message in body["messages"]:
-            for call in message.get("tool_calls", ()):
-                if not re.fullmatch("[a-zA-Z0-9]{9}", call["id"]):  # Source: github.com/karthink/gptel/issues/1203
-                    raise self.error(
-                        400, f"Tool call id was {call['id']} but must be a-z, A-Z, 0-9, with a length of 9."
-                    )
+        self.check_messages(body["messages"])
         if body.get("temperature") == 0 and body.get("top_p") != 1:
             raise self.error(400, "top_p must be 1 when using greedy sampling.")
-        reasons, prompt = body.get("reasoning_effort") == "high", self.read_prompt(body)
-        cache_key = body.get("prompt_cache_key")
-        return Ask(
-            model, route, prompt, body.get("max_tokens"), reasons, cache_key=cache_key, **self.read_sampling(body)
-        )
 
-    def write(self, ask, use, output):
-        """A model that thinks answers with a list of parts. Source: pydantic-ai's recordings."""
-        reply = super().write(ask, use, output)
+        reasons = body.get("reasoning_effort") == "high"
+        prompt = self.read_prompt(body)
+        parsed = ParsedRequest(model, route, prompt, body.get("max_tokens"), reasons, **self.read_sampling(body))
+        parsed.cache_key = body.get("prompt_cache_key")
+        return parsed
+
+    def check_messages(self, messages):
+        if messages[-1]["role"] == "assistant" and not messages[-1].get("prefix"):
+            raise self.error(400, "Expected last role User or Tool (or Assistant with prefix True) for serving")
+
+        for message in messages:
+            for call in message.get("tool_calls", ()):
+                if not re.fullmatch("[a-zA-Z0-9]{9}", call["id"]):  # Source: github.com/karthink/gptel/issues/1203
+                    reason = f"Tool call id was {call['id']} but must be a-z, A-Z, 0-9, with a length of 9."
+                    raise self.error(400, reason)
+
+    def write(self, parsed, cache_use, output):
+        """Return the reply, whose content is a list of parts if the model thinks. Source: pydantic-ai's recordings."""
+        reply = super().write(parsed, cache_use, output)
         if output.reasoning_tokens:
             thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Let me see."}]}
             reply["choices"][0]["message"]["content"] = [thinking, {"type": "text", "text": output.text or ""}]
@@ -66,73 +73,88 @@ class Mistral(OpenAI):
         flaw = {"type": "extra_forbidden", "loc": ["body", field], "msg": "Extra inputs are not permitted"}
         return self.error(422, {"detail": [flaw]})
 
-    def overflow(self, ask, limit):
-        message = f"Prompt contains {ask.prompt.tokens} tokens, too large for model with {limit} maximum context length"
-        return self.error(400, message, "3051") if ask.prompt.tokens > limit else None
+    def too_long(self, parsed, limit):
+        tokens = parsed.prompt.tokens
+        message = f"Prompt contains {tokens} tokens, too large for model with {limit} maximum context length"
+        return self.error(400, message, "3051")
 
     def limit_headers(self, bucket):
-        unit = {"requests": "req", "tokens": "tokens"}[bucket.unit]
-        return {f"x-ratelimit-{name}-{unit}-minute": getattr(bucket, name) for name in ("limit", "remaining")}
+        unit = bucket.unit
+        if unit == "requests":
+            unit = "req"
+        return {
+            f"x-ratelimit-limit-{unit}-minute": bucket.limit,
+            f"x-ratelimit-remaining-{unit}-minute": bucket.remaining,
+        }
 
 
 class MistralBatches(OpenAIBatches):
+    """Mistral's batches, which it calls jobs. The job names the model, and its lines need not."""
+
     def routes(self):
-        files = [route for route in super().routes() if "/files" in route.path]
-        return [
-            *files,
-            Route("POST", "/v1/batch/jobs", "create", self.create),
-            Route("GET", "/v1/batch/jobs", "list", self.list),
-            Route("GET", "/v1/batch/jobs/{id}", "check", self.check),
-            Route("POST", "/v1/batch/jobs/{id}/cancel", "cancel", self.cancel),
-        ]
+        return self.file_routes() + self.batch_routes("/batch/jobs")
 
     async def list_files(self, request, body):
-        files = [file for file in self.batches.own_files() if request.query.get("search", "") in file.name]
-        return numbered([{"id": file.id, "filename": file.name} for file in files], request.query)
+        search = request.query.get("search", "")
+        files = [{"id": file.id, "filename": file.name} for file in self.batches.own_files() if search in file.name]
+        return numbered_page(files, request.query)
 
     async def create(self, request, body):
         self.account.require_credit(self.dialect)
-        self.account.check(self.dialect, schemas.mistral_job, body)
-        model, [file_id] = self.account.model(self.dialect, body["model"]), body["input_files"]
-        lines = list(map(parse, split_lines(self.batches.find_file(file_id).data)))
-        keys, bodies = [line["custom_id"] for line in lines], [line["body"] for line in lines]
-        batch = Batch("mistral", new_id(), keys, bodies, dict(body), self.publish)
-        others = {other.complete_path: other for other in self.dialect.others}
-        self.batches.prepare(batch, model.name, others.get(body["endpoint"]))
-        return job(self.batches.add(batch))
+        self.account.check_shape(self.dialect, schemas.mistral_job, body)
+        model = self.account.find_model(self.dialect, body["model"])
 
-    async def list(self, request, body):
-        wanted = {name: value for name, value in request.query.items() if name not in OWN_PARAMETERS}
-        jobs = [job(batch) for batch in self.batches.listed() if wanted.items() <= batch.details["metadata"].items()]
-        return numbered(jobs, request.query)
+        [file_id] = body["input_files"]
+        keys, bodies = keys_and_bodies(self.read_lines(file_id))
+        batch = Batch("mistral", new_id(), keys, bodies, dict(body), self.publish)
+        self.batches.prepare(batch, model.name, body["endpoint"])
+        self.batches.add(batch)
+        return job_object(batch)
+
+    async def list_batches(self, request, body):
+        wanted_metadata = {name: value for name, value in request.query.items() if name not in LIST_PARAMETERS}
+        jobs = []
+        for batch in self.batches.listed():
+            if wanted_metadata.items() <= batch.details["metadata"].items():
+                jobs.append(job_object(batch))
+        return numbered_page(jobs, request.query)
 
     async def check(self, request, body):
-        return job(self.batches.find(request.match_info["id"]))
+        return job_object(self.find(request))
 
     async def cancel(self, request, body):
-        self.batches.cancel(batch := self.batches.find(request.match_info["id"]))
-        return job(batch)
+        batch = self.find(request)
+        self.batches.cancel(batch)
+        return job_object(batch)
 
 
-def numbered(entries, query):
-    number, size = int(query.get("page", 0)), int(query.get("page_size", 100))
-    return {"object": "list", "data": entries[number * size :][:size], "total": len(entries)}
+def numbered_page(entries, query):
+    size = int(query.get("page_size", 100))
+    start = int(query.get("page", 0)) * size
+    return {"object": "list", "data": entries[start : start + size], "total": len(entries)}
 
 
-def job(batch):
-    details, ran = batch.details, sum(result is not None for _, result in batch.results)
+def job_object(batch):
+    details = batch.details
+    status = STATUSES[batch.outcome]
+    if batch.cancelled_at and not batch.outcome:
+        status = "CANCELLATION_REQUESTED"
+
     return {
         "id": batch.id,
         "object": "batch",
-        **{name: details[name] for name in ("input_files", "endpoint", "model", "metadata")},
-        "status": "CANCELLATION_REQUESTED" if batch.cancelled_at and not batch.outcome else STATUSES[batch.outcome],
+        "input_files": details["input_files"],
+        "endpoint": details["endpoint"],
+        "model": details["model"],
+        "metadata": details["metadata"],
+        "status": status,
         "errors": [],
         "output_file": details.get("output_file_id"),
         "error_file": details.get("error_file_id"),
         "created_at": int(batch.created_at),
-        "completed_at": batch.ended_at and int(batch.ended_at),
+        "completed_at": whole_seconds(batch.ended_at),
         "total_requests": batch.size,
-        "completed_requests": ran,
+        "completed_requests": batch.successes + batch.failures,
         "succeeded_requests": batch.successes,
-        "failed_requests": ran - batch.successes,
+        "failed_requests": batch.failures,
     }

@@ -1,27 +1,34 @@
-"""How OpenAI refuses."""
+"""OpenAI's errors and rate-limit headers."""
 
 import math
 
 from ..models import LUNA, PLAIN
 from ..wire import ApiError, hint_seconds
+from .dialect import Dialect, bearer_token
 
 
 def duration(seconds):
+    """Return a time as OpenAI writes it, such as "20ms", "1.5s" or "6m0s"."""
     milliseconds = math.ceil(seconds * 1000)
     if milliseconds < 1000:
         return f"{milliseconds}ms"
+
     minutes, milliseconds = divmod(milliseconds, 60_000)
-    return f"{minutes}m" * bool(minutes) + f"{milliseconds / 1000:g}s"
+    seconds_text = f"{milliseconds / 1000:g}s"
+    if minutes:
+        return f"{minutes}m{seconds_text}"
+    return seconds_text
 
 
-class OpenAIErrors:
+class OpenAIErrors(Dialect):
+    """The half of OpenAI's dialect that refuses requests."""
+
     def error(self, status, message, code=None, param=None, kind="invalid_request_error", headers=None):
         return ApiError(status, {"error": {"message": message, "type": kind, "param": param, "code": code}}, headers)
 
     def authenticate(self, request, key):
-        sent = request.headers.get("Authorization", "")
-        if sent != f"Bearer {key}":
-            raise self.bad_key(sent.removeprefix("Bearer "))
+        if request.headers.get("Authorization") != f"Bearer {key}":
+            raise self.bad_key(bearer_token(request))
 
     def bad_key(self, sent):
         return self.error(401, f"Incorrect API key provided: {sent}.", "invalid_api_key")
@@ -53,32 +60,36 @@ class OpenAIErrors:
             return self.error(status, "The server had an error while processing your request.", kind="server_error")
         return self.error(status, "The request was refused.")
 
-    def overflow(self, ask, limit):
-        tokens = ask.prompt.tokens
-        if ask.model is PLAIN:
-            return self.overflow_with_output(ask, limit, code=400, kind="BadRequestError")
-        if tokens <= limit:
-            return None
-        if ask.model.is_a(LUNA):
+    def check_length(self, parsed, limit):
+        if parsed.model is PLAIN:
+            self.check_length_with_output(parsed, limit, code=400, kind="BadRequestError")
+        else:
+            super().check_length(parsed, limit)
+
+    def check_length_with_output(self, parsed, limit, **error_fields):
+        """Check that the prompt and the output limit together fit the context, as some servers require."""
+        tokens = parsed.prompt.tokens
+        output_tokens = parsed.max_tokens or 0
+        if tokens + output_tokens > limit:
+            message = (
+                f"This model's maximum context length is {limit} tokens. However, you requested "
+                f"{tokens + output_tokens} tokens ({tokens} in the messages, {output_tokens} in the completion). "
+                "Please reduce the length of the messages or completion."
+            )
+            raise self.error(400, message, **error_fields)
+
+    def too_long(self, parsed, limit):
+        tokens = parsed.prompt.tokens
+        if parsed.model.is_a(LUNA):
             start = f"Input tokens exceed the configured limit of {limit} tokens. Your"
         else:
             start = f"This model's maximum context length is {limit} tokens. However, your"
         message = f"{start} messages resulted in {tokens} tokens. Please reduce the length of the messages."
         return self.error(400, message, "context_length_exceeded", "messages")
 
-    def overflow_with_output(self, ask, limit, **labels):
-        tokens, cap = ask.prompt.tokens, ask.max_tokens or 0
-        if tokens + cap <= limit:
-            return None
-        message = (
-            f"This model's maximum context length is {limit} tokens. However, you requested {tokens + cap} tokens "
-            f"({tokens} in the messages, {cap} in the completion). "
-            "Please reduce the length of the messages or completion."
-        )
-        return self.error(400, message, **labels)
-
     def throttled(self, shortage):
-        unit, seconds = shortage.unit, shortage.seconds
+        unit = shortage.unit
+        seconds = shortage.seconds
         scope = f"in organization org-standin on {unit} per min ({unit[0].upper()}PM): Limit {shortage.limit}"
         if seconds is None:
             message = (
@@ -86,6 +97,7 @@ class OpenAIErrors:
                 "The input or output tokens must be reduced in order to run successfully."
             )
             return self.error(429, message, "rate_limit_exceeded", kind=unit)
+
         message = (
             f"Rate limit reached {scope}, Used {shortage.used}, Requested {shortage.wanted}. "
             f"Please try again in {duration(seconds)}."

@@ -1,8 +1,10 @@
 """The objects that OpenAI's file and batch endpoints take and return."""
 
-from ..wire import ApiError, new_id
+from ..wire import DAY, ApiError, new_id, whole_seconds
 
-ENDPOINT = "/v1/chat/completions"
+CHAT_ENDPOINT = "/v1/chat/completions"
+BATCH_ENDPOINTS = (CHAT_ENDPOINT, "/v1/responses", "/v1/completions", "/v1/embeddings")
+LINE_SHAPE = {"custom_id": str, "method": str, "url": str, "body": dict}
 
 
 def batch_error(code, message, line=None):
@@ -10,40 +12,45 @@ def batch_error(code, message, line=None):
 
 
 def line_flaw(lines, endpoint):
-    """The first thing in an input file that fails the whole batch, if any does."""
+    """Return the error for the first thing in an input file that fails the whole batch, or None."""
     if not lines:
         return batch_error("empty_file", "The input file is empty.")
-    seen = set()
+
+    seen_ids = set()
     for number, line in enumerate(lines, 1):
         if not line:
             return batch_error("invalid_json_line", "This line is not parseable as valid JSON.", number)
+
         shape = {name: type(value) for name, value in line.items()}
-        if shape != {"custom_id": str, "method": str, "url": str, "body": dict} or line["method"] != "POST":
-            return batch_error(
-                "invalid_request", "A line needs a custom_id, the method POST, a url and a body.", number
-            )
-        if not line["url"] == endpoint in (ENDPOINT, "/v1/responses", "/v1/completions", "/v1/embeddings"):
+        if shape != LINE_SHAPE or line["method"] != "POST":
+            message = "A line needs a custom_id, the method POST, a url and a body."
+            return batch_error("invalid_request", message, number)
+        if line["url"] != endpoint or endpoint not in BATCH_ENDPOINTS:
             return batch_error("invalid_url", "The URL of this request does not match the batch endpoint.", number)
-        if line["custom_id"] in seen:
+        if line["custom_id"] in seen_ids:
             return batch_error("duplicate_custom_id", "The custom_id of this request is a duplicate.", number)
         if line["body"].get("model") != lines[0]["body"].get("model"):
             return batch_error("mismatched_model", "Each batch must contain requests for a single model.", number)
-        seen.add(line["custom_id"])
+        seen_ids.add(line["custom_id"])
     return None
 
 
 def result_line(key, result, outcome):
+    """Return the line of a result file for a reply, an `ApiError`, or None where the request never ran."""
     line = {"id": new_id("batch_req_"), "custom_id": key, "response": None, "error": None}
     if result is None:
-        return line | {
-            "error": {"code": f"batch_{outcome}", "message": f"The batch {outcome} before this request ran."}
-        }
-    status, body = (result.status, result.body) if isinstance(result, ApiError) else (200, result)
-    return line | {"response": {"status_code": status, "request_id": new_id("req_"), "body": body}}
+        line["error"] = {"code": f"batch_{outcome}", "message": f"The batch {outcome} before this request ran."}
+    elif isinstance(result, ApiError):
+        line["response"] = {"status_code": result.status, "request_id": new_id("req_"), "body": result.body}
+    else:
+        line["response"] = {"status_code": 200, "request_id": new_id("req_"), "body": result}
+    return line
 
 
-def purpose(file):
-    return "batch_output" if file.generated else "batch"
+def purpose_of(file):
+    if file.generated:
+        return "batch_output"
+    return "batch"
 
 
 def file_object(file):
@@ -52,34 +59,61 @@ def file_object(file):
         "object": "file",
         "bytes": len(file.data),
         "created_at": int(file.created_at),
-        "expires_at": int(file.created_at) + 30 * 86_400,
+        "expires_at": int(file.created_at) + 30 * DAY,
         "filename": file.name,
-        "purpose": purpose(file),
+        "purpose": purpose_of(file),
         "status": "processed",
     }
 
 
+def batch_status(batch):
+    if batch.outcome:
+        return batch.outcome
+    if batch.cancelled_at:
+        return "cancelling"
+    return "in_progress"
+
+
 def batch_object(batch):
-    ended = {f"{batch.outcome}_at": int(batch.ended_at)} if batch.outcome else {}
-    return {
+    counts = {"total": batch.size, "completed": batch.successes, "failed": len(batch.results) - batch.successes}
+    if batch.outcome == "failed":
+        counts["total"] = 0
+
+    shown = {
         "id": batch.id,
         "object": "batch",
         "completion_window": "24h",
-        "status": batch.outcome or ("cancelling" if batch.cancelled_at else "in_progress"),
+        "status": batch_status(batch),
         "created_at": int(batch.created_at),
-        "expires_at": int(batch.created_at) + 86_400,
-        "cancelling_at": batch.cancelled_at and int(batch.cancelled_at),
-        "request_counts": {
-            "total": 0 if batch.outcome == "failed" else batch.size,
-            "completed": batch.successes,
-            "failed": len(batch.results) - batch.successes,
-        },
-        **dict.fromkeys(["errors", "output_file_id", "error_file_id"]),
+        "expires_at": int(batch.created_at) + DAY,
+        "cancelling_at": whole_seconds(batch.cancelled_at),
+        "request_counts": counts,
+        "errors": None,
+        "output_file_id": None,
+        "error_file_id": None,
         **batch.details,
-        **ended,
+    }
+    if batch.outcome:
+        shown[f"{batch.outcome}_at"] = int(batch.ended_at)
+    return shown
+
+
+def new_batch_object(batch):
+    """Return a batch as the reply to its creation shows it, which is before its file has been read."""
+    return batch_object(batch) | {
+        "status": "validating",
+        "request_counts": {"total": 0, "completed": 0, "failed": 0},
+        "errors": None,
+        "failed_at": None,
     }
 
 
-def listing(show, items, has_more):
-    first, last = (items[0].id, items[-1].id) if items else (None, None)
-    return {"object": "list", "data": list(map(show, items)), "first_id": first, "last_id": last, "has_more": has_more}
+def list_object(page, show):
+    """Return a `Page` as a list object, with `show` to turn each item into JSON."""
+    return {
+        "object": "list",
+        "data": [show(item) for item in page.items],
+        "first_id": page.first_id,
+        "last_id": page.last_id,
+        "has_more": page.has_more,
+    }

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ..wire import Route
 from .anthropic import Anthropic
-from .gemini import Gemini, detail
+from .gemini import Gemini, error_detail
 
 ROOT = "/v1/projects/standin/locations/{location}"
+TRAFFIC_TYPES = {"live": "ON_DEMAND", "flex": "ON_DEMAND_FLEX"}
 
 
 @cache
@@ -16,11 +17,12 @@ def private_key():
     from cryptography.hazmat.primitives.asymmetric.rsa import generate_private_key
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-    return generate_private_key(65537, 1024).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    key = generate_private_key(public_exponent=65537, key_size=1024)
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
 
 
-def service_account(folder, url):
-    """The path of a key file whose tokens come from the stand-in."""
+def write_service_account(folder, url):
+    """Write a key file whose access tokens come from the stand-in, and return its path."""
     account = {"type": "service_account", "project_id": "standin", "client_email": "runner@standin.invalid"}
     path = Path(folder) / "account.json"
     path.write_text(json.dumps(account | {"private_key": private_key(), "token_uri": f"{url}/token"}))
@@ -28,7 +30,10 @@ def service_account(folder, url):
 
 
 class Claude(Anthropic):
-    name, complete_path = "vertex", ROOT + "/publishers/anthropic/models/{model}:rawPredict"
+    """Anthropic's models at Vertex, where the URL names the model and the body names the version."""
+
+    name = "vertex"
+    complete_path = ROOT + "/publishers/anthropic/models/{model}:rawPredict"
 
     @staticmethod
     def schema():
@@ -44,24 +49,29 @@ class Claude(Anthropic):
 
 
 class ClaudeSchema:
+    """Anthropic's schema, with a version and without a model."""
+
     def flaw(self, body):
         body = {name: value for name, value in body.items() if name != "anthropic_version"}
         return Anthropic.schema().flaw({"model": "any", **body})
 
 
 class Vertex(Gemini):
+    """Google's models at Vertex."""
+
     name = "vertex"
-    url_variable, key_variable = "GOOGLE_VERTEX_BASE_URL", "GOOGLE_APPLICATION_CREDENTIALS"
-    complete_path, model_path = ROOT + "/publishers/google/models/{model}:generateContent", None
+    url_variable = "GOOGLE_VERTEX_BASE_URL"
+    key_variable = "GOOGLE_APPLICATION_CREDENTIALS"
+    complete_path = ROOT + "/publishers/google/models/{model}:generateContent"
+    model_path = None
     caches_path = ROOT + "/cachedContents"
     model_prefix = "projects/standin/locations/global/publishers/google/models/"
-    others = (Claude(),)
+    other_endpoints = (Claude(),)
 
-    @property
     def env(self):
         return {"GOOGLE_CLOUD_PROJECT": "standin", "GOOGLE_CLOUD_LOCATION": "global"}
 
-    def more_routes(self, key):
+    def extra_routes(self, key):
         async def token(request, body):
             return {"access_token": key, "expires_in": 3600, "token_type": "Bearer"}
 
@@ -72,15 +82,15 @@ class Vertex(Gemini):
             raise self.error(400, 'Invalid JSON payload received. Unknown name "serviceTier": Cannot find field.')
         return super().read(body, model, route)
 
-    def read_headers(self, ask, headers):
+    def read_headers(self, parsed, headers):
         """Source: pydantic-ai, models/google.py."""
         if headers.get("X-Vertex-AI-LLM-Shared-Request-Type") == "flex":
-            ask.route = "flex"
+            parsed.route = "flex"
 
-    def write(self, ask, use, output):
-        reply = super().write(ask, use, output)
+    def write(self, parsed, cache_use, output):
+        reply = super().write(parsed, cache_use, output)
         del reply["usageMetadata"]["serviceTier"]
-        reply["usageMetadata"]["trafficType"] = "ON_DEMAND_FLEX" if ask.route == "flex" else "ON_DEMAND"
+        reply["usageMetadata"]["trafficType"] = TRAFFIC_TYPES[parsed.route]
         return reply
 
     def authenticate(self, request, key):
@@ -88,7 +98,7 @@ class Vertex(Gemini):
             raise self.error(401, "Request had invalid authentication credentials.")
 
     def no_credit(self):
-        reason = detail("ErrorInfo", reason="BILLING_DISABLED")
+        reason = error_detail("ErrorInfo", reason="BILLING_DISABLED")
         return self.error(403, "This API method requires billing to be enabled.", reason)
 
     def unknown_cache(self, name):

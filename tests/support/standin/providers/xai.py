@@ -2,32 +2,37 @@
 
 from datetime import UTC, datetime
 
-from ..account import Ask
+from ..account import ParsedRequest
 from ..batches import Batch
-from ..models import MODELS
-from ..wire import ApiError, Route, new_id, page, parse, split_lines
+from ..wire import ApiError, Route, new_id, take_page
 from .openai import OpenAI
-from .openai_batches import OpenAIBatches
-from .openai_objects import ENDPOINT, file_object, line_flaw
+from .openai_batches import OpenAIBatches, keys_and_bodies
+from .openai_objects import CHAT_ENDPOINT, file_object, line_flaw
 
 
 class Xai(OpenAI):
-    name, url_variable, model_path = "xai", "XAI_BASE_URL", None
+    name = "xai"
+    url_variable = "XAI_BASE_URL"
+    model_path = None
 
     def read(self, body, model, route):
         if "stop" in body:  # Source: pydantic-ai, profiles/grok.py
             raise self.error(400, "Argument not supported on this model: stop")
-        reasons, sampling = body.get("reasoning_effort") != "none", self.read_sampling(body) | {"top_logprobs": None}
-        return Ask(model, route, self.read_prompt(body), body.get("max_completion_tokens"), reasons, **sampling)
 
-    def read_headers(self, ask, headers):
-        """Calls with no conversation id are spread over its servers."""
-        ask.cache_key = headers.get("x-grok-conv-id") or new_id()
+        reasons = body.get("reasoning_effort") != "none"
+        sampling = self.read_sampling(body)
+        sampling["top_logprobs"] = None  # It ignores a request for them.
+        prompt = self.read_prompt(body)
+        return ParsedRequest(model, route, prompt, body.get("max_completion_tokens"), reasons, **sampling)
 
-    def write(self, ask, use, output):
-        """Reasoning is in the total, and not in `completion_tokens`."""
-        reply = super().write(ask, use, output)
-        usd = ask.model.routes[ask.route].usd(ask.prompt.tokens, use, output.tokens)
+    def read_headers(self, parsed, headers):
+        """Choose the cache by the conversation id. Calls without one are spread over its servers."""
+        parsed.cache_key = headers.get("x-grok-conv-id") or new_id()
+
+    def write(self, parsed, cache_use, output):
+        """Return the reply, in which reasoning counts in the total and not in `completion_tokens`."""
+        reply = super().write(parsed, cache_use, output)
+        usd = parsed.model.routes[parsed.route].usd(parsed.prompt.tokens, cache_use, output.tokens)
         reply["usage"] |= {"completion_tokens": output.text_tokens, "cost_in_usd_ticks": round(usd * 1e10)}
         return reply
 
@@ -42,79 +47,109 @@ class Xai(OpenAI):
         return self.error(403, message, "permission-denied")
 
     def failure(self, status):
-        return self.error(status, "Internal error" if status >= 500 else "The request was refused.")
+        if status >= 500:
+            return self.error(status, "Internal error")
+        return self.error(status, "The request was refused.")
 
-    def overflow(self, ask, limit):
-        message = f"This model's maximum prompt length is {limit} but the request contains {ask.prompt.tokens} tokens."
-        return self.error(400, message) if ask.prompt.tokens > limit else None
+    def too_long(self, parsed, limit):
+        tokens = parsed.prompt.tokens
+        message = f"This model's maximum prompt length is {limit} but the request contains {tokens} tokens."
+        return self.error(400, message)
 
 
 class XaiBatches(OpenAIBatches):
+    """xAI's batches, whose requests come in a file and whose results are pages of JSON."""
+
+    upload_purpose = None
+
     def routes(self):
+        inherited = [route for route in super().routes() if route.step not in ("cancel", "download")]
         return [
             Route("POST", "/v1/batches/{id}:cancel", "cancel", self.cancel),
             Route("GET", "/v1/batches/{id}/results", "download", self.results),
-            *(route for route in super().routes() if route.step not in ("cancel", "download")),
+            *inherited,
         ]
 
-    async def upload(self, request, form):
-        return file_object(self.receive(request, form, None))
-
     async def list_files(self, request, body):
-        return self.paged("data", self.batches.own_files(), file_object, request)
+        return self.page_object("data", self.batches.own_files(), file_object, request)
 
     async def create(self, request, body):
         self.account.require_credit(self.dialect)
-        lines = list(map(parse, split_lines(self.batches.find_file(body["input_file_id"]).data)))
-        if flaw := line_flaw(lines, ENDPOINT):
-            raise self.account.violation(self.dialect, flaw["message"])
-        keys, bodies = [line["custom_id"] for line in lines], [line["body"] for line in lines]
-        if f"xai:{bodies[0]['model']}" not in MODELS:
-            raise self.dialect.unknown_model(bodies[0]["model"])
+        lines = self.read_lines(body["input_file_id"])
+        flaw = line_flaw(lines, CHAT_ENDPOINT)
+        if flaw:
+            raise self.violation(flaw["message"])
+
+        keys, bodies = keys_and_bodies(lines)
+        self.account.find_model(self.dialect, bodies[0]["model"])
         batch = Batch("xai", new_id("batch_"), keys, bodies, dict(body))
         self.batches.prepare(batch)
-        return shown(self.batches.add(batch)) | {"state": dict.fromkeys(shown(batch)["state"], 0)}
+        self.batches.add(batch)
 
-    async def list(self, request, body):
-        return self.paged("batches", self.batches.listed(), shown, request)
+        reply = batch_object(batch)
+        reply["state"] = dict.fromkeys(reply["state"], 0)  # The reply comes before the file has been read.
+        return reply
+
+    async def list_batches(self, request, body):
+        return self.page_object("batches", self.batches.listed(), batch_object, request)
 
     async def check(self, request, body):
-        return shown(self.batches.find(request.match_info["id"]))
+        return batch_object(self.find(request))
 
     async def cancel(self, request, body):
-        self.batches.cancel(batch := self.batches.find(request.match_info["id"]))
-        return shown(batch)
+        batch = self.find(request)
+        self.batches.cancel(batch)
+        return batch_object(batch)
 
     async def results(self, request, body):
-        batch, start = self.batches.find(request.match_info["id"]), int(request.query.get("pagination_token", 0))
-        rows, end = (
-            self.batches.edited(result_row(*pair) for pair in batch.results),
-            start + int(request.query["limit"]),
-        )
-        return {"results": rows[start:end], "pagination_token": str(end) if end < len(rows) else None}
+        batch = self.find(request)
+        rows = self.batches.edit_rows(result_row(key, result) for key, result in batch.results)
+        start = int(request.query.get("pagination_token", 0))
+        end = start + int(request.query["limit"])
 
-    def paged(self, field, entries, show, request):
-        entries, more = page(self.dialect, entries, request.query.get("pagination_token"), 2, 100)
-        return {field: list(map(show, entries)), "pagination_token": entries[-1].id if more else None}
+        next_token = None
+        if end < len(rows):
+            next_token = str(end)
+        return {"results": rows[start:end], "pagination_token": next_token}
+
+    def page_object(self, field, items, show, request):
+        """Return the next two items under the name `field`, with `show` to turn each into JSON."""
+        page = take_page(self.dialect, items, request.query.get("pagination_token"), size=2, max_size=100)
+        return {field: [show(item) for item in page.items], "pagination_token": page.next_cursor}
 
 
 def result_row(key, result):
-    if isinstance(result, dict):
-        return {"batch_request_id": key, "batch_result": {"response": {"chat_get_completion": result}}}
-    return {"batch_request_id": key, "batch_result": {"error": result.body["error"] if result else "Batch cancelled"}}
+    if result is None:
+        batch_result = {"error": "Batch cancelled"}
+    elif isinstance(result, ApiError):
+        batch_result = {"error": result.body["error"]}
+    else:
+        batch_result = {"response": {"chat_get_completion": result}}
+    return {"batch_request_id": key, "batch_result": batch_result}
 
 
-def shown(batch):
-    def day(moment):
-        return moment and datetime.fromtimestamp(moment, UTC).date().isoformat()
+def iso_date(timestamp):
+    if timestamp is None:
+        return None
+    return datetime.fromtimestamp(timestamp, UTC).date().isoformat()
 
-    errors = sum(isinstance(result, ApiError) for _, result in batch.results)
-    state = {
-        "num_requests": batch.size,
-        "num_pending": 0 if batch.outcome else batch.size,
-        "num_success": batch.successes,
-        "num_error": errors,
-        "num_cancelled": len(batch.results) - batch.successes - errors,
+
+def batch_object(batch):
+    pending_count = batch.size
+    if batch.outcome:
+        pending_count = 0
+
+    return {
+        "batch_id": batch.id,
+        **batch.details,
+        "create_time": iso_date(batch.created_at),
+        "cancel_time": iso_date(batch.cancelled_at),
+        "cancel_by_xai_message": None,
+        "state": {
+            "num_requests": batch.size,
+            "num_pending": pending_count,
+            "num_success": batch.successes,
+            "num_error": batch.failures,
+            "num_cancelled": len(batch.results) - batch.successes - batch.failures,
+        },
     }
-    times = {"create_time": day(batch.created_at), "cancel_time": day(batch.cancelled_at)}
-    return {"batch_id": batch.id, **batch.details, **times, "cancel_by_xai_message": None, "state": state}
