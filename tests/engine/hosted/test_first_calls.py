@@ -136,7 +136,7 @@ async def test_where_there_is_no_live_route_the_first_request_is_a_batch_of_its_
 
 @pytest.mark.parametrize("route", ["live", "batch"])
 async def test_fanshots_own_numbers_are_lowered_once_and_that_is_said(server, tmp_path, caplog, route):
-    server.rules.most_output_tokens, server.rules.most_top_logprobs = 2000, 3
+    server.rules.max_output_tokens, server.rules.max_top_logprobs = 2000, 3
     items = [*short(20, max_tokens=None), *items_of([f"Score {n}" for n in range(40)], choices=["0", "1"])[20:]]
     rows = await run(tmp_path, PLAIN, items, route=route)
     assert statuses(rows) == {"ok": 40}
@@ -145,7 +145,7 @@ async def test_fanshots_own_numbers_are_lowered_once_and_that_is_said(server, tm
 
 
 async def test_the_users_own_limit_is_not_lowered(server, tmp_path):
-    server.rules.most_output_tokens = 2000
+    server.rules.max_output_tokens = 2000
     with pytest.raises(UsageError, match="supports at most 2000"):
         await run(tmp_path, PLAIN, short(100, max_tokens=3000))
     assert (len(server.calls) <= 5, server.charges) == (True, [])

@@ -34,7 +34,7 @@ def patient(server, monkeypatch):
 
 @pytest.mark.parametrize("name", WITH_RESULT_FILES)
 async def test_a_success_that_names_no_result_file_yet_is_waited_for(server, patient, tmp_path, name):
-    server.plan.late_looks = 1 if name == GEMINI else 3
+    server.plan.late_polls = 1 if name == GEMINI else 3
     await run(tmp_path, name, short(5), route="batch")
     assert len(server.batches) == 1
     assert_answered_once(tmp_path, server, short(5))
@@ -49,7 +49,7 @@ async def test_so_are_results_that_come_in_part_at_first(server, patient, tmp_pa
 
 
 async def test_so_is_a_file_that_holds_only_errors(server, patient, tmp_path):
-    server.plan.late_looks = 3
+    server.plan.late_polls = 3
     server.plan.fails = lambda turns: (400, "Not this one.")
     [row] = await run(tmp_path, LUNA, items_of(["Poison"], max_tokens=8), route="batch")
     assert ("Not this one." in row["error"], len(server.batches)) == (True, 1)
@@ -57,10 +57,10 @@ async def test_so_is_a_file_that_holds_only_errors(server, patient, tmp_path):
 
 @pytest.mark.parametrize("name", [GEMINI, LUNA, MISTRAL, TOGETHER])
 async def test_results_that_stay_away_stop_the_run_and_a_resume_collects_them(server, tmp_path, name):
-    server.plan.late_looks = math.inf
+    server.plan.late_polls = math.inf
     with pytest.raises(FatalError, match="or its results"):
         await run(tmp_path, name, short(5), route="batch")
-    server.plan.late_looks = 0
+    server.plan.late_polls = 0
     await run(tmp_path, name, short(5), route="batch")
     assert_answered_once(tmp_path, server, short(5))
 

@@ -188,12 +188,12 @@ class Account:
         if parsed.top_logprobs is not None and dialect.name == "gemini" and not rules.gemini_logprobs:
             raise dialect.error(400, "Logprobs is not enabled for this model")
 
-        limit = rules.most_top_logprobs
+        limit = rules.max_top_logprobs
         if (parsed.top_logprobs or 0) > limit:
             message = f"Requested sample logprobs of {parsed.top_logprobs}, greater than max allowed: {limit}"
             raise dialect.error(400, message)
 
-        limit = rules.most_output_tokens
+        limit = rules.max_output_tokens
         if limit and (parsed.max_tokens or 0) > limit:
             message = f"max_tokens is too large: {parsed.max_tokens}. This model supports at most {limit}."
             raise dialect.error(400, message)

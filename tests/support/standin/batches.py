@@ -211,7 +211,7 @@ class Batches:
         self._publish_when_due(batch)
 
     def _publish_when_due(self, batch):
-        if batch.awaits_publishing and batch.polls_since_end >= self.account.plan.late_looks:
+        if batch.awaits_publishing and batch.polls_since_end >= self.account.plan.late_polls:
             batch.awaits_publishing = False
             batch.publish(batch)
         batch.polls_since_end += 1

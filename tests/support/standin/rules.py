@@ -20,8 +20,8 @@ class Rules:
     ignore_logprobs: bool = False  # As some compatible servers do.
     # Longer prompts are cut to this many tokens, with no error. Source: the truncation in Ollama's server/prompt.go
     truncates_at: int | None = None
-    most_output_tokens: int | None = None
-    most_top_logprobs: int = 20
+    max_output_tokens: int | None = None
+    max_top_logprobs: int = 20
     # A (name, value) that every call needs, as a key of several workspaces does at Anthropic.
     header: tuple | None = None
     latency: float = 0.005  # The seconds that a live call takes.
@@ -90,7 +90,7 @@ class Plan:
     # Batches need a paid plan at Groq. Source: github.com/jgravelle/GroqApiLibrary/pull/21
     has_batches: bool = True
     # For so many polls, a batch that has ended names no result file. Source: github.com/tidyverse/ellmer/issues/926
-    late_looks: float = 0
+    late_polls: float = 0
     # Source of the rest: openrouter.ai/docs/guides/features/batch-api
     covers_estimate: bool = True  # Whether the balance covers a batch with every reply at its limit.
     page_bytes: int = 4 << 20
