@@ -12,11 +12,22 @@ T = TypeVar("T")
 
 
 class FanshotError(Exception):
-    """The base class of fanshot's errors. Its message is a sentence for the user."""
+    """The base class of fanshot's errors. Its message is a sentence for the user.
+
+    Example:
+        try:
+            run_prompts(model, prompts, out="runs/capitals")
+        except FanshotError as error:
+            print(error)
+    """
 
 
 class RequestError(FanshotError):
-    """One request failed. It costs one row, and is tried again on resume."""
+    """One request failed. It costs one row, and is tried again on resume.
+
+    Example:
+        raise RequestError("This model takes no images.")
+    """
 
     billed: Reply | None = None
     """The reply that a provider sent and charged for in spite of the failure."""
@@ -31,7 +42,14 @@ class FailedError(RequestError):
 
 
 class ContextOverflowError(RequestError):
-    """The prompt and the room for its reply do not fit the model's context."""
+    """The prompt and the room for its reply do not fit the model's context.
+
+    Example:
+        try:
+            reply = await model.complete(request)
+        except ContextOverflowError as error:
+            print(error.prompt_tokens, error.context_limit)
+    """
 
     prompt_tokens: int | None = None
     context_limit: int | None = None
@@ -39,15 +57,30 @@ class ContextOverflowError(RequestError):
 
 
 class FatalError(FanshotError):
-    """A fault that would hit every item, such as a dead backend or a full disk. The run stops and can be resumed."""
+    """A fault that would hit every item, such as a dead backend or a full disk. The run stops and can be resumed.
+
+    Example:
+        raise FatalError("The model's server has stopped.")
+    """
 
 
 class UsageError(FatalError):
-    """The command, its input or a model's set-up is wrong, and the user must mend it."""
+    """The command, its input or a model's set-up is wrong, and the user must mend it.
+
+    Example:
+        raise UsageError("There is no file words.txt; check the path.")
+    """
 
 
 class BudgetError(FatalError):
-    """The next request could cost more than the budget has left, or a run with no budget would pass its plan."""
+    """The next request could cost more than the budget has left, or a run with no budget would pass its plan.
+
+    Example:
+        try:
+            table = run_prompts(model, prompts, out="runs/capitals", budget_usd=5)
+        except BudgetError:
+            table = open_run("runs/capitals").results()
+    """
 
     needed_usd: float | None = None
     """How much room the budget would need for the job to go on."""

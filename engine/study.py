@@ -52,7 +52,12 @@ class Row:
 
 
 class Completer(Protocol):
-    """The model that a study's `solve` is given. While a run is planned, a `Planner` takes its place."""
+    """The model that a study's `solve` is given. While a run is planned, a `Planner` takes its place.
+
+    Example:
+        async def solve(item: Item, model: Completer) -> list[Row]:
+            return [Row(await model.complete(item.request))]
+    """
 
     async def complete(self, request: Request) -> Reply:
         """Return the reply to a request, which is asked only if the run folder does not have it."""

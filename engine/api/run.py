@@ -87,7 +87,17 @@ class Run:
         return f"Run({str(self.path)!r})"
 
     def status(self) -> dict[str, Any]:
-        """Return what `fanshot status --json` prints: whether the run is complete, its rows by status, and its bill."""
+        """Report how far the run has come. This loads no model, and works while the run is going.
+
+        Returns:
+            What `fanshot status --json` prints: whether the run is complete, its rows by status, and its bill.
+
+        Raises:
+            UsageError: The folder is damaged, or the package that has its study is not installed.
+
+        Example:
+            print(open_run("runs/capitals").status()["complete"])
+        """
         journal = self._journal()
         manifest = self._folder.read_manifest()
         if manifest and manifest.study is None and self._folder.journal.is_dir():  # It has served only direct calls.
@@ -99,7 +109,17 @@ class Run:
         return summary
 
     def results(self) -> pa.Table:
-        """Return the rows as they stand now. They come from the journal, so they are current after a kill too."""
+        """Read the rows as they stand now. They come from the journal, so they are current after a kill too.
+
+        Returns:
+            An Arrow table with the columns of results.parquet. An item with no reply yet is `pending`.
+
+        Raises:
+            UsageError: The folder is damaged, or has served only direct calls.
+
+        Example:
+            frame = open_run("runs/capitals").results().to_pandas()
+        """
         results = self._results(self._journal())
         return pa.Table.from_batches(results.batches(carried=True))
 

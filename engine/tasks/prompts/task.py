@@ -82,7 +82,7 @@ class PromptOptions(Options):
     extract: Annotated[
         str | None,
         BeforeValidator(_pattern_as_text),
-        Flag("A pattern that finds the answer in a reply. Its last match counts, or that match's group.", "REGEX"),
+        Flag("A pattern that finds the answer in a reply. If it has a group, that is the answer.", "REGEX"),
     ] = None
 
 
