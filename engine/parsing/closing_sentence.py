@@ -1,7 +1,7 @@
 """Reading the number that a reply's last sentence gives as its result, as in "So she makes $18 a day."."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from .answer_kinds import NUMBER_WORD, AnswerKind, Mention
 from .markup import BOLD, MAX_SENTENCE_CHARACTERS, Line, sentences_of, without_markup
@@ -23,6 +23,8 @@ _NAME_BEFORE_NUMBER = re.compile(r"[a-z] [A-Z][a-z]+ \Z")
 """The start of "on Apollo 11", where the number is a part of a name."""
 _LOSS = re.compile(r"\blos(?:s|t|es?|ing)\b", re.IGNORECASE)
 _CHECK = re.compile(r"\b(?:check|verif)", re.IGNORECASE)
+_TOTAL = re.compile(r"Total: \S+(?: [a-z]+){0,2}\.?")
+_TOPIC_WORD = re.compile(r"\b(?!(?:how|many|much|what|does|did|will|the|and|are|has|have)\b)[a-z]{3,}")
 
 
 def closing_answer(lines: Sequence[Line], kind: AnswerKind, question: str) -> Mention | None:
@@ -46,6 +48,8 @@ def closing_answer(lines: Sequence[Line], kind: AnswerKind, question: str) -> Me
     elif is_afterthought(lines, result.answer, kind):
         return None
 
+    if _is_working_after_answer(lines, result, kind, question):
+        return None
     if not kind.may_end_in_prose(result.answer) or not _is_whole(sentence, result):
         return None
     return result
@@ -96,7 +100,7 @@ def _only_new_number(text: str, sentence: str, kind: AnswerKind, question: str) 
     calculated = _last_calculated(text, kind)
 
     if calculated is not None:
-        given = {kind.key(mention.answer) for mention in kind.mentions(question)}
+        given = _keys(question, kind)
         restated = [mention for mention in mentions if kind.key(mention.answer) == kind.key(calculated)]
         others = {kind.key(mention.answer) for mention in mentions if mention not in restated}
         is_only_new_number = others <= given and kind.key(calculated) not in given and "=" not in sentence
@@ -106,6 +110,8 @@ def _only_new_number(text: str, sentence: str, kind: AnswerKind, question: str) 
     if len(mentions) != 1 or NUMBER_WORD.search(sentence):
         return None
     if _CONCLUSION.search(sentence) or not kind.rivals(text, mentions[0].answer):
+        return mentions[0]
+    if _TOTAL.fullmatch(sentence) and not _CHECK.search(text):
         return mentions[0]
     return None
 
@@ -129,6 +135,50 @@ def _opens_with_another(lines: Sequence[Line], result: Mention, kind: AnswerKind
         return len(kind.rivals(sentence, result.answer)) == len(list(kind.mentions(sentence)))
     stressed = _only_bold(written, sentence, kind)
     return stressed is not None and kind.key(stressed.answer) != kind.key(result.answer)
+
+
+def _is_working_after_answer(lines: Sequence[Line], result: Mention, kind: AnswerKind, question: str) -> bool:
+    """Say whether the first sentence may be the answer, so that the last one is only a step of the working.
+
+    That is so if the first sentence has another number, and either echoes the question better than the last one does,
+    or has a new number that no later step uses.
+    """
+    opening = sentences_of(lines[0].text)[0]
+    closing = sentences_of(lines[-1].text)[-1]
+    asked = _asking_sentence(question)
+    numbers = _keys(opening, kind) - _keys(asked, kind)
+    if not numbers or "=" in opening or kind.key(result.answer) in numbers:
+        return False
+
+    topic = _topic_words(asked)
+    echo_count = len(topic & _topic_words(opening))
+    if echo_count > len(topic & _topic_words(closing)) and echo_count > len(topic) / 2:
+        return True
+
+    if not opening.endswith((".", "!")):
+        return False
+    if _TOTAL.fullmatch(closing):
+        return True
+    later_text = "\n".join(line.text for line in lines).removeprefix(opening)
+    unused_numbers = numbers - _keys(question, kind) - _keys(later_text, kind)
+    return "=" in closing and bool(unused_numbers)
+
+
+def _asking_sentence(question: str) -> str:
+    """Return the prompt's last sentence that is a question, or an empty text."""
+    for line in reversed(question.splitlines()):
+        for sentence in reversed(sentences_of(line)):
+            if "?" in sentence:
+                return sentence
+    return ""
+
+
+def _keys(text: str, kind: AnswerKind) -> set[Hashable]:
+    return {kind.key(mention.answer) for mention in kind.mentions(text)}
+
+
+def _topic_words(sentence: str) -> set[str]:
+    return set(_TOPIC_WORD.findall(sentence.lower()))
 
 
 def _is_whole(sentence: str, mention: Mention) -> bool:

@@ -17,11 +17,12 @@ _MARKUP_RULES = [
     (re.compile(r"\\boxed\{([^{}]*)\}"), r"\1"),
     (re.compile(r"\\[()\[\]]|\$\$|</answer>"), ""),
     (re.compile(r"(?<![\\\d])\$([^$\s](?:\\\$|[^$]){0,400}?)(?<![\s\\])\$(?!\d)"), r"\1"),
-    (re.compile(r"\\([$%])"), r"\1"),
+    (re.compile(r"\\([$%_])"), r"\1"),
     (re.compile(r"\\[,;: ]"), " "),
     (re.compile(r"\^(?:\\circ|\{\\circ\})"), "°"),
     (re.compile(r"\A(?:#{1,3}|>) |[\u2705\u2714\ufe0f\U0001f1e6-\U0001f1ff\U0001f300-\U0001faff]"), ""),
 ]
+_CODE_FENCE = re.compile(r"\A```(?:json)?|```\Z")
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\bMrs)(?<! v)(?<! vs)[.!?]\*{0,2}(?= )")
 """The full stop of an initial, or of a title such as St., ends no sentence."""
 
@@ -67,12 +68,23 @@ def sentences_of(line: str) -> list[str]:
     return sentences
 
 
-def json_answer(reply: str) -> str | None:
-    """Return the field `answer` of a reply that is a JSON object, or None."""
-    try:
-        return str(json.loads(reply, parse_float=str, parse_int=str)["answer"])
-    except (ValueError, TypeError, KeyError, RecursionError):
+def json_answer(reply: str, field: str = "answer") -> str | None:
+    """Return a field of a reply that is a JSON object, bare or in a code fence, or None if it has no such value."""
+    value = json_fields(reply).get(field)
+    if value is None:
         return None
+    return str(value)
+
+
+def json_fields(reply: str) -> dict[str, object]:
+    """Return the fields of a reply that is a JSON object, with numbers as they are written. Any other has none."""
+    try:
+        value = json.loads(_CODE_FENCE.sub("", reply.strip()), parse_float=str, parse_int=str)
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(value, dict):
+        return value
+    return {}
 
 
 def boxed_texts(text: str) -> list[str]:

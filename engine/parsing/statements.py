@@ -46,7 +46,8 @@ _PLAIN_SENTENCE = re.compile(
          (?: (?: (?:it|this|that) | th(?:e|is)[ ](?:statement|review|text|message|query|ticket) )
              (?: [ ]is | ['\u2019]s | [ ](?:falls[ ]under|belongs[ ]to|corresponds[ ]to) )
              (?:[ ]about)? (?:[ ](?-i:an?|the))?
-           | I(?:[ ]would|['\u2019]d)?[ ] (?: say | choose | call[ ]it | classify[ ](?:it|this)(?:[ ]\w+)?[ ]as )
+           | I(?:[ ]would|['\u2019]d)?[ ] (?: say | choose | go[ ]with | call[ ]it
+                                           | classify[ ](?:it|this)(?:[ ]\w+)?[ ]as )
            | therefore,? | thus,? | hence,? ) [ ]""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from ...parsing.answer_kinds import AnswerKind, Mention
-from ...parsing.markup import without_markup
+from ...parsing.markup import json_answer, without_markup
 from ...parsing.statements import stated_answer
 from ...report.groups import grouped
 
@@ -93,6 +93,9 @@ def read_label(text: str, labels: Sequence[str], *, cut_off: bool = False) -> st
     """
     kind = _label_kind(tuple(labels))
     text = unicodedata.normalize("NFC", text).lstrip()
+    field = json_answer(text, "label")
+    if field is not None:
+        return kind.whole_label(text) or kind.whole_label(field)
     if not cut_off:
         return kind.whole_label(text) or stated_answer(text, kind)
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 
 from ...parsing.answer_kinds import LETTER, NUMBER, NUMBER_WORD, REASON, SECOND_OPTION, YES_OR_NO, AnswerKind, Mention
-from ...parsing.markup import BOLD, MAX_SENTENCE_CHARACTERS, Line, json_answer, lines_of, sentences_of
+from ...parsing.markup import BOLD, MAX_SENTENCE_CHARACTERS, Line, json_answer, json_fields, lines_of, sentences_of
 from ...parsing.refusals import declines, is_non_answer
 from ...parsing.statements import has_announcement, is_doubted, stated_answer
 from ...patterns import Match, bounded_pattern
@@ -36,6 +36,14 @@ _X_IS_THE_SOMETHING = re.compile(rf"(?!(?:The|It|This|That)\b)(?P<answer>{_NAME}
 _LABEL = re.compile(r"\A(?!wrong|incorrect|note)[^\W\d_]{2,}(?:: |\uff1a)", re.IGNORECASE)
 """A word and a colon before the answer, in any language."""
 _PLEASANTRY = re.compile(r"(?:Sure|Certainly|Of course|Okay)\b|.*!\Z")
+_GREETING_BEFORE_NAME = re.compile(
+    r"\A(?:Sure|Certainly|Of course|Great question)[!.]\s+(?=The [^\n.,]{1,200} is \*{0,2}[A-Z][^\n.]{0,200}\.\Z)"
+)
+"""The first word of "Sure! The capital is Paris.", where the rest of the reply is that one sentence."""
+_CALLED_THE_ANSWER = re.compile(r"answer\**:|(?:final|correct) answer|\\boxed|####|<answer>", re.IGNORECASE)
+_DEGREE_WORD = re.compile(r"(?:clear|most|large|general|definite|strong|slight|overwhelming|like|probab)ly ", re.I)
+_GLOSS = re.compile(r"\w \([A-Za-z ]{4,}\)\Z")
+"""The end of "Au (gold)", where either part may be the answer."""
 _CONTRAST = re.compile(r"\b(?:however|but|though|overall)\b", re.IGNORECASE)
 _AROUND_A_NAME = re.compile(r"\A(?:By|In|At) (?=[A-Z])|(?<=[a-z]{4}) \([^()]*\)\Z")
 """The first word of "By Homer", and the remark of "Paris (on the Seine)"."""
@@ -149,13 +157,26 @@ class _FreeText(_GoldKind):
         answer = re.split(REASON, sentence, maxsplit=1)[0].removesuffix(".")
         if _NOT_ONE_ANSWER.search(sentence.partition(", not ")[0]):
             return None
-        if not self._has_brackets:
-            answer = _AROUND_A_NAME.sub("", answer)
 
-        short_answer = self._short_answer(answer, has_full_stop=sentence.endswith("."))
+        short_answer = self._short_answer(self.without_remark(answer), has_full_stop=sentence.endswith("."))
         if not short_answer or is_non_answer(short_answer) or _TWO_WORDS_WITH_SLASH.fullmatch(short_answer):
             return None
+        if self.has_extra_words(short_answer):
+            return None
         return short_answer
+
+    def has_extra_words(self, answer: str) -> bool:
+        """Say whether some of a phrase may be no part of the answer, as in "clearly negative" and "Au (gold)"."""
+        if comparable(answer) in self._accepted:
+            return False
+        has_gloss = not self._has_brackets and _GLOSS.search(answer) is not None
+        return has_gloss or _DEGREE_WORD.match(answer) is not None
+
+    def without_remark(self, answer: str) -> str:
+        """Return the "Paris" of "In Paris" or "Paris (on the Seine)", unless a right answer has brackets too."""
+        if self._has_brackets:
+            return answer
+        return _AROUND_A_NAME.sub("", answer)
 
     def _short_answer(self, answer: str, *, has_full_stop: bool) -> str | None:
         """Return what a clause says that something is, or the whole clause if it is no more than a name."""
@@ -188,11 +209,17 @@ class _AnnouncedText(_FreeText):
 
 def _free_text(text: str, accepted: Sequence[str], *, is_cut_off: bool) -> str | None:
     """Return the announced answer, or else the first line's, or else the bold phrase of a single sentence."""
-    if has_announcement(text):
-        return stated_answer(text, _AnnouncedText(accepted), is_cut_off=is_cut_off)
-
+    text = _GREETING_BEFORE_NAME.sub("", text)
     lines = lines_of(text)
     kind = _FreeText(accepted)
+    if has_announcement(text):
+        answer = stated_answer(text, _AnnouncedText(accepted), is_cut_off=is_cut_off)
+        if answer is None or _CALLED_THE_ANSWER.search(text) or not _opens_with_another(lines[0], answer, kind):
+            return answer
+        return None
+
+    if json_fields(text):  # Nothing says which field holds the answer.
+        return None
     if not lines or declines(text) or _opens_with_a_preamble(lines, kind):
         return None
     if is_cut_off:
@@ -201,10 +228,21 @@ def _free_text(text: str, accepted: Sequence[str], *, is_cut_off: bool) -> str |
     first = lines[0]
     answer = kind.read(first.text)
     if answer is None and len(sentences_of(first.text)) == 1:
-        answer = _stressed_phrase(first.written)
+        answer = _stressed_phrase(first.written, kind)
     if answer is None or is_doubted("\n".join(line.text for line in lines), answer, kind):
         return None
     return answer
+
+
+def _opens_with_another(first: Line, answer: str, kind: _FreeText) -> bool:
+    """Say whether the reply begins with another bare answer, as in "Negative. The verdict is harsh."."""
+    opening = sentences_of(first.text)[0]
+    if first.written.startswith("#") or _PLEASANTRY.match(opening):
+        return False
+    bare_answer = kind.read(opening)
+    if bare_answer is None or kind.key(bare_answer) != kind.key(opening):
+        return False
+    return kind.key(bare_answer) != kind.key(answer)
 
 
 def _opens_with_a_preamble(lines: Sequence[Line], kind: _FreeText) -> bool:
@@ -228,7 +266,7 @@ def _opens_with_a_preamble(lines: Sequence[Line], kind: _FreeText) -> bool:
     return kind.key(second_answer) != kind.key(first.text)
 
 
-def _stressed_phrase(sentence: str) -> str | None:
+def _stressed_phrase(sentence: str, kind: _FreeText) -> str | None:
     """Return a sentence's one phrase in bold, unless the rest of the sentence names or denies anything."""
     phrases: list[str] = BOLD.findall(sentence)
     rest = BOLD.sub("", sentence)
@@ -236,7 +274,11 @@ def _stressed_phrase(sentence: str) -> str | None:
         return None
     if re.search(r" \W?[A-Z]", rest) or _NOT_ONE_ANSWER.search(sentence):
         return None
-    return phrases[0]
+
+    answer = kind.without_remark(phrases[0])
+    if kind.has_extra_words(answer):
+        return None
+    return answer
 
 
 def _is_short_sentence(clause: str, max_words: int) -> bool:

@@ -96,6 +96,12 @@ def test_a_slip_in_a_label_is_pointed_out(task, caplog):
     ("reply", "label"),
     [
         ("Positive.", "positive"),
+        ('{"label": "positive", "reason": "It is not negative."}', "positive"),
+        ('```json\n{"label": 10}\n```', "10"),
+        ('{"label": "not positive"}', None),
+        ('{"label": ["positive", "negative"]}', None),
+        ("I'd go with negative.", "negative"),
+        (r"very\_positive", "very positive"),
         ("**Label:** very positive\nIt is not negative.", "very positive"),
         ("It could be positive or negative.\nAnswer: negative", "negative"),
         ("I would call it very positive overall.", "very positive"),

@@ -263,6 +263,27 @@ def test_a_match_that_is_ruled_out_or_hedged_is_not_the_answer(tmp_path, pattern
     assert {row["text"]: row["predicted"] for row in rows} == WITH_A_PATTERN[pattern]
 
 
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("Harry slept 3 hours more than James.\n\nJames slept 2/3 * 9 = 6 hours.", None),
+        ("Harry slept **3 hours** more than James.\n\nJames slept 9 - 3 = **6 hours**.", None),
+        ("Harry slept 3 hours more than James:\n- Harry: 9\n- James: 9 * 2/3 = 6", None),
+        ("The gap was 180 minutes.\n\nLet x be the shorter night, so x = 6.", None),
+        ("The gap is 3 hours.\n\nHarry: 9\nJames: 6\nTotal: 15 hours", None),
+        ("James slept 6 hours.\n\n9 - 6 = 3", "3"),
+        ("James slept 6 hours. So Harry slept 3 hours more than James.", "3"),
+        ("Monday: 2 hours\nTuesday: 1 hour\nTotal: 3 hours", "3"),
+        ("Monday: 2 hours\nTotal: 3 hours\nTuesday: 1 hour", None),
+        ("Monday: 2 hours\nTotal: 3 or 4", None),
+    ],
+)
+def test_the_working_that_follows_an_answer_is_not_the_answer(reply, answer):
+    question = "Harry slept 9 hours, and James 2/3 of that. How many more hours did Harry sleep than James?"
+    assert answer_without_pattern(reply, ["3"], question=question, is_cut_off=False) == answer
+    assert answer_by_pattern(reply, r"\d+", question=question) == answer
+
+
 def test_a_closing_sentence_may_repeat_the_numbers_of_the_question():
     reply = "16 / 2 = 8 and 8 * 8 = 64.\nSo he pays $64 for 16 glasses."
     assert answer_without_pattern(reply, ["1"], question="What do 16 glasses cost?", is_cut_off=False) == "$64"
@@ -294,7 +315,25 @@ def test_a_closing_sentence_may_repeat_the_numbers_of_the_question():
         ("They landed in 1969, on the **Apollo 11** mission.", "1969", None),
         ("She makes $18 a day.\n\nThat is **$126** a week.", "18", None),
         ("So he lost $10,000.", "-10000", None),
-        ("Sure! The capital is Paris.", "Paris", None),
+        ("Sure! The capital is Paris.", "Paris", "Paris"),
+        ("Sure! The question is easy.", "Paris", None),
+        ("Sure! The country is France.\n\nIts capital is Paris.", "Paris", None),
+        ("**Negative**\n\nThe cast is great, but overall, the verdict is unfavorable.", "negative", None),
+        ("Negative. The sentiment is harsh.", "negative", None),
+        ("Negative\n\nTopic: acting", "negative", None),
+        ("Negative. The sentiment is negative.", "negative", "negative"),
+        ("**Analysis**\n\nThe script drags.\n\nAnswer: negative", "negative", "negative"),
+        ("The sentiment is clearly negative.", "negative", None),
+        ("Mostly negative.", "mostly negative", "Mostly negative."),
+        ('{"sentiment": "negative"}', "negative", None),
+        ('{"answer": null}', "Paris", None),
+        ('```json\n{"answer": "Paris"}\n```', "Paris", "Paris"),
+        ("Plants absorb **carbon dioxide (CO₂)** by day.", "carbon dioxide", "carbon dioxide"),
+        ("Answer: Au (gold)", "Au", None),
+        ("Plants absorb **CO2 (carbon dioxide)** by day.", "CO2", None),
+        ("I'd go with B.", "B", "B"),
+        ("I'd go with B or C.", "B", None),
+        ("I wouldn't go with B.", "B", None),
         ("**Capital of France**\n\nParis", "Paris", None),
         ("Paris \U0001f1eb\U0001f1f7", "Paris", "Paris"),
         ("William Shakespeare wrote *Hamlet*.", "William Shakespeare", None),
