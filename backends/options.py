@@ -31,6 +31,7 @@ class ModelOptions(Options):
     max_model_len: Annotated[
         int | None, Field(ge=1), Flag("The context limit in tokens. [default: the model's]", "N", HelpGroup.RUN)
     ] = None
+    """It is in no key. A reply that it cut short is asked again when it grows; see `StoredReplies.reply_to`."""
 
 
 class ModelKeywords(TypedDict, total=False):

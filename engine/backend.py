@@ -109,7 +109,8 @@ class Backend:
     """A language model that fanshot can ask. `load` returns one, and a subclass makes one of your own.
 
     A subclass sets `identity` and defines `complete`. Every other member has a default. Making a backend must be
-    cheap, because a run whose replies are all stored never starts it.
+    cheap, because a run whose replies are all stored never starts it. Unless it names another `model_class`, it
+    counts as running on this machine, so it takes turns with the other local models of a command.
 
     Example:
         class Shouter(Backend):

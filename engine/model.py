@@ -86,7 +86,10 @@ class Model(ABC):
         return reply
 
     async def recall(self, key: str) -> Reply:
-        """Return the stored reply to another item's request. If there is none yet, this item is deferred."""
+        """Return the stored reply to another item's request. If there is none yet, this item is deferred.
+
+        Only the key is at hand, so the reply is not checked against its request.
+        """
         reply = self._stored.recall(key)
         if reply:
             return strip_reasoning(reply)
@@ -118,13 +121,16 @@ class Model(ABC):
     async def end_job(self, *, wait: bool) -> None:
         """Clean up after the last round."""
 
-    # What the scheduler calls to stop a job
+    # What the scheduler calls for `fanshot cancel`, and when a run is stopped
 
-    async def wind_down(self, *, wait: bool, cancel: bool, forget: bool) -> None:
+    async def collect_open_work(self, *, wait: bool, cancel: bool, forget: bool) -> None:
         """Ask nothing from now on, and collect or cancel the work that is under way at a provider."""
 
     def halt(self, reason: FatalError) -> None:
-        """Fail every call that has no answer yet, and all later ones. Answers on their way to the disk are kept."""
+        """Fail every call that has no answer yet, and all later ones. Answers on their way to the disk are kept.
+
+        A paid call in flight first gets a few seconds to finish; see `hosted/live/attempts.py`.
+        """
         if self._halted is None:
             self._halted = reason
             for key in self._unanswered:

@@ -21,7 +21,10 @@ from .store.records import add_rows, has_only_earlier_rows, stored_rows
 from .study import Item
 
 _GRACE_SECONDS = 4
-"""How long a stopped run waits for the items that have their reply to store their rows."""
+"""How long a stopped run waits for the items that have their reply to store their rows.
+
+It must be longer than the time that a paid call in flight is given to finish.
+"""
 
 
 class Scheduler:
@@ -51,7 +54,7 @@ class Scheduler:
     async def collect(self, *, wait: bool, cancel: bool, forget: bool) -> None:
         """Make rows of the requests that are under way at a provider, and ask nothing new."""
         await self._skip_finished()
-        await self.model.wind_down(wait=wait, cancel=cancel, forget=forget)
+        await self.model.collect_open_work(wait=wait, cancel=cancel, forget=forget)
         await self._run_passes(wait=wait)
 
     async def _run_passes(self, *, wait: bool) -> None:
@@ -85,7 +88,7 @@ class Scheduler:
         except BaseException:
             is_stopping = True
             self.model.halt(FatalError("The run was stopped."))
-            await self._wind_down(workers)
+            await self._stop_workers(workers)
             raise
 
     async def _solve(self, position: int, item: Item) -> None:
@@ -105,7 +108,7 @@ class Scheduler:
         if self._journal.is_behind:
             await self._journal.synced()
 
-    async def _wind_down(self, workers: Sequence[asyncio.Task[None]]) -> None:
+    async def _stop_workers(self, workers: Sequence[asyncio.Task[None]]) -> None:
         try:
             if workers:
                 await asyncio.wait(workers, timeout=_GRACE_SECONDS)

@@ -32,7 +32,7 @@ class Job:
     backend: Backend
     items: ItemTable
     draws: dict[str, Any] = field(default_factory=dict)
-    """What the study drew at random for this model. run.json records it."""
+    """What the study drew or chose for this model, such as symbol maps or the labels. run.json records it."""
     depends_on: Sequence[str] = ()
     """The labels of the jobs that must end before this one begins, because it reads their replies.
 
@@ -104,7 +104,7 @@ class RunSpec:
 
 
 def _is_in_shard(job: Job, shard: Shard) -> NDArray[np.bool_]:
-    """Mark a shard's items. Every shard must work out the same split, so it rests only on the model's identity."""
+    """Mark a shard's items. Every shard must get the same split, so only the model's own tokenizer may count."""
     encode = None
     if job.backend.native_tokenizer:
         encode = job.backend.native_tokenizer.encode

@@ -18,7 +18,10 @@ DEFAULT_LIMIT = "default_limit"
 UNASKABLE = "\0unaskable"
 """The entry which says why an input row could not be made into a request. The item fails with that, unasked."""
 SUPPORTING = "\0supporting"
-"""The entry which sends an item's rows to the study's `finisher` and not to the results. Such items come first."""
+"""The entry which sends an item's rows to the study's `finisher` and not to the results. Such items come first.
+
+Its value is the study's own. `classify` keeps a held-out example's true label there.
+"""
 _CUT_OFF = "The reply reached the study's limit before it gave an answer."
 
 

@@ -6,6 +6,7 @@ from .backend import Backend
 from .errors import UsageError
 
 _REQUIRED_MEMBERS = ("identity", "pins", "capacity", "context_limit", "tokenizer", "start", "complete", "close")
+"""An object with no base class must have all of these, so that a misspelt member is not replaced by its default."""
 
 
 class WrappedBackend(Backend):
@@ -71,7 +72,9 @@ def as_backend(given: Any) -> Backend:
         raise UsageError(f"A model's name is not yet a model; pass fanshot.load({given!r}).")
     for member in _REQUIRED_MEMBERS:
         if not hasattr(given, member):
-            raise UsageError(f"A backend needs `{member}`, and this {type(given).__name__} has none.")
+            raise UsageError(
+                f"A backend needs `{member}`, and this {type(given).__name__} has none; derive it from Backend."
+            )
     if isinstance(given, Backend):
         return given
     return _UsersBackend(given)

@@ -173,7 +173,7 @@ class HostedModel(Model):
         if self._batches is not None and wait:
             await self._batches.wait_for_duplicates()
 
-    async def wind_down(self, *, wait: bool, cancel: bool, forget: bool) -> None:
+    async def collect_open_work(self, *, wait: bool, cancel: bool, forget: bool) -> None:
         self._may_send = False
         await self._start_backend()
         if self._batches is not None:
@@ -195,7 +195,8 @@ class HostedModel(Model):
         """Whether the plan is known to be wrong. Nothing more is asked until there is a new one."""
         if not self._is_scheduled:
             return False
-        return self._replanning.reason is not None or self._hosted.offers is not self._planned_offers
+        is_another_model = self._hosted.offers is not self._planned_offers  # The backend then makes new offers.
+        return self._replanning.reason is not None or is_another_model
 
     async def _make_plan(self, queue: ItemQueue) -> tuple[Plan, Routing]:
         """Count and price the requests of the queued items, and choose their route."""

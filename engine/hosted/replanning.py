@@ -1,4 +1,12 @@
-"""When the rest of a job must be planned again, and whether the new plan costs too much more than the first."""
+"""Planning the rest of a job again, and stopping it if the new plan costs too much more than the first.
+
+`HostedModel.needs_another_round` asks for a new plan in three cases:
+
+- A part has reported a reason to `Replanning`: a refused route (`model.py`), too few cache hits
+  (`caching/observations.py`), or an explicit cache that failed or expired (`caching/explicit.py`).
+- A trial batch has ended, so its hit rate is known (`batch/queue.py`).
+- A reply has shown that the name stands for another model, with other prices.
+"""
 
 from dataclasses import dataclass, field
 
@@ -14,7 +22,7 @@ TOLERANCE = 0.1
 
 @dataclass
 class Replanning:
-    """The place where any part of a job reports that the plan has proved wrong."""
+    """What a job has learned that proves its plan wrong."""
 
     reason: str | None = None
     """A sentence for the user on what was learned. While it is set, nothing more is sent. A new plan clears it."""

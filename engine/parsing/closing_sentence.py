@@ -31,7 +31,8 @@ def closing_answer(lines: Sequence[Line], kind: AnswerKind, question: str) -> Me
     """Return the result that the last sentence gives, with its position in that sentence, or None.
 
     The result is the sentence's only number, or its only number in bold, or the right side of its equation. Numbers
-    that the question gave may stand beside the result of the reply's last calculation.
+    that the question gave may stand beside the result of the reply's last calculation, and the quantities that the
+    asking sentence names may stand beside any result.
     """
     sentence = sentences_of(lines[-1].text)[-1]
     if len(sentence) > MAX_SENTENCE_CHARACTERS or _QUALIFIER.search(sentence):
@@ -42,7 +43,7 @@ def closing_answer(lines: Sequence[Line], kind: AnswerKind, question: str) -> Me
 
     result = _only_bold(sentences_of(lines[-1].written)[-1], sentence, kind)
     if result is None:
-        result = _only_new_number(text, sentence, kind, question)
+        result = _only_new_number(text, sentence, kind, question) or _beside_asked_quantity(sentence, kind, question)
         if result is None or _opens_with_another(lines, result, kind):
             return None
     elif is_afterthought(lines, result.answer, kind):
@@ -114,6 +115,28 @@ def _only_new_number(text: str, sentence: str, kind: AnswerKind, question: str) 
     if _TOTAL.fullmatch(sentence) and not _CHECK.search(text):
         return mentions[0]
     return None
+
+
+def _beside_asked_quantity(sentence: str, kind: AnswerKind, question: str) -> Mention | None:
+    """Return the one other number of a sentence that repeats a quantity of the question itself.
+
+    "8 pens cost $12." answers "How much will 8 pens cost?", since it has that question's "8 pens" and one number more.
+    """
+    if "=" in sentence or NUMBER_WORD.search(sentence):
+        return None
+    asked = _asking_sentence(question)
+    asked_quantities = {_quantity(asked, mention, kind) for mention in kind.mentions(asked)}
+    mentions = list(kind.mentions(sentence))
+    others = [mention for mention in mentions if _quantity(sentence, mention, kind) not in asked_quantities]
+    if len(others) != 1 or len(mentions) == 1:
+        return None
+    return others[0]
+
+
+def _quantity(sentence: str, mention: Mention, kind: AnswerKind) -> tuple[Hashable, str]:
+    """Return a number's value with the word that follows it."""
+    later_words = re.findall(r"\A \w+", sentence[mention.end :])
+    return kind.key(mention.answer), "".join(later_words).lower()
 
 
 def _last_calculated(text: str, kind: AnswerKind) -> str | None:

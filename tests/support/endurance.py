@@ -15,7 +15,7 @@ from scripted import essence, rows_in
 
 from fanshot.cli import execute
 from fanshot.cli.main import main
-from fanshot.engine.hosted.batch import job as batch_job
+from fanshot.engine.hosted.batch import stages as batch_job
 from fanshot.engine.store import compaction
 from fanshot.engine.store.frames import scan_frames
 from fanshot.engine.store.journal import Journal, Kind

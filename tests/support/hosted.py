@@ -13,7 +13,7 @@ from fanshot.backends.api.prices import Prices
 from fanshot.engine import open_run
 from fanshot.engine.backend import ModelSpec
 from fanshot.engine.hosted import faults, model
-from fanshot.engine.hosted.batch import job as lifecycle
+from fanshot.engine.hosted.batch import stages as lifecycle
 from fanshot.engine.hosted.live import attempts
 from fanshot.engine.items.table import ItemTable
 from fanshot.engine.spec import Job

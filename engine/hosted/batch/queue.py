@@ -21,10 +21,10 @@ from ..replanning import Replanning
 from ..routing import Routing
 from .failures import TOO_LARGE, BatchFailures
 from .history import BatchHistory
-from .job import BatchJobs
 from .packing import Packer
 from .results import Failures, OnReply
 from .spool import Spool
+from .stages import BatchStages
 from .waves import Wave, WavePlanner
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class BatchQueue:
         self._spool = Spool(account.folder.path)
         self._waves = WavePlanner(backend, service.limits, account, routing, self._history)
         self._packer = Packer(service, self._spool, self._history, model, account.batches.shard)
-        self._jobs = BatchJobs(backend, service, account, on_reply)
+        self._stages = BatchStages(backend, service, account, on_reply)
         self._failures = BatchFailures(self._history, routing.route, backend.route)
 
         self._keys_by_batch = {batch.token: list(batch.reserved) for batch in self._open}
@@ -155,7 +155,7 @@ class BatchQueue:
         """Clean up and poll the batches that earlier commands have left."""
         for batch in self._batches:
             if batch.stage is Stage.COLLECTED:
-                await self._jobs.clean(batch)
+                await self._stages.clean(batch)
         await self._poll()
         self._has_released = False
 
@@ -249,7 +249,7 @@ class BatchQueue:
         self._keys_by_batch[batch.token] = list(batch.reserved)
         self._sent_keys.update(batch.reserved)
 
-        refusal = await self._jobs.submit(batch, lines)
+        refusal = await self._stages.submit(batch, lines)
         if not batch.is_open:
             self._release(batch, {}, refusal)
         self._emit_state()
@@ -259,14 +259,14 @@ class BatchQueue:
     async def _poll(self) -> None:
         for batch in self._batches:
             if batch.stage is Stage.ABANDONED:
-                await self._jobs.look_for_duplicate(batch)
+                await self._stages.look_for_duplicate(batch)
         for batch in self._open:
             await self._poll_batch(batch)
         self._emit_state()
 
     async def _poll_batch(self, batch: Batch) -> None:
         try:
-            state, failures = await self._jobs.poll(batch)
+            state, failures = await self._stages.poll(batch)
         except TransientError as error:
             log.warning("Batch %s could not be checked, and keeps running. %s", batch.name, describe(error))
             return
@@ -275,7 +275,7 @@ class BatchQueue:
 
         self._done_by_batch[batch.token] = state.done
         if batch.stage is Stage.COLLECTED:
-            await self._jobs.clean(batch)
+            await self._stages.clean(batch)
         if not batch.is_open and not batch.is_duplicate:
             self._release(batch, failures, state.failure)
 
@@ -300,7 +300,7 @@ class BatchQueue:
 
         for batch in self._open:
             if batch.remote_id is None or batch.missing_since or batch.incomplete_since:
-                await self._jobs.give_up(batch)
+                await self._stages.give_up(batch)
                 if not batch.is_duplicate:
                     self._release(batch, {}, None)
 
@@ -309,7 +309,7 @@ class BatchQueue:
         for batch in self._open:
             if batch.remote_id is None or batch.token in cancelled:
                 continue
-            if await self._jobs.cancel(batch):
+            if await self._stages.cancel(batch):
                 cancelled.add(batch.token)
 
     # Reporting

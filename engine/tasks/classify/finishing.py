@@ -39,7 +39,7 @@ class LabelFinisher:
             return row
         if data.get("copied"):
             return row | {"predicted": data["gold"], "key": None, "text": None, "finish_reason": None}
-        if "predicted" in row:
+        if "predicted" in row:  # An older folder stored its rows with their predictions.
             return self._with_model_label(row)
         return row | self._prediction(data, row)
 

@@ -55,7 +55,7 @@ def _model_label(reply: Reply, request: Request, labels: Sequence[str]) -> str |
 
 
 def _for_job(draws: Mapping[str, Any]) -> Study:
-    """Return the study for one job, which knows that job's labels, and its calibration if it was recorded with one."""
+    """Return the study for one job, which knows that job's labels. Only a job in an older folder has a calibration."""
     labels = list(draws["shots"])
     if not draws.get("calibration"):
         return replace(STUDY, solve=partial(solve, labels=labels))

@@ -31,7 +31,7 @@ from fanshot.backends.api.providers.gemini import GeminiBatches
 from fanshot.backends.api.providers.openai import OpenAIBatches
 from fanshot.engine import UsageError
 from fanshot.engine.errors import FatalError
-from fanshot.engine.hosted.batch import job as lifecycle
+from fanshot.engine.hosted.batch import stages as lifecycle
 from fanshot.engine.hosted.batch.spool import Spool
 from fanshot.engine.item_queue import ItemQueue
 from fanshot.engine.runner import Runner

@@ -22,7 +22,7 @@ from hosted import (
 from scripted import items_of
 
 from fanshot.engine.errors import FatalError
-from fanshot.engine.hosted.batch import job as batch_job
+from fanshot.engine.hosted.batch import stages as batch_job
 
 WITH_RESULT_FILES = [GEMINI, LUNA, AZURE_BATCH, MISTRAL, GROQ, TOGETHER]
 

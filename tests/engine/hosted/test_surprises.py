@@ -6,7 +6,7 @@ import pytest
 from hosted import BATCHING, PLAIN, completion, run, short, statuses, summary_of
 
 from fanshot.engine import BudgetError
-from fanshot.engine.hosted.batch import job as lifecycle
+from fanshot.engine.hosted.batch import stages as lifecycle
 
 UNHURRIED_SECONDS = lifecycle.LISTING_LAG_SECONDS
 

@@ -421,3 +421,16 @@ def test_a_pattern_with_nested_repeats_reads_the_other_rows(tmp_path):
 def test_a_pattern_that_would_fill_the_memory_is_refused(tmp_path, pattern):
     with pytest.raises(UsageError, match="repeats are too large"):
         run_prompts(Echo(), ["a"], out=tmp_path, extract=pattern)
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("One pen costs $1.50.\n\n**8 pens will cost $12.**", "$12"),
+        ("One pen is $1.50, so 8 pens cost $12.", None),
+        ("He buys 8 boxes for $12.", None),
+    ],
+)
+def test_a_quantity_of_the_asking_sentence_may_stand_beside_the_answer(reply, answer):
+    question = "A pen costs 5 times as much as an eraser. How much will 8 pens cost?"
+    assert answer_without_pattern(reply, ["12"], question=question, is_cut_off=False) == answer

@@ -50,7 +50,7 @@ _NOT_CREATED_ERRORS = (ThrottledError, UnreachableError)
 _UNCONFIRMED = "A batch may have been created; making sure before sending it again, which can take 15 minutes."
 
 
-class BatchJobs:
+class BatchStages:
     """Moves the batches of one model through their stages."""
 
     def __init__(self, backend: HostedBackend, service: BatchService, account: Account, on_reply: OnReply) -> None:
