@@ -209,7 +209,7 @@ class Setting(NamedTuple):
         if self.kind is int:
             return whole_number(self.name, given)
         if self.kind is float:
-            return float(given + 0.0)  # The sum refuses text, and turns -0.0 into 0.0.
+            return _number(self.name, given)
         if self.kind is tuple:
             return _texts(self.name, given)
         if self.kind is Json:
@@ -239,6 +239,14 @@ def whole_number(name: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise ValueError(f"{name} must be a whole number, not {value!r}") from None
+
+
+def _number(name: str, value: Any) -> float:
+    """Return a value as Python's float. NumPy's numbers are taken too."""
+    try:
+        return float(value + 0.0)  # The sum refuses text, and turns -0.0 into 0.0.
+    except TypeError:
+        raise ValueError(f"{name} must be a number, not {value!r:.60}") from None
 
 
 def refuse_data_frame(name: str, value: object) -> None:

@@ -20,6 +20,7 @@ from ..store.manifest import OWN_STUDY
 from ..store.paths import local_path
 from ..store.results import OWN_COLUMNS
 from ..study import ONE_REPLY, UNASKABLE, Item, Study
+from ..tables.cells import is_blank
 from ..tables.frames import Frame
 from ..tasks.prompts.reordering import better_ending
 from ..tasks.prompts.row import read_listed_messages
@@ -134,15 +135,24 @@ def _dataset_of(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Datas
 
 
 def _as_items(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Iterator[Item]:
-    """Yield an item for each prompt, numbered from 1. One that is neither text nor messages costs only its own row."""
+    """Yield an item for each prompt, numbered from 1. One that cannot be asked costs only its own row."""
     for number, prompt in enumerate(prompts, start=1):
+        if isinstance(prompt, str) and is_blank(prompt):
+            yield _unaskable_item(number, "is empty; fill it in, or remove it", settings)
+            continue
+
         try:
             request = _as_request(prompt, settings)
         except (TypeError, ValueError) as error:
-            reason = f"The row cannot be asked: prompt {number} is not text or a list of messages ({error})."
-            yield Item(str(number), Request("", **settings), {"sample": 0, UNASKABLE: reason})
+            yield _unaskable_item(number, f"is not text or a list of messages ({error})", settings)
         else:
             yield Item(str(number), request, {"sample": request.sample or 0})
+
+
+def _unaskable_item(number: int, fault: str, settings: Mapping[str, Any]) -> Item:
+    """Return the item that becomes a prompt's `error` row."""
+    reason = f"The row cannot be asked: prompt {number} {fault}."
+    return Item(str(number), Request("", **settings), {"sample": 0, UNASKABLE: reason})
 
 
 def _as_request(prompt: Prompt, settings: Mapping[str, Any]) -> Request:

@@ -89,6 +89,7 @@ def test_the_commands_read_a_study_that_only_its_program_has(tmp_path):
         (lambda out: run_prompts(Scripted(), [], out=out), "nothing to ask"),
         (lambda out: run_prompts(Scripted(), [None, float("nan")], out=out), "prompt 1 is not text"),
         (lambda out: run_prompts(Scripted(), ["a"], out=out, max_token=1), "max_token"),
+        (lambda out: run_prompts(Scripted(), ["a"], out=out, temperature="hot"), "temperature must be a number"),
         (lambda out: run_study(Scripted(), TWICE, [Item(1, Request("a"))], out=out), "text for its id"),
         (lambda out: run_study(Scripted(), TWICE, [Item("1", Request("a"), {"tag": 1})], out=out), "fits the study's"),
         (lambda out: run_study(Scripted(), Study("s", twice, [pa.field("text", "string")]), [], out=out), "'text'"),

@@ -95,6 +95,13 @@ def test_a_prompt_that_is_not_text_costs_its_own_row(tmp_path):
     assert with_options["status"].to_pylist() == ["ok", "error", "error"]
 
 
+@pytest.mark.parametrize("options", [{}, {"system": "Be brief."}])
+def test_a_blank_prompt_in_a_list_costs_its_own_row(tmp_path, options):
+    table = run_prompts(Scripted(), ["a", "", " \n"], out=tmp_path, **options)
+    assert table["status"].to_pylist() == ["ok", "error", "error"]
+    assert "is empty" in table["error"][1].as_py()
+
+
 def test_a_warning_counts_the_rows_with_no_answer(tmp_path, caplog):
     run_prompts(load("scripted:toy"), ["a", "b FAIL", "c FAIL"], out=tmp_path / "run")
     open_run(tmp_path / "run").resume()
