@@ -1,3 +1,5 @@
+"""Settings and fixtures for all the tests. The helpers that tests import are in support/."""
+
 import gc
 import os
 import signal
@@ -9,20 +11,23 @@ from hypothesis import settings
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "MISTRAL_SDK_TELEMETRY": "false"}
 if not Path("/dev/nvidiactl").exists():
-    os.environ["TRITON_INTERPRET"] = "1"  # It is read when a kernel is defined.
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when a kernel is defined.
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 pytest.register_assert_rewrite("commands", "hosted")
 
 
 def pytest_collection_finish():
-    """Closing an `hf:` model collects garbage, which would walk all that the tests have imported each time."""
+    """Hide the imported modules from the garbage collector, which runs each time that an `hf:` model closes."""
     gc.freeze()
 
 
 @pytest.fixture(autouse=True)
 def own_signals():
-    """A command that runs inside pytest sets handlers that would end it. A shell's background job ignores SIGINT."""
+    """Restore the signal handlers after each test, since a command that runs in process sets its own.
+
+    It also gives SIGINT its default handler, since a shell starts a background job with that signal ignored.
+    """
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
@@ -32,21 +37,28 @@ def own_signals():
 
 @pytest.fixture(autouse=True, scope="session")
 def own_state(tmp_path_factory):
-    """Commands remember there which servers their user has named."""
+    """Give the tests a state folder of their own, where commands record the servers that their user has named."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """The folder of a tiny random model, by its name in `models` or `families`."""
+    """A function that returns the folder of a tiny random model, given its name in `models` or `families`."""
     from families import FAMILIES
     from models import TUNED_SHAPES, save_tiny
 
-    return cache(lambda name="llama": save_tiny(tmp_path_factory.mktemp(name), **(TUNED_SHAPES | FAMILIES)[name]))
+    shapes = TUNED_SHAPES | FAMILIES
+
+    @cache
+    def folder_of(name="llama"):
+        return save_tiny(tmp_path_factory.mktemp(name), **shapes[name])
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
 def flare_data():
+    """The folder of the published FLaRe data. A test that needs it is skipped if it is missing."""
     folder = Path(os.environ.get("FLARE_DATA", Path(__file__).parents[2] / "shared/data/flare"))
     if not folder.is_dir():
         pytest.skip("The published FLaRe data is not here; FLARE_DATA names its folder.")
@@ -68,12 +80,13 @@ def server(monkeypatch):
 
 @pytest.fixture
 def sent_to(server, monkeypatch):
-    """The hosts that were called. Whatever its name, each is really the stand-in."""
+    """A list of the hosts that fanshot means to call. Every call goes to the stand-in instead."""
     from yarl import URL
 
     from fanshot.backends.api.client import HttpClient
 
-    hosts, connect = [], HttpClient.__init__
+    hosts = []
+    connect = HttpClient.__init__
 
     def redirected(client, url, *arguments):
         hosts.append(URL(url).host)

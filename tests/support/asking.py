@@ -1,4 +1,4 @@
-"""Asking a table of a model that takes any request and answers with its prompt."""
+"""Runs a table of prompts on a model that accepts any request and replies with its prompt."""
 
 import echo
 
@@ -6,6 +6,8 @@ from fanshot.engine import run_prompts
 
 
 class Echo(echo.Echo):
+    """An echoing backend that refuses no schema and no setting."""
+
     def vet_schema(self, schema):
         pass
 
@@ -14,8 +16,10 @@ class Echo(echo.Echo):
 
     @property
     def prompts(self):
+        """The last message of each request so far, sorted."""
         return sorted(call.request.messages[-1].text for call in self.calls)
 
 
 def ask(model, prompts, out, **options):
+    """Call `run_prompts` with no progress bar."""
     return run_prompts(model, prompts, out=out, progress=False, **options)

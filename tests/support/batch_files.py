@@ -1,4 +1,4 @@
-"""An OpenAI batch file with every endpoint and setting, and the official SDK's reading of an output."""
+"""Writes OpenAI batch files, and reads their output files with the official SDK's types."""
 
 import json
 
@@ -28,7 +28,7 @@ WITH_AN_IMAGE = [
         "content": [{"type": "image_url", "image_url": {"url": PICTURE}}, {"type": "text", "text": "What?"}],
     }
 ]
-_SHAPES = {
+_SDK_TYPES = {
     "chat.completion": ChatCompletion,
     "text_completion": Completion,
     "list": CreateEmbeddingResponse,
@@ -37,27 +37,29 @@ _SHAPES = {
 
 
 def chat(text="Tell me about cats.", **fields):
-    return "chat/completions", {
-        "messages": [{"role": "user", "content": text}],
-        "temperature": 0,
-        "max_tokens": 16,
-        **fields,
-    }
+    """Return the endpoint and the body of a Chat Completions request."""
+    body = {"messages": [{"role": "user", "content": text}], "temperature": 0, "max_tokens": 16, **fields}
+    return "chat/completions", body
 
 
 def write_batch(path, lines, model="any"):
-    rows = (
-        {"custom_id": name, "method": "POST", "url": f"/v1/{url}", "body": {"model": model, **body}}
-        for name, (url, body) in lines.items()
-    )
-    path.write_text("\n".join(map(json.dumps, rows)))
+    """Write a batch file and return its path. `lines` maps each `custom_id` to an endpoint and a body."""
+    rows = []
+    for custom_id, (endpoint, body) in lines.items():
+        row = {"custom_id": custom_id, "method": "POST", "url": f"/v1/{endpoint}", "body": {"model": model, **body}}
+        rows.append(json.dumps(row))
+    path.write_text("\n".join(rows))
     return path
 
 
 def bodies_in(output):
-    """By id, each body as the SDK's strict type, or else the line's error."""
+    """Map each `custom_id` in the text of an output file to its error, or to its body, strictly parsed by the SDK."""
     found = {}
     for line in map(json.loads, output.splitlines()):
-        body = None if line["error"] else line["response"]["body"]
-        found[line["custom_id"]] = line["error"] or _SHAPES[body["object"]].model_validate(body, strict=True)
+        if line["error"]:
+            found[line["custom_id"]] = line["error"]
+        else:
+            body = line["response"]["body"]
+            sdk_type = _SDK_TYPES[body["object"]]
+            found[line["custom_id"]] = sdk_type.model_validate(body, strict=True)
     return found

@@ -1,4 +1,4 @@
-"""What a sweep is billed by the stand-in: through fanshot, at the least possible, and with no care for the cache.
+"""Measures what the stand-in bills for a sweep, beside the lowest possible bill and the bill with no caching.
 
 Run as a script, it prints the table in docs/costs.md.
 """
@@ -9,7 +9,6 @@ import os
 import tempfile
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -44,48 +43,84 @@ from fanshot.engine.store.folder import RunFolder
 
 MODELS = [LUNA, MINI, HAIKU, GEMINI, DEEPSEEK, AZURE, ROUTED_HAIKU, BEDROCK, VERTEX, MISTRAL, GROQ, TOGETHER, GROK]
 
+# Each of these is measured again under other rules of the stand-in, and with a budget.
+OTHER_RULES = [
+    (HAIKU, {"warm_hit_rate": 0.3}),
+    (HAIKU, {"warm_hit_rate": 0.98}),
+    (HAIKU, {"short_marks_stay_warm": True}),
+    (GEMINI, {"caching": False}),
+    (MISTRAL, {"mistral_stays_warm": True}),
+]
+
 
 @dataclass
 class Bills:
+    """The cost of one sweep on one model."""
+
     routes: str
+    """The routes that were billed, in the order of their first use."""
     planned_usd: float
-    """With one token in each reply."""
+    """The low end of the plan's estimate, which assumes one token in each reply."""
     billed_usd: float
     least_usd: float
+    """The lowest bill that the provider's rules allow."""
 
 
 def twelve_cells(prompts, tests):
-    languages, encodings = ["first", "parity", "dyck-2-3"], ["many-one", "one-one", "one-many-2", "one-many-4"]
+    """Return the items of a FLaRe sweep over three languages and four encodings."""
+    languages = ["first", "parity", "dyck-2-3"]
+    encodings = ["many-one", "one-one", "one-many-2", "one-many-4"]
     sweep = Sweep(languages=languages, encodings=encodings, prompts=prompts, tests=tests)
-    return list(sweep.items(sweep.symbol_maps(hosted(LUNA, tokenizer=SMOL).tokenizer)))
+    tokenizer = hosted(LUNA, tokenizer=SMOL).tokenizer
+    return list(sweep.items(sweep.symbol_maps(tokenizer)))
 
 
 async def measure(server, folder, name, items, budget_usd=None):
-    quote = (await plan(folder, name, items, study=STUDY, tokenizer=SMOL)).quote
-    await run_jobs(RunFolder(folder), STUDY, [job_of(name, items, tokenizer=SMOL)], {}, budget_usd=budget_usd)
-    least_usd = least_bill_usd(name, requests_in(items), server.rules)
-    routes = ", then ".join(dict.fromkeys(charge.route for charge in server.charges))
-    return Bills(routes, quote.chosen.low_usd, server.bill_usd, least_usd)
+    """Plan and run the items on the model `name`, and return the `Bills`."""
+    planned = await plan(folder, name, items, study=STUDY, tokenizer=SMOL)
+    job = job_of(name, items, tokenizer=SMOL)
+    await run_jobs(RunFolder(folder), STUDY, [job], {}, budget_usd=budget_usd)
+
+    routes = dict.fromkeys(charge.route for charge in server.charges)
+    return Bills(
+        routes=", then ".join(routes),
+        planned_usd=planned.quote.chosen.low_usd,
+        billed_usd=server.bill_usd,
+        least_usd=least_bill_usd(name, _requests_in(items), server.rules),
+    )
 
 
-def careless_usd(name, items, rules):
-    """The live route, with nothing cached."""
-    model, total = STAND_IN_MODELS[name], 0
+def _uncached_usd(name, items, rules):
+    """Return the cost of the items on the live route, with nothing cached."""
+    model = STAND_IN_MODELS[name]
     prices = model.prices("live", rules.now())
-    for turns, max_tokens in set(requests_in(items)):
+    microdollars = 0
+    for turns, max_tokens in set(_requests_in(items)):
         output = generate(canonical(turns), max(max_tokens, model.least_tokens))
-        total += Prompt.of(turns).tokens * prices.input + output.tokens * prices.output
-    return total / 1e6
+        microdollars += Prompt.of(turns).tokens * prices.input + output.tokens * prices.output
+    return microdollars / 1e6
 
 
-def requests_in(items):
-    return [(tuple((m.role, m.text) for m in item.request.messages), item.request.max_tokens) for item in items]
+def _requests_in(items):
+    """Return each item's request in the stand-in's form: its turns and its token limit."""
+    requests = []
+    for item in items:
+        turns = tuple((message.role, message.text) for message in item.request.messages)
+        requests.append((turns, item.request.max_tokens))
+    return requests
 
 
-async def on_fresh_server(measurement, name, items, **rules):
+async def _print_row(name, items, rules, budget_usd=None):
+    """Measure one model on a new stand-in, and print its row of the table."""
     with StandIn(**rules) as server, mock.patch.dict(os.environ, server.env), tempfile.TemporaryDirectory() as folder:
         server.url(name.partition(":")[0])
-        return await measurement(server, Path(folder), name, items)
+        bills = await measure(server, Path(folder), name, items, budget_usd)
+
+    ratio = bills.billed_usd / bills.least_usd
+    uncached_usd = _uncached_usd(name, items, Rules(**rules))
+    figures = [bills.planned_usd, bills.billed_usd, bills.least_usd, ratio, uncached_usd]
+    cells = " | ".join(f"{figure:.3f}" for figure in figures)
+    print(f"| `{name}` {rules or ''} | {bills.routes} | {cells} |", flush=True)
 
 
 async def main():
@@ -93,21 +128,11 @@ async def main():
     logging.disable()
     items = twelve_cells(["immediate"], 100)
     print(f"{len(items):,} items, at {datetime.now(UTC):%a %H:%M} UTC")
-    others = [
-        (HAIKU, {"warm_hit_rate": 0.3}),
-        (HAIKU, {"warm_hit_rate": 0.98}),
-        (HAIKU, {"short_marks_stay_warm": True}),
-    ]
-    for name, rules in [
-        *((name, {}) for name in MODELS),
-        *others,
-        (GEMINI, {"caching": False}),
-        (MISTRAL, {"mistral_stays_warm": True}),
-    ]:
-        bills = await on_fresh_server(partial(measure, budget_usd=100 if rules else None), name, items, **rules)
-        ratio, careless = bills.billed_usd / bills.least_usd, careless_usd(name, items, Rules(**rules))
-        figures = [bills.planned_usd, bills.billed_usd, bills.least_usd, ratio, careless]
-        print(f"| `{name}` {rules or ''} | {bills.routes} | {' | '.join(f'{x:.3f}' for x in figures)} |", flush=True)
+
+    for name in MODELS:
+        await _print_row(name, items, {})
+    for name, rules in OTHER_RULES:
+        await _print_row(name, items, rules, budget_usd=100)
 
 
 if __name__ == "__main__":

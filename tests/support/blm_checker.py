@@ -4,6 +4,7 @@ A sentence that it cannot parse, or whose Italian articles are wrong, fails an a
 """
 
 import re
+from dataclasses import dataclass
 from functools import cache
 
 ENGLISH_PHRASE = r"(to|in|of|near|on|beyond|with|for|from|about|around|behind|and) the (\w+)"
@@ -21,72 +22,114 @@ COPULA = r"(\w+)(?: (stat[oaie]))? (\w+)"
 CONDITIONAL = re.compile(rf"se ({ARTICLE}\w+) {COPULA}, (?:([^,]+), )?allora {COPULA}\.")
 ITALIAN_NOUN = re.compile(r"(?:(?:con|per|oltre) |del?|dal?|al?|nel?|sul?)?(il|lo|la|i|gli|le|l'|(?<=l)) (\w+)")
 PARTICIPLE = re.compile(r"\b\w+(?:at|ut|[^b]it|os|ott|post|ert)[oaie]\b")
-ENDINGS = {"o": (False, False), "a": (False, True), "i": (True, False), "e": (True, True)}
-"""Whether an adjective is plural, and whether it is feminine."""
+
+
+@dataclass(frozen=True)
+class Inflection:
+    """The number and gender of an Italian noun or adjective."""
+
+    plural: bool
+    feminine: bool
+
+
+@dataclass(frozen=True)
+class Event:
+    """A sentence of the causative problem."""
+
+    shape: str
+    """One of "transitive", "intransitive", "past" and "present"."""
+    subject: str
+    predicate: str
+    """The verb of an action, or the adjective of a state."""
+    object: str | None = None
+
+
+ENDINGS = {
+    "o": Inflection(plural=False, feminine=False),
+    "a": Inflection(plural=False, feminine=True),
+    "i": Inflection(plural=True, feminine=False),
+    "e": Inflection(plural=True, feminine=True),
+}
+# The tense of each form of the verb "essere", and whether it is plural.
 ESSERE = {
-    form: (tense, plural)
-    for tense, forms in {
-        "present": ("è", "sono"),
-        "future": ("sarà", "saranno"),
-        "subjunctive": ("fosse", "fossero"),
-        "conditional": ("sarebbe", "sarebbero"),
-    }.items()
-    for plural, form in zip((False, True), forms, strict=True)
+    "è": ("present", False),
+    "sono": ("present", True),
+    "sarà": ("future", False),
+    "saranno": ("future", True),
+    "fosse": ("subjunctive", False),
+    "fossero": ("subjunctive", True),
+    "sarebbe": ("conditional", False),
+    "sarebbero": ("conditional", True),
 }
-OPPOSITES = {
-    frozenset(pair.split("/"))
-    for pair in re.findall(
-        r"\S+",
-        """open/closed full/empty warm/cold intact/broken intact/torn wet/dry steady/wobbly thin/thick smooth/lumpy
-        smooth/wrinkled smooth/cracked fresh/spoiled solid/melted unburnt/burnt taut/slack straight/twisted
-        straight/curved bright/faded shiny/tarnished soft/firm
-        apert/chius pien/vuot cald/fredd intatt/rott intatt/strappat bagnat/asciutt pulit/sporc liquid/dens crud/cott
-        insipid/saporit solid/sciolt buon/rovinat tes/allentat lisci/sgualcit dritt/piegat lucid/ossidat dur/morbid
-        umid/secc""",
-    )
-}
+ITALIAN_SHAPES = {"ha": "transitive", "si è": "intransitive", "era": "past", "è": "present"}
+_OPPOSITE_STATES = """
+    open/closed full/empty warm/cold intact/broken intact/torn wet/dry steady/wobbly thin/thick smooth/lumpy
+    smooth/wrinkled smooth/cracked fresh/spoiled solid/melted unburnt/burnt taut/slack straight/twisted
+    straight/curved bright/faded shiny/tarnished soft/firm
+    apert/chius pien/vuot cald/fredd intatt/rott intatt/strappat bagnat/asciutt pulit/sporc liquid/dens crud/cott
+    insipid/saporit solid/sciolt buon/rovinat tes/allentat lisci/sgualcit dritt/piegat lucid/ossidat dur/morbid
+    umid/secc
+"""
+OPPOSITES = {frozenset(pair.split("/")) for pair in _OPPOSITE_STATES.split()}
 
 
 def broken_rules(problem, language, context, options):
-    """For each option's text, the rules that it would break as the eighth row."""
+    """Return, for each option's text, the set of rules that it would break as the eighth row after `context`."""
     parse = PARSERS[problem, language]
-    rows, candidates = [parse(row) for row in context], [parse(option) for option in options]
+    rows = [parse(row) for row in context]
+    candidates = [parse(option) for option in options]
     if problem == "causative":
-        return _judge_states(rows, candidates)
-    expected = {rule: _continuation(tuple(row[rule] for row in rows)) for rule in rows[0]}
-    expected = {rule: rows[0][rule] if value is None else value for rule, value in expected.items()}
-    return [{rule for rule, value in c.items() if value != expected[rule] and value is not None} for c in candidates]
+        return _judge_events(rows, candidates)
+    return _judge_features(rows, candidates)
+
+
+def _judge_features(rows, candidates):
+    """Check that each grammatical feature continues its pattern. A feature that a candidate lacks breaks no rule."""
+    expected = {}
+    for rule in rows[0]:
+        expected[rule] = _continuation(tuple(row[rule] for row in rows))
+        if expected[rule] is None:
+            expected[rule] = rows[0][rule]
+
+    verdicts = []
+    for candidate in candidates:
+        broken = {rule for rule, value in candidate.items() if value is not None and value != expected[rule]}
+        verdicts.append(broken)
+    return verdicts
+
+
+def _judge_events(rows, candidates):
+    """Check that row 8 stands to row 7 as row 4 does to row 3."""
+    shapes = tuple(row.shape for row in rows)
+    assert shapes[:4] == ("transitive", "intransitive", "past", "present")
+    for cause, effect in (rows[0:2], rows[4:6]):
+        assert cause.object == effect.subject
+        assert cause.predicate == effect.predicate
+    assert rows[2].subject == rows[3].subject
+    assert {rows[2].predicate, rows[3].predicate} in OPPOSITES
+
+    last = rows[6]
+    verdicts = []
+    for candidate in candidates:
+        broken = set()
+        if candidate.subject != last.subject:
+            broken.add("subject")
+        if candidate.shape != _continuation(shapes):
+            broken.add("tense")
+        if {candidate.predicate, last.predicate} not in OPPOSITES:
+            broken.add("state")
+        verdicts.append(broken)
+    return verdicts
 
 
 @cache
 def _continuation(values):
-    """The next value by the shortest period that fits all seven rows or, failing that, the three since row 4."""
+    """Return the next value, by the shortest period that fits all seven rows or, failing that, the last three."""
     for run, periods in ((values, (1, 2, 4)), (values[4:], (1, 2))):
         for period in periods:
             if run[period:] == run[:-period]:
                 return run[-period]
     raise AssertionError(f"{values} follow no pattern")
-
-
-def _judge_states(rows, candidates):
-    """Row 8 must stand to row 7 as row 4 does to row 3."""
-    shapes, subjects, words, objects = zip(*rows, strict=True)
-    assert shapes[:4] == ("transitive", "intransitive", "past", "present")
-    assert all((objects[row], words[row]) == (subjects[row + 1], words[row + 1]) for row in (0, 4))
-    assert subjects[2] == subjects[3]
-    assert {words[2], words[3]} in OPPOSITES
-    return [
-        _faults(
-            subject=subject != subjects[6],
-            tense=shape != _continuation(shapes),
-            state={word, words[6]} not in OPPOSITES,
-        )
-        for shape, subject, word, _ in candidates
-    ]
-
-
-def _faults(**broken):
-    return {rule for rule, is_broken in broken.items() if is_broken}
 
 
 def _match(pattern, text):
@@ -96,30 +139,51 @@ def _match(pattern, text):
 
 
 def _lowered(text):
+    """Check that a sentence begins with a capital, and return it with a small letter there."""
     assert text[0].isupper(), text
     return text[0].lower() + text[1:]
 
 
+def _articles_before(noun):
+    """Return the Italian articles that the first letters of a noun allow. The empty one is that of "del" or "al"."""
+    if noun[0] in "aeiou":
+        return ("l'", "gli", "le")
+    if re.match("z|s[bcdfglmnpqrtv]|gn|ps", noun):
+        return ("lo", "gli", "la", "le")
+    return ("il", "", "i", "la", "le")
+
+
 @cache
 def _italian_noun(phrase):
-    """Whether it is plural, and whether it is feminine."""
+    """Check that the article of a noun phrase fits its noun, and return the noun's `Inflection`."""
     article, noun = _match(ITALIAN_NOUN, phrase.replace("'", "' "))
-    vowel, impure = noun[0] in "aeiou", re.match("z|s[bcdfglmnpqrtv]|gn|ps", noun)
-    allowed = ("l'", "gli", "le") if vowel else ("lo", "gli", "la", "le") if impure else ("il", "", "i", "la", "le")
+    assert article in _articles_before(noun), phrase
+
     plural = article in ("i", "gli", "le")
-    assert article in allowed, phrase
-    assert noun[-1] in ("ie" if article == "le" else "i" if plural else "oae"), phrase
+    if article == "le":
+        assert noun[-1] in "ie", phrase
+    elif plural:
+        assert noun[-1] == "i", phrase
+    else:
+        assert noun[-1] in "oae", phrase
+
     if article == "l'":
-        return False, noun.endswith(("a", "trice")) and not noun.endswith("ista")
-    return plural, article in ("la", "le")
+        feminine = noun.endswith(("a", "trice")) and not noun.endswith("ista")
+    else:
+        feminine = article in ("la", "le")
+    return Inflection(plural, feminine)
 
 
-def _clause(subject, first, second, coordinated, agrees):
+def _clause(*, subject_plural, first_plural, second_plural, coordinated, agrees):
+    """Return a clause's features, by the name of their rule. `second_plural` is None with only one attractor."""
+    attractor_count = 2
+    if second_plural is None:
+        attractor_count = 1
     return {
-        "subject-number": subject,
-        "first-attractor": first,
-        "second-attractor": second,
-        "attractor-count": 1 if second is None else 2,
+        "subject-number": subject_plural,
+        "first-attractor": first_plural,
+        "second-attractor": second_plural,
+        "attractor-count": attractor_count,
         "coordination": coordinated,
         "agreement": agrees,
     }
@@ -127,54 +191,91 @@ def _clause(subject, first, second, coordinated, agrees):
 
 @cache
 def english_clause(text):
-    subject, first_link, first, link, second, verb = _match(ENGLISH_CLAUSE, text)
-    agrees, link = (subject.endswith("s") or first_link == "and") != verb.endswith("s"), link or first_link
-    return _clause(subject.endswith("s"), first.endswith("s"), second and second.endswith("s"), link == "and", agrees)
+    """Return the features of an English sentence of the agreement problems."""
+    subject, first_link, first, second_link, second, verb = _match(ENGLISH_CLAUSE, text)
+    needs_plural_verb = subject.endswith("s") or first_link == "and"
+    has_plural_verb = not verb.endswith("s")
+    last_link = second_link or first_link
+
+    second_plural = None
+    if second:
+        second_plural = second.endswith("s")
+    return _clause(
+        subject_plural=subject.endswith("s"),
+        first_plural=first.endswith("s"),
+        second_plural=second_plural,
+        coordinated=last_link == "and",
+        agrees=needs_plural_verb == has_plural_verb,
+    )
 
 
 @cache
 def italian_clause(text):
+    """Return the features of an Italian sentence of the agreement problems, and check its participles."""
     subject, _, first, partner, conjunction, second, verb, rest = _match(ITALIAN_CLAUSE, _lowered(text))
-    (plural, feminine), verb_plural = _italian_noun(subject), verb.endswith("no")
-    agrees = (plural or bool(partner)) == verb_plural
-    feminine = feminine and (not partner or _italian_noun(partner)[1])
+    noun = _italian_noun(subject)
+    needs_plural_verb = noun.plural or bool(partner)
+    has_plural_verb = verb.endswith("no")
+
+    feminine = noun.feminine
+    if partner:
+        feminine = feminine and _italian_noun(partner).feminine
     if verb in ESSERE:
-        assert all(ENDINGS[word[-1]] == (verb_plural, feminine) for word in PARTICIPLE.findall(rest)), text
-    second = second and _italian_noun(second)[0]
-    return _clause(plural, _italian_noun(first or partner)[0], second, bool(conjunction or partner), agrees)
+        for participle in PARTICIPLE.findall(rest):
+            assert ENDINGS[participle[-1]] == Inflection(has_plural_verb, feminine), text
+
+    second_plural = None
+    if second:
+        second_plural = _italian_noun(second).plural
+    return _clause(
+        subject_plural=noun.plural,
+        first_plural=_italian_noun(first or partner).plural,
+        second_plural=second_plural,
+        coordinated=bool(conjunction or partner),
+        agrees=needs_plural_verb == has_plural_verb,
+    )
 
 
 @cache
 def conditional(text):
+    """Return the features of an Italian sentence of the form "Se ..., allora ...", by the name of their rule."""
     subject, verb, been, adjective, incidental, then_verb, then_been, outcome = _match(CONDITIONAL, _lowered(text))
-    plural, feminine = _italian_noun(subject)
-    (premise, premise_plural), (consequent, consequent_plural) = ESSERE[verb], ESSERE[then_verb]
+    noun = _italian_noun(subject)
+    premise_tense, premise_plural = ESSERE[verb]
+    consequent_tense, consequent_plural = ESSERE[then_verb]
     endings = {ENDINGS[word[-1]] for word in (been, adjective, then_been, outcome) if word}
     return {
-        "premise-tense": (premise, bool(been)),
-        "consequent-tense": (consequent, bool(then_been)),
-        "number": plural,
-        "gender": feminine,
+        "premise-tense": (premise_tense, bool(been)),
+        "consequent-tense": (consequent_tense, bool(then_been)),
+        "number": noun.plural,
+        "gender": noun.feminine,
         "incidental": bool(incidental),
-        "agreement": endings == {(plural, feminine)} and plural == premise_plural == consequent_plural,
+        "agreement": endings == {noun} and noun.plural == premise_plural == consequent_plural,
     }
 
 
 @cache
 def english_causative(text):
-    """Its shape, subject, state or verb, and object."""
+    """Return the `Event` that an English sentence describes."""
     subject, verb, article, rest = _match(ENGLISH_CAUSATIVE, text)
-    if verb in ("was", "is"):
-        return "past" if verb == "was" else "present", subject, rest, None
-    return ("transitive", subject, verb, rest.split()[0]) if article else ("intransitive", subject, verb, None)
+    if verb == "was":
+        return Event("past", subject, rest)
+    if verb == "is":
+        return Event("present", subject, rest)
+    if article:
+        return Event("transitive", subject, verb, rest.split()[0])
+    return Event("intransitive", subject, verb)
 
 
 @cache
 def italian_causative(text):
-    subject, verb, word, thing = _match(ITALIAN_CAUSATIVE, _lowered(text))
-    assert ENDINGS[word[-1]] == (ENDINGS["o"] if verb == "ha" else _italian_noun(subject)), text
-    shape = {"ha": "transitive", "si è": "intransitive", "era": "past", "è": "present"}[verb]
-    return shape, subject, word[:-1], thing
+    """Return the `Event` that an Italian sentence describes, and check the ending of its participle or adjective."""
+    subject, auxiliary, word, direct_object = _match(ITALIAN_CAUSATIVE, _lowered(text))
+    if auxiliary == "ha":
+        assert word.endswith("o"), text
+    else:
+        assert ENDINGS[word[-1]] == _italian_noun(subject), text
+    return Event(ITALIAN_SHAPES[auxiliary], subject, word[:-1], direct_object)
 
 
 PARSERS = {

@@ -1,4 +1,4 @@
-"""Running the real `fanshot` command."""
+"""Runs the real `fanshot` command, either in a process of its own or in the test's."""
 
 import json
 import os
@@ -12,50 +12,64 @@ SUPPORT = str(Path(__file__).parent)
 
 
 def start(*arguments, env=None, **options):
+    """Start the command and return its process. `env` adds to the environment, and `options` go to `Popen`."""
     environment = {**os.environ, "PYTHONPATH": SUPPORT, "COLUMNS": "80", **(env or {})}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
     return subprocess.Popen([FANSHOT, *map(str, arguments)], env=environment, **options)
 
 
 def finish(process, code=0, timeout=600):
+    """Wait for a process, check that it exits with `code`, and return what it printed."""
     try:
-        out, err = process.communicate(timeout=timeout)
+        stdout, stderr = process.communicate(timeout=timeout)
     finally:
         process.kill()
-    assert process.returncode == code, err
-    return subprocess.CompletedProcess(process.args, code, out, err)
+    assert process.returncode == code, stderr
+    return subprocess.CompletedProcess(process.args, code, stdout, stderr)
 
 
 def fanshot(*arguments, code=0, **options):
-    return finish(start(*arguments, **options), code)
+    """Run the command to its end, check that it exits with `code`, and return what it printed."""
+    process = start(*arguments, **options)
+    return finish(process, code)
 
 
 def fanshot_json(*arguments, **options):
-    return json.loads(fanshot(*arguments, "--json", **options).stdout)
+    """Run the command with `--json`, and return its parsed output."""
+    result = fanshot(*arguments, "--json", **options)
+    return json.loads(result.stdout)
 
 
 def refusal(*arguments, **options):
-    """The one line with which a mistake is met."""
+    """Check that the command exits with code 2 and prints one line of error and nothing else. Return that line."""
     result = fanshot(*arguments, code=2, **options)
     [line] = result.stderr.splitlines()
     assert not result.stdout
     return line
 
 
+def invoke(*arguments):
+    """Run the command in this process, so that the test's patches apply, and return its exit code.
+
+    A usage error is raised instead of being printed.
+    """
+    from fanshot.cli.app import make_app
+
+    words = [str(argument) for argument in arguments]
+    app = make_app(words[0])
+    return app(words, standalone_mode=False) or 0
+
+
 def wait_until(condition, seconds=120):
+    """Call `condition` until it returns a true value, and fail if that takes longer than `seconds`."""
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, f"The condition was still false after {seconds} s."
         time.sleep(0.005)
 
 
 def write_prompts(path, prompts):
-    path.write_text("".join(json.dumps({"id": f"p{n}", "prompt": prompt}) + "\n" for n, prompt in enumerate(prompts)))
+    """Write the prompts as JSON Lines, with the ids p0, p1 and so on, and return the path."""
+    rows = [{"id": f"p{number}", "prompt": prompt} for number, prompt in enumerate(prompts)]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
-
-
-def invoke(*arguments):
-    """The command in this process, so that the test's patches hold. Its exit code; a mistake is raised."""
-    from fanshot.cli.app import make_app
-
-    return make_app(str(arguments[0]))(list(map(str, arguments)), standalone_mode=False) or 0

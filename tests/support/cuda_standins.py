@@ -1,29 +1,47 @@
-"""PyTorch's CUDA attention operators, as their documentation describes them, on the CPU."""
+"""CPU versions of PyTorch's CUDA attention operators, written from their documentation."""
 
 from itertools import pairwise
 
 import torch
 
 
-def dense(q, k, v, causal, scale):
+def _dense_attention(q, k, v, is_causal, scale):
+    """Return the attention's output, and the log-sum-exp of each query's scores."""
     scores = q @ k.transpose(-1, -2) * scale
-    if causal:
-        scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf)
+    if is_causal:
+        future = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
+        scores = scores.masked_fill(future, -torch.inf)
     return scores.softmax(-1) @ v, scores.logsumexp(-1)
 
 
 def flash_stand_in(q, k, v, cum_seq_q, cum_seq_k, *, max_q, max_k, is_causal, scale, seqused_k, **unused):
-    """Queries that are in no block get NaN, as the real one leaves them unwritten."""
-    assert (max_q >= cum_seq_q.diff().max(), max_k >= seqused_k.max(), seqused_k.min() > 0) == (True, True, True)
-    assert (len(cum_seq_k), cum_seq_q.dtype, cum_seq_k.dtype) == (len(cum_seq_q), torch.int32, torch.int32)
-    output, lse = torch.full_like(q, torch.nan), q.new_full((q.shape[1], len(q)), torch.nan)
-    for (a, b), start, used in zip(pairwise(cum_seq_q), cum_seq_k[:-1], seqused_k, strict=True):
-        keys, values = (x[start : start + used].repeat_interleave(q.shape[1] // x.shape[1], dim=1) for x in (k, v))
-        part, lse[:, a:b] = dense(*(x.transpose(0, 1) for x in (q[a:b], keys, values)), is_causal, scale)
-        output[a:b] = part.transpose(0, 1)
-    return output, lse
+    """Attend like flash attention over blocks of varying length. The tensors are [tokens, heads, head size].
+
+    Queries that are in no block get NaN, because the real operator leaves them unwritten.
+    """
+    assert max_q >= cum_seq_q.diff().max()
+    assert max_k >= seqused_k.max()
+    assert seqused_k.min() > 0
+    assert len(cum_seq_k) == len(cum_seq_q)
+    assert cum_seq_q.dtype == cum_seq_k.dtype == torch.int32
+
+    output = torch.full_like(q, torch.nan)
+    log_sums = q.new_full((q.shape[1], len(q)), torch.nan)
+    group_size = q.shape[1] // k.shape[1]
+    for (start, end), key_start, key_count in zip(pairwise(cum_seq_q), cum_seq_k[:-1], seqused_k, strict=True):
+        used = slice(key_start, key_start + key_count)
+        queries = q[start:end].transpose(0, 1)
+        keys = k[used].repeat_interleave(group_size, dim=1).transpose(0, 1)
+        values = v[used].repeat_interleave(group_size, dim=1).transpose(0, 1)
+
+        block_output, block_log_sums = _dense_attention(queries, keys, values, is_causal, scale)
+        output[start:end] = block_output.transpose(0, 1)
+        log_sums[:, start:end] = block_log_sums
+    return output, log_sums
 
 
 def efficient_stand_in(q, k, v, bias, with_lse, *, is_causal, scale):
-    output, lse = dense(q, k, v, is_causal, scale)
-    return output, torch.nn.functional.pad(lse, (0, -q.shape[2] % 32), value=torch.inf)
+    """Attend like memory-efficient attention, which pads its log-sum-exps to a multiple of 32 queries."""
+    output, log_sums = _dense_attention(q, k, v, is_causal, scale)
+    padding = -q.shape[2] % 32
+    return output, torch.nn.functional.pad(log_sums, (0, padding), value=torch.inf)

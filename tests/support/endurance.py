@@ -1,4 +1,7 @@
-"""Each study is run under a seeded series of faults, and then compared with an unbroken run. `make endurance`."""
+"""Runs each study under a seeded series of faults, and compares its rows with those of an unbroken run.
+
+`make endurance` runs this file as a script, for several seeds.
+"""
 
 import itertools
 import os
@@ -33,86 +36,128 @@ HOSTED = {
     "blm": (GEMINI, "live"),
     "classify": (HAIKU, "batch"),
 }
+# The exit code of a command that each fault stops.
 CODES = {"SIGKILL": -signal.SIGKILL, "SIGTERM": 143, "full disk": 3, "dying backend": 3}
-BREAKS = ["reset", "cut", 502]
-DAMAGE, PROVIDER = "damaged journal", "provider fault"
+BROKEN_RESPONSES = ["reset", "cut", 502]
+DAMAGE = "damaged journal"
+PROVIDER = "provider fault"
 
 
 def endure(study, seed, server, scratch, rounds=1):
-    """Return how many faults of each kind struck. A round has one of each, while the provider fails one call in ten."""
-    from victim import exit_code
+    """Check that a study gives the same rows under faults as without. Return how many faults of each kind struck.
 
-    rng, struck, out, (model, route) = Random(f"{study} {seed}"), Counter(), scratch / "run", HOSTED[study]
+    A round has one fault of each kind, while the provider fails one call in ten.
+    """
+    rng = Random(f"{study} {seed}")
+    model, route = HOSTED[study]
     (scratch / "inputs.csv").write_text("text\n" + "".join(f"Order {number} is late.\n" for number in range(60)))
     command = [study, *STUDIES[study], "--model", "scripted:toy", "--model", model, "--route", route, "--seed", seed]
     command += ["--poll-seconds", 0.01, "--timeout", 0.5]
 
-    def attempt(folder, fault=None, *more):
-        stored, log = Journal(folder / "journal"), scratch / "asked"
-        log.write_text("")
-        code = exit_code(_run, scratch, [*command, "--out", folder, *more], fault, rng.randint(1, 12))
-        asked = [bytes.fromhex(key) for key in log.read_text().split() if len(key) == 64]
-        assert not any(stored.has(Kind.REPLY, key) for key in asked), "a stored reply was asked for again"
-        assert "Traceback" not in (output := (scratch / "output").read_text()), output
-        assert code in (0, CODES.get(fault, 0)), output
-        return code
+    unbroken = scratch / "whole"
+    _set_fault_rate(server, 0)
+    _attempt(scratch, command, unbroken, rng)
 
-    server.rules.fault_rate = server.rules.line_fault_rate = 0
-    attempt(scratch / "whole")
-    server.rules.fault_rate = server.rules.line_fault_rate = 0.1
-    before = server.faults.total()
+    out = scratch / "run"
+    struck = Counter()
+    _set_fault_rate(server, 0.1)
+    earlier_provider_faults = server.faults.total()
     for _ in range(rounds):
-        server.inject("complete" if route == "live" else "create", rng.choice(BREAKS), after=True)
+        if route == "live":
+            server.inject("complete", rng.choice(BROKEN_RESPONSES), after=True)
+        else:
+            server.inject("create", rng.choice(BROKEN_RESPONSES), after=True)
+
         for fault in rng.sample(list(CODES), len(CODES)):
-            struck[fault] += attempt(out, fault, "--concurrency", 2) != 0
-        struck[DAMAGE] += _damage(out, rng)
-    attempt(out)
-    struck[PROVIDER] = server.faults.total() - before
-    assert essence(rows_in(out)) == essence(rows_in(scratch / "whole"))
+            code = _attempt(scratch, [*command, "--concurrency", 2], out, rng, fault)
+            struck[fault] += int(code != 0)
+        struck[DAMAGE] += int(_damage_journal(out, rng))
+
+    _attempt(scratch, command, out, rng)
+    struck[PROVIDER] = server.faults.total() - earlier_provider_faults
+    assert essence(rows_in(out)) == essence(rows_in(unbroken))
     assert {row["status"] for row in rows_in(out)} <= {"ok", "unusable"}
     return struck
 
 
-def _damage(folder, rng):
-    """Flip a bit, zero a stretch or cut the end off. Return whether that cost a frame."""
-    if not (segments := [path for path in sorted(folder.glob("journal/*.journal")) if any(scan_frames(path))]):
+def _set_fault_rate(server, rate):
+    server.rules.fault_rate = rate
+    server.rules.line_fault_rate = rate
+
+
+def _attempt(scratch, command, folder, rng, fault=None):
+    """Run the command once, with the fault at a random step. Check how it behaved, and return its exit code."""
+    from victim import exit_code
+
+    stored = Journal(folder / "journal")
+    log = scratch / "asked"
+    log.write_text("")
+    code = exit_code(_run_with_fault, scratch, [*command, "--out", folder], fault, rng.randint(1, 12))
+
+    asked_keys = [bytes.fromhex(event) for event in log.read_text().split() if len(event) == 64]
+    assert not any(stored.has(Kind.REPLY, key) for key in asked_keys), "a stored reply was asked for again"
+    output = (scratch / "output").read_text()
+    assert "Traceback" not in output, output
+    assert code in (0, CODES.get(fault, 0)), output
+    return code
+
+
+def _damage_journal(folder, rng):
+    """Flip a bit of a journal segment, zero a stretch of it, or cut its end off. Return whether a frame was lost."""
+    segments = [path for path in sorted(folder.glob("journal/*.journal")) if any(scan_frames(path))]
+    if not segments:
         return False
+
     path = rng.choice(segments)
-    sound, frames = path.read_bytes(), list(scan_frames(path))
-    at = rng.choice(frames)[0] + rng.randrange(64)
-    flipped = bytes([sound[at] ^ 1 << rng.randrange(8)])
-    path.write_bytes(sound[:at] + rng.choice([flipped + sound[at + 1 :], bytes(4096) + sound[at + 4096 :], b""]))
+    content = path.read_bytes()
+    frames = list(scan_frames(path))
+    offset = rng.choice(frames)[0] + rng.randrange(64)
+
+    bit = 1 << rng.randrange(8)
+    flipped_tail = bytes([content[offset] ^ bit]) + content[offset + 1 :]
+    zeroed_tail = bytes(4096) + content[offset + 4096 :]
+    path.write_bytes(content[:offset] + rng.choice([flipped_tail, zeroed_tail, b""]))
     return len(list(scan_frames(path))) < len(frames)
 
 
-def _run(environment, scratch, arguments, fault, step):
-    """The real command, less its report. The fault comes at that sync of the disk, or that call to the backend."""
+def _run_with_fault(environment, scratch, arguments, fault, step):
+    """Run the real command, without its report. `step` counts syncs of the disk, or calls to a dying backend."""
     os.environ.update(environment, SCRIPTED_LOG=str(scratch / "asked"), SCRIPTED_DELAY="0.002")
     os.chdir(scratch)
     hurry(setattr)
     batch_job.MISSING_SECONDS = 1  # Two faults in a row must not pass for a batch that is gone.
-    execute.refresh_report, compaction.MAX_SEGMENTS = lambda *arguments: None, 2
-    steps, sync = itertools.count(1), os.fsync
+    compaction.MAX_SEGMENTS = 2
+    execute.refresh_report = lambda *arguments: None
 
-    def syncing(descriptor):
-        if next(steps) == step:
-            if fault == "full disk":
-                resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-            elif fault in ("SIGKILL", "SIGTERM"):
-                os.kill(os.getpid(), getattr(signal, fault))
-        sync(descriptor)
-
-    os.fsync = syncing
     if fault == "dying backend":
         os.environ["SCRIPTED_LIFE"] = str(step)
+    elif fault is not None:
+        _strike_at_sync(fault, step)
+
     sys.argv[1:] = map(str, arguments)
     with (scratch / "output").open("w") as output:
         sys.stdout = sys.stderr = output
         main()
 
 
+def _strike_at_sync(fault, step):
+    """Make the disk fill up, or a signal arrive, just before the given call of `os.fsync`."""
+    syncs = itertools.count(1)
+    real_fsync = os.fsync
+
+    def fsync(descriptor):
+        if next(syncs) == step:
+            if fault == "full disk":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+            else:
+                os.kill(os.getpid(), getattr(signal, fault))
+        real_fsync(descriptor)
+
+    os.fsync = fsync
+
+
 if __name__ == "__main__":
-    from endurance import endure  # The victims must find their work by a module's name.
+    from endurance import endure  # A child finds its function by the module's name, which cannot be __main__.
     from standin import StandIn
 
     total = Counter()

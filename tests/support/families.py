@@ -1,4 +1,7 @@
-"""Tiny shapes of other architectures than Llama's, by the path that `hf:` takes for them."""
+"""Tiny configurations of architectures other than Llama, grouped by the path that `hf:` takes for them.
+
+`models.save_tiny` adds each one to a common shape. A setting of `...` removes that setting from the shape.
+"""
 
 _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 _LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
@@ -101,8 +104,14 @@ PATHS = {
     "copied cache, stepwise": STEPWISE,
     "none": NO_SHARING,
 }
+
+
+def _model_type(name):
+    """Return the architecture of a name, in which a hyphen begins the name of a variant."""
+    if name == "openai-gpt":
+        return name
+    return name.partition("-")[0]
+
+
 PATH_OF = {name: path for path, shapes in PATHS.items() for name in shapes}
-FAMILIES = {
-    name: {"model_type": name if name == "openai-gpt" else name.partition("-")[0], **PATHS[path][name]}
-    for name, path in PATH_OF.items()
-}
+FAMILIES = {name: {"model_type": _model_type(name), **PATHS[path][name]} for name, path in PATH_OF.items()}

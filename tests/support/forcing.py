@@ -13,6 +13,7 @@ def _tool(name, unit, **definitions):
 
 
 def _pair(reference, keyword, **unit):
+    """Return two tools that give the same name, `Unit`, to different definitions."""
     return [
         _tool("heat", {"$ref": reference}, **{keyword: {"Unit": {"enum": ["C", "F"], **unit}}}),
         _tool("depth", {"$ref": reference}, **{keyword: {"Unit": {"enum": ["m", "ft"], **unit}}}),
@@ -31,13 +32,14 @@ TOOL_PAIRS = {
 
 
 def forced_requests(pair, temperature=2):
+    """Return ten requests that must each call one tool of the named pair."""
     settings = {"tool_choice": "required", "parallel_tool_calls": False, "temperature": temperature, "max_tokens": 120}
     prompts = [f"Measure the {name} {number} times." for name in ("heat", "depth") for number in range(5)]
     return [Request(prompt, tools=TOOL_PAIRS[pair], **settings) for prompt in prompts]
 
 
 def require_own_schemas(pair, rows):
-    """Both tools were called, and every call fits the schema of its own."""
+    """Check that both tools of the pair were called, and that every call fits the schema of its own tool."""
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in TOOL_PAIRS[pair]}
     assert {row["error"] for row in rows} == {None}
     calls = [json.loads(row["tool_calls"])[0]["function"] for row in rows]

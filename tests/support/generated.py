@@ -32,12 +32,13 @@ LEAVES = (
 
 
 def marks_in(value):
-    """The marks of all the texts in a JSON value."""
+    """Return the marks of all the texts in a JSON value."""
     return set(re.findall(r"mark\d+x", json.dumps(value)))
 
 
 @st.composite
 def _values(draw, depth, references):
+    """Draw the schema of a value, nested at most `depth` deep, which may refer to any of `references`."""
     kinds = ["leaf", "leaf"]
     if references:
         kinds += ["reference", "described reference"]
@@ -62,6 +63,7 @@ def _values(draw, depth, references):
 
 @st.composite
 def _objects(draw, depth, references):
+    """Draw the schema of an object with one to three properties."""
     names = draw(st.lists(st.sampled_from(PROPERTY_NAMES), min_size=1, max_size=3, unique=True))
     properties = {name: draw(_values(depth, references)) for name in names}
     schema = {"type": "object", "properties": properties, "required": names}
@@ -75,7 +77,7 @@ def _objects(draw, depth, references):
 
 @st.composite
 def schemas(draw, *, recursive=True):
-    """The schema of an object. It may have definitions, bounds, unions, optional properties and recursion."""
+    """Draw the schema of an object. It may have definitions, bounds, unions, optional properties and recursion."""
     keyword = draw(st.sampled_from(["$defs", "$defs", "definitions"]))
     definitions = {}
     references = []
@@ -98,7 +100,7 @@ def schemas(draw, *, recursive=True):
 
 
 def example_of(schema, root=None):
-    """A short value that meets one of the schemas above."""
+    """Return a short value that meets one of the schemas above."""
     root = root or schema
     if "$ref" in schema:
         _, keyword, name = schema["$ref"].split("/")
@@ -121,7 +123,7 @@ def example_of(schema, root=None):
 
 @st.composite
 def tool_sets(draw, *, recursive=True):
-    """One to three functions. Their schemas may give one name to different definitions."""
+    """Draw one to three functions. Their schemas may give one name to different definitions."""
     names = draw(st.lists(st.sampled_from(TOOL_NAMES), min_size=1, max_size=3, unique=True))
     tools = []
     for number, name in enumerate(names):
@@ -138,13 +140,13 @@ def tool_sets(draw, *, recursive=True):
 
 
 def tool_choices(tools):
-    """A `tool_choice` for these tools, or None."""
+    """Draw a `tool_choice` for these tools, or None."""
     named = [{"type": "function", "function": {"name": tool["function"]["name"]}} for tool in tools]
     return st.sampled_from([None, "auto", "required", "none", *named])
 
 
 def call_of(tool, call_id):
-    """A call that fits the tool."""
+    """Return a call that fits the tool."""
     function = tool["function"]
     arguments = example_of(function.get("parameters", {"type": "object"}))
     return {
@@ -156,7 +158,7 @@ def call_of(tool, call_id):
 
 @st.composite
 def histories(draw, tools=(), *, images=True, names=True):
-    """A conversation that ends with a user's turn or with tools' results, which may come in any order."""
+    """Draw a conversation that ends with a user's turn or with tools' results, which may come in any order."""
     numbers = count()
 
     def text():
@@ -179,7 +181,9 @@ def histories(draw, tools=(), *, images=True, names=True):
         messages.append({"role": role, "content": text()})
     messages.append(user_turn())
     for _ in range(draw(st.integers(0, 2))):
-        called = draw(st.lists(st.sampled_from(tools), max_size=3)) if tools else []
+        called = []
+        if tools:
+            called = draw(st.lists(st.sampled_from(tools), max_size=3))
         if not called:
             messages += [{"role": "assistant", "content": text()}, user_turn()]
             continue
@@ -193,7 +197,7 @@ def histories(draw, tools=(), *, images=True, names=True):
 
 @st.composite
 def requests(draw, *, recursive=True, images=True, names=True):
-    """The keywords of a `Request`, which are also the cells of a row: `messages`, and perhaps tools or a schema."""
+    """Draw the keywords of a `Request`, which are also a row's cells: `messages`, and perhaps tools or a schema."""
     kind = draw(st.sampled_from(["plain", "schema", "tools", "tools"]))
     request = {}
     if kind == "schema":

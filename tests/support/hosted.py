@@ -1,4 +1,4 @@
-"""Running studies against the providers' stand-in."""
+"""Names of hosted models, and helpers that run items on them against the providers' stand-in."""
 
 from collections import Counter
 from dataclasses import replace
@@ -21,130 +21,200 @@ from fanshot.engine.store.folder import RunFolder
 from fanshot.engine.study import ONE_REPLY
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LUNA, MINI, PLAIN = "openai:gpt-6-luna", "openai:gpt-4o-mini", "openai:plain-model"
-HAIKU, GEMINI, DEEPSEEK = "anthropic:claude-haiku-5-5", "gemini:gemini-3.1-flash-lite", "deepseek:deepseek-flash"
-SONNET, OPUS = "anthropic:claude-sonnet-5-5", "anthropic:claude-opus-5-5"
+
+LUNA = "openai:gpt-6-luna"
+MINI = "openai:gpt-4o-mini"
+PLAIN = "openai:plain-model"
+PRO = "openai:gpt-5.5-pro"
+HAIKU = "anthropic:claude-haiku-5-5"
+OLD_HAIKU = "anthropic:claude-haiku-4-5"
+SONNET = "anthropic:claude-sonnet-5-5"
+OPUS = "anthropic:claude-opus-5-5"
+GEMINI = "gemini:gemini-3.1-flash-lite"
 THINKING_GEMINI = "gemini:gemini-3.7-flash"
+DEEPSEEK = "deepseek:deepseek-flash"
+AZURE = "azure:gpt-6-luna"
+AZURE_BATCH = "azure:gpt-6-luna-batch"
+ROUTED_HAIKU = "openrouter:anthropic/claude-haiku-5.5"
+ROUTED_LUNA = "openrouter:openai/gpt-6-luna"
+BEDROCK = "bedrock:global.anthropic.claude-haiku-5-5"
+BEDROCK_LLAMA = "bedrock:us.meta.llama3-3-70b-instruct-v1:0"
+VERTEX = "vertex:gemini-3.1-flash-lite"
+VERTEX_HAIKU = "vertex:claude-haiku-5-5"
+MISTRAL = "mistral:mistral-small-latest"
+GROQ = "groq:llama-3.3-70b-versatile"
+GROQ_OSS = "groq:openai/gpt-oss-120b"
+GROK = "xai:grok-4.3"
+TOGETHER = "together:meta-llama/Llama-3.3-70B-Instruct-Turbo"
+
 PROVIDERS = [LUNA, HAIKU, GEMINI, DEEPSEEK]
 BATCHING = [LUNA, HAIKU, GEMINI]
-PRO, OLD_HAIKU = "openai:gpt-5.5-pro", "anthropic:claude-haiku-4-5"
-AZURE, AZURE_BATCH = "azure:gpt-6-luna", "azure:gpt-6-luna-batch"
-ROUTED_HAIKU, ROUTED_LUNA = "openrouter:anthropic/claude-haiku-5.5", "openrouter:openai/gpt-6-luna"
-BEDROCK, BEDROCK_LLAMA = "bedrock:global.anthropic.claude-haiku-5-5", "bedrock:us.meta.llama3-3-70b-instruct-v1:0"
-VERTEX, VERTEX_HAIKU = "vertex:gemini-3.1-flash-lite", "vertex:claude-haiku-5-5"
-MISTRAL, GROQ, GROK = "mistral:mistral-small-latest", "groq:llama-3.3-70b-versatile", "xai:grok-4.3"
-TOGETHER, GROQ_OSS = "together:meta-llama/Llama-3.3-70B-Instruct-Turbo", "groq:openai/gpt-oss-120b"
 EVERY_BATCH_API = [*BATCHING, PRO, AZURE_BATCH, ROUTED_HAIKU, MISTRAL, GROQ, TOGETHER, GROK]
 
-
-def quick_offers(prices, batch_hit_rate, offers_of=Prices._offers):
-    offers = offers_of(prices, batch_hit_rate)
-    for route, offer in offers.items():
-        if offer.caching and offer.caching.settle_seconds:
-            offers[route] = replace(offer, caching=replace(offer.caching, settle_seconds=0.04))
-    return offers
+POLL_SECONDS = 0.005
+_real_offers = Prices._offers
 
 
 def hurry(patch):
-    def offline(name):
-        raise ConnectionError("Tests download no vocabulary.")
-
-    patch(tiktoken, "get_encoding", offline)
+    """Cut fanshot's waits short, and keep tiktoken offline. `patch` is `setattr` or `monkeypatch.setattr`."""
+    patch(tiktoken, "get_encoding", _refuse_download)
     patch(faults, "BACKOFF_SECONDS", 0.001)
     patch(lifecycle, "LISTING_LAG_SECONDS", 0.05)
     patch(lifecycle, "MISSING_SECONDS", 0.05)
     patch(attempts, "GRACE_SECONDS", 0.3)
     patch(model, "IDLE_SECONDS", 0.05)
-    patch(Prices, "_offers", quick_offers)
+    patch(Prices, "_offers", _quick_offers)
+
+
+def _refuse_download(name):
+    raise ConnectionError("Tests download no vocabulary.")
+
+
+def _quick_offers(prices, batch_hit_rate):
+    """Return the real offers, with a short wait for a cache entry to become readable."""
+    offers = _real_offers(prices, batch_hit_rate)
+    for route, offer in offers.items():
+        if offer.caching and offer.caching.settle_seconds:
+            caching = replace(offer.caching, settle_seconds=0.04)
+            offers[route] = replace(offer, caching=caching)
+    return offers
 
 
 def hosted(name, **options):
-    return load(name, **{"poll_seconds": 0.005, **options})
+    """Load a hosted backend that polls its batches often."""
+    options.setdefault("poll_seconds", POLL_SECONDS)
+    return load(name, **options)
 
 
 def job_of(name, items, **options):
-    backend, _, bare = name.partition(":")
-    model_spec = ModelSpec(label=name, backend=backend, arguments={"name": bare, "poll_seconds": 0.005, **options})
+    """Return the job that runs the items on a hosted model, with the backend's options."""
+    provider, _, model_name = name.partition(":")
+    arguments = {"name": model_name, "poll_seconds": POLL_SECONDS, **options}
+    model_spec = ModelSpec(label=name, backend=provider, arguments=arguments)
     return Job(model_spec, hosted(name, **options), ItemTable.build(lambda: items))
 
 
 async def run(folder, name, items, *, study=ONE_REPLY, concurrency=None, budget_usd=None, wait=True, **options):
-    """The rows. Options that the engine does not take go to the backend."""
+    """Run the items on a hosted model, and return the rows. The remaining options go to the backend."""
     jobs = [job_of(name, items, **options)]
     await run_jobs(RunFolder(folder), study, jobs, {}, concurrency=concurrency, budget_usd=budget_usd, wait=wait)
     return rows_in(folder)
 
 
 async def plan(folder, name, items, *, study=ONE_REPLY, **options):
+    """Return the plan for running the items on a hosted model."""
     return await plan_of(folder, study, items, hosted(name, **options))
 
 
 def summary_of(folder):
+    """Return what `fanshot status --json` says of a run folder."""
     return open_run(folder).status()
 
 
 def prefix(group, words=1500):
+    """Return a text of about `words` random words, which depends only on `group`."""
     rng = Random(group)
-    lines = (" ".join(rng.choices(["cat", "dog", "sun", "map", "tree"], k=20)) for _ in range(words // 20))
+    lines = []
+    for _ in range(words // 20):
+        line = rng.choices(["cat", "dog", "sun", "map", "tree"], k=20)
+        lines.append(" ".join(line))
     return f"Group {group}.\n" + "\n".join(lines) + "\n"
 
 
 def grouped(groups, each, words=1500, **settings):
-    prompts = [f"{prefix(group, words)}{n} is the question" for group in range(groups) for n in range(each)]
-    return items_of(prompts, **{"max_tokens": 8, **settings})
+    """Return `groups` groups of `each` items. The items of a group share a prefix of about `words` words."""
+    prompts = []
+    for group in range(groups):
+        shared = prefix(group, words)
+        prompts += [f"{shared}{number} is the question" for number in range(each)]
+    settings.setdefault("max_tokens", 8)
+    return items_of(prompts, **settings)
 
 
 def short(count, **settings):
-    return items_of([f"Question {n}" for n in range(count)], **{"max_tokens": 8, **settings})
+    """Return `count` items whose prompts are too short to cache."""
+    settings.setdefault("max_tokens", 8)
+    return items_of([f"Question {number}" for number in range(count)], **settings)
 
 
 def with_room(name):
-    """Settings under which even a model that must reason gives its whole answer."""
-    return {"max_tokens": 300} if name in (PRO, GROQ_OSS) else {}
+    """Return settings under which even a model that must reason first gives its whole answer."""
+    if name in (PRO, GROQ_OSS):
+        return {"max_tokens": 300}
+    return {}
 
 
 def completion(content, finish="stop", usage=None, choice=None, **message):
-    """A Chat Completions reply for the stand-in to send."""
+    """Return a Chat Completions reply for the stand-in to send. `usage`, `choice` and `message` add to those parts."""
     from standin import Canned
 
-    only = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish, **(choice or {})}
-    return Canned(200, {"choices": [only], "usage": {"prompt_tokens": 9, "completion_tokens": 5, **(usage or {})}})
+    message = {"role": "assistant", "content": content, **message}
+    choice = {"message": message, "finish_reason": finish, **(choice or {})}
+    usage = {"prompt_tokens": 9, "completion_tokens": 5, **(usage or {})}
+    return Canned(200, {"choices": [choice], "usage": usage})
 
 
 def everything_in(folder):
-    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file()) + str(rows_in(folder)).encode()
+    """Return the bytes of every file in a run folder, and its decoded rows, for a test to search for a secret."""
+    contents = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    return b"".join(contents) + str(rows_in(folder)).encode()
 
 
 def statuses(rows):
+    """Count the rows of each status."""
     return Counter(row["status"] for row in rows)
 
 
 def bodies(server):
-    """Of every request for a completion, live or in a batch."""
-    live_bodies = [call.body for call in server.calls if call.step == "complete"]
-    return live_bodies + [body for batch in server.batches for body in batch.bodies]
+    """Return the body of every completion request that the stand-in got: the live ones, and then those in batches."""
+    found = [call.body for call in server.calls if call.step == "complete"]
+    for batch in server.batches:
+        found += batch.bodies
+    return found
 
 
 def assert_answered_once(folder, server, items, *, doubts=False):
-    """Every row has its own answer, every request was billed once, and the books equal the bill.
+    """Check that every row has its own answer, every request was billed once, and the recorded cost equals the bill.
 
-    With `doubts`, they also count batches that were never created, although nothing could prove that.
+    With `doubts`, the recorded cost may also include batches that were never created, where nothing could prove that.
     """
     from standin import answer
 
-    rows, summary = rows_in(folder), summary_of(folder)
-    expected = [answer([(m.role, m.text) for m in item.request.messages], item.request.max_tokens) for item in items]
-    assert [(row["status"], row["text"]) for row in rows] == [("ok", text) for text in expected]
-    assert Counter(Counter(charge.prompt for charge in server.charges).values()) == {1: len({r["key"] for r in rows})}
-    unproved_usd = summary["unconfirmed_usd"] if doubts else 0
-    # The two sides time an explicit cache apart, so a few seconds of its storage are in doubt.
-    storage_usd = sum(cache.tokens for cache in server.explicit_caches.values()) * 3 / 3600e6
-    spent_usd = summary["cost_usd"] + summary["overhead_usd"] - unproved_usd
+    expected = []
+    for item in items:
+        turns = [(message.role, message.text) for message in item.request.messages]
+        expected.append(("ok", answer(turns, item.request.max_tokens)))
+    rows = rows_in(folder)
+    assert [(row["status"], row["text"]) for row in rows] == expected
+
+    charges_by_prompt = Counter(charge.prompt for charge in server.charges)
+    keys = {row["key"] for row in rows}
+    assert Counter(charges_by_prompt.values()) == {1: len(keys)}
+
+    summary = summary_of(folder)
+    _assert_cost_equals_bill(summary, server, doubts)
+    _assert_nothing_is_left(summary, server)
+    assert server.violations == []
+
+
+def _assert_cost_equals_bill(summary, server, doubts):
+    spent_usd = summary["cost_usd"] + summary["overhead_usd"]
+    if doubts:
+        spent_usd -= summary["unconfirmed_usd"]
+
+    # fanshot and the stand-in each time an explicit cache, so they may differ by a few seconds of its storage.
+    cached_tokens = sum(cache.tokens for cache in server.explicit_caches.values())
+    storage_usd = cached_tokens * 3 / 3600e6
     assert spent_usd == pytest.approx(server.bill_usd, rel=1e-6, abs=storage_usd)
+
+
+def _assert_nothing_is_left(summary, server):
+    """Check that the run left no reservation, and no cache, unbilled batch or file at the provider."""
+    assert summary["batches"] == []
+    assert summary["reserved_usd"] == 0
     assert not [cache for cache in server.explicit_caches.values() if cache.is_alive(0)]
-    assert (summary["batches"], summary["reserved_usd"], server.violations) == ([], 0, [])
-    assert not [
-        batch for batch in server.batches if batch.state == "running" and not batch.foreign
-    ]  # Yet to be billed.
-    left = [file for file in server.files.values() if not file.foreign]
-    assert not [file for file in left if not (file.generated and file.provider == "together")]  # It refuses those.
+    assert not [batch for batch in server.batches if batch.state == "running" and not batch.foreign]
+
+    # Together refuses to delete the files that it generated.
+    own_files = [file for file in server.files.values() if not file.foreign]
+    assert not [file for file in own_files if not (file.generated and file.provider == "together")]

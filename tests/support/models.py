@@ -47,11 +47,13 @@ TUNED_SHAPES = {
 
 
 def save_tiny(folder, **shape):
-    """A setting of `...` is left out."""
+    """Save a random model with the settings of `TINY` and `shape`, except those set to `...`. Return the folder."""
     if "text_config" in shape:
-        save_without_weights({**shape, "text_config": TINY | shape["text_config"]}, folder)
+        config = {**shape, "text_config": TINY | shape["text_config"]}
     else:
-        save_without_weights({name: value for name, value in (TINY | shape).items() if value is not ...}, folder)
+        config = {name: value for name, value in (TINY | shape).items() if value is not ...}
+    save_without_weights(config, folder)
+
     model = random_model(AutoConfig.from_pretrained(folder), torch.float32, torch.device("cpu"))
     for name, parameter in model.named_parameters():
         if name.endswith(("bias", "sinks")):  # They start at zero, where leaving one out would go unnoticed.
@@ -61,16 +63,22 @@ def save_tiny(folder, **shape):
 
 
 def tokens(count, seed):
+    """Return random token ids from the vocabulary of the tiny models."""
     rng = Random(seed)
     return [rng.randrange(2, 400) for _ in range(count)]
 
 
 def call_of(prompt, **settings):
-    return Call(Request("", **settings), hashlib.sha256(repr((prompt, settings)).encode()).hexdigest(), prompt)
+    """Return a backend call for a prompt of token ids, with a key that depends on the prompt and the settings."""
+    key = hashlib.sha256(repr((prompt, settings)).encode()).hexdigest()
+    return Call(Request("", **settings), key, prompt)
 
 
 class Watched:
-    """An `hf:` backend, asked with token ids, that keeps every logit that it computes."""
+    """An `hf:` backend that is asked with token ids, and keeps every logit that it computes.
+
+    `logits` maps each prompt to a list with one pair for each step: the output so far, and the next token's logits.
+    """
 
     def __init__(self, model, **options):
         self.backend = HookedBackend(str(model), **options)
@@ -88,53 +96,76 @@ class Watched:
         await self.backend.close()
 
     async def ask(self, prompts, **settings):
+        """Generate from all the prompts at once, and return the replies."""
         return await asyncio.gather(*(self.backend.complete(call_of(prompt, **settings)) for prompt in prompts))
 
     async def score(self, prompts, choices):
+        """Score the choices, which are lists of token ids, after each prompt, and return the replies."""
         calls = (replace(call_of(prompt, choices=map(str, choices)), choice_tokens=choices) for prompt in prompts)
         return await asyncio.gather(*map(self.backend.complete, calls))
 
 
 class Unpackable(torch.nn.Linear):
-    """Like a quantized layer, it is called and not packed."""
+    """A linear layer that `hf:` must call instead of packing its weights, as it must a quantized one."""
 
 
 def count_rows(watched):
-    """Lend it its model. The lists get how many positions the embedding and the output head see, call by call."""
-    model, embedded, headed = watched.backend.load_weights(), [], []
+    """Lend a `Watched` backend a model that counts its work, and return two lists that grow as it runs.
+
+    The first gets the number of positions in each call of the embedding, and the second in each of the output head.
+    """
+    model = watched.backend.load_weights()
     head = model.get_output_embeddings()
     head.__class__ = Unpackable
-    for module, counts in ((model.get_input_embeddings(), embedded), (head, headed)):
-        module.register_forward_hook(
-            lambda module, inputs, output, counts=counts: counts.append(output.shape[:-1].numel())
-        )
+    embedding_rows = _record_rows(model.get_input_embeddings())
+    head_rows = _record_rows(head)
+
+    # Lending runs the start-up check, whose calls do not count.
     watched.backend.lend(model)
-    embedded.clear()  # Of the start-up check
-    headed.clear()
-    return embedded, headed
+    embedding_rows.clear()
+    head_rows.clear()
+    return embedding_rows, head_rows
+
+
+def _record_rows(module):
+    counts = []
+
+    def record(module, inputs, output):
+        counts.append(output.shape[:-1].numel())
+
+    module.register_forward_hook(record)
+    return counts
 
 
 class Reference:
+    """The same model in plain transformers, with eager attention and no cache."""
+
     def __init__(self, model):
         auto = auto_class(AutoConfig.from_pretrained(model))
         self.model = auto.from_pretrained(model, dtype=torch.float32, attn_implementation="eager")
 
     @torch.no_grad()
     def logits(self, sequence, last=1):
+        """Return the logits after each of the `last` tokens of a sequence."""
         return self.model(torch.tensor([sequence]), use_cache=False, logits_to_keep=last).logits[0, -last:]
 
     def logprob(self, prompt, choice):
+        """Return the log-probability that the choice's tokens follow the prompt."""
         logprobs = self.logits([*prompt, *choice[:-1]], len(choice)).log_softmax(dim=-1)
         return float(logprobs[range(len(choice)), choice].sum())
 
     def greedy(self, prompt, count, eos_ids=()):
+        """Return up to `count` tokens of greedy decoding, which ends after any of `eos_ids`."""
         output = []
-        while len(output) < count and not (output and output[-1] in eos_ids):
-            output.append(int(self.logits(prompt + output)[0].argmax()))
+        for _ in range(count):
+            token = int(self.logits(prompt + output)[0].argmax())
+            output.append(token)
+            if token in eos_ids:
+                break
         return output
 
     def error(self, watched):
-        """The largest difference over every logit that the backend computed."""
+        """Return the largest difference between this model's logits and those that a `Watched` backend computed."""
         errors = []
         for prompt, steps in watched.logits.items():
             longest = max((output for output, _ in steps), key=len)
@@ -144,7 +175,7 @@ class Reference:
 
 
 def save_adapter(base, folder, **settings):
-    """A random LoRA adapter in `folder`/adapter, and the model that peft merges from it in `folder`/merged."""
+    """Save a random LoRA adapter, and the model that peft merges from it. Return those two folders."""
     from peft import LoraConfig, get_peft_model
 
     torch.manual_seed(1)

@@ -1,4 +1,4 @@
-"""Runs the commands in a JSON list, and prints the most bytes that Python held plus the most that Arrow did."""
+"""Runs the commands in a JSON list, and prints the sum of Python's and Arrow's peak memory, in bytes."""
 
 import json
 import sys
@@ -13,4 +13,7 @@ if __name__ == "__main__":
     tracemalloc.start()
     for command in json.loads(sys.argv[1]):
         assert invoke(*command) == 0, command
-    print(tracemalloc.get_traced_memory()[1] + pa.default_memory_pool().max_memory())
+
+    _, python_bytes = tracemalloc.get_traced_memory()
+    arrow_bytes = pa.default_memory_pool().max_memory()
+    print(python_bytes + arrow_bytes)

@@ -1,4 +1,7 @@
-"""The figures of docs/scale.md, through the real commands. `make scale`, or with some parts, like PARTS="run long"."""
+"""Measures the figures of docs/scale.md, through the real commands.
+
+`make scale` measures them all, and `make scale PARTS="run long"` measures some parts.
+"""
 
 import asyncio
 import json
@@ -26,7 +29,7 @@ SIZES = [int(size) for size in os.environ.get("SIZES", "100000 1000000").split()
 LONG_SIZES = [int(size) for size in os.environ.get("LONG_SIZES", "200000").split()]
 LONG_CHARS = int(os.environ.get("LONG_CHARS", 4000))
 WORDS = ["cat", "dog", "sun", "map", "tree", "late", "order", "blue"]
-PORT = 8123  # The namespace is ours alone.
+PORT = 8123  # A fixed port is safe, since nothing else runs in this network namespace.
 HOSTED = ["--model", "openai:m", "--base-url", f"http://127.0.0.1:{PORT}", "--price", "1,0.1,2"]
 BATCH = [*HOSTED, "--route", "batch", "--budget", 100_000, "--poll-seconds", 0.1]
 
@@ -36,68 +39,105 @@ def text(words, seed):
 
 
 def measure(name, count, out, *arguments, code=0):
+    """Run a command, and print a table row with its time, its peak memory and the size of the folder `out`."""
     with (out.parent / "output").open("w+") as output:
-        began, process = time.perf_counter(), start(*arguments, stdout=output, stderr=subprocess.STDOUT)
-        peak = 0
-        while process.poll() is None:  # The kernel's own count at the end would include this process's peak.
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max([peak, *(1024 * int(size) for size in re.findall(r"VmHWM:\s*(\d+)", status))])
-            time.sleep(0.05)
-        seconds, _ = time.perf_counter() - began, output.seek(0)
+        began = time.perf_counter()
+        process = start(*arguments, stdout=output, stderr=subprocess.STDOUT)
+        peak_bytes = watch_memory(process)
+        seconds = time.perf_counter() - began
+        output.seek(0)
         assert process.returncode == code, output.read()
-    disk = sum(path.stat().st_size for path in out.rglob("*"))
-    print(
-        f"| {name} | {count:,} | {seconds:.0f} s | {peak / 1e9:.2f} GB | {disk / 1e6:.0f} MB |",
-        flush=True,
-    )
+
+    disk_bytes = sum(path.stat().st_size for path in out.rglob("*"))
+    row = f"| {name} | {count:,} | {seconds:.0f} s | {peak_bytes / 1e9:.2f} GB | {disk_bytes / 1e6:.0f} MB |"
+    print(row, flush=True)
 
 
-def prompts(scratch, count):
-    """Ten words a row, after a prefix of 10,000."""
+def watch_memory(process):
+    """Wait for a process to end, and return its peak resident memory in bytes.
+
+    This polls, because the count that the kernel gives at the end would include the peak of the parent.
+    """
+    peak_bytes = 0
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        match = re.search(r"VmHWM:\s*(\d+)", status)
+        if match:
+            peak_bytes = max(peak_bytes, 1024 * int(match[1]))
+        time.sleep(0.05)
+    return peak_bytes
+
+
+def write_prompts(scratch, count):
+    """Write rows of ten words and a prefix of 10,000, and return the start of the command that runs them."""
     (scratch / "prefix.txt").write_text(text(10_000, "prefix") + "\n")
     with (scratch / "in.jsonl").open("w") as file:
-        file.writelines(json.dumps({"id": f"p{n}", "prompt": f"{text(9, n)} {n}"}) + "\n" for n in range(count))
+        for number in range(count):
+            row = {"id": f"p{number}", "prompt": f"{text(9, number)} {number}"}
+            file.write(json.dumps(row) + "\n")
     return ["run", scratch / "in.jsonl", "--prefix-file", scratch / "prefix.txt", "--out", scratch / "run"]
 
 
-def run(scratch, count):
-    command, out = [*prompts(scratch, count), "--model", "sleeper:0"], scratch / "run"
+def write_examples(scratch):
+    """Write 100 labelled examples of 100 words, and return the path."""
+    path = scratch / "examples.csv"
+    rows = [f"{text(100, number)},{WORDS[number % 4]}\n" for number in range(100)]
+    path.write_text("text,label\n" + "".join(rows))
+    return path
+
+
+def write_long_rows(scratch, count):
+    """Write rows of LONG_CHARS characters that share nothing, as JSON Lines, CSV, and Parquet with one row group."""
+    with (scratch / "in.jsonl").open("w") as jsonl_file, (scratch / "in.csv").open("w") as csv_file:
+        csv_file.write("text\n")
+        for number in range(count):
+            row = Random(number).randbytes(LONG_CHARS // 2).hex(" ", 3)[:LONG_CHARS]
+            jsonl_file.write(json.dumps({"prompt": row}) + "\n")
+            csv_file.write(row + "\n")
+
+    table = pyarrow.csv.read_csv(scratch / "in.csv")
+    pyarrow.parquet.write_table(table, scratch / "in.parquet", row_group_size=count)
+
+
+def measure_run(scratch, count):
+    out = scratch / "run"
+    command = [*write_prompts(scratch, count), "--model", "sleeper:0"]
     measure("`run --dry-run`", count, out, *command, "--dry-run")
     measure("`run`", count, out, *command)
     measure("`resume`, finished", count, out, "resume", out)
     measure("`run` again, finished", count, out, *command)
 
 
-def classify(scratch, count):
-    """100 examples of 100 words."""
-    examples, inputs, out = scratch / "examples.csv", scratch / "in.csv", scratch / "run"
-    examples.write_text("text,label\n" + "".join(f"{text(100, n)},{WORDS[n % 4]}\n" for n in range(100)))
-    inputs.write_text("text,label\n" + "".join(f"{text(9, n)} {n},{WORDS[n % 4]}\n" for n in range(count)))
+def measure_classify(scratch, count):
+    inputs = scratch / "in.csv"
+    with inputs.open("w") as file:
+        file.write("text,label\n")
+        for number in range(count):
+            file.write(f"{text(9, number)} {number},{WORDS[number % 4]}\n")
+
+    out = scratch / "run"
+    examples = write_examples(scratch)
     command = ["classify", "--examples", examples, "--inputs", inputs, "--model", "sleeper:0", "--out", out]
     measure("`classify`", count, out, *command)
     measure("`classify` again, finished", count, out, *command)
 
 
-def batch(scratch, count):
-    command, out = prompts(scratch, count), scratch / "run"
-    command += BATCH
+def measure_batch(scratch, count):
+    out = scratch / "run"
+    command = [*write_prompts(scratch, count), *BATCH]
     measure("`run --route batch --no-wait`", count, out, *command, "--no-wait", code=3)
     measure("`resume`, collecting those", count, out, "resume", out)
 
 
-def long(scratch, count):
-    """Rows of LONG_CHARS characters that share nothing. The Parquet file is one row group."""
-    lines, table, parquet, examples = (scratch / name for name in ("in.jsonl", "in.csv", "in.parquet", "examples.csv"))
-    with lines.open("w") as lines_file, table.open("w") as table_file:
-        table_file.write("text\n")
-        for number in range(count):
-            row = Random(number).randbytes(LONG_CHARS // 2).hex(" ", 3)[:LONG_CHARS]
-            lines_file.write(json.dumps({"prompt": row}) + "\n")
-            table_file.write(row + "\n")
-    pyarrow.parquet.write_table(pyarrow.csv.read_csv(table), parquet, row_group_size=count)
-    examples.write_text("text,label\n" + "".join(f"{text(100, n)},{WORDS[n % 4]}\n" for n in range(100)))
+def measure_long(scratch, count):
+    write_long_rows(scratch, count)
+    examples = write_examples(scratch)
+    lines = scratch / "in.jsonl"
+    table = scratch / "in.csv"
+    parquet = scratch / "in.parquet"
     out = scratch / "run"
-    local, template = ["--model", "sleeper:0", "--out", out], ["--template", "Sum up: {text}"]
+    local = ["--model", "sleeper:0", "--out", out]
+    template = ["--template", "Sum up: {text}"]
 
     def afresh(name, *arguments, code=0):
         shutil.rmtree(out, ignore_errors=True)
@@ -117,7 +157,10 @@ def long(scratch, count):
 
 
 def serve_provider():
-    """The tests' stand-in would keep all 45 GB. This keeps the ids, and has every batch done when it is first asked."""
+    """Serve a minimal OpenAI API in a thread. Every batch is done when it is first checked.
+
+    It keeps only the ids of the requests, where the tests' stand-in would keep all 45 GB of them.
+    """
     files = []
     usage = {"prompt_tokens": 10_020, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 10_000}}
     body = json.dumps({"choices": [{"message": {"content": "Yes"}, "finish_reason": "stop"}], "usage": usage})
@@ -128,7 +171,8 @@ def serve_provider():
 
     async def upload(request):
         lines = (await request.content.read()).split(b"\n")
-        files.append([match[1] for line in lines if (match := re.match(rb'{"custom_id":"([\w-]+)"', line))])
+        matches = [re.match(rb'{"custom_id":"([\w-]+)"', line) for line in lines]
+        files.append([match[1] for match in matches if match])
         return web.json_response({"id": str(len(files) - 1)})
 
     async def create(request):
@@ -139,7 +183,8 @@ def serve_provider():
 
     async def download(request):
         line = b'{"custom_id":"%s","response":{"status_code":200,"body":' + body.encode() + b"}}\n"
-        return web.Response(body=b"".join(line % name for name in files[int(request.match_info["id"])]))
+        custom_ids = files[int(request.match_info["id"])]
+        return web.Response(body=b"".join(line % custom_id for custom_id in custom_ids))
 
     async def anything(request):
         return web.json_response({"data": []})
@@ -153,7 +198,7 @@ def serve_provider():
 
 
 async def ray_rate(scratch, replicas, seconds, capacity, count):
-    """Requests a second, in groups of 100, once the replicas have started."""
+    """Return the requests answered each second, in groups of 100, once the replicas have started."""
     prefixes = [text(10_000, group) for group in range(count // 100)]
     requests = [Request([Message("user", (prefix, str(n)))]) for prefix in prefixes for n in range(100)]
     async with Engine(scratch / f"{replicas} {seconds}") as engine:
@@ -164,18 +209,43 @@ async def ray_rate(scratch, replicas, seconds, capacity, count):
         return count / (time.perf_counter() - began)
 
 
-def ray(scratch):
-    one, eight = (asyncio.run(ray_rate(scratch, replicas, 0.25, 8, 1600)) for replicas in (1, 8))
+def measure_ray(scratch):
+    one = asyncio.run(ray_rate(scratch, replicas=1, seconds=0.25, capacity=8, count=1600))
+    eight = asyncio.run(ray_rate(scratch, replicas=8, seconds=0.25, capacity=8, count=1600))
     print(f"Ray, calls that sleep: {one:.1f} a second on 1 replica, {eight:.1f} on 8, which is {eight / one:.2f}×.")
-    print(f"Ray, calls that take no time: {asyncio.run(ray_rate(scratch, 1, 0, 256, 5000)):.0f} a second.")
+
+    instant = asyncio.run(ray_rate(scratch, replicas=1, seconds=0, capacity=256, count=5000))
+    print(f"Ray, calls that take no time: {instant:.0f} a second.")
 
 
-if __name__ == "__main__":
+# The parts that take a number of rows, each with its function and those numbers.
+SIZED_PARTS = {
+    "run": (measure_run, SIZES),
+    "classify": (measure_classify, SIZES),
+    "batch": (measure_batch, SIZES),
+    "long": (measure_long, LONG_SIZES),
+}
+
+
+def measure_part(part):
+    if part == "ray":
+        with TemporaryDirectory() as folder:
+            measure_ray(Path(folder))
+        return
+
+    function, sizes = SIZED_PARTS[part]
+    for size in sizes:
+        with TemporaryDirectory() as folder:
+            function(Path(folder), size)
+
+
+def main(parts):
     assert is_isolated(), "Use `make scale`."
     os.environ["PYTHONPATH"] = SUPPORT
     serve_provider()
-    parts = {"run": run, "classify": classify, "batch": batch, "long": long, "ray": ray}
-    for part in sys.argv[1:] or parts:
-        for size in [[]] if part == "ray" else [[size] for size in (LONG_SIZES if part == "long" else SIZES)]:
-            with TemporaryDirectory() as folder:
-                parts[part](Path(folder), *size)
+    for part in parts:
+        measure_part(part)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or [*SIZED_PARTS, "ray"])

@@ -1,4 +1,7 @@
-"""A backend with no model. The dist-info folder beside it registers it as `scripted:`, as any plugin would."""
+"""Backends with no model, and helpers that run items on a backend.
+
+The dist-info folder beside this file registers the backends, such as `scripted:`, as any plugin would.
+"""
 
 import asyncio
 import math
@@ -24,7 +27,7 @@ from fanshot.engine.study import Item
 
 
 class Words:
-    """One token a word, and one a line break."""
+    """A tokenizer with one token for each word, and one for each line break."""
 
     def encode(self, text):
         return [zlib.crc32(word.encode()) for word in re.findall(r"\n|\S+", text)]
@@ -40,23 +43,34 @@ class Words:
 
 
 class Scripted(Backend):
-    """Draws a digit, or scores, from the request's seed. Prompts that end in FAIL, DIE or HANG do that.
+    """A backend that draws a digit, or the scores of the choices, from the request's seed.
 
-    SCRIPTED_LOG names a file that gets each event, SCRIPTED_DELAY is seconds a call, SCRIPTED_MENDED turns the
-    misbehaving off, SCRIPTED_HEAD is the revision that the model has now, and after SCRIPTED_LIFE calls it dies.
+    A prompt that ends in FAIL costs its row, one that ends in DIE stops the run, and one that ends in HANG never
+    returns. A test controls the backend of another process through these environment variables:
+
+        SCRIPTED_LOG     A file that gets a line for each event: "start", "close", or the key of a call.
+        SCRIPTED_DELAY   The seconds that each call takes.
+        SCRIPTED_HEAD    The revision that the model's "main" now points to.
+        SCRIPTED_LIFE    The number of calls after which the backend dies.
+        SCRIPTED_MENDED  If it is set, no call fails, dies or hangs.
     """
 
     capacity = 4
 
     def __init__(self, name="toy", *, revision=None, max_model_len=None):
-        self.pins = {"revision": os.environ.get("SCRIPTED_HEAD", "r1") if revision in (None, "main") else revision}
+        if revision in (None, "main"):
+            revision = os.environ.get("SCRIPTED_HEAD", "r1")
+        self.pins = {"revision": revision}
         self.identity = {"backend": "scripted", "name": name, **self.pins}
         self.context_limit = max_model_len
         self.tokenizer = Words()
         self.delay = float(os.environ.get("SCRIPTED_DELAY", 0))
         self.cost_usd = None
-        self.calls, self.events = [], []
-        self.in_flight = self.most_in_flight = 0
+
+        self.calls = []
+        self.events = []
+        self.in_flight = 0
+        self.most_in_flight = 0
 
     async def start(self):
         self._note("start")
@@ -74,38 +88,55 @@ class Scripted(Backend):
             await self._misbehave(call.request.messages[-1].text)
         finally:
             self.in_flight -= 1
-        if choices := call.request.choices:
+        return self._reply_to(call)
+
+    def _reply_to(self, call):
+        reply = Reply("", "stop", len(call.tokens), 0, 1, self.cost_usd)
+        choices = call.request.choices
+        if choices:
             rng = Random(call.seed)
             logprobs = [math.log(rng.uniform(0.01, 1) / len(choices)) for _ in choices]
-            return scored(Reply("", "stop", len(call.tokens), 0, 1, self.cost_usd), choices, logprobs)
-        text = str(call.seed % 2) if call.request.max_tokens == 1 else f"{call.key[:6]} so {call.seed % 2}"
-        return Reply(text, "stop", len(call.tokens), 0, 1, self.cost_usd)
+            return scored(reply, choices, logprobs)
+
+        digit = str(call.seed % 2)
+        if call.request.max_tokens == 1:
+            return replace(reply, text=digit)
+        return replace(reply, text=f"{call.key[:6]} so {digit}")
 
     async def _misbehave(self, text):
         if "SCRIPTED_MENDED" in os.environ:
             return
+
+        max_calls = float(os.environ.get("SCRIPTED_LIFE", "inf"))
         if text.endswith("FAIL"):
             raise ValueError("asked to fail")
-        if text.endswith("DIE") or len(self.calls) > float(os.environ.get("SCRIPTED_LIFE", "inf")):
+        if text.endswith("DIE") or len(self.calls) > max_calls:
             raise FatalError("The backend died.")
         if text.endswith("HANG"):
             await asyncio.Event().wait()
 
     def _note(self, event):
         self.events.append(event)
-        if path := os.environ.get("SCRIPTED_LOG"):
-            with Path(path).open("a") as log:
+        log_path = os.environ.get("SCRIPTED_LOG")
+        if log_path:
+            with Path(log_path).open("a") as log:
                 log.write(event + "\n")
 
 
 class Sleeper:
-    """After as many seconds as its name says, it answers with its process and the address of its copy of the prefix."""
+    """A backend that sleeps for as many seconds as its name says. It is duck-typed, as a user's may be.
 
-    context_limit = tokenizer = None
+    Its reply is its process id and the address of its copy of the prefix, which show where each call ran.
+    """
+
+    context_limit = None
+    tokenizer = None
 
     def __init__(self, name, *, capacity=1024):
-        self.identity, self.pins = {"backend": "sleeper", "name": name}, {}
-        self.capacity, self._seconds = capacity, float(name)
+        self.identity = {"backend": "sleeper", "name": name}
+        self.pins = {}
+        self.capacity = capacity
+        self._seconds = float(name)
 
     async def start(self):
         pass
@@ -116,35 +147,47 @@ class Sleeper:
     async def complete(self, call):
         if self._seconds:
             await asyncio.sleep(self._seconds)
-        return Reply(f"{os.getpid()} {id(call.request.spans[0][0].text)}", "stop", 10_020, 10_000, 1)
+        prefix = call.request.spans[0][0].text
+        return Reply(f"{os.getpid()} {id(prefix)}", "stop", 10_020, 10_000, 1)
 
 
 def items_of(prompts, **settings):
+    """Return one item for each prompt, with its position as its id."""
     return [Item(str(number), Request(prompt, **settings)) for number, prompt in enumerate(prompts)]
 
 
 async def run_jobs(folder, study, jobs, config, *, concurrency=None, budget_usd=None, wait=True):
+    """Run the jobs of a study in a `RunFolder`."""
     jobs = [replace(job, concurrency=concurrency) for job in jobs]
     options = RunOptions(budget_usd=budget_usd, wait=wait)
     await Runner().run([RunSpec(folder, study, jobs, config, options)])
 
 
 async def run_study(folder, study, items, backend, **options):
-    job = Job(ModelSpec(label="toy", backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
-    await run_jobs(RunFolder(folder), study, [job], {}, **options)
+    """Run the items on one backend, and return the rows."""
+    await run_jobs(RunFolder(folder), study, [_toy_job(items, backend)], {}, **options)
     return rows_in(folder)
 
 
 async def plan_of(folder, study, items, backend):
-    job = Job(ModelSpec(label="toy", backend="scripted", arguments={}), backend, ItemTable.build(lambda: items))
-    [(_, plan)] = (await Engine.plan(RunSpec(RunFolder(folder), study, [job]))).plans
+    """Return the plan for running the items on one backend."""
+    spec = RunSpec(RunFolder(folder), study, [_toy_job(items, backend)])
+    run_plan = await Engine.plan(spec)
+    [(_, plan)] = run_plan.plans
     return plan
 
 
+def _toy_job(items, backend):
+    model_spec = ModelSpec(label="toy", backend="scripted", arguments={})
+    return Job(model_spec, backend, ItemTable.build(lambda: items))
+
+
 def rows_in(folder):
+    """Return the results in a run folder, as a list of dictionaries."""
     return pq.read_table(Path(folder, "results.parquet")).to_pylist()
 
 
 def essence(rows):
-    """What "the same rows" means."""
-    return [tuple(row.get(name) for name in ("id", "key", "status", "text", "predicted")) for row in rows]
+    """Return the columns in which two runs of the same work must agree, however each was interrupted."""
+    columns = ("id", "key", "status", "text", "predicted")
+    return [tuple(map(row.get, columns)) for row in rows]

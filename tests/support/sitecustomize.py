@@ -1,4 +1,7 @@
-"""The tests start hundreds of processes. At its usual pace, the collector takes a fifth of each one's imports."""
+"""Makes the garbage collector run less often in the processes that tests start.
+
+At its usual pace, it takes a fifth of the time that each process spends on imports.
+"""
 
 import gc
 import os

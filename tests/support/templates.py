@@ -14,24 +14,27 @@ MARKUP = re.compile(r"<[|\uff5c/]?[A-Za-z\u2581_:/]+[|\uff5c]?>|\[/?[A-Z_]{3,}\]
 
 
 def template(name):
+    """Return the source of one of the templates."""
     return (FOLDER / f"{name}.jinja").read_text()
 
 
 def tokenizer_for(source):
-    """Bytes, and as special tokens all the markup that the template spells."""
+    """Return a byte-level tokenizer with this template, and a special token for each piece of markup in it."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: number for number, letter in enumerate(alphabet)}, merges=[]))
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens(sorted({"<s>", "</s>", *MARKUP.findall(source)}))
     return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=source)
 
 
 def with_template(model, folder, name):
-    """A copy of a model's folder, with one of the real templates as its own."""
+    """Copy a model to `folder`, give the copy one of the real templates, and return the folder."""
     shutil.copytree(model, folder)
     (folder / "chat_template.jinja").write_text(template(name))
     return folder
 
 
 def function(name, parameters):
+    """Return a tool's definition, in OpenAI's form."""
     return {"type": "function", "function": {"name": name, "description": f"Does {name}.", "parameters": parameters}}

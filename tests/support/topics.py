@@ -11,18 +11,25 @@ from fanshot.engine.parsing.choices import scored
 
 
 def word(*seed):
+    """Return an invented word that depends only on the arguments."""
     return "".join(Random(repr(seed)).choices("bcdfghklmnpqrstvwxzaeiou", k=6))
 
 
 def topic_rows(counts, seed, *, clarity=0.6, vocabulary=6):
-    """`counts` rows of each class. A word is one of its class's with the probability `clarity`, or else any class's."""
+    """Return shuffled rows of `text` and `label`, with `counts[n]` rows in the class `Tn`.
+
+    Each class has `vocabulary` words. A word of a text comes from its own class with the probability `clarity`, and
+    otherwise from a random class.
+    """
     rng = Random(seed)
     rows = []
     for topic, count in enumerate(counts):
         for _ in range(count):
             words = []
             for _ in range(6):
-                source = topic if rng.random() < clarity else rng.randrange(len(counts))
+                source = topic
+                if rng.random() >= clarity:
+                    source = rng.randrange(len(counts))
                 words.append(word(source, rng.randrange(vocabulary)))
             rows.append({"text": f"{' '.join(words)} é{rng.randrange(10**6)}", "label": f"T{topic}"})
     rng.shuffle(rows)
@@ -42,7 +49,7 @@ def write_csv(path, rows):
 
 
 def knowing(rows, accuracy):
-    """A function from a text to its label, which names another label for a fixed share of the texts."""
+    """Return a function from a text to a label, which is right for about the share `accuracy` of the rows."""
     truth = {row["text"]: row["label"] for row in rows}
     labels = sorted(set(truth.values()))
 
@@ -56,6 +63,7 @@ def knowing(rows, accuracy):
 
 
 def answer_as(server, label_of):
+    """Make the stand-in answer each text with the label that `label_of` gives."""
     server.rules.answer = lambda turns: json.dumps({"label": label_of(turns[-1][1])})
 
 
@@ -70,8 +78,15 @@ class Knowing(Scripted):
         self.calls.append(call)
         label = self._label_of(call.request.messages[-1].text)
         choices = call.request.choices
-        return scored(Reply("", "stop"), choices, [-0.01 if choice.rstrip(".") == label else -9 for choice in choices])
+        logprobs = []
+        for choice in choices:
+            if choice.rstrip(".") == label:
+                logprobs.append(-0.01)
+            else:
+                logprobs.append(-9)
+        return scored(Reply("", "stop"), choices, logprobs)
 
 
 def right(table, column="predicted"):
+    """Count the rows in which the column equals the gold label."""
     return sum(row[column] == row["gold"] for row in table.to_pylist())

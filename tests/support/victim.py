@@ -1,4 +1,7 @@
-"""A process that runs a study and is killed on the way. It forks from a server that has done the imports."""
+"""Runs work in a child process that may be killed on the way.
+
+Each child is forked from a server that has already done the imports, so it starts in milliseconds.
+"""
 
 import asyncio
 import itertools
@@ -15,15 +18,17 @@ from hosted import hurry, run
 from fanshot.backends.api.client import HttpClient
 from fanshot.engine.store.journal import Journal
 
-get_snapshot()
+get_snapshot()  # The fork server loads the price table once, for all its children.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["victim", "endurance", "fanshot.backends.api.providers"])
 
 
 def exit_code(work, *arguments):
+    """Call `work(environment, *arguments)` in a child, and return its exit code, or None if it hangs."""
     process = _CONTEXT.Process(target=work, args=(dict(os.environ), *arguments))
     with mock.patch.dict(os.environ, PYTHONPATH=SUPPORT):  # The fork server ignores sys.path.
         process.start()
+
     process.join(120)
     code = process.exitcode
     process.kill()
@@ -31,32 +36,38 @@ def exit_code(work, *arguments):
 
 
 def killed_at(step, *arguments, **options):
-    """Whether it was killed. Steps lie before and after each journal sync, and after each answer's headers."""
-    code = exit_code(_work, step, arguments, options)
+    """Call `hosted.run` in a child that kills itself at the given step. Return False if it finished before that.
+
+    There is a step before and after each write to the journal, and one after the headers of each HTTP response.
+    """
+    code = exit_code(_run_until_killed, step, arguments, options)
     assert code in (0, -signal.SIGKILL)
     return code != 0
 
 
-def _work(environment, step, arguments, options):
+def _run_until_killed(environment, fatal_step, arguments, options):
     os.environ.update(environment)
     hurry(setattr)
-    steps, append, call = itertools.count(), Journal._append, HttpClient.call
+    steps = itertools.count()
+    real_append = Journal._append
+    real_call = HttpClient.call
 
-    def tick():
-        if next(steps) == step:
+    def count_step():
+        if next(steps) == fatal_step:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def appending(*arguments):
-        tick()
-        written = append(*arguments)
-        tick()
+    def append(*arguments):
+        count_step()
+        written = real_append(*arguments)
+        count_step()
         return written
 
     @asynccontextmanager
-    async def calling(*arguments, **options):
-        async with call(*arguments, **options) as response:
-            tick()
+    async def call(*arguments, **options):
+        async with real_call(*arguments, **options) as response:
+            count_step()
             yield response
 
-    Journal._append, HttpClient.call = appending, calling
+    Journal._append = append
+    HttpClient.call = call
     asyncio.run(run(*arguments, **options))

@@ -1,4 +1,4 @@
-"""Scripted players, and running them."""
+"""Fixtures that run the BLM study on scripted players."""
 
 import re
 from dataclasses import replace
@@ -23,17 +23,23 @@ class Player(Scripted):
 
     def __init__(self, name, script, design, **options):
         super().__init__(name, **options)
-        self._script, self._puzzles = script, [puzzle for group in design.sets for puzzle in group.tests]
+        self._script = script
+        self._puzzles = [puzzle for group in design.sets for puzzle in group.tests]
 
     async def complete(self, call):
-        reply, messages = await super().complete(call), call.request.messages
+        reply = await super().complete(call)
+        messages = call.request.messages
         candidates = re.findall(r":\n(?:[A-Z]\. .*\n)+", messages[0].text)[-1]
         [puzzle] = [puzzle for puzzle in self._puzzles if default_wording().layout(puzzle, ()).endswith(candidates)]
-        return reply if call.request.choices else replace(reply, text=self._script(puzzle, messages))
+        if call.request.choices:
+            return reply
+        return replace(reply, text=self._script(puzzle, messages))
 
 
 @pytest.fixture
 def design_of():
+    """A function that makes a small English design."""
+
     def make(problems=("agreement",), types=("III",), items=6, shots=0, answers=None, **protocol):
         return Design(Selection(problems, ["en"], types, answers, items, shots), **protocol)
 
@@ -42,7 +48,7 @@ def design_of():
 
 @pytest.fixture
 def play(tmp_path):
-    """Runs scripts, by their labels, and returns the run as a report reads it."""
+    """A function that runs a design on scripts, given by label, and returns the run as a report reads it."""
 
     async def run(design, *, judge=None, folder="run", context_limit=None, **scripts):
         def job(label, script, items, **options):
@@ -50,7 +56,10 @@ def play(tmp_path):
             return Job(model_spec, Player(label, script, design, **options), ItemTable.build(items), design.draws)
 
         jobs = [job(label, script, design.items, max_model_len=context_limit) for label, script in scripts.items()]
-        judges = [job("j (judge)", judge, lambda: judge_items(jobs, 0))] if judge else []
+        judges = []
+        if judge:
+            judges.append(job("j (judge)", judge, lambda: judge_items(jobs, 0)))
+
         target = RunFolder(tmp_path / folder)
         await run_jobs(target, STUDY, jobs + judges, design.config)
         return read_run(target, target.read_manifest(), target.read_results(), None)
