@@ -5,7 +5,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-ray test-slow test-vllm test-vllm-newest bills bench gpu-check labels scale endurance
+.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm test-vllm-newest bills bench gpu-check labels scale endurance
 
 install: .venv/installed
 
@@ -42,8 +42,15 @@ format: install
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# These tests have targets of their own, below.
+ELSEWHERE = (ray or vllm or slow)
+
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not exhaustive and not $(ELSEWHERE)"
+
+test-exhaustive: install
+	$(PYTEST) -m "exhaustive and not $(ELSEWHERE)"
 
 # Ray probes addresses beyond the machine unless it is stopped, so it gets a network that has only loopback.
 ISOLATED = unshare --map-root-user --net $(BIN)/python tests/support/isolated.py

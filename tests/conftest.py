@@ -17,6 +17,16 @@ settings.load_profile("repeatable")
 pytest.register_assert_rewrite("commands", "hosted")
 
 
+def pytest_itemcollected(item):
+    """Mark a case as exhaustive if its test lists the quick cases, and one of its parameters is not in that list."""
+    quick_cases = item.get_closest_marker("quick_cases")
+    if quick_cases is None:
+        return
+    for parameter, values in quick_cases.kwargs.items():
+        if item.callspec.params[parameter] not in values:
+            item.add_marker(pytest.mark.exhaustive)
+
+
 def pytest_collection_finish():
     """Hide the imported modules from the garbage collector, which runs each time that an `hf:` model closes."""
     gc.freeze()

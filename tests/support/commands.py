@@ -1,24 +1,70 @@
-"""Runs the real `fanshot` command, either in a process of its own or in the test's."""
+"""Runs the real `fanshot` command, in one of three ways.
 
+- `fanshot`, `fanshot_json` and `refusal` run it to its end in another process, which is forked where possible.
+- `start` begins it in a new process, for a test that signals it or reads from it while it runs.
+- `invoke` runs it in the test's own process, so that the test's patches apply.
+"""
+
+import atexit
 import json
 import os
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
+
+from fork_server import TIMEOUT_SECONDS, ForkServer
 
 FANSHOT = Path(sys.executable).with_name("fanshot")
 SUPPORT = str(Path(__file__).parent)
 
+# What a fork server imports. Only commands that name an `hf:` model get torch, which takes seconds to import.
+_MODULES = (
+    "fanshot.cli.app",
+    "fanshot.backends.api.backend",
+    "fanshot.backends.api.providers",
+    "fanshot.benchmarks.flare.task",
+    "fanshot.engine.tasks.classify.task",
+    "fanshot.engine.tasks.prompts.task",
+    "jinja2",
+    "pandas",
+    "pyarrow.acero",
+    "scipy.stats",
+    "sklearn.linear_model",
+    "sklearn.metrics",
+)
+_HF_MODULES = (*_MODULES, "fanshot.backends.hf.backend", "transformers.models.llama.modeling_llama")
+
+# Python and the libraries read variables with these prefixes as they start, which is too early for a forked child.
+_STARTUP_VARIABLES = ("PYTHON", "COLUMNS", "LANG", "LC_", "NO_COLOR", "FORCE_COLOR", "HF_", "OMP_", "TMPDIR", "VLLM_")
+
+
+def _environment(added=None):
+    return {**os.environ, "PYTHONPATH": SUPPORT, "COLUMNS": "80", **(added or {})}
+
+
+def _startup_part(environment):
+    return {name: value for name, value in environment.items() if name.startswith(_STARTUP_VARIABLES)}
+
+
+_FIRST_ENVIRONMENT = _environment()
+
+
+@cache
+def _fork_server(modules):
+    server = ForkServer(modules, _FIRST_ENVIRONMENT)
+    atexit.register(server.close)
+    return server
+
 
 def start(*arguments, env=None, **options):
     """Start the command and return its process. `env` adds to the environment, and `options` go to `Popen`."""
-    environment = {**os.environ, "PYTHONPATH": SUPPORT, "COLUMNS": "80", **(env or {})}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    return subprocess.Popen([FANSHOT, *map(str, arguments)], env=environment, **options)
+    return subprocess.Popen([FANSHOT, *map(str, arguments)], env=_environment(env), **options)
 
 
-def finish(process, code=0, timeout=600):
+def finish(process, code=0, timeout=TIMEOUT_SECONDS):
     """Wait for a process, check that it exits with `code`, and return what it printed."""
     try:
         stdout, stderr = process.communicate(timeout=timeout)
@@ -28,10 +74,22 @@ def finish(process, code=0, timeout=600):
     return subprocess.CompletedProcess(process.args, code, stdout, stderr)
 
 
-def fanshot(*arguments, code=0, **options):
-    """Run the command to its end, check that it exits with `code`, and return what it printed."""
-    process = start(*arguments, **options)
-    return finish(process, code)
+def fanshot(*arguments, code=0, env=None, cwd=".", **options):
+    """Run the command to its end, check that it exits with `code`, and return what it printed.
+
+    It is forked, unless it needs further `options` of `Popen`, or a variable that is read at start-up.
+    """
+    environment = _environment(env)
+    if options or _startup_part(environment) != _startup_part(_FIRST_ENVIRONMENT):
+        return finish(start(*arguments, env=env, cwd=cwd, **options), code)
+
+    argv = [str(word) for word in (FANSHOT, *arguments)]
+    modules = _MODULES
+    if any(word.startswith("hf:") for word in argv):
+        modules = _HF_MODULES
+    result = _fork_server(modules).run(argv, environment, Path(cwd).absolute())
+    assert result.returncode == code, result.stderr
+    return result
 
 
 def fanshot_json(*arguments, **options):
