@@ -5,6 +5,7 @@ import os
 import signal
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -49,6 +50,16 @@ def own_signals():
 def own_state(tmp_path_factory):
     """Give the tests a state folder of their own, where commands record the servers that their user has named."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_syncs():
+    """Make `os.fsync` in this process only check its descriptor. Commands in other processes still sync.
+
+    No test can cut the power, so waiting for the disk shows nothing. A test that patches `os.fsync` sees every call.
+    """
+    with mock.patch("os.fsync", os.fstat):
+        yield
 
 
 @pytest.fixture(scope="session")

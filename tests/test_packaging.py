@@ -2,7 +2,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -42,7 +41,8 @@ def test_it_runs_a_sweep_when_installed_elsewhere(source, tiny, tmp_path):
     assert {path.name.partition("-")[0] for path in site.iterdir()} == {"bin", "fanshot"}
 
     # With -S, the dependencies are found but the editable install is not.
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site), sysconfig.get_path("purelib")])}
+    dependencies = Path(pytest.__file__).parents[1]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site), str(dependencies)])}
     sweep = ["--languages", "first", "--encodings", "one-one", "--shots", 4, "--tests", 2, "--max-tokens", 2]
     call(
         sys.executable,

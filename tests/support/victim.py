@@ -48,6 +48,7 @@ def killed_at(step, *arguments, **options):
 def _run_until_killed(environment, fatal_step, arguments, options):
     os.environ.update(environment)
     hurry(setattr)
+    os.fsync = os.fstat  # What a killed process wrote stays in the page cache, so waiting for the disk shows nothing.
     steps = itertools.count()
     real_append = Journal._append
     real_call = HttpClient.call

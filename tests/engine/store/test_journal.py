@@ -36,6 +36,7 @@ async def test_damage_at_any_byte_costs_only_the_frames_that_it_touches(tmp_path
             "zeroed stretch": sound[:at] + bytes(64) + sound[at + 64 :],
             "flipped": sound[:at] + bytes([sound[at] ^ 1 << at % 8]) + sound[at + 1 :],
         }[damage]
+        path.unlink()  # On ext4, writing over a file waits for the disk.
         path.write_bytes(damaged)
         assert texts(tmp_path, 3) == {
             n: f"reply {n}" for n, frame in enumerate(frames) if damaged[frame] == sound[frame]
