@@ -20,6 +20,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.quick_cases(page=["README.md"])
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
@@ -40,6 +41,7 @@ def test_the_python_examples_run(page, expected, tmp_path):
     )
 
 
+@pytest.mark.exhaustive
 def test_the_classification_example_beats_chance(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for command in blocks("docs/classify.md", "sh")[0].replace("\\\n", "").splitlines():

@@ -14,6 +14,7 @@ def call(*arguments, **options):
     return subprocess.run(list(map(str, arguments)), check=True, capture_output=True, text=True, **options).stdout
 
 
+@pytest.mark.quick_cases(source=["wheel"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_runs_a_sweep_when_installed_elsewhere(source, tiny, tmp_path):
     checkout, site = tmp_path / "checkout", tmp_path / "site"

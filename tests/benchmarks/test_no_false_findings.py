@@ -91,6 +91,7 @@ async def equivalence(seed, *learners, conditions=("random", "collocations"), in
     return await page_in_memory(equivalence_page, EQUIVALENCE, experiment.items(None), experiment.config, {}, scripts)
 
 
+@pytest.mark.quick_cases(learner=[coin, first_option])
 @many_runs
 @pytest.mark.parametrize("learner", [coin, first_option, associating, alphabetical])
 async def test_equivalence_claims_nothing_of_a_model_that_ignores_feedback(learner, runs):
@@ -163,6 +164,7 @@ async def flare(seed, *models, languages=("parity", "unmarked-reversal"), tests=
     return await page_in_memory(flare_page, FLARE, sweep.items(maps), sweep.config, sweep.draws(maps), scripts)
 
 
+@pytest.mark.quick_cases(models=[["coin", "coin"], ["shortcut"]])
 @many_runs
 @pytest.mark.parametrize("models", [["coin", "coin"], ["first"], ["associating"], ["shortcut"]], ids="-".join)
 async def test_flare_claims_nothing_of_a_model_that_ignores_the_examples(models, runs):
@@ -233,6 +235,7 @@ async def blm(seed, *models, problems=("agreement", "causative"), languages=("en
     return await page_in_memory(blm_page, BLM, design.items(), design.config, design.draws, scripts)
 
 
+@pytest.mark.quick_cases(models=[["coin", "coin"], ["shortcut"]])
 @many_runs
 @pytest.mark.parametrize("models", [["coin", "coin"], ["first"], ["associating"], ["shortcut"]], ids="-".join)
 async def test_blm_claims_nothing_of_a_model_that_ignores_the_rules(models, runs):

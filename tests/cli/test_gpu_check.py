@@ -5,12 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from fanshot.benchmarks.speed.gpu_check.supervisor import Workload, run_parts
 
 SMALL = {"shape": "SmolLM2-135M", "layers": 1, "prefix-tokens": 300, "strings": 4, "string-tokens": 20}
 OPTIONS = " ".join(f"--{name} {value}" for name, value in (SMALL | {"max-tokens": 16, "repeats": 1}).items())
 
 
+@pytest.mark.exhaustive
 def test_it_runs_end_to_end_and_a_part_that_fails_loses_no_other(tmp_path):
     options = f"OPTIONS={OPTIONS} --device cpu --dtype float32 --vllm {tmp_path}/no-python --out {tmp_path}/out.json"
     command = ["make", "gpu-check", f"BIN={Path(sys.executable).parent}", options]

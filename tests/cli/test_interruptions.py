@@ -19,6 +19,7 @@ def events(log):
     return log.read_text().split() if log.exists() else []
 
 
+@pytest.mark.exhaustive
 def test_a_run_killed_at_random_moments_ends_with_the_same_rows(tmp_path):
     fanshot(*SWEEP, "--out", tmp_path / "whole")
     rng, out, killed_midway = Random(0), tmp_path / "killed", 0

@@ -56,6 +56,7 @@ def peak_bytes(folder, commands, count):
     return int(printed.split()[-1])
 
 
+@pytest.mark.quick_cases(name=["parquet"])
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_long_row_adds_far_less_memory_than_its_length(tmp_path, name):
     """The smaller input already fills every buffer. Holding the text even once would exceed the limit."""

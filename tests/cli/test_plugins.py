@@ -41,6 +41,7 @@ def test_a_sweep_takes_its_options_as_keys(installed, tmp_path):
     assert fanshot_json("sweep", "s.toml", **installed)["studies"]["sums"]["ok"] == 2
 
 
+@pytest.mark.quick_cases(cause=["no_such_module"])
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

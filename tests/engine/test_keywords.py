@@ -76,6 +76,7 @@ def test_the_package_has_every_public_name_and_imports_none_until_it_is_used():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "0.3.0 []\n"
 
 
+@pytest.mark.exhaustive
 def test_mypy_flags_a_wrong_keyword_and_no_right_one(tmp_path):
     """The folders are laid out as they install, as for `make lint`, whose cache this shares."""
     package = ROOT / "build/types/fanshot"

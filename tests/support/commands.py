@@ -19,7 +19,7 @@ from fork_server import TIMEOUT_SECONDS, ForkServer
 FANSHOT = Path(sys.executable).with_name("fanshot")
 SUPPORT = str(Path(__file__).parent)
 
-# What a fork server imports. Only commands that name an `hf:` model get torch, which takes seconds to import.
+# What a fork server imports. Only commands that use an `hf:` model get torch, which takes seconds to import.
 _MODULES = (
     "fanshot.cli.app",
     "fanshot.backends.api.backend",
@@ -85,11 +85,19 @@ def fanshot(*arguments, code=0, env=None, cwd=".", **options):
 
     argv = [str(word) for word in (FANSHOT, *arguments)]
     modules = _MODULES
-    if any(word.startswith("hf:") for word in argv):
+    if _uses_hf(argv, cwd):
         modules = _HF_MODULES
     result = _fork_server(modules).run(argv, environment, Path(cwd).absolute())
     assert result.returncode == code, result.stderr
     return result
+
+
+def _uses_hf(argv, cwd):
+    """Return whether the command names an `hf:` model, or resumes a run that has one."""
+    if argv[1:2] == ["resume"]:
+        manifests = [Path(cwd, word, "run.json") for word in argv[2:3]]
+        return any(path.exists() and b'"hf:' in path.read_bytes() for path in manifests)
+    return any(word.startswith("hf:") for word in argv)
 
 
 def fanshot_json(*arguments, **options):

@@ -93,6 +93,7 @@ async def test_an_overlong_prompt_costs_its_row_and_faults_cost_none(server, tmp
     assert (len(server.charges), server.violations) == (9, [])
 
 
+@pytest.mark.quick_cases(name=[LUNA, HAIKU, GEMINI])
 @pytest.mark.parametrize(("name", "route"), [way for way in WAYS if way[1] != "flex"])
 @pytest.mark.parametrize("fault", ["key", "model", "credit"])
 async def test_a_fault_that_would_hit_every_item_stops_the_run_at_once(

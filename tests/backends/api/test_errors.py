@@ -164,6 +164,7 @@ async def test_a_missing_key_is_named(server, tmp_path, monkeypatch):
     assert "sk-line" not in str(refusal.value)
 
 
+@pytest.mark.quick_cases(name=[LUNA, HAIKU, GEMINI])
 @pytest.mark.parametrize("name", EVERY_BATCH_API)
 async def test_the_key_stays_out_of_the_log_when_a_batchs_error_echoes_it(server, tmp_path, caplog, name):
     step = "list" if name == ROUTED_HAIKU else "check"

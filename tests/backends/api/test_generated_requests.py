@@ -119,6 +119,7 @@ def assert_fits(row, result):
         assert jsonschema_rs.is_valid(offered[call["function"]["name"]], json.loads(call["function"]["arguments"]))
 
 
+@pytest.mark.quick_cases(name=[LUNA, HAIKU, GEMINI])
 @pytest.mark.parametrize(("name", "route"), WAYS)
 async def test_each_request_arrives_whole_or_its_row_says_what_could_not_be_sent(server, tmp_path, name, route):
     rows = generated_rows()

@@ -27,6 +27,7 @@ async def test_the_users_limits_are_kept(server, tmp_path, limit):
     assert refused(server) == 0
 
 
+@pytest.mark.quick_cases(name=[LUNA])
 @pytest.mark.parametrize("name", [LUNA, HAIKU])
 @pytest.mark.parametrize("limit", [{"rpm": 20}, {"tpm": 400}])
 async def test_limits_are_learned_from_headers(server, tmp_path, name, limit):

@@ -116,6 +116,7 @@ async def embedded_for_a_study(model, out):
     return [json.loads(reply.text) for reply in replies]
 
 
+@pytest.mark.quick_cases(name=["every mode", "a prompt", "layers", "older files"])
 @pytest.mark.parametrize("name", [*FOLDERS, MINILM])
 def test_the_vector_is_that_of_sentence_transformers(bases, tmp_path, name):
     model = name if name == MINILM else save(bases, tmp_path / "model", FOLDERS[name])

@@ -33,6 +33,7 @@ from fanshot.engine.wording import dollars
 WAYS = [*((name, "live") for name in PROVIDERS), (LUNA, "flex"), *((name, "batch") for name in BATCHING)]
 
 
+@pytest.mark.quick_cases(name=[LUNA])
 @pytest.mark.parametrize(("name", "route"), WAYS)
 async def test_with_a_fifth_of_all_calls_failing_every_row_ends_ok(server, tmp_path, name, route):
     server.url(name.partition(":")[0])
@@ -46,6 +47,7 @@ async def test_with_a_fifth_of_all_calls_failing_every_row_ends_ok(server, tmp_p
         assert len(server.faults) >= 5
 
 
+@pytest.mark.quick_cases(name=[HAIKU, GEMINI])
 @pytest.mark.parametrize(("name", "route"), WAYS)
 @pytest.mark.parametrize("fault_rate", [0, 0.2])
 async def test_the_budget_holds_over_resumes_when_nothing_hits_the_cache(server, tmp_path, name, route, fault_rate):

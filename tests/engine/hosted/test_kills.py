@@ -25,6 +25,7 @@ from victim import killed_at
 LIKE_OPENAIS = (PRO, AZURE_BATCH, GROQ)
 
 
+@pytest.mark.quick_cases(name=[HAIKU])
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LIKE_OPENAIS)) for name in EVERY_BATCH_API]
 )
@@ -41,6 +42,7 @@ async def test_killed_at_each_step_of_a_batch_every_request_is_billed_once(serve
     assert name != HAIKU or all(batch.deleted for batch in server.batches)
 
 
+@pytest.mark.quick_cases(route=["live"])
 @pytest.mark.parametrize(("route", "requests"), [("batch", 32), ("live", 3)])
 async def test_killed_at_each_step_with_an_explicit_cache_it_makes_one_and_deletes_it(
     server, tmp_path, route, requests

@@ -11,6 +11,7 @@ from scripted import items_of, rows_in
 from fanshot.engine import BudgetError
 
 
+@pytest.mark.quick_cases(name=[LUNA, HAIKU])
 @pytest.mark.parametrize("name", [LUNA, HAIKU, AZURE, ROUTED_HAIKU])
 async def test_with_no_hits_it_stops_with_the_new_figure_unless_a_budget_covers_that(server, tmp_path, name):
     server.rules.caching, items = False, grouped(2, 60, 6500)

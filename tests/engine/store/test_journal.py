@@ -18,6 +18,7 @@ def texts(folder, count):
     return {int.from_bytes(key): record["text"] for key, record in found.items()}
 
 
+@pytest.mark.quick_cases(damage=["flipped"])
 @pytest.mark.parametrize("damage", ["cut", "zeroed tail", "zeroed stretch", "flipped"])
 async def test_damage_at_any_byte_costs_only_the_frames_that_it_touches(tmp_path, damage):
     journal = Journal(tmp_path)

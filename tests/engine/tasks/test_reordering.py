@@ -135,6 +135,7 @@ def test_there_is_no_advice_without_a_worthwhile_gain(plan, rows, template):
     assert plan(rows, template)["advice"] is None
 
 
+@pytest.mark.quick_cases(documents=[30])
 @pytest.mark.parametrize(("documents", "samples"), [(3, 1), (100, 1), (700, 1), (30, 2)])
 @pytest.mark.parametrize("model", [None, DEEPSEEK])
 def test_a_large_input_is_estimated_closely(plan, server, model, documents, samples):
