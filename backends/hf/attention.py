@@ -1,42 +1,119 @@
-"""Exact shared-prefix attention: the kernels, and the start-up check that picks one.
+"""Exact shared-prefix attention: a step that attends level by level, and the kernels that it can use.
 
 The method is that of Hydragen (Juravsky et al., 2024): attend to each part of the context separately, and weigh the
-parts by their log-sum-exp. A kernel attends over one level's blocks, and merges that into the output so far.
+parts by their log-sum-exp, which is `lse` here. `layout.py` says what the parts are.
 
-With H key heads, G query heads to each, and head size D, a `Kernel` takes the step's queries and output as (rows, H, G,
-D), and keys and values as (H, slots, D). A `_PartialAttention` takes and gives a level's own rows as (H, rows, G, D).
-The log-sum-exp lacks the last axis. It and a kernel's output are float32.
+H is the number of key heads, G the number of query heads for each, and D the head size.
 """
 
-import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from ...engine.errors import describe
-from .kv_cache import Extent
-from .layout import AttentionOptions, Chunk, Layout, Level
+from .layout import AttentionOptions, Block, Layout, Level
 from .native import MAX_HEAD_SIZE, cpu_kernels
 from .triton_kernels import gpu_kernels
 
 if TYPE_CHECKING:
     from .triton_kernels.launchers import GpuKernels
 
-log = logging.getLogger(__name__)
-
 Kernel = Callable[[Tensor, Tensor, Tensor, Level, AttentionOptions, Tensor, Tensor], None]
-_PartialAttention = Callable[[Tensor, Tensor, Tensor, Level, AttentionOptions], tuple[Tensor, Tensor]]
-_Dense = Callable[[Tensor, Tensor, Tensor, bool, float], tuple[Tensor, Tensor]]
+"""Attends over one level's blocks, and merges that into the step's output so far, in place.
+
+It takes the step's queries (rows, H, G, D), the keys and the values (H, slots, D), the level, the options, the output
+so far (rows, H, G, D) and its lse (rows, H, G). The last two are float32.
+"""
+_LevelAttention = Callable[[Tensor, Tensor, Tensor, Level, AttentionOptions], tuple[Tensor, Tensor]]
+"""Attends over one level's blocks, and merges nothing.
+
+It takes the level's own queries (H, level rows, G, D), the keys, the values, the level and the options. It returns the
+output (H, level rows, G, D) and its float32 lse (H, level rows, G).
+"""
+_DenseAttention = Callable[[Tensor, Tensor, Tensor, bool, float], tuple[Tensor, Tensor]]
+"""Takes queries, keys and values as (batch, heads, tokens, D), whether it is causal, and the scale."""
+
 PLAIN_SCORES = 1 << 22
 """The most attention scores that `plain` holds at once."""
-_MOST_FLASH_HEAD_SIZE = 256
+_MAX_FLASH_HEAD_SIZE = 256
 
 
-def merging(part: _PartialAttention) -> Kernel:
-    """The kernel that computes `part` and merges it into the output. Windows and soft caps take `plain`."""
+class Heads(NamedTuple):
+    """The dimensions of one attention layer: H, G and D."""
+
+    key_heads: int
+    group: int
+    """The number of query heads for each key head."""
+    head_size: int
+
+
+class Step(Protocol):
+    """The tokens of one forward pass, packed end to end, and how they attend."""
+
+    positions: Tensor
+    """Each token's position in its sequence, as (rows,)."""
+    slots: Tensor
+    """Where each token's key and value go in the KV cache, as (rows,)."""
+    output_rows: Tensor
+    """The rows that give logits."""
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
+        """Return one layer's attention. It and the queries are (rows, H, G, D), and keys and values (H, slots, D)."""
+
+    def outputs_only(self) -> "Step":
+        """Return the step of just the rows that give logits."""
+
+
+class PackedStep:
+    """A step with any mixture of prefill and decode."""
+
+    def __init__(self, layout: Layout, kernel: Kernel) -> None:
+        self.layout = layout
+        self.kernel = kernel
+        self.positions = layout.positions
+        self.slots = layout.slots
+        self.output_rows = layout.output_rows
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
+        output = queries.new_zeros(queries.shape, dtype=torch.float32)  # (rows, H, G, D)
+        total_lse = queries.new_full(queries.shape[:-1], -torch.inf, dtype=torch.float32)  # (rows, H, G)
+        if options.sinks is not None:  # A sink is a part of the context whose output is zero.
+            total_lse.copy_(options.sinks)
+
+        for level in self.layout.levels(options.window):
+            self.kernel(queries, keys, values, level, options, output, total_lse)
+        return output.to(queries.dtype)
+
+    def outputs_only(self) -> Step:
+        return PackedStep(self.layout.outputs_only(), self.kernel)
+
+
+def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> dict[str, Kernel]:
+    """Return the kernels that may work on this device, by name and fastest first."""
+    kernels: dict[str, Kernel] = {}
+    if device.type == "cpu":
+        if head_size <= MAX_HEAD_SIZE:
+            compiled = cpu_kernels(dtype)
+            if compiled:
+                kernels["compiled CPU"] = compiled.attend
+        kernels["CPU flash"] = merging(partial(_blockwise, _cpu_flash))
+    elif device.type == "cuda":
+        gpu = gpu_kernels(device)
+        has_flash = dtype != torch.float32 and head_size <= _MAX_FLASH_HEAD_SIZE
+        if gpu and has_flash:
+            kernels["CUDA flash with Triton"] = partial(_with_triton, gpu, True)
+        if gpu:
+            kernels["Triton"] = partial(_with_triton, gpu, False)
+        if has_flash:
+            kernels["CUDA flash"] = merging(flash)
+        kernels["CUDA memory-efficient"] = merging(partial(_blockwise, _cuda_efficient))
+    return kernels
+
+
+def merging(level_attention: _LevelAttention) -> Kernel:
+    """Return a kernel that calls `level_attention`, and merges its result with PyTorch's operators."""
 
     def kernel(
         queries: Tensor,
@@ -45,110 +122,154 @@ def merging(part: _PartialAttention) -> Kernel:
         level: Level,
         options: AttentionOptions,
         output: Tensor,
-        total: Tensor,
+        total_lse: Tensor,
     ) -> None:
-        rows, attend = level.rows, part if level.hidden_keys is None and not options.softcap else plain
-        attended, lse = (x.transpose(0, 1) for x in attend(queries[rows].transpose(0, 1), keys, values, level, options))
-        output[rows] = output[rows].lerp_(attended.float(), (lse - total[rows]).sigmoid_()[..., None])
-        total[rows] = torch.logaddexp(total[rows], lse)
+        attend = level_attention
+        if _changes_scores(level, options):
+            attend = plain
+
+        rows = level.rows
+        attended, lse = attend(queries[rows].transpose(0, 1), keys, values, level, options)
+        attended = attended.transpose(0, 1)  # (level rows, H, G, D)
+        lse = lse.transpose(0, 1)  # (level rows, H, G)
+
+        # This level's share of the softmax so far is exp(lse) / (exp(lse) + exp(total_lse)).
+        output[rows] = output[rows].lerp_(attended.float(), (lse - total_lse[rows]).sigmoid_()[..., None])
+        total_lse[rows] = torch.logaddexp(total_lse[rows], lse)
 
     return kernel
+
+
+def _changes_scores(level: Level, options: AttentionOptions) -> bool:
+    """Return whether a window's mask or a soft cap applies. PyTorch's fused operators are used for neither."""
+    return level.hidden_keys is not None or bool(options.softcap)
 
 
 def plain(
     queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
 ) -> tuple[Tensor, Tensor]:
-    """Matrix products in float32: the reference for the fused kernels."""
-    heads, _, group, _ = queries.shape
-    outputs, sums = [], []
+    """Attend by matrix products in float32. This is the reference for the fused kernels."""
+    key_heads, _, group, _ = queries.shape
+    outputs = []
+    lses = []
     for block in level.blocks:
-        k, v = keys[:, block.keys].float(), values[:, block.keys].float()
-        numbers = torch.arange(k.shape[1], device=k.device)
-        step = max(1, PLAIN_SCORES // (heads * group * len(numbers)))
-        for start in range(block.queries.start, block.queries.stop, step):
-            rows = slice(start, min(start + step, block.queries.stop))
-            scores = torch.einsum("hqgd,hkd->hqgk", queries[:, rows].float() * options.scale, k)
-            if cap := options.softcap:
-                scores.div_(cap).tanh_().mul_(cap)
-            if level.causal:
-                own = numbers[rows.start - block.queries.start : rows.stop - block.queries.start]
-                scores.masked_fill_(numbers > own[:, None, None], -torch.inf)
-            if (hidden := level.hidden_keys_on_device) is not None:
-                scores.masked_fill_(numbers < hidden[rows, None, None], -torch.inf)
-            sums.append(scores.logsumexp(dim=-1))
-            outputs.append(torch.einsum("hqgk,hkd->hqgd", scores.softmax(dim=-1), v))
-    return torch.cat(outputs, dim=1), torch.cat(sums, dim=1)
+        block_keys = keys[:, block.keys].float()  # (H, keys, D)
+        block_values = values[:, block.keys].float()
+        key_numbers = torch.arange(block_keys.shape[1], device=keys.device)
+        rows_at_once = max(1, PLAIN_SCORES // (key_heads * group * len(key_numbers)))
+
+        for start in range(block.queries.start, block.queries.stop, rows_at_once):
+            rows = slice(start, min(start + rows_at_once, block.queries.stop))
+            scores = torch.einsum("hqgd,hkd->hqgk", queries[:, rows].float() * options.scale, block_keys)
+            if options.softcap:
+                scores.div_(options.softcap).tanh_().mul_(options.softcap)
+            _mask_unseen_keys(scores, level, block, rows, key_numbers)
+            lses.append(scores.logsumexp(dim=-1))
+            outputs.append(torch.einsum("hqgk,hkd->hqgd", scores.softmax(dim=-1), block_values))
+    return torch.cat(outputs, dim=1), torch.cat(lses, dim=1)
+
+
+def _mask_unseen_keys(scores: Tensor, level: Level, block: Block, rows: slice, key_numbers: Tensor) -> None:
+    """Set the scores (H, rows, G, keys) of the keys that lie after a query or before its window to -inf."""
+    if level.causal:
+        own_key_numbers = key_numbers[rows.start - block.queries.start : rows.stop - block.queries.start]
+        scores.masked_fill_(key_numbers > own_key_numbers[:, None, None], -torch.inf)
+
+    hidden_keys = level.hidden_keys_on_device
+    if hidden_keys is not None:
+        scores.masked_fill_(key_numbers < hidden_keys[rows, None, None], -torch.inf)
 
 
 PLAIN = merging(plain)
 
 
 def _blockwise(
-    dense: _Dense, queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
+    dense: _DenseAttention, queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
 ) -> tuple[Tensor, Tensor]:
-    """One call of a (batch, heads, tokens, D) operator for each block. Keys are never copied."""
-    group, scale = queries.shape[2], options.scale
+    """Attend by one call of a dense operator for each block. Keys are never copied."""
+    group = queries.shape[2]
     if level.causal:
-        by_head = queries.transpose(1, 2)
-        keys, values = keys[:, None].expand(-1, group, -1, -1), values[:, None].expand(-1, group, -1, -1)
-        parts = [
-            dense(by_head[:, :, b.queries], keys[:, :, b.keys], values[:, :, b.keys], True, scale) for b in level.blocks
-        ]
-        output, lse = _joined(parts)
+        queries = queries.transpose(1, 2)  # (H, G, level rows, D)
+        keys = keys[:, None].expand(-1, group, -1, -1)  # (H, G, slots, D)
+        values = values[:, None].expand(-1, group, -1, -1)
+        queries_per_row = 1
+    else:
+        # With no mask, a group's heads are just more queries, and the keys are read once for all of them.
+        queries = queries.flatten(1, 2)[None]  # (1, H, level rows * G, D)
+        keys = keys[None]  # (1, H, slots, D)
+        values = values[None]
+        queries_per_row = group
+
+    outputs = []
+    lses = []
+    for block in level.blocks:
+        block_queries = queries[:, :, block.queries.start * queries_per_row : block.queries.stop * queries_per_row]
+        output, lse = dense(
+            block_queries, keys[:, :, block.keys], values[:, :, block.keys], level.causal, options.scale
+        )
+        outputs.append(output)
+        lses.append(lse)
+
+    if len(outputs) > 1:
+        output = torch.cat(outputs, dim=2)
+        lse = torch.cat(lses, dim=2)
+    if level.causal:
         return output.transpose(1, 2), lse.transpose(1, 2)
-    # With no mask, a group's heads are just more queries, and the keys are read once for all of them.
-    folded, keys, values = queries.flatten(1, 2)[None], keys[None], values[None]
-    parts = []
-    for b in level.blocks:
-        rows = slice(b.queries.start * group, b.queries.stop * group)
-        parts.append(dense(folded[:, :, rows], keys[:, :, b.keys], values[:, :, b.keys], False, scale))
-    output, lse = _joined(parts)
     return output[0].unflatten(1, (-1, group)), lse[0].unflatten(1, (-1, group))
 
 
-def _joined(parts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    if len(parts) == 1:
-        return parts[0]
-    return torch.cat([output for output, _ in parts], dim=2), torch.cat([lse for _, lse in parts], dim=2)
-
-
-def _cpu_flash(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
+def _cpu_flash(queries: Tensor, keys: Tensor, values: Tensor, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
     # This operator kills the process on empty queries or keys. A layout has no such block.
-    output, lse = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, is_causal=causal, scale=scale)
+    output, lse = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        queries, keys, values, is_causal=causal, scale=scale
+    )
     return output, lse
 
 
-def _cuda_efficient(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
+def _cuda_efficient(queries: Tensor, keys: Tensor, values: Tensor, causal: bool, scale: float) -> tuple[Tensor, Tensor]:
+    # The fourth and fifth arguments are the bias, and whether to compute the lse.
     output, lse, *_ = torch.ops.aten._scaled_dot_product_efficient_attention(
-        q, k, v, None, True, is_causal=causal, scale=scale
+        queries, keys, values, None, True, is_causal=causal, scale=scale
     )
-    return output, lse[:, :, : q.shape[2]]  # It pads the queries to a multiple of 32.
+    return output, lse[:, :, : queries.shape[2]]  # It pads the queries to a multiple of 32.
 
 
 def flash(
     queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
 ) -> tuple[Tensor, Tensor]:
-    """All blocks in one call of CUDA's flash attention, which reads keys where they lie. Half precision only."""
-    (heads, rows, group, size), bounds, causal = queries.shape, level.bounds, level.causal
-    fold = 1 if causal else group
-    packed = queries.transpose(0, 1).flatten(1, 2) if causal else queries.flatten(1, 2).transpose(0, 1).contiguous()
+    """Attend by one call of CUDA's flash attention, which reads keys where they lie. It takes only half precision."""
+    key_heads, rows, group, head_size = queries.shape
+    bounds = level.bounds
+    if level.causal:
+        packed = queries.transpose(0, 1).flatten(1, 2)  # (level rows, H * G, D)
+        queries_per_row = 1
+    else:  # As in `_blockwise`, a group's heads are just more queries.
+        packed = queries.flatten(1, 2).transpose(0, 1).contiguous()  # (level rows * G, H, D)
+        queries_per_row = group
+
+    # The output has the shape of `packed`, (tokens, heads, D), and the lse is (heads, tokens).
     output, lse, *_ = torch.ops.aten._flash_attention_forward(
         packed,
         keys.transpose(0, 1),
         values.transpose(0, 1),
-        bounds.query_offsets * fold,
+        bounds.query_offsets * queries_per_row,
         bounds.key_offsets,
-        max_q=bounds.most_queries * fold,
-        max_k=bounds.most_keys,
+        max_q=bounds.max_queries * queries_per_row,
+        max_k=bounds.max_keys,
         dropout_p=0.0,
-        is_causal=causal,
+        is_causal=level.causal,
         return_debug_mask=False,
         scale=options.scale,
         seqused_k=bounds.key_counts,
-    )  # output is (tokens, heads, D) and lse is (heads, tokens).
-    if causal:
-        return output.reshape(rows, heads, group, size).transpose(0, 1), lse.reshape(heads, group, rows).transpose(1, 2)
-    return output.transpose(0, 1).unflatten(1, (rows, group)), lse.reshape(heads, rows, group)
+    )
+
+    if level.causal:
+        output = output.reshape(rows, key_heads, group, head_size).transpose(0, 1)
+        lse = lse.reshape(key_heads, group, rows).transpose(1, 2)
+    else:
+        output = output.transpose(0, 1).unflatten(1, (rows, group))
+        lse = lse.reshape(key_heads, rows, group)
+    return output, lse
 
 
 def _with_triton(
@@ -160,133 +281,15 @@ def _with_triton(
     level: Level,
     options: AttentionOptions,
     output: Tensor,
-    total: Tensor,
+    total_lse: Tensor,
 ) -> None:
-    """Triton merges in one launch, and attends where flash attention cannot."""
+    """Attend by flash attention where that can, and otherwise by Triton. Then merge in one Triton launch."""
     rows = level.row_numbers_on_device
-    if has_flash and level.hidden_keys is None and not options.softcap:
+    if has_flash and not _changes_scores(level, options):
         attended, lse = flash(queries[level.rows].transpose(0, 1), keys, values, level, options)
     else:
-        tables = level.tiles(queries.shape[2]), rows, level.positions
-        attended, lse = (x.transpose(0, 1) for x in gpu.attend_tiles(queries, (keys, values), tables, options))
-    gpu.merge_level(attended, lse, rows, output, total)
-
-
-def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> dict[str, Kernel]:
-    """The kernels that may work here, fastest first."""
-    kernels: dict[str, Kernel] = {}
-    if device.type == "cpu":
-        if head_size <= MAX_HEAD_SIZE and (compiled := cpu_kernels(dtype)):
-            kernels["compiled CPU"] = compiled.attend
-        kernels["CPU flash"] = merging(partial(_blockwise, _cpu_flash))
-    elif device.type == "cuda":
-        has_flash = dtype != torch.float32 and head_size <= _MOST_FLASH_HEAD_SIZE
-        if (gpu := gpu_kernels(device)) and has_flash:
-            kernels["CUDA flash with Triton"] = partial(_with_triton, gpu, True)
-        if gpu:
-            kernels["Triton"] = partial(_with_triton, gpu, False)
-        if has_flash:
-            kernels["CUDA flash"] = merging(flash)
-        kernels["CUDA memory-efficient"] = merging(partial(_blockwise, _cuda_efficient))
-    return kernels
-
-
-class Step(Protocol):
-    """The tokens of one forward pass, packed end to end, and how they attend."""
-
-    positions: Tensor
-    slots: Tensor
-    """Where each token's key and value go in the KV cache."""
-    output_rows: Tensor
-    """The rows that give logits."""
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
-        """Queries and output are (rows, key heads, group, head size); the cache is (key heads, slots, head size)."""
-
-    def outputs_only(self) -> "Step":
-        """The step of the output rows alone."""
-
-
-class PackedStep:
-    """A step with any mixture of prefill and decode."""
-
-    def __init__(self, layout: Layout, kernel: Kernel) -> None:
-        self.layout, self.kernel = layout, kernel
-        self.positions, self.slots, self.output_rows = layout.positions, layout.slots, layout.output_rows
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
-        output = queries.new_zeros(queries.shape, dtype=torch.float32)
-        total = queries.new_full(queries.shape[:-1], -torch.inf, dtype=torch.float32)
-        if options.sinks is not None:
-            total.copy_(options.sinks)
-        for level in self.layout.levels(options.window):
-            self.kernel(queries, keys, values, level, options, output, total)
-        return output.to(queries.dtype)
-
-    def outputs_only(self) -> Step:
-        return PackedStep(self.layout.outputs_only(), self.kernel)
-
-
-# The start-up check
-
-Heads = tuple[int, int, int]
-"""Key heads, query heads to each, and head size."""
-_PREFIX, _NESTED = Extent(400, 0, 301), Extent(200, 301, 45)
-DECODE_CHUNKS = [
-    Chunk([_PREFIX], Extent(120, 301, 37), 1),
-    Chunk([_PREFIX, _NESTED], Extent(90, 346, 0), 1),
-    Chunk([], Extent(768, 0, 1100), 1),
-]
-_PREFILL_CHUNKS = [Chunk([_PREFIX, _NESTED], Extent(250, 346, 9), 70), Chunk([], Extent(3, 0, 0), 33)]
-_CHECKED_SLOTS = 1900
-
-
-def choose_kernel(device: torch.device, dtype: torch.dtype, heads: Heads) -> Kernel:
-    """The fastest kernel that agrees with plain attention on this machine, for this model's heads."""
-    for name, kernel in fused_kernels(device, dtype, heads[2]).items():
-        if passes_check(f"{name} attention", dtype, partial(kernel_error, kernel, device, dtype, heads)):
-            return kernel
-    return PLAIN
-
-
-def choose_kernels(device: torch.device, dtype: torch.dtype, layers: Iterable[Heads]) -> Kernel:
-    """One kernel for a whole model. If its layers' heads differ, that hands each layer to the fastest for it."""
-    kernels = {heads: choose_kernel(device, dtype, heads) for heads in set(layers)}
-    if len(distinct := set(kernels.values())) == 1:
-        return distinct.pop()
-    return lambda queries, *rest: kernels[queries.shape[1], queries.shape[2], queries.shape[3]](queries, *rest)
-
-
-def passes_check(name: str, dtype: torch.dtype, error_of: Callable[[], float]) -> bool:
-    """Whether a kernel's error is within rounding. If not, or if it raises, a warning says so."""
-    try:
-        if (error := error_of()) <= max(1e-4, 8 * torch.finfo(dtype).eps):
-            return True
-        fault = f"it is off by {error:.2g}"
-    except Exception as failure:  # Triton's errors of compilation have no common class.
-        fault = describe(failure)
-    log.warning("The %s kernel failed its start-up check (%s), so a slower one is used.", name, fault)
-    return False
-
-
-def kernel_error(kernel: Kernel, device: torch.device, dtype: torch.dtype, heads: Heads) -> float:
-    """The largest difference from plain attention, on steps with nested, scattered, prefill and decode blocks."""
-    mixed = DECODE_CHUNKS + _PREFILL_CHUNKS
-    cases: list[tuple[list[Chunk], dict[str, Any]]] = [
-        (DECODE_CHUNKS, {}),
-        (mixed, {}),
-        (mixed, {"window": 60, "softcap": 5.0}),
-    ]
-    errors = [step_error(PackedStep(Layout(c, device), kernel), c, dtype, heads, **options) for c, options in cases]
-    return float(torch.tensor(errors).max())  # Unlike Python's max, it keeps a NaN.
-
-
-def step_error(step: Step, chunks: list[Chunk], dtype: torch.dtype, heads: Heads, **given: Any) -> float:
-    (key_heads, group, size), device = heads, step.slots.device
-    generator, plain = torch.Generator().manual_seed(0), PackedStep(Layout(chunks, device), PLAIN)
-    keys, values = torch.randn(2, key_heads, _CHECKED_SLOTS, size, generator=generator).to(device, dtype)
-    queries = torch.randn(len(step.slots), key_heads, group, size, generator=generator).to(device, dtype)
-    options = AttentionOptions(2 * size**-0.5, **given)
-    expected = plain.attend(queries[: len(plain.slots)], keys, values, options)
-    fused = step.attend(queries, keys, values, options)[: len(expected)]
-    return float((fused.float() - expected.float()).abs().max())
+        tiles = level.tiles(group=queries.shape[2])
+        attended, lse = gpu.attend_tiles(queries, keys, values, tiles, rows, level.positions, options)
+        attended = attended.transpose(0, 1)  # (H, level rows, G, D)
+        lse = lse.transpose(0, 1)  # (H, level rows, G)
+    gpu.merge_level(attended, lse, rows, output, total_lse)

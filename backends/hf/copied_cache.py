@@ -89,7 +89,7 @@ class CopiedCacheRunner(PlainRunner):
 
         The given context is used up.
         """
-        logits, cache = self._model.continued(context.cache, len(context.tokens), tokens, outputs)
+        logits, cache = self._model.continue_cache(context.cache, len(context.tokens), tokens, outputs)
         return logits, _Context(context.tokens + tokens, cache)
 
     def _prefill(self, sequence: Sequence) -> tuple[Tensor, _Context]:

@@ -17,7 +17,8 @@ from ...engine.items.prefixes import common_length
 
 BLOCK_TOKENS = 8
 """Prefixes are matched in whole blocks of this many tokens."""
-_LEAST_SHARED_TOKENS = 32
+_MIN_SHARED_TOKENS = 32
+"""A shorter match can be cheaper to compute again than to attend to separately at each decode step."""
 _REWRITTEN_TOKENS = 16
 """How much of a prompt's end a chat template may write differently once that turn is history."""
 
@@ -27,212 +28,283 @@ class Extent(NamedTuple):
 
     slot: int
     position: int
+    """The position in the sequence of the token in the first slot."""
     length: int
 
 
 @dataclass(eq=False)
 class Segment:
-    """The slots that one sequence owns. Others may share a prefix of them."""
+    """The slots that one sequence owns. Other sequences may share a prefix of them."""
 
     slot: int
     position: int
+    """The position in the sequence of the token in the first slot."""
     length: int = 0
     prompt_end: int = 0
     """The position at which its last owner's output began."""
     tokens: list[int] = field(default_factory=list)
     """The tokens in its slots, once its owner has finished."""
     ref_count: int = 0
-    blocks: list[bytes] = field(default_factory=list)
-    """The hashes of the blocks that are found in it."""
+    """How many running sequences own or share it."""
+    block_hashes: list[bytes] = field(default_factory=list)
+    """The blocks that the cache looks up in this segment."""
 
     def extent(self, start: int, stop: int) -> Extent:
+        """Return the slots that hold the positions from `start` up to `stop`."""
         return Extent(self.slot + start - self.position, start, stop - start)
+
+
+SharedPrefix = list[tuple[Segment, Extent]]
+"""The segments in which a prefix lies, in order, each with the part of it that belongs to the prefix."""
 
 
 @dataclass(frozen=True)
 class Allocation:
     """A running sequence's slots: the prefix that it shares, and its own segment."""
 
-    shared: list[tuple[Segment, Extent]]
+    shared: SharedPrefix
     own: Segment
     history: Extent
     """Where the tokens that it took over from an earlier turn lie now. They must be moved to the start of `own`."""
 
     @property
     def cached_tokens(self) -> int:
+        """How many of the prompt's first tokens need not be computed."""
         return self.own.position + self.history.length
 
     @property
     def segments(self) -> list[Segment]:
-        """Its own first. They become idle in this order, so a prefix is evicted after what continues it."""
-        return [self.own, *(segment for segment, _ in reversed(self.shared))]
+        """All its segments, last first. They become idle in this order, so a prefix outlasts what continues it."""
+        shared_segments = [segment for segment, _ in reversed(self.shared)]
+        return [self.own, *shared_segments]
 
 
 class PrefixCache:
+    """Hands out the slots of a KV cache, and finds the part of a prompt that is already in it."""
+
     def __init__(self, slots: int) -> None:
         self.slots = slots
-        self._free, self._hashes = FreeSlots(slots), _BlockHashes()
-        self._segment_of_block: dict[bytes, Segment] = {}  # By the hash of all tokens up to a block's end
+        self._free = _FreeSlots(slots)
+        self._hasher = _BlockHasher()
+        self._segment_of_block: dict[bytes, Segment] = {}
         self._pinned: set[Segment] = set()
-        self._idle: dict[Segment, None] = {}  # Least recently used first
+        """The segments that running sequences use."""
+        self._idle: dict[Segment, None] = {}
+        """The segments that may be evicted, least recently used first."""
 
     def has_history(self, prompt: list[int]) -> bool:
-        """Whether this prompt is the next turn of a conversation whose last turn is still cached."""
-        return self._continued(prompt, self._match(_reusable(self._hashes(prompt), prompt))) is not None
+        """Return whether this prompt is the next turn of a conversation whose last turn is still cached."""
+        block_hashes = self._hasher.hash_blocks(prompt)
+        shared = self._match(_reusable_blocks(block_hashes, prompt))
+        return _earlier_turn(prompt, shared) is not None
 
     def allocate(self, prompt: list[int], max_tokens: int) -> Allocation | None:
-        """Slots for the prompt and its whole output, or None if it has to wait.
+        """Reserve slots for a prompt and `max_tokens` of output. Return None if the sequence has to wait for room.
 
         The new segment can be shared at once, so prompts must be computed in the order in which they were allocated.
         """
-        blocks = self._hashes(prompt)
-        shared = self._match(_reusable(blocks, prompt))
-        if own := self._continued(prompt, shared):
-            shared = self._match(blocks[: own.position // BLOCK_TOKENS])
-        elif shared and shared[-1][1].length < min(max_tokens, _LEAST_SHARED_TOKENS):
-            shared.pop()  # A short match is cheaper to compute again than to attend to at each decode step.
-        own = own or Segment(0, sum(extent.length for _, extent in shared))
-        allocation = Allocation(shared, own, own.extent(own.position, _matched_end(own, prompt)))
+        block_hashes = self._hasher.hash_blocks(prompt)
+        allocation = self._find_reusable(prompt, block_hashes, max_tokens)
+        own = allocation.own
 
-        for segment in allocation.segments:
-            self._pin(segment)
-        # The last output token is never fed back.
-        if not self._resize(own, len(prompt) - own.position + max_tokens - 1):
-            for segment in allocation.segments:
-                self._unpin(segment)
+        self._pin(allocation)
+        own_slots = len(prompt) - own.position + max_tokens - 1  # The last output token is never fed back.
+        if not self._resize(own, own_slots):
+            self._unpin(allocation)
             return None
-        own.prompt_end, own.tokens = len(prompt), []
-        self._withdraw(own)
-        self._publish(own, blocks)
+
+        own.prompt_end = len(prompt)
+        own.tokens = []
+        self._unregister_blocks(own)
+        self._register_blocks(own, block_hashes)
         return allocation
 
     def release(self, allocation: Allocation, computed: list[int]) -> None:
         """End an allocation. The tokens that it computed, output included, stay cached until they are evicted."""
         own = allocation.own
-        self._publish(own, self._hashes(computed))
+        self._register_blocks(own, self._hasher.hash_blocks(computed))
         own.tokens = computed[own.position :]
-        self._free.give_back(own.slot + len(own.tokens), own.length - len(own.tokens))
-        own.length = len(own.tokens)
-        for segment in allocation.segments:
-            self._unpin(segment)
 
-    def _match(self, blocks: list[bytes]) -> list[tuple[Segment, Extent]]:
-        """The longest cached prefix of these blocks, segment by segment."""
-        matched, start = [], 0
-        for segment, run in groupby(map(self._segment_of_block.get, blocks)):
+        used_slots = len(own.tokens)
+        self._free.give_back(own.slot + used_slots, own.length - used_slots)
+        own.length = used_slots
+        self._unpin(allocation)
+
+    def _find_reusable(self, prompt: list[int], block_hashes: list[bytes], max_tokens: int) -> Allocation:
+        """Return what a prompt can share or take over. Its own segment does not have its slots yet."""
+        shared = self._match(_reusable_blocks(block_hashes, prompt))
+        own = _earlier_turn(prompt, shared)
+        if own is not None:
+            shared = self._match(block_hashes[: own.position // BLOCK_TOKENS])
+        else:
+            if shared:
+                _, last_extent = shared[-1]
+                if last_extent.length < min(max_tokens, _MIN_SHARED_TOKENS):
+                    shared.pop()
+            own = Segment(slot=0, position=sum(extent.length for _, extent in shared))
+
+        history = own.extent(own.position, _matched_end(own, prompt))
+        return Allocation(shared, own, history)
+
+    def _match(self, block_hashes: list[bytes]) -> SharedPrefix:
+        """Return the longest cached prefix of these blocks."""
+        shared = []
+        start = 0
+        for segment, blocks in groupby(map(self._segment_of_block.get, block_hashes)):
             if segment is None:
                 break
-            stop = start + len(list(run)) * BLOCK_TOKENS
-            matched.append((segment, segment.extent(start, stop)))
+            stop = start + len(list(blocks)) * BLOCK_TOKENS
+            shared.append((segment, segment.extent(start, stop)))
             start = stop
-        return matched
+        return shared
 
-    def _continued(self, prompt: list[int], matched: list[tuple[Segment, Extent]]) -> Segment | None:
-        """The segment that this prompt can take over: nobody uses it, and the prompt continues all of its prompt."""
-        if not matched or (last := matched[-1][0]).ref_count or len(prompt) <= last.prompt_end:
-            return None
-        return last if _matched_end(last, prompt) >= last.prompt_end - _REWRITTEN_TOKENS else None
+    def _register_blocks(self, segment: Segment, block_hashes: list[bytes]) -> None:
+        """Let later prompts find the sequence's blocks that lie in this segment, unless another segment has them."""
+        for block_hash in block_hashes[segment.position // BLOCK_TOKENS :]:
+            if block_hash not in self._segment_of_block:
+                self._segment_of_block[block_hash] = segment
+                segment.block_hashes.append(block_hash)
 
-    def _publish(self, segment: Segment, blocks: list[bytes]) -> None:
-        for block in blocks[segment.position // BLOCK_TOKENS :]:
-            if block not in self._segment_of_block:
-                self._segment_of_block[block] = segment
-                segment.blocks.append(block)
+    def _unregister_blocks(self, segment: Segment) -> None:
+        for block_hash in segment.block_hashes:
+            del self._segment_of_block[block_hash]
+        segment.block_hashes.clear()
 
-    def _withdraw(self, segment: Segment) -> None:
-        while segment.blocks:
-            del self._segment_of_block[segment.blocks.pop()]
+    def _pin(self, allocation: Allocation) -> None:
+        for segment in allocation.segments:
+            segment.ref_count += 1
+            self._pinned.add(segment)
+            self._idle.pop(segment, None)
 
-    def _pin(self, segment: Segment) -> None:
-        segment.ref_count += 1
-        self._pinned.add(segment)
-        self._idle.pop(segment, None)
-
-    def _unpin(self, segment: Segment) -> None:
-        segment.ref_count -= 1
-        if segment.ref_count == 0:
-            self._pinned.remove(segment)
-            self._idle[segment] = None
-            if not segment.blocks:
-                self._evict(segment)
+    def _unpin(self, allocation: Allocation) -> None:
+        for segment in allocation.segments:
+            segment.ref_count -= 1
+            if segment.ref_count == 0:
+                self._pinned.remove(segment)
+                self._idle[segment] = None
+                if not segment.block_hashes:  # No prompt can find it.
+                    self._evict(segment)
 
     def _resize(self, segment: Segment, length: int) -> bool:
-        """Resize a segment in place if possible, else move it. Nothing is evicted unless that makes enough room."""
+        """Resize a segment in place, or else move it. If no eviction would make room, evict none and return False."""
         if self._free.find(length) is None and self._widest_gap(beside=segment) < length:
             return False
+
         self._free.give_back(segment.slot, segment.length)
-        while (slot := self._free.find(length, segment.slot)) is None:
-            self._evict(next(iter(self._idle)))
+        slot = self._free.find(length, preferred=segment.slot)
+        while slot is None:
+            least_recently_used = next(iter(self._idle))
+            self._evict(least_recently_used)
+            slot = self._free.find(length, preferred=segment.slot)
+
         self._free.take(slot, length)
-        segment.slot, segment.length = slot, length
+        segment.slot = slot
+        segment.length = length
         return True
 
     def _widest_gap(self, beside: Segment) -> int:
-        """The longest slot range that evicting every idle segment would free, counting `beside` as free."""
-        used = sorted((segment.slot, segment.slot + segment.length) for segment in self._pinned - {beside})
-        return max(
-            start - stop for (_, stop), (start, _) in zip([(0, 0), *used], [*used, (self.slots, 0)], strict=True)
-        )
+        """Return the most slots in a row that evicting every idle segment would free, counting `beside` as free."""
+        used_ranges = sorted((segment.slot, segment.length) for segment in self._pinned - {beside})
+        widest = 0
+        gap_start = 0
+        for slot, length in used_ranges:
+            widest = max(widest, slot - gap_start)
+            gap_start = slot + length
+        return max(widest, self.slots - gap_start)
 
     def _evict(self, segment: Segment) -> None:
         del self._idle[segment]
-        self._withdraw(segment)
+        self._unregister_blocks(segment)
         self._free.give_back(segment.slot, segment.length)
 
 
-def _reusable(blocks: list[bytes], prompt: list[int]) -> list[bytes]:
-    """The blocks that may come from the cache. The last token is always computed, because it gives the logits."""
-    return blocks[: (len(prompt) - 1) // BLOCK_TOKENS]
+def _reusable_blocks(block_hashes: list[bytes], prompt: list[int]) -> list[bytes]:
+    """Return the blocks that may come from the cache. The last token is always computed, since it gives the logits."""
+    return block_hashes[: (len(prompt) - 1) // BLOCK_TOKENS]
+
+
+def _earlier_turn(prompt: list[int], shared: SharedPrefix) -> Segment | None:
+    """Return the segment that a prompt can take over: one that nobody uses, and whose whole prompt it continues."""
+    if not shared:
+        return None
+    segment, _ = shared[-1]
+    if segment.ref_count or len(prompt) <= segment.prompt_end:
+        return None
+    if _matched_end(segment, prompt) < segment.prompt_end - _REWRITTEN_TOKENS:
+        return None
+    return segment
 
 
 def _matched_end(segment: Segment, prompt: list[int]) -> int:
-    """The position up to which a segment's tokens equal the prompt's, given that all before the segment do."""
+    """Return the position up to which a segment's tokens equal the prompt's, given that all before the segment do."""
     return segment.position + common_length(segment.tokens, prompt[segment.position : -1])
 
 
-class _BlockHashes:
-    """A hash of all tokens up to each block's end. What a prompt shares with the one before is not hashed again."""
+class _BlockHasher:
+    """Hashes prompts block by block. What a prompt shares with the one before it is not hashed again."""
 
     def __init__(self) -> None:
-        self._tokens: list[int] = []
-        self._hashes: list[bytes] = []
+        self._last_tokens: list[int] = []
+        self._last_hashes: list[bytes] = []
 
-    def __call__(self, tokens: list[int]) -> list[bytes]:
-        hashes = self._hashes[: common_length(self._tokens, tokens) // BLOCK_TOKENS]
-        ids, state = array("i", tokens[len(hashes) * BLOCK_TOKENS :]), hashes[-1] if hashes else b""
-        for stop in range(BLOCK_TOKENS, len(ids) + 1, BLOCK_TOKENS):
-            hashes.append(
-                state := hashlib.blake2b(state + ids[stop - BLOCK_TOKENS : stop].tobytes(), digest_size=16).digest()
-            )
-        self._tokens, self._hashes = tokens, hashes
+    def hash_blocks(self, tokens: list[int]) -> list[bytes]:
+        """Return, for each whole block, a hash of all the tokens up to its end."""
+        known_blocks = common_length(self._last_tokens, tokens) // BLOCK_TOKENS
+        hashes = self._last_hashes[:known_blocks]
+        digest = b""
+        if hashes:
+            digest = hashes[-1]
+
+        new_tokens = array("i", tokens[len(hashes) * BLOCK_TOKENS :])
+        for stop in range(BLOCK_TOKENS, len(new_tokens) + 1, BLOCK_TOKENS):
+            block = new_tokens[stop - BLOCK_TOKENS : stop].tobytes()
+            digest = hashlib.blake2b(digest + block, digest_size=16).digest()
+            hashes.append(digest)
+
+        self._last_tokens = tokens
+        self._last_hashes = hashes
         return hashes
 
 
-class FreeSlots:
+class _FreeSlots:
     """The slot ranges that no segment occupies."""
 
     def __init__(self, slots: int) -> None:
-        self._ranges = [(0, slots)]  # (slot, length), in order, and none touching the next
+        self._ranges = [(0, slots)]
+        """Each range's start and stop. They are in order, and none touches the next."""
 
     def find(self, length: int, preferred: int | None = None) -> int | None:
-        """The start of `length` free slots in a row: `preferred`, or else the first such place."""
-        if preferred is not None and any(slot <= preferred <= slot + room - length for slot, room in self._ranges):
+        """Return the start of `length` free slots in a row: `preferred` if it is one, or else the first."""
+        if preferred is not None and any(start <= preferred <= stop - length for start, stop in self._ranges):
             return preferred
-        return next((slot for slot, room in self._ranges if room >= length), None)
+        for start, stop in self._ranges:
+            if stop - start >= length:
+                return start
+        return None
 
-    def take(self, start: int, length: int) -> None:
-        index, (slot, room) = next(entry for entry in enumerate(self._ranges) if start < sum(entry[1]))
-        left = [(slot, start - slot), (start + length, slot + room - start - length)]
-        self._ranges[index : index + 1] = [free for free in left if free[1]]
+    def take(self, slot: int, length: int) -> None:
+        """Mark slots that `find` gave as occupied."""
+        for index, (start, stop) in enumerate(self._ranges):
+            if slot < stop:
+                still_free = []
+                if start < slot:
+                    still_free.append((start, slot))
+                if slot + length < stop:
+                    still_free.append((slot + length, stop))
+                self._ranges[index : index + 1] = still_free
+                return
 
-    def give_back(self, start: int, length: int) -> None:
+    def give_back(self, slot: int, length: int) -> None:
+        """Mark slots as free, and join them to the ranges that they touch."""
         if length == 0:
             return
-        insort(self._ranges, (start, length))
-        merged = self._ranges[:1]
-        for slot, room in self._ranges[1:]:
-            if sum(merged[-1]) == slot:
-                merged[-1] = (merged[-1][0], merged[-1][1] + room)
+        insort(self._ranges, (slot, slot + length))
+
+        joined = self._ranges[:1]
+        for start, stop in self._ranges[1:]:
+            last_start, last_stop = joined[-1]
+            if last_stop == start:
+                joined[-1] = (last_start, stop)
             else:
-                merged.append((slot, room))
-        self._ranges = merged
+                joined.append((start, stop))
+        self._ranges = joined

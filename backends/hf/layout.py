@@ -1,16 +1,19 @@
 """A step's attention metadata: which queries attend to which KV cache slots, as blocks for a fused kernel.
 
-Queries that read the same slots form one block, so a prefix is read once a step however many sequences share it. Blocks
-are grouped into levels, within which no query appears twice. A query's attention is the merge of its levels.
+Queries that read the same slots form one *block*, so a prefix is read once a step however many sequences share it.
+Blocks are grouped into *levels*, within which no query appears twice. A query's attention is the merge of its levels.
+
+For example, 50 sequences that decode after one prefix give two levels. The first is one block, of 50 queries and the
+prefix's slots. The second has 50 blocks, each of one query and that sequence's own slots.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +21,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .kv_cache import Extent
+from .transfers import to_device
 
 Integers = NDArray[np.int64]
+TILE_FIELDS = 5
+"""A tile is five numbers: its first query, its queries, its first key's slot, its keys and its first key's position."""
 
 
 class AttentionOptions(NamedTuple):
@@ -29,9 +35,9 @@ class AttentionOptions(NamedTuple):
     window: int | None = None
     """A token sees only this many tokens, itself included."""
     softcap: float | None = None
-    """Scores are squashed to within this of 0, by tanh."""
+    """Scores are squashed by tanh to within this distance of 0."""
     sinks: Tensor | None = None
-    """(key heads, group). Each head's score for a key that has no value."""
+    """Each head's score for an extra key that has no value, as (H, G)."""
 
 
 @dataclass(frozen=True)
@@ -39,20 +45,22 @@ class Chunk:
     """Consecutive tokens of one sequence that a step computes. A step's chunks lie end to end in one row."""
 
     shared: Sequence[Extent]
+    """The slots before `own` that its tokens attend to."""
     own: Extent
-    """Its own slots that are already computed. The new tokens go right behind them."""
+    """Its own slots that are already computed. The new tokens go right after them."""
     length: int
     outputs: int = 1
     """How many of its last tokens give logits."""
     reads_alone: bool = False
-    """It reads a shared prefix for itself, as paged attention would. Benchmarks measure what that costs."""
+    """Whether it reads a shared prefix for itself, as paged attention would. Benchmarks measure what that costs."""
 
     @property
     def new(self) -> Extent:
+        """The slots of the tokens that the step computes."""
         return Extent(self.own.slot + self.own.length, self.own.position + self.own.length, self.length)
 
     def outputs_only(self) -> "Chunk":
-        """What is left of it once its other tokens are computed."""
+        """Return the chunk of the tokens that give logits, as if its other tokens were already computed."""
         own = self.own._replace(length=self.own.length + self.length - self.outputs)
         return Chunk(self.shared, own, self.outputs, self.outputs, self.reads_alone)
 
@@ -62,64 +70,65 @@ class Block:
     """Queries that all attend to the same range of slots."""
 
     queries: slice
-    """Indexes the level's rows."""
+    """A range of the level's rows."""
     keys: slice
-    """Indexes the KV cache's slots."""
+    """A range of the KV cache's slots."""
     position: int
-    """Of its first key."""
+    """The position of its first key."""
 
 
 def tile_queries(group: int) -> int:
-    """The query vectors that a GPU works on together. `group` is a token's for one key head."""
-    return max(64, 1 << (group - 1).bit_length())
+    """Return how many query vectors a GPU works on together. One token has `group` of them for each key head."""
+    next_power_of_two = 1 << (group - 1).bit_length()
+    return max(64, next_power_of_two)
 
 
 def tiles_of(blocks: Iterable[Block], group: int) -> NDArray[np.int32]:
-    """Blocks cut to that size. For each: its first query, how many, its first key, how many, that key's position."""
-    most = tile_queries(group) // group
-    return np.array(
-        [
-            (first, min(most, b.queries.stop - first), b.keys.start, b.keys.stop - b.keys.start, b.position)
-            for b in blocks
-            for first in range(b.queries.start, b.queries.stop, most)
-        ],
-        np.int32,
-    )
+    """Cut blocks into tiles of at most `tile_queries` query vectors, and return them as (tiles, TILE_FIELDS)."""
+    tile_rows = tile_queries(group) // group
+    tiles = []
+    for block in blocks:
+        key_count = block.keys.stop - block.keys.start
+        for first_query in range(block.queries.start, block.queries.stop, tile_rows):
+            query_count = min(tile_rows, block.queries.stop - first_query)
+            tiles.append((first_query, query_count, block.keys.start, key_count, block.position))
+    return np.array(tiles, np.int32)
 
 
-class Bounds(NamedTuple):
-    """Blocks as variable-length kernels take them. The last two need only be upper bounds."""
+class BlockBounds(NamedTuple):
+    """A level's blocks, in the form that variable-length kernels take. The last two need only be upper bounds."""
 
-    query_offsets: Tensor
-    key_offsets: Tensor
-    key_counts: Tensor
-    most_queries: int
-    most_keys: int
+    query_offsets: Tensor  # (blocks + 1,)
+    key_offsets: Tensor  # (blocks + 1,)
+    key_counts: Tensor  # (blocks,)
+    max_queries: int
+    max_keys: int
 
 
 @dataclass(frozen=True)
 class Level:
-    """Blocks that share no query, and so can go to a kernel in one call."""
+    """Blocks that share no query, and so can go to a kernel in one call. Each form of them is made once a step."""
 
     row_numbers: Integers
     """The step's rows that take part, block after block."""
     positions: Tensor
-    """Of all the step's rows."""
+    """The positions of all the step's rows."""
     blocks: list[Block]
     causal: bool
-    """Each block's queries and keys are the same tokens."""
+    """Whether each block's queries and keys are the same tokens."""
     hidden_keys: Integers | None
     """For each row, how many of its block's first keys a sliding window hides. Every query sees some key."""
-    _tiles: dict[int, Tensor] = field(default_factory=dict)
+    _tiles_by_group: dict[int, Tensor] = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
         return self.positions.device
 
     def tiles(self, group: int) -> Tensor:
-        if group not in self._tiles:
-            self._tiles[group] = to_device(tiles_of(self.blocks, group), self.device)
-        return self._tiles[group]
+        """Return the blocks' tiles on the device, as (tiles, TILE_FIELDS)."""
+        if group not in self._tiles_by_group:
+            self._tiles_by_group[group] = to_device(tiles_of(self.blocks, group), self.device)
+        return self._tiles_by_group[group]
 
     @cached_property
     def row_numbers_on_device(self) -> Tensor:
@@ -127,128 +136,179 @@ class Level:
 
     @cached_property
     def hidden_keys_on_device(self) -> Tensor | None:
-        return None if self.hidden_keys is None else to_device(self.hidden_keys, self.device)
+        if self.hidden_keys is None:
+            return None
+        return to_device(self.hidden_keys, self.device)
 
     @cached_property
     def rows(self) -> Tensor | slice:
-        """An index for its rows: a slice if they are consecutive, which avoids a copy."""
-        rows = self.row_numbers
-        return slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else self.row_numbers_on_device
+        """An index for its rows. It is a slice if they are consecutive, which avoids a copy."""
+        numbers = self.row_numbers
+        if (np.diff(numbers) == 1).all():
+            return slice(int(numbers[0]), int(numbers[-1]) + 1)
+        return self.row_numbers_on_device
 
     @cached_property
     def table(self) -> Integers:
-        """For each block: its first query, how many, its first key, how many."""
-        spans = ((block.queries, block.keys) for block in self.blocks)
-        return np.array([(q.start, q.stop - q.start, k.start, k.stop - k.start) for q, k in spans], np.int64)
+        """The blocks as (blocks, 4): each one's first query, number of queries, first slot and number of keys."""
+        table = []
+        for block in self.blocks:
+            queries = block.queries
+            keys = block.keys
+            table.append((queries.start, queries.stop - queries.start, keys.start, keys.stop - keys.start))
+        return np.array(table, np.int64)
 
     @cached_property
-    def bounds(self) -> Bounds:
-        starts, queries, firsts, keys = self.table.T
-        lists = np.append(starts, starts[-1] + queries[-1]), np.append(firsts, firsts[-1] + keys[-1]), keys
-        query_offsets, key_offsets, key_counts = (to_device(values.astype(np.int32), self.device) for values in lists)
-        return Bounds(query_offsets, key_offsets, key_counts, int(queries.max()), int(keys.max()))
+    def bounds(self) -> BlockBounds:
+        first_queries, query_counts, first_slots, key_counts = self.table.T
+        query_offsets = np.append(first_queries, first_queries[-1] + query_counts[-1])
+        key_offsets = np.append(first_slots, first_slots[-1] + key_counts[-1])
+        return BlockBounds(
+            query_offsets=to_device(query_offsets.astype(np.int32), self.device),
+            key_offsets=to_device(key_offsets.astype(np.int32), self.device),
+            key_counts=to_device(key_counts.astype(np.int32), self.device),
+            max_queries=int(query_counts.max()),
+            max_keys=int(key_counts.max()),
+        )
 
 
-def to_device(values: NDArray[Any], device: torch.device) -> Tensor:
-    """Copy to a GPU through pinned memory. A copy from ordinary memory would wait for all the work before it."""
-    tensor = torch.from_numpy(values)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+class _Read(NamedTuple):
+    """Rows of a step that attend to one extent. It becomes a block."""
 
-
-def to_host(tensor: Tensor) -> Callable[[], list[Any]]:
-    """Start a copy. The function waits for that alone, where `tolist` would wait for all work queued since."""
-    if not tensor.is_cuda:
-        return tensor.tolist
-    copy, copied = tensor.to("cpu", non_blocking=True), torch.cuda.current_stream(tensor.device).record_event()
-
-    def values() -> list[Any]:
-        copied.synchronize()
-        return copy.tolist()
-
-    return values
+    rows: Integers
+    extent: Extent
+    hidden_keys: Integers | None = None
+    """For each row, how many of the extent's first keys a sliding window hides. It is None if no key is hidden."""
 
 
 class Layout:
+    """The rows of one step, and the levels in which they attend."""
+
     def __init__(self, chunks: Sequence[Chunk], device: torch.device) -> None:
-        self._chunks, self._device = chunks, device
-        self._positions = np.concatenate([np.arange(c.new.position, c.new.position + c.length) for c in chunks])
-        offsets = [0, *accumulate(chunk.length for chunk in chunks)]
-        self._rows = [np.arange(start, stop) for start, stop in pairwise(offsets)]
-        self._levels: dict[int | None, list[Level]] = {}
-        outputs = [rows[chunk.length - chunk.outputs :] for rows, chunk in zip(self._rows, chunks, strict=True)]
-        self.output_rows = to_device(np.concatenate(outputs), device)
-        self.positions = to_device(self._positions, device)
-        self.slots = to_device(np.concatenate([np.arange(c.new.slot, c.new.slot + c.length) for c in chunks]), device)
+        self._chunks = chunks
+        self._device = device
+        self._levels_by_window: dict[int | None, list[Level]] = {}
+
+        offsets = accumulate((chunk.length for chunk in chunks), initial=0)
+        self._rows_of_chunk = [np.arange(start, stop) for start, stop in pairwise(offsets)]
+        output_rows = []
+        positions = []
+        slots = []
+        for chunk, rows in zip(chunks, self._rows_of_chunk, strict=True):
+            slot, position, length = chunk.new
+            output_rows.append(rows[length - chunk.outputs :])
+            positions.append(np.arange(position, position + length))
+            slots.append(np.arange(slot, slot + length))
+
+        self._host_positions = np.concatenate(positions)
+        self.output_rows = to_device(np.concatenate(output_rows), device)  # (outputs,)
+        self.positions = to_device(self._host_positions, device)  # (rows,)
+        self.slots = to_device(np.concatenate(slots), device)  # (rows,)
 
     def outputs_only(self) -> "Layout":
+        """Return the layout of just the rows that give logits."""
         return Layout([chunk.outputs_only() for chunk in self._chunks if chunk.outputs], self._device)
 
     def levels(self, window: int | None) -> list[Level]:
-        """The step's levels for layers in which a token sees only the last `window` tokens, itself included."""
-        if window not in self._levels:
-            own = [(rows, chunk.new) for rows, chunk in zip(self._rows, self._chunks, strict=True) if len(rows) > 1]
-            levels = self._to_levels(own, window, causal=True)
-            for reads in self._earlier_reads:
-                levels += self._to_levels(reads, window, causal=False)
-            self._levels[window] = levels
-        return self._levels[window]
+        """Return the step's levels for layers in which a token sees only the last `window` tokens, itself included."""
+        if window not in self._levels_by_window:
+            levels = self._make_levels(self._causal_reads(), window, causal=True)
+            for reads in self._context_reads:
+                levels += self._make_levels(reads, window, causal=False)
+            self._levels_by_window[window] = levels
+        return self._levels_by_window[window]
+
+    def _causal_reads(self) -> list[_Read]:
+        """Return the reads in which a chunk of several tokens attends to itself."""
+        chunk_rows = zip(self._chunks, self._rows_of_chunk, strict=True)
+        return [_Read(rows, chunk.new) for chunk, rows in chunk_rows if chunk.length > 1]
 
     @cached_property
-    def _earlier_reads(self) -> list[list[tuple[Integers, Extent]]]:
-        levels: defaultdict[int, list[tuple[Integers, Extent]]] = defaultdict(list)
-        depth = [0] * len(self._chunks)
+    def _context_reads(self) -> list[list[_Read]]:
+        """The reads that need no causal mask, in groups within which no chunk reads twice."""
+        reads_by_level: defaultdict[int, list[_Read]] = defaultdict(list)
+        next_level_of_chunk = [0] * len(self._chunks)
         for extent, readers in sorted(readers_of(self._chunks), key=lambda entry: entry[0].position):
-            level = max(depth[reader] for reader in readers)
-            levels[level].append((np.concatenate([self._rows[reader] for reader in readers]), extent))
+            level = max(next_level_of_chunk[reader] for reader in readers)
+            rows = np.concatenate([self._rows_of_chunk[reader] for reader in readers])
+            reads_by_level[level].append(_Read(rows, extent))
             for reader in readers:
-                depth[reader] = level + 1
-        return list(levels.values())
+                next_level_of_chunk[reader] = level + 1
+        return list(reads_by_level.values())
 
-    def _to_levels(self, reads: list[tuple[Integers, Extent]], window: int | None, *, causal: bool) -> list[Level]:
-        """Blocks that a window cuts through get a level of their own, since not every fused kernel takes them."""
-        seen = [
-            (rows, extent, None) if window is None else self._apply_window(window, rows, extent)
-            for rows, extent in reads
-        ]
-        whole = [read for read in seen if read[2] is None and len(read[0])]
-        masked = [read for read in seen if read[2] is not None]
-        return [self._level(group, causal) for group in (whole, masked) if group]
+    def _make_levels(self, reads: list[_Read], window: int | None, *, causal: bool) -> list[Level]:
+        """Return up to two levels. The reads that a window cuts get their own, since not every kernel takes them."""
+        if window is not None:
+            reads = [self._apply_window(read, window) for read in reads]
+        whole = [read for read in reads if read.hidden_keys is None and len(read.rows)]
+        masked = [read for read in reads if read.hidden_keys is not None]
+        return [self._make_level(group, causal) for group in (whole, masked) if group]
 
-    def _level(self, reads: Sequence[tuple[Integers, Extent, Integers | None]], causal: bool) -> Level:
-        offsets = pairwise([0, *accumulate(len(rows) for rows, _, _ in reads)])
-        blocks = [
-            Block(slice(*queries), slice(extent.slot, extent.slot + extent.length), extent.position)
-            for queries, (_, extent, _) in zip(offsets, reads, strict=True)
-        ]
-        hidden = [keys for _, _, keys in reads if keys is not None]
-        row_numbers = np.concatenate([rows for rows, _, _ in reads])
-        return Level(row_numbers, self.positions, blocks, causal, np.concatenate(hidden) if hidden else None)
+    def _make_level(self, reads: list[_Read], causal: bool) -> Level:
+        blocks = []
+        first_query = 0
+        for rows, extent, _ in reads:
+            queries = slice(first_query, first_query + len(rows))
+            keys = slice(extent.slot, extent.slot + extent.length)
+            blocks.append(Block(queries, keys, extent.position))
+            first_query = queries.stop
 
-    def _apply_window(self, window: int, rows: Integers, extent: Extent) -> tuple[Integers, Extent, Integers | None]:
-        """Drop the queries that see none of these keys and the keys that no query sees, and count what is hidden."""
-        stop = extent.position + extent.length
-        rows = rows[self._positions[rows] - window + 1 < stop]
+        hidden_keys = None
+        hidden_by_read = [read.hidden_keys for read in reads if read.hidden_keys is not None]
+        if hidden_by_read:
+            hidden_keys = np.concatenate(hidden_by_read)
+        row_numbers = np.concatenate([read.rows for read in reads])
+        return Level(row_numbers, self.positions, blocks, causal, hidden_keys)
+
+    def _apply_window(self, read: _Read, window: int) -> _Read:
+        """Drop the queries that see none of the keys and the keys that no query sees, and count what else is hidden."""
+        slot, position, length = read.extent
+        stop = position + length
+        window_starts = self._host_positions[read.rows] - window + 1
+        sees_a_key = window_starts < stop
+        rows = read.rows[sees_a_key]
         if not len(rows):
-            return rows, extent, None
-        oldest_seen = np.maximum(self._positions[rows] - window + 1, extent.position)
+            return _Read(rows, read.extent)
+
+        oldest_seen = np.maximum(window_starts[sees_a_key], position)
         start = int(oldest_seen.min())
-        extent = Extent(extent.slot + start - extent.position, start, stop - start)
-        return rows, extent, oldest_seen - start if oldest_seen.max() > start else None
+        seen_extent = Extent(slot + start - position, start, stop - start)
+        if oldest_seen.max() == start:
+            return _Read(rows, seen_extent)
+        return _Read(rows, seen_extent, hidden_keys=oldest_seen - start)
 
 
 def readers_of(chunks: Sequence[Chunk]) -> list[tuple[Extent, list[int]]]:
-    """The chunks that read each extent. Extents are cut wherever the set of readers changes."""
-    reads = [(reader, extent) for reader, chunk in enumerate(chunks) for extent in _visible_to_all(chunk)]
-    cuts = sorted({cut for _, extent in reads for cut in (extent.slot, extent.slot + extent.length)})
+    """Return each extent that is read with no causal mask, and the indices of the chunks that read it.
+
+    Extents are cut wherever the set of their readers changes.
+    """
+    extents_of_chunk = [_unmasked_extents(chunk) for chunk in chunks]
+    boundaries = set()
+    for extents in extents_of_chunk:
+        for slot, _, length in extents:
+            boundaries.add(slot)
+            boundaries.add(slot + length)
+    cuts = sorted(boundaries)
+
     readers = defaultdict(list)
-    for reader, (slot, position, length) in reads:
-        alone = reader if chunks[reader].reads_alone else None
-        for start, stop in pairwise(cuts[bisect_left(cuts, slot) : bisect_left(cuts, slot + length) + 1]):
-            readers[Extent(start, position + start - slot, stop - start), alone].append(reader)
-    return [(extent, numbers) for (extent, _), numbers in readers.items()]
+    for reader, extents in enumerate(extents_of_chunk):
+        sole_reader = None
+        if chunks[reader].reads_alone:
+            sole_reader = reader
+        for slot, position, length in extents:
+            cuts_within = cuts[bisect_left(cuts, slot) : bisect_left(cuts, slot + length) + 1]
+            for start, stop in pairwise(cuts_within):
+                piece = Extent(start, position + start - slot, stop - start)
+                readers[piece, sole_reader].append(reader)
+    return [(piece, indices) for (piece, _), indices in readers.items()]
 
 
-def _visible_to_all(chunk: Chunk) -> list[Extent]:
-    """The extents that all of a chunk's queries see. A single token sees itself too, and so needs no causal block."""
-    own = chunk.own._replace(length=chunk.own.length + 1) if chunk.length == 1 else chunk.own
-    return [*chunk.shared, own] if own.length else list(chunk.shared)
+def _unmasked_extents(chunk: Chunk) -> list[Extent]:
+    """Return the extents that all of a chunk's queries see."""
+    own = chunk.own
+    if chunk.length == 1:  # A single token sees itself too, and so needs no causal block.
+        own = own._replace(length=own.length + 1)
+    if own.length:
+        return [*chunk.shared, own]
+    return list(chunk.shared)

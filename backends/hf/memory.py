@@ -48,7 +48,7 @@ class ModelShape:
         query_heads = config.num_attention_heads
         key_heads = config.num_key_value_heads
         head_size = getattr(config, "head_dim", None) or config.hidden_size // query_heads
-        heads = (key_heads, query_heads // key_heads, head_size)
+        heads = Heads(key_heads, query_heads // key_heads, head_size)
         return cls(
             layers=(heads,) * config.num_hidden_layers,
             width=config.hidden_size,

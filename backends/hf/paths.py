@@ -152,7 +152,7 @@ def _compute_reference(model: Any) -> _Reference:
     epsilon = torch.finfo(model.dtype).eps
 
     def compute_logits() -> Tensor:
-        return torch.cat([plain.whole(text, _DECODED_TOKENS + 1) for text in texts]).float()
+        return torch.cat([plain.last_logits(text, _DECODED_TOKENS + 1) for text in texts]).float()
 
     usual_attention = model.config._attn_implementation
     can_switch_attention = model.is_backend_compatible()

@@ -56,7 +56,7 @@ class PlainRunner(QueuedRunner):
             if sequence.ended.done():
                 return
             positions = len(node) + 1  # There are logits after the prompt, and after each of the node's tokens.
-            logits = self._model.whole([*sequence.call.tokens, *node], positions)
+            logits = self._model.last_logits([*sequence.call.tokens, *node], positions)
             self._sampler.score([(sequence, node[:depth]) for depth in range(positions)], logits)
 
 

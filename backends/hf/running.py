@@ -10,8 +10,8 @@ from .sequence import Sequence
 
 
 @dataclass(eq=False)
-class Running:
-    """One that generates."""
+class RunningSequence:
+    """A sequence that prefills its prompt, and then generates one token in each step."""
 
     sequence: Sequence
     allocation: Allocation
@@ -19,7 +19,7 @@ class Running:
     """The tokens to prefill: the prompt, and any output from before this allocation."""
     is_long: bool
     """Whether LongRoPE gives it the keys of a long sequence."""
-    most_output_tokens: int
+    max_output_tokens: int
     """How long its output can grow within this allocation."""
 
     def __post_init__(self) -> None:
@@ -34,73 +34,116 @@ class Running:
 
     @property
     def is_used_up(self) -> bool:
-        """Whether it needs another allocation to go on."""
-        return len(self.sequence.output) + (self.unread_row is not None) >= self.most_output_tokens
+        """Whether it has done all that this allocation has room for."""
+        output_tokens = len(self.sequence.output)
+        if self.unread_row is not None:
+            output_tokens += 1
+        return output_tokens >= self.max_output_tokens
 
-    def pending(self, logit_rows: int) -> list[int]:
-        """The tokens to compute next: the rest of the prompt in prefill, and the last output token in decode."""
+    def pending_tokens(self, max_logit_rows: int) -> list[int]:
+        """Return the tokens to compute next: the rest of the prompt in prefill, and the last output token in decode."""
         if self.is_prefilling:
             return self.prompt[self.computed_tokens :]
-        return self.sequence.output[-1:] if self.unread_row is None else [0]  # The device fills it in.
+        if self.unread_row is not None:
+            return [0]  # Only the device knows the token yet, and it replaces this placeholder.
+        return self.sequence.output[-1:]
 
     def chunks(self, length: int) -> list[Chunk]:
-        """For the first `length` pending tokens."""
-        own, outputs = self.allocation.own, int(self.computed_tokens + length >= len(self.prompt))
-        return [Chunk(self._shared(), own.extent(own.position, self.computed_tokens), length, outputs)]
+        """Return where the first `length` pending tokens go, and what they attend to."""
+        outputs = 1
+        if self.computed_tokens + length < len(self.prompt):  # The middle of a prompt needs no logits.
+            outputs = 0
+        return [Chunk(self._shared_extents(), self._own_extent(self.computed_tokens), length, outputs)]
 
-    def reusable(self) -> list[int]:
-        """The tokens in the KV cache that a later prompt can share."""
-        return (self.sequence.call.tokens + self.sequence.output)[: self.computed_tokens]
+    def reusable_tokens(self) -> list[int]:
+        """Return its tokens in the KV cache that a later prompt can share."""
+        tokens = self.sequence.call.tokens + self.sequence.output
+        return tokens[: self.computed_tokens]
 
-    def _shared(self) -> list[Extent]:
+    def _shared_extents(self) -> list[Extent]:
         return [extent for _, extent in self.allocation.shared]
+
+    def _own_extent(self, stop_position: int) -> Extent:
+        own = self.allocation.own
+        return own.extent(own.position, stop_position)
 
 
 @dataclass(eq=False)
-class Scoring(Running):
-    """One whose choices are scored. Each node of their trie is one token behind the prompt, and sees its ancestors."""
+class ScoringSequence(RunningSequence):
+    """A sequence whose choices are scored.
+
+    Each node of the choices' trie is one token, which attends to the prompt and to the node's ancestors. The root is
+    the prompt's last token, and the other nodes take the slots that follow it.
+    """
 
     nodes: list[Node]
-    """In depth-first order, from the root, which is the prompt's last token."""
+    """The nodes to score, in depth-first order from the root."""
 
     @property
     def is_used_up(self) -> bool:
-        return self._next_node == len(self.nodes)
+        return self._next_node_index == len(self.nodes)
 
-    def pending(self, logit_rows: int) -> list[int]:
-        return self.prompt[self.computed_tokens :] + [node[-1] for node in self.next_nodes(logit_rows) if node]
+    def pending_tokens(self, max_logit_rows: int) -> list[int]:
+        """Return the rest of the prompt, and then the tokens of as many nodes as may give logits."""
+        node_tokens = [node[-1] for node in self.next_nodes(max_logit_rows) if node]
+        return self.prompt[self.computed_tokens :] + node_tokens
 
     def next_nodes(self, count: int) -> list[Node]:
-        return self.nodes[self._next_node : self._next_node + count]
+        """Return the first `count` nodes that are not yet computed."""
+        start = self._next_node_index
+        return self.nodes[start : start + count]
 
     def chunks(self, length: int) -> list[Chunk]:
-        """The rest of the prompt, and then a chunk for each run of nodes in which one is the child of the last."""
-        of_prompt = min(length, max(0, len(self.prompt) - self.computed_tokens))
-        first = max(1, self._next_node)
-        stop = first + length - of_prompt
-        starts = [n for n in range(first, stop) if n == first or self.nodes[n][:-1] != self.nodes[n - 1]]
-        own = self.allocation.own
-        context = [*self._shared(), own.extent(own.position, len(self.prompt))]
-        slots = {node: context[-1].slot + context[-1].length - 1 + n for n, node in enumerate(self.nodes[:stop])}
-        chunks = super().chunks(of_prompt) if of_prompt else []
-        for start, end in pairwise([*starts, stop]):
-            node = self.nodes[start]
-            *ancestors, new = (Extent(slots[node[: n + 1]], len(self.prompt) + n, 1) for n in range(len(node)))
-            chunks.append(Chunk([*context, *_joined(ancestors)], new._replace(length=0), end - start, end - start))
-        return chunks
+        """Return a chunk for the rest of the prompt, and then those of the nodes."""
+        prompt_tokens_left = max(0, len(self.prompt) - self.computed_tokens)
+        prompt_tokens = min(length, prompt_tokens_left)
+        chunks = []
+        if prompt_tokens:
+            chunks = super().chunks(prompt_tokens)
 
-    def reusable(self) -> list[int]:
+        first_node = max(1, self._next_node_index)  # The root is computed with the prompt.
+        return chunks + self._node_chunks(first_node, first_node + length - prompt_tokens)
+
+    def reusable_tokens(self) -> list[int]:
         return self.prompt
 
     @property
-    def _next_node(self) -> int:
+    def _next_node_index(self) -> int:
         return max(0, self.computed_tokens - len(self.prompt) + 1)
 
+    def _node_chunks(self, first: int, stop: int) -> list[Chunk]:
+        """Return a chunk for each run in `nodes[first:stop]` in which every node is the child of the one before."""
+        run_starts = []
+        for index in range(first, stop):
+            parent = self.nodes[index][:-1]
+            if index == first or parent != self.nodes[index - 1]:
+                run_starts.append(index)
 
-def _joined(extents: list[Extent]) -> list[Extent]:
+        own_prompt = self._own_extent(len(self.prompt))
+        whole_prompt = [*self._shared_extents(), own_prompt]
+        root_slot = own_prompt.slot + own_prompt.length - 1
+        slot_of_node = {node: root_slot + index for index, node in enumerate(self.nodes[:stop])}
+
+        chunks = []
+        for run_start, run_stop in pairwise([*run_starts, stop]):
+            node = self.nodes[run_start]
+            ancestors = []
+            for depth in range(1, len(node)):
+                ancestors.append(Extent(slot_of_node[node[:depth]], len(self.prompt) + depth - 1, 1))
+
+            context = [*whole_prompt, *_join_adjacent(ancestors)]
+            own = Extent(slot_of_node[node], len(self.prompt) + len(node) - 1, 0)
+            run_length = run_stop - run_start
+            chunks.append(Chunk(context, own, run_length, outputs=run_length))
+        return chunks
+
+
+def _join_adjacent(extents: list[Extent]) -> list[Extent]:
+    """Join the extents whose slots touch. Their positions must be consecutive."""
     joined = extents[:1]
     for extent in extents[1:]:
-        if (last := joined[-1]).slot + last.length == extent.slot:
+        last = joined[-1]
+        if last.slot + last.length == extent.slot:
             joined[-1] = last._replace(length=last.length + extent.length)
         else:
             joined.append(extent)

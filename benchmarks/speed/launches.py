@@ -15,13 +15,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ...backends.hf.attention import PackedStep, Step, flash, merging
-from ...backends.hf.cuda_graph import FixedShapeStep, plan_step
+from ...backends.hf.fixed_step import FixedShapeStep, plan_step
 from ...backends.hf.kv_cache import Extent
-from ...backends.hf.layout import Chunk, Layout, to_device
+from ...backends.hf.layout import Chunk, Layout
 from ...backends.hf.models.llama import LlamaDecoder
 from ...backends.hf.models.operators import Operators
 from ...backends.hf.sampler import Sampler
 from ...backends.hf.sequence import Sequence
+from ...backends.hf.transfers import to_device
 from ...backends.hf.triton_kernels.launchers import GpuKernels
 from ...engine import Call, Request
 from .random_models import random_model

@@ -59,7 +59,7 @@ def _attend(kernels, cache, group_size, options):
     _, key_heads, _, head_size = cache.shape
     queries = cache.new_empty(4, key_heads, group_size, head_size)
     table = torch.empty(4, 5, dtype=torch.int32)
-    return kernels.attend_tiles(queries, cache.unbind(), (table, table[0], table[0]), options)
+    return kernels.attend_tiles(queries, *cache.unbind(), table, table[0], table[0], options)
 
 
 def main():

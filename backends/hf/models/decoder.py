@@ -10,34 +10,47 @@ from ..attention import Kernel, Step
 from ..memory import ModelShape
 
 KvCache = Sequence[Tensor]
-"""For each layer, (2, key heads, slots, head size)."""
+"""For each layer, its keys and its values as (2, H, slots, D)."""
 
 
 class Decoder(Protocol):
+    """A model whose forward pass takes the packed tokens of many sequences."""
+
     device: torch.device
     dtype: torch.dtype
     shape: ModelShape
     kernel: Kernel
+    """The attention kernel that passed the start-up check."""
     short_context: int | None
-    """See the function of this name."""
+    """Under LongRoPE, the length beyond which a sequence has other keys. It is None for any other model."""
 
     def logits(self, tokens: Tensor, step: Step, kv_cache: KvCache, between_layers: Callable[[], None]) -> Tensor:
-        """(the step's output rows, vocabulary)"""
+        """Run one step, and store its keys and values.
+
+        Args:
+            tokens: The step's token ids, as (rows,).
+            step: The tokens' positions and slots, and how they attend.
+            kv_cache: The keys and values of all the running sequences.
+            between_layers: Is called once for each layer, and may raise to abandon the step.
+
+        Returns:
+            The logits, as (the step's output rows, vocabulary).
+        """
 
 
-def store(layer: Tensor, slots: Tensor, keys: Tensor, values: Tensor) -> None:
-    """Write (rows, key heads, head size) into a layer's KV cache.
+def store_keys_and_values(layer_cache: Tensor, slots: Tensor, keys: Tensor, values: Tensor) -> None:
+    """Write keys and values, each (rows, H, D), into a layer's KV cache.
 
-    That comes before anything is read, so a prefix and the sequences that share it can be in one step.
+    A layer does this before it attends, so a prefix and the sequences that share it can be in one step.
     """
-    layer[0].index_copy_(1, slots, keys.transpose(0, 1))
-    layer[1].index_copy_(1, slots, values.transpose(0, 1))
+    layer_cache[0].index_copy_(1, slots, keys.transpose(0, 1))
+    layer_cache[1].index_copy_(1, slots, values.transpose(0, 1))
 
 
 def short_context(config: Any) -> int | None:
-    """With LongRoPE, a sequence longer than this has other keys at every position. None for any other model.
+    """Return the length beyond which LongRoPE gives a sequence other keys at every position, or None without LongRoPE.
 
-    Dynamic scaling does the like, but only beyond the model's context limit, which no request passes.
+    Dynamic scaling also changes the keys, but only beyond the model's context limit, which no request passes.
     """
     rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
     for parameters in (rope, *rope.values()):  # Some models have one set for each type of layer.

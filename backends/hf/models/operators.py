@@ -10,210 +10,194 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...local.model_config import cpu_has_bfloat16
-from ..attention import passes_check
-from ..memory import large_tensor
+from ..kernel_check import passes_check
 from ..native import CpuKernels, cpu_kernels
 from ..triton_kernels import gpu_kernels
-from .decoder import store
+from .decoder import store_keys_and_values
+from .projections import CompiledProjection, MergedProjection, OneDnnProjection, Projection
 
 if TYPE_CHECKING:
     from ..triton_kernels.launchers import GpuKernels
 
-_PACKED_FOR_ROWS = 512
-_MOST_PANEL_DEPTH = 4096
-"""Beyond it a panel of float32 does not fit a core's cache, and oneDNN, which also splits the depth, leads."""
-
-
-class Projection:
-    """Linear modules that read the same input, as one product."""
-
-    def __init__(self, modules: Sequence[Any]) -> None:
-        self._modules = modules
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        outputs = [module(inputs) for module in self._modules]
-        return torch.cat(outputs, dim=-1) if len(outputs) > 1 else outputs[0]
-
-    def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
-        """It may overwrite `other`."""
-        return self(inputs).add_(other)
-
-
-class _MergedProjection(Projection):
-    """The modules' weights concatenated into one matrix."""
-
-    def __init__(self, modules: Sequence[Any]) -> None:
-        self._weight, self._bias = _joined(modules)
-        for module, part in zip(modules, self._weight.split([m.out_features for m in modules]), strict=True):
-            module.weight.data = part  # So the weights are in memory once.
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return functional.linear(inputs, self._weight, self._bias)
-
-    def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
-        return other.addmm_(inputs, self._weight.T) if self._bias is None else super().plus(inputs, other)
-
-
-class _OneDnnProjection(Projection):
-    """Weights packed once for oneDNN.
-
-    Otherwise PyTorch packs bfloat16 weights at every call, and gives float32 ones to MKL, which is much slower on AMD's
-    processors.
-    """
-
-    def __init__(self, modules: Sequence[Any]) -> None:
-        weight, self._bias = _joined(modules)
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_FOR_ROWS)
-
-    def __call__(self, inputs: Tensor, activation: str = "none") -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, activation, [], "")
-        return outputs
-
-    def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
-        return self.combined(inputs, "add", other)
-
-    def combined(self, inputs: Tensor, operation: str, other: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise.binary(inputs, other, self._weight, self._bias, operation)
-        return outputs
-
-
-class _CompiledProjection(Projection):
-    """Weights in panels, for the C kernel. If `gated`, it gives silu(first module) * second module."""
-
-    def __init__(self, modules: Sequence[Any], kernels: CpuKernels, *, gated: bool = False) -> None:
-        def interleaved(tensor: Tensor) -> Tensor:
-            parts = 2 if gated else 1  # A gated panel has half of its columns from each module.
-            halves = torch.unflatten(tensor, 0, (parts, -1, kernels.panel_columns // parts))
-            return halves.transpose(0, 1).flatten(1, 2)
-
-        weight, bias = _joined(modules)
-        panels = torch.unflatten(interleaved(weight), 2, (-1, kernels.elements_per_word)).transpose(1, 2)
-        self._panels = large_tensor(panels.shape, weight.dtype, weight.device).copy_(panels)
-        self._bias = interleaved(weight.new_zeros(len(weight)) if bias is None else bias).to(torch.float32, copy=True)
-        self._kernels, self._gated = kernels, gated
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return self._kernels.multiply(inputs, self._panels, self._bias, None, gated=self._gated)
-
-    def plus(self, inputs: Tensor, other: Tensor) -> Tensor:
-        return self._kernels.multiply(inputs, self._panels, self._bias, other, gated=False)
+_MAX_PANEL_INPUTS = 4096
+"""With more input features a panel of float32 does not fit a core's cache, and oneDNN, which splits them, is faster."""
 
 
 class Operators:
-    """A module whose weights it has packed loses its own."""
+    """The operators for one device and dtype. A module whose weights it has packed loses its own."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype, gpu: "GpuKernels | None" = None) -> None:
-        self._kernels, self._dtype = cpu_kernels(dtype) if device.type == "cpu" else None, dtype
-        packable = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bfloat16())
-        x86 = device.type == "cpu" and platform.machine() in ("x86_64", "AMD64")
-        self._has_onednn = packable and x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+        self._dtype = dtype
+        self._cpu: CpuKernels | None = None
+        if device.type == "cpu":
+            self._cpu = cpu_kernels(dtype)
+        self._has_onednn = _can_use_onednn(device, dtype)
         self._gpu = gpu or _checked_gpu_kernels(device, dtype)
 
     def projection(self, *modules: Any) -> Projection:
-        if kernels := self._panel_kernels(modules):
-            return _replacing_weights(modules, _CompiledProjection(modules, kernels))
-        if not all(map(_is_plain, modules)):
+        """Return the fastest projection for linear modules that read the same input."""
+        if not all(map(_is_plain_linear, modules)):
             return Projection(modules)
-        if self._has_onednn:
-            return _replacing_weights(modules, _OneDnnProjection(modules))
-        return _MergedProjection(modules)
 
-    def speed_up(self, module: Any) -> None:
-        """Make a linear module of transformers' forward pass use packed weights, if this device gains by them."""
-        if not (_is_plain(module) and module.weight.dtype == self._dtype):
-            return
-        if self._has_onednn or self._panel_kernels([module]):
-            packed, width = self.projection(module), module.out_features
-            module.forward = lambda inputs: packed(inputs.reshape(-1, inputs.shape[-1])).view(*inputs.shape[:-1], width)
+        packed: Projection
+        kernels = self._panel_kernels(modules)
+        if kernels:
+            packed = CompiledProjection(modules, kernels)
+        elif self._has_onednn:
+            packed = OneDnnProjection(modules)
+        else:
+            return MergedProjection(modules)
+        _free_weights(modules)
+        return packed
 
-    def gated(self, mlp: Any, *, silu: bool) -> Callable[[Tensor], Tensor]:
-        """The first half of a feed-forward block: its activated gate, times its other projection."""
-        modules = mlp.gate_proj, mlp.up_proj
-        if silu and (kernels := self._panel_kernels(modules)):
-            return _replacing_weights(modules, _CompiledProjection(modules, kernels, gated=True))
-        if silu and (gpu := self._gpu):
-            both = self.projection(*modules)
-            return lambda inputs: gpu.silu_and_multiply(both(inputs))
-        gate, up = map(self.projection, modules)
-        if silu and isinstance(gate, _OneDnnProjection) and isinstance(up, _OneDnnProjection):
+    def gated_projection(self, mlp: Any, *, silu: bool) -> Callable[[Tensor], Tensor]:
+        """Return the first half of a feed-forward block, which is its activated gate times its up projection.
+
+        Args:
+            mlp: transformers' feed-forward module.
+            silu: Whether its activation is SiLU, which the fused kernels have.
+        """
+        modules = (mlp.gate_proj, mlp.up_proj)
+        kernels = self._panel_kernels(modules)
+        if silu and kernels:
+            packed = CompiledProjection(modules, kernels, gated=True)
+            _free_weights(modules)
+            return packed
+
+        gpu = self._gpu
+        if silu and gpu:
+            gate_and_up = self.projection(*modules)
+            return lambda inputs: gpu.silu_and_multiply(gate_and_up(inputs))
+
+        gate = self.projection(mlp.gate_proj)
+        up = self.projection(mlp.up_proj)
+        if silu and isinstance(gate, OneDnnProjection) and isinstance(up, OneDnnProjection):
             return lambda inputs: up.combined(inputs, "mul", gate(inputs, "swish"))
         return lambda inputs: mlp.act_fn(gate(inputs)).mul_(up(inputs))
 
+    def pack_in_place(self, module: Any) -> None:
+        """Make a linear module of transformers' forward pass use packed weights, if this device gains by them."""
+        if not _is_plain_linear(module) or module.weight.dtype != self._dtype:
+            return
+        if not self._has_onednn and not self._panel_kernels([module]):
+            return
+
+        packed = self.projection(module)
+        output_features = module.out_features
+
+        def forward(inputs: Tensor) -> Tensor:
+            outputs = packed(inputs.reshape(-1, inputs.shape[-1]))
+            return outputs.view(*inputs.shape[:-1], output_features)
+
+        module.forward = forward
+
     def normalize(self, norm: Any, inputs: Tensor) -> Tensor:
-        if self._kernels:
-            return self._kernels.normalize(inputs, norm.weight, norm.variance_epsilon)
+        """Apply one of transformers' RMS norms along the last axis."""
+        if self._cpu:
+            return self._cpu.normalize(inputs, norm.weight, norm.variance_epsilon)
         return functional.rms_norm(inputs, norm.weight.shape, norm.weight, norm.variance_epsilon)
 
     def rotate_and_store(
         self, heads: Tensor, angles: tuple[Tensor, Tensor], slots: Tensor, cache: Tensor, norms: tuple[Any, Any] | None
     ) -> None:
-        """Turn queries in place, and write keys and values into a layer's KV cache.
+        """Apply the rotary embedding, to the queries in place, and write the keys and values into the KV cache.
 
-        `heads` is (rows, the heads of queries, keys and values, head size). Cosines and sines are (rows, head size).
-        `norms` are first applied to queries and keys.
+        Args:
+            heads: The queries, the keys and the values, as (rows, H * G + H + H, D).
+            angles: The cosines and the sines, each (rows, D).
+            slots: Where each row's key and value go, as (rows,).
+            cache: One layer's KV cache, (2, H, slots, D).
+            norms: The norms that are first applied to the queries and to the keys, if the model has them.
         """
         if self._gpu:
-            return self._gpu.rotate_and_store(heads, angles, slots, cache, norms)
+            self._gpu.rotate_and_store(heads, angles, slots, cache, norms)
+            return
+
         key_heads = cache.shape[1]
-        queries, keys, values = heads.split([heads.shape[1] - 2 * key_heads, key_heads, key_heads], dim=1)
-        for norm, vectors in zip(norms or (), (queries, keys), strict=False):
-            vectors.copy_(self.normalize(norm, vectors))
-        (self._kernels.rotate if self._kernels else _rotate)(heads[:, :-key_heads], *angles)
-        return store(cache, slots, keys, values)
+        query_heads = heads.shape[1] - 2 * key_heads
+        queries, keys, values = heads.split([query_heads, key_heads, key_heads], dim=1)
+        if norms:
+            query_norm, key_norm = norms
+            queries.copy_(self.normalize(query_norm, queries))
+            keys.copy_(self.normalize(key_norm, keys))
+
+        queries_and_keys = heads[:, :-key_heads]
+        if self._cpu:
+            self._cpu.rotate(queries_and_keys, *angles)
+        else:
+            _rotate(queries_and_keys, *angles)
+        store_keys_and_values(cache, slots, keys, values)
 
     def _panel_kernels(self, modules: Sequence[Any]) -> CpuKernels | None:
-        if not ((kernels := self._kernels) and all(map(_is_plain, modules))):
+        """Return the C kernels if they can multiply by these modules' weights, and oneDNN is not faster."""
+        kernels = self._cpu
+        if kernels is None or not all(map(_is_plain_linear, modules)):
             return None
-        depth, width = modules[0].in_features, sum(module.out_features for module in modules)
-        if depth % kernels.elements_per_word or width % kernels.panel_columns:
+
+        input_features = modules[0].in_features
+        output_features = sum(module.out_features for module in modules)
+        if input_features % kernels.elements_per_word or output_features % kernels.panel_columns:
             return None
+
         if modules[0].weight.dtype == torch.float32:
-            onednn_leads = depth > _MOST_PANEL_DEPTH
+            onednn_is_faster = input_features > _MAX_PANEL_INPUTS
         else:  # Only oneDNN has the AMX instructions, and those that an old compiler lacks.
-            onednn_leads = torch.cpu.get_capabilities().get("amx_bf16", False) or kernels.elements_per_word == 1
-        return None if onednn_leads and self._has_onednn else kernels
+            onednn_is_faster = torch.cpu.get_capabilities().get("amx_bf16", False) or kernels.elements_per_word == 1
+        if onednn_is_faster and self._has_onednn:
+            return None
+        return kernels
+
+
+def _can_use_onednn(device: torch.device, dtype: torch.dtype) -> bool:
+    is_x86 = device.type == "cpu" and platform.machine() in ("x86_64", "AMD64")
+    has_dtype = dtype == torch.float32 or (dtype == torch.bfloat16 and cpu_has_bfloat16())
+    return is_x86 and has_dtype and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+
+
+def _is_plain_linear(module: Any) -> bool:
+    """Return whether a module is an ordinary linear layer, which a quantized one is not."""
+    return type(module) is torch.nn.Linear and type(module.weight.data) is Tensor
+
+
+def _free_weights(modules: Sequence[Any]) -> None:
+    """Replace each module's weight by one NaN that has its shape.
+
+    A model may still ask for the weight's shape and dtype. One that reads its values fails the start-up check.
+    """
+    for module in modules:
+        placeholder = module.weight.new_full((), torch.nan).expand_as(module.weight)
+        module.weight = torch.nn.Parameter(placeholder, requires_grad=False)
 
 
 def _rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> None:
-    first, second = vectors.chunk(2, dim=-1)
-    turned = torch.cat([-second, first], dim=-1)
-    vectors.mul_(cos[:, None]).addcmul_(turned, sin[:, None])
+    """Apply the rotary embedding to (rows, heads, D) in place, with PyTorch's operators."""
+    first_half, second_half = vectors.chunk(2, dim=-1)
+    quarter_turned = torch.cat([-second_half, first_half], dim=-1)
+    vectors.mul_(cos[:, None]).addcmul_(quarter_turned, sin[:, None])
 
 
 def _checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> "GpuKernels | None":
     gpu = gpu_kernels(device)
-    return gpu if gpu and passes_check("Triton", dtype, partial(_gpu_error, gpu, device, dtype)) else None
+    if gpu and passes_check("Triton", dtype, partial(_gpu_error, gpu, device, dtype)):
+        return gpu
+    return None
 
 
 def _gpu_error(gpu: "GpuKernels", device: torch.device, dtype: torch.dtype) -> float:
-    """On small inputs, against PyTorch. It shows above all that Triton can compile here."""
+    """Return how far the Triton operators are from PyTorch's. Above all, this shows that Triton can compile here."""
     generator = torch.Generator().manual_seed(0)
-    heads, both = (torch.rand(size, generator=generator).to(device, dtype) for size in ((3, 4, 32), (3, 64)))
-    cos, sin = (both[:, part : part + 16].repeat(1, 2) for part in (0, 16))
-    expected, cache = heads.clone(), heads.new_zeros(2, 1, 3, 32)
+    heads = torch.rand(3, 4, 32, generator=generator).to(device, dtype)  # Each row has two queries, a key and a value.
+    gate_and_up = torch.rand(3, 64, generator=generator).to(device, dtype)
+    cos = gate_and_up[:, :16].repeat(1, 2)  # Any numbers will do, if both halves are equal.
+    sin = gate_and_up[:, 16:32].repeat(1, 2)
+
+    expected = heads.clone()
     _rotate(expected[:, :3], cos, sin)
+    cache = heads.new_zeros(2, 1, 3, 32)
     gpu.rotate_and_store(heads, (cos, sin), torch.arange(3, device=device), cache, None)
-    turned = torch.cat([heads[:, :2], cache[:, 0].transpose(0, 1)], dim=1) - expected
-    activated = gpu.silu_and_multiply(both) - functional.silu(both[:, :32]) * both[:, 32:]
-    return float(torch.cat([turned.flatten(), activated.flatten()]).abs().max())
+    key_and_value = cache[:, 0].transpose(0, 1)  # (rows, 2, D)
+    rotation_errors = torch.cat([heads[:, :2], key_and_value], dim=1) - expected
 
-
-def _replacing_weights(modules: Sequence[Any], packed: Projection) -> Projection:
-    """Free the modules' weights. Code may still ask their shape and dtype; code that reads them fails its check."""
-    for module in modules:
-        missing = module.weight.new_full((), torch.nan).expand_as(module.weight)
-        module.weight = torch.nn.Parameter(missing, requires_grad=False)
-    return packed
-
-
-def _is_plain(module: Any) -> bool:
-    """Whether it is an ordinary linear layer, which a quantized one is not."""
-    return type(module) is torch.nn.Linear and type(module.weight.data) is Tensor
-
-
-def _joined(modules: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
-    def join(parts: list[Tensor]) -> Tensor:
-        return torch.cat(parts) if len(parts) > 1 else parts[0]
-
-    biased = modules[0].bias is not None
-    return join([m.weight.data for m in modules]), join([m.bias.data for m in modules]) if biased else None
+    gate, up = gate_and_up.chunk(2, dim=1)
+    activation_errors = gpu.silu_and_multiply(gate_and_up) - functional.silu(gate) * up
+    return float(torch.cat([rotation_errors.flatten(), activation_errors.flatten()]).abs().max())

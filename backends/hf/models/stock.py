@@ -12,13 +12,15 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from ..attention import Heads, Step, choose_kernels
+from ..attention import Heads, Step
+from ..kernel_check import choose_model_kernel
 from ..layout import AttentionOptions
 from ..memory import ModelShape
-from .decoder import KvCache, short_context, store
+from .decoder import KvCache, short_context, store_keys_and_values
 from .plain import pack_linear_layers
 
 _IMPLEMENTATION = "fanshot"
+"""The name under which transformers finds the attention function and the mask function of this file."""
 _LAYER_TYPES = {"full_attention", "sliding_attention"}
 _HARMLESS_ARGUMENTS = {
     "cache_position",
@@ -29,43 +31,56 @@ _HARMLESS_ARGUMENTS = {
     "sliding_window",  # The mask says it too, and eager attention goes by the mask.
     "use_cache",
 }
-_TRACED_TOKENS = 3
+"""The arguments of an attention function that can be ignored."""
+_PROBE_TOKENS = 3
+_ASSUMED_EXPERTS_PER_TOKEN = 8
 
 _Attend = Callable[[Tensor, Tensor, Tensor, AttentionOptions], Tensor]
-"""Queries and output are (rows, key heads, group, head size), and keys and values (rows, key heads, head size)."""
-_attend: ContextVar[_Attend] = ContextVar("attend")
-"""Not every model hands its keyword arguments down to attention."""
+"""Takes a layer's queries (rows, H, G, D) and its new keys and values (rows, H, D), and returns (rows, H, G, D)."""
+_current_attend: ContextVar[_Attend] = ContextVar("attend")
+"""How the forward pass in progress attends. It is no argument, since not every model hands those down to attention."""
 
 
 def has_only_attention(config: Any, model_class: Any) -> bool:
-    """Whether, as far as they say, tokens meet only in causal attention that goes through `AttentionInterface`."""
-    text = config.get_text_config()
-    layer_types = getattr(text, "layer_types", None) or getattr(text, "layers_block_type", None) or ()
+    """Return whether a model declares that tokens meet only in causal attention, through `AttentionInterface`."""
+    text_config = config.get_text_config()
+    layer_types = getattr(text_config, "layer_types", None)
+    if not layer_types:
+        layer_types = getattr(text_config, "layers_block_type", None) or ()
     return bool(model_class.is_backend_compatible()) and set(layer_types) <= _LAYER_TYPES
 
 
 class StockDecoder:
+    """A `Decoder` that runs transformers' model, which cannot run by itself afterwards.
+
+    Making one raises NotImplementedError if the model does not suit shared-prefix attention.
+    """
+
     def __init__(self, model: Any) -> None:
-        """The model is unfit for its own forward pass afterwards."""
-        self.device, self.dtype, self._model = model.device, model.dtype, model
+        self._model = model
+        self.device = model.device
+        self.dtype = model.dtype
         self.short_context = short_context(model.config)
+
         model.set_attn_implementation(_IMPLEMENTATION)
-        self.shape = self._traced_shape()
-        self.kernel = choose_kernels(self.device, self.dtype, self.shape.layers)
-        pack_linear_layers(model, self._require_separate_tokens)
+        self.shape = self._trace_shape()
+        self.kernel = choose_model_kernel(self.device, self.dtype, self.shape.layers)
+        pack_linear_layers(model, self._check_tokens_are_separate)
 
     def logits(self, tokens: Tensor, step: Step, kv_cache: KvCache, between_layers: Callable[[], None]) -> Tensor:
-        layers = iter(kv_cache)
+        layer_caches = iter(kv_cache)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
             between_layers()
-            store(cached := next(layers), step.slots, keys, values)
-            return step.attend(queries.contiguous(), cached[0], cached[1], options)
+            layer_cache = next(layer_caches)
+            store_keys_and_values(layer_cache, step.slots, keys, values)
+            return step.attend(queries.contiguous(), layer_cache[0], layer_cache[1], options)
 
         return self._forward(tokens, step.positions, step.output_rows, attend)
 
     def _forward(self, tokens: Tensor, positions: Tensor, output_rows: Tensor, attend: _Attend) -> Tensor:
-        before = _attend.set(attend)
+        """Run the model with `attend` as each layer's attention, and return (output rows, vocabulary)."""
+        reset_token = _current_attend.set(attend)
         try:
             logits: Tensor = self._model(
                 input_ids=tokens[None],
@@ -75,65 +90,89 @@ class StockDecoder:
                 logits_to_keep=output_rows,
             ).logits
         finally:
-            _attend.reset(before)
+            _current_attend.reset(reset_token)
         return logits[0]
 
-    def _require_separate_tokens(self) -> None:
-        """With attention left out, one token's NaN must reach no other. That shows a leak whatever the rounding."""
+    def _probe(self, attend: _Attend) -> Tensor:
+        """Return the logits of a few arbitrary tokens."""
+        numbers = torch.arange(_PROBE_TOKENS, device=self.device)
+        return self._forward(tokens=numbers, positions=numbers, output_rows=numbers, attend=attend)
 
-        def spoil_first(module: Any, ids: Any, embedded: Tensor) -> Tensor:
-            return embedded.index_fill(1, numbers[:1], torch.nan)
+    def _check_tokens_are_separate(self) -> None:
+        """Check that without attention, one token's NaN reaches no other. That shows a leak whatever the rounding."""
 
-        numbers = torch.arange(_TRACED_TOKENS, device=self.device)
-        with self._model.get_input_embeddings().register_forward_hook(spoil_first):
-            logits = self._forward(numbers, numbers, numbers, lambda queries, *_: queries)
+        def spoil_first_token(module: Any, ids: Any, embedded: Tensor) -> Tensor:
+            first_token = torch.arange(1, device=self.device)
+            return embedded.index_fill(1, first_token, torch.nan)
+
+        with self._model.get_input_embeddings().register_forward_hook(spoil_first_token):
+            logits = self._probe(lambda queries, *_: queries)
         if logits[1:].isnan().any():
             raise NotImplementedError("its tokens also meet outside attention")
 
-    def _traced_shape(self) -> ModelShape:
-        """Configurations name their dimensions in many ways, so the heads are read off a forward pass."""
+    def _trace_shape(self) -> ModelShape:
+        """Read the model's dimensions off a forward pass, since configurations name them in many ways."""
         layers: list[Heads] = []
         windows: list[int] = []
 
-        def note(queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
-            layers.append((queries.shape[1], queries.shape[2], queries.shape[3]))
-            windows.append(options.window or 0)
+        def record_layer(queries: Tensor, keys: Tensor, values: Tensor, options: AttentionOptions) -> Tensor:
+            layers.append(Heads(*queries.shape[1:]))
+            if options.window:
+                windows.append(options.window)
             return queries
 
-        numbers = torch.arange(_TRACED_TOKENS, device=self.device)
-        vocabulary = self._forward(numbers, numbers, numbers, note).shape[1]
+        logits = self._probe(record_layer)
         if not layers:
             raise NotImplementedError("it does not look up its attention function")
-        width, inner_width = self._model.get_input_embeddings().weight.shape[1], _inner_width(self._model)
-        return ModelShape(tuple(layers), width, inner_width, vocabulary, self.dtype.itemsize, max(windows) or None)
+        return ModelShape(
+            layers=tuple(layers),
+            width=self._model.get_input_embeddings().weight.shape[1],
+            inner_width=_inner_width(self._model),
+            vocabulary=logits.shape[1],
+            value_bytes=self.dtype.itemsize,
+            window=max(windows, default=None),
+        )
 
 
 def _inner_width(model: Any) -> int:
-    """The widest activation of a token: a linear layer's output, and a copy for each expert that it is routed to."""
-    inside = [
-        weight
-        for module in model.get_decoder().modules()
-        if not isinstance(module, nn.Embedding)
-        for weight in module.parameters(recurse=False)
-    ]
-    dense = max((max(weight.shape) for weight in inside if weight.ndim == 2), default=0)
-    expert = max((sum(weight.shape[1:]) for weight in inside if weight.ndim == 3), default=0)
-    routed = getattr(model.config.get_text_config(), "num_experts_per_tok", None)
-    return int(dense + expert * (routed if isinstance(routed, int) else 8))
+    """Return the size of a token's widest activation: a linear layer's output, and a copy for each of its experts."""
+    dense_width = 0
+    expert_width = 0
+    for module in model.get_decoder().modules():
+        if isinstance(module, nn.Embedding):
+            continue
+        for weight in module.parameters(recurse=False):
+            if weight.ndim == 2:
+                dense_width = max(dense_width, *weight.shape)
+            elif weight.ndim == 3:  # A matrix for each expert
+                expert_width = max(expert_width, sum(weight.shape[1:]))
+
+    experts_per_token = getattr(model.config.get_text_config(), "num_experts_per_tok", None)
+    if not isinstance(experts_per_token, int):
+        experts_per_token = _ASSUMED_EXPERTS_PER_TOKEN
+    return dense_width + expert_width * experts_per_token
 
 
 class _CausalMask(NamedTuple):
-    """Stands for a mask that is never built."""
+    """Describes a causal mask, which is never built."""
 
     window: int | None
 
 
 def _describe_mask(mask_function: Callable[..., Tensor], local_size: int | None = None, **_: Any) -> _CausalMask | None:
-    """None for any other pattern, such as attention within chunks. It is told by a few keys of one distant query."""
+    """Describe a causal mask or a sliding window. Return None for any other pattern, such as attention within chunks.
+
+    transformers calls this where it would build a mask. The pattern is told from a few keys of one distant query.
+    """
     span = local_size or 1 << 20
-    query, distances = torch.tensor(3 * span), torch.tensor([-1, 0, 1, span - 1, span])
-    seen = mask_function(torch.tensor(0), torch.tensor(0), query, query - distances)
-    return _CausalMask(local_size) if seen.tolist() == [False, True, True, True, local_size is None] else None
+    query_position = torch.tensor(3 * span)
+    distances = torch.tensor([-1, 0, 1, span - 1, span])
+    is_seen = mask_function(torch.tensor(0), torch.tensor(0), query_position, query_position - distances)
+
+    sees_beyond_span = local_size is None
+    if is_seen.tolist() == [False, True, True, True, sees_beyond_span]:
+        return _CausalMask(local_size)
+    return None
 
 
 def _attention(
@@ -149,22 +188,40 @@ def _attention(
     is_causal: bool | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    """The inputs are (1, heads, rows, head size), and the output is (1, rows, heads, head size)."""
+    """Attend for one of transformers' layers, which gives the arguments their names. `s_aux` has the sinks.
+
+    The inputs are (1, heads, rows, head size), and the output is (1, rows, heads, head size).
+    """
     if not isinstance(attention_mask, _CausalMask) or is_causal is False:
         raise NotImplementedError("its attention is neither causal nor a sliding window")
-    if unknown := [name for name, given in others.items() if given is not None and name not in _HARMLESS_ARGUMENTS]:
-        raise NotImplementedError(f"its attention takes {unknown[0]}")
-    key_heads, size, value_size = key.shape[1], max(key.shape[3], value.shape[3]), value.shape[3]
-    sinks = None if s_aux is None else s_aux.view(key_heads, -1)
-    options = AttentionOptions(scaling or key.shape[3] ** -0.5, attention_mask.window, softcap, sinks)
-    queries, keys, values = (_padded(heads[0].transpose(0, 1), size) for heads in (query, key, value))
-    output = _attend.get()(queries.unflatten(1, (key_heads, -1)), keys, values, options)
+    for name, argument in others.items():
+        if argument is not None and name not in _HARMLESS_ARGUMENTS:
+            raise NotImplementedError(f"its attention takes {name}")
+
+    _, key_heads, _, key_size = key.shape
+    value_size = value.shape[3]
+    sinks = None
+    if s_aux is not None:
+        sinks = s_aux.view(key_heads, -1)
+    options = AttentionOptions(scaling or key_size**-0.5, attention_mask.window, softcap, sinks)
+
+    # Latent attention has values of another size than its keys, and the kernels take one size.
+    head_size = max(key_size, value_size)
+    queries = _rows_first(query, head_size).unflatten(1, (key_heads, -1))  # (rows, H, G, D)
+    keys = _rows_first(key, head_size)  # (rows, H, D)
+    values = _rows_first(value, head_size)
+
+    attend = _current_attend.get()
+    output = attend(queries, keys, values, options)
     return output.flatten(1, 2)[None, ..., :value_size].contiguous(), None
 
 
-def _padded(heads: Tensor, size: int) -> Tensor:
-    """Latent attention has values of another size than its keys, and the kernels take one size."""
-    return heads if heads.shape[-1] == size else nn.functional.pad(heads, (0, size - heads.shape[-1]))
+def _rows_first(heads: Tensor, head_size: int) -> Tensor:
+    """Turn (1, heads, rows, any size) into (rows, heads, `head_size`), padding with zeros."""
+    heads = heads[0].transpose(0, 1)
+    if heads.shape[-1] == head_size:
+        return heads
+    return nn.functional.pad(heads, (0, head_size - heads.shape[-1]))
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)

@@ -1,9 +1,12 @@
-"""Triton kernels for CUDA: what lies between a layer's matrix products, each in one launch."""
+"""Triton kernels for CUDA, which do the work between a layer's matrix products in one launch each.
+
+Read `launchers.py` first, which has them as functions of tensors, and then `kernels.py`. Unlike the kernels that
+`torch.compile` makes, these can be counted, interpreted and compiled with no GPU.
+"""
 
 from functools import cache
-from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -13,7 +16,13 @@ if TYPE_CHECKING:
 
 @cache
 def gpu_kernels(device: torch.device) -> "GpuKernels | None":
-    """Triton comes with PyTorch's CUDA builds for Linux. Each user of a kernel checks it at start-up."""
+    """Return the kernels, or None without CUDA or Triton, which comes with PyTorch's CUDA builds for Linux.
+
+    They are not checked here. Each user of a kernel checks it at start-up.
+    """
     if device.type != "cuda" or find_spec("triton") is None:
         return None
-    return cast("GpuKernels", import_module(".launchers", __name__).GpuKernels())
+
+    from .launchers import GpuKernels
+
+    return GpuKernels()

@@ -1,4 +1,8 @@
-"""The kernels as functions of tensors. Only a model's dimensions are compiled in, and no step's sizes."""
+"""The Triton kernels as functions of tensors. Only a model's dimensions are compiled in, and no step's sizes.
+
+H is the number of key heads, G the number of query heads for each, and D the head size. An *entry* is one row's query
+for one block of keys, and `lse` is the log-sum-exp of its scores.
+"""
 
 from typing import Any
 
@@ -11,90 +15,141 @@ from . import kernels
 
 _NO_WINDOW = 1 << 30
 _KEY_BLOCK_BYTES = 16_384
-"""Then a block of keys and one of values, each loaded ahead, fit any shared memory since Ampere's in half precision."""
+"""In half precision, such a block of keys and one of values, each loaded ahead, fit any shared memory since Ampere."""
 _ACTIVATION_BLOCK = 1024
 
 
 class GpuKernels:
+    """Launches each kernel with its grid and its block sizes."""
+
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
-        """Benchmarks and tests replace this, to count or to compile with no GPU."""
+        """Launch on the first argument's GPU. Benchmarks and tests replace this, to count or to compile with no GPU."""
         with torch.cuda.device_of(arguments[0]):
             kernel[grid](*arguments, **options)
 
     def attend_tiles(
-        self, queries: Tensor, cache: tuple[Tensor, Tensor], tables: tuple[Tensor, ...], options: AttentionOptions
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        tiles: Tensor,
+        entry_rows: Tensor,
+        positions: Tensor,
+        options: AttentionOptions,
     ) -> tuple[Tensor, Tensor]:
-        """Each entry's output, (entries, H, G, D), and log-sum-exp. `tables` are tiles, entries' rows and positions."""
-        (_, key_heads, group, size), (tiles, entry_rows, _) = queries.shape, tables
+        """Attend for each entry.
+
+        Args:
+            queries: The step's queries, as (rows, H, G, D).
+            keys: A layer's cached keys, as (H, slots, D).
+            values: Its cached values, laid out as the keys are.
+            tiles: Which entries read which keys, from `layout.tiles_of`.
+            entry_rows: The row of each entry, as (entries,).
+            positions: The position of each row, as (rows,).
+            options: The scale, the window and the soft cap.
+
+        Returns:
+            The outputs as (entries, H, G, D), and their float32 lse as (entries, H, G).
+        """
+        _, key_heads, group, head_size = queries.shape
         assert queries[0].is_contiguous()
-        outputs = queries.new_empty(len(entry_rows), key_heads, group, size)
-        log_sums = queries.new_empty(outputs.shape[:-1], dtype=torch.float32)
-        block_size = max(16, next_power_of_2(size))
+        outputs = queries.new_empty(len(entry_rows), key_heads, group, head_size)
+        lse = queries.new_empty(outputs.shape[:-1], dtype=torch.float32)
+
+        block_size = max(16, next_power_of_2(head_size))
+        fitting_keys = _KEY_BLOCK_BYTES // (block_size * queries.itemsize)
+        warps = 4
+        if block_size > 128:
+            warps = 8
+
         self.launch(
             kernels.attend_tiles,
             (len(tiles), key_heads),
-            *(queries, *cache, *tables, outputs, log_sums),
-            *(queries.stride(0), cache[0].stride(0), options.scale, options.window or _NO_WINDOW),
+            *(queries, keys, values, tiles, entry_rows, positions, outputs, lse),
+            *(queries.stride(0), keys.stride(0), options.scale, options.window or _NO_WINDOW),
             softcap=options.softcap or 0.0,
             key_heads=key_heads,
             group=group,
-            size=size,
+            head_size=head_size,
             block_size=block_size,
             block_queries=tile_queries(group),
-            block_keys=min(64, max(16, _KEY_BLOCK_BYTES // (block_size * queries.itemsize))),
-            num_warps=4 if block_size <= 128 else 8,
+            block_keys=min(64, max(16, fitting_keys)),
+            num_warps=warps,
             num_stages=2,
         )
-        return outputs, log_sums
+        return outputs, lse
 
-    def merge_parts(self, outputs: Tensor, log_sums: Tensor, parts: Tensor) -> Tensor:
-        """`parts` is (rows, the most entries of one)."""
-        _, key_heads, group, size = outputs.shape
-        merged = outputs.new_empty(len(parts), key_heads, group, size)
+    def merge_parts(self, outputs: Tensor, lse: Tensor, row_entries: Tensor) -> Tensor:
+        """Merge what `attend_tiles` gave into (rows, H, G, D). `row_entries` is (rows, parts), padded with -1."""
+        _, key_heads, group, head_size = outputs.shape
+        rows, parts = row_entries.shape
+        merged = outputs.new_empty(rows, key_heads, group, head_size)
         self.launch(
             kernels.merge_parts,
-            (len(parts), key_heads * group),
-            *(outputs, log_sums, parts, merged, parts.shape[1]),
+            (rows, key_heads * group),
+            *(outputs, lse, row_entries, merged, parts),
             heads=key_heads * group,
-            size=size,
-            block_size=next_power_of_2(size),
+            head_size=head_size,
+            block_size=next_power_of_2(head_size),
             num_warps=1,
         )
         return merged
 
-    def merge_level(self, outputs: Tensor, log_sums: Tensor, entry_rows: Tensor, merged: Tensor, total: Tensor) -> None:
-        """In place. `outputs` is (H, entries, G, D), in any order of the first three."""
-        key_heads, entries, group, size = outputs.shape
+    def merge_level(self, outputs: Tensor, lse: Tensor, entry_rows: Tensor, merged: Tensor, total_lse: Tensor) -> None:
+        """Merge one level's attention into the step's, in place.
+
+        Args:
+            outputs: The level's outputs, as (H, entries, G, D). The first three axes may have any strides.
+            lse: Their lse, as (H, entries, G).
+            entry_rows: The row of each entry, as (entries,).
+            merged: The step's output so far, as (rows, H, G, D).
+            total_lse: Its lse, as (rows, H, G).
+        """
+        key_heads, entries, group, head_size = outputs.shape
         self.launch(
             kernels.merge_level,
             (entries, key_heads),
-            *(outputs, log_sums, entry_rows, merged, total, *outputs.stride()[:3], *log_sums.stride()),
+            *(outputs, lse, entry_rows, merged, total_lse),
+            *outputs.stride()[:3],
+            *lse.stride(),
             group=group,
-            size=size,
+            head_size=head_size,
             block_group=next_power_of_2(group),
-            block_size=next_power_of_2(size),
+            block_size=next_power_of_2(head_size),
         )
 
     def rotate_and_store(
         self, heads: Tensor, angles: tuple[Tensor, Tensor], slots: Tensor, cache: Tensor, norms: tuple[Any, Any] | None
     ) -> None:
-        """`heads` is (rows, all heads, D), and `norms` are those of queries and keys."""
-        _, key_heads, _, size = cache.shape
+        """Do what `Operators.rotate_and_store` describes, in one launch."""
+        _, key_heads, _, head_size = cache.shape
         group = heads.shape[1] // key_heads - 2
-        weights, epsilon = ([norm.weight for norm in norms], norms[0].variance_epsilon) if norms else ([None] * 2, 0.0)
+
+        query_weight = None
+        key_weight = None
+        epsilon = 0.0
+        if norms:
+            query_norm, key_norm = norms
+            query_weight = query_norm.weight
+            key_weight = key_norm.weight
+            epsilon = query_norm.variance_epsilon
+
         self.launch(
             kernels.rotate_and_store,
             (len(heads), key_heads),
-            *(heads, *angles, slots, cache[0], cache[1], *weights, cache.stride(1), epsilon),
+            *(heads, *angles, slots, cache[0], cache[1], query_weight, key_weight, cache.stride(1), epsilon),
             key_heads=key_heads,
             group=group,
-            size=size,
+            head_size=head_size,
             block_group=next_power_of_2(group + 1),
-            block_half=next_power_of_2(size // 2),
+            block_half=next_power_of_2(head_size // 2),
         )
 
-    def silu_and_multiply(self, both: Tensor) -> Tensor:
-        rows, width = len(both), both.shape[1] // 2
-        outputs, grid = both.new_empty(rows, width), (rows, cdiv(width, _ACTIVATION_BLOCK))
-        self.launch(kernels.silu_and_multiply, grid, both, outputs, width, block=_ACTIVATION_BLOCK)
+    def silu_and_multiply(self, gate_and_up: Tensor) -> Tensor:
+        """Return silu(gate) * up as (rows, width), where the two lie side by side as (rows, 2 * width)."""
+        rows = len(gate_and_up)
+        width = gate_and_up.shape[1] // 2
+        outputs = gate_and_up.new_empty(rows, width)
+        grid = (rows, cdiv(width, _ACTIVATION_BLOCK))
+        self.launch(kernels.silu_and_multiply, grid, gate_and_up, outputs, width, block=_ACTIVATION_BLOCK)
         return outputs

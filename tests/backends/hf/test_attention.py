@@ -8,10 +8,10 @@ from cuda_standins import efficient_stand_in, flash_stand_in
 from models import Reference, Watched, tokens
 from scripted import items_of
 
-from fanshot.backends.hf import attention, native
+from fanshot.backends.hf import attention, kernel_check, native
 from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import AttentionOptions, Chunk, Layout
-from fanshot.backends.hf.models import operators
+from fanshot.backends.hf.models import operators, projections
 from fanshot.benchmarks.speed.exactness import exactness
 from fanshot.benchmarks.speed.hooks import HookedBackend
 from fanshot.benchmarks.speed.timing import through_the_engine
@@ -27,7 +27,7 @@ def test_cuda_kernels_are_right_on_stand_ins(name, heads, monkeypatch):
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
     monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_efficient_attention", efficient_stand_in)
     assert (
-        attention.kernel_error(attention.fused_kernels(CUDA, torch.bfloat16, 64)[name], CPU, torch.float32, heads)
+        kernel_check.kernel_error(attention.fused_kernels(CUDA, torch.bfloat16, 64)[name], CPU, torch.float32, heads)
         < 1e-4
     )
 
@@ -62,7 +62,7 @@ def compiled(request, dtype):
 @pytest.mark.parametrize("heads", [*HEADS, (3, 3, 64), (4, 7, 128), (1, 16, 256), (2, 1, 18), (1, 6, 80)])
 def test_compiled_attention_is_right(compiled, dtype, heads):
     """A bfloat16 between 2 and 4 is rounded to a 64th."""
-    assert attention.kernel_error(compiled.attend, CPU, dtype, heads) < (2e-5 if dtype == torch.float32 else 0.02)
+    assert kernel_check.kernel_error(compiled.attend, CPU, dtype, heads) < (2e-5 if dtype == torch.float32 else 0.02)
 
 
 @pytest.mark.parametrize("keys", [1, 2, 17, 95, 97])
@@ -84,8 +84,8 @@ def test_compiled_products_are_right(compiled, dtype, rows):
     gate, up = (torch.nn.Linear(38, 192, dtype=dtype) for _ in range(2))
     inputs, residual = 30 * torch.randn(rows, 38, dtype=dtype), torch.randn(rows, 384, dtype=dtype)
     both, gated = (
-        operators._CompiledProjection([gate, up], compiled),
-        operators._CompiledProjection([gate, up], compiled, gated=True),
+        projections.CompiledProjection([gate, up], compiled),
+        projections.CompiledProjection([gate, up], compiled, gated=True),
     )
     first, second = gate.float()(inputs.float()), up.float()(inputs.float())
     close = partial(
@@ -127,7 +127,7 @@ async def test_without_a_compiler_the_answers_are_the_same(tiny, monkeypatch, ca
 def test_the_fastest_kernel_passes_its_start_up_check(device, dtype, caplog):
     if device == CUDA and not torch.cuda.is_available():
         pytest.skip("There is no GPU.")
-    assert attention.choose_kernel(device, dtype, (4, 7, 128)) is not attention.PLAIN
+    assert kernel_check.choose_kernel(device, dtype, (4, 7, 128)) is not attention.PLAIN
     assert not caplog.text
 
 
@@ -143,9 +143,9 @@ def faulty(fault, *arguments):
 def test_a_faulty_kernel_is_passed_over(fault, dtype, monkeypatch, caplog):
     sound = attention.fused_kernels(CPU, dtype, 16)["CPU flash"]
     monkeypatch.setattr(
-        attention, "fused_kernels", lambda *_: {"faulty": attention.merging(partial(faulty, fault)), "sound": sound}
+        kernel_check, "fused_kernels", lambda *_: {"faulty": attention.merging(partial(faulty, fault)), "sound": sound}
     )
-    assert attention.choose_kernel(CPU, dtype, HEADS[0]) is sound
+    assert kernel_check.choose_kernel(CPU, dtype, HEADS[0]) is sound
     assert "faulty attention kernel failed its start-up check" in caplog.text
 
 

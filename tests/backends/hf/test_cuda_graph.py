@@ -8,7 +8,7 @@ from cuda_standins import flash_stand_in
 from models import Reference, Watched, tokens
 from transformers import AutoConfig
 
-from fanshot.backends.hf import attention, cuda_graph, model_runner
+from fanshot.backends.hf import attention, cuda_graph, fixed_step, kernel_check, model_runner
 from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import Chunk
 from fanshot.backends.hf.model_runner import Tuning
@@ -28,7 +28,7 @@ def like_a_gpu(monkeypatch):
     planned, kernels = [], GpuKernels()
 
     def plan_step(*arguments):
-        result = cuda_graph.plan_step(*arguments)
+        result = fixed_step.plan_step(*arguments)
         if len(arguments[0]) > 3:  # Not a start-up check
             planned.append(result[0])
         return result
@@ -36,7 +36,7 @@ def like_a_gpu(monkeypatch):
     monkeypatch.setattr(model_runner, "gpu_kernels", lambda device: kernels)
     monkeypatch.setattr(operators, "cpu_kernels", lambda dtype: None)
     monkeypatch.setattr(operators.platform, "machine", lambda: "one without oneDNN")
-    monkeypatch.setattr(cuda_graph, "PART_KEYS", 32)
+    monkeypatch.setattr(fixed_step, "PART_KEYS", 32)
     monkeypatch.setattr(model_runner, "DECODE_CHUNKS", [Chunk([], Extent(0, 0, 70), 1)])  # The interpreter is slow.
     monkeypatch.setattr(model_runner, "plan_step", plan_step)
     return planned
@@ -52,9 +52,10 @@ async def error_of(model, tuning=None, **options):
 
 
 @pytest.mark.parametrize("shape", ["qwen3", "qwen2-window", "gpt_oss"])
+@pytest.mark.quick_cases(shape=["gpt_oss", "qwen2-window"])
 async def test_it_equals_plain_transformers_in_few_shapes(like_a_gpu, tiny, shape, monkeypatch, caplog):
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
-    monkeypatch.setattr(attention, "choose_kernel", lambda *_: partial(attention._with_triton, GpuKernels(), True))
+    monkeypatch.setattr(kernel_check, "choose_kernel", lambda *_: partial(attention._with_triton, GpuKernels(), True))
     monkeypatch.setattr(operators, "gpu_kernels", model_runner.gpu_kernels)
     assert await error_of(tiny(shape), Tuning(overlap=True)) < 1e-3
     assert "check" not in caplog.text

@@ -12,7 +12,7 @@ import torch
 from commands import SUPPORT
 from cuda_standins import flash_stand_in
 
-from fanshot.backends.hf import attention, cuda_graph
+from fanshot.backends.hf import attention, fixed_step, kernel_check
 from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import AttentionOptions, Chunk, Layout
 from fanshot.backends.hf.models.operators import Operators
@@ -30,9 +30,9 @@ CASES = [
 ]
 
 
-def fixed_step(chunks, group):
-    shape, table = cuda_graph.plan_step(chunks, [0] * len(chunks), 0, group)
-    return cuda_graph.FixedShapeStep(shape, torch.from_numpy(table).to(DEVICE), KERNELS)
+def planned_step(chunks, group):
+    shape, table = fixed_step.plan_step(chunks, [0] * len(chunks), 0, group)
+    return fixed_step.FixedShapeStep(shape, torch.from_numpy(table).to(DEVICE), KERNELS)
 
 
 @pytest.mark.parametrize(("dtype", "heads", "options"), CASES)
@@ -41,19 +41,21 @@ def test_a_packed_step_equals_plain_attention(dtype, heads, options, has_flash, 
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
     chunks, sinks = DECODING[:2] + PREFILLING, torch.linspace(-1, 3, heads[0] * heads[1], device=DEVICE).view(heads[:2])
     step = attention.PackedStep(Layout(chunks, DEVICE), partial(attention._with_triton, KERNELS, has_flash))
-    error = attention.step_error(step, chunks, dtype, heads, **options, sinks=None if options else sinks)
+    error = kernel_check.step_error(step, chunks, dtype, heads, **options, sinks=None if options else sinks)
     assert error < (4 if has_flash else 1) * TOLERANCE[dtype]  # The stand-in's softmax is in the tensors' dtype.
 
 
 @pytest.mark.parametrize(("dtype", "heads", "options"), CASES)
 def test_a_fixed_step_equals_plain_attention(dtype, heads, options, monkeypatch):
-    monkeypatch.setattr(cuda_graph, "PART_KEYS", 100)
-    assert attention.step_error(fixed_step(DECODING, heads[1]), DECODING, dtype, heads, **options) < TOLERANCE[dtype]
+    monkeypatch.setattr(fixed_step, "PART_KEYS", 100)
+    assert (
+        kernel_check.step_error(planned_step(DECODING, heads[1]), DECODING, dtype, heads, **options) < TOLERANCE[dtype]
+    )
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_one_sequences_overflow_stays_its_own_and_no_other_slot_is_read():
-    step = fixed_step([Chunk([], Extent(start, 0, 4), 1) for start in (0, 10, 20)], 2)
+    step = planned_step([Chunk([], Extent(start, 0, 4), 1) for start in (0, 10, 20)], 2)
     queries, (keys, values) = torch.ones(4, 1, 2, 16, device=DEVICE), torch.ones(2, 1, 31, 16, device=DEVICE)
     values[0, 0] = torch.inf
     keys[0, 15:20] = values[0, 15:20] = torch.nan
@@ -81,6 +83,7 @@ def test_the_gated_activation_equals_pytorchs():
     torch.testing.assert_close(KERNELS.silu_and_multiply(both), torch.nn.functional.silu(gate) * up)
 
 
+@pytest.mark.exhaustive
 def test_every_kernel_compiles_for_ampere_hopper_and_blackwell(tmp_path):
     """Within the shared memory of the smallest such GPU."""
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
