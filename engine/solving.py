@@ -104,7 +104,36 @@ def typed_columns(study: Study, columns: Mapping[str, Any]) -> Record:
     undeclared = columns.keys() - types.keys()
     if undeclared:
         raise ValueError(f"the study declares no column {min(undeclared)!r}")
-    return {name: pa.scalar(value, types[name]).as_py() for name, value in columns.items()}
+
+    typed = {}
+    for name, value in columns.items():
+        typed[name] = pa.scalar(value, types[name]).as_py()
+        _check_nothing_lost(name, value, typed[name])
+    return typed
+
+
+def _check_nothing_lost(column: str, given: Any, typed: Any) -> None:
+    """Raise ValueError if Arrow changed a value to fit its column.
+
+    Without an error, Arrow cuts a fraction to an integer, drops a struct's unknown fields, and splits text into a list.
+    """
+    if isinstance(given, pa.Scalar):  # Arrow takes one of its own only if it has the column's type.
+        return
+
+    if isinstance(typed, int) and typed != given:
+        raise ValueError(f"the column {column!r} holds whole numbers, not {given}")
+
+    if isinstance(typed, list):
+        if isinstance(given, str):
+            raise ValueError(f"the column {column!r} holds a list, not the text {given!r:.40}")
+        for given_element, typed_element in zip(given, typed, strict=True):
+            _check_nothing_lost(column, given_element, typed_element)
+
+    if isinstance(typed, dict) and isinstance(given, Mapping):
+        for field, value in given.items():
+            if field not in typed:
+                raise ValueError(f"the column {column!r} declares no field {field!r}")
+            _check_nothing_lost(column, value, typed[field])
 
 
 def reply_record(reply: Reply) -> Record:

@@ -336,7 +336,7 @@ def classify(
             `budget_usd`.
 
     Returns:
-        An Arrow table with each input's `prediction`. With `dry_run`, it returns the plan as a dict.
+        An Arrow table with each input's label in `predicted`. With `dry_run`, it returns the plan as a dict.
 
     Raises:
         UsageError: An argument, a table or the set-up is wrong.
@@ -345,7 +345,7 @@ def classify(
 
     Example:
         table = classify(model, "labelled.csv", "tickets.csv", out="runs/tickets", shots=20)
-        print(table["prediction"].to_pylist())
+        print(table["predicted"].to_pylist())
     """
     tables = {"examples": _as_table(examples, "examples"), "inputs": _as_table(inputs, "inputs")}
     return carry_out(named_study_command(model, "classify", out, {**keywords, **tables, "dry_run": dry_run}))
