@@ -13,6 +13,7 @@ from hypothesis import settings
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "MISTRAL_SDK_TELEMETRY": "false"}
 if not Path("/dev/nvidiactl").exists():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when a kernel is defined.
+gc.set_threshold(50_000)  # At its usual pace, the collector takes a fifth of the time that imports do.
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 pytest.register_assert_rewrite("commands", "hosted")

@@ -80,6 +80,7 @@ def test_a_signal_leaves_the_finished_rows_and_frees_the_folder(tmp_path, number
     assert fanshot_json("resume", out, env={"SCRIPTED_MENDED": "1"})["ok"] == 4
 
 
+@pytest.mark.exhaustive
 def test_a_disk_that_fills_leaves_a_folder_that_resumes(tmp_path):
     def limit_files(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))

@@ -5,6 +5,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+import pytest
 from commands import FANSHOT, SUPPORT, fanshot, fanshot_json, finish, start, wait_until
 from scripted import Sleeper, essence, rows_in
 
@@ -23,6 +24,7 @@ def asked(log):
     return [line for line in (log.read_text().split() if log.exists() else []) if len(line) == 64]
 
 
+@pytest.mark.exhaustive
 def test_four_shards_with_one_killed_and_resumed_as_three_equal_one_process(tmp_path):
     out, logs = tmp_path / "run", [tmp_path / f"{number}.log" for number in range(5)]
     whole = start(*SWEEP, "--out", tmp_path / "whole")

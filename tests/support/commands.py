@@ -20,21 +20,23 @@ FANSHOT = Path(sys.executable).with_name("fanshot")
 SUPPORT = str(Path(__file__).parent)
 
 # What a fork server imports. Only commands that use an `hf:` model get torch, which takes seconds to import.
-_MODULES = (
+COMMAND_MODULES = (
     "fanshot.cli.app",
     "fanshot.backends.api.backend",
     "fanshot.backends.api.providers",
     "fanshot.benchmarks.flare.task",
+    "fanshot.engine.migrations.feature",
     "fanshot.engine.tasks.classify.task",
     "fanshot.engine.tasks.prompts.task",
     "jinja2",
     "pandas",
     "pyarrow.acero",
+    "pyarrow.dataset",
     "scipy.stats",
     "sklearn.linear_model",
     "sklearn.metrics",
 )
-_HF_MODULES = (*_MODULES, "fanshot.backends.hf.backend", "transformers.models.llama.modeling_llama")
+_HF_MODULES = (*COMMAND_MODULES, "fanshot.backends.hf.backend", "transformers.models.llama.modeling_llama")
 
 # Python and the libraries read variables with these prefixes as they start, which is too early for a forked child.
 _STARTUP_VARIABLES = ("PYTHON", "COLUMNS", "LANG", "LC_", "NO_COLOR", "FORCE_COLOR", "HF_", "OMP_", "TMPDIR", "VLLM_")
@@ -84,7 +86,7 @@ def fanshot(*arguments, code=0, env=None, cwd=".", **options):
         return finish(start(*arguments, env=env, cwd=cwd, **options), code)
 
     argv = [str(word) for word in (FANSHOT, *arguments)]
-    modules = _MODULES
+    modules = COMMAND_MODULES
     if _uses_hf(argv, cwd):
         modules = _HF_MODULES
     result = _fork_server(modules).run(argv, environment, Path(cwd).absolute())

@@ -11,7 +11,7 @@ import signal
 from contextlib import asynccontextmanager
 from unittest import mock
 
-from commands import SUPPORT
+from commands import COMMAND_MODULES, SUPPORT
 from genai_prices.data_snapshot import get_snapshot
 from hosted import hurry, run
 
@@ -20,7 +20,7 @@ from fanshot.engine.store.journal import Journal
 
 get_snapshot()  # The fork server loads the price table once, for all its children.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["victim", "endurance", "fanshot.backends.api.providers"])
+_CONTEXT.set_forkserver_preload(["victim", "endurance", *COMMAND_MODULES])
 
 
 def exit_code(work, *arguments):

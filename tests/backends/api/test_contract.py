@@ -82,6 +82,7 @@ async def test_each_request_is_billed_once_and_the_books_equal_the_bill(server, 
     assert (await run(tmp_path, name, items), len(server.calls)) == (rows, calls)
 
 
+@pytest.mark.quick_cases(name=[LUNA, HAIKU, GEMINI])
 @pytest.mark.parametrize(("name", "route"), [way for way in WAYS if way[1] != "flex"])
 async def test_an_overlong_prompt_costs_its_row_and_faults_cost_none(server, tmp_path, name, route):
     server.rules.context_tokens, server.rules.line_fault_rate = 400, 0.3
@@ -111,6 +112,7 @@ async def test_a_fault_that_would_hit_every_item_stops_the_run_at_once(
     assert server.key not in f"{stop.value}{caplog.text}{everything_in(tmp_path)}"
 
 
+@pytest.mark.quick_cases(name=[LUNA, HAIKU, GEMINI])
 @pytest.mark.parametrize("name", LIVE)
 async def test_the_key_stays_out_of_the_folder_even_when_the_provider_echoes_it(server, tmp_path, caplog, name):
     server.inject("complete", Canned(400, {"error": {"message": f"Bad request from {server.key}"}}))

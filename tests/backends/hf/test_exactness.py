@@ -37,6 +37,7 @@ async def check(model, prompts, max_tokens):
     return replies
 
 
+@pytest.mark.quick_cases(shape=["llama", "qwen2-window"])
 @pytest.mark.usefixtures("step_tokens")
 @pytest.mark.parametrize("workload", WORKLOADS)
 @pytest.mark.parametrize("shape", TUNED_SHAPES)
@@ -55,6 +56,7 @@ def smol_prompts():
     return [tokenizer.prompt_tokens(item.request.messages) for item in sweep.items(sweep.symbol_maps(tokenizer))]
 
 
+@pytest.mark.exhaustive
 async def test_smollm2_equals_plain_transformers():
     prompts = smol_prompts()
     prompts += [prompts[0], prompts[1][:100], tokens(20, "unrelated")]
@@ -70,6 +72,7 @@ async def test_smollm2_equals_plain_transformers():
         assert reply.text == watched.backend.tokenizer.decode(greedy)
 
 
+@pytest.mark.quick_cases(shape=["llama", "qwen2-window", "gemma3_text", "gpt_oss"])
 @pytest.mark.parametrize("shape", [*TUNED_SHAPES, "gemma3_text", "gpt_oss", "SmolLM2"])
 async def test_these_checks_notice_positions_that_are_off_by_one(tiny, shape, monkeypatch):
     class Shifted(model_runner.Layout):

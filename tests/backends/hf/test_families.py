@@ -38,6 +38,7 @@ def test_the_table_has_twenty_families():
     assert len({(TUNED_SHAPES | FAMILIES)[name]["model_type"] for name in ALL}) >= 20
 
 
+@pytest.mark.quick_cases(family=["qwen3", "mistral3", "gemma2", "gpt_oss", "lfm2", "mamba", "openai-gpt"])
 @pytest.mark.parametrize("family", ALL)
 async def test_the_text_equals_transformers_and_each_prefix_is_computed_once(tiny, family):
     watched, path = without_end_tokens(tiny(family)), PATH_OF.get(family, "tuned attention")

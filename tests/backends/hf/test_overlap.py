@@ -28,6 +28,7 @@ def mixed_calls():
     return calls
 
 
+@pytest.mark.quick_cases(shape=["llama"])
 @pytest.mark.parametrize("shape", ["llama", "phi3-longrope"])
 @pytest.mark.parametrize("memory_bytes", [400_000, 1 << 26])
 @pytest.mark.parametrize("tuning", [Tuning(overlap=True), Tuning(shared_reads=False)], ids=["overlap", "unshared"])

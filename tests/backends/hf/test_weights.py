@@ -147,6 +147,7 @@ def test_a_model_larger_than_the_gpu_is_sent_to_vllm_before_it_is_loaded(tiny, m
         load(f"hf:{tiny()}", dtype="float32").load_weights(torch.device("cuda:0"))
 
 
+@pytest.mark.exhaustive
 def test_a_judge_does_not_get_the_adapter(tmp_path):
     base = save_tiny(tmp_path / "base", model_type="llama", max_position_embeddings=32_768)
     adapter, _ = save_adapter(base, tmp_path)

@@ -16,12 +16,14 @@ from fanshot.engine import Message, Request, RequestError
 ROLES = {"s": "system", "d": "developer", "u": "user", "a": "assistant"}
 NO_SYSTEM_ROLE = re.compile(r"(gemma|mistral_v3)(_training)?")
 """These say so themselves, and the row then has their message as its error."""
+COMMON_TEMPLATES = [path for path in TEMPLATES if path.stem in ("gemma", "llama3_1", "phi3", "qwen2_5", "qwen3")]
 
 
 def conversation(roles):
     return [Message(ROLES[letter], f"Message {number} is here.") for number, letter in enumerate(roles)]
 
 
+@pytest.mark.quick_cases(path=COMMON_TEMPLATES)
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
 def test_roles_prefill_and_control_text(path):
     native = tokenizer_for(path.read_text())
@@ -85,12 +87,14 @@ def test_a_template_prints_the_day_that_it_is_given():
     )
 
 
+@pytest.mark.exhaustive
 def test_the_tool_calls_that_real_templates_write_are_read_back():
     known = {path.stem for path in TEMPLATES if ChatTokenizer(tokenizer_for(path.read_text())).writes_known_calls}
     assert {"qwen2_5", "qwen3", "llama3_1"} <= known
     assert not {"gemma", "phi3"} & known
 
 
+@pytest.mark.quick_cases(path=COMMON_TEMPLATES)
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
 def test_a_conversation_with_a_tool_call_is_shown_whole_or_refused(path):
     native, request = tokenizer_for(path.read_text()), Request(AFTER_A_CALL, tools=TOOLS)

@@ -76,6 +76,7 @@ def by_engine(model, folder):
     return asyncio.run(ask()).key
 
 
+@pytest.mark.quick_cases(began_with_bfloat16=[True])
 @pytest.mark.parametrize("ask", [by_command, by_call, by_engine])
 @pytest.mark.parametrize("began_with_bfloat16", [False, True])
 def test_a_folder_that_moves_to_another_processor_asks_nothing_again(

@@ -181,10 +181,10 @@ def test_causatives_change_their_words_by_the_pair(lexical_type, themes, same_ch
     results = {"opened": "open", "filled": "full", "broke": "broken", "dried": "dry", "cooled": "cold"}
     seen = set()
     for puzzle in generate("causative", "en", lexical_type, "paper", 50, 1):
-        _, subjects, words, _ = zip(*map(PARSERS["causative", "en"], puzzle.context), strict=True)
-        assert len({subjects[row] for row in (1, 2, 5, 6)}) == themes
-        if words[0] in results:
-            seen.add(words[3] == results[words[0]])
+        events = list(map(PARSERS["causative", "en"], puzzle.context))
+        assert len({events[row].subject for row in (1, 2, 5, 6)}) == themes
+        if events[0].predicate in results:
+            seen.add(events[3].predicate == results[events[0].predicate])
     assert seen == {same_change}
 
 

@@ -67,6 +67,7 @@ async def test_a_key_in_an_open_batch_is_not_sent_again_by_any_route(server, tmp
     assert_answered_once(tmp_path, server, short(6))
 
 
+@pytest.mark.quick_cases(name=BATCHING)
 @pytest.mark.parametrize("name", OF_ANY_LENGTH)
 @pytest.mark.parametrize(
     ("fault", "accepted"), [("reset", True), ("cut", True), (503, True), (408, True), ("reset", False)]
@@ -114,6 +115,7 @@ async def test_an_expired_batch_keeps_its_finished_part(server, tmp_path, name, 
     assert_answered_once(tmp_path, server, short(10))
 
 
+@pytest.mark.quick_cases(name=BATCHING)
 @pytest.mark.parametrize("name", OF_ANY_LENGTH)
 async def test_cancelling_keeps_what_finished_and_sends_nothing(server, tmp_path, name):
     server.rules.hold, server.rules.cancel_after = True, 3
@@ -206,6 +208,7 @@ async def test_an_unreadable_result_counts_as_spent_and_is_asked_again(server, t
     assert summary["cost_usd"] < server.bill_usd < summary["cost_usd"] + summary["unconfirmed_usd"]
 
 
+@pytest.mark.quick_cases(name=BATCHING)
 @pytest.mark.parametrize("name", OF_ANY_LENGTH)
 async def test_a_line_that_always_fails_costs_one_row(server, tmp_path, name):
     server.rules.line_fault_rate = 1
@@ -213,6 +216,7 @@ async def test_a_line_that_always_fails_costs_one_row(server, tmp_path, name):
     assert (row["status"], len(server.batches), summary_of(tmp_path)["spent_usd"]) == ("error", 10, 0)
 
 
+@pytest.mark.quick_cases(name=BATCHING)
 @pytest.mark.parametrize("name", OF_ANY_LENGTH)
 async def test_an_upload_whose_answer_was_lost_is_deleted_too(server, tmp_path, name):
     server.inject("upload", "reset", after=True, skip=name == GEMINI)
@@ -236,6 +240,7 @@ async def test_results_that_cannot_be_fetched_are_neither_deleted_nor_bought_aga
     assert sizes(server) == [4, 2]
 
 
+@pytest.mark.quick_cases(name=BATCHING)
 @pytest.mark.parametrize("name", OF_ANY_LENGTH)
 async def test_an_unreadable_listing_proves_nothing(server, tmp_path, name):
     server.inject("create", "reset", after=True)

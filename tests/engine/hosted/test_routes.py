@@ -55,6 +55,7 @@ def conversation(turns):
     return replace(ONE_REPLY, solve=solve)
 
 
+@pytest.mark.quick_cases(name=BATCHING)
 @pytest.mark.parametrize(("name", "route"), [(name, route) for name in ROUTES for route in ROUTES[name]])
 async def test_flare_cells_complete_and_the_books_equal_the_bill(server, tmp_path, monkeypatch, name, route):
     monkeypatch.setitem(models.PLAIN.routes, "batch", models.PLAIN.routes["live"])  # No discount is known for it.
