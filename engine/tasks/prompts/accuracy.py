@@ -101,8 +101,9 @@ def _caveats(cell: Mapping[str, Any]) -> Iterator[str]:
     if unscored:
         yield f"That leaves out {unscored:,} of {counted(cell['questions'], 'question')}, which lack a reply."
     if cell["unintelligible"]:
-        yield f"No single answer could be read in {counted(cell['unintelligible'], 'reply', 'replies')}."
-    if cell["sample_accuracy"] == 0:
+        unread = counted(cell["unintelligible"], "reply", "replies")
+        yield f"No single answer could be read in {unread}, so accuracy may be higher. Ask for a last line `Answer: X`."
+    if cell["sample_accuracy"] == 0 and cell["unintelligible"] < cell["samples"]:
         yield "No reply is right. Check that `predicted` and `gold` have one form: the letter B is not the index 1."
 
 

@@ -434,3 +434,11 @@ def test_a_pattern_that_would_fill_the_memory_is_refused(tmp_path, pattern):
 def test_a_quantity_of_the_asking_sentence_may_stand_beside_the_answer(reply, answer):
     question = "A pen costs 5 times as much as an eraser. How much will 8 pens cost?"
     assert answer_without_pattern(reply, ["12"], question=question, is_cut_off=False) == answer
+
+
+def test_replies_that_are_all_unread_suggest_a_format_and_not_the_forms(tmp_path, capfd):
+    scored(tmp_path, [("It may be 2 or 3.", "2")])
+    invoke("status", tmp_path)
+    summary = " ".join(capfd.readouterr().out.split())
+    assert "Ask for a last line" in summary
+    assert "No reply is right." not in summary
