@@ -18,7 +18,7 @@ from .parsing.checks import check_reply
 from .parsing.choices import NO_SCORES
 from .plan import Plan
 from .reply import Reply
-from .request import Request
+from .request import Request, require_request
 from .store.records import overflowed_keys
 
 _MAX_UNSCORED_REPLIES = 3
@@ -67,10 +67,12 @@ class Model(ABC):
         Raises:
             RequestError: This request failed. Nothing is stored, so asking again tries again.
             FatalError: Every request would fail.
+            TypeError: `request` is not a `Request`.
 
         Example:
             reply = await model.complete(Request("What is the capital of Peru?", max_tokens=10))
         """
+        require_request(request)
         key = self._stored.key_of(request)
         if key not in self._in_flight:
             stored = self._stored.reply_to(request, key)

@@ -13,7 +13,7 @@ from .parsing.answers import strip_reasoning
 from .parsing.checks import check_reply
 from .parsing.choices import scored
 from .reply import Reply
-from .request import TYPICAL_TOKENS, Request
+from .request import TYPICAL_TOKENS, Request, require_request
 from .solving import Record, solve
 from .spec import Job
 from .store.records import StoredReplies
@@ -198,6 +198,7 @@ class Planner:
         return longest
 
     async def complete(self, request: Request) -> Reply:
+        require_request(request)
         key = self._stored.key_of(request)
         stored = self._stored.reply_to(request, key)
         if stored:

@@ -329,3 +329,9 @@ def unwrapped_schema(given: str) -> tuple[str, str | None]:
     if options == DEFAULT_SCHEMA_OPTIONS:
         return schema, None
     return schema, canonical_json(options)
+
+
+def require_request(given: object) -> None:
+    """Raise TypeError if a program gave `complete` something other than a `Request`, such as a prompt's text."""
+    if not isinstance(given, Request):
+        raise TypeError(f"`complete` takes a Request, not {given!r:.40}; write complete(Request(prompt)).")

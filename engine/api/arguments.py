@@ -34,6 +34,8 @@ FolderName = str | os.PathLike[str]
 
 _TABLE_OPTIONS = PromptOptions.declared().keys() - {"json_schema", "endpoint"}
 """The options of `fanshot run` that `Request` lacks. With any of them, a list of prompts is read as a table."""
+_LIST_SETTINGS = ("choices", "sample")
+"""The keywords of `Request` that a table's rows cannot have."""
 
 
 def named_study_command(model: OneOrMoreModels, name: str, out: FolderName, keywords: Mapping[str, Any]) -> Command:
@@ -75,6 +77,18 @@ def own_study_command(
     return Command(task, {}, {}, _as_models(model), local_path(out), run_options)
 
 
+def table_command(model: OneOrMoreModels, table: Any, out: FolderName, keywords: Mapping[str, Any]) -> Command:
+    """Return the command for a table of prompts. The keywords are `fanshot run`'s and the run's."""
+    table_keywords = dict(keywords)
+    for setting in _LIST_SETTINGS:
+        if table_keywords.pop(setting, None) is not None:
+            raise UsageError(
+                f"`{setting}` does not go with a table, or with an option such as `system`, `template` or `gold`; "
+                "give a list in which each prompt is its whole text, or a list of messages."
+            )
+    return named_study_command(model, ONE_REPLY.name, out, {**table_keywords, "file": table})
+
+
 def listed_prompts_command(
     model: OneOrMoreModels, prompts: Iterable[Prompt], out: FolderName, keywords: Mapping[str, Any]
 ) -> Command:
@@ -86,7 +100,7 @@ def listed_prompts_command(
 
     if keywords.keys() & _TABLE_OPTIONS:
         table = Frame.of([_as_row(prompt) for prompt in prompts], "prompts")
-        return named_study_command(model, ONE_REPLY.name, out, {**keywords, "file": table})
+        return table_command(model, table, out, keywords)
 
     settings = dict(keywords)
     run_values = {keyword: settings.pop(keyword) for keyword in RunOptions.declared() if keyword in keywords}

@@ -14,7 +14,7 @@ from ..options import RunKeywords
 from ..sampling import CommonSamplingKeywords, SamplingKeywords
 from ..store.folder import RunFolder
 from ..store.paths import local_path
-from ..study import ONE_REPLY, Item, Study
+from ..study import Item, Study
 from ..tables.frames import Frame, is_frame
 from ..tasks.classify.options import ClassifyKeywords
 from ..tasks.prompts.task import PromptKeywords
@@ -27,6 +27,7 @@ from .arguments import (
     listed_prompts_command,
     named_study_command,
     own_study_command,
+    table_command,
 )
 from .background import await_call
 from .carrying_out import carry_out, refuse_endless_wait, stream_rows
@@ -52,7 +53,7 @@ Prompts: TypeAlias = Iterable[Prompt] | Iterable[Mapping[str, Any]] | TableLike
 
 
 class RunPromptsKeywords(RunKeywords, SamplingKeywords, PromptKeywords, total=False):
-    """The keywords of `run_prompts`. `choices` and `sample` go only with a list of prompts."""
+    """The keywords of `run_prompts`. `choices` and `sample` need a list, and no option such as `system`."""
 
     choices: Iterable[str] | None
     sample: int | None
@@ -375,7 +376,7 @@ def open_run(path: FolderName) -> Run:
 
 def _prompts_command(model: OneOrMoreModels, prompts: Any, out: FolderName, keywords: Mapping[str, Any]) -> Command:
     if isinstance(prompts, Path | Run) or is_frame(prompts):
-        return named_study_command(model, ONE_REPLY.name, out, {**keywords, "file": _as_table(prompts, "prompts")})
+        return table_command(model, _as_table(prompts, "prompts"), out, keywords)
     return listed_prompts_command(model, prompts, out, keywords)
 
 

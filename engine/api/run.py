@@ -294,6 +294,11 @@ class Run:
                 f"A Python program sent the batches in {self.path}; run it again to collect them, "
                 "or cancel them at the provider by the ids that `fanshot status` shows."
             )
+        if manifest and manifest.study is None and self._folder.journal.is_dir():
+            raise UsageError(
+                f"No run is recorded in {self.path}, which has served only an Engine's direct calls. "
+                "Repeat those calls to get their stored replies."
+            )
         if manifest is None or manifest.study is None:
             raise UsageError(f"No run is recorded in {self.path}; check the path, or repeat the original command.")
 

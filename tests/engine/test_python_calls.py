@@ -108,3 +108,22 @@ def test_a_warning_counts_the_rows_with_no_answer(tmp_path, caplog):
     run_prompts(load("scripted:toy"), ["a"], out=tmp_path / "whole")
     warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert warnings == ["No answer in 2 of 3 rows: 2 error. The first reason: ValueError: asked to fail"] * 2
+
+
+@pytest.mark.parametrize("setting", [{"choices": ["Yes", "No"]}, {"sample": 1}])
+@pytest.mark.parametrize(("prompts", "options"), [(["a"], {"system": "Be brief."}), (pa.table({"prompt": ["a"]}), {})])
+def test_a_setting_that_needs_a_plain_list_says_so(tmp_path, prompts, options, setting):
+    with pytest.raises(UsageError, match="does not go with a table, or with an option such as `system`"):
+        run_prompts(Scripted(), prompts, out=tmp_path, **options, **setting)
+    table = run_prompts(Scripted(), prompts, out=tmp_path, **options, **dict.fromkeys(setting))
+    assert table["status"].to_pylist() == ["ok"]
+
+
+async def test_mistakes_with_an_engine_are_named(tmp_path):
+    async with Engine(tmp_path) as engine:
+        model = engine.model(Scripted())
+        with pytest.raises(TypeError, match="takes a Request, not 'Hi'"):
+            await model.complete("Hi")
+        await model.complete(Request("Hi"))
+    with pytest.raises(UsageError, match="only an Engine's direct calls"):
+        open_run(tmp_path).results()
