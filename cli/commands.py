@@ -80,7 +80,8 @@ RESUME_OPTIONS = {**_RESUMABLE_MODEL_OPTIONS, **RUN_OPTIONS, **_ResumeOptions.de
 def resume(values: dict[str, Any]) -> None:
     """Carry on with a run, collecting its batches and asking only what it has not stored.
 
-    It needs neither the input files nor the original options. Options given here replace the recorded ones.
+    It needs neither the input files nor the options that shape the requests. Options given here replace the recorded
+    ones. -o, --shard, --concurrency and --no-wait are not recorded, so give those again if you want them.
     To change what is asked, such as --max-tokens, repeat the original command with the new value.
 
     \b

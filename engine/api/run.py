@@ -130,7 +130,9 @@ class Run:
     @overload
     def resume(self, *, dry_run: bool, **keywords: Unpack[ResumeKeywords]) -> pa.Table | dict[str, Any]: ...
     def resume(self, *, dry_run: bool = False, **keywords: Unpack[ResumeKeywords]) -> pa.Table | dict[str, Any]:
-        """Ask what is not stored yet. This needs neither the input files nor the original options.
+        """Ask what is not stored yet. This needs neither the input files nor the options that shape the requests.
+
+        The folder does not record `output`, `shard`, `concurrency` or `wait`, so give those again if you want them.
 
         Args:
             dry_run: If true, return the plan, and ask and write nothing.

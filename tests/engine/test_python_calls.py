@@ -127,3 +127,13 @@ async def test_mistakes_with_an_engine_are_named(tmp_path):
         await model.complete(Request("Hi"))
     with pytest.raises(UsageError, match="only an Engine's direct calls"):
         open_run(tmp_path).results()
+
+
+def test_a_resume_exports_only_if_it_is_given_the_file_again(tiny, tmp_path):
+    exported = tmp_path / "rows.csv"
+    run_prompts(load(f"hf:{tiny()}"), ["Hi"], out=tmp_path / "run", max_tokens=2, output=exported)
+    exported.unlink()
+    open_run(tmp_path / "run").resume()
+    assert not exported.exists()
+    open_run(tmp_path / "run").resume(output=exported)
+    assert exported.exists()
