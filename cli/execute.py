@@ -70,7 +70,7 @@ def execute(spec: RunSpec, *, as_json: bool) -> None:
             show_plan(plan)
         return
 
-    resume = resume_command(spec.folder.path, options.shard)
+    resume = resume_command(spec.folder.path, options.shard, options.output)
     outcome = run_specs([spec], resume)
     [run] = outcome.runs
     [summary] = outcome.summaries

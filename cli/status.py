@@ -60,10 +60,13 @@ def has_no_answer(summary: Summary) -> bool:
     return summary["rows"] > 0 and answers == 0 and not summary["pending"]
 
 
-def resume_command(folder: Path | str, shard: Shard | str | None = None) -> str:
+def resume_command(folder: Path | str, shard: Shard | str | None = None, output: Path | None = None) -> str:
+    """Return the command that carries a run on, with the options that its folder does not record."""
     command = f"fanshot resume {shlex.quote(str(folder))}"
     if shard:
         command += f" --shard {shard}"
+    if output:
+        command += f" --output {shlex.quote(str(output))}"
     return command
 
 

@@ -174,6 +174,8 @@ def _as_request(prompt: Prompt, settings: Mapping[str, Any]) -> Request:
         return prompt
     if isinstance(prompt, str):
         return Request(prompt, **settings)
+    if isinstance(prompt, Mapping):
+        raise TypeError("it is one dict; put a conversation's messages in a list of their own, or give a template")
     if isinstance(prompt, Iterable):
         return Request(read_listed_messages(prompt), **settings)
     raise TypeError(f"it is {prompt!r:.40}")

@@ -137,3 +137,8 @@ def test_a_resume_exports_only_if_it_is_given_the_file_again(tiny, tmp_path):
     assert not exported.exists()
     open_run(tmp_path / "run").resume(output=exported)
     assert exported.exists()
+
+
+def test_a_conversation_that_is_not_in_a_list_of_prompts_is_named(tmp_path):
+    with pytest.raises(UsageError, match="in a list of their own"):
+        run_prompts(Scripted(), [{"role": "user", "content": "Hi"}], out=tmp_path)
