@@ -32,6 +32,7 @@ def rows():
     return grouped(10, 1000, 1100)
 
 
+@pytest.mark.quick_cases(name=[HAIKU])
 @pytest.mark.parametrize(("name", "route"), [(LUNA, "auto"), (HAIKU, "batch")])
 async def test_each_mistake_costs_a_few_calls_of_ten_thousand_rows(server, tmp_path, rows, name, route):
     price = {"price": [0.1, 0.01, 0.5]}
@@ -64,7 +65,8 @@ async def test_so_it_does_in_the_middle_of_a_run(server, tmp_path):
     with pytest.raises(UsageError, match="Your region"):
         await run(tmp_path, LUNA, short(2000), concurrency=8)
     assert statuses(rows_in(tmp_path))["ok"] == 30
-    assert len(server.calls) <= 30 + 2 * 8 + 4
+    # Each of the 8 answers that may still be in flight can end a streak of 4 rejections.
+    assert len(server.calls) <= 30 + 8 * 4 + 8 + 4
 
 
 @pytest.mark.parametrize("name", BATCHING)
