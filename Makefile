@@ -36,7 +36,7 @@ lint: install
 	for folder in $(SOURCES); do ln -sfn ../../../$$folder build/types/fanshot/$$folder; done
 	ln -sf ../../../fanshot/__init__.py build/types/fanshot/
 	MYPYPATH=build/types $(BIN)/mypy --strict -p fanshot
-	PYTHONPATH=build/types $(BIN)/lint-imports
+	cd build/types && $(abspath $(BIN))/lint-imports $(abspath pyproject.toml)
 
 format: install
 	$(BIN)/ruff format .

@@ -16,7 +16,7 @@ from ...engine.spec import Job
 from ...engine.tasks.options import Encoding, split_lists
 from ...engine.tasks.task import Command, Dataset, JobInputs, Judge, Task
 from ...engine.wording import counted
-from .coding.command import codes
+from .codes_command import codes
 from .coding.judge import judge_items
 from .design import Design
 from .files import write_puzzles

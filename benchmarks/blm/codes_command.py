@@ -7,14 +7,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ....engine.api.functions import open_run
-from ....engine.errors import UsageError
-from ....engine.report.terminal import Line
-from ....engine.tasks.options import Encoding
-from ....engine.wording import counted
-from ..study import STUDY
-from .explanations import Explanation, explanations_in
-from .sheets import coder_of, read_sheet, store_codes, write_blank_sheet
+from ...engine.api.functions import open_run
+from ...engine.errors import UsageError
+from ...engine.report.terminal import Line
+from ...engine.tasks.options import Encoding
+from ...engine.wording import counted
+from .coding.explanations import Explanation, explanations_in
+from .coding.sheets import coder_of, read_sheet, store_codes, write_blank_sheet
+from .study import STUDY
 
 log = logging.getLogger(__name__)
 
