@@ -37,9 +37,10 @@ class Message:
     """The names of the fields that it was written with, and that no model reads."""
 
     def __post_init__(self) -> None:
-        if not self.parts:
+        parts = self.parts
+        if not parts:
             raise ValueError("a message's role and content must be text")
-        for text in (self.role, *self.parts):
+        for text in (self.role, *parts):
             if not isinstance(text, str):
                 raise ValueError("a message's role and content must be text")
             if not text.isascii():

@@ -85,12 +85,13 @@ def row_messages(cells: Mapping[str, Any]) -> list[Message]:
     """Return the conversation in whichever of the `PROMPT_COLUMNS` the row fills."""
     prompt = cells.get("prompt")
     messages = cells.get("messages")
-    if not is_blank(prompt) and not is_blank(messages):
+    has_prompt = not is_blank(prompt)
+    if has_prompt and not is_blank(messages):
         raise ValueError('it has both "prompt" and "messages"; keep one')
 
     if isinstance(prompt, list) and any(isinstance(turn, dict) for turn in prompt):  # As in trl's data sets.
         return _read_messages(prompt)
-    if not is_blank(prompt):
+    if has_prompt:
         return [Message("user", _read_text(prompt, '"prompt"'))]
     if not is_blank(messages):
         return _read_messages(messages)
@@ -207,7 +208,10 @@ def parse_if_text(cell: Any) -> Any:
 
 def row_settings(cells: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that the row's cells give. An empty cell gives none, so the command's setting applies."""
-    settings = {}
+    settings: dict[str, Any] = {}
+    if SETTING_READERS.keys().isdisjoint(cells):  # Most tables have no such column.
+        return settings
+
     for name, read in SETTING_READERS.items():
         cell = cells.get(name)
         if cell is None or cell == "":
