@@ -13,6 +13,7 @@ from .. import kept_weights
 from ..backend import Backend
 from ..engine import Engine
 from ..events import Event, ItemDone, Listener, ignore, progress_bar
+from ..report.groups import counts
 from ..runner import Runner
 from ..spec import Job, RunSpec
 from ..threads import LoopThread, run_to_end
@@ -97,8 +98,7 @@ def _warn_of_unanswered_rows(results: pa.Table) -> None:
     unanswered = results.select(["status", "error"]).filter(pc.field("status") != "ok")
     if len(unanswered) == 0:
         return
-    counts = pc.value_counts(unanswered["status"]).to_pylist()
-    by_status = ", ".join(f"{entry['counts']:,} {entry['values']}" for entry in counts)
+    by_status = ", ".join(f"{rows:,} {status}" for status, rows in counts(unanswered["status"]).items())
     warning = f"No answer in {len(unanswered):,} of {counted(len(results), 'row')}: {by_status}."
     reasons = unanswered["error"].drop_null()
     if len(reasons):
