@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ FixedForward = Callable[[StepShape, Tensor], Tensor]
 
 _CHECKS_BEFORE_TRUST = 2
 _MAX_GRAPHS = 64
+_STEPS_BEFORE_OWN_GRAPH = 32
+"""How often a shape is padded to a larger one's graph. A batch that drains passes through many shapes only briefly."""
 _CAPTURE_LOCK = threading.Lock()
 """PyTorch captures one graph at a time in a process, and each GPU has a thread."""
 
@@ -45,9 +48,20 @@ class CudaGraphs:
     def __init__(self, forward: FixedForward) -> None:
         self._forward = forward
         self._graphs: dict[StepShape, _Graph] = {}
+        self._steps_of_shape: Counter[StepShape] = Counter()
         self._has_failed = False
         self._memory_pool: Any = None
         self._stream: Any = None
+
+    def choose_shape(self, needed: StepShape) -> StepShape:
+        """Return the shape to pad a step to. A rare shape takes the smallest graph that holds it, to save a capture."""
+        if needed in self._graphs:
+            return needed
+
+        self._steps_of_shape[needed] += 1
+        if self._steps_of_shape[needed] > _STEPS_BEFORE_OWN_GRAPH and len(self._graphs) < _MAX_GRAPHS:
+            return needed
+        return min((shape for shape in self._graphs if shape.holds(needed)), default=needed)
 
     def __call__(self, shape: StepShape, table: Tensor) -> Tensor:
         with torch.cuda.device_of(table):  # A capture watches the current device.

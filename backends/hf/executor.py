@@ -4,8 +4,8 @@ Queueing a step and reading its results are separate, so that a GPU can have the
 last. The tokens that the last step sampled then reach the next one without leaving the device.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 from ..local.choice_tree import Node
 from .layout import Chunk
 from .model_runner import ModelRunner, UnreadTokens
-from .running import RunningSequence, ScoringSequence
+from .running import RunningSequence, ScoringSequence, decode_contexts
 from .sampler import Sampler
 from .sequence import Sequence
 from .transfers import HostCopy, to_host
@@ -37,14 +37,14 @@ class ScheduledTokens(NamedTuple):
 class _StepResults:
     """What a step gave, on its way from the device."""
 
-    running: list[RunningSequence] = field(default_factory=list)
-    """The sequences that got logits. Those that generate come first."""
-    generating: list[Sequence] = field(default_factory=list)
+    running: list[RunningSequence]
+    """The sequence of each row of logits. Those that generate come first."""
+    generating: list[Sequence]
+    nodes: list[tuple[Sequence, Node]]
+    """The trie nodes that were scored."""
     tokens: Tensor | None = None
     """The token that each generating sequence sampled, on the device."""
     tokens_on_host: HostCopy | None = None
-    nodes: list[tuple[Sequence, Node]] = field(default_factory=list)
-    """The trie nodes that were scored."""
     logprobs_on_host: HostCopy | None = None
 
 
@@ -62,16 +62,28 @@ class Executor:
         If memory runs out, the batch's tokens can be submitted again.
 
         Args:
-            batch: The step's tokens, with those of generating sequences first. It may be empty.
+            batch: The step's tokens, with those of generating sequences first.
             check_stop: Is called before each layer, and raises to abandon the step.
         """
-        if not batch:
-            self.read_results()
-            return
-
         logits = self._run_model(batch, check_stop)  # (logit rows, vocabulary)
         self.read_results()  # Sampling depends on each sequence's output so far.
-        self._unread = self._sample(batch, logits)
+
+        generating = []
+        nodes = []
+        for scheduled in batch:
+            running = scheduled.running
+            if isinstance(running, ScoringSequence):
+                nodes += [(running, node) for node in running.next_nodes(scheduled.logit_rows)]
+            elif scheduled.logit_rows:  # Otherwise its prefill goes on in the next step.
+                generating.append(running)
+        self._unread = self._sample(generating, nodes, logits)
+
+    def submit_decode(self, batch: list[RunningSequence]) -> None:
+        """Do as `submit` does for one token of each sequence, in a step of a fixed shape."""
+        token_ids = [running.last_output_token() for running in batch]
+        logits = self._runner.decode(decode_contexts(batch), token_ids, self._unread_tokens(enumerate(batch)))
+        self.read_results()
+        self._unread = self._sample(batch, [], logits)
 
     def read_results(self) -> None:
         """Wait for the last step's results if they are unread, and add them to their sequences."""
@@ -90,38 +102,44 @@ class Executor:
     def _run_model(self, batch: list[ScheduledTokens], check_stop: Callable[[], None]) -> Tensor:
         token_ids: list[int] = []
         chunks: list[Chunk] = []
-        unread_places: list[tuple[int, int]] = []
+        first_rows = []
         for running, tokens, own_chunks in batch:
-            if running.unread_row is not None and not isinstance(running, ScoringSequence):
-                unread_places.append((len(token_ids), running.unread_row))
+            if not isinstance(running, ScoringSequence):
+                first_rows.append((len(token_ids), running))
             token_ids += tokens
             chunks += own_chunks
-
-        unread_tokens = None
-        if unread_places and self._unread and self._unread.tokens is not None:
-            unread_tokens = UnreadTokens(self._unread.tokens, unread_places)
+        unread_tokens = self._unread_tokens(first_rows)
         return self._runner.run(chunks, token_ids, unread_tokens, batch[0].running.is_long, check_stop)
 
-    def _sample(self, batch: list[ScheduledTokens], logits: Tensor) -> _StepResults:
-        """Queue the sampling and the scoring. No sequence changes until the end, so a failed call can be repeated."""
-        results = _StepResults()
-        for scheduled in batch:
-            running = scheduled.running
-            logit_rows = scheduled.logit_rows
-            if not logit_rows:  # Its prefill goes on in the next step.
-                continue
-            results.running.append(running)
-            if isinstance(running, ScoringSequence):
-                results.nodes += [(running.sequence, node) for node in running.next_nodes(logit_rows)]
-            else:
-                results.generating.append(running.sequence)
+    def _unread_tokens(self, first_rows: Iterable[tuple[int, RunningSequence]]) -> UnreadTokens | None:
+        """Return the tokens that a step needs from the last one, given each generating sequence's first row in it."""
+        if self._unread is None or self._unread.tokens is None:
+            return None
 
-        generating_rows = len(results.generating)
-        if results.nodes:
-            logprobs = self._sampler.branch_logprobs(results.nodes, logits[generating_rows:])
+        rows = []
+        indices = []
+        for row, running in first_rows:
+            if running.unread_row is not None:
+                rows.append(row)
+                indices.append(running.unread_row)
+        if not rows:
+            return None
+        return UnreadTokens(self._unread.tokens, rows, indices)
+
+    def _sample(
+        self, generating: list[RunningSequence], nodes: list[tuple[ScoringSequence, Node]], logits: Tensor
+    ) -> _StepResults:
+        """Queue the sampling and the scoring. No sequence changes until the end, so a failed call can be repeated."""
+        results = _StepResults(
+            running=[*generating, *(running for running, _ in nodes)],
+            generating=[running.sequence for running in generating],
+            nodes=[(running.sequence, node) for running, node in nodes],
+        )
+        if nodes:
+            logprobs = self._sampler.branch_logprobs(results.nodes, logits[len(generating) :])
             results.logprobs_on_host = to_host(logprobs)
-        if results.generating:
-            results.tokens = self._sampler.choose(results.generating, logits[:generating_rows])
+        if generating:
+            results.tokens = self._sampler.choose(results.generating, logits[: len(generating)])
             results.tokens_on_host = to_host(results.tokens)
 
         for row, running in enumerate(results.running):

@@ -24,7 +24,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .layout import TILE_FIELDS, AttentionOptions, Block, Chunk, readers_of, tiles_of
+from .contexts import Contexts, Integers, Pieces, cut_into_pieces, enumerate_members
+from .layout import TILE_FIELDS, AttentionOptions, Chunk, cut_into_tiles
 
 if TYPE_CHECKING:
     from .triton_kernels.launchers import GpuKernels
@@ -52,60 +53,86 @@ class StepShape(NamedTuple):
         entries = self.rows * self.parts
         return [self.rows, self.rows, self.rows, entries, entries, self.tiles * TILE_FIELDS]
 
+    def holds(self, other: "StepShape") -> bool:
+        """Return whether a step of the other shape can be padded to this one."""
+        return self.rows >= other.rows and self.parts >= other.parts and self.tiles >= other.tiles
+
+
+class DecodePlan:
+    """Which entries of a step that only decodes read which keys. It is cheap enough to be made at every step."""
+
+    def __init__(self, contexts: Contexts, group: int, shared_reads: bool = True) -> None:
+        """Plan a step.
+
+        Args:
+            contexts: What each sequence attends to. Its last extent ends with the token that this step computes.
+            group: The number of query heads for each key head.
+            shared_reads: Whether the sequences that share a prefix read it together.
+        """
+        parts, entry_rows = _cut_into_parts(cut_into_pieces(contexts, shared_reads))
+        self._entry_rows = entry_rows
+        self._tiles = cut_into_tiles(parts, group)
+        self._parts_per_row = np.bincount(entry_rows)  # (sequences,)
+        self._own_extents = contexts.extents[contexts.last_extents]
+
+        sequences = len(self._own_extents)
+        rows = min(_padded_size(sequences), math.ceil(sequences / _ROW_MULTIPLE) * _ROW_MULTIPLE)
+        self.shape = StepShape(rows, _padded_size(self._parts_per_row.max()), _padded_size(len(self._tiles)))
+        """The smallest shape that holds the step."""
+
+    def table(self, shape: StepShape, tokens: Sequence[int], spare_slot: int) -> NDArray[np.int32]:
+        """Return the step's table in any shape that holds it.
+
+        Padding rows attend to nothing, and store their keys and values in `spare_slot`.
+        """
+        row_entries = np.full((len(tokens), shape.parts), -1)
+        is_used = np.arange(shape.parts) < self._parts_per_row[:, None]
+        row_entries[is_used] = self._entry_rows.astype(np.int16).argsort(kind="stable")  # 16 bits are sorted by radix.
+        own_slots, own_positions, own_lengths = self._own_extents.T
+
+        # Each section's values, and what it is padded with
+        sections: list[tuple[Sequence[int] | NDArray[np.integer], int]] = [
+            (tokens, 0),
+            (own_positions + own_lengths - 1, 0),
+            (own_slots + own_lengths - 1, spare_slot),
+            (self._entry_rows, 0),
+            (row_entries.ravel(), -1),
+            (self._tiles.ravel(), 0),
+        ]
+        paddings = np.array([padding for _, padding in sections], np.int32)
+        table = np.repeat(paddings, shape.section_lengths)
+        start = 0
+        for (values, _), length in zip(sections, shape.section_lengths, strict=True):
+            table[start : start + len(values)] = values
+            start += length
+        return table
+
 
 def plan_step(
     chunks: Sequence[Chunk], tokens: Sequence[int], spare_slot: int, group: int
 ) -> tuple[StepShape, NDArray[np.int32]]:
-    """Return the shape and the table of a step that only decodes.
-
-    Args:
-        chunks: One chunk of one token for each sequence.
-        tokens: Those tokens.
-        spare_slot: Where padding rows store their keys and values. They attend to nothing.
-        group: The number of query heads for each key head.
-    """
-    blocks, entry_rows = _cut_into_parts(chunks)
-    tiles = tiles_of(blocks, group)
-    parts_per_row = np.bincount(entry_rows)  # (chunks,)
-
-    rows_in_multiples = math.ceil(len(chunks) / _ROW_MULTIPLE) * _ROW_MULTIPLE
-    rows = min(_padded_size(len(chunks)), rows_in_multiples)
-    shape = StepShape(rows, _padded_size(parts_per_row.max()), _padded_size(len(tiles)))
-
-    row_entries = np.full((len(chunks), shape.parts), -1)
-    is_used = np.arange(shape.parts) < parts_per_row[:, None]
-    row_entries[is_used] = np.argsort(entry_rows, kind="stable")
-
-    # Each section's values, and what it is padded with
-    sections: list[tuple[Sequence[int] | NDArray[np.integer], int]] = [
-        (tokens, 0),
-        ([chunk.new.position for chunk in chunks], 0),
-        ([chunk.new.slot for chunk in chunks], spare_slot),
-        (entry_rows, 0),
-        (row_entries.ravel(), -1),
-        (tiles.ravel(), 0),
-    ]
-    paddings = np.array([padding for _, padding in sections], np.int32)
-    table = np.repeat(paddings, shape.section_lengths)
-    start = 0
-    for (values, _), length in zip(sections, shape.section_lengths, strict=True):
-        table[start : start + len(values)] = values
-        start += length
-    return shape, table
+    """Return the smallest shape for chunks of one token each, and their table in it."""
+    plan = DecodePlan(Contexts.of([chunk.context for chunk in chunks]), group)
+    return plan.shape, plan.table(plan.shape, tokens, spare_slot)
 
 
-def _cut_into_parts(chunks: Sequence[Chunk]) -> tuple[list[Block], list[int]]:
-    """Return a block for each part, and the row of each entry. A block's queries are a range of the entries."""
-    blocks = []
-    entry_rows: list[int] = []
-    for (slot, position, length), readers in readers_of(chunks):
-        part_keys = max(PART_KEYS, math.ceil(length / _MAX_PARTS))
-        for start in range(0, length, part_keys):
-            entries = slice(len(entry_rows), len(entry_rows) + len(readers))
-            keys = slice(slot + start, slot + min(start + part_keys, length))
-            blocks.append(Block(entries, keys, position + start))
-            entry_rows += readers
-    return blocks, entry_rows
+def _cut_into_parts(pieces: Pieces) -> tuple[Integers, Integers]:
+    """Return the parts as tiles of any size, whose queries are ranges of the entries, and the row of each entry."""
+    part_keys = np.maximum(PART_KEYS, (pieces.lengths + _MAX_PARTS - 1) // _MAX_PARTS)  # (pieces,)
+    piece_of_part, part_numbers = enumerate_members((pieces.lengths + part_keys - 1) // part_keys)
+    full_key_counts = part_keys[piece_of_part]  # (parts,)
+    keys_before = part_numbers * full_key_counts
+
+    entry_counts = pieces.reader_counts[piece_of_part]
+    first_entries = entry_counts.cumsum() - entry_counts
+    first_slots = pieces.slots[piece_of_part] + keys_before
+    key_counts = np.minimum(full_key_counts, pieces.lengths[piece_of_part] - keys_before)
+    first_positions = pieces.positions[piece_of_part] + keys_before
+    parts = np.column_stack([first_entries, entry_counts, first_slots, key_counts, first_positions])
+
+    part_of_entry, entry_numbers = enumerate_members(entry_counts)
+    first_readers = pieces.first_readers[piece_of_part]
+    return parts, pieces.readers[first_readers[part_of_entry] + entry_numbers]
 
 
 def _padded_size(count: int) -> int:

@@ -8,7 +8,7 @@ segment over and extends it, so a history stays contiguous however many turns it
 
 import hashlib
 from array import array
-from bisect import insort
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -66,6 +66,8 @@ class Allocation:
     own: Segment
     history: Extent
     """Where the tokens that it took over from an earlier turn lie now. They must be moved to the start of `own`."""
+    block_hashes: list[bytes]
+    """The hashes of its prompt's whole blocks."""
 
     @property
     def cached_tokens(self) -> int:
@@ -122,7 +124,7 @@ class PrefixCache:
     def release(self, allocation: Allocation, computed: list[int]) -> None:
         """End an allocation. The tokens that it computed, output included, stay cached until they are evicted."""
         own = allocation.own
-        self._register_blocks(own, self._hasher.hash_blocks(computed))
+        self._register_blocks(own, _extend_hashes(allocation.block_hashes, computed))
         own.tokens = computed[own.position :]
 
         used_slots = len(own.tokens)
@@ -144,7 +146,7 @@ class PrefixCache:
             own = Segment(slot=0, position=sum(extent.length for _, extent in shared))
 
         history = own.extent(own.position, _matched_end(own, prompt))
-        return Allocation(shared, own, history)
+        return Allocation(shared, own, history, block_hashes)
 
     def _match(self, block_hashes: list[bytes]) -> SharedPrefix:
         """Return the longest cached prefix of these blocks."""
@@ -250,20 +252,24 @@ class _BlockHasher:
     def hash_blocks(self, tokens: list[int]) -> list[bytes]:
         """Return, for each whole block, a hash of all the tokens up to its end."""
         known_blocks = common_length(self._last_tokens, tokens) // BLOCK_TOKENS
-        hashes = self._last_hashes[:known_blocks]
-        digest = b""
-        if hashes:
-            digest = hashes[-1]
-
-        new_tokens = array("i", tokens[len(hashes) * BLOCK_TOKENS :])
-        for stop in range(BLOCK_TOKENS, len(new_tokens) + 1, BLOCK_TOKENS):
-            block = new_tokens[stop - BLOCK_TOKENS : stop].tobytes()
-            digest = hashlib.blake2b(digest + block, digest_size=16).digest()
-            hashes.append(digest)
-
+        self._last_hashes = _extend_hashes(self._last_hashes[:known_blocks], tokens)
         self._last_tokens = tokens
-        self._last_hashes = hashes
-        return hashes
+        return self._last_hashes
+
+
+def _extend_hashes(known_hashes: list[bytes], tokens: list[int]) -> list[bytes]:
+    """Return the hashes of all the whole blocks of `tokens`, given those of its first blocks."""
+    hashes = list(known_hashes)
+    digest = b""
+    if hashes:
+        digest = hashes[-1]
+
+    new_tokens = array("i", tokens[len(hashes) * BLOCK_TOKENS :])
+    for stop in range(BLOCK_TOKENS, len(new_tokens) + 1, BLOCK_TOKENS):
+        block = new_tokens[stop - BLOCK_TOKENS : stop].tobytes()
+        digest = hashlib.blake2b(digest + block, digest_size=16).digest()
+        hashes.append(digest)
+    return hashes
 
 
 class _FreeSlots:
@@ -298,13 +304,12 @@ class _FreeSlots:
         """Mark slots as free, and join them to the ranges that they touch."""
         if length == 0:
             return
-        insort(self._ranges, (slot, slot + length))
-
-        joined = self._ranges[:1]
-        for start, stop in self._ranges[1:]:
-            last_start, last_stop = joined[-1]
-            if last_stop == start:
-                joined[-1] = (last_start, stop)
-            else:
-                joined.append((start, stop))
-        self._ranges = joined
+        start = slot
+        stop = slot + length
+        index = bisect_left(self._ranges, (start, stop))
+        if index < len(self._ranges) and self._ranges[index][0] == stop:
+            _, stop = self._ranges.pop(index)
+        if index > 0 and self._ranges[index - 1][1] == start:
+            index -= 1
+            start, _ = self._ranges.pop(index)
+        self._ranges.insert(index, (start, stop))

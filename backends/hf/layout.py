@@ -7,7 +7,6 @@ For example, 50 sequences that decode after one prefix give two levels. The firs
 prefix's slots. The second has 50 blocks, each of one query and that sequence's own slots.
 """
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,10 +19,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .contexts import Contexts, Integers, cut_into_pieces, enumerate_members
 from .kv_cache import Extent
 from .transfers import to_device
 
-Integers = NDArray[np.int64]
 TILE_FIELDS = 5
 """A tile is five numbers: its first query, its queries, its first key's slot, its keys and its first key's position."""
 
@@ -51,8 +50,6 @@ class Chunk:
     length: int
     outputs: int = 1
     """How many of its last tokens give logits."""
-    reads_alone: bool = False
-    """Whether it reads a shared prefix for itself, as paged attention would. Benchmarks measure what that costs."""
 
     @property
     def new(self) -> Extent:
@@ -62,7 +59,17 @@ class Chunk:
     def outputs_only(self) -> "Chunk":
         """Return the chunk of the tokens that give logits, as if its other tokens were already computed."""
         own = self.own._replace(length=self.own.length + self.length - self.outputs)
-        return Chunk(self.shared, own, self.outputs, self.outputs, self.reads_alone)
+        return Chunk(self.shared, own, self.outputs, self.outputs)
+
+    @property
+    def context(self) -> list[Extent]:
+        """The extents that all its queries see."""
+        own = self.own
+        if self.length == 1:  # A single token sees itself too, and so needs no causal block.
+            own = Extent(own.slot, own.position, own.length + 1)
+        if own.length:
+            return [*self.shared, own]
+        return list(self.shared)
 
 
 @dataclass(frozen=True)
@@ -85,14 +92,25 @@ def tile_queries(group: int) -> int:
 
 def tiles_of(blocks: Iterable[Block], group: int) -> NDArray[np.int32]:
     """Cut blocks into tiles of at most `tile_queries` query vectors, and return them as (tiles, TILE_FIELDS)."""
-    tile_rows = tile_queries(group) // group
-    tiles = []
+    whole_blocks = []
     for block in blocks:
+        query_count = block.queries.stop - block.queries.start
         key_count = block.keys.stop - block.keys.start
-        for first_query in range(block.queries.start, block.queries.stop, tile_rows):
-            query_count = min(tile_rows, block.queries.stop - first_query)
-            tiles.append((first_query, query_count, block.keys.start, key_count, block.position))
-    return np.array(tiles, np.int32)
+        whole_blocks.append((block.queries.start, query_count, block.keys.start, key_count, block.position))
+    return cut_into_tiles(np.array(whole_blocks), group)
+
+
+def cut_into_tiles(blocks: Integers, group: int) -> NDArray[np.int32]:
+    """Do as `tiles_of` does, for blocks that are written as tiles of any size."""
+    tile_rows = tile_queries(group) // group
+    query_counts = blocks[:, 1]
+    block_of_tile, tile_numbers = enumerate_members((query_counts + tile_rows - 1) // tile_rows)
+    queries_before = tile_numbers * tile_rows
+
+    tiles = blocks[block_of_tile]
+    tiles[:, 0] += queries_before
+    tiles[:, 1] = np.minimum(tile_rows, tiles[:, 1] - queries_before)
+    return tiles.astype(np.int32)
 
 
 class BlockBounds(NamedTuple):
@@ -105,7 +123,7 @@ class BlockBounds(NamedTuple):
     max_keys: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Level:
     """Blocks that share no query, and so can go to a kernel in one call. Each form of them is made once a step."""
 
@@ -184,8 +202,10 @@ class _Read(NamedTuple):
 class Layout:
     """The rows of one step, and the levels in which they attend."""
 
-    def __init__(self, chunks: Sequence[Chunk], device: torch.device) -> None:
+    def __init__(self, chunks: Sequence[Chunk], device: torch.device, shared_reads: bool = True) -> None:
+        """Lay the chunks end to end. Without `shared_reads`, each reads a shared prefix for itself."""
         self._chunks = chunks
+        self._shared_reads = shared_reads
         self._device = device
         self._levels_by_window: dict[int | None, list[Level]] = {}
 
@@ -207,7 +227,8 @@ class Layout:
 
     def outputs_only(self) -> "Layout":
         """Return the layout of just the rows that give logits."""
-        return Layout([chunk.outputs_only() for chunk in self._chunks if chunk.outputs], self._device)
+        chunks = [chunk.outputs_only() for chunk in self._chunks if chunk.outputs]
+        return Layout(chunks, self._device, self._shared_reads)
 
     def levels(self, window: int | None) -> list[Level]:
         """Return the step's levels for layers in which a token sees only the last `window` tokens, itself included."""
@@ -228,13 +249,26 @@ class Layout:
         """The reads that need no causal mask, in groups within which no chunk reads twice."""
         reads_by_level: defaultdict[int, list[_Read]] = defaultdict(list)
         next_level_of_chunk = [0] * len(self._chunks)
-        for extent, readers in sorted(readers_of(self._chunks), key=lambda entry: entry[0].position):
+        for extent, readers in self._pieces():
             level = max(next_level_of_chunk[reader] for reader in readers)
             rows = np.concatenate([self._rows_of_chunk[reader] for reader in readers])
             reads_by_level[level].append(_Read(rows, extent))
             for reader in readers:
                 next_level_of_chunk[reader] = level + 1
         return list(reads_by_level.values())
+
+    def _pieces(self) -> list[tuple[Extent, list[int]]]:
+        """Return each piece of the chunks' contexts with the indices of the chunks that read it, by position."""
+        pieces = cut_into_pieces(Contexts.of([chunk.context for chunk in self._chunks]), self._shared_reads)
+        readers = pieces.readers.tolist()
+        table = np.column_stack(pieces[:-1])
+        order = np.lexsort((pieces.readers[pieces.first_readers], pieces.positions))
+
+        extents_and_readers = []
+        for slot, position, length, first_reader, reader_count in table[order].tolist():
+            extent = Extent(slot, position, length)
+            extents_and_readers.append((extent, readers[first_reader : first_reader + reader_count]))
+        return extents_and_readers
 
     def _make_levels(self, reads: list[_Read], window: int | None, *, causal: bool) -> list[Level]:
         """Return up to two levels. The reads that a window cuts get their own, since not every kernel takes them."""
@@ -276,39 +310,3 @@ class Layout:
         if oldest_seen.max() == start:
             return _Read(rows, seen_extent)
         return _Read(rows, seen_extent, hidden_keys=oldest_seen - start)
-
-
-def readers_of(chunks: Sequence[Chunk]) -> list[tuple[Extent, list[int]]]:
-    """Return each extent that is read with no causal mask, and the indices of the chunks that read it.
-
-    Extents are cut wherever the set of their readers changes.
-    """
-    extents_of_chunk = [_unmasked_extents(chunk) for chunk in chunks]
-    boundaries = set()
-    for extents in extents_of_chunk:
-        for slot, _, length in extents:
-            boundaries.add(slot)
-            boundaries.add(slot + length)
-    cuts = sorted(boundaries)
-
-    readers = defaultdict(list)
-    for reader, extents in enumerate(extents_of_chunk):
-        sole_reader = None
-        if chunks[reader].reads_alone:
-            sole_reader = reader
-        for slot, position, length in extents:
-            cuts_within = cuts[bisect_left(cuts, slot) : bisect_left(cuts, slot + length) + 1]
-            for start, stop in pairwise(cuts_within):
-                piece = Extent(start, position + start - slot, stop - start)
-                readers[piece, sole_reader].append(reader)
-    return [(piece, indices) for (piece, _), indices in readers.items()]
-
-
-def _unmasked_extents(chunk: Chunk) -> list[Extent]:
-    """Return the extents that all of a chunk's queries see."""
-    own = chunk.own
-    if chunk.length == 1:  # A single token sees itself too, and so needs no causal block.
-        own = own._replace(length=own.length + 1)
-    if own.length:
-        return [*chunk.shared, own]
-    return list(chunk.shared)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .attention import PackedStep
+from .contexts import Contexts
 from .cuda_graph import CudaGraphs, FixedForward
-from .fixed_step import FixedShapeStep, StepShape, plan_step
+from .fixed_step import DecodePlan, FixedShapeStep, StepShape, plan_step
 from .kernel_check import DECODE_CHUNKS, largest_error, passes_check, step_error
 from .kv_cache import Extent
 from .layout import Chunk, Layout
@@ -49,12 +50,14 @@ class UnreadTokens(NamedTuple):
     """Tokens that the last step sampled, and that only the device knows yet."""
 
     tokens: Tensor
-    places: list[tuple[int, int]]
-    """For each one that this step needs, its row in this step and its index in `tokens`."""
+    rows: list[int]
+    """The rows of this step that need one."""
+    indices: list[int]
+    """The index in `tokens` of the one that each of those rows needs."""
 
     def copy_into(self, step_tokens: Tensor) -> None:
         """Replace the placeholders among a step's tokens. The -1 of a sequence that failed becomes a valid id."""
-        rows, indices = to_device(np.array(self.places).T.copy(), step_tokens.device)
+        rows, indices = to_device(np.array([self.rows, self.indices]), step_tokens.device)
         step_tokens[rows] = self.tokens[indices].clamp(min=0).to(step_tokens.dtype)
 
 
@@ -73,6 +76,11 @@ class ModelRunner:
         if isinstance(model, LlamaDecoder):
             self._head = model.head
             self._fixed_forward = _make_fixed_forward(model, self._kv_cache, tuning)
+
+    @property
+    def has_fixed_steps(self) -> bool:
+        """Whether `decode` can be called."""
+        return self._fixed_forward is not None
 
     def run(
         self,
@@ -95,15 +103,6 @@ class ModelRunner:
             The logits of the chunks' outputs in order, as (outputs, vocabulary).
         """
         model = self.model
-        if not self.tuning.shared_reads:
-            chunks = [replace(chunk, reads_alone=True) for chunk in chunks]
-
-        if self._fixed_forward and all(chunk.length == chunk.outputs == 1 for chunk in chunks):
-            check_stop()
-            shape, table = plan_step(chunks, token_ids, self.slots, model.shape.layers[0].group)
-            states = self._fixed_forward(shape, self._upload_tokens(table, unread))  # (padded rows, width)
-            return self._head(states[: len(chunks)])
-
         short_context = model.short_context
         if is_long and short_context and all(chunk.new.position + chunk.length <= short_context for chunk in chunks):
             # LongRoPE goes by the step's highest position, so a padding row raises that.
@@ -111,9 +110,21 @@ class ModelRunner:
             chunks = [*chunks, padding]
             token_ids = [*token_ids, 0]
 
-        step = PackedStep(Layout(chunks, model.device), model.kernel)
+        step = PackedStep(Layout(chunks, model.device, self.tuning.shared_reads), model.kernel)
         tokens = self._upload_tokens(np.array(token_ids), unread)
         return model.logits(tokens, step, self._kv_cache, check_stop)
+
+    def decode(self, contexts: Contexts, token_ids: list[int], unread: UnreadTokens | None) -> Tensor:
+        """Do as `run` does for one token of each sequence, in a fixed shape. Each context ends with that token."""
+        assert self._fixed_forward
+        plan = DecodePlan(contexts, self.model.shape.layers[0].group, self.tuning.shared_reads)
+        shape = plan.shape
+        if isinstance(self._fixed_forward, CudaGraphs):
+            shape = self._fixed_forward.choose_shape(shape)
+
+        table = plan.table(shape, token_ids, self.slots)
+        states = self._fixed_forward(shape, self._upload_tokens(table, unread))  # (padded rows, width)
+        return self._head(states[: len(token_ids)])
 
     def move_slots(self, source: int, target: int, length: int) -> None:
         """Copy the keys and values of `length` slots from slot `source` on to slot `target` on.

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
 from ..local.choice_tree import Node
+from .contexts import Contexts
 from .kv_cache import Allocation, Extent
 from .layout import Chunk
 from .sequence import Sequence
@@ -27,10 +30,17 @@ class RunningSequence:
         """How many of its tokens are in the KV cache."""
         self.unread_row: int | None = None
         """Its place in the last step's results, until those are read from the device."""
+        self.extents = np.array([*self._shared_extents(), self._own_extent(self.computed_tokens)])
+        """Where its tokens lie, as (extents, 3). The length of the last, which is its own, is not kept up to date."""
 
     @property
     def is_prefilling(self) -> bool:
         return self.computed_tokens < len(self.prompt)
+
+    @property
+    def is_decoding(self) -> bool:
+        """Whether all that it needs of the next step is one more token of its reply."""
+        return self.computed_tokens >= len(self.prompt) and not self.is_used_up
 
     @property
     def is_used_up(self) -> bool:
@@ -44,9 +54,12 @@ class RunningSequence:
         """Return the tokens to compute next: the rest of the prompt in prefill, and the last output token in decode."""
         if self.is_prefilling:
             return self.prompt[self.computed_tokens :]
+        return [self.last_output_token()]
+
+    def last_output_token(self) -> int:
         if self.unread_row is not None:
-            return [0]  # Only the device knows the token yet, and it replaces this placeholder.
-        return self.sequence.output[-1:]
+            return 0  # Only the device knows the token yet, and it replaces this placeholder.
+        return self.sequence.output[-1]
 
     def chunks(self, length: int) -> list[Chunk]:
         """Return where the first `length` pending tokens go, and what they attend to."""
@@ -58,7 +71,8 @@ class RunningSequence:
     def reusable_tokens(self) -> list[int]:
         """Return its tokens in the KV cache that a later prompt can share."""
         tokens = self.sequence.call.tokens + self.sequence.output
-        return tokens[: self.computed_tokens]
+        del tokens[self.computed_tokens :]
+        return tokens
 
     def _shared_extents(self) -> list[Extent]:
         return [extent for _, extent in self.allocation.shared]
@@ -78,6 +92,10 @@ class ScoringSequence(RunningSequence):
 
     nodes: list[Node]
     """The nodes to score, in depth-first order from the root."""
+
+    @property
+    def is_decoding(self) -> bool:
+        return False
 
     @property
     def is_used_up(self) -> bool:
@@ -136,6 +154,17 @@ class ScoringSequence(RunningSequence):
             run_length = run_stop - run_start
             chunks.append(Chunk(context, own, run_length, outputs=run_length))
         return chunks
+
+
+def decode_contexts(batch: list[RunningSequence]) -> Contexts:
+    """Return the contexts of sequences that decode, each up to and with the token that the next step computes."""
+    extents = [running.extents for running in batch]
+    contexts = Contexts(np.concatenate(extents), np.fromiter(map(len, extents), np.int64))
+
+    own = contexts.last_extents
+    new_positions = np.array([running.computed_tokens for running in batch])
+    contexts.extents[own, 2] = new_positions + 1 - contexts.extents[own, 1]
+    return contexts
 
 
 def _join_adjacent(extents: list[Extent]) -> list[Extent]:

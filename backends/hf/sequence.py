@@ -17,6 +17,17 @@ if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
 
+class Ending(Future[None]):
+    """A sequence's end."""
+
+    is_done = False
+    """What `done` returns, at most a moment later. Loops over a batch read this, because `done` takes a lock."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_done_callback(lambda ending: setattr(ending, "is_done", True))
+
+
 @dataclass(eq=False)
 class Sequence:
     """A call and what the model has made of it so far."""
@@ -32,7 +43,7 @@ class Sequence:
     logprobs: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     """For each step, two tensors with ids and log-probabilities: the sampled token's, and then the likeliest ones'."""
     embedding: list[float] | None = None
-    ended: Future[None] = field(default_factory=Future)
+    ended: Ending = field(default_factory=Ending)
     """It is done once the sequence has finished, failed, or been cancelled by its caller."""
 
     @property

@@ -14,5 +14,6 @@ The modules here serve both. In reading order:
 - `floor` works out the shortest time that a workload can take on this machine.
 - `exactness` checks fanshot's logits against plain transformers.
 - `launches` counts the kernel launches of a decode step, with no GPU.
+- `host_steps` counts the steps that replay as graphs, and times the host's side of a decode step, with no GPU.
 - `vllm_client` and `vllm_server` run vLLM in a process of its own.
 """

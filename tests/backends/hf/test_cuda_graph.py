@@ -1,5 +1,6 @@
 """The CUDA path on the CPU: Triton in its interpreter, and stand-ins for flash attention and graph capture."""
 
+import asyncio
 from functools import partial
 
 import pytest
@@ -11,6 +12,7 @@ from transformers import AutoConfig
 from fanshot.backends.hf import attention, cuda_graph, fixed_step, kernel_check, model_runner
 from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import Chunk
+from fanshot.backends.hf.memory import MemoryLimits
 from fanshot.backends.hf.model_runner import Tuning
 from fanshot.backends.hf.models import operators
 from fanshot.backends.hf.triton_kernels.launchers import GpuKernels
@@ -27,18 +29,18 @@ def like_a_gpu(monkeypatch):
         pytest.skip("Triton's interpreter is off beside a GPU.")
     planned, kernels = [], GpuKernels()
 
-    def plan_step(*arguments):
-        result = fixed_step.plan_step(*arguments)
-        if len(arguments[0]) > 3:  # Not a start-up check
-            planned.append(result[0])
-        return result
+    class NotedPlan(fixed_step.DecodePlan):
+        def table(self, shape, tokens, spare_slot):
+            if len(tokens) > 3:  # Not a start-up check
+                planned.append(shape)
+            return super().table(shape, tokens, spare_slot)
 
     monkeypatch.setattr(model_runner, "gpu_kernels", lambda device: kernels)
     monkeypatch.setattr(operators, "cpu_kernels", lambda dtype: None)
     monkeypatch.setattr(operators.platform, "machine", lambda: "one without oneDNN")
     monkeypatch.setattr(fixed_step, "PART_KEYS", 32)
     monkeypatch.setattr(model_runner, "DECODE_CHUNKS", [Chunk([], Extent(0, 0, 70), 1)])  # The interpreter is slow.
-    monkeypatch.setattr(model_runner, "plan_step", plan_step)
+    monkeypatch.setattr(model_runner, "DecodePlan", NotedPlan)
     return planned
 
 
@@ -91,6 +93,23 @@ async def test_a_graph_is_replayed_only_if_it_follows_its_input(like_a_gpu, tiny
     monkeypatch.setattr(cuda_graph.CudaGraphs, "_capture", captured)
     assert await error_of(tiny(), Tuning(cuda_graphs=True, overlap=True)) < 1e-3
     assert ("failed its check" in caplog.text, len(replays) > 2) == (capture != "sound", capture == "sound")
+
+
+async def test_ragged_replies_that_start_in_waves_equal_transformers_in_padded_graphs(like_a_gpu, tiny, monkeypatch):
+    """The cache is too small for all of them, and the batch drains through shapes that have no graph of their own."""
+    monkeypatch.setattr(cuda_graph.CudaGraphs, "_capture", lambda self, work: work)
+    monkeypatch.setattr(cuda_graph, "_CHECKS_BEFORE_TRUST", 1)
+    monkeypatch.setattr(MemoryLimits, "within", lambda *_: MemoryLimits(slots=150, step_tokens=30, logit_rows=5))
+    watched = Watched(tiny())
+    watched.backend.tuning, watched.backend.eos_ids = Tuning(cuda_graphs=True, overlap=True), frozenset()
+    lengths = [7, 2, 3, 6, 1, 5, 3, 4]
+    async with watched:
+        replies = await asyncio.gather(
+            watched.score(PROMPTS[:1], [[7, 8, 9], [7, 3]]),
+            *(watched.ask([[*PROMPTS[n % 3], n]], max_tokens=length) for n, length in enumerate(lengths)),
+        )
+    assert [reply.output_tokens for [reply] in replies[1:]] == lengths
+    assert Reference(tiny()).error(watched) < 1e-3
 
 
 def test_a_7b_decode_step_is_lean_and_never_reads_a_tensors_values():

@@ -76,8 +76,8 @@ async def test_smollm2_equals_plain_transformers():
 @pytest.mark.parametrize("shape", [*TUNED_SHAPES, "gemma3_text", "gpt_oss", "SmolLM2"])
 async def test_these_checks_notice_positions_that_are_off_by_one(tiny, shape, monkeypatch):
     class Shifted(model_runner.Layout):
-        def __init__(self, chunks, device):
-            super().__init__(chunks, device)
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
             self.positions = self.positions + (self.positions >= 128)  # Rotary attention sees only relative shifts.
 
     monkeypatch.setattr(model_runner, "Layout", Shifted)

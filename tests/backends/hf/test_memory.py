@@ -89,7 +89,7 @@ async def test_a_small_budget_evicts_and_stays_exact(tiny):
 
 @pytest.mark.parametrize(("shape", "budget"), [({}, 8 << 20), ({"sliding_window": 1000}, 96 << 20)])
 def test_tensors_stay_within_the_budget(tmp_path, monkeypatch, shape, budget):
-    if shape:  # As with no compiler, the edges of a window take plain attention.
+    if shape:  # As without the compiled kernels, the edges of a window take plain attention.
         monkeypatch.setattr(attention, "cpu_kernels", lambda dtype: None)
     model = Reference(save_tiny(tmp_path, model_type="mistral", **{"sliding_window": None, **shape})).model
     decoder = LlamaDecoder(model)

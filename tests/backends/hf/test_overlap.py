@@ -1,20 +1,15 @@
-"""Steps that are queued before the last one's tokens are read, and replicas on several devices."""
+"""Steps that are queued before the last one's tokens are read."""
 
 import asyncio
 import json
-import threading
 from dataclasses import replace
 
 import pytest
 from models import Reference, Watched, call_of, tokens
-from scripted import essence, items_of, run_study
 
-from fanshot.backends import load
 from fanshot.backends.hf.memory import GIB
 from fanshot.backends.hf.model_runner import ModelRunner, Tuning
 from fanshot.backends.hf.sampler import Sampler
-from fanshot.benchmarks.speed.hooks import HookedBackend
-from fanshot.engine.study import ONE_REPLY
 
 PREFIX, CHOICES = tokens(100, "prefix"), [[7, 8, 9], [7, 3], [5], *([10 + n, 11, 12] for n in range(9))]
 SCHEMA = json.dumps({"type": "array", "items": {"enum": ["a", "b c"]}, "maxItems": 3})
@@ -60,13 +55,3 @@ async def test_the_next_step_is_queued_before_a_token_is_read_and_none_after_the
         await watched.ask([PREFIX], max_tokens=3)
     assert events == ["run", "run", "read", "run", "read", "read"]
     assert Reference(tiny()).error(watched) < 1e-3
-
-
-async def test_replicas_compute_each_prefix_once_and_give_the_rows_of_one(tiny, tmp_path):
-    prompts = [f"{f'set {group} of words ' * 30}{n}" for n in range(5) for group in range(4)]
-    one, two = load(f"hf:{tiny()}", device="cpu"), HookedBackend(str(tiny()), device="cpu, cpu")
-    threads = set()
-    two.logits_observer = lambda *_: threads.add(threading.get_ident())
-    rows = [await run_study(tmp_path / str(id(b)), ONE_REPLY, items_of(prompts, max_tokens=4), b) for b in (one, two)]
-    assert essence(rows[0]) == essence(rows[1])
-    assert (sum(row["cached_tokens"] < 100 for row in rows[1]), len(threads)) == (4, 2)
