@@ -87,6 +87,7 @@ class Subject:
         backend: HookedBackend,
         *,
         through_fanshot: bool = False,
+        shared_attention: bool | None = None,
         context_tokens: int | None = None,
         engine_args: Mapping[str, Any] | None = None,
     ) -> AbstractAsyncContextManager[VllmClient]:
@@ -95,19 +96,23 @@ class Subject:
         Args:
             backend: The `hf:` backend whose folder and dtype vLLM is to use.
             through_fanshot: Whether it runs as `vllm:` through the engine, and not by a direct call of `LLM.generate`.
+            shared_attention: Whether `vllm:` runs with its plug-in. The engine starts on short prompts that warm it up,
+                so it cannot decide that by itself.
             context_tokens: The length of vLLM's context. By default, it is the backend's.
             engine_args: Arguments for vLLM that override even the user's.
         """
         if self.vllm_python is None:
             raise UsageError("This benchmark needs --vllm, the Python of an environment with vLLM and fanshot.")
 
-        server_arguments = {
+        server_arguments: dict[str, Any] = {
             "model": backend.checkpoint.location,
             "dtype": backend.dtype,
             "max_model_len": context_tokens or backend.context_limit,
             "through_fanshot": through_fanshot,
             "engine_args": {**self._default_engine_args(backend.device), **self.engine_args, **(engine_args or {})},
         }
+        if shared_attention is not None:
+            server_arguments["shared_attention"] = shared_attention
         return started_vllm(self.vllm_python, server_arguments)
 
     def _real_model_name(self) -> str:

@@ -17,12 +17,17 @@ from .timing import Generation, Timing
 _MAX_LINE_BYTES = 1 << 30
 _SHOWN_LOG_BYTES = 400
 
+ReplyTokens = int | list[int]
+"""The length of every reply, or of each one."""
+
 
 class TextGeneration(NamedTuple):
     """One timed run of `vllm:` through the engine."""
 
     seconds: float
     texts: list[str]
+    prefix_sharing: str
+    """How the rows say that they shared their prefixes. It shows whether shared attention really ran."""
 
 
 class VllmClient:
@@ -33,15 +38,19 @@ class VllmClient:
         self._log = log
         self._root = psutil.Process(process.pid)
 
-    async def generate(self, prompts: Sequence[list[int]], max_tokens: int, timing: Timing | None = None) -> Generation:
+    async def generate(
+        self, prompts: Sequence[list[int]], max_tokens: ReplyTokens, timing: Timing | None = None
+    ) -> Generation:
         """Continue token ids with `LLM.generate`. The peak memory goes into `timing`."""
         answer = await self.ask({"prompts": prompts, "max_tokens": max_tokens}, timing)
         return Generation(answer["seconds"], answer["outputs"])
 
-    async def answer(self, texts: Sequence[str], max_tokens: int, timing: Timing | None = None) -> TextGeneration:
+    async def answer(
+        self, texts: Sequence[str], max_tokens: ReplyTokens, timing: Timing | None = None
+    ) -> TextGeneration:
         """Answer texts with `vllm:`, if the server was set up for that. The peak memory goes into `timing`."""
         answer = await self.ask({"texts": texts, "max_tokens": max_tokens}, timing)
-        return TextGeneration(answer["seconds"], answer["texts"])
+        return TextGeneration(answer["seconds"], answer["texts"], answer["prefix_sharing"])
 
     async def ask(self, message: Mapping[str, Any], timing: Timing | None = None) -> Any:
         """Send a line of JSON, and return the JSON of the line that comes back.

@@ -16,6 +16,7 @@ from ...backends.vllm.backend import VllmBackend
 from ...backends.vllm.processes import prepare_environment
 from ...engine import Item, Request
 from .timing import through_the_engine
+from .vllm_client import ReplyTokens
 
 
 class _DirectCalls:
@@ -27,11 +28,13 @@ class _DirectCalls:
         self._llm = LLM(model, dtype=dtype, max_model_len=max_model_len, enable_prefix_caching=True, **engine_args)
         self.run(prompts=[[1] * 40, [2] * 40], max_tokens=2)  # This warms it up.
 
-    def run(self, prompts: list[list[int]], max_tokens: int) -> dict[str, Any]:
+    def run(self, prompts: list[list[int]], max_tokens: ReplyTokens) -> dict[str, Any]:
         from vllm import SamplingParams
 
         self._llm.reset_prefix_cache()
-        settings = SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True, detokenize=False)
+        settings = []
+        for reply_tokens in _each_length(max_tokens, len(prompts)):
+            settings.append(SamplingParams(temperature=0, max_tokens=reply_tokens, ignore_eos=True, detokenize=False))
 
         start = time.perf_counter()
         results = self._llm.generate([{"prompt_token_ids": ids} for ids in prompts], settings, use_tqdm=False)
@@ -61,10 +64,24 @@ class _ThroughFanshot:
         self._event_loop = asyncio.Runner()  # The loaded engine belongs to one loop, so every run uses the same.
         self.run(texts=["Warm up", "And again"], max_tokens=2)
 
-    def run(self, texts: list[str], max_tokens: int) -> dict[str, Any]:
-        items = [Item(str(number), Request(text, max_tokens=max_tokens)) for number, text in enumerate(texts)]
+    def run(self, texts: list[str], max_tokens: ReplyTokens) -> dict[str, Any]:
+        items = []
+        for number, reply_tokens in enumerate(_each_length(max_tokens, len(texts))):
+            items.append(Item(str(number), Request(texts[number], max_tokens=reply_tokens)))
+
         result = self._event_loop.run(through_the_engine(self._backend, items))
-        return {"seconds": result.seconds, "texts": [row["text"] for row in result.rows]}
+        sharing_names = sorted({str(row["prefix_sharing"]) for row in result.rows})
+        return {
+            "seconds": result.seconds,
+            "texts": [row["text"] for row in result.rows],
+            "prefix_sharing": " and ".join(sharing_names),
+        }
+
+
+def _each_length(max_tokens: ReplyTokens, prompt_count: int) -> list[int]:
+    if isinstance(max_tokens, int):
+        return [max_tokens] * prompt_count
+    return max_tokens
 
 
 def _serve() -> None:
