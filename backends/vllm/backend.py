@@ -27,7 +27,7 @@ from .options import VllmOptions
 from .parallelism import ModelSize, Parallelism, choose_parallelism
 from .processes import prepare_environment
 from .running_engine import RunningEngine
-from .sampling import APPLIED_SETTINGS, logprobs_of, sampling_fields
+from .sampling import APPLIED_SETTINGS, check_limits, logprobs_of, sampling_fields
 from .scoring import ChoiceScorer, nodes_to_request
 
 log = logging.getLogger(__name__)
@@ -171,6 +171,7 @@ class VllmBackend(LocalBackend):
 
     def vet(self, request: Request) -> None:
         super().vet(request)
+        check_limits(request, self.generation.banned_tokens)
         if begun_json(request):
             raise RequestError(
                 "vllm: holds a reply to a JSON Schema only from the start, and the last message begins the JSON; "

@@ -11,6 +11,7 @@ from typing import Any
 from ...engine.errors import FailedError, FatalError, RequestError, UsageError, describe
 from ...engine.threads import in_daemon_thread
 from .processes import ChildProcesses
+from .sampling import prompt_scoring_fields, takes_prompt_logprob_start
 
 _SHUTDOWN_SECONDS = 2
 
@@ -26,6 +27,8 @@ class RunningEngine:
         self.context_tokens = 0
         """The longest context that vLLM takes once started, which is less than the model's if memory is short."""
         self._ranks = ranks
+        self._scores_prompts = True
+        self._takes_prompt_logprob_start = False
         self._processes = ChildProcesses()
 
     async def start(self, arguments: Callable[[], Mapping[str, Any]], *, may_shorten_context: bool) -> None:
@@ -44,7 +47,11 @@ class RunningEngine:
             ) from error
         finally:
             self._processes.record()
-        self.context_tokens = self.llm.vllm_config.model_config.max_model_len
+        config = self.llm.vllm_config
+        self.context_tokens = config.model_config.max_model_len
+        self._takes_prompt_logprob_start = takes_prompt_logprob_start(config.model_config)
+        # Fast prefill skips the last layers for a prompt's tokens, and vLLM's own refusal misses `prompt_logprobs=0`.
+        self._scores_prompts = not config.cache_config.kv_sharing_fast_prefill
 
     async def load_adapter(self, folder: str) -> None:
         """Load the adapter before any request, since one that fails to load with a request kills the engine."""
@@ -62,6 +69,7 @@ class RunningEngine:
         *,
         rank: int,
         has_stopped: Callable[[Sequence[int]], bool] | None = None,
+        first_scored_position: int | None = None,
         **settings: Any,
     ) -> Any:
         """Continue a prompt, and return vLLM's `RequestOutput`.
@@ -71,8 +79,12 @@ class RunningEngine:
             rank: The data-parallel rank to run it on.
             has_stopped: Says whether an output ends with a stop string. vLLM's own stop strings are not used: it
                 allows few, and they miss special tokens and match in the reasoning.
+            first_scored_position: Asks for the log-probability of each of the prompt's own tokens from this one on.
+                The result has none if this engine would give wrong ones.
             settings: The arguments of `SamplingParams`.
         """
+        if first_scored_position is not None and self._scores_prompts:
+            settings |= prompt_scoring_fields(first_scored_position, takes_start=self._takes_prompt_logprob_start)
         stream = self._open_stream(tokens, rank, settings, streams_tokens=has_stopped is not None)
         checked_tokens = 0
         with self._translating_errors():
@@ -94,7 +106,8 @@ class RunningEngine:
         output_kind = RequestOutputKind.FINAL_ONLY
         if streams_tokens:
             output_kind = RequestOutputKind.CUMULATIVE
-        parameters = SamplingParams(**settings, detokenize=False, output_kind=output_kind)
+        # No other request has these parameters, so vLLM need not make its slow deep copy of them.
+        parameters = SamplingParams(**settings, detokenize=False, output_kind=output_kind, skip_clone=True)
 
         data_parallel_rank = None
         if self._ranks > 1:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...engine import Reply
 from ...engine.backend import Call
+from ...engine.items.prefixes import common_length
 from ..local.choice_tree import ChoiceTree, Node
 
 Generate = Callable[..., Awaitable[Any]]
@@ -37,12 +38,16 @@ class ChoiceScorer:
         """The log-probability of each node's last token, as far as it is known."""
 
     async def score(self) -> Reply:
-        cached_tokens = await self._request_branches(_ROOT)  # It goes alone, so that the others find the prompt cached.
-        await asyncio.gather(*map(self._request_branches, nodes_to_request(self._call)))
+        # The root goes alone, so that the others find the prompt cached.
+        cached_tokens = await self._request_branches(_ROOT, 0)
 
-        # vLLM gives no log-probability for a token on the way that it found in its cache.
+        nodes = nodes_to_request(self._call)
+        known_depths = map(_depth_known_from, [_ROOT, *nodes], nodes)
+        await asyncio.gather(*map(self._request_branches, nodes, known_depths))
+
+        # vLLM may have left out tokens on the way: those in its cache before 0.34, and all of them with fast prefill.
         missed_nodes = [node for node in self._tree.branches if not self._knows_branches_of(node)]
-        await asyncio.gather(*map(self._request_branches, missed_nodes))
+        await asyncio.gather(*(self._request_branches(node, len(node)) for node in missed_nodes))
 
         for node, tokens in self._tree.branches.items():
             self._tree.record(node, [self._logprobs[(*node, token)] for token in tokens])
@@ -51,49 +56,61 @@ class ChoiceScorer:
     def _knows_branches_of(self, node: Node) -> bool:
         return all((*node, token) in self._logprobs for token in self._tree.branches[node])
 
-    async def _request_branches(self, node: Node) -> int | None:
-        """Get the log-probabilities of all the node's branches, and return the first request's cached tokens."""
-        branches = self._tree.branches[node]
-        cached_tokens = []
-        for start in range(0, len(branches), _MAX_LOGPROB_TOKENS):
-            cached_tokens.append(await self._request(node, branches[start : start + _MAX_LOGPROB_TOKENS]))
-        return cached_tokens[0]
+    async def _request_branches(self, node: Node, known_depth: int) -> int | None:
+        """Score all the node's branches, and return the first request's cached tokens.
 
-    async def _request(self, node: Node, tokens: list[int]) -> int | None:
+        Args:
+            node: The node.
+            known_depth: How many of the node's own tokens are scored by other requests. This one scores the rest.
+        """
+        branches = self._tree.branches[node]
+        cached_tokens = await self._request(node, known_depth, branches[:_MAX_LOGPROB_TOKENS])
+        for start in range(_MAX_LOGPROB_TOKENS, len(branches), _MAX_LOGPROB_TOKENS):
+            await self._request(node, len(node), branches[start : start + _MAX_LOGPROB_TOKENS])
+        return cached_tokens
+
+    async def _request(self, node: Node, known_depth: int, tokens: list[int]) -> int | None:
         """Get the log-probabilities of these tokens after the node, and return how many prompt tokens were cached."""
-        needs_path = len(node) > 1 and node not in self._logprobs
-        prompt_logprobs = None
-        if needs_path:
-            prompt_logprobs = 0  # This asks for each prompt token's own, and for no alternative's.
+        first_scored_position = None
+        if known_depth < len(node):
+            first_scored_position = len(self._call.tokens) + known_depth
 
         result = await self._generate(
             [*self._call.tokens, *node],
+            first_scored_position=first_scored_position,
             max_tokens=1,
             temperature=0.0,
             logprob_token_ids=tokens,
-            prompt_logprobs=prompt_logprobs,
-            skip_reading_prefix_cache=False,  # With `prompt_logprobs`, the default is to compute everything.
-            flat_logprobs=True,
         )
 
         listed = result.outputs[0].logprobs[0]
         for token in tokens:
             self._logprobs[(*node, token)] = listed[token].logprob
-        if needs_path:
-            self._record_path(node, result)
+        if result.prompt_logprobs is not None:
+            self._record_path(node, known_depth, result)
 
         cached_tokens: int | None = result.num_cached_tokens
         return cached_tokens
 
-    def _record_path(self, node: Node, result: Any) -> None:
-        """Store the log-probabilities of the node's own tokens after the first, which the root's request gave.
+    def _record_path(self, node: Node, known_depth: int, result: Any) -> None:
+        """Store the log-probabilities of the node's own tokens, from `known_depth` on.
 
-        Where a position came from the cache, vLLM leaves no value, or garbage.
+        Before 0.34, vLLM may take some of their positions from its cache. One model runner then leaves garbage there,
+        and the other shortens the list, so positions are counted from its end. Its first entry is never a score.
         """
-        first_computed_depth = result.num_cached_tokens + 1 - len(self._call.tokens)
         node_start = len(result.prompt_logprobs) - len(node)
-        for depth in range(max(1, first_computed_depth), len(node)):
+        first_computed_depth = result.num_cached_tokens + 1 - len(self._call.tokens)
+        first_listed_depth = 1 - node_start
+        for depth in range(max(known_depth, first_computed_depth, first_listed_depth), len(node)):
             listed = result.prompt_logprobs[node_start + depth]
             token = node[depth]
             if token in listed:
                 self._logprobs[node[: depth + 1]] = listed[token].logprob
+
+
+def _depth_known_from(previous_node: Node, node: Node) -> int:
+    """Return how many of a node's tokens the requests before its own give, where the nodes are in sorted order."""
+    shared_depth = common_length(previous_node, node)
+    if shared_depth == len(previous_node):  # The next token is one of that node's branches.
+        return shared_depth + 1
+    return max(1, shared_depth)  # The root's request gives every first token.
