@@ -5,7 +5,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm test-vllm-newest bills bench gpu-check labels scale endurance
+.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm test-vllm-newest bills bench bench-all gpu-check labels scale endurance
 
 install: .venv/installed
 
@@ -83,6 +83,11 @@ bench: $(VLLM)/installed
 	$(BENCH) --dtype $(DTYPE) --encoding one-one --tests 48 --max-tokens 64
 	$(BENCH) --dtype $(DTYPE) --encoding one-many-3 --tests 12
 	$(BENCH) --dtype $(DTYPE) --part vllm --tests 8 --max-tokens 16 --engine-arg enforce_eager
+
+# vLLM is a yardstick only if `make test-vllm` or `make bench` has installed it.
+bench-all: install
+	OMP_NUM_THREADS=$(THREADS) VLLM_CPU_OMP_THREADS_BIND=nobind $(BIN)/python -m fanshot.benchmarks.speed.waits \
+		$(addprefix --vllm=,$(wildcard $(VLLM)/bin/python)) $(OPTIONS)
 
 # It installs nothing, since a GPU machine may be offline.
 gpu-check:

@@ -1,11 +1,12 @@
 """The speed benchmarks, which time fanshot beside transformers and vLLM on the same weights and token ids.
 
-There are two commands, each in a package of its own. Start with the one that you need:
+There are three, each in a package of its own. Start with the one that you need:
 
 - `bench/` is `fanshot bench`, which compares fanshot with other systems on FLaRe's prompts.
 - `gpu_check/` is `fanshot gpu-check`, which checks and times a GPU with no download.
+- `waits/` is `make bench-all`, which times each command and each Python call beside a plain yardstick.
 
-The modules here serve both. In reading order:
+The modules here serve them all. In reading order:
 
 - `options` has the flags that they share.
 - `subject` sets up the model under test. `shapes` and `random_models` make one that needs no download.

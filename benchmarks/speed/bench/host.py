@@ -8,17 +8,20 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from subprocess import PIPE
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
 from ....backends import load
-from ....backends.hf.backend import TransformersBackend
-from ....engine import Backend, Call, Item, Message, Reply, Request
+from ....engine import Backend, Call, Item, Message, Request
 from ....engine.calls import prepare_calls
 from ....engine.items.table import ItemTable
 from ....engine.keys import request_key
 from ..timing import Timing, engine_seconds
+from .instant import InstantBackend
+
+if TYPE_CHECKING:
+    from ....backends.hf.backend import TransformersBackend
 
 _SHORT_PREFIX = "An example, and its label.\n" * 100
 _BARE_CALLS_IN_FLIGHT = 64
@@ -37,7 +40,7 @@ class Race:
     """Whether both gave the same result."""
 
 
-def time_preparation(backend: TransformersBackend, make_items: Callable[[], Iterable[Item]], repeats: int) -> Race:
+def time_preparation(backend: "TransformersBackend", make_items: Callable[[], Iterable[Item]], repeats: int) -> Race:
     """Time all that comes before the model, beside only tokenizing the whole prompts, which are rendered beforehand."""
     fanshot = Timing("fanshot: render, store, group, key, tokenize")
     baseline = Timing("batch-tokenizing whole prompts")
@@ -70,23 +73,11 @@ def _batch_tokenize(tokenizer: Any, texts: list[str]) -> list[list[int]]:
     return [encoding.ids for encoding in encodings]
 
 
-class _InstantBackend(Backend):
-    """A backend that answers at once, so that only the engine's time is measured."""
-
-    capacity = 1024
-
-    def __init__(self) -> None:
-        self.identity = {"name": "at once"}
-
-    async def complete(self, call: Call) -> Reply:
-        return Reply("Yes", "stop", 1000, 990, 1)
-
-
 async def time_engine(items: Sequence[Item], repeats: int) -> Race:
     """Time the engine alone, with its journal synced to disk."""
     fanshot = Timing("fanshot")
     for _ in range(repeats):
-        fanshot.seconds.append(await engine_seconds(_InstantBackend(), items))
+        fanshot.seconds.append(await engine_seconds(InstantBackend(), items))
     return Race("Requests to a backend that answers at once, synced", len(items), [fanshot])
 
 
@@ -94,17 +85,21 @@ async def time_api_calls(items: Sequence[Item], repeats: int) -> Race:
     """Time a hosted model's live route beside a bare aiohttp loop. Both call the loopback server."""
     fanshot = Timing("fanshot, live route")
     baseline = Timing("bare aiohttp loop")
-    async with _loopback_server() as base_url:
+    async with loopback_server() as base_url:
         for _ in range(repeats):
-            backend = load("openai:bench", base_url=base_url, price=(1, 0.1, 2))
-            fanshot.seconds.append(await engine_seconds(backend, items))
+            fanshot.seconds.append(await engine_seconds(loopback_model(base_url), items))
 
             start = time.perf_counter()
-            await _call_with_aiohttp(base_url, items)
+            await call_with_aiohttp(base_url, items)
             baseline.seconds.append(time.perf_counter() - start)
 
     kilobytes = sum(len(message.text) for message in items[0].request.messages) / 1000
     return Race(f"Calls of {kilobytes:.0f} kB to a loopback server", len(items), [fanshot, baseline])
+
+
+def loopback_model(base_url: str) -> Backend:
+    """Return a hosted model on the loopback server. tiktoken does not know its name, and so downloads nothing."""
+    return load("openai:bench", base_url=base_url, price=(1, 0.1, 2))
 
 
 def short_items(count: int) -> list[Item]:
@@ -116,7 +111,7 @@ def short_items(count: int) -> list[Item]:
     return items
 
 
-async def _call_with_aiohttp(base_url: str, items: Sequence[Item]) -> None:
+async def call_with_aiohttp(base_url: str, items: Sequence[Item]) -> None:
     """Send every item and read its reply, as the simplest hand-written client would."""
     unsent = iter(items)
     texts = []
@@ -134,7 +129,7 @@ async def _call_with_aiohttp(base_url: str, items: Sequence[Item]) -> None:
 
 
 @asynccontextmanager
-async def _loopback_server() -> AsyncIterator[str]:
+async def loopback_server() -> AsyncIterator[str]:
     """Run the loopback server in a process of its own, and give its base URL."""
     command = [sys.executable, "-m", f"{__package__}.loopback"]
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
