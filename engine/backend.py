@@ -146,8 +146,13 @@ class Backend:
     """Whether starting it loads weights, which then stay in memory between a program's calls."""
     keeps_conversations: bool = False
     """Whether it keeps a conversation in a KV cache between turns. `cache_tokens` then gives that cache's size."""
+    wants_preview: bool = False
+    """Whether the engine is to call `preview` before each job."""
     model_class: Any = None
     """The subclass of `Model` that puts it behind a run folder. None stands for `LocalModel`."""
+
+    def preview(self, calls: Sequence[Call]) -> None:
+        """See a sample of a job's first calls, in which neighbours stay together, and choose how to start for them."""
 
     async def start(self) -> None:
         """Load the model. The engine calls this at the first request that has no stored reply."""

@@ -26,6 +26,9 @@ _MAX_COUNT = 2**40
 """No true count of tokens or dollars reaches this."""
 _SAMPLED_ITEMS = 8
 """The number of items that are planned to learn how long a conversation gets."""
+_PREVIEWED_RUNS = 8
+_PREVIEWED_RUN_ITEMS = 4
+"""A backend's preview has this many neighbouring items from each of `_PREVIEWED_RUNS` places in the job."""
 _CONVERSATION_SHARE = 0.75
 """The share of the KV cache that conversations may fill. The rest is for shared prefixes and fragmentation."""
 
@@ -60,6 +63,9 @@ class LocalModel(Model):
         self._emit(Replied(reply, shareable_tokens))
         return reply
 
+    async def begin_round(self, queue: ItemQueue, *, wait: bool) -> None:
+        await self._show_preview(queue)
+
     async def window(self, queue: ItemQueue, positions: Sequence[int]) -> int:
         """Open twice as many items as there are slots, since an item that waits for the disk leaves its slot.
 
@@ -86,6 +92,7 @@ class LocalModel(Model):
         return min(window, fitting)
 
     async def plan(self, queue: ItemQueue) -> Plan:
+        await self._show_preview(queue)
         plan = await self._planner(queue).plan()
         plan.prefix_sharing = self._backend.prefix_sharing
         return plan
@@ -95,6 +102,29 @@ class LocalModel(Model):
             await super().close()
         finally:
             self._tokenizer_thread.close()
+
+    async def _show_preview(self, queue: ItemQueue) -> None:
+        """Show the backend a sample of the calls that the unfinished items begin with, if it wants one."""
+        if not self._backend.wants_preview:
+            return
+
+        positions = queue.unfinished()
+        step = max(_PREVIEWED_RUN_ITEMS, len(positions) // _PREVIEWED_RUNS)
+        sample: list[int] = []
+        for start in range(0, len(positions), step):
+            sample += positions[start : start + _PREVIEWED_RUN_ITEMS].tolist()
+
+        calls: list[Call] = []
+
+        def note(request: Request, key: str) -> RequestSize:
+            if planner.is_first_turn:  # A later turn would seem to share a prefix with the turn before it.
+                calls.append(prepare_call(self._backend, request, key, self._day))
+            return RequestSize(0, 0, 0)
+
+        planner = Planner(queue, self._backend, self._stored, note)
+        await planner.visit(queue.job.items.read(sample))
+        if calls:
+            self._backend.preview(calls)
 
     def _planner(self, queue: ItemQueue) -> Planner:
         backend = self._backend

@@ -197,6 +197,16 @@ class Planner:
                 longest = max(longest, self._plan.prompt_tokens_with_sharing + self._expected_output_tokens)
         return longest
 
+    async def visit(self, items: Iterable[Item]) -> None:
+        """Solve these items, so that `measure` sees their requests."""
+        for item in items:
+            await self._solve(item)
+
+    @property
+    def is_first_turn(self) -> bool:
+        """Whether the request that is being measured needs no reply that is still to come."""
+        return self._item_depth == 0
+
     async def complete(self, request: Request) -> Reply:
         require_request(request)
         key = self._stored.key_of(request)
