@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ...engine import Reply, Request, RequestError, UsageError
-from ...engine.backend import Call, Permission
+from ...engine.backend import NO_SHARING, Call, Permission
 from ...engine.errors import ContextOverflowError
 from ...engine.reply import replace_reply
 from ...engine.threads import in_daemon_thread
@@ -29,6 +29,7 @@ from .processes import prepare_environment
 from .running_engine import RunningEngine
 from .sampling import APPLIED_SETTINGS, check_limits, logprobs_of, sampling_fields
 from .scoring import ChoiceScorer, nodes_to_request
+from .shared_attention.switch import SharedAttentionSwitch
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class VllmBackend(LocalBackend):
 
     backend_name = "vllm"
     applied_settings = APPLIED_SETTINGS
+    wants_preview = True
 
     def __init__(self, name: str, **keywords: Any) -> None:
         """Prepare the model with this folder or hub name. The keywords are the fields of `VllmOptions`."""
@@ -81,6 +83,21 @@ class VllmBackend(LocalBackend):
 
         self._rank_capacity: int = max(_MIN_RANK_CAPACITY, self.engine_args.get("max_num_seqs", 0))
         self._engine = RunningEngine(ranks=1)  # `start` replaces it.
+        self._shared_attention = SharedAttentionSwitch(options.shared_attention, self.engine_args)
+
+    @property
+    def prefix_sharing(self) -> str | None:  # type: ignore[override]
+        if self.sentence_folder:
+            return None
+        if not self.engine_args.get("enable_prefix_caching", True):
+            return NO_SHARING
+        if self._shared_attention.is_on:
+            return "shared attention"
+        return "prefix caching"
+
+    def preview(self, calls: Sequence[Call]) -> None:
+        if not self.sentence_folder:
+            self._shared_attention.preview(calls)
 
     def _read_config(self) -> Any:
         return read_with_overrides(self.checkpoint, self.engine_args.get("hf_overrides", {}))
@@ -148,6 +165,7 @@ class VllmBackend(LocalBackend):
             "structured_outputs_config": StructuredOutputsConfig(backend="guidance"),
             **self._model_arguments,
             **self.engine_args,
+            **self._shared_attention.engine_arguments(),
             "hf_overrides": with_yarn_length(self.config, self.engine_args.get("hf_overrides", {})),
         }
 
@@ -191,22 +209,26 @@ class VllmBackend(LocalBackend):
         return sum(recomputed_tokens + len(node) for node in nodes_to_request(call))
 
     async def start(self) -> None:
-        ranks = self.parallelism.data
-        self._engine = RunningEngine(ranks)
-        self._router = Router(self._rank_capacity, range(ranks))
-        self._primer = Primer(self._engine.generate)
+        self._router = Router(self._rank_capacity, range(self.parallelism.data))
         self._scoring_slots: dict[tuple[int, int], asyncio.Semaphore] = {}
         if self.parallelism.gpus > 1:
             log.info("vLLM runs %s.", self.parallelism)
 
         if self.adapter:
             await in_daemon_thread(partial(require_fit, self.adapter, self.config))
-        await self._engine.start(self.engine_arguments, may_shorten_context=self._max_model_len is None)
+        await self._shared_attention.start_engine(self._start_engine)
+        self._primer = Primer(self._engine.generate)
         if self.adapter:
             await self._engine.load_adapter(str(self.adapter.download().parent))
 
         if self._engine.context_tokens < (self.context_limit or 0):
             log.info("vLLM's memory holds a context of %s tokens.", f"{self._engine.context_tokens:,}")
+
+    async def _start_engine(self) -> Any:
+        await self._engine.close()  # A start that failed may have left processes.
+        self._engine = RunningEngine(self.parallelism.data)
+        await self._engine.start(self.engine_arguments, may_shorten_context=self._max_model_len is None)
+        return self._engine.llm
 
     async def complete(self, call: Call) -> Reply:
         if self.sentence_folder:
@@ -225,10 +247,11 @@ class VllmBackend(LocalBackend):
             reply = await self._complete_on(rank, call, min(room_tokens, call.max_tokens))
         if reply.finish_reason == "length" and room_tokens < call.max_tokens:
             raise self._overflow_error(call)
-        return reply
+        return replace_reply(reply, prefix_sharing=self.prefix_sharing)
 
     async def close(self) -> None:
         await super().close()
+        self._shared_attention.engine_closed()
         await self._engine.close()
 
     async def _complete_on(self, rank: int, call: Call, max_tokens: int) -> Reply:

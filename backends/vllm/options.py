@@ -44,6 +44,14 @@ class VllmOptions(LocalOptions):
         Field(ge=1),
         Flag("vllm: the number of replicas. [default: as many as the GPUs hold]", "N", HelpGroup.LOCAL),
     ] = None
+    shared_attention: Annotated[
+        bool | None,
+        Flag(
+            "vllm: read a shared prefix once a step. [default: on for a long prefix and replies of several tokens]",
+            group=HelpGroup.LOCAL,
+            name="--shared-attention/--no-shared-attention",
+        ),
+    ] = None
     engine_args: Annotated[
         Mapping[str, Any] | None,
         AfterValidator(_with_keyword_names),
@@ -68,5 +76,6 @@ class VllmKeywords(LocalKeywords, total=False):
 
     tensor_parallel_size: int | None
     data_parallel_size: int | None
+    shared_attention: bool | None
     engine_args: Mapping[str, Any] | None
     keyed_engine_args: Mapping[str, Any] | None

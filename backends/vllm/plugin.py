@@ -8,6 +8,7 @@ from functools import wraps
 from importlib.util import find_spec
 from typing import Any
 
+from .block_hashes import reuse_block_hashes
 from .processes import OWNER_VARIABLE
 
 
@@ -20,6 +21,7 @@ def register() -> None:
 
     _exit_with(parent)
     _mend_seeded_sampling_on_cpus()
+    reuse_block_hashes()
 
 
 def _exit_with(parent: multiprocessing.process.BaseProcess) -> None:

@@ -50,6 +50,7 @@ class ResumeKeywords(RunKeywords, ReachKeywords, total=False):
     cuda_graphs: bool
     tensor_parallel_size: int | None
     data_parallel_size: int | None
+    shared_attention: bool | None
     engine_args: Mapping[str, Any] | None
     ray: int | None
     ray_address: str | None

@@ -9,7 +9,9 @@ from typing import Any
 
 from ....backends.hf.memory import ModelShape
 from ....backends.local.model_config import DTYPES
+from ....backends.vllm.shared_attention.switch import would_gain
 from ....engine import Item, Request
+from ....engine.backend import Call
 from ....engine.threads import in_daemon_thread
 from ...flare.study import Sweep
 from ..hooks import HookedBackend
@@ -135,9 +137,11 @@ async def _vllm_race(
     fanshot = Timing("fanshot vllm:")
     baseline = Timing("LLM.generate")
     prompts = [_token_ids(backend, text) for text in texts]
+    # The engine starts before it sees these prompts, so it is told what it would have chosen for them.
+    shares = would_gain([Call(Request("", max_tokens=max_tokens), "", prompt) for prompt in prompts])
 
     async with (
-        subject.vllm(backend, through_fanshot=True, **vllm_options) as through_fanshot,
+        subject.vllm(backend, through_fanshot=True, shared_attention=shares, **vllm_options) as through_fanshot,
         subject.vllm(backend, **vllm_options) as direct,
     ):
         if backend.device.type == "cuda":  # Each has an untimed round to warm up.
@@ -148,7 +152,8 @@ async def _vllm_race(
             fanshot.seconds.append(answers.seconds)
             baseline.record(await direct.generate(prompts, max_tokens, baseline))
 
-    return Race(name, len(texts), [fanshot, baseline], _texts_agree(backend, answers.texts, baseline.outputs))
+    agree = _texts_agree(backend, answers.texts, baseline.outputs)
+    return Race(f"{name} ({answers.prefix_sharing})", len(texts), [fanshot, baseline], agree)
 
 
 def _texts_agree(backend: HookedBackend, texts: list[str], outputs: Sequence[list[int]]) -> bool:
