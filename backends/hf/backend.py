@@ -24,6 +24,7 @@ from ..local.sentence_tokenizer import SentenceTokenizer
 from ..local.tools import reply_schema
 from .copied_cache import CopiedCacheRunner
 from .embedding_runner import EmbeddingRunner
+from .grammar import GrammarCompiler
 from .memory import GIB, MAX_SEQUENCES, MemoryLimits, default_budget_bytes
 from .model_runner import ModelRunner, Tuning
 from .model_thread import ModelThread, working_on
@@ -34,7 +35,7 @@ from .paths import COPIED_CACHE, Path, choose_path, paths_for
 from .plain_runner import PlainRunner, deepest_nodes
 from .sampler import APPLIED_SETTINGS, Sampler
 from .scheduler import Scheduler
-from .sequence import GrammarCompiler, Sequence
+from .sequence import Sequence
 from .weights import load_weights, model_class, quantization_arguments, too_large
 
 log = logging.getLogger(__name__)
@@ -201,11 +202,10 @@ class TransformersBackend(LocalBackend):
 
 
 def _logprobs_of(sequence: Sequence) -> list[TokenLogprobs]:
-    positions = []
-    for ids, logprobs in sequence.logprobs.values():
-        sampled, *top = zip(ids.tolist(), logprobs.tolist(), strict=True)  # The sampled token comes first.
-        positions.append(TokenLogprobs(sampled[1], top))
-    return positions
+    kept = sequence.sampling.logprobs
+    if kept is None:
+        return []
+    return kept.positions()
 
 
 def _usable_devices(names: str | None) -> list[torch.device]:

@@ -1,9 +1,11 @@
-"""The sampler, which picks each sequence's next token from its logits, or scores its choices."""
+"""The sampler, which picks each sequence's next token from its logits, or scores its choices.
 
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+It works on all the rows of a step together: no operator is launched for a single row, and nothing waits for the device.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import cast
 
@@ -11,27 +13,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...engine import Request
 from ...engine.backend import Call
 from ...engine.errors import FailedError
 from ..local.choice_tree import NOT_FINITE, ChoiceTree, Node
+from .drawing import draw
+from .grammar import mask_forbidden
+from .penalties import PENALTY_SETTINGS, with_penalties
+from .sampling_state import KeptLogprobs
 from .sequence import Sequence
-from .transfers import to_device
+from .transfers import to_device, to_host
 
-_PENALTIES = ("logit_bias", "repetition_penalty", "frequency_penalty", "presence_penalty")
-APPLIED_SETTINGS = {"max_tokens", "temperature", "top_p", "stop", "seed", "top_k", "min_p", "top_logprobs", *_PENALTIES}
-"""The sampling settings that this file applies. It does so in vLLM's order, and with vLLM's meanings."""
+_DRAW_SETTINGS = ("temperature", "seed", "min_p", "top_k", "top_p")
+APPLIED_SETTINGS = {"max_tokens", "stop", "top_logprobs", *PENALTY_SETTINGS, *_DRAW_SETTINGS}
+"""The sampling settings that the sampler applies. It does so in vLLM's order, and with vLLM's meanings."""
 LogitsObserver = Callable[[list[int], list[int], Tensor], None]
 """Is called at every step with a prompt, its output so far and the next logits. Tests and benchmarks use it."""
 
 # How many logits are sampled together: what a CPU's cache holds, and what keeps a GPU busy.
 _CPU_LOGITS_AT_ONCE = 1 << 16
 _GPU_LOGITS_AT_ONCE = 1 << 23
-_MIN_TEMPERATURE = 1e-6
-
-# The constants of the SplitMix64 generator: its increment, and the shift and the factor of each round of mixing.
-_SPLITMIX_INCREMENT = 0x9E3779B97F4A7C15
-_SPLITMIX_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 
 
 @dataclass(frozen=True)
@@ -61,37 +61,60 @@ class Sampler:
     def choose(self, sequences: list[Sequence], logits: Tensor) -> Tensor:
         """Return each sequence's next token, or -1 if its logits are not finite. Schemas mask `logits` in place."""
         _mask_by_grammar(logits, sequences)
-        penalized = _with_penalties(logits, sequences)
-        highest, tokens = penalized.max(dim=-1)  # Both are (rows,). These tokens stand where the temperature is 0.
         if self.observer:
             for sequence, row_logits in zip(sequences, logits, strict=True):
                 if not sequence.ended.done():
                     self.observer(sequence.call.tokens, sequence.output, row_logits.float())
 
-        random_rows = [row for row, sequence in enumerate(sequences) if sequence.call.request.temperature]
-        rows_at_once = _rows_at_once(penalized)
-        for start in range(0, len(random_rows), rows_at_once):
-            group = random_rows[start : start + rows_at_once]
-            rows = to_device(np.array(group), penalized.device)
-            tokens[rows] = _draw(penalized[rows].float() - highest[rows, None], [sequences[row] for row in group])
+        penalties_of_row = {}
+        draw_of_row = {}
+        logprobs_of_row = {}
+        for row, sequence in enumerate(sequences):
+            state = sequence.sampling
+            if state.penalties:
+                state.penalties.count_new_tokens(sequence.output)
+                penalties_of_row[row] = state.penalties
+            if state.draw:
+                draw_of_row[row] = state.draw
+            if state.logprobs:
+                logprobs_of_row[row] = state.logprobs
 
-        _keep_logprobs(logits, tokens, sequences)
+        penalized = logits
+        if penalties_of_row:
+            penalized = with_penalties(logits, penalties_of_row)
+        highest, tokens = penalized.max(dim=-1)  # Both are (rows,). These tokens stand where the temperature is 0.
+        for group, rows in _row_groups(list(draw_of_row), logits):
+            settings = [draw_of_row[row] for row in group]
+            steps = [len(sequences[row].output) for row in group]
+            tokens[rows] = draw(penalized[rows].float() - highest[rows, None], settings, steps)
+        if logprobs_of_row:
+            _send_logprobs(logits, tokens, logprobs_of_row)
         return tokens.masked_fill_(~highest.isfinite(), -1)
 
     def advance(self, sequences: list[Sequence], tokens: list[int]) -> None:
         """Append the tokens that `choose` gave, and end the sequences that are finished or have failed."""
         for sequence, token in zip(sequences, tokens, strict=True):
-            if sequence.ended.done():  # It was cancelled, or this step was queued before its end was known.
+            if sequence.ended.is_done:  # It was cancelled, or this step was queued before its end was known.
                 continue
 
-            sequence.output.append(max(token, 0))
-            error: Exception | None = None
+            output = sequence.output
             if token < 0:
-                error = FailedError(NOT_FINITE)
-            elif sequence.grammar:
+                output.append(0)
+                sequence.end(FailedError(NOT_FINITE))
+                continue
+
+            output.append(token)
+            state = sequence.sampling
+            if state.logprobs:
+                state.logprobs.read()
+
+            error = None
+            if sequence.grammar:
                 error = sequence.grammar.advance(token)
-            if error or self._is_finished(sequence):
+            if error or len(output) >= state.max_tokens or token in self.eos_ids:
                 sequence.end(error)
+            elif state.has_stop_strings and self.has_stopped(sequence.call, output):
+                sequence.end()
 
     def branch_logprobs(self, nodes: list[tuple[Sequence, Node]], logits: Tensor) -> Tensor:
         """Return the log-probability of every token that can follow each node, node after node, as (branches,)."""
@@ -115,13 +138,6 @@ class Sampler:
             if not tree.unscored:
                 sequence.end()
 
-    def _is_finished(self, sequence: Sequence) -> bool:
-        call = sequence.call
-        output = sequence.output
-        if len(output) >= call.max_tokens or output[-1] in self.eos_ids:
-            return True
-        return bool(call.request.stop) and self.has_stopped(call, output)
-
 
 def _tree_of(sequence: Sequence) -> ChoiceTree:
     return cast(ChoiceTree, sequence.tree)
@@ -134,164 +150,45 @@ def _rows_at_once(logits: Tensor) -> int:
     return max(1, logits_at_once // logits.shape[1])
 
 
+def _row_groups(row_numbers: list[int], logits: Tensor) -> Iterator[tuple[list[int], Tensor | slice]]:
+    """Cut ascending row numbers into groups that are worked on together, and yield each with an index for its rows.
+
+    The index is a slice if the rows are consecutive, which saves an upload and a copy.
+    """
+    rows_at_once = _rows_at_once(logits)
+    for start in range(0, len(row_numbers), rows_at_once):
+        group = row_numbers[start : start + rows_at_once]
+        if group[-1] - group[0] == len(group) - 1:
+            yield group, slice(group[0], group[-1] + 1)
+        else:
+            yield group, to_device(np.array(group), logits.device)
+
+
 def _mask_by_grammar(logits: Tensor, sequences: list[Sequence]) -> None:
     """Set the logits of tokens that a sequence's JSON Schema forbids to -inf, in place."""
-    masked_rows = []
-    masks = []
-    for row, sequence in enumerate(sequences):
-        if sequence.grammar:
-            masked_rows.append(row)
-            masks.append(sequence.grammar.forbidden(logits.shape[1]))
-    if not masks:
-        return
-
-    rows = to_device(np.array(masked_rows), logits.device)
-    is_forbidden = to_device(np.stack(masks), logits.device)  # (masked rows, vocabulary)
-    logits[rows] = logits[rows].masked_fill_(is_forbidden, -torch.inf)
+    grammar_of_row = {row: sequence.grammar for row, sequence in enumerate(sequences) if sequence.grammar}
+    if grammar_of_row:
+        mask_forbidden(logits, grammar_of_row)
 
 
-def _with_penalties(logits: Tensor, sequences: list[Sequence]) -> Tensor:
-    """Return the logits with each request's biases and penalties. If there are any, that is a copy in float32."""
-    rows = []
-    for row, sequence in enumerate(sequences):
-        if not sequence.call.request.settings.keys().isdisjoint(_PENALTIES):
-            rows.append(row)
-    if not rows:
-        return logits
+def _send_logprobs(logits: Tensor, tokens: Tensor, logprobs_of_row: Mapping[int, KeptLogprobs]) -> None:
+    """Start copying the log-probabilities of the sampled tokens, and of the likeliest ones, to the host.
 
-    penalized = logits.to(torch.float32, copy=True)
-    for row in rows:
-        _apply_penalties(penalized[row], sequences[row])
-    return penalized
-
-
-def _apply_penalties(logits: Tensor, sequence: Sequence) -> None:
-    """Apply a request's biases and penalties to its own logits, (vocabulary,), in place."""
-    request = sequence.call.request
-    device = logits.device
-
-    bias_of_token = request.json_setting("logit_bias")
-    if bias_of_token:
-        biased_tokens = _vector(map(int, bias_of_token), np.int64, device)
-        logits[biased_tokens] += _vector(bias_of_token.values(), np.float32, device)
-
-    factor = request.repetition_penalty
-    if factor:
-        seen = _vector({*sequence.call.tokens, *sequence.output}, np.int64, device)
-        logits[seen] = torch.where(logits[seen] > 0, logits[seen] / factor, logits[seen] * factor)
-
-    if sequence.output:
-        count_of_token = Counter(sequence.output)
-        counts = np.fromiter(count_of_token.values(), np.float32)
-        penalties = counts * np.float32(request.frequency_penalty or 0) + np.float32(request.presence_penalty or 0)
-        written_tokens = _vector(count_of_token, np.int64, device)
-        logits[written_tokens] -= to_device(penalties, device)
-
-
-def _keep_logprobs(logits: Tensor, tokens: Tensor, sequences: list[Sequence]) -> None:
-    """Store the log-probabilities of the sampled token and of the likeliest ones, where a request asks for them.
-
-    They are the model's own, before any setting except a schema. A step that is repeated overwrites its entry.
+    They are the model's own, before any setting except a schema.
     """
-    for row, sequence in enumerate(sequences):
-        top_count = sequence.call.request.top_logprobs
-        if top_count is None or sequence.ended.done():
-            continue
-        logprobs = logits[row].float().log_softmax(dim=-1)  # (vocabulary,)
-        likeliest = logprobs.topk(min(top_count, len(logprobs))).indices
-        token_ids = torch.cat([tokens[row, None], likeliest])
-        sequence.logprobs[len(sequence.output)] = (token_ids, logprobs[token_ids])
+    top_count = max(kept.top_count for kept in logprobs_of_row.values())
+    top_count = min(top_count, logits.shape[1])
 
+    id_pieces = []
+    logprob_pieces = []
+    for _, rows in _row_groups(list(logprobs_of_row), logits):
+        logprobs = logits[rows].log_softmax(dim=-1, dtype=torch.float32)  # (group, vocabulary)
+        ids = torch.cat([tokens[rows, None], logprobs.topk(top_count).indices], dim=1)  # (group, 1 + top count)
+        id_pieces.append(ids)
+        logprob_pieces.append(logprobs.gather(1, ids))
 
-def _draw(logits: Tensor, sequences: list[Sequence]) -> Tensor:
-    """Draw a token for each row by the Gumbel-max trick. Each row's highest logit must be 0.
-
-    The noise depends only on the request and the step. Unlike with a walk along cumulative probabilities, rounding
-    changes the outcome only if the top two tokens all but tie.
-    """
-    device = logits.device
-    requests = [sequence.call.request for sequence in sequences]
-    temperatures = [max(request.temperature or 0, _MIN_TEMPERATURE) for request in requests]
-    logits = logits / _column(temperatures, np.float32, device)
-    logits = _apply_min_p(logits, requests)
-    logits = _apply_top_k(logits, requests)
-    logits = _apply_top_p(logits, requests)
-
-    seeds = _column([sequence.call.seed for sequence in sequences], np.int64, device)
-    steps = _column([len(sequence.output) for sequence in sequences], np.int64, device)
-    return (logits + _gumbel_noise(seeds, steps, logits.shape[1])).argmax(dim=-1)
-
-
-def _apply_min_p(logits: Tensor, requests: list[Request]) -> Tensor:
-    """Rule out the tokens that are less than `min_p` times as likely as the likeliest, whose logit is 0."""
-    if not any(request.min_p for request in requests):
-        return logits
-
-    floors = []
-    for request in requests:
-        if request.min_p:
-            floors.append(math.log(request.min_p))
-        else:
-            floors.append(-math.inf)
-    return logits.masked_fill(logits < _column(floors, np.float32, logits.device), -torch.inf)
-
-
-def _apply_top_k(logits: Tensor, requests: list[Request]) -> Tensor:
-    """Rule out the tokens that are less likely than the `top_k`-th."""
-    top_ks = [min(request.top_k or 0, logits.shape[1]) for request in requests]
-    if not max(top_ks):
-        return logits
-
-    last_ranks = _column([top_k - 1 for top_k in top_ks], np.int64, logits.device)  # It is -1 for no limit.
-    floors = logits.topk(max(top_ks)).values.gather(1, last_ranks.clamp(min=0))  # (rows, 1)
-    floors = floors.masked_fill(last_ranks < 0, -torch.inf)
-    return logits.masked_fill(logits < floors, -torch.inf)
-
-
-def _apply_top_p(logits: Tensor, requests: list[Request]) -> Tensor:
-    """Rule out each token for which the likelier ones already have a probability of `top_p` together."""
-    top_ps = []
-    for request in requests:
-        if request.top_p is None or request.top_p == 1:
-            top_ps.append(math.inf)  # A rounded sum of probabilities can reach 1 before the last token.
-        else:
-            top_ps.append(request.top_p)
-    if min(top_ps) >= 1:
-        return logits
-
-    ranked, order = logits.softmax(dim=-1).sort(descending=True)  # Both are (rows, vocabulary).
-    is_cut_by_rank = ranked.cumsum(dim=-1) - ranked >= _column(top_ps, np.float32, logits.device)
-    is_cut_by_rank[:, 0] = False  # A top_p of 0 leaves the likeliest token.
-    is_cut = torch.empty_like(is_cut_by_rank).scatter_(1, order, is_cut_by_rank)
-    return logits.masked_fill(is_cut, -torch.inf)
-
-
-def _gumbel_noise(seeds: Tensor, steps: Tensor, vocabulary_size: int) -> Tensor:
-    """Return Gumbel noise as (rows, vocabulary), for seeds and steps that are (rows, 1).
-
-    It comes from SplitMix64 in wrapping integers, because PyTorch's generators give other numbers on another device.
-    """
-    bits = steps * vocabulary_size + torch.arange(vocabulary_size, device=steps.device)
-    bits.mul_(_as_signed(_SPLITMIX_INCREMENT)).add_(seeds)
-    for shift, factor in _SPLITMIX_ROUNDS:
-        unsigned_mask = 2 ** (64 - shift) - 1  # It clears the copies of the sign bit that `>>` shifts in.
-        bits.bitwise_xor_((bits >> shift).bitwise_and_(unsigned_mask))
-        bits.mul_(_as_signed(factor))
-
-    uniform = bits.float().abs_().add_(1).mul_(2.0**-63)  # It is finest near 0, which is where the winners come from.
-    uniform.clamp_(max=1 - 2.0**-24)  # At 1 the noise is infinite, and would rule out even a certain token.
-    return uniform.neg_().log1p_().neg_().log_().neg_()  # -log(-log(1 - uniform))
-
-
-def _as_signed(value: int) -> int:
-    """Return the int64 with the bits of an unsigned number whose top bit is set."""
-    return value - 2**64
-
-
-def _vector(values: Iterable[float], dtype: type, device: torch.device) -> Tensor:
-    return to_device(np.fromiter(values, dtype), device)
-
-
-def _column(values: Iterable[float], dtype: type, device: torch.device) -> Tensor:
-    """Return one value for each row, as (rows, 1)."""
-    return _vector(values, dtype, device)[:, None]
+    # Every row reads the same two copies, which become lists only once.
+    ids_on_host = cache(to_host(torch.cat(id_pieces)))
+    logprobs_on_host = cache(to_host(torch.cat(logprob_pieces)))
+    for index, kept in enumerate(logprobs_of_row.values()):
+        kept.expect(ids_on_host, logprobs_on_host, index)

@@ -45,6 +45,7 @@ class OutputReader:
         self._tokenizer = tokenizer
         self._eos_ids = eos_ids
         self._special_token_pattern = ControlTokens(tokenizer.special.values()).pattern
+        self._token_text = lru_cache(maxsize=None)(self._decode_token)  # A reply's `top_logprobs` name thousands.
         self._shown_special_tokens = lru_cache(maxsize=256)(self._find_shown_special_tokens)
 
     def reply(
@@ -135,6 +136,9 @@ class OutputReader:
         """Return the text with all its special tokens."""
         return self._tokenizer.decode(tokens, self._tokenizer.special)
 
+    def _decode_token(self, token: int) -> str:
+        return self._decode_all([token])
+
     def _logprobs_json(self, output: Sequence[int], logprobs: Sequence[TokenLogprobs]) -> str | None:
         """Return the log-probabilities in OpenAI's form, or None if there are none."""
         if not logprobs:
@@ -147,7 +151,7 @@ class OutputReader:
         return json.dumps(entries, ensure_ascii=False)
 
     def _logprob_entry(self, token: int, logprob: float) -> dict[str, object]:
-        text = self._decode_all([token])
+        text = self._token_text(token)
         entry: dict[str, object] = {"token": text, "logprob": max(logprob, _MIN_LOGPROB)}
         if "\N{REPLACEMENT CHARACTER}" in text:  # The token is a part of a character.
             entry["bytes"] = _token_bytes(self._tokenizer.native.convert_ids_to_tokens(token))

@@ -82,7 +82,7 @@ async def test_with_no_limit_a_reply_runs_to_its_end_if_the_context_allows(sayin
 
 
 async def test_a_reply_that_outgrows_its_room_is_still_exact(tiny, monkeypatch, tmp_path):
-    monkeypatch.setattr("fanshot.backends.hf.scheduler._FIRST_RESERVED_TOKENS", 4)
+    monkeypatch.setattr("fanshot.backends.hf.admission._FIRST_RESERVED_TOKENS", 4)
     watched = Watched(tiny(), max_model_len=150)
     prompts = [watched.backend.tokenizer.decode(tokens(30, "shared")[:20]) + f" {n}" for n in range(4)]
     rows = await run_study(tmp_path, ONE_REPLY, items_of(prompts), watched.backend)

@@ -4,8 +4,12 @@ import shutil
 import pytest
 import torch
 from models import Reference, Watched, call_of, tokens
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import AutoTokenizer, RepetitionPenaltyLogitsProcessor
 
-from fanshot.backends.hf.sampler import Sampler, _gumbel_noise
+from fanshot.backends.hf.drawing import gumbel_noise
+from fanshot.backends.hf.grammar import GrammarCompiler
+from fanshot.backends.hf.sampler import Sampler
 from fanshot.backends.hf.sequence import Sequence
 from fanshot.engine import RequestError
 
@@ -35,6 +39,88 @@ def frequencies(probabilities, **settings):
 )
 def test_tokens_are_drawn_with_the_right_probabilities(settings, expected):
     assert frequencies([0.1, 0.6, 0.3], **settings) == pytest.approx(expected, abs=0.025)
+
+
+def test_each_row_of_a_batch_gets_its_own_penalties_at_every_step():
+    settings = [
+        {},
+        {"repetition_penalty": 1.7},
+        {"frequency_penalty": 0.4, "presence_penalty": -0.3},
+        {"logit_bias": {"3": 1.5, "7": -2}, "repetition_penalty": 0.8, "presence_penalty": 0.5},
+        {"logit_bias": {"1": 0.7}},
+    ]
+    sequences = [Sequence(call_of([n, n + 2, n], max_tokens=99, **each)) for n, each in enumerate(settings)]
+    torch.manual_seed(0)
+    for _ in range(40):
+        logits = torch.randn(len(settings), 12) - 0.5
+        expected = logits.clone()
+        for row, sequence, each in zip(expected, sequences, settings, strict=True):
+            for token, bias in each.get("logit_bias", {}).items():
+                row[int(token)] += bias
+            repetition = RepetitionPenaltyLogitsProcessor(each.get("repetition_penalty", 1.0))
+            row[:] = repetition(torch.tensor([sequence.call.tokens + sequence.output]), row[None])[0]
+            counts = torch.tensor(sequence.output, dtype=int).bincount(minlength=12)
+            row -= counts * each.get("frequency_penalty", 0) + (counts > 0) * each.get("presence_penalty", 0)
+        Sampler(frozenset(), str).sample(sequences, logits)
+        assert [sequence.output[-1] for sequence in sequences] == expected.argmax(dim=1).tolist()
+
+
+def test_each_row_keeps_the_log_probabilities_that_it_asks_for_even_if_a_step_is_repeated():
+    counts, sampler, logits = [2, None, 0, 20], Sampler(frozenset(), str), torch.randn(3, 4, 9)
+    sequences = [Sequence(call_of([], top_logprobs=count, temperature=2, logit_bias={"1": 2})) for count in counts]
+    for step_logits in logits:
+        sampler.choose(sequences, -step_logits)
+        sampler.sample(sequences, step_logits)
+    for row in (0, 2, 3):
+        positions = sequences[row].sampling.logprobs.positions()
+        for position, token, true in zip(positions, sequences[row].output, logits[:, row].log_softmax(1), strict=True):
+            likeliest = true.argsort(descending=True)[: counts[row]].tolist()
+            assert position == (true[token], [(other, true[other]) for other in likeliest])
+
+
+@pytest.fixture(scope="module")
+def grammars(tiny):
+    tokenizer = AutoTokenizer.from_pretrained(tiny())
+    return GrammarCompiler(tokenizer, len(tokenizer), frozenset([tokenizer.eos_token_id]))
+
+
+@pytest.mark.parametrize("logit_count", [397, 400, 500])
+def test_a_schema_masks_the_tokens_that_llguidance_forbids_in_its_own_row(grammars, logit_count):
+    sequences = [Sequence(call_of([])) for _ in range(4)]
+    sequences[0].grammar = grammars.start('{"type": "integer"}')
+    sequences[2].grammar = grammars.start('{"type": "array"}', "[")
+    sequences[3].grammar = grammars.start('{"type": "null"}')
+    assert sequences[3].grammar.advance(5)  # A step may be queued for a sequence that has failed.
+    logits = torch.zeros(4, logit_count)
+    Sampler(frozenset(), str).choose(sequences, logits)
+    assert not logits[1].any()
+    for row in (0, 2):
+        allowed = [bool(byte) for byte in sequences[row].grammar.matcher.compute_logit_bias()] + [False] * logit_count
+        assert logits[row].isfinite().tolist() == allowed[:logit_count]
+
+
+class CountingOperators(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.count += 1
+        return operator(*args, **kwargs or {})
+
+
+def test_a_step_takes_no_more_operators_for_more_rows_and_reads_nothing_back(grammars):
+    settings = {"temperature": 1, "top_p": 0.9, "top_k": 9, "min_p": 0.1, "top_logprobs": 3, "logit_bias": {"1": 1}}
+    settings |= {"repetition_penalty": 1.1, "frequency_penalty": 1}
+    counts = []
+    for rows in (2, 2, 100):
+        sequences = [Sequence(call_of([1, 2], **settings), output=[3]) for _ in range(rows)]
+        for sequence in sequences:
+            sequence.grammar = grammars.start('{"type": "integer"}')
+        logits = torch.empty(rows, 400, device="meta")  # Reading a value from such a tensor raises.
+        Sampler(frozenset(), str).choose(sequences, logits)  # Each prompt is uploaded once.
+        with CountingOperators() as operators:
+            Sampler(frozenset(), str).choose(sequences, logits)
+        counts.append(operators.count)
+    assert len(set(counts)) == 1
 
 
 def test_each_step_draws_new_noise():
@@ -102,7 +188,7 @@ async def test_a_reply_begins_as_reasoning_if_the_prompt_leaves_the_tag_open(tin
 
 
 def test_the_noise_is_gumbel_and_unrelated_between_seeds_and_steps():
-    noise = _gumbel_noise(torch.tensor([[0], [0], [1], [1]]), torch.tensor([[0], [1], [0], [1]]), 100_000)
+    noise = gumbel_noise(torch.tensor([[0], [0], [1], [1]]), torch.tensor([[0], [1], [0], [1]]), 100_000)
     assert (noise.mean(), noise.var()) == pytest.approx((0.5772, torch.pi**2 / 6), abs=0.02)
     assert (torch.cat([noise[:, 1:], noise[:, :-1]]).corrcoef() - torch.eye(8)).abs().max() < 0.015
 
@@ -113,5 +199,5 @@ def test_the_noise_is_finite_at_the_end_of_its_range():
     for shift, factor in ((27, 0x94D049BB133111EB), (30, 0xBF58476D1CE4E5B9)):
         bits = bits * pow(factor, -1, 2**64) % 2**64
         bits ^= (bits >> shift) ^ (bits >> 2 * shift)
-    noise = _gumbel_noise(torch.tensor([[bits - 2**64 * (bits >> 63)]]), torch.tensor([[0]]), 1)
+    noise = gumbel_noise(torch.tensor([[bits - 2**64 * (bits >> 63)]]), torch.tensor([[0]]), 1)
     assert -3 < noise < -2.7
