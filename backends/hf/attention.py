@@ -8,17 +8,15 @@ H is the number of key heads, G the number of query heads for each, and D the he
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from .cuda_attention import CudaAttention, changes_scores, flash
 from .layout import AttentionOptions, Block, Layout, Level
 from .native import MAX_HEAD_SIZE, cpu_kernels
 from .triton_kernels import gpu_kernels
-
-if TYPE_CHECKING:
-    from .triton_kernels.launchers import GpuKernels
 
 Kernel = Callable[[Tensor, Tensor, Tensor, Level, AttentionOptions, Tensor, Tensor], None]
 """Attends over one level's blocks, and merges that into the step's output so far, in place.
@@ -103,9 +101,9 @@ def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> d
         gpu = gpu_kernels(device)
         has_flash = dtype != torch.float32 and head_size <= _MAX_FLASH_HEAD_SIZE
         if gpu and has_flash:
-            kernels["CUDA flash with Triton"] = partial(_with_triton, gpu, True)
+            kernels["CUDA flash with Triton"] = CudaAttention(gpu, uses_flash=True)
         if gpu:
-            kernels["Triton"] = partial(_with_triton, gpu, False)
+            kernels["Triton"] = CudaAttention(gpu)
         if has_flash:
             kernels["CUDA flash"] = merging(flash)
         kernels["CUDA memory-efficient"] = merging(partial(_blockwise, _cuda_efficient))
@@ -125,7 +123,7 @@ def merging(level_attention: _LevelAttention) -> Kernel:
         total_lse: Tensor,
     ) -> None:
         attend = level_attention
-        if _changes_scores(level, options):
+        if changes_scores(level, options):
             attend = plain
 
         rows = level.rows
@@ -138,11 +136,6 @@ def merging(level_attention: _LevelAttention) -> Kernel:
         total_lse[rows] = torch.logaddexp(total_lse[rows], lse)
 
     return kernel
-
-
-def _changes_scores(level: Level, options: AttentionOptions) -> bool:
-    """Return whether a window's mask or a soft cap applies. PyTorch's fused operators are used for neither."""
-    return level.hidden_keys is not None or bool(options.softcap)
 
 
 def plain(
@@ -232,64 +225,3 @@ def _cuda_efficient(queries: Tensor, keys: Tensor, values: Tensor, causal: bool,
         queries, keys, values, None, True, is_causal=causal, scale=scale
     )
     return output, lse[:, :, : queries.shape[2]]  # It pads the queries to a multiple of 32.
-
-
-def flash(
-    queries: Tensor, keys: Tensor, values: Tensor, level: Level, options: AttentionOptions
-) -> tuple[Tensor, Tensor]:
-    """Attend by one call of CUDA's flash attention, which reads keys where they lie. It takes only half precision."""
-    key_heads, rows, group, head_size = queries.shape
-    bounds = level.bounds
-    if level.causal:
-        packed = queries.transpose(0, 1).flatten(1, 2)  # (level rows, H * G, D)
-        queries_per_row = 1
-    else:  # As in `_blockwise`, a group's heads are just more queries.
-        packed = queries.flatten(1, 2).transpose(0, 1).contiguous()  # (level rows * G, H, D)
-        queries_per_row = group
-
-    # The output has the shape of `packed`, (tokens, heads, D), and the lse is (heads, tokens).
-    output, lse, *_ = torch.ops.aten._flash_attention_forward(
-        packed,
-        keys.transpose(0, 1),
-        values.transpose(0, 1),
-        bounds.query_offsets * queries_per_row,
-        bounds.key_offsets,
-        max_q=bounds.max_queries * queries_per_row,
-        max_k=bounds.max_keys,
-        dropout_p=0.0,
-        is_causal=level.causal,
-        return_debug_mask=False,
-        scale=options.scale,
-        seqused_k=bounds.key_counts,
-    )
-
-    if level.causal:
-        output = output.reshape(rows, key_heads, group, head_size).transpose(0, 1)
-        lse = lse.reshape(key_heads, group, rows).transpose(1, 2)
-    else:
-        output = output.transpose(0, 1).unflatten(1, (rows, group))
-        lse = lse.reshape(key_heads, rows, group)
-    return output, lse
-
-
-def _with_triton(
-    gpu: "GpuKernels",
-    has_flash: bool,
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    level: Level,
-    options: AttentionOptions,
-    output: Tensor,
-    total_lse: Tensor,
-) -> None:
-    """Attend by flash attention where that can, and otherwise by Triton. Then merge in one Triton launch."""
-    rows = level.row_numbers_on_device
-    if has_flash and not _changes_scores(level, options):
-        attended, lse = flash(queries[level.rows].transpose(0, 1), keys, values, level, options)
-    else:
-        tiles = level.tiles(group=queries.shape[2])
-        attended, lse = gpu.attend_tiles(queries, keys, values, tiles, rows, level.positions, options)
-        attended = attended.transpose(0, 1)  # (H, level rows, G, D)
-        lse = lse.transpose(0, 1)  # (H, level rows, G)
-    gpu.merge_level(attended, lse, rows, output, total_lse)

@@ -14,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ...backends.hf.attention import PackedStep, Step, flash, merging
+from ...backends.hf.attention import PackedStep, Step, merging
+from ...backends.hf.cuda_attention import flash
 from ...backends.hf.fixed_step import FixedShapeStep, plan_step
 from ...backends.hf.kv_cache import Extent
 from ...backends.hf.layout import Chunk, Layout

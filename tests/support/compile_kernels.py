@@ -72,13 +72,14 @@ def main():
     rows = torch.arange(5)
     outputs, log_sums = _attend(kernels, cache, 7, AttentionOptions(0.1))
     kernels.merge_parts(outputs, log_sums, rows.int()[None])
-    kernels.merge_level(outputs.transpose(0, 1), log_sums.transpose(0, 1), rows, outputs.float(), log_sums)
+    kernels.merge_level(outputs.transpose(0, 1)[None], log_sums.transpose(0, 1)[None], rows, outputs.float(), log_sums)
 
     norm = SimpleNamespace(weight=cache[0, 0, 0], variance_epsilon=1e-6)
     angles = cache[:, 0].unbind()
     for norms in (None, (norm, norm)):
         kernels.rotate_and_store(cache.new_empty(5, 36, 128), angles, rows, cache, norms)
     kernels.silu_and_multiply(cache.new_empty(5, 2 * 18_944))
+    kernels.noisy_argmax(torch.empty(5, 152_064), rows[:, None], rows[:, None])
     print(json.dumps(kernels.compiled))
 
 

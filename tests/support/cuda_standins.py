@@ -45,3 +45,11 @@ def efficient_stand_in(q, k, v, bias, with_lse, *, is_causal, scale):
     output, log_sums = _dense_attention(q, k, v, is_causal, scale)
     padding = -q.shape[2] % 32
     return output, torch.nn.functional.pad(log_sums, (0, padding), value=torch.inf)
+
+
+def cudnn_stand_in(q, k, v, attn_bias, compute_log_sumexp, *, scale):
+    """Attend like cuDNN's attention with no mask, whose log-sum-exps have a last axis of one."""
+    assert attn_bias is None
+    assert compute_log_sumexp
+    output, log_sums = _dense_attention(q, k, v, False, scale)
+    return output, log_sums[..., None]

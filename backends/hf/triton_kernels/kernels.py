@@ -104,13 +104,17 @@ def merge_parts(
     tl.store(merged_pointers, output / tl.where(weight_sum == 0, 1.0, weight_sum), mask=dims < head_size)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["part_count", "lse_part_stride", "lse_head_stride", "lse_group_stride"])
 def merge_level(
-    outputs, output_lse, entry_rows, merged, total_lse,
-    output_head_stride, output_entry_stride, output_group_stride, lse_head_stride, lse_entry_stride, lse_group_stride,
+    outputs, output_lse, entry_rows, merged, total_lse, part_count,
+    output_part_stride, output_head_stride, output_entry_stride, output_group_stride,
+    lse_part_stride, lse_head_stride, lse_entry_stride, lse_group_stride,
     group: tl.constexpr, head_size: tl.constexpr, block_group: tl.constexpr, block_size: tl.constexpr,
 ):  # fmt: skip
-    """Blend one entry and key head into its row's output so far, whose log-sum-exp is in `total_lse`."""
+    """Blend the parts of one entry and key head into its row's output so far, whose log-sum-exp is in `total_lse`.
+
+    A part with no keys has the output 0 and the log-sum-exp -inf. Some part has a key.
+    """
     entry = tl.program_id(0).to(tl.int64)
     head = tl.program_id(1).to(tl.int64)
     members = tl.arange(0, block_group)  # The query heads of this key head's group
@@ -120,18 +124,26 @@ def merge_level(
     vectors = (tl.load(entry_rows + entry) * tl.num_programs(1) + head) * group + members
     lse_offsets = head * lse_head_stride + entry * lse_entry_stride + members * lse_group_stride
     output_offsets = head * output_head_stride + entry * output_entry_stride + members * output_group_stride
-
-    new_lse = tl.load(output_lse + lse_offsets, is_member, 0.0)
-    old_lse = tl.load(total_lse + vectors, is_member, 0.0)
-    max_lse = tl.maximum(new_lse, old_lse)
-    new_weight = tl.exp(new_lse - max_lse)
-    old_weight = tl.exp(old_lse - max_lse)
-
-    new = tl.load(outputs + output_offsets[:, None] + dims[None, :], is_value, 0.0).to(tl.float32)
     merged_pointers = merged + vectors[:, None] * head_size + dims[None, :]
-    old = tl.load(merged_pointers, is_value, 0.0)
-    tl.store(merged_pointers, old + (new - old) * (new_weight / (new_weight + old_weight))[:, None], is_value)
-    tl.store(total_lse + vectors, max_lse + tl.log(new_weight + old_weight), is_member)
+
+    old_lse = tl.load(total_lse + vectors, is_member, 0.0)
+    max_lse = tl.maximum(old_lse, -1e30)
+    weight_sum = tl.exp(old_lse - max_lse)
+    output = tl.load(merged_pointers, is_value, 0.0)
+    for part in range(part_count):
+        lse = tl.load(output_lse + part * lse_part_stride + lse_offsets, is_member, 0.0)
+        part_pointers = outputs + part * output_part_stride + output_offsets[:, None] + dims[None, :]
+        part_output = tl.load(part_pointers, is_value, 0.0).to(tl.float32)
+
+        new_max_lse = tl.maximum(max_lse, lse)
+        weight = tl.exp(lse - new_max_lse)
+        rescale = tl.exp(max_lse - new_max_lse)
+        output = output * rescale[:, None] + weight[:, None] * part_output
+        weight_sum = weight_sum * rescale + weight
+        max_lse = new_max_lse
+
+    tl.store(merged_pointers, output / weight_sum[:, None], is_value)
+    tl.store(total_lse + vectors, max_lse + tl.log(weight_sum), is_member)
 
 
 @triton.jit
@@ -194,3 +206,35 @@ def silu_and_multiply(gate_and_up, outputs, width, block: tl.constexpr):
     gate = tl.load(gate_and_up + 2 * row * width + columns, columns < width, 0.0).to(tl.float32)
     up = tl.load(gate_and_up + (2 * row + 1) * width + columns, columns < width, 0.0).to(tl.float32)
     tl.store(outputs + row * width + columns, gate * tl.sigmoid(gate) * up, columns < width)
+
+
+@triton.jit(do_not_specialize_on_alignment=["seeds", "steps"])
+def noisy_argmax(logits, seeds, steps, tokens, vocabulary_size, block: tl.constexpr):
+    """Find one row's highest logit after adding Gumbel noise. `drawing.gumbel_noise` explains the arithmetic."""
+    row = tl.program_id(0).to(tl.int64)
+    seed = tl.load(seeds + row).to(tl.uint64)
+    first_count = tl.load(steps + row) * vocabulary_size
+
+    # Each lane keeps the best of the tokens that it has seen.
+    best_scores = tl.full([block], -float("inf"), tl.float32)
+    best_tokens = tl.zeros([block], tl.int32)
+    for first_token in range(0, vocabulary_size, block):
+        candidates = first_token + tl.arange(0, block)
+        bits = (first_count + candidates).to(tl.uint64) * 0x9E3779B97F4A7C15 + seed
+        bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+        bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+        uniform = (tl.abs(bits.to(tl.int64).to(tl.float32)) + 1) * 2.0**-63
+        uniform = tl.minimum(uniform, 1 - 2.0**-24)
+
+        # Near 0, `1 - uniform` would lose the digits that matter, so -log(1 - uniform) comes from its series.
+        series = uniform * (1 + uniform * (1 / 2 + uniform * (1 / 3 + uniform * (1 / 4 + uniform / 5))))
+        exponential = tl.where(uniform < 1 / 32, series, -tl.log(1 - uniform))
+        scores = tl.load(logits + row * vocabulary_size + candidates, candidates < vocabulary_size, -float("inf"))
+        scores -= tl.log(exponential)
+
+        is_better = scores > best_scores
+        best_scores = tl.where(is_better, scores, best_scores)
+        best_tokens = tl.where(is_better, candidates, best_tokens)
+
+    is_best = best_scores == tl.max(best_scores)
+    tl.store(tokens + row, tl.min(tl.where(is_best, best_tokens, vocabulary_size)))

@@ -17,6 +17,7 @@ _NO_WINDOW = 1 << 30
 _KEY_BLOCK_BYTES = 16_384
 """In half precision, such a block of keys and one of values, each loaded ahead, fit any shared memory since Ampere."""
 _ACTIVATION_BLOCK = 1024
+_LOGITS_BLOCK = 4096
 
 
 class GpuKernels:
@@ -99,18 +100,18 @@ class GpuKernels:
         """Merge one level's attention into the step's, in place.
 
         Args:
-            outputs: The level's outputs, as (H, entries, G, D). The first three axes may have any strides.
-            lse: Their lse, as (H, entries, G).
+            outputs: The level's outputs, as (parts, H, entries, G, D). All axes but the last may have any strides.
+            lse: Their lse, as (parts, H, entries, G).
             entry_rows: The row of each entry, as (entries,).
             merged: The step's output so far, as (rows, H, G, D).
             total_lse: Its lse, as (rows, H, G).
         """
-        key_heads, entries, group, head_size = outputs.shape
+        parts, key_heads, entries, group, head_size = outputs.shape
         self.launch(
             kernels.merge_level,
             (entries, key_heads),
-            *(outputs, lse, entry_rows, merged, total_lse),
-            *outputs.stride()[:3],
+            *(outputs, lse, entry_rows, merged, total_lse, parts),
+            *outputs.stride()[:4],
             *lse.stride(),
             group=group,
             head_size=head_size,
@@ -153,3 +154,14 @@ class GpuKernels:
         grid = (rows, cdiv(width, _ACTIVATION_BLOCK))
         self.launch(kernels.silu_and_multiply, grid, gate_and_up, outputs, width, block=_ACTIVATION_BLOCK)
         return outputs
+
+    def noisy_argmax(self, logits: Tensor, seeds: Tensor, steps: Tensor) -> Tensor:
+        """Return each row's highest token after `drawing.gumbel_noise` is added, without storing the noise.
+
+        The logits are float32, as (rows, vocabulary), and the seeds and the steps are int64, as (rows, 1).
+        """
+        rows, vocabulary_size = logits.shape
+        tokens = seeds.new_empty(rows)
+        tensors = (logits.contiguous(), seeds.contiguous(), steps.contiguous(), tokens)
+        self.launch(kernels.noisy_argmax, (rows,), *tensors, vocabulary_size, block=_LOGITS_BLOCK, num_warps=16)
+        return tokens

@@ -1,7 +1,6 @@
 """The CUDA path on the CPU: Triton in its interpreter, and stand-ins for flash attention and graph capture."""
 
 import asyncio
-from functools import partial
 
 import pytest
 import torch
@@ -9,7 +8,8 @@ from cuda_standins import flash_stand_in
 from models import Reference, Watched, tokens
 from transformers import AutoConfig
 
-from fanshot.backends.hf import attention, cuda_graph, fixed_step, kernel_check, model_runner
+from fanshot.backends.hf import cuda_graph, fixed_step, kernel_check, model_runner
+from fanshot.backends.hf.cuda_attention import CudaAttention
 from fanshot.backends.hf.kv_cache import Extent
 from fanshot.backends.hf.layout import Chunk
 from fanshot.backends.hf.memory import MemoryLimits
@@ -57,7 +57,7 @@ async def error_of(model, tuning=None, **options):
 @pytest.mark.quick_cases(shape=["gpt_oss", "qwen2-window"])
 async def test_it_equals_plain_transformers_in_few_shapes(like_a_gpu, tiny, shape, monkeypatch, caplog):
     monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
-    monkeypatch.setattr(kernel_check, "choose_kernel", lambda *_: partial(attention._with_triton, GpuKernels(), True))
+    monkeypatch.setattr(kernel_check, "choose_kernel", lambda *_: CudaAttention(GpuKernels(), uses_flash=True))
     monkeypatch.setattr(operators, "gpu_kernels", model_runner.gpu_kernels)
     assert await error_of(tiny(shape), Tuning(overlap=True)) < 1e-3
     assert "check" not in caplog.text
