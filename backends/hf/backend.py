@@ -1,6 +1,5 @@
-"""The `hf:` backend: loads a replica of the model on each device, and runs each one's scheduler on a thread."""
+"""The `hf:` backend: loads the model, and runs its scheduler on a thread. Several devices get a process each."""
 
-import asyncio
 import gc
 import logging
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...engine import Reply, RequestError, UsageError
+from ...engine import FatalError, Reply, RequestError, UsageError
 from ...engine.backend import NO_SHARING, Call
 from ...engine.reply import replace_reply
 from ...engine.threads import in_daemon_thread
@@ -18,7 +17,8 @@ from ..local.choice_tree import ChoiceTree
 from ..local.grammar import begun_json
 from ..local.model_config import DTYPES
 from ..local.output import TokenLogprobs
-from ..local.router import Router, total_capacity
+from ..local.replica import ReplicaSpec
+from ..local.router import total_capacity
 from ..local.sentence_model import SentenceModel
 from ..local.sentence_tokenizer import SentenceTokenizer
 from ..local.tools import reply_schema
@@ -33,6 +33,7 @@ from .models.plain import CachingModel, PlainModel
 from .options import HfOptions
 from .paths import COPIED_CACHE, Path, choose_path, paths_for
 from .plain_runner import PlainRunner, deepest_nodes
+from .processes.pool import ReplicaPool
 from .sampler import APPLIED_SETTINGS, Sampler
 from .scheduler import Scheduler
 from .sequence import Sequence
@@ -71,7 +72,11 @@ class TransformersBackend(LocalBackend):
         self.tuning = Tuning(cuda_graphs=options.cuda_graphs and on_gpu, overlap=on_gpu)
         self._memory_gib = options.memory_gib
         self._grammars = GrammarCompiler(self.tokenizer.native, self.vocabulary_size, self.eos_ids)
-        self._threads: list[ModelThread] = []
+        self._arguments = {"name": name, **keywords}
+        self._thread: ModelThread | None = None
+        """It runs the model, if that has started on one device."""
+        self._pool: ReplicaPool | None = None
+        """It runs the model, if that has started on several."""
 
     def _candidate_paths(self, name: str) -> list[Path]:
         """Return the ways in which the model might be run, best first. An embedder needs none."""
@@ -86,7 +91,10 @@ class TransformersBackend(LocalBackend):
         return 1, MAX_SEQUENCES
 
     def cache_tokens(self) -> int | None:
-        return sum(thread.cache_tokens or 0 for thread in self._threads) or None
+        running = self._pool or self._thread
+        if running is None:
+            return None
+        return running.cache_tokens
 
     def scoring_tokens(self, call: Call) -> int:
         tree = ChoiceTree(call.choice_tokens)
@@ -102,29 +110,39 @@ class TransformersBackend(LocalBackend):
         self._grammars.start(schema)
 
     async def start(self) -> None:
-        if len(self.devices) > 1:
-            log.info("Running a replica on each of %s.", ", ".join(map(str, self.devices)))
-        for device in self.devices:  # They load in turn, since loading is not thread-safe in transformers.
-            runner = await in_daemon_thread(partial(self._load_replica, device))
-            self._threads.append(ModelThread(runner, device))
-        self._router = Router(MAX_SEQUENCES, self._threads)
+        if len(self.devices) == 1:
+            runner = await in_daemon_thread(partial(self._load_replica, self.device))
+            self._thread = ModelThread(runner, self.device)
+            return
+
+        log.info("Running a replica on each of %s.", ", ".join(map(str, self.devices)))
+        self._pool = ReplicaPool(ReplicaSpec.of(self, self.backend_name, self._arguments), self.devices)
+        self.prefix_sharing = await self._pool.start() or NO_SHARING
 
     async def complete(self, call: Call) -> Reply:
+        if self._pool:
+            return await self._pool.complete(call)
+        if self._thread is None:
+            raise FatalError("The model is closed.")
+
         self._check_tokens_exist(call)
         sequence = self._new_sequence(self.generation.apply_to(call))
-        async with self._router.worker_for(call.request) as thread:
-            await thread.run(sequence)
+        await self._thread.run(sequence)
         return self._reply_of(sequence)
 
     async def close(self) -> None:
         await super().close()
-        threads = self._threads
-        if not threads:
-            return
-        self._threads = []
-        await asyncio.gather(*(thread.close() for thread in threads))
-        self._free_weights()
-        torch.cuda.empty_cache()
+        pool = self._pool
+        thread = self._thread
+        self._pool = None
+        self._thread = None
+
+        if pool:
+            await pool.close()
+        if thread:
+            await thread.close()
+            self._free_weights()
+            torch.cuda.empty_cache()
 
     def load_weights(self, device: torch.device | None = None) -> Any:
         """Return transformers' model with its weights on this device, or else on the first."""

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,7 @@ from ...engine.backend import Backend, Call, Permission
 from ...engine.errors import FailedError, FatalError, UsageError
 from ...engine.reply import Reply
 from ...engine.wrapped_backend import WrappedBackend
+from ..local.replica import ReplicaSpec
 from ..local.router import ReplicaHandle, Router, span_chars
 from .cluster import LOCAL, Cluster, connection, cpus_each
 from .options import RayOptions
@@ -55,6 +57,7 @@ class RayBackend(WrappedBackend):
         self._options = options
         self._replica_count = options.ray or 1
         self._gpus_needed, self._capacity_each = self.wrapped.replica_needs()
+        self._previewed_calls: list[Call] = []
         self._actors: list[Any] = []
         self._supervisor: Supervisor | None = None
 
@@ -67,6 +70,11 @@ class RayBackend(WrappedBackend):
             effect = f"send your Ray token to {address}"
             needed.append(Permission(f"--ray-address {address}", effect, self._backend_name))
         return needed
+
+    def preview(self, calls: Sequence[Call]) -> None:
+        """Show the calls to the model here, and to each replica before it starts."""
+        self._previewed_calls = list(calls)
+        self.wrapped.preview(calls)
 
     def cache_tokens(self) -> int | None:
         return sum(replica.cache_tokens or 0 for replica in self._router.replicas) or None
@@ -125,9 +133,11 @@ class RayBackend(WrappedBackend):
             max_concurrency=2 * self.capacity,
             scheduling_strategy="SPREAD",
         )
-        options = {**self._arguments, **self.pins}
-        model = f"{self._backend_name}:{options.pop('name')}"
-        return [actor_class.remote(model, options, self.identity, environment) for _ in range(self._replica_count)]
+        return [actor_class.remote(self._replica_spec(), environment) for _ in range(self._replica_count)]
+
+    def _replica_spec(self) -> ReplicaSpec:
+        spec = ReplicaSpec.of(self, self._backend_name, self._arguments)
+        return replace(spec, previewed_calls=self._previewed_calls)
 
     def _gpus_each(self, cluster: Cluster) -> float:
         """Return the GPUs to reserve for each replica, or raise UsageError if this machine has too few."""
