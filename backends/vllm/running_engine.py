@@ -12,6 +12,7 @@ from ...engine.errors import FailedError, FatalError, RequestError, UsageError, 
 from ...engine.threads import in_daemon_thread
 from .processes import ChildProcesses
 from .sampling import prompt_scoring_fields, takes_prompt_logprob_start
+from .vocabulary_check import check_only_new_tokens
 
 _SHUTDOWN_SECONDS = 2
 
@@ -47,6 +48,8 @@ class RunningEngine:
             ) from error
         finally:
             self._processes.record()
+
+        check_only_new_tokens(self.llm)
         config = self.llm.vllm_config
         self.context_tokens = config.model_config.max_model_len
         self._takes_prompt_logprob_start = takes_prompt_logprob_start(config.model_config)
@@ -152,6 +155,8 @@ class RunningEngine:
         try:
             if llm is not None:
                 await asyncio.to_thread(llm.shutdown, timeout=_SHUTDOWN_SECONDS)
+                # Its destructor would shut it down again. If that comes as Python exits, it prints a traceback.
+                llm.shutdown = lambda: None
         finally:
             await asyncio.to_thread(self._processes.kill)
 
