@@ -5,7 +5,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm test-vllm-newest bills bench bench-all gpu-check labels scale endurance
+.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm install-vllm-newest test-vllm-newest vllm-host bills bench bench-all gpu-check labels scale endurance
 
 install: .venv/installed
 
@@ -103,9 +103,18 @@ test-slow: install $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and not vllm"
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest -m "slow and vllm" tests/vllm
 
-# The makers' wheel is for CUDA and starts no engine here, but its Python can say whether it takes our calls.
+# The makers' wheel is for CUDA. With Triton's interpreter and tests/support/gpu_runner/, it runs on a CPU.
 NEWEST := build/vllm-newest
+ON_NEWEST = PYTHONPATH=$(abspath $(NEWEST)):$(abspath tests/support/gpu_runner) VLLM_CACHE_ROOT=$(abspath $(NEWEST))/cache \
+	OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind
+NEWEST_TESTS := test_arguments.py test_block_hashes.py test_gpu_runner.py
 
-test-vllm-newest: $(VLLM)/installed
-	$(BIN)/uv pip install --quiet --no-compile --python $(VLLM)/bin/python --upgrade --no-deps --target $(NEWEST) vllm
-	PYTHONPATH=$(abspath $(NEWEST)) VLLM_CACHE_ROOT=$(abspath $(NEWEST))/cache $(VLLM)/bin/pytest -m vllm tests/vllm/test_arguments.py
+install-vllm-newest: $(VLLM)/installed
+	$(BIN)/uv pip install --quiet --no-compile --python $(VLLM)/bin/python --upgrade --no-deps --target $(NEWEST) \
+		vllm $(shell grep '^triton==' constraints.txt)
+
+test-vllm-newest: install-vllm-newest
+	$(ON_NEWEST) $(VLLM)/bin/pytest -m vllm $(addprefix tests/vllm/,$(NEWEST_TESTS))
+
+vllm-host: install-vllm-newest
+	$(ON_NEWEST) $(VLLM)/bin/python tests/support/vllm_host.py $(OPTIONS)

@@ -1,12 +1,10 @@
 """A real vLLM on the CPU: data-parallel ranks, adapters, context lengths and hybrid models."""
 
 import json
-import shutil
 
 import pytest
-import torch
+from lora_files import save_lora
 from models import Reference, call_of, save_tiny, tokens
-from safetensors.torch import load_file, save_file
 from scripted import essence, items_of, run_study
 
 from fanshot.backends import load
@@ -18,22 +16,6 @@ pytestmark = pytest.mark.vllm
 
 SMALL = {"enforce_eager": True, "kv_cache_memory_bytes": 1 << 28, "gpu_memory_utilization": 0.1}
 SHAPE = {"head_dim": 32, "hidden_size": 128}
-
-
-def save_lora(base, folder, rank=12):
-    """By peft's file format and its formula, since peft is not in this environment."""
-    torch.manual_seed(0)
-    weights, lora = load_file(base / "model.safetensors"), {}
-    for name in (name for name in weights if name.endswith(("q_proj.weight", "down_proj.weight"))):
-        a, b = 0.2 * torch.randn(rank, weights[name].shape[1]), 0.2 * torch.randn(len(weights[name]), rank)
-        lora |= {f"base_model.model.{name[:-7]}.lora_{part}.weight": m for part, m in (("A", a), ("B", b))}
-        weights[name] += 6 / rank * b @ a
-    (adapter := folder / "adapter").mkdir()
-    save_file(lora, adapter / "adapter_model.safetensors")
-    settings = {"peft_type": "LORA", "r": rank, "lora_alpha": 6, "target_modules": ["q_proj", "down_proj"]}
-    (adapter / "adapter_config.json").write_text(json.dumps(settings | {"base_model_name_or_path": str(base)}))
-    save_file(weights, shutil.copytree(base, folder / "merged") / "model.safetensors")
-    return adapter, folder / "merged"
 
 
 async def test_two_ranks_with_an_adapter_compute_each_prefix_once_and_give_the_merged_models_rows(

@@ -14,3 +14,10 @@ def register():
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # vLLM then uses a Triton that has found no device.
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
     return "gpu_runner_platform.GpuRunnerPlatform"
+
+
+def replace_missing_operators():
+    """Use vLLM's PyTorch version of top-k and top-p, since the GPUs' needs CUDA and the CPU build lacks the other."""
+    from vllm.v1.sample.ops import topk_topp_sampler
+
+    topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
