@@ -15,7 +15,7 @@ from ...backends.hf.weights import sharing_weights
 
 
 class HookedBackend(TransformersBackend):
-    """An `hf:` backend that can borrow its weights and show its logits. Until a hook is used, it is plain `hf:`."""
+    """An `hf:` backend that can borrow its weights and show its logits. It runs on one device."""
 
     logits_observer: LogitsObserver | None = None
     """It is called with the logits of every step. Set it before `start`."""
@@ -25,14 +25,17 @@ class HookedBackend(TransformersBackend):
     _kept_runner: tuple[ModelRunner, MemoryLimits] | None = None
     """The lent model's runner, which is kept from one start to the next."""
 
-    def lend(self, model: Any) -> None:
-        """Run this already loaded model from now on, on one device, and leave its weights usable by others.
-
-        Its KV cache's memory and its CUDA graphs then outlast `close`, so that a benchmark can time it warm.
-        """
+    def __init__(self, name: str, **keywords: Any) -> None:
+        """Use only the first device. Several would each get a process, which no hook reaches."""
+        super().__init__(name, **keywords)
         self.devices = [self.device]
         self.capacity = MAX_SEQUENCES
 
+    def lend(self, model: Any) -> None:
+        """Run this already loaded model from now on, and leave its weights usable by others.
+
+        Its KV cache's memory and its CUDA graphs then outlast `close`, so that a benchmark can time it warm.
+        """
         # An earlier model's memory is freed first.
         self._lent = None
         self._kept_runner = None
