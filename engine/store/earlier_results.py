@@ -72,7 +72,8 @@ def _holds_all(new: ItemTable, old: ItemTable) -> bool:
     columns = old.carried.schema
     if not columns.names:
         return True
-    if any(field not in list(new.carried.schema) for field in columns):
+    new_fields = {field.name: field for field in new.carried.schema}
+    if any(field.name not in new_fields or field != new_fields[field.name] for field in columns):
         return False
 
     order = np.argsort(new_digests)

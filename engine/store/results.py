@@ -279,12 +279,16 @@ def _joined(batch: pa.RecordBatch, cells: pa.RecordBatch) -> pa.RecordBatch:
     if "id" in cells.schema.names:
         batch = batch.set_column(batch.schema.get_field_index("id"), "id", cells["id"])
         cells = cells.drop_columns(["id"])
-    for name, column in zip(cells.schema.names, cells.columns, strict=True):
-        label = name
-        while label in batch.schema.names or (label != name and label in cells.schema.names):
+
+    # The batch is made once, because Arrow copies its whole schema for each column that is appended.
+    fields = {field.name: field for field in batch.schema}
+    input_names = set(cells.schema.names)
+    for field in cells.schema:
+        label = field.name
+        while label in fields or (label != field.name and label in input_names):
             label = f"input_{label}"
-        batch = batch.append_column(label, column)
-    return batch
+        fields[label] = pa.field(label, field.type)
+    return pa.record_batch([*batch.columns, *cells.columns], schema=pa.schema(fields.values()))
 
 
 def _vector(text: str) -> list[float] | None:

@@ -44,7 +44,7 @@ class ColumnarTable(InputTable):
         """Each column's name in the schema, by key."""
         self._nested_fields: dict[str, _NestedField] = {}
         for path in field_paths:
-            field = _NestedField(schema.names.index(path[0]), path[1:])
+            field = _NestedField(schema.get_field_index(path[0]), path[1:])
             self._nested_fields.setdefault(normalize_name(".".join(path)), field)
 
     @abstractmethod

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -42,9 +42,14 @@ class _Part:
     """Any named pandas index that counts in even steps. pandas stores that in the metadata, and not as a column."""
     labels: ClassLabels
 
+    @cached_property
+    def stored_names(self) -> frozenset[str]:
+        """The names in `schema`, which builds a new list of them each time that it is asked."""
+        return frozenset(self.schema.names)
+
     def column(self, name: str, batch: pa.RecordBatch, first_row: int) -> pa.Array:
         """Return a column of the whole table for the rows of this batch. It is null if this part lacks it."""
-        if name in self.schema.names:
+        if name in self.stored_names:
             return self.labels.with_names(name, batch[name])
         if name in self.index_columns:
             return pa.array(self.index_columns[name][first_row : first_row + len(batch)], pa.int64())
@@ -76,7 +81,7 @@ class ParquetTable(ColumnarTable):
 
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         for part in self._parts:
-            stored_columns = [name for name in columns if name in part.schema.names]
+            stored_columns = [name for name in columns if name in part.stored_names]
             if not stored_columns:
                 stored_columns = part.schema.names[:1]  # Some column must be read, to count the rows.
 
