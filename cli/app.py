@@ -6,11 +6,10 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from .. import __version__
 from ..benchmarks.speed.bench.command import bench
 from ..benchmarks.speed.gpu_check.command import gpu_check
 from ..engine.errors import FanshotError, UsageError
@@ -30,6 +29,7 @@ from .commands import (
     study_command_options,
 )
 from .execute import ExitCode
+from .overview import empty_app
 from .signals import exit_after_signal, handle_signals
 from .sweep import SWEEP_OPTIONS, sweep
 from .terminal import say, show, show_logs, stdout_reserved
@@ -41,9 +41,7 @@ _STUDIES_LISTED_FIRST = ("run", "classify")
 
 def make_app(first_word: str | None = None) -> typer.Typer:
     """Return the application. Importing a study takes time, so if the first word is a command, others are left out."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback()(_root)
-
+    app = empty_app()
     add_command(app, "sweep", sweep, SWEEP_OPTIONS, sweep.__doc__)
     add_command(app, "resume", resume, RESUME_OPTIONS, resume.__doc__)
     for function in (status, export, report):
@@ -94,18 +92,6 @@ def _add_function(app: typer.Typer, name: str, function: Callable[..., Iterable[
             show(line)
 
     add_command(app, name, handler, options_of(function), function.__doc__)
-
-
-def _show_version(is_wanted: bool) -> None:
-    if is_wanted:
-        print(__version__)
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
-    """Resumable batch inference for prompts that share a long prefix."""
 
 
 def run_app() -> None:

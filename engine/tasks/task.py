@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -220,7 +220,12 @@ def folder_for(file: Path) -> Path:
 
 def task_names() -> list[str]:
     """Return the names of the registered tasks, without importing any."""
-    return sorted(entry_points(group=_ENTRY_POINT_GROUP).names)
+    return sorted(_entry_points().names)
+
+
+@cache  # Finding them reads a file of every installed package.
+def _entry_points() -> EntryPoints:
+    return entry_points(group=_ENTRY_POINT_GROUP)
 
 
 @cache
@@ -233,7 +238,7 @@ def find_task(name: str) -> Task:
     if name not in task_names():
         raise unknown("study", name, task_names())
 
-    entry_point = entry_points(group=_ENTRY_POINT_GROUP)[name]
+    entry_point = _entry_points()[name]
     options: Mapping[str, Option] = {}
     try:
         task = entry_point.load()

@@ -11,6 +11,7 @@ from scripted import rows_in
 from typer.testing import CliRunner
 
 from fanshot.cli.app import make_app
+from fanshot.cli.overview import overview_app
 
 TOY = ["--model", "scripted:toy"]
 SMALL = ["--languages", "first,", "--languages", "missing-duplicate-string", "--shots", 4, "--tests", 4]
@@ -142,11 +143,33 @@ def test_a_label_outside_the_terminals_encoding_is_escaped(tmp_path):
     assert r"\xe9" in fanshot(*command, cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
+def imported_by(*words, **options):
+    imports = fanshot(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}, **options).stderr
+    return {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+
+
 def test_help_imports_no_library_of_a_model_or_a_figure():
-    imports = fanshot("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    imported = imported_by("run", "--help")
     assert "typer" in imported
     assert not imported & {"torch", "transformers", "vllm", "ray", "matplotlib", "genai_prices", "openpyxl"}
+
+
+def test_the_list_of_commands_needs_no_engine():
+    imported = imported_by("--help")
+    assert "typer" in imported
+    assert not imported & {"fanshot.engine", "pyarrow", "pydantic"}
+
+
+def test_the_list_of_commands_is_what_their_own_help_says():
+    listed = [(command.name, command.help) for command in overview_app().registered_commands]
+    assert listed == [(command.name, command.help.split("\n")[0]) for command in make_app().registered_commands]
+
+
+def test_status_does_not_import_pandas(tmp_path):
+    fanshot("run", write_prompts(tmp_path / "in.jsonl", ["Hello"]), *TOY, "--out", tmp_path / "run")
+    imported = imported_by("status", tmp_path / "run")
+    assert "pyarrow" in imported
+    assert "pandas.core" not in imported
 
 
 def test_every_command_has_an_example_in_its_help():
