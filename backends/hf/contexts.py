@@ -35,7 +35,8 @@ class Contexts(NamedTuple):
     @property
     def last_extents(self) -> Integers:
         """The index in `extents` of each reader's last one."""
-        return self.extent_counts.cumsum() - 1
+        ends: Integers = self.extent_counts.cumsum()
+        return ends - 1
 
 
 class Pieces(NamedTuple):

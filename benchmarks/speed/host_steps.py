@@ -68,8 +68,10 @@ class HostSteps:
     """All the forward passes, those that prefill included."""
     decode_steps: int
     replayed_steps: int
+    full_load_decode_share: float
+    """The share of the steps that decode, while some prompts are unsent. A run's last replies decode undisturbed."""
     mean_batch: float
-    """The mean number of sequences in a decode step, while there are prompts that have not been sent."""
+    """The mean number of sequences in those decode steps."""
     decode_ms: float
     """The mean processor time of those steps."""
     decode_p95_ms: float
@@ -148,7 +150,7 @@ def run_workload(workload: RaggedWorkload, seed: int = 0) -> HostSteps:
     scheduler = Scheduler(runner, sampler, replace(_LIMITS, slots=workload.slots))
 
     unanswered: list[Sequence] = []
-    batches = []
+    batches = []  # How many sequences each step at full load decoded
     milliseconds = []
     while len(reply_tokens) < workload.prompts or scheduler.busy:
         unanswered = [sequence for sequence in unanswered if not sequence.ended.done()]
@@ -161,15 +163,17 @@ def run_workload(workload: RaggedWorkload, seed: int = 0) -> HostSteps:
         started = time.thread_time()
         scheduler.step(lambda: None)
         seconds = time.thread_time() - started
-        if runner.last_batch and len(reply_tokens) < workload.prompts:
+        if len(reply_tokens) < workload.prompts:
             batches.append(runner.last_batch)
-            milliseconds.append(1000 * seconds)
+            if runner.last_batch:
+                milliseconds.append(1000 * seconds)
 
     return HostSteps(
         steps=model.steps + graphs.steps,
         decode_steps=graphs.steps,
         replayed_steps=graphs.steps - graphs.checked_steps,
-        mean_batch=fmean(batches),
+        full_load_decode_share=len(milliseconds) / len(batches),
+        mean_batch=sum(batches) / len(milliseconds),
         decode_ms=fmean(milliseconds),
         decode_p95_ms=quantiles(milliseconds, n=20)[-1],
     )
