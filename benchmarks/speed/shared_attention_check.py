@@ -63,7 +63,7 @@ def check_shared_attention(device: torch.device) -> dict[str, Any]:
     failure = None
     try:
         comparison.compare_eagerly()
-        comparison.compare_replayed()
+        comparison.compare_replayed(CHECKED_ROWS)
     except MismatchError as error:
         failure = f"Shared attention differs from plain attention: {error}."
     return {"correct": failure is None, "largest_error": comparison.largest_error, "failure": failure}

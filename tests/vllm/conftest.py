@@ -15,6 +15,7 @@ def quiet_cpu_vllm(monkeypatch):
     monkeypatch.setenv("DO_NOT_TRACK", "1")
     monkeypatch.setenv("VLLM_HOST_IP", "127.0.0.1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # Else vLLM compiles a kernel for the first log-probabilities.
     monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
     if not os.environ.get("OMP_NUM_THREADS"):
         monkeypatch.setenv("OMP_NUM_THREADS", str(min(4, os.cpu_count())))

@@ -1,7 +1,7 @@
 """Compare attention in two passes with attention in one, on made-up steps, eagerly and through a replayed graph."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, cycle, islice
 from random import Random
 from typing import NamedTuple
 
@@ -61,10 +61,11 @@ class SampleSteps:
         """The places in the KV cache that hold a key, each counted in tokens from the start of block 0."""
         return torch.tensor(self._slots, device=self.device)
 
-    def decoding(self, padding_rows: int = 0) -> PagedBatch:
-        """Return a step with one query for each row, in a new order each time."""
-        rows = self._random.sample(self._rows, CHECKED_ROWS - padding_rows)
-        return self._batch_of(rows + [_Row([], keys=0, queries=0)] * padding_rows)
+    def decoding(self, rows: int = CHECKED_ROWS, padding_rows: int = 0) -> PagedBatch:
+        """Return a step with one query for each row, in a new order each time. A large one repeats some rows."""
+        real_rows = list(islice(cycle(self._rows), rows - padding_rows))
+        self._random.shuffle(real_rows)
+        return self._batch_of(real_rows + [_Row([], keys=0, queries=0)] * padding_rows)
 
     def mixed(self) -> PagedBatch:
         """Return a step in which every third row computes a chunk of its prompt."""
@@ -130,20 +131,20 @@ class Comparison:
             actual = self._shared(step, len(queries))(queries)
             self._require_match(f"on a {name} step", actual, step, queries)
 
-    def compare_replayed(self) -> None:
-        """Capture a step with no groups, as vLLM does, and replay it on steps with other groups and with padding."""
-        captured = self._steps.decoding()
+    def compare_replayed(self, rows: int) -> None:
+        """Capture a step with no groups, as vLLM does, and replay it on steps with groups, and with padding."""
+        captured = self._steps.decoding(rows)
         captured.key_counts.fill_(1)
-        queries = self._random_queries(CHECKED_ROWS)
-        replay = _capture(self._shared(captured, CHECKED_ROWS), queries)
+        queries = self._random_queries(rows)
+        replay = _capture(self._shared(captured, rows), queries)
 
         for padding_rows in (0, _PADDING_ROWS):
-            step = self._steps.decoding(padding_rows)
+            step = self._steps.decoding(rows, padding_rows)
             captured.query_offsets.copy_(step.query_offsets)
             captured.key_counts.copy_(step.key_counts)
             captured.block_tables.copy_(step.block_tables)
-            queries.copy_(self._random_queries(CHECKED_ROWS))
-            self._shared(captured, CHECKED_ROWS)  # This builds the metadata, which the graph must then find.
+            queries.copy_(self._random_queries(rows))
+            self._shared(captured, rows)  # This builds the metadata, which the graph must then find.
             self._require_match("through a replayed graph", replay(), step, queries)
 
     def _random_queries(self, tokens: int) -> Tensor:

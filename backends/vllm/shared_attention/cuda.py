@@ -10,7 +10,7 @@ from vllm.v1.attention.backends import flash_attn
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 from vllm.v1.worker.gpu_worker import Worker
 
-from .check import Comparison
+from .check import CHECKED_ROWS, Comparison
 from .split import PagedAttention, PagedBatch
 from .subclasses import SharingAttention, SharingBuilder
 from .worker import SharingWorker
@@ -21,6 +21,8 @@ _MIN_TOKENS_FLASH_2 = 32
 """FlashAttention 2 does not divide a group's keys between thread blocks, so a few rows are quicker on their own."""
 _MAX_MEAN_QUERIES = 64
 """Rows with more queries than this already read each key for many queries at once, and gain nothing from a group."""
+_ROWS_THAT_FILL_A_GPU = 256
+"""With this many rows the kernels no longer divide a row's keys, and write their lse by other code."""
 
 
 class FlashBuilder(SharingBuilder, flash_attn.FlashAttentionMetadataBuilder):  # type: ignore[misc]
@@ -103,7 +105,10 @@ class CudaWorker(SharingWorker, Worker):  # type: ignore[misc]
 
     def compare(self, comparison: Comparison) -> None:
         comparison.compare_eagerly()
-        comparison.compare_replayed()
+        comparison.compare_replayed(CHECKED_ROWS)
+        largest_rows = min(_ROWS_THAT_FILL_A_GPU, self.vllm_config.scheduler_config.max_num_seqs)
+        if largest_rows > CHECKED_ROWS:
+            comparison.compare_replayed(largest_rows)
 
 
 def _preferring_flash_attention(list_backends: Callable[..., list[Any]]) -> Callable[..., list[Any]]:

@@ -149,7 +149,9 @@ class Splitter:
         own_tables = self._own_tables[:rows]
         own_tables[:, :columns] = block_tables.gather(1, shifted_columns)
 
-        key_counts = self._own_key_counts[:rows].copy_(step.key_counts - groups.shared_blocks * self._block_tokens)
+        # A padding row gets one key too. With none, FlashAttention 2 could write its lse over that of a real row.
+        own_keys = step.key_counts - groups.shared_blocks * self._block_tokens
+        key_counts = self._own_key_counts[:rows].copy_(own_keys.clamp_(min=1))
         return step._replace(key_counts=key_counts, block_tables=own_tables)
 
     def _blocks_for(self, keys: int) -> int:

@@ -82,6 +82,7 @@ def test_the_two_passes_show_each_query_exactly_its_own_keys(steps, padding):
         shared = slots_seen(passes.shared, causal=False)
         own = slots_seen(passes.own, causal=True)
         assert passes.shared.key_counts.min() > 0
+        assert passes.own.key_counts.min() > 0
         assert len(shared) == len(expected) + padding
         for token, slots in enumerate(expected):
             place = passes.token_places[token]
@@ -134,14 +135,11 @@ def test_the_check_without_vllm_passes():
 
 
 @pytest.mark.parametrize(
-    ("fault", "where"),
-    [
-        (lambda passes: passes.lse_bias.zero_(), "on a decode step"),
-        (lambda passes: passes.shared.key_counts.sub_(1).clamp_(min=1), "on a decode step"),
-    ],
+    "fault",
+    [lambda passes: passes.lse_bias.zero_(), lambda passes: passes.shared.key_counts.sub_(1).clamp_(min=1)],
     ids=["an unmasked key", "a missing key"],
 )
-def test_the_check_notices_a_wrong_key(monkeypatch, fault, where):
+def test_the_check_notices_a_wrong_key(monkeypatch, fault):
     right = Splitter.split
 
     def wrong(*arguments):
@@ -150,7 +148,7 @@ def test_the_check_notices_a_wrong_key(monkeypatch, fault, where):
         return passes
 
     monkeypatch.setattr(split.Splitter, "split", wrong)
-    assert where in check_shared_attention(CPU)["failure"]
+    assert "on a decode step" in check_shared_attention(CPU)["failure"]
 
 
 def test_the_check_notices_metadata_that_a_graph_would_not_follow(monkeypatch):
