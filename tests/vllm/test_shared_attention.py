@@ -22,6 +22,7 @@ FAMILIES = [
     pytest.param("phi3", {"pad_token_id": 0}),
     pytest.param("qwen2", {"num_key_value_heads": 4}, marks=SLOW),
     pytest.param("gemma3_text", SHARED_ATTENTION["gemma3_text"] | {"tie_word_embeddings": True}, marks=SLOW),
+    pytest.param("gpt_oss", SHARED_ATTENTION["gpt_oss"], marks=SLOW),
     pytest.param("olmo2", {}, marks=SLOW),
     pytest.param("granite", SHARED_ATTENTION["granite"], marks=SLOW),
 ]

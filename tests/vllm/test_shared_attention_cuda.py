@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from families import SHARED_ATTENTION
 from models import save_tiny
 from nested_prefixes import GEMMA_2, SHAPE, nested_prompts, require_greedy_texts, share_of_keys_read, sharing_vllm
 
@@ -16,9 +17,10 @@ pytestmark = pytest.mark.vllm
     ("flash_version", "family", "settings"),
     [
         (3, "gemma2", GEMMA_2),
+        pytest.param(3, "gpt_oss", SHARED_ATTENTION["gpt_oss"], marks=pytest.mark.slow),
         pytest.param(2, "llama", {}, marks=pytest.mark.slow),
     ],
-    ids=["3", "2"],
+    ids=["3 with a soft cap", "3 with sinks", "2"],
 )
 async def test_flash_attention_in_two_passes_gives_transformers_texts(
     tmp_path, monkeypatch, flash_version, family, settings
