@@ -12,10 +12,12 @@ import pytest
 import pytest_asyncio
 from lora_files import save_lora
 from models import Reference, call_of, save_tiny, tokens
+from scripted import items_of, run_study
 
 from fanshot.backends import load
 from fanshot.backends.vllm import sampling, vocabulary_check
-from fanshot.engine import RequestError
+from fanshot.engine import Request, RequestError
+from fanshot.engine.study import ONE_REPLY, Item
 
 pytestmark = [
     pytest.mark.vllm,
@@ -50,10 +52,8 @@ def reference(folders):
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def backend(folders):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")
-        backend = load(f"vllm:{folders[0]}", dtype="float32", engine_args=ENGINE_ARGS)
-        await backend.start()
+    backend = load(f"vllm:{folders[0]}", dtype="float32", engine_args=ENGINE_ARGS)
+    await backend.start()
     yield backend
     await backend.close()
 
@@ -128,16 +128,16 @@ async def test_choices_are_exact_where_prompt_tokens_cannot_be_scored(backend, r
 
 async def test_vllms_request_may_hit_the_whole_prompt_and_is_padded_in_a_list(backend):
     from vllm.sampling_params import SamplingParams
-    from vllm.v1.request import Request
+    from vllm.v1.request import Request as VllmRequest
 
     assert sampling.takes_prompt_logprob_start(backend._engine.llm.vllm_config.model_config)
     parameters = SamplingParams(**sampling.prompt_scoring_fields(11_001, takes_start=True))
-    request = Request("id", tokens(11_004, 0), parameters, None)
+    request = VllmRequest("id", tokens(11_004, 0), parameters, None)
     assert request.get_max_cache_hit_length() == 11_000
     assert not parameters.flat_logprobs
 
     for_older_releases = SamplingParams(**sampling.prompt_scoring_fields(11_001, takes_start=False))
-    assert Request("id", tokens(11_004, 0), for_older_releases, None).get_max_cache_hit_length() == 0
+    assert VllmRequest("id", tokens(11_004, 0), for_older_releases, None).get_max_cache_hit_length() == 0
 
 
 async def test_settings_mixed_in_one_batch_give_the_replies_of_hf(backend, folders, reference):
@@ -232,3 +232,22 @@ async def test_a_token_that_the_model_lacks_is_refused_wherever_it_is(backend):
     for prompt in ([*prefix, 1100], [*prefix, 1100, 5], [1100, *prefix[1:]]):
         with pytest.raises(VLLMValidationError, match="1100 is out of vocabulary"):
             await backend.complete(call_of(prompt, max_tokens=1))
+
+
+@pytest.mark.slow
+async def test_a_hybrid_model_hits_where_prompts_part_and_gives_the_rows_of_hf(tmp_path):
+    shape = {"head_dim": 32, "hidden_size": 128, "conv_dim": 128, "block_dim": 128, "block_auto_adjust_ff_dim": False}
+    model = save_tiny(tmp_path / "model", model_type="lfm2", layer_types=["conv", "full_attention"], **shape)
+    items = items_of([f"{' a' * 600} {number}{' b' * 40}" for number in range(3)], max_tokens=3)
+    for number in range(3):
+        request = Request(f"{' c' * 600} {number}{' d' * 20}", choices=["the cat sat on", "the dog ran far"])
+        items.append(Item(f"scored-{number}", request))
+
+    # With the CPU build's compiled operators, vLLM gets this family's attention wrong.
+    engine_args = ENGINE_ARGS | {"block_size": 128, "compilation_config": {"custom_ops": ["none"]}}
+    rows = await run_study(tmp_path / "vllm", ONE_REPLY, items, load(f"vllm:{model}", engine_args=engine_args))
+    expected_rows = await run_study(tmp_path / "hf", ONE_REPLY, items, load(f"hf:{model}"))
+    assert sorted(row["cached_tokens"] for row in rows) == [0] * 2 + [592] * 4
+    assert [row["text"] for row in rows] == [row["text"] for row in expected_rows]
+    for row, expected in zip(rows[3:], expected_rows[3:], strict=True):
+        assert row["logprobs"] == pytest.approx(expected["logprobs"], abs=1e-3)
