@@ -169,14 +169,28 @@ def _start_llm(arguments: Callable[[], Mapping[str, Any]], may_shorten_context: 
     # The context picks the batch limits. The default one allows 2,048 tokens a step, less than one long prompt.
     # This one gives the offline limits for the hardware, such as 16,384 tokens and 1,024 sequences on an H100.
     usage_context = UsageContext.LLM_CLASS
-    engine_args = AsyncEngineArgs(**arguments())
+    given = arguments()
+    engine_args = AsyncEngineArgs(**given)
     config = engine_args.create_engine_config(usage_context)
+    if "prefix_cache_retention_interval" not in given:
+        _cache_every_window(config)
     if may_shorten_context:
         # Given as the argument `max_model_len`, this -1 would also pick LongRoPE's short factors.
         config.model_config.original_max_model_len = -1
     return AsyncLLM.from_vllm_config(
         config, usage_context=usage_context, disable_log_stats=engine_args.disable_log_stats
     )
+
+
+def _cache_every_window(config: Any) -> None:
+    """Let a prompt find a prefix in the cache wherever it parts from the others, also in sliding-window layers.
+
+    By default vLLM keeps a window only where a prompt ends, or where it has seen two part. So it computes a shared
+    prefix several times. The same setting would keep more recurrent states, which are large and are primed instead.
+    """
+    has_recurrent_layers = config.model_config.is_hybrid or config.model_config.is_attention_free
+    if not has_recurrent_layers:
+        config.cache_config.prefix_cache_retention_interval = None
 
 
 def _cut_at_stop(output: Any, checked_tokens: int, has_stopped: Callable[[Sequence[int]], bool]) -> bool:

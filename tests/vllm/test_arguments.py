@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import torch
 from models import call_of, save_tiny
 
 from fanshot.backends import load
-from fanshot.backends.vllm import arguments, backend
+from fanshot.backends.vllm import arguments, backend, running_engine
 from fanshot.backends.vllm.running_engine import RunningEngine
 from fanshot.engine import Reply, UsageError, open_run, run_prompts
 
@@ -101,6 +102,26 @@ def test_vllm_accepts_the_length_that_yarn_reaches(model, tmp_path, name):
     config = ModelConfig(**{key: given[key] for key in ("model", "dtype", "max_model_len", "hf_overrides")})
     assert (config.max_model_len, config.original_max_model_len) == (16_384, 16_384)
     assert rope.items() <= config.hf_config.rope_parameters.items()
+
+
+@pytest.mark.parametrize(
+    ("shape", "engine_args", "interval"),
+    [
+        ({"model_type": "gemma2"}, {}, None),
+        ({"model_type": "gemma2"}, {"prefix_cache_retention_interval": 256}, 256),
+        ({"model_type": "lfm2", "layer_types": ["conv", "full_attention"]}, {}, 0),
+    ],
+)
+def test_every_window_is_cached_unless_the_user_or_recurrent_layers_forbid(
+    tmp_path, monkeypatch, shape, engine_args, interval
+):
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    monkeypatch.setattr(AsyncLLM, "from_vllm_config", lambda config, **keywords: config)
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # Making a configuration sets variables for the workers.
+    loaded = load(f"vllm:{save_tiny(tmp_path, **shape)}", engine_args=engine_args)
+    config = running_engine._start_llm(loaded.engine_arguments, may_shorten_context=False)
+    assert config.cache_config.prefix_cache_retention_interval == interval
 
 
 def test_an_adapter_of_which_vllm_would_drop_a_part_is_refused(model, tmp_path):

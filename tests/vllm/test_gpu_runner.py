@@ -11,7 +11,7 @@ from importlib.util import find_spec
 import pytest
 import pytest_asyncio
 from lora_files import save_lora
-from models import Reference, call_of, save_tiny, tokens
+from models import TUNED_SHAPES, Reference, call_of, save_tiny, tokens
 from scripted import items_of, run_study
 
 from fanshot.backends import load
@@ -39,9 +39,9 @@ CHOICES = [[7, 8, 9, 10, 11, 21], [7, 8, 9, 10, 12, 22], [7, 8, 9], [7, 3], [5],
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    """The folders of an adapter, and of the model that it merges into."""
+    """The folders of an adapter, and of the model that it merges into. One of its two layers has a window."""
     folder = tmp_path_factory.mktemp("models")
-    base = save_tiny(folder / "base", model_type="llama", head_dim=32, hidden_size=128, vocab_size=1100)
+    base = save_tiny(folder / "base", **TUNED_SHAPES["qwen2-window"], head_dim=32, hidden_size=128, vocab_size=1100)
     return save_lora(base, folder)
 
 
@@ -87,6 +87,15 @@ async def test_the_engine_runs_as_on_a_gpu(backend):
     assert config.scheduler_config.async_scheduling
     assert config.parallel_config.distributed_executor_backend == "uni"
     assert not current_platform.uses_standalone_cpu_model_runner()
+
+
+async def test_a_prefix_is_computed_once_although_a_layer_has_a_window(backend, reference):
+    prompts = []
+    for number in range(6):
+        prompts.append(tokens(160, 10 + number % 2) + tokens(100, 20 + number))
+    replies = await asyncio.gather(*(backend.complete(call_of(prompt, max_tokens=2)) for prompt in prompts))
+    assert [reply.cached_tokens for reply in replies] == [0, 0, 160, 160, 160, 160]
+    assert replies[-1].text == backend.tokenizer.decode(reference.greedy(prompts[-1], 2))
 
 
 @pytest.mark.parametrize("prompt_tokens", [530, 541, 543, 544])  # A block ends at 544.
