@@ -107,7 +107,7 @@ test-slow: install $(VLLM)/installed
 NEWEST := build/vllm-newest
 ON_NEWEST = PYTHONPATH=$(abspath $(NEWEST)):$(abspath tests/support/gpu_runner) VLLM_CACHE_ROOT=$(abspath $(NEWEST))/cache \
 	OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind
-NEWEST_TESTS := test_arguments.py test_block_hashes.py test_gpu_runner.py
+NEWEST_TESTS := test_arguments.py test_block_hashes.py test_gpu_runner.py test_shared_attention_cuda.py
 
 install-vllm-newest: $(VLLM)/installed
 	$(BIN)/uv pip install --quiet --no-compile --python $(VLLM)/bin/python --upgrade --no-deps --target $(NEWEST) \

@@ -24,7 +24,8 @@ async def test_two_ranks_with_an_adapter_compute_each_prefix_once_and_give_the_m
     base = save_tiny(tmp_path / "base", model_type="llama", **SHAPE)
     adapter, merged = save_lora(base, tmp_path)
     items = items_of([f"{f'set {group} of words ' * 40}{n}" for n in range(6) for group in range(8)], max_tokens=6)
-    backend, ranks = load(f"vllm:{adapter}", data_parallel_size=2, engine_args=SMALL), {}
+    backend = load(f"vllm:{adapter}", data_parallel_size=2, shared_attention=True, engine_args=SMALL)
+    ranks = {}
     generate = RunningEngine.generate
 
     def noted(engine, prompt, *, rank, **settings):
@@ -40,6 +41,7 @@ async def test_two_ranks_with_an_adapter_compute_each_prefix_once_and_give_the_m
     assert [row[2:] for row in essence(rows)] == [row[2:] for row in essence(one)]
     assert sum(row["text"] == other["text"] for row, other in zip(rows, unadapted, strict=True)) < 5
     assert sum(row["cached_tokens"] == 0 for row in rows) == 8
+    assert {row["prefix_sharing"] for row in rows} == {"shared attention"}
     assert sorted(map(sorted, ranks.values())) == [[0]] * 4 + [[1]] * 4
 
 
@@ -78,7 +80,9 @@ async def test_a_hybrid_model_computes_a_prefix_once_and_hits_where_prompts_part
         **heads,
         **SHAPE,
     )
-    backend, prefixes = load(f"vllm:{model}", dtype="bfloat16", engine_args=SMALL), (" a" * 1200, " b" * 1200)
+    backend = load(f"vllm:{model}", dtype="bfloat16", engine_args=SMALL)
+    prefixes = (" a" * 1200, " b" * 1200)
     items = items_of([f"{prefix} {n}{' c' * 40}" for prefix in prefixes for n in range(5)], max_tokens=2)
     rows = await run_study(tmp_path / "run", ONE_REPLY, items, backend)
     assert sorted(row["cached_tokens"] for row in rows) == [0] * 2 + [1200] * 8  # A block has 640.
+    assert {row["prefix_sharing"] for row in rows} == {"shared attention"}
