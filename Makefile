@@ -5,7 +5,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm install-vllm-newest test-vllm-newest vllm-host bills bench bench-all gpu-check labels scale endurance
+.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm install-vllm-newest test-vllm-newest vllm-host bills bench bench-all gpu-kit gpu-check labels scale endurance
 
 install: .venv/installed
 
@@ -89,9 +89,15 @@ bench-all: install
 	OMP_NUM_THREADS=$(THREADS) VLLM_CPU_OMP_THREADS_BIND=nobind $(BIN)/python -m fanshot.benchmarks.speed.waits \
 		$(addprefix --vllm=,$(wildcard $(VLLM)/bin/python)) $(OPTIONS)
 
-# It installs nothing, since a GPU machine may be offline.
+# These two install nothing, since a GPU machine may be offline. A PYTHON that is given overrides the one in .venv.
+GPU_PYTHON = $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON))
+PROCESSOR ?= x86_64
+
+gpu-kit:
+	$(PYTHON) -P benchmarks/speed/gpu_check/kit.py gather '$(PYTHON_VERSION)' $(PROCESSOR) $(WITH)
+
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m fanshot.cli gpu-check $(OPTIONS)
+	$(GPU_PYTHON) -P benchmarks/speed/gpu_check/kit.py run $(OPTIONS)
 
 labels: install
 	OMP_NUM_THREADS=$(THREADS) $(BIN)/python tests/support/labels.py $(BANKING77)

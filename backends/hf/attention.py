@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from .cuda_attention import CudaAttention, changes_scores, flash
+from .cuda_attention import CudaAttention, changes_scores, flash, has_fast_cudnn
 from .layout import AttentionOptions, Block, Layout, Level
 from .native import MAX_HEAD_SIZE, cpu_kernels
 from .triton_kernels import gpu_kernels
@@ -100,6 +100,8 @@ def fused_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> d
     elif device.type == "cuda":
         gpu = gpu_kernels(device)
         has_flash = dtype != torch.float32 and head_size <= _MAX_FLASH_HEAD_SIZE
+        if gpu and has_flash and has_fast_cudnn(device, head_size):
+            kernels["cuDNN with flash and Triton"] = CudaAttention(gpu, uses_flash=True, uses_cudnn=True)
         if gpu and has_flash:
             kernels["CUDA flash with Triton"] = CudaAttention(gpu, uses_flash=True)
         if gpu:

@@ -19,7 +19,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .layout import AttentionOptions, Block, Level, tile_queries
+from .kv_cache import Extent
+from .layout import AttentionOptions, Block, Chunk, Level, tile_queries
 
 if TYPE_CHECKING:
     from .triton_kernels.launchers import GpuKernels
@@ -155,6 +156,12 @@ def has_fast_cudnn(device: torch.device, head_size: int) -> bool:
         return False
     takes_heads = head_size <= _MAX_CUDNN_HEAD_SIZE and head_size % 8 == 0
     return takes_heads and torch.cuda.get_device_capability(device) >= _HOPPER
+
+
+def chunk_for_cudnn(first_slot: int) -> Chunk:
+    """Return a chunk for the start-up check. cuDNN takes it with padded rows, and leaves the last keys to the rest."""
+    prefix = Extent(first_slot, position=0, length=min(CUDNN_KEY_COUNTS) + 5)
+    return Chunk([], prefix, length=CUDNN_ROW_MULTIPLE - 3)
 
 
 @lru_cache(maxsize=_CACHED_LEVELS)

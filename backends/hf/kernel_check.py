@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...engine.errors import describe
 from .attention import PLAIN, Heads, Kernel, PackedStep, Step, fused_kernels
+from .cuda_attention import CudaAttention, chunk_for_cudnn
 from .kv_cache import Extent
 from .layout import AttentionOptions, Chunk, Layout
 
@@ -75,6 +76,8 @@ def kernel_error(kernel: Kernel, device: torch.device, dtype: torch.dtype, heads
 
     mixed_chunks = DECODE_CHUNKS + _PREFILL_CHUNKS
     errors = [error_on(DECODE_CHUNKS), error_on(mixed_chunks), error_on(mixed_chunks, window=60, softcap=5.0)]
+    if isinstance(kernel, CudaAttention) and kernel.uses_cudnn:  # The other steps are too small to reach it.
+        errors.append(error_on([*DECODE_CHUNKS, chunk_for_cudnn(first_slot=_CHECKED_SLOTS)]))
     return largest_error(errors)
 
 
@@ -96,7 +99,8 @@ def step_error(step: Step, chunks: list[Chunk], dtype: torch.dtype, heads: Heads
     key_heads, group, head_size = heads
     device = step.slots.device
     generator = torch.Generator().manual_seed(0)
-    keys, values = torch.randn(2, key_heads, _CHECKED_SLOTS, head_size, generator=generator).to(device, dtype)
+    slots = max(_CHECKED_SLOTS, *(chunk.new.slot + chunk.length for chunk in chunks))
+    keys, values = torch.randn(2, key_heads, slots, head_size, generator=generator).to(device, dtype)
     queries = torch.randn(len(step.slots), key_heads, group, head_size, generator=generator).to(device, dtype)
     attention_options = AttentionOptions(scale=2 * head_size**-0.5, **options)
 

@@ -76,6 +76,14 @@ class RayBackend(WrappedBackend):
         self._previewed_calls = list(calls)
         self.wrapped.preview(calls)
 
+    @property
+    def prefix_sharing(self) -> str | None:  # type: ignore[override]
+        """What running replicas report, since they check their own devices and keep to the job that they began with."""
+        if self._supervisor and self._supervisor.prefix_sharing:
+            return self._supervisor.prefix_sharing
+        expected: str | None = self.wrapped.prefix_sharing
+        return expected
+
     def cache_tokens(self) -> int | None:
         return sum(replica.cache_tokens or 0 for replica in self._router.replicas) or None
 

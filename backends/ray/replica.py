@@ -41,6 +41,7 @@ class StartReport:
     """What a replica reports once its model is loaded."""
 
     cache_tokens: int | None
+    prefix_sharing: str | None
     warnings: list[str]
     """What the backend logged while it loaded, which the user would otherwise not see."""
 
@@ -72,7 +73,8 @@ class Replica:
             return lifetime
 
         self._lifetime = lifetime
-        return StartReport(lifetime.backend.cache_tokens(), [record.getMessage() for record in warnings.buffer])
+        messages = [record.getMessage() for record in warnings.buffer]
+        return StartReport(lifetime.backend.cache_tokens(), lifetime.backend.prefix_sharing, messages)
 
     async def complete(self, remote_call: RemoteCall) -> Reply | FanshotError:
         if self._lifetime is None:

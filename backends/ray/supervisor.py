@@ -33,6 +33,8 @@ class Supervisor:
         self._remaining_actors = len(actors)
         """How many actors have not been given up."""
         self._warn = WarnOnce(log)
+        self.prefix_sharing: str | None = None
+        """How the replica that started last shares prefixes."""
         self.task = asyncio.create_task(self._supervise_all(actors))
         """It fails, and so does the run, when the last replica is given up."""
         self.task.add_done_callback(ignore_failure)
@@ -100,6 +102,7 @@ class Supervisor:
 
         for warning in started.warnings:
             self._warn(warning)
+        self.prefix_sharing = started.prefix_sharing
         return ReplicaHandle(actor, started.cache_tokens)
 
     async def _wait_until_placed(self, actor: Any) -> None:

@@ -133,11 +133,6 @@ class _EmptyRunner(ModelRunner):
         return states
 
 
-def measure_host_steps() -> dict[str, HostSteps]:
-    """Return the figures of each of `WORKLOADS`."""
-    return {name: run_workload(workload) for name, workload in WORKLOADS.items()}
-
-
 @torch.inference_mode()
 def run_workload(workload: RaggedWorkload, seed: int = 0) -> HostSteps:
     """Run a workload as the engine does, which sends a prompt whenever fewer than `MAX_SEQUENCES` are unanswered."""

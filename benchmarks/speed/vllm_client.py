@@ -37,6 +37,8 @@ class VllmClient:
         self._process = process
         self._log = log
         self._root = psutil.Process(process.pid)
+        self.warnings: list[str] = []
+        """What `vllm:` warned of while it started."""
 
     async def generate(
         self, prompts: Sequence[list[int]], max_tokens: ReplyTokens, timing: Timing | None = None
@@ -95,7 +97,7 @@ class VllmClient:
 @asynccontextmanager
 async def started_vllm(python: Path, server_arguments: Mapping[str, Any]) -> AsyncIterator[VllmClient]:
     """Start the server, wait until it has loaded the model that the arguments name, and kill it when the block ends."""
-    command = [str(python), "-m", f"{__package__}.vllm_server"]
+    command = [str(python), "-P", "-m", f"{__package__}.vllm_server"]
     with TemporaryFile() as log:
         try:
             process = await asyncio.create_subprocess_exec(
@@ -106,7 +108,8 @@ async def started_vllm(python: Path, server_arguments: Mapping[str, Any]) -> Asy
 
         client = VllmClient(process, log)
         try:
-            await client.ask(server_arguments)
+            started = await client.ask(server_arguments)
+            client.warnings = started["warnings"]
             yield client
         finally:
             client.kill()

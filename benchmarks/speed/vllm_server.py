@@ -7,9 +7,11 @@ an empty prefix cache.
 
 import asyncio
 import json
+import logging
 import os
 import sys
 import time
+from logging.handlers import BufferingHandler
 from typing import Any
 
 from ...backends.vllm.backend import VllmBackend
@@ -89,6 +91,8 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     prepare_environment()
+    warnings = BufferingHandler(capacity=100)
+    logging.getLogger("fanshot").addHandler(warnings)
 
     server_arguments = json.loads(sys.stdin.readline())
     system: _ThroughFanshot | _DirectCalls
@@ -96,7 +100,8 @@ def _serve() -> None:
         system = _ThroughFanshot(**server_arguments)
     else:
         system = _DirectCalls(**server_arguments)
-    print("{}", file=answers, flush=True)
+    started = {"warnings": [record.getMessage() for record in warnings.buffer]}
+    print(json.dumps(started), file=answers, flush=True)
 
     for line in sys.stdin:
         answer = system.run(**json.loads(line))

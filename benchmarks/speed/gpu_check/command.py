@@ -1,5 +1,6 @@
 """The command `fanshot gpu-check`. Every start of the command line reads this file, so it imports heavy things late."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -20,22 +21,29 @@ class GpuCheckOptions(Options):
 
     out: Annotated[Path, Flag("The report, as JSON. [default: gpu-check.json]", "FILE")] = Path("gpu-check.json")
     part: Annotated[
-        list[str] | None, Flag("Run only correctness, hf, unshared, launches or vllm. Repeat for several.", "NAME")
+        list[str] | None,
+        Flag(
+            "Run only plug-in, correctness, vllm, generate, hf, stock-vllm, attention, host, replicas, unshared or "
+            "launches. Repeat for several.",
+            "NAME",
+        ),
     ] = None
 
     # The model
     shape: Annotated[str, Flag("SmolLM2-135M suits a small GPU. [default: Qwen2.5-7B]", "NAME")] = "Qwen2.5-7B"
     layers: Layers = None
 
-    # The workload
+    # The workloads
     prefix_tokens: Annotated[Count, Flag("The prefix's length. [default: 11000]", "N")] = 11_000
-    strings: Annotated[Count, Flag("The number of prompts. [default: 100]", "N")] = 100
-    string_tokens: Annotated[Count, Flag("Each prompt's length after the prefix. [default: 1250]", "N")] = 1250
+    strings: Annotated[Count, Flag("The number of long prompts. [default: 100]", "N")] = 100
+    string_tokens: Annotated[Count, Flag("Their length after the prefix. [default: 1250]", "N")] = 1250
+    short_strings: Annotated[Count, Flag("The number of short prompts. [default: 256]", "N")] = 256
+    short_string_tokens: Annotated[Count, Flag("Their length after the prefix. [default: 100]", "N")] = 100
     max_tokens: Annotated[int, Field(ge=2), Flag("The length of the long replies. [default: 256]", "N")] = 256
 
     # How it is run
-    repeats: Annotated[Count, Flag("The number of timed rounds; the median counts. [default: 2]", "N")] = 2
-    minutes: Annotated[float, Field(ge=0), Flag("The time for all parts together. [default: 9.5]", "N")] = 9.5
+    repeats: Annotated[Count, Flag("The number of timed turns; the median counts. [default: 1]", "N")] = 1
+    minutes: Annotated[float, Field(ge=0), Flag("The time for all parts together. [default: 8.5]", "N")] = 8.5
     dtype: Dtype = "auto"
     device: Annotated[str, Flag("cuda, cuda:1, cpu... [default: cuda]", "NAME")] = "cuda"
     vllm: Annotated[Path | None, Flag("The Python of an environment with vLLM. [default: this one]", "PYTHON")] = None
@@ -43,26 +51,30 @@ class GpuCheckOptions(Options):
 
 
 def gpu_check(options: GpuCheckOptions) -> Iterator[Line]:
-    """Check and time a GPU in ten minutes, offline and with random weights.
+    """Check and time a GPU in under nine minutes, offline and with random weights.
 
-    It exits with 1 if a part fails, if logits are wrong, or if a kernel fails its start-up check.
+    It exits with 1 if a part fails, if a result is wrong, or if a kernel fails its start-up check.
 
     \b
     Example:
       fanshot gpu-check --out gpu-check.json
     """
+    start = time.monotonic()
     find_factory("hf")  # If torch is missing, this says what to install.
     from .summary import summary_lines
-    from .supervisor import Workload, run_parts
+    from .supervisor import run_parts
+    from .workloads import Setup
 
     _check_shape(options.shape)
     parts = _parts_in_order(options.part)
-    workload = Workload(
+    setup = Setup(
         shape=options.shape,
         layers=options.layers,
         prefix_tokens=options.prefix_tokens,
         strings=options.strings,
         string_tokens=options.string_tokens,
+        short_strings=options.short_strings,
+        short_string_tokens=options.short_string_tokens,
         max_tokens=options.max_tokens,
         repeats=options.repeats,
         device=_device_for(parts, options.device),
@@ -71,7 +83,8 @@ def gpu_check(options: GpuCheckOptions) -> Iterator[Line]:
         engine_args=options.engine_args or {},
     )
 
-    report = run_parts(workload, parts, 60 * options.minutes, options.out)
+    seconds_left = 60 * options.minutes - (time.monotonic() - start)  # PyTorch's first import can be slow.
+    report = run_parts(setup, parts, seconds_left, options.out)
     yield from summary_lines(report)
     yield f"All figures are in {options.out}."
     if not report["correct"]:
@@ -89,22 +102,26 @@ def _check_shape(shape: str) -> None:
 
 def _parts_in_order(named: list[str] | None) -> list[str]:
     """Return the parts that the user named, or else all of them, in the order in which they run."""
-    from .supervisor import PART_SHARES
+    from .supervisor import PARTS
 
     if not named:
-        return list(PART_SHARES)
+        return list(PARTS)
     for name in sorted(named):
-        if name not in PART_SHARES:
-            raise unknown("part", name, PART_SHARES)
-    return [name for name in PART_SHARES if name in named]
+        if name not in PARTS:
+            raise unknown("part", name, PARTS)
+    return [name for name in PARTS if name in named]
 
 
 def _device_for(parts: list[str], device: str) -> str:
     """Return the device on which these parts run, and refuse a GPU that is not there."""
     import torch
 
-    if parts == ["launches"]:  # Counting them needs no GPU.
+    from .supervisor import PARTS
+
+    if not any(PARTS[name].needs_gpu for name in parts):
         return "cpu"
     if device.startswith("cuda") and not torch.cuda.is_available():
-        raise UsageError("PyTorch sees no GPU here; --part launches needs none, and --device cpu tries the rest.")
+        raise UsageError(
+            "PyTorch sees no GPU here; the parts host and launches need none, and --device cpu tries the rest."
+        )
     return device

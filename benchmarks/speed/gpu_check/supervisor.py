@@ -1,4 +1,4 @@
-"""Runs the parts of `fanshot gpu-check`, and compares their times with the targets.
+"""Runs the parts of `fanshot gpu-check` within their time, and writes the report.
 
 Each part runs in a process of its own, so that one which crashes or hangs loses no other.
 """
@@ -9,116 +9,122 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
+from .ratios import ratios_of
+from .workloads import Figures, Setup
+
 log = logging.getLogger(__name__)
 
-Figures = dict[str, Any]
-"""What one part measured, as JSON."""
 
-PART_SHARES = {"correctness": 0.25, "hf": 0.3, "unshared": 0.4, "launches": 0.2, "vllm": 1.0}
-"""The parts in the order in which they run, each with the share of the remaining time that it may take."""
-_KEPT_LOG_CHARACTERS = 2000
-
-
-@dataclass(frozen=True)
-class Workload:
-    """The model and the prompts that every part uses. Each prompt is the shared prefix and a string of its own."""
-
-    shape: str
-    layers: int | None
-    prefix_tokens: int
-    strings: int
-    """The number of prompts."""
-    string_tokens: int
-    """The length of each prompt after the prefix."""
-    max_tokens: int
-    """The length of a reasoning reply. An immediate reply is one token."""
-    repeats: int
-    device: str | None
-    dtype: str
-    vllm_python: str | None
-    engine_args: dict[str, Any] = field(default_factory=dict)
+class Part(NamedTuple):
+    function: str
+    """Its module in this package, and its function there."""
+    max_share: float
+    """The share of all the time after which it is stopped, so that one which hangs leaves time for the next."""
+    needs_vllm: bool = False
+    needs_gpu: bool = True
 
 
-@dataclass(frozen=True)
-class Ratio:
-    """One time divided by another. Its target, if it has one, is for the default workload on an H100."""
+PARTS = {
+    "plug-in": Part("probes:plug_in_part", 0.15),
+    "correctness": Part("checks:correctness_part", 0.3),
+    "vllm": Part("timings:vllm_part", 0.4, needs_vllm=True),
+    "generate": Part("timings:generate_part", 0.35, needs_vllm=True),
+    "hf": Part("timings:hf_part", 0.35),
+    "stock-vllm": Part("timings:stock_vllm_part", 0.35, needs_vllm=True),
+    "attention": Part("probes:attention_part", 0.15),
+    "host": Part("probes:host_part", 0.15, needs_gpu=False),
+    "replicas": Part("checks:replicas_part", 0.25),
+    "unshared": Part("timings:unshared_part", 0.3),
+    "launches": Part("probes:launches_part", 0.15, needs_gpu=False),
+}
+"""The parts in the order in which they run. The most valuable come first, because the time may not reach to all."""
+_KEPT_LOG_CHARACTERS = 4000
 
-    name: str
-    value: float
-    at_most: float | None = None
-    at_least: float | None = None
 
-
-def run_parts(workload: Workload, parts: Sequence[str], seconds: float, out: Path) -> dict[str, Any]:
+def run_parts(setup: Setup, names: Sequence[str], seconds: float, out: Path) -> dict[str, Any]:
     """Run the parts in turn, and return the report.
 
     Args:
-        workload: What to run.
-        parts: Names from `PART_SHARES`. The last one may take all the time that is left.
+        setup: What to run.
+        names: Names from `PARTS`.
         seconds: The time for all of them together.
         out: The file for the report. It is written again after every part.
     """
     deadline = time.monotonic() + seconds
-    figures: dict[str, Figures] = {}
-    report: dict[str, Any] = {"workload": asdict(workload), "versions": _installed_versions(), "parts": figures}
+    parts: dict[str, Figures] = {}
+    report: dict[str, Any] = {"setup": asdict(setup), "versions": _installed_versions(), "parts": parts}
     out.write_text(json.dumps(report))  # If the path cannot be written, that shows before any time is spent.
 
-    for name in parts:
-        log.info("Running the part %s.", name)
-        allowed_seconds = deadline - time.monotonic()
-        if name != parts[-1]:
-            allowed_seconds *= PART_SHARES[name]
-        figures[name] = _run_part(name, workload, allowed_seconds)
+    has_vllm = bool(setup.vllm_python or find_spec("vllm"))
+    runnable = [name for name in names if has_vllm or not PARTS[name].needs_vllm]
+    for name in names:
+        seconds_left = deadline - time.monotonic()
+        if name not in runnable:
+            parts[name] = {"skipped": "vLLM is not installed."}
+        elif seconds_left <= 0:
+            parts[name] = {"unfinished": True}
+        else:
+            later_shares = sum(PARTS[later].max_share for later in runnable[runnable.index(name) + 1 :])
+            own_seconds = max(PARTS[name].max_share * seconds, seconds_left - later_shares * seconds)
+            parts[name] = _run_part(name, setup, own_seconds, seconds_left)
 
-        report["ratios"] = [asdict(ratio) for ratio in _ratios(figures)]
-        report["correct"] = all(map(_has_passed, figures.values()))
+        report["ratios"] = [asdict(ratio) for ratio in ratios_of(parts)]
+        report["correct"] = all(map(_has_passed, parts.values()))
+        report["finished"] = not any(figures.get("unfinished") for figures in parts.values())
         out.write_text(json.dumps(report, indent=2))
     return report
 
 
-def _run_part(name: str, workload: Workload, allowed_seconds: float) -> Figures:
-    """Run one part in a new process. Return its figures, or else why it failed and the end of its log."""
+def _run_part(name: str, setup: Setup, own_seconds: float, seconds_left: float) -> Figures:
+    """Run one part in a new process, and return the figures that it gave and what went wrong, if anything did.
+
+    A part that outlasts its own time has failed. One that the end of all the time cuts short is only unfinished.
+    """
+    log.info("Running the part %s.", name)
     start = time.monotonic()
     environment = os.environ | {"HF_HUB_OFFLINE": "1"}
     with TemporaryDirectory() as scratch, Path(scratch, "log").open("w+", errors="replace") as output:
         figures_file = Path(scratch, "figures.json")
-        command = [sys.executable, "-m", f"{__package__}.parts", name, json.dumps(asdict(workload)), str(figures_file)]
+        figures_file.write_text("{}")
+        command = [sys.executable, "-P", "-m", f"{__package__}.part_process"]
+        command += [name, json.dumps(asdict(setup)), str(figures_file)]
         process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=environment)
-        failure = _wait_for(process, allowed_seconds)
+        exit_code = _wait_for(process, min(own_seconds, seconds_left))
 
-        figures: Figures
-        if failure:
+        figures: Figures = json.loads(figures_file.read_text())
+        if exit_code != 0:
             output.seek(0)
-            figures = {"failure": failure, "log": output.read()[-_KEPT_LOG_CHARACTERS:]}
-        else:
-            figures = json.loads(figures_file.read_text())
+            figures["log"] = output.read()[-_KEPT_LOG_CHARACTERS:]
 
+    if exit_code is None and own_seconds >= seconds_left:
+        figures["unfinished"] = True
+    elif exit_code is None:
+        figures["failure"] = f"It was stopped after {own_seconds:.0f} s."
+    elif exit_code:
+        figures["failure"] = f"It exited with {exit_code}."
     figures["part_seconds"] = time.monotonic() - start
     return figures
 
 
-def _wait_for(process: psutil.Process, allowed_seconds: float) -> str | None:
-    """Wait until a process ends or its time is up. Return what went wrong, or None if it succeeded."""
+def _wait_for(process: psutil.Process, seconds: float) -> int | None:
+    """Wait until a process ends, and return its exit code. If its time is up first, kill it and return None."""
     try:
-        exit_code = process.wait(max(0, allowed_seconds))
+        return int(process.wait(seconds))
     except psutil.TimeoutExpired:
-        return f"It was stopped after {allowed_seconds:.0f} s."
+        return None
     finally:
         _kill_with_children(process)
-
-    if exit_code:
-        return f"It exited with {exit_code}."
-    return None
 
 
 def _kill_with_children(process: psutil.Process) -> None:
@@ -131,40 +137,8 @@ def _kill_with_children(process: psutil.Process) -> None:
 
 
 def _has_passed(figures: Figures) -> bool:
-    """Return whether a part ended, with the right logits and no warning. Missing a target for speed is no failure."""
+    """Return whether a part had no wrong result, failure or warning. Missing a target for speed is no failure."""
     return figures.get("correct", True) and not figures.get("failure") and not figures.get("warnings")
-
-
-def _ratios(figures: Mapping[str, Figures]) -> list[Ratio]:
-    """Return the ratios for which the parts so far have given both times."""
-    hf = reply_seconds(figures, "hf")
-    if not hf:
-        return []
-
-    floor = figures["hf"]["floor_seconds"]
-    ratios = [
-        Ratio("Immediate: hf: over the floor", hf["immediate"] / floor["immediate"], at_most=1.6),
-        Ratio("Reasoning: hf: over the floor", hf["reasoning"] / floor["reasoning"], at_most=2.0),
-    ]
-
-    unshared = reply_seconds(figures, "unshared")
-    if unshared and _decode_seconds(hf) > 0:
-        ratios.append(Ratio("Decoding: unshared over hf:", _decode_seconds(unshared) / _decode_seconds(hf), at_least=3))
-
-    for kind, seconds in reply_seconds(figures, "vllm").items():
-        ratios.append(Ratio(f"{kind.title()}: vLLM over hf:", seconds / hf[kind]))
-    return ratios
-
-
-def reply_seconds(figures: Mapping[str, Figures], part: str) -> dict[str, float]:
-    """Return a part's times for "immediate" and "reasoning" replies, or nothing if it has not given them."""
-    seconds: dict[str, float] = figures.get(part, {}).get("seconds", {})
-    return seconds
-
-
-def _decode_seconds(seconds: Mapping[str, float]) -> float:
-    """Return the time of decoding alone. Both kinds of reply take the same time for the prompts."""
-    return seconds["reasoning"] - seconds["immediate"]
 
 
 def _installed_versions() -> dict[str, str]:

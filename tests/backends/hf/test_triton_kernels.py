@@ -99,6 +99,30 @@ def test_the_pieces_that_cudnn_takes_and_the_rest_equal_plain_attention(options,
     assert sorted(key_counts) == ([16, 16] if options else [16, 16, 16, 64, 64])
 
 
+@pytest.mark.parametrize("lse_factor", [1, 1.4427], ids=["sound", "in base 2"])
+def test_hopper_gets_cudnn_only_if_it_passes_the_start_up_check(lse_factor, monkeypatch, caplog):
+    def cudnn(*arguments, **named):
+        output, lse = cudnn_stand_in(*arguments, **named)
+        return output, lse * lse_factor
+
+    monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_cudnn_attention", cudnn)
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_stand_in)
+    monkeypatch.setattr(attention, "gpu_kernels", lambda device: KERNELS)
+    monkeypatch.setattr(attention, "has_fast_cudnn", lambda device, head_size: True)
+    offered = attention.fused_kernels(torch.device("cuda"), torch.bfloat16, 16)
+    monkeypatch.setattr(kernel_check, "fused_kernels", lambda *_: offered)
+    # The interpreter is slow, so everything is made small. The check's other steps still do not reach cuDNN.
+    monkeypatch.setattr(kernel_check, "DECODE_CHUNKS", DECODING[:1])
+    monkeypatch.setattr(kernel_check, "_PREFILL_CHUNKS", [])
+    monkeypatch.setattr(cuda_attention, "CUDNN_ROW_MULTIPLE", 16)
+    monkeypatch.setattr(cuda_attention, "CUDNN_KEY_COUNTS", (64,))
+
+    chosen = kernel_check.choose_kernel(DEVICE, torch.float32, (1, 1, 16))
+    assert chosen.uses_flash
+    assert chosen.uses_cudnn == (lse_factor == 1)
+    assert ("cuDNN with flash and Triton attention kernel failed" in caplog.text) == (lse_factor != 1)
+
+
 def test_cudnn_sees_few_shapes_and_the_start_up_check_reaches_it(monkeypatch):
     operator, shapes = torch.ops.aten._scaled_dot_product_cudnn_attention, set()
 
@@ -106,9 +130,10 @@ def test_cudnn_sees_few_shapes_and_the_start_up_check_reaches_it(monkeypatch):
         shapes.add(tuple((tensor.shape, tensor.stride()) for tensor in tensors))
         return operator(*tensors, **named)
 
-    monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_cudnn_attention", cudnn)
     kernel = CudaAttention(NotingKernels(), uses_flash=True, uses_cudnn=True)
-    attend_on_meta([Chunk([], Extent(0, 0, 2100), 2000)], kernel)
+    attend_on_meta(DECODING, kernel)  # The first use of meta tensors imports code that needs the real operator.
+    monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_cudnn_attention", cudnn)
+    attend_on_meta([cuda_attention.chunk_for_cudnn(first_slot=0)], kernel)
     assert len(shapes) == 1
     for rows in range(2, 8192, 410):
         for prefix_tokens in (500, 7000, 11_000, 30_000):
