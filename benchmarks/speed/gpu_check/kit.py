@@ -84,7 +84,7 @@ def run(*options: str) -> int:
         _link_fanshot(site)
 
         import_path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
-        # A safe path leaves out the current folder, whose `fanshot` lacks the subpackages and would hide the linked one.
+        # A safe path leaves out the current folder, whose `fanshot` has no subpackages and would hide this one.
         environment = os.environ | {"PYTHONPATH": import_path, "PYTHONSAFEPATH": "1"}
         with subprocess.Popen([sys.executable, "-m", "fanshot.cli", "gpu-check", *options], env=environment) as check:
             try:
