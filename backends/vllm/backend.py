@@ -160,6 +160,7 @@ class VllmBackend(LocalBackend):
             "enable_expert_parallel": self._needs_expert_parallelism(),
             "enable_prefix_caching": not self.sentence_folder,
             "generation_config": "vllm",  # A request's settings are all that shapes its answer.
+            "language_model_only": True,  # Only text is sent, and an image encoder would rule out shared attention.
             "disable_log_stats": True,
             # By default the first schema picks the library for all the others, and compiling has no bound.
             "structured_outputs_config": StructuredOutputsConfig(backend="guidance"),
@@ -204,7 +205,8 @@ class VllmBackend(LocalBackend):
         default_block_tokens = _CPU_BLOCK_TOKENS
         if self.on_gpu:
             default_block_tokens = _GPU_BLOCK_TOKENS
-        block_tokens = int(self.engine_args.get("block_size") or default_block_tokens)
+        arguments = self.engine_args | self._shared_attention.engine_arguments()
+        block_tokens = int(arguments.get("block_size") or default_block_tokens)
         recomputed_tokens = len(call.tokens) % block_tokens
         return sum(recomputed_tokens + len(node) for node in nodes_to_request(call))
 

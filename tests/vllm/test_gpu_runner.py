@@ -11,7 +11,7 @@ from importlib.util import find_spec
 import pytest
 import pytest_asyncio
 from lora_files import save_lora
-from models import TUNED_SHAPES, Reference, call_of, save_tiny, tokens
+from models import Reference, call_of, save_tiny, tokens
 from scripted import items_of, run_study
 
 from fanshot.backends import load
@@ -41,7 +41,8 @@ CHOICES = [[7, 8, 9, 10, 11, 21], [7, 8, 9, 10, 12, 22], [7, 8, 9], [7, 3], [5],
 def folders(tmp_path_factory):
     """The folders of an adapter, and of the model that it merges into. One of its two layers has a window."""
     folder = tmp_path_factory.mktemp("models")
-    base = save_tiny(folder / "base", **TUNED_SHAPES["qwen2-window"], head_dim=32, hidden_size=128, vocab_size=1100)
+    window = {"sliding_window": 50, "layer_types": ["sliding_attention", "full_attention"]}
+    base = save_tiny(folder / "base", model_type="olmo3", head_dim=32, hidden_size=128, vocab_size=1100, **window)
     return save_lora(base, folder)
 
 

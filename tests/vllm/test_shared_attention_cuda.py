@@ -2,13 +2,17 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+import torch
 from families import SHARED_ATTENTION
 from models import save_tiny
 from nested_prefixes import GEMMA_2, SHAPE, nested_prompts, require_greedy_texts, share_of_keys_read, sharing_vllm
 
 from fanshot.backends.vllm.shared_attention import switch
+from fanshot.backends.vllm.shared_attention.split import PagedBatch
 
 pytestmark = pytest.mark.vllm
 
@@ -53,3 +57,53 @@ def test_each_generation_of_gpus_tries_the_plugins_backend_first():
     """This changes vLLM's registry, so it has a process of its own."""
     result = subprocess.run([sys.executable, "-c", FIRST_BACKENDS], capture_output=True, text=True, check=True)
     assert result.stdout.splitlines()[-3:] == ["fanshot.backends.vllm.shared_attention.cuda.FlashBackend"] * 3
+
+
+@pytest.fixture
+def blackwell(monkeypatch):
+    from vllm.platforms import current_platform
+    from vllm.platforms.interface import DeviceCapability
+
+    monkeypatch.setattr(type(current_platform), "get_device_capability", lambda device_id: DeviceCapability(10, 0))
+
+
+@pytest.mark.parametrize(("engine_args", "block_tokens"), [({}, 128), ({"block_size": 32}, 32)])
+def test_blackwell_gets_large_blocks_unless_the_user_chose(blackwell, engine_args, block_tokens):
+    arguments = engine_args | switch.SharedAttentionSwitch(True, engine_args).engine_arguments()
+    assert arguments["block_size"] == block_tokens
+
+
+@pytest.mark.parametrize(("causal", "tokens", "key_splits"), [(False, 64, 16), (True, 64, 0), (False, 1024, 0)])
+def test_blackwell_divides_the_shared_keys_of_a_small_step(blackwell, monkeypatch, causal, tokens, key_splits):
+    from fanshot.backends.vllm.shared_attention import cuda
+
+    def kernel(num_splits, **arguments):
+        return num_splits, None
+
+    monkeypatch.setattr(cuda.flash_attn, "flash_attn_varlen_func", kernel, raising=False)
+    layer = SimpleNamespace(head_size=8, sinks=None, scale=1, logits_soft_cap=0, vllm_flash_attn_version=4)
+    attend = cuda.FlashAttention.paged_attention(layer, torch.zeros(2, 1, 16, 16), SimpleNamespace(max_num_splits=0))
+    assert attend(torch.zeros(tokens, 1, 8), PagedBatch(*[None] * 5), causal=causal) == (key_splits, None)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "rows", "fills_buffers", "has_two_passes"),
+    [
+        (4, 4, False, False),
+        (64, 64, True, True),
+        (400, 2, True, False),
+        (4000, 2, False, False),
+        (4000, 99, True, True),
+    ],
+)
+def test_prefill_takes_one_pass_but_a_graph_always_finds_its_step(
+    monkeypatch, tokens, rows, fills_buffers, has_two_passes
+):
+    from fanshot.backends.vllm.shared_attention import cuda
+
+    monkeypatch.setattr(cuda.flash_attn.FlashAttentionMetadataBuilder, "build", lambda *_: SimpleNamespace())
+    builder = object.__new__(cuda.FlashBuilder)
+    builder.max_cudagraph_size = 512
+    builder.splitter = Mock()
+    metadata = builder.build(0, Mock(num_actual_tokens=tokens, num_reqs=rows, causal=True))
+    assert (builder.splitter.split.called, metadata.split is not None) == (fills_buffers, has_two_passes)

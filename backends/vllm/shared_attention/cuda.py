@@ -13,12 +13,17 @@ from vllm.v1.worker.gpu_worker import Worker
 from .check import CHECKED_ROWS, Comparison
 from .split import PagedAttention, PagedBatch
 from .subclasses import SharingAttention, SharingBuilder
+from .switch import is_blackwell
 from .worker import SharingWorker
 
 _MIN_TOKENS = 8
 """A smaller step saves less than the second pass costs to launch."""
-_MIN_TOKENS_FLASH_2 = 32
+_MIN_GROUP_ROWS_FLASH_2 = 16
 """FlashAttention 2 does not divide a group's keys between thread blocks, so a few rows are quicker on their own."""
+_SHARED_KEY_SPLITS_FLASH_4 = 16
+"""FlashAttention 4 takes every possible group for a full one, and by itself would leave most of a Blackwell idle."""
+_MAX_SPLIT_TOKENS_FLASH_4 = 512
+"""A larger step has enough queries to fill the GPU, and each split needs a buffer for all of them."""
 _MAX_MEAN_QUERIES = 64
 """Rows with more queries than this already read each key for many queries at once, and gain nothing from a group."""
 _ROWS_THAT_FILL_A_GPU = 256
@@ -31,18 +36,26 @@ class FlashBuilder(SharingBuilder, flash_attn.FlashAttentionMetadataBuilder):  #
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.supports_draft_decode_metadata_update = False  # The parent sets this on the instance.
-        self._min_tokens = _MIN_TOKENS
         if flash_attn.get_flash_attn_version(head_size=self.headdim) == 2:
-            self._min_tokens = _MIN_TOKENS_FLASH_2
+            self.min_group_rows = _MIN_GROUP_ROWS_FLASH_2
+
+    def build(self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False) -> Any:
+        metadata = super().build(common_prefix_len, common_attn_metadata, fast_build)
+        if _is_mostly_prefill(common_attn_metadata):
+            metadata.split = None
+        return metadata
 
     def should_split(self, common_metadata: Any) -> bool:
         tokens = common_metadata.num_actual_tokens
-        if common_metadata.causal is not True or tokens < self._min_tokens:
+        if common_metadata.causal is not True or tokens < max(_MIN_TOKENS, self.min_group_rows):
             return False
-        if tokens <= (self.max_cudagraph_size or 0):
-            # A graph repeats the choice that was made at its capture, so here only the graph's size may decide.
-            return True
-        return bool(tokens <= _MAX_MEAN_QUERIES * common_metadata.num_reqs)
+        # A graph of this size may have been captured with two passes, and would then read the splitter's buffers.
+        may_be_replayed = tokens <= (self.max_cudagraph_size or 0)
+        return may_be_replayed or not _is_mostly_prefill(common_metadata)
+
+
+def _is_mostly_prefill(common_metadata: Any) -> bool:
+    return bool(common_metadata.num_actual_tokens > _MAX_MEAN_QUERIES * common_metadata.num_reqs)
 
 
 class FlashAttention(SharingAttention, flash_attn.FlashAttentionImpl):  # type: ignore[misc]
@@ -55,8 +68,12 @@ class FlashAttention(SharingAttention, flash_attn.FlashAttentionImpl):  # type: 
 
         def attend(queries: Tensor, batch: PagedBatch, *, causal: bool) -> tuple[Tensor, Tensor]:
             sinks = None
+            key_splits = metadata.max_num_splits
             if causal:
                 sinks = self.sinks
+            elif self.vllm_flash_attn_version == 4 and len(queries) <= _MAX_SPLIT_TOKENS_FLASH_4 and is_blackwell():
+                key_splits = _SHARED_KEY_SPLITS_FLASH_4
+
             output, lse = flash_attn.flash_attn_varlen_func(
                 q=queries,
                 k=keys,
@@ -70,7 +87,7 @@ class FlashAttention(SharingAttention, flash_attn.FlashAttentionImpl):  # type: 
                 causal=causal,
                 softcap=self.logits_soft_cap,
                 s_aux=sinks,
-                num_splits=metadata.max_num_splits,
+                num_splits=key_splits,
                 fa_version=self.vllm_flash_attn_version,
                 return_softmax_lse=True,
             )

@@ -24,7 +24,7 @@ class Groups(NamedTuple):
     """Whether there is a group of each number, as (max_groups,)."""
 
 
-def group_rows(block_tables: Tensor, earlier_blocks: Tensor, max_groups: int) -> Groups:
+def group_rows(block_tables: Tensor, earlier_blocks: Tensor, max_groups: int, min_rows: int) -> Groups:
     """Put rows into groups so that the step reads few blocks. If there are too many, keep those that save most.
 
     Args:
@@ -32,10 +32,11 @@ def group_rows(block_tables: Tensor, earlier_blocks: Tensor, max_groups: int) ->
         earlier_blocks: How many of each row's blocks lie wholly before its first query, as (rows,). Only these can be
             shared, since all of a group's queries must see all of its keys.
         max_groups: The most groups to make.
+        min_rows: Blocks that fewer rows have in common are not shared.
     """
     column_numbers = torch.arange(block_tables.shape[1], device=block_tables.device)
     is_earlier = column_numbers < earlier_blocks[:, None]  # (rows, columns)
-    wanted_blocks = _best_depths(block_tables, is_earlier, max_groups)
+    wanted_blocks = _best_depths(block_tables, is_earlier, max_groups, min_rows)
     leader_of_row = _first_rows_alike(block_tables, wanted_blocks)
 
     # vLLM can hold two copies of a block, so rows with the same last block need not have the same blocks before it.
@@ -61,7 +62,7 @@ def group_rows(block_tables: Tensor, earlier_blocks: Tensor, max_groups: int) ->
     )
 
 
-def _best_depths(block_tables: Tensor, is_earlier: Tensor, max_groups: int) -> Tensor:
+def _best_depths(block_tables: Tensor, is_earlier: Tensor, max_groups: int, min_rows: int) -> Tensor:
     """Return how many of its first blocks each row would best share, as (rows,).
 
     Where prefixes are nested, a row can share a short one with many rows or a long one with few. If n rows share d
@@ -71,6 +72,7 @@ def _best_depths(block_tables: Tensor, is_earlier: Tensor, max_groups: int) -> T
     sharers = _count_sharers(block_tables, is_earlier)  # (rows, columns)
     depths = torch.arange(1, columns + 1, device=block_tables.device)
     saving = depths * (1 - 1 / sharers)
+    saving.masked_fill_(sharers < min_rows, 0)
 
     # If all groups were this small, only this share of them would be kept.
     kept_share = (sharers * (max_groups / rows)).clamp(max=1)

@@ -71,6 +71,9 @@ def attend_in_two_passes(queries: Tensor, split: Split, attend: PagedAttention, 
 class Splitter:
     """Makes each step's `Split` in the same buffers, so that a CUDA graph of one step follows the groups of another."""
 
+    min_group_rows = 2
+    """Blocks that fewer rows have in common are not shared."""
+
     def __init__(self, *, max_rows: int, max_tokens: int, max_keys: int, block_tokens: int, device: torch.device):
         """Allocate the buffers for steps of up to this many rows, queries, and keys in a row."""
 
@@ -100,7 +103,7 @@ class Splitter:
         block_tables = step.block_tables[:, :columns]
         earlier_blocks = (step.key_counts - step.query_offsets.diff()) // self._block_tokens
         max_groups = max(1, min(MAX_GROUPS, tokens // 2))
-        groups = group_rows(block_tables, earlier_blocks, max_groups)
+        groups = group_rows(block_tables, earlier_blocks, max_groups, self.min_group_rows)
 
         query_offsets = self._sort_tokens(step, groups, tokens)
         key_counts, group_tables = self._shared_keys(block_tables, groups)

@@ -17,6 +17,8 @@ class SharingBuilder:
 
     splitter: Splitter | None = None
     """It is None while the plug-in is off."""
+    min_group_rows = 2
+    """The size of the smallest group that this device's kernel reads sooner than its rows one by one."""
 
     # Either would let vLLM reuse a step's metadata without building it again.
     supports_update_block_table = False

@@ -19,6 +19,8 @@ WORKERS = {"cuda": f"{__package__}.cuda.CudaWorker", "cpu": f"{__package__}.cpu.
 MIN_SHARED_TOKENS = 1024
 """Reading a shorter prefix for each sequence costs little more than the second pass does."""
 _MIN_GAINING_SHARE = 0.1
+_BLACKWELL_BLOCK_TOKENS = 128
+"""With smaller blocks, FlashAttention 4 uses neither its decoding kernel nor its fast loads."""
 
 
 def would_gain(calls: Sequence[Call]) -> bool:
@@ -64,7 +66,10 @@ class SharedAttentionSwitch:
         """Return the arguments that start vLLM with the plug-in, if it is on."""
         if not self.is_on:
             return {}
-        return {"worker_cls": WORKERS[_platform_name()]}
+        arguments: dict[str, Any] = {"worker_cls": WORKERS[_platform_name()]}
+        if is_blackwell() and "block_size" not in self._engine_args:
+            arguments["block_size"] = _BLACKWELL_BLOCK_TOKENS
+        return arguments
 
     async def start_engine(self, start: Callable[[], Awaitable[Any]]) -> None:
         """Start vLLM, and ask its workers whether they have turned the plug-in on.
@@ -112,6 +117,13 @@ class SharedAttentionSwitch:
         if _platform_name() not in WORKERS:
             return f"it does not support the platform {_platform_name()}"
         return None
+
+
+def is_blackwell() -> bool:
+    """Return whether the GPUs are Blackwells for data centers, on which vLLM by itself would use FlashInfer."""
+    from vllm.platforms import current_platform
+
+    return bool(current_platform.is_device_capability_family(100))
 
 
 def _platform_name() -> str:

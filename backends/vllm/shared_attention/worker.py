@@ -101,6 +101,7 @@ class SharingWorker:
             return f"it failed its start-up check ({describe(error)})"
 
         for sharer in sharers:
+            sharer.builder.splitter.min_group_rows = sharer.builder.min_group_rows  # The check needed small groups.
             _set_sharing(sharer.layers, True)
         return None
 
@@ -133,10 +134,9 @@ class SharingWorker:
         block_tokens = builder.kv_cache_spec.block_size
         steps = SampleSteps(block_tokens, builder.device)
 
-        # A step that is padded for a CUDA graph can have as many rows as the graph has tokens.
         graph_tokens = config.compilation_config.max_cudagraph_capture_size or 0
         builder.splitter = Splitter(
-            max_rows=max(config.scheduler_config.max_num_seqs, graph_tokens, CHECKED_ROWS),
+            max_rows=max(config.scheduler_config.max_num_seqs, CHECKED_ROWS),
             max_tokens=max(config.scheduler_config.max_num_batched_tokens, graph_tokens, MAX_CHECKED_TOKENS),
             max_keys=max(config.model_config.max_model_len, steps.max_keys),
             block_tokens=block_tokens,
@@ -188,7 +188,8 @@ def _attention_on_scratch_cache(builder: Any, layer: Any, steps: SampleSteps, *,
     attention.do_kv_cache_update(layer, keys, values, cache, slots)
 
     def prepare(step: PagedBatch, tokens: int) -> Callable[[Tensor], Tensor]:
-        metadata = builder.build(0, _common_metadata(step, tokens))
+        # A slow build would fill a buffer of vLLM's that may have room for fewer rows than the check has.
+        metadata = builder.build(0, _common_metadata(step, tokens), fast_build=True)
         if metadata.split is None:
             raise RuntimeError("The builder did not split a step that has groups.")
 

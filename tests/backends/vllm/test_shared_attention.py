@@ -52,8 +52,10 @@ def decoding_rows(prefixes):
     return rows
 
 
-def blocks_read(rows):
-    passes = splitter_on().split(step_of(rows), len(rows))
+def blocks_read(rows, min_group_rows=2):
+    splitter = splitter_on()
+    splitter.min_group_rows = min_group_rows
+    passes = splitter.split(step_of(rows), len(rows))
     shared_blocks = passes.shared.key_counts // BLOCK
     return int(shared_blocks.sum() + passes.own.key_counts.sum() // BLOCK)
 
@@ -119,6 +121,12 @@ def test_of_too_many_groups_those_that_save_most_are_kept():
     short = [run(5000 + 5 * group, 5) for group in range(8)]
     rows = decoding_rows((short + long) * 3)
     assert blocks_read(rows) == MAX_GROUPS * 20 + 8 * 3 * 5 + len(rows)
+
+
+def test_rows_too_few_for_a_group_share_a_shorter_prefix_or_nothing():
+    nested = [run(1, 10) + run(100, 40), run(1, 10) + run(200, 40)]
+    rows = decoding_rows(nested * 8 + [run(300, 20)] * 3)
+    assert blocks_read(rows, min_group_rows=16) == 10 + 16 * 41 + 3 * 21
 
 
 def test_splitting_reads_nothing_back_from_the_device():
