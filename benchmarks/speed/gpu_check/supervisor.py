@@ -120,7 +120,7 @@ def _run_part(name: str, setup: Setup, own_seconds: float, seconds_left: float) 
 def _wait_for(process: psutil.Process, seconds: float) -> int | None:
     """Wait until a process ends, and return its exit code. If its time is up first, kill it and return None."""
     try:
-        return int(process.wait(seconds))
+        return process.wait(seconds)
     except psutil.TimeoutExpired:
         return None
     finally:
