@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, test-exhaustive, test-vllm, test-ray]
+        target: [lint, test, test-exhaustive, test-vllm, test-vllm-newest, test-ray]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
