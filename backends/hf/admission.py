@@ -21,6 +21,9 @@ _FIRST_RESERVED_TOKENS = 256
 class Admission:
     """The waiting and the running sequences of one replica, and the bookkeeping of its KV cache."""
 
+    _generating_class = RunningSequence
+    _scoring_class = ScoringSequence
+
     def __init__(self, runner: ModelRunner, limits: MemoryLimits) -> None:
         """Start with an empty cache, or raise UsageError if it has no slots."""
         if not runner.slots:
@@ -29,7 +32,7 @@ class Admission:
         self.running: list[RunningSequence] = []
         """The sequences that have slots, in order of admission."""
         self._runner = runner
-        self._cache = PrefixCache(runner.slots)
+        self._cache = self._empty_cache()
         self._max_logit_rows = limits.logit_rows
         self._max_running = min(MAX_SEQUENCES, limits.logit_rows)
         self._short_context = runner.model.short_context
@@ -96,11 +99,17 @@ class Admission:
             if running.is_prefilling:  # Even a cancelled sequence finishes that, because others may share its prompt.
                 continue
 
-            self._cache.release(running.allocation, _cache_key(running.reusable_tokens(), running.is_long))
+            self._release(running)
             self.running.remove(running)
             self._cache_is_full = False
             if not sequence.ended.done():
                 self._continuing.append(sequence)
+
+    def _empty_cache(self) -> PrefixCache:
+        return PrefixCache(self._runner.slots)
+
+    def _release(self, running: RunningSequence) -> None:
+        self._cache.release(running.allocation, _cache_key(running.reusable_tokens(), running.is_long))
 
     def _start(self, sequence: Sequence) -> RunningSequence | None:
         """Give a sequence slots for its prompt and its output.
@@ -135,8 +144,8 @@ class Admission:
         if is_first_allocation:
             sequence.cached_tokens = allocation.cached_tokens
         if nodes:
-            return ScoringSequence(sequence, allocation, prompt, is_long, reserved_tokens, nodes)
-        return RunningSequence(sequence, allocation, prompt, is_long, len(sequence.output) + reserved_tokens)
+            return self._scoring_class(sequence, allocation, prompt, is_long, reserved_tokens, nodes)
+        return self._generating_class(sequence, allocation, prompt, is_long, len(sequence.output) + reserved_tokens)
 
     def _output_tokens_to_reserve(self, sequence: Sequence, prompt_tokens: int, is_long: bool) -> int:
         """Return how many more tokens the sequence may write before it needs another allocation."""
@@ -155,7 +164,7 @@ class Admission:
         """Reserve slots, and move the keys and values of an earlier turn into them. Return None if there is no room."""
         allocation = self._cache.allocate(cache_key, output_tokens)
         if allocation is None and not self.running:  # Its own cached prefix is in the way, so empty the cache.
-            self._cache = PrefixCache(self._cache.slots)
+            self._cache = self._empty_cache()
             allocation = self._cache.allocate(cache_key, output_tokens)
 
         if allocation is not None:

@@ -22,6 +22,7 @@ from ..local.router import total_capacity
 from ..local.sentence_model import SentenceModel
 from ..local.sentence_tokenizer import SentenceTokenizer
 from ..local.tools import reply_schema
+from .assembly import limits_within, new_runner, new_scheduler
 from .copied_cache import CopiedCacheRunner
 from .embedding_runner import EmbeddingRunner
 from .grammar import GrammarCompiler
@@ -167,7 +168,7 @@ class TransformersBackend(LocalBackend):
             if isinstance(model, PlainModel):
                 return PlainRunner(model, sampler)
             runner, limits = self._runner_for(model)
-        return Scheduler(runner, sampler, limits)
+        return new_scheduler(runner, sampler, limits)
 
     def _new_sampler(self) -> Sampler:
         return Sampler(self.eos_ids, self._output.has_stopped)
@@ -179,8 +180,8 @@ class TransformersBackend(LocalBackend):
     def _runner_for(self, model: Decoder) -> tuple[ModelRunner, MemoryLimits]:
         """Allocate a KV cache for the model, and return the runner that owns it with its limits."""
         context_bytes = (self.context_limit or 0) * model.shape.slot_bytes
-        limits = MemoryLimits.within(self._budget_bytes(model.device, context_bytes), model.shape, model.device)
-        return ModelRunner(model, limits.slots, self.tuning), limits
+        limits = limits_within(self._budget_bytes(model.device, context_bytes), model)
+        return new_runner(model, limits, self.tuning), limits
 
     def _free_weights(self) -> None:
         """Free the memory of the closed replicas now, because the next model needs it."""

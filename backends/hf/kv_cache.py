@@ -19,7 +19,7 @@ BLOCK_TOKENS = 8
 """Prefixes are matched in whole blocks of this many tokens."""
 _MIN_SHARED_TOKENS = 32
 """A shorter match can be cheaper to compute again than to attend to separately at each decode step."""
-_REWRITTEN_TOKENS = 16
+REWRITTEN_TOKENS = 16
 """How much of a prompt's end a chat template may write differently once that turn is history."""
 
 
@@ -87,7 +87,7 @@ class PrefixCache:
     def __init__(self, slots: int) -> None:
         self.slots = slots
         self._free = _FreeSlots(slots)
-        self._hasher = _BlockHasher()
+        self._hasher = BlockHasher()
         self._segment_of_block: dict[bytes, Segment] = {}
         self._pinned: set[Segment] = set()
         """The segments that running sequences use."""
@@ -97,7 +97,7 @@ class PrefixCache:
     def has_history(self, prompt: list[int]) -> bool:
         """Return whether this prompt is the next turn of a conversation whose last turn is still cached."""
         block_hashes = self._hasher.hash_blocks(prompt)
-        shared = self._match(_reusable_blocks(block_hashes, prompt))
+        shared = self._match(reusable_blocks(block_hashes, prompt))
         return _earlier_turn(prompt, shared) is not None
 
     def allocate(self, prompt: list[int], max_tokens: int) -> Allocation | None:
@@ -124,7 +124,7 @@ class PrefixCache:
     def release(self, allocation: Allocation, computed: list[int]) -> None:
         """End an allocation. The tokens that it computed, output included, stay cached until they are evicted."""
         own = allocation.own
-        self._register_blocks(own, _extend_hashes(allocation.block_hashes, computed))
+        self._register_blocks(own, extend_hashes(allocation.block_hashes, computed))
         own.tokens = computed[own.position :]
 
         used_slots = len(own.tokens)
@@ -134,7 +134,7 @@ class PrefixCache:
 
     def _find_reusable(self, prompt: list[int], block_hashes: list[bytes], max_tokens: int) -> Allocation:
         """Return what a prompt can share or take over. Its own segment does not have its slots yet."""
-        shared = self._match(_reusable_blocks(block_hashes, prompt))
+        shared = self._match(reusable_blocks(block_hashes, prompt))
         own = _earlier_turn(prompt, shared)
         if own is not None:
             shared = self._match(block_hashes[: own.position // BLOCK_TOKENS])
@@ -220,7 +220,7 @@ class PrefixCache:
         self._free.give_back(segment.slot, segment.length)
 
 
-def _reusable_blocks(block_hashes: list[bytes], prompt: list[int]) -> list[bytes]:
+def reusable_blocks(block_hashes: list[bytes], prompt: list[int]) -> list[bytes]:
     """Return the blocks that may come from the cache. The last token is always computed, since it gives the logits."""
     return block_hashes[: (len(prompt) - 1) // BLOCK_TOKENS]
 
@@ -232,7 +232,7 @@ def _earlier_turn(prompt: list[int], shared: SharedPrefix) -> Segment | None:
     segment, _ = shared[-1]
     if segment.ref_count or len(prompt) <= segment.prompt_end:
         return None
-    if _matched_end(segment, prompt) < segment.prompt_end - _REWRITTEN_TOKENS:
+    if _matched_end(segment, prompt) < segment.prompt_end - REWRITTEN_TOKENS:
         return None
     return segment
 
@@ -242,7 +242,7 @@ def _matched_end(segment: Segment, prompt: list[int]) -> int:
     return segment.position + common_length(segment.tokens, prompt[segment.position : -1])
 
 
-class _BlockHasher:
+class BlockHasher:
     """Hashes prompts block by block. What a prompt shares with the one before it is not hashed again."""
 
     def __init__(self) -> None:
@@ -252,12 +252,12 @@ class _BlockHasher:
     def hash_blocks(self, tokens: list[int]) -> list[bytes]:
         """Return, for each whole block, a hash of all the tokens up to its end."""
         known_blocks = common_length(self._last_tokens, tokens) // BLOCK_TOKENS
-        self._last_hashes = _extend_hashes(self._last_hashes[:known_blocks], tokens)
+        self._last_hashes = extend_hashes(self._last_hashes[:known_blocks], tokens)
         self._last_tokens = tokens
         return self._last_hashes
 
 
-def _extend_hashes(known_hashes: list[bytes], tokens: list[int]) -> list[bytes]:
+def extend_hashes(known_hashes: list[bytes], tokens: list[int]) -> list[bytes]:
     """Return the hashes of all the whole blocks of `tokens`, given those of its first blocks."""
     hashes = list(known_hashes)
     digest = b""

@@ -99,6 +99,8 @@ class MemoryLimits:
     """The most tokens in one step."""
     logit_rows: int
     """The most tokens of a step that give logits."""
+    states: int = 0
+    """How many recurrent states a hybrid model has room for."""
 
     @classmethod
     def within(cls, budget_bytes: int, shape: ModelShape, device: torch.device) -> Self:

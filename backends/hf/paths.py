@@ -16,9 +16,11 @@ from torch import Tensor
 from ...engine import Request, UsageError
 from ...engine.backend import NO_SHARING, Call
 from ...engine.errors import describe
+from .assembly import new_runner, new_scheduler
 from .copied_cache import CopiedCacheRunner
+from .hybrid.decoder import HybridDecoder, is_hybrid
 from .memory import GIB, MemoryLimits
-from .model_runner import ModelRunner, Tuning
+from .model_runner import Tuning
 from .models.decoder import Decoder, short_context
 from .models.llama import LlamaDecoder, is_llama_like
 from .models.plain import CachingModel, PlainModel, cache_name
@@ -35,7 +37,7 @@ COPIED_CACHE = "copied cache"
 _PREFIX_TOKENS = 24
 _SUFFIX_TOKENS = (4, 2)
 _DECODED_TOKENS = 2
-_CHECK_LIMITS = MemoryLimits(slots=128, step_tokens=128, logit_rows=8)
+_CHECK_LIMITS = MemoryLimits(slots=128, step_tokens=128, logit_rows=8, states=6)
 
 
 class Path(NamedTuple):
@@ -60,6 +62,7 @@ def _has_cache(config: Any, model_class: Any) -> bool:
 PATHS = (
     Path("tuned attention", lambda config, _: is_llama_like(config), LlamaDecoder),
     Path("shared attention", has_only_attention, StockDecoder),
+    Path("forked state", is_hybrid, HybridDecoder),
     Path(COPIED_CACHE, _has_cache, CachingModel),
     Path(NO_SHARING, lambda *_: True, PlainModel),
 )
@@ -201,7 +204,7 @@ def _logits_on_path(model: Any, texts: list[list[int]]) -> Tensor:
     if isinstance(model, CachingModel):
         runner = CopiedCacheRunner(model, sampler, GIB)
     else:
-        runner = Scheduler(ModelRunner(model, _CHECK_LIMITS.slots, Tuning()), sampler, _CHECK_LIMITS)
+        runner = new_scheduler(new_runner(model, _CHECK_LIMITS, Tuning()), sampler, _CHECK_LIMITS)
 
     for sequence in sequences:
         runner.add(sequence)

@@ -32,7 +32,7 @@ class Scheduler:
             UsageError: The KV cache has no slots.
         """
         self._runner = runner
-        self._admission = Admission(runner, limits)
+        self._admission = self._new_admission(limits)
         self._executor = Executor(runner, sampler)
         self._waves = Waves()
         self._step_size = StepSize(limits.step_tokens)
@@ -70,6 +70,9 @@ class Scheduler:
         if not self._runner.tuning.overlap:
             self._executor.read_results()
         self._admission.retire()
+
+    def _new_admission(self, limits: MemoryLimits) -> Admission:
+        return Admission(self._runner, limits)
 
     def _prefill_or_decode(self, check_stop: Callable[[], None]) -> None:
         """Go on with the wave that is starting. If there is none, decode in a step of a fixed shape."""
@@ -126,13 +129,20 @@ class Scheduler:
                 running.computed_tokens += 1
 
     def _fits(self, submit: Callable[[], None], step_tokens: int) -> bool:
-        """Submit a step, and return whether it had enough memory. If not, later steps take fewer tokens at a time."""
+        """Submit a step, and return whether it had enough memory."""
         try:
             submit()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            self._step_size.ran_out(step_tokens)
+            self._note_out_of_memory(step_tokens)
             return False
-        self._step_size.succeeded()
+        self._note_success()
         return True
+
+    def _note_success(self) -> None:
+        self._step_size.succeeded()
+
+    def _note_out_of_memory(self, step_tokens: int) -> None:
+        """Have later steps repeat these tokens, fewer at a time."""
+        self._step_size.ran_out(step_tokens)

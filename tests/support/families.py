@@ -80,16 +80,31 @@ SHARED_ATTENTION = {
     "smollm3": {"no_rope_layers": [1, 0]},
     "starcoder2": {"sliding_window": 30},
 }
-COPIED_CACHE = {
+FORKED_STATE = {
     "bamba": _MAMBA2 | {"attn_layer_indices": [1]},
-    "bloom": {},
     "falcon_h1": _MAMBA2 | {"mamba_d_ssm": 128},
     "granitemoehybrid": _MAMBA2 | _LOCAL_EXPERTS | {"layer_types": ["mamba", "attention"]},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "llama4_text": _LOCAL_EXPERTS | {"attention_chunk_size": 40, "intermediate_size_mlp": 128},
-    "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 16},
+    "nemotron_h": {
+        "num_hidden_layers": ...,
+        "layers_block_type": ["mamba", "mlp", "attention", "mamba"],
+        "mamba_num_heads": 8,
+        "mamba_head_dim": 16,
+        "ssm_state_size": 8,
+        "n_groups": 2,
+        "chunk_size": 16,
+    },
+    "qwen3_5": {
+        "text_config": _LINEAR,
+        "vision_config": {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2},
+    },
     "qwen3_5_text": _LINEAR,
     "qwen3_next": _LINEAR | _EXPERTS | {"shared_expert_intermediate_size": 32},
+}
+COPIED_CACHE = {
+    "bloom": {},
+    "llama4_text": _LOCAL_EXPERTS | {"attention_chunk_size": 40, "intermediate_size_mlp": 128},
+    "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 16},
 }
 STEPWISE = {
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 4, "use_mamba_kernels": False},
@@ -100,6 +115,7 @@ NO_SHARING = {"openai-gpt": {}}
 PATHS = {
     "tuned attention": TUNED,
     "shared attention": SHARED_ATTENTION,
+    "forked state": FORKED_STATE,
     "copied cache": COPIED_CACHE,
     "copied cache, stepwise": STEPWISE,
     "none": NO_SHARING,

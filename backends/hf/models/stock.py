@@ -21,7 +21,7 @@ from .plain import pack_linear_layers
 
 _IMPLEMENTATION = "fanshot"
 """The name under which transformers finds the attention function and the mask function of this file."""
-_LAYER_TYPES = {"full_attention", "sliding_attention"}
+ATTENTION_LAYER_TYPES = {"full_attention", "sliding_attention"}
 _HARMLESS_ARGUMENTS = {
     "cache_position",
     "dropout",
@@ -43,11 +43,16 @@ _current_attend: ContextVar[_Attend] = ContextVar("attend")
 
 def has_only_attention(config: Any, model_class: Any) -> bool:
     """Return whether a model declares that tokens meet only in causal attention, through `AttentionInterface`."""
+    return bool(model_class.is_backend_compatible()) and layer_types(config) <= ATTENTION_LAYER_TYPES
+
+
+def layer_types(config: Any) -> set[str]:
+    """Return the kinds of layer that a configuration names. Most models with one kind name none."""
     text_config = config.get_text_config()
-    layer_types = getattr(text_config, "layer_types", None)
-    if not layer_types:
-        layer_types = getattr(text_config, "layers_block_type", None) or ()
-    return bool(model_class.is_backend_compatible()) and set(layer_types) <= _LAYER_TYPES
+    types = getattr(text_config, "layer_types", None)
+    if not types:
+        types = getattr(text_config, "layers_block_type", None) or ()
+    return set(types)
 
 
 class StockDecoder:

@@ -38,7 +38,7 @@ def test_the_table_has_twenty_families():
     assert len({(TUNED_SHAPES | FAMILIES)[name]["model_type"] for name in ALL}) >= 20
 
 
-@pytest.mark.quick_cases(family=["qwen3", "mistral3", "gemma2", "gpt_oss", "lfm2", "mamba", "openai-gpt"])
+@pytest.mark.quick_cases(family=["qwen3", "mistral3", "gemma2", "gpt_oss", "lfm2", "bloom", "mamba", "openai-gpt"])
 @pytest.mark.parametrize("family", ALL)
 async def test_the_text_equals_transformers_and_each_prefix_is_computed_once(tiny, family):
     watched, path = without_end_tokens(tiny(family)), PATH_OF.get(family, "tuned attention")
@@ -94,7 +94,7 @@ async def test_a_path_that_fails_its_check_is_passed_over(
 
 @pytest.mark.parametrize("family", ["llama4_text", "lfm2", "qwen3_next"])
 async def test_a_model_that_does_not_declare_its_other_layers_is_found_out(tiny, monkeypatch, family):
-    monkeypatch.setattr(paths, "PATHS", [paths.PATHS[1]._replace(applies=lambda *_: True), *paths.PATHS[2:]])
+    monkeypatch.setattr(paths, "PATHS", [paths.PATHS[1]._replace(applies=lambda *_: True), *paths.PATHS[3:]])
     monkeypatch.setattr(paths, "_relative_error", lambda *_: 0)  # As if rounding hid every difference
     async with without_end_tokens(tiny(family)) as watched:
         assert watched.backend.prefix_sharing == "copied cache"
@@ -113,7 +113,7 @@ def test_only_the_text_side_of_a_multimodal_checkpoint_stays_in_memory(tiny, fam
     assert len(names) < len(list(Reference(tiny(family)).model.parameters()))
 
 
-@pytest.mark.parametrize("family", ["llama", "olmo2", "lfm2", "openai-gpt"])
+@pytest.mark.parametrize("family", ["llama", "olmo2", "lfm2", "bloom", "openai-gpt"])
 def test_the_plan_and_the_summary_name_the_path_and_agree_on_the_saving(tiny, tmp_path, family):
     prompts, model = [f"{' a b c d' * 60} {n}" for n in "efghij"], load(f"hf:{tiny(family)}")
     [plan] = run_prompts(model, prompts, out=tmp_path, max_tokens=1, dry_run=True)["models"]
@@ -126,19 +126,19 @@ def test_the_plan_and_the_summary_name_the_path_and_agree_on_the_saving(tiny, tm
 
 async def test_a_copied_cache_follows_a_conversation_within_its_budget(tiny):
     history, cached = OUTER, []
-    async with without_end_tokens(tiny("lfm2"), memory_gib=1e-9) as watched:
+    async with without_end_tokens(tiny("mamba2"), memory_gib=1e-9) as watched:
         for turn in range(4):
             cached += [reply.cached_tokens for reply in await watched.ask([history], max_tokens=2)]
             history = history + tokens(20, turn)
         [other, _] = await watched.ask([INNER * 3 + [2], INNER * 3 + [3]], max_tokens=1)
         [evicted] = await watched.ask([history], max_tokens=1)
     assert (cached, other.cached_tokens, evicted.cached_tokens) == ([0, 0, len(OUTER), len(OUTER) + 20], 0, 0)
-    assert Reference(tiny("lfm2")).error(watched) < 1e-3
+    assert Reference(tiny("mamba2")).error(watched) < 1e-3
 
 
 async def test_a_nested_snapshot_does_not_evict_the_prefix_that_others_wait_for(tiny):
     pairs = [[*OUTER, *tokens(20, pair), last] for pair in range(3) for last in (2, 3)]
-    async with without_end_tokens(tiny("lfm2"), memory_gib=1e-9) as watched:
+    async with without_end_tokens(tiny("mamba2"), memory_gib=1e-9) as watched:
         replies = await watched.ask(pairs, max_tokens=1)
     assert [reply.cached_tokens for reply in replies] == [0, *[len(OUTER)] * 5]
 

@@ -162,7 +162,7 @@ async def test_with_a_copied_cache_a_failure_costs_one_prompt(tiny):
         if step_tokens > 100:
             raise IndexError("too long")
 
-    async with lend(Watched(tiny("falcon_h1")), limit) as watched:
+    async with lend(Watched(tiny("llama4_text")), limit) as watched:
         with pytest.raises(RequestError, match="too long"):
             await watched.ask([PREFIX])
         assert (await watched.ask([PREFIX[:9]], max_tokens=1))[0].output_tokens == 1

@@ -28,7 +28,7 @@ def assert_exact(model, prompts, choices, replies):
 
 
 @pytest.mark.parametrize(("choices", "stems"), [(SINGLE, 1), (SEVERAL, STEMS)], ids=["one token", "several"])
-@pytest.mark.parametrize("shape", ["llama", "qwen3", "mistral-window", "gemma2", "gpt_oss"])
+@pytest.mark.parametrize("shape", ["llama", "qwen3", "mistral-window", "gemma2", "gpt_oss", "qwen3_next"])
 async def test_a_trie_takes_one_pass_and_each_token_is_computed_once(tiny, shape, choices, stems):
     watched = Watched(tiny(shape))
     embedded, headed = count_rows(watched)
@@ -41,7 +41,7 @@ async def test_a_trie_takes_one_pass_and_each_token_is_computed_once(tiny, shape
 
 
 @pytest.mark.parametrize("choices", [SINGLE, SEVERAL], ids=["one token", "several"])
-@pytest.mark.parametrize("shape", ["qwen3_next", "mamba", "openai-gpt"])
+@pytest.mark.parametrize("shape", ["mamba2", "mamba", "openai-gpt"])
 async def test_the_other_paths_score_exactly_too(tiny, shape, choices):
     async with Watched(tiny(shape)) as watched:
         assert_exact(tiny(shape), PROMPTS, choices, await watched.score(PROMPTS, choices))
@@ -108,7 +108,7 @@ async def test_smollm2_scores_texts_as_plain_transformers_does(tmp_path):
     assert replies[1].cached_tokens > len(backend.tokenizer.encode(facts))
 
 
-@pytest.mark.parametrize("shape", ["llama", "lfm2", "openai-gpt"])
+@pytest.mark.parametrize("shape", ["llama", "lfm2", "bloom", "openai-gpt"])
 def test_the_plan_counts_the_tokens_that_scoring_computes(tiny, tmp_path, shape):
     embedded, _ = count_rows(watched := Watched(tiny(shape)))
     prompts = [f"{' a b c d' * 40} {n} and so on" for n in "efgh"]

@@ -32,7 +32,7 @@ def change(file, **settings):
         ("qwen3", {"rank_pattern": {"q_proj": 2}}, "tuned attention"),
         ("llama", {"target_modules": ["embed_tokens", "v_proj", "lm_head"]}, "tuned attention"),
         ("gemma2", {"use_rslora": True}, "shared attention"),
-        ("lfm2", {"target_modules": ["q_proj", "w1"]}, "copied cache"),
+        ("lfm2", {"target_modules": ["q_proj", "w1", "in_proj"]}, "forked state"),
     ],
 )
 async def test_an_adapter_gives_the_logits_of_the_merged_model(tiny, tmp_path, shape, settings, path):
