@@ -22,7 +22,7 @@ Read the package in this order:
    `cuda_attention.py` has those for a GPU.
 5. On a GPU, a step that only decodes has a fixed shape (`fixed_step.py`), so that it can be replayed (`cuda_graph.py`).
    `waves.py` starts sequences together, so that most steps are of that kind. `triton_kernels/` has the fused kernels
-   for a GPU, and `native/` those for a CPU.
+   for a GPU, and `cpu_kernels/` those for a CPU.
 6. `hybrid/` extends all this to models with recurrent layers, and `assembly.py` picks the classes that a model needs.
 7. `paths.py` finds out at start-up whether a model can run in this way. One that cannot runs a prompt at a time, in
    `copied_cache.py` or `plain_runner.py`. `embedding_runner.py` runs models that embed. All three build on

@@ -13,9 +13,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from .cpu_kernels import MAX_HEAD_SIZE, cpu_kernels
 from .cuda_attention import CudaAttention, changes_scores, flash, has_fast_cudnn
 from .layout import AttentionOptions, Block, Layout, Level
-from .native import MAX_HEAD_SIZE, cpu_kernels
 from .triton_kernels import gpu_kernels
 
 Kernel = Callable[[Tensor, Tensor, Tensor, Level, AttentionOptions, Tensor, Tensor], None]

@@ -10,17 +10,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...local.model_config import cpu_has_bfloat16
-from ..kernel_check import passes_check
-from ..native import CpuKernels, cpu_kernels
+from ..cpu_kernels import cpu_kernels
+from ..kernel_check import largest_error, passes_check
 from ..triton_kernels import gpu_kernels
 from .decoder import store_keys_and_values
 from .projections import CompiledProjection, MergedProjection, OneDnnProjection, Projection
 
 if TYPE_CHECKING:
+    from ..cpu_kernels.launchers import CpuKernels
     from ..triton_kernels.launchers import GpuKernels
-
-_MAX_PANEL_INPUTS = 4096
-"""With more input features a panel of float32 does not fit a core's cache, and oneDNN, which splits them, is faster."""
 
 
 class Operators:
@@ -28,9 +26,7 @@ class Operators:
 
     def __init__(self, device: torch.device, dtype: torch.dtype, gpu: "GpuKernels | None" = None) -> None:
         self._dtype = dtype
-        self._cpu: CpuKernels | None = None
-        if device.type == "cpu":
-            self._cpu = cpu_kernels(dtype)
+        self._cpu = _checked_cpu_kernels(device, dtype)
         self._has_onednn = _can_use_onednn(device, dtype)
         self._gpu = gpu or _checked_gpu_kernels(device, dtype)
 
@@ -109,8 +105,9 @@ class Operators:
             cache: One layer's KV cache, (2, H, slots, D).
             norms: The norms that are first applied to the queries and to the keys, if the model has them.
         """
-        if self._gpu:
-            self._gpu.rotate_and_store(heads, angles, slots, cache, norms)
+        kernels = self._gpu or self._cpu
+        if kernels:
+            kernels.rotate_and_store(heads, angles, slots, cache, norms)
             return
 
         key_heads = cache.shape[1]
@@ -121,15 +118,11 @@ class Operators:
             queries.copy_(self.normalize(query_norm, queries))
             keys.copy_(self.normalize(key_norm, keys))
 
-        queries_and_keys = heads[:, :-key_heads]
-        if self._cpu:
-            self._cpu.rotate(queries_and_keys, *angles)
-        else:
-            _rotate(queries_and_keys, *angles)
+        _rotate(heads[:, :-key_heads], *angles)
         store_keys_and_values(cache, slots, keys, values)
 
-    def _panel_kernels(self, modules: Sequence[Any]) -> CpuKernels | None:
-        """Return the C kernels if they can multiply by these modules' weights, and oneDNN is not faster."""
+    def _panel_kernels(self, modules: Sequence[Any]) -> "CpuKernels | None":
+        """Return the CPU kernels if they can multiply by these modules' weights, and oneDNN is not faster."""
         kernels = self._cpu
         if kernels is None or not all(map(_is_plain_linear, modules)):
             return None
@@ -139,11 +132,8 @@ class Operators:
         if input_features % kernels.elements_per_word or output_features % kernels.panel_columns:
             return None
 
-        if modules[0].weight.dtype == torch.float32:
-            onednn_is_faster = input_features > _MAX_PANEL_INPUTS
-        else:  # Only oneDNN has the AMX instructions, and those that an old compiler lacks.
-            onednn_is_faster = torch.cpu.get_capabilities().get("amx_bf16", False) or kernels.elements_per_word == 1
-        if onednn_is_faster and self._has_onednn:
+        has_amx = self._dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16", False)
+        if has_amx and self._has_onednn:  # Only oneDNN uses those instructions.
             return None
         return kernels
 
@@ -176,6 +166,15 @@ def _rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> None:
     vectors.mul_(cos[:, None]).addcmul_(quarter_turned, sin[:, None])
 
 
+def _checked_cpu_kernels(device: torch.device, dtype: torch.dtype) -> "CpuKernels | None":
+    if device.type != "cpu":
+        return None
+    cpu = cpu_kernels(dtype)
+    if cpu and passes_check("compiled CPU", dtype, partial(_cpu_error, cpu, dtype)):
+        return cpu
+    return None
+
+
 def _checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> "GpuKernels | None":
     gpu = gpu_kernels(device)
     if gpu and passes_check("Triton", dtype, partial(_gpu_error, gpu, device, dtype)):
@@ -183,21 +182,47 @@ def _checked_gpu_kernels(device: torch.device, dtype: torch.dtype) -> "GpuKernel
     return None
 
 
+@torch.no_grad()
+def _cpu_error(cpu: "CpuKernels", dtype: torch.dtype) -> float:
+    """Return how far the compiled operators are from PyTorch's."""
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.rand(11, 64, generator=generator).to(dtype)
+    norm_weight = torch.rand(64, generator=generator).to(dtype)
+    norm_errors = cpu.normalize(inputs, norm_weight, 1e-6) - functional.rms_norm(inputs, [64], norm_weight, 1e-6)
+
+    linear = torch.nn.Linear(64, 64, bias=False, device="meta")
+    weight = torch.randn(64, 64, generator=generator).div_(16).to(dtype)
+    linear.weight = torch.nn.Parameter(weight)
+    product = inputs.float() @ weight.float().T
+    residual_errors = CompiledProjection([linear], cpu).plus(inputs, inputs) - (product + inputs)
+    gated_errors = CompiledProjection([linear, linear], cpu, gated=True)(inputs) - functional.silu(product) * product
+
+    rotation_errors = _rotation_errors(cpu, inputs.device, dtype)
+    return _largest_magnitude([norm_errors, residual_errors, gated_errors, rotation_errors])
+
+
 def _gpu_error(gpu: "GpuKernels", device: torch.device, dtype: torch.dtype) -> float:
     """Return how far the Triton operators are from PyTorch's. Above all, this shows that Triton can compile here."""
     generator = torch.Generator().manual_seed(0)
-    heads = torch.rand(3, 4, 32, generator=generator).to(device, dtype)  # Each row has two queries, a key and a value.
     gate_and_up = torch.rand(3, 64, generator=generator).to(device, dtype)
-    cos = gate_and_up[:, :16].repeat(1, 2)  # Any numbers will do, if both halves are equal.
-    sin = gate_and_up[:, 16:32].repeat(1, 2)
+    gate, up = gate_and_up.chunk(2, dim=1)
+    activation_errors = gpu.silu_and_multiply(gate_and_up) - functional.silu(gate) * up
+    return _largest_magnitude([activation_errors, _rotation_errors(gpu, device, dtype)])
+
+
+def _rotation_errors(kernels: "CpuKernels | GpuKernels", device: torch.device, dtype: torch.dtype) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    heads = torch.rand(3, 4, 32, generator=generator).to(device, dtype)  # Each row has two queries, a key and a value.
+    # Any numbers will do for the cosines and the sines, if both halves are equal.
+    cos, sin = torch.rand(2, 3, 16, generator=generator).repeat(1, 1, 2).to(device, dtype)
 
     expected = heads.clone()
     _rotate(expected[:, :3], cos, sin)
     cache = heads.new_zeros(2, 1, 3, 32)
-    gpu.rotate_and_store(heads, (cos, sin), torch.arange(3, device=device), cache, None)
+    kernels.rotate_and_store(heads, (cos, sin), torch.arange(3, device=device), cache, None)
     key_and_value = cache[:, 0].transpose(0, 1)  # (rows, 2, D)
-    rotation_errors = torch.cat([heads[:, :2], key_and_value], dim=1) - expected
+    return torch.cat([heads[:, :2], key_and_value], dim=1) - expected
 
-    gate, up = gate_and_up.chunk(2, dim=1)
-    activation_errors = gpu.silu_and_multiply(gate_and_up) - functional.silu(gate) * up
-    return float(torch.cat([rotation_errors.flatten(), activation_errors.flatten()]).abs().max())
+
+def _largest_magnitude(errors: list[Tensor]) -> float:
+    return largest_error([float(error.abs().max()) for error in errors])

@@ -1,14 +1,16 @@
 """Linear layers as one matrix product, with their weights laid out for each kind of kernel. `Operators` picks one."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ..memory import large_tensor
-from ..native import CpuKernels
+
+if TYPE_CHECKING:
+    from ..cpu_kernels.launchers import CpuKernels
 
 _EXPECTED_ROWS = 512
 """The number of rows for which oneDNN lays out a weight."""
@@ -75,12 +77,12 @@ class OneDnnProjection(Projection):
 
 
 class CompiledProjection(Projection):
-    """A projection for the C kernel, whose weights are cut into panels of a few output columns each.
+    """A projection for fanshot's CPU kernel, whose weights are cut into panels of a few output columns each.
 
     If it is `gated`, it has two modules, and gives silu(the first's output) * the second's.
     """
 
-    def __init__(self, modules: Sequence[Any], kernels: CpuKernels, *, gated: bool = False) -> None:
+    def __init__(self, modules: Sequence[Any], kernels: "CpuKernels", *, gated: bool = False) -> None:
         self._kernels = kernels
         self._gated = gated
 
