@@ -40,8 +40,8 @@ def test_a_shape_is_measured_and_checked():
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_wrong_logits_fail_the_benchmark(dtype, monkeypatch):
     class Shifted(model_runner.Layout):
-        def __init__(self, chunks, device):
-            super().__init__(chunks, device)
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
             self.positions = self.positions + (self.positions >= 700)
 
     assert "Logits agree" in CliRunner().invoke(make_app(), [*BENCH, "--dtype", dtype]).stdout
