@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VLLM := build/vllm
+OPENVINO := build/openvino
 SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
@@ -22,6 +23,13 @@ $(VLLM)/installed: .venv/installed tests/vllm/requirements.txt tests/vllm/exclud
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VLLM)
 	$(BIN)/uv pip install --quiet --no-compile --python $(VLLM)/bin/python $(addprefix --find-links=,$(FIND_LINKS)) \
 		--excludes tests/vllm/excludes.txt --requirements tests/vllm/requirements.txt --editable .
+	touch $@
+
+# Without their dependencies, the makers' packages come with no telemetry.
+$(OPENVINO)/installed: .venv/installed benchmarks/speed/cpu_peers/openvino-requirements.txt
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(OPENVINO)
+	$(BIN)/uv pip install --quiet --no-compile --python $(OPENVINO)/bin/python --no-deps \
+		--requirements benchmarks/speed/cpu_peers/openvino-requirements.txt --editable .
 	touch $@
 
 demo: install
@@ -105,7 +113,7 @@ labels: install
 test-vllm: $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest --numprocesses 2 --dist worksteal -m "vllm and not slow" tests/vllm
 
-test-slow: install $(VLLM)/installed
+test-slow: install $(VLLM)/installed $(OPENVINO)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and not vllm"
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest -m "slow and vllm" tests/vllm
 

@@ -1,4 +1,4 @@
-"""The speed benchmarks, which time fanshot beside transformers and vLLM on the same weights and token ids.
+"""The speed benchmarks, which time fanshot beside other engines on the same weights and token ids.
 
 There are three, each in a package of its own. Start with the one that you need:
 
@@ -16,5 +16,5 @@ The modules here serve them all. In reading order:
 - `exactness` checks fanshot's logits against plain transformers.
 - `launches` counts the kernel launches of a decode step, with no GPU.
 - `host_steps` counts the steps that replay as graphs, and times the host's side of a decode step, with no GPU.
-- `vllm_client` and `vllm_server` run vLLM in a process of its own.
+- `peer_client` and `peer_server` run a peer in a process of its own: vLLM (`vllm_server`), or one of `cpu_peers/`.
 """

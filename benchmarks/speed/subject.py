@@ -13,11 +13,12 @@ from ...backends.local.model_config import DTYPES
 from ...engine.errors import UsageError, unknown
 from ...engine.loading.registry import split_name
 from .hooks import HookedBackend
+from .peer_client import PeerClient, started_peer
 from .random_models import random_model, save_without_weights
 from .shapes import SHAPES
-from .vllm_client import VllmClient, started_vllm
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VLLM_NAME = "vLLM"
 
 _HF_GPU_SHARE = 0.2
 """The share of a shared GPU's memory that `hf:` takes beyond its weights."""
@@ -39,12 +40,16 @@ class Subject:
     hf_options: dict[str, Any]
     vllm_python: Path | None
     """The Python of an environment with vLLM and fanshot."""
+    openvino_python: Path | None = None
+    """The Python of an environment with OpenVINO GenAI and fanshot."""
+    llama_server: Path | None = None
+    """llama.cpp's program of that name."""
     engine_args: dict[str, Any]
     """The user's arguments for vLLM."""
     shares_gpu: bool
     """Whether several systems take turns on the GPU. Each keeps its memory between turns, and so gets only a share."""
     scratch: Path
-    """A temporary folder for a shape's config and tokenizer."""
+    """A temporary folder for a shape's config and tokenizer, and for GGUF files."""
 
     @property
     def title(self) -> str:
@@ -90,7 +95,7 @@ class Subject:
         shared_attention: bool | None = None,
         context_tokens: int | None = None,
         engine_args: Mapping[str, Any] | None = None,
-    ) -> AbstractAsyncContextManager[VllmClient]:
+    ) -> AbstractAsyncContextManager[PeerClient]:
         """Return a context in which vLLM runs this model in a process of its own.
 
         Args:
@@ -113,7 +118,7 @@ class Subject:
         }
         if shared_attention is not None:
             server_arguments["shared_attention"] = shared_attention
-        return started_vllm(self.vllm_python, server_arguments)
+        return started_peer(VLLM_NAME, self.vllm_python, "vllm_server", server_arguments)
 
     def _real_model_name(self) -> str:
         if self.layers:

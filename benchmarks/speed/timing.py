@@ -3,7 +3,7 @@
 import asyncio
 import ctypes
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from statistics import median
@@ -21,6 +21,9 @@ from ...engine.store.folder import RunFolder
 from ...engine.study import ONE_REPLY
 
 _MEMORY_POLL_SECONDS = 0.2
+
+FindProcesses = Callable[[], Sequence[psutil.Process]]
+"""Returns a system's processes. It is asked again and again, since a system may start more."""
 
 
 class Generation(NamedTuple):
@@ -67,21 +70,21 @@ class Timing:
         self.outputs = generation.outputs
 
     @asynccontextmanager
-    async def watching_memory(self, processes: Sequence[psutil.Process]) -> AsyncIterator[None]:
-        """Keep the peak of these processes' resident memory while the block runs."""
+    async def watching_memory(self, find_processes: FindProcesses) -> AsyncIterator[None]:
+        """Keep the peak of some processes' resident memory while the block runs."""
         with suppress(AttributeError, OSError):  # Memory that the previous system freed must not count for this one.
             ctypes.CDLL(None).malloc_trim(0)
 
-        polling = asyncio.create_task(self._poll_memory(processes))
+        polling = asyncio.create_task(self._poll_memory(find_processes))
         try:
             yield
         finally:
             polling.cancel()
 
-    async def _poll_memory(self, processes: Sequence[psutil.Process]) -> None:
+    async def _poll_memory(self, find_processes: FindProcesses) -> None:
         while True:
             with suppress(psutil.Error):
-                resident_bytes = sum(process.memory_info().rss for process in processes)
+                resident_bytes = sum(process.memory_info().rss for process in find_processes())
                 self.peak_bytes = max(self.peak_bytes or 0, resident_bytes)
             await asyncio.sleep(_MEMORY_POLL_SECONDS)
 

@@ -1,24 +1,15 @@
-"""Runs vLLM for a benchmark. `vllm_client` starts this module with the Python of vLLM's own environment.
-
-It reads lines of JSON from standard input, and answers each with one line. The first line sets up the model, either
-for direct calls of `LLM.generate` or as `vllm:` through the engine. Each later line is one timed run, which begins with
-an empty prefix cache.
-"""
+"""The `peer_server` for vLLM. It runs either direct calls of `LLM.generate`, or `vllm:` through the engine."""
 
 import asyncio
-import json
-import logging
-import os
-import sys
 import time
-from logging.handlers import BufferingHandler
 from typing import Any
 
 from ...backends.vllm.backend import VllmBackend
 from ...backends.vllm.processes import prepare_environment
 from ...engine import Item, Request
+from .peer_client import ReplyTokens
+from .peer_server import serve
 from .timing import through_the_engine
-from .vllm_client import ReplyTokens
 
 
 class _DirectCalls:
@@ -86,27 +77,12 @@ def _each_length(max_tokens: ReplyTokens, prompt_count: int) -> list[int]:
     return max_tokens
 
 
-def _serve() -> None:
-    # The answers keep the real standard output. What vLLM prints goes to standard error, which is the log.
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
+def _load(*, through_fanshot: bool, **arguments: Any) -> _ThroughFanshot | _DirectCalls:
     prepare_environment()
-    warnings = BufferingHandler(capacity=100)
-    logging.getLogger("fanshot").addHandler(warnings)
-
-    server_arguments = json.loads(sys.stdin.readline())
-    system: _ThroughFanshot | _DirectCalls
-    if server_arguments.pop("through_fanshot"):
-        system = _ThroughFanshot(**server_arguments)
-    else:
-        system = _DirectCalls(**server_arguments)
-    started = {"warnings": [record.getMessage() for record in warnings.buffer]}
-    print(json.dumps(started), file=answers, flush=True)
-
-    for line in sys.stdin:
-        answer = system.run(**json.loads(line))
-        print(json.dumps(answer), file=answers, flush=True)
+    if through_fanshot:
+        return _ThroughFanshot(**arguments)
+    return _DirectCalls(**arguments)
 
 
 if __name__ == "__main__":
-    _serve()
+    serve(_load)

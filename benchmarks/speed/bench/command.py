@@ -52,6 +52,10 @@ class BenchOptions(Options):
     device: Annotated[str | None, Flag("cpu, cuda... [default: cuda if present]", "NAME")] = None
     vllm: Annotated[Path | None, Flag("The Python of an environment with vLLM and fanshot.", "PYTHON")] = None
     engine_args: EngineArgs = None
+    openvino: Annotated[
+        Path | None, Flag("The Python of an environment with OpenVINO GenAI and fanshot.", "PYTHON")
+    ] = None
+    llama_cpp: Annotated[Path | None, Flag("llama.cpp's program llama-server.", "FILE")] = None
     cuda_graphs: Annotated[
         bool, Flag("Replay decoding steps as CUDA graphs. [default: on]", name="--cuda-graphs/--no-cuda-graphs")
     ] = True
@@ -90,6 +94,8 @@ def _measure(options: BenchOptions) -> dict[str, Any]:
             layers=options.layers,
             hf_options={"dtype": options.dtype, "device": options.device, "cuda_graphs": options.cuda_graphs},
             vllm_python=options.vllm,
+            openvino_python=options.openvino,
+            llama_server=options.llama_cpp,
             engine_args=options.engine_args or {},
             shares_gpu=True,
             scratch=Path(scratch),

@@ -18,13 +18,12 @@ from ....engine.threads import in_daemon_thread
 from ..exactness import Exactness, LogitsRecorder, exactness
 from ..floor import Costs, Rates, has_floor, probe_rates
 from ..hooks import HookedBackend
+from ..peer_client import PeerClient
 from ..timing import Generation, Timing, through_the_engine
-from ..vllm_client import VllmClient
 from . import peers
 
 log = logging.getLogger(__name__)
 
-VLLM_NAME = "vLLM, prefix caching"
 _SAMPLE_SIZE = 2
 """The number of prompts on which a peer is first tried, and on which fanshot's logits are checked."""
 _CLOSE_FACTOR = 1.5
@@ -63,13 +62,15 @@ class Contest:
         backend: The `hf:` backend to which `model` is lent. It has no end token, and an empty cache after each start.
         model: transformers' model.
         items: The requests, which all have the same `max_tokens`.
-        vllm: A vLLM with the same model, if that is to be a peer too.
+        engines: The peers beside transformers, each with the same model in a process of its own.
 
     Raises:
         UsageError: A prompt does not fit the model's context.
     """
 
-    def __init__(self, backend: HookedBackend, model: Any, items: Sequence[Item], vllm: VllmClient | None) -> None:
+    def __init__(
+        self, backend: HookedBackend, model: Any, items: Sequence[Item], engines: Sequence[PeerClient]
+    ) -> None:
         try:
             self._prompts = [prepare_call(backend, item.request, "").tokens for item in items]
         except ContextOverflowError as error:
@@ -78,7 +79,7 @@ class Contest:
         self._backend = backend
         self._model = model
         self._items = items
-        self._vllm = vllm
+        self._engines = engines
         self._on_gpu = model.device.type == "cuda"
         self._max_tokens = items[0].request.max_tokens or 1
         self._sample_positions = _typical_positions(self._prompts)
@@ -142,8 +143,8 @@ class Contest:
     async def _try_peers(self) -> dict[Timing, FullRun]:
         """Give each peer its first time, and return how to run it again.
 
-        vLLM runs all the prompts. The others can be slow, so each runs a sample, and its time is scaled up by the
-        measure of work that suits it.
+        The engines run all the prompts. transformers can be slow, so each way of using it runs a sample, and its time
+        is scaled up by the measure of work that suits it.
         """
         prompts = self._prompts
         sample = [prompts[position] for position in self._sample_positions]
@@ -160,9 +161,9 @@ class Contest:
         for name, peer, scale in candidates:
             timing = await self._estimate(f"transformers, {name}", peer, sample, scale)
             full_runs[timing] = partial(self._run_peer, peer, prompts)
-        if self._vllm:
-            timing = await self._try_vllm(self._vllm)
-            full_runs[timing] = partial(self._run_vllm, self._vllm)
+        for engine in self._engines:
+            timing = await self._try_engine(engine)
+            full_runs[timing] = partial(self._run_engine, engine)
         return full_runs
 
     async def _estimate(self, name: str, peer: peers.Peer, sample: Sequence[list[int]], scale: float) -> Timing:
@@ -179,29 +180,29 @@ class Contest:
             timing.seconds.append(trial.prefix_seconds + (trial.seconds - trial.prefix_seconds) * scale)
         return timing
 
-    async def _try_vllm(self, vllm: VllmClient) -> Timing:
-        log.info("Trying vLLM.")
+    async def _try_engine(self, engine: PeerClient) -> Timing:
+        log.info("Trying %s.", engine.name)
         if self._on_gpu:
-            await self._run_vllm(vllm, Timing("warm-up"))
-        timing = Timing(VLLM_NAME)
-        timing.record(await self._run_vllm(vllm, timing))
+            await self._run_engine(engine, Timing("warm-up"))
+        timing = Timing(engine.name)
+        timing.record(await self._run_engine(engine, timing))
         return timing
 
     async def _run_peer(self, peer: peers.Peer, prompts: Sequence[list[int]], timing: Timing) -> Generation:
         work = in_daemon_thread(lambda: peer(self._model, prompts, self._max_tokens))
         return await self._with_peak_memory(timing, work)
 
-    async def _run_vllm(self, vllm: VllmClient, timing: Timing) -> Generation:
+    async def _run_engine(self, engine: PeerClient, timing: Timing) -> Generation:
         if self._on_gpu:  # Its processes' resident memory says nothing about the GPU's, so none is reported.
-            return await vllm.generate(self._prompts, self._max_tokens)
-        return await vllm.generate(self._prompts, self._max_tokens, timing)
+            return await engine.generate(self._prompts, self._max_tokens)
+        return await engine.generate(self._prompts, self._max_tokens, timing)
 
     # Memory and the floor
 
     async def _with_peak_memory(self, timing: Timing, work: Awaitable[T]) -> T:
         """Await some work, and note the peak of the GPU's memory in `timing`, or without a GPU this process's."""
         if not self._on_gpu:
-            async with timing.watching_memory([psutil.Process()]):
+            async with timing.watching_memory(lambda: [psutil.Process()]):
                 return await work
 
         torch.cuda.reset_peak_memory_stats(self._model.device)

@@ -15,9 +15,9 @@ from ....engine.backend import Call
 from ....engine.threads import in_daemon_thread
 from ...flare.study import Sweep
 from ..hooks import HookedBackend
-from ..subject import Subject, describe_hardware
+from ..subject import VLLM_NAME, Subject, describe_hardware
 from ..timing import Timing
-from .contest import VLLM_NAME, Contest, ContestResult
+from .contest import Contest, ContestResult
 from .host import Race, short_items, time_api_calls, time_engine, time_preparation
 
 log = logging.getLogger(__name__)
@@ -38,16 +38,21 @@ _SPARE_CONTEXT_TOKENS = 128
 
 
 async def model_part(subject: Subject, sweep: Sweep, repeats: int) -> Report:
-    """Time `hf:` beside plain transformers, beside vLLM if it is given, and beside the floor."""
+    """Time `hf:` beside plain transformers, beside the engines that are given, and beside the floor."""
     backend = subject.backend()
     model = await in_daemon_thread(lambda: subject.lend_weights(backend))
     items = list(sweep.items(sweep.symbol_maps(backend.tokenizer)))
 
     async with AsyncExitStack() as cleanup:
-        vllm = None
+        engines = []
         if subject.vllm_python:
-            vllm = await cleanup.enter_async_context(subject.vllm(backend))
-        result = await Contest(backend, model, items, vllm).run(repeats)
+            engines.append(await cleanup.enter_async_context(subject.vllm(backend)))
+        if subject.openvino_python or subject.llama_server:
+            from ..cpu_peers.starting import cpu_peers
+
+            for peer in cpu_peers(subject, backend, model):
+                engines.append(await cleanup.enter_async_context(peer))
+        result = await Contest(backend, model, items, engines).run(repeats)
 
     report = _heading(subject, backend, sweep) | _contest_figures(result)
     if subject.shape and result.peers[0].system == VLLM_NAME:  # vLLM has drawn other random weights.

@@ -12,9 +12,9 @@ from ....engine.calls import prepare_call
 from ....engine.wrapped_backend import WrappedBackend
 from ..floor import Costs, probe_rates
 from ..hooks import HookedBackend
+from ..peer_client import PeerClient
 from ..subject import Subject, describe_hardware
 from ..timing import engine_seconds
-from ..vllm_client import VllmClient
 from .workloads import LONG_PROMPTS, ONE_TOKEN, SHORT_PROMPTS, Figures, Setup, Workload
 
 log = logging.getLogger(__name__)
@@ -141,7 +141,7 @@ async def _time_vllm_backend(setup: Setup, scratch: Path, *, shared_attention: b
 
 def _started_vllm(
     setup: Setup, subject: Subject, backend: HookedBackend, shared_attention: bool | None
-) -> AbstractAsyncContextManager[VllmClient]:
+) -> AbstractAsyncContextManager[PeerClient]:
     """Return a context in which vLLM runs: as `vllm:`, or alone if `shared_attention` is None."""
     context_tokens = _TEMPLATE_TOKENS + max(workload.context_tokens for workload in setup.workloads().values())
     return subject.vllm(

@@ -155,7 +155,7 @@ class Bench:
         process = await asyncio.create_subprocess_exec(
             python, *arguments, cwd=folder, env=environment, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
         )
-        async with timing.watching_memory([psutil.Process(process.pid)]):
+        async with timing.watching_memory(lambda: [psutil.Process(process.pid)]):
             _, messages = await process.communicate()
         if process.returncode:
             last_words = messages.decode(errors="replace").strip()[-_SHOWN_ERROR_CHARACTERS:]

@@ -1,4 +1,4 @@
-"""Starts `vllm_server` with the Python of vLLM's own environment, and asks it to generate."""
+"""Starts a peer's server with the Python of the peer's own environment, and asks it to generate."""
 
 import asyncio
 import json
@@ -30,20 +30,21 @@ class TextGeneration(NamedTuple):
     """How the rows say that they shared their prefixes. It shows whether shared attention really ran."""
 
 
-class VllmClient:
-    """A running `vllm_server`. Between requests its processes are suspended, so that they slow no other system."""
+class PeerClient:
+    """A running `peer_server`. Between requests its processes are suspended, so that they slow no other system."""
 
-    def __init__(self, process: asyncio.subprocess.Process, log: IO[bytes]) -> None:
+    def __init__(self, name: str, process: asyncio.subprocess.Process, log: IO[bytes]) -> None:
+        self.name = name
         self._process = process
         self._log = log
         self._root = psutil.Process(process.pid)
         self.warnings: list[str] = []
-        """What `vllm:` warned of while it started."""
+        """What fanshot warned of in the server while it started."""
 
     async def generate(
         self, prompts: Sequence[list[int]], max_tokens: ReplyTokens, timing: Timing | None = None
     ) -> Generation:
-        """Continue token ids with `LLM.generate`. The peak memory goes into `timing`."""
+        """Continue token ids with the peer's own interface. The peak memory goes into `timing`."""
         answer = await self.ask({"prompts": prompts, "max_tokens": max_tokens}, timing)
         return Generation(answer["seconds"], answer["outputs"])
 
@@ -65,11 +66,11 @@ class VllmClient:
         timing = timing or Timing("not reported")
 
         self._for_each_process(psutil.Process.resume)
-        async with timing.watching_memory(self._processes()):
+        async with timing.watching_memory(self._processes):
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
             line = await self._process.stdout.readline()
         if not line:
-            raise UsageError(f"vLLM's process ended; its log closes with: {self._end_of_log()}")
+            raise UsageError(f"The process of {self.name} ended; its log closes with: {self._end_of_log()}")
 
         self._for_each_process(psutil.Process.suspend)
         return json.loads(line)
@@ -95,18 +96,27 @@ class VllmClient:
 
 
 @asynccontextmanager
-async def started_vllm(python: Path, server_arguments: Mapping[str, Any]) -> AsyncIterator[VllmClient]:
-    """Start the server, wait until it has loaded the model that the arguments name, and kill it when the block ends."""
-    command = [str(python), "-P", "-m", f"{__package__}.vllm_server"]
+async def started_peer(
+    name: str, python: Path, module: str, server_arguments: Mapping[str, Any]
+) -> AsyncIterator[PeerClient]:
+    """Start a server, wait until it has loaded the model that the arguments name, and kill it when the block ends.
+
+    Args:
+        name: The peer's name in reports and messages.
+        python: The Python of an environment with the peer and fanshot.
+        module: The server's module, within this package.
+        server_arguments: The first line that the server reads.
+    """
+    command = [str(python), "-P", "-m", f"{__package__}.{module}"]
     with TemporaryFile() as log:
         try:
             process = await asyncio.create_subprocess_exec(
                 *command, stdin=PIPE, stdout=PIPE, stderr=log, limit=_MAX_LINE_BYTES
             )
         except OSError as error:
-            raise UsageError(f"Cannot run {python} ({error.strerror}); name a Python that has vLLM.") from None
+            raise UsageError(f"Cannot run {python} ({error.strerror}); name a Python that has {name}.") from None
 
-        client = VllmClient(process, log)
+        client = PeerClient(name, process, log)
         try:
             started = await client.ask(server_arguments)
             client.warnings = started["warnings"]
