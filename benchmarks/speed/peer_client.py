@@ -38,6 +38,7 @@ class PeerClient:
         self._process = process
         self._log = log
         self._root = psutil.Process(process.pid)
+        self.version: str | None = None
         self.warnings: list[str] = []
         """What fanshot warned of in the server while it started."""
 
@@ -119,6 +120,7 @@ async def started_peer(
         client = PeerClient(name, process, log)
         try:
             started = await client.ask(server_arguments)
+            client.version = started["version"]
             client.warnings = started["warnings"]
             yield client
         finally:

@@ -13,11 +13,12 @@ from logging.handlers import BufferingHandler
 from typing import Any
 
 
-def serve(load: Callable[..., Any]) -> None:
+def serve(load: Callable[..., Any], package: str | None = None) -> None:
     """Answer until standard input closes.
 
     Args:
         load: It takes the first line's fields, and returns an object whose method `run` takes each later line's.
+        package: The peer's module, whose version goes into reports.
     """
     # The answers keep the real standard output. What the peer prints goes to standard error, which is the log.
     answers = os.fdopen(os.dup(1), "w")
@@ -26,7 +27,10 @@ def serve(load: Callable[..., Any]) -> None:
     logging.getLogger("fanshot").addHandler(warnings)
 
     system = load(**json.loads(sys.stdin.readline()))
-    started = {"warnings": [record.getMessage() for record in warnings.buffer]}
+    version = None
+    if package:
+        version = sys.modules[package].__version__
+    started = {"version": version, "warnings": [record.getMessage() for record in warnings.buffer]}
     print(json.dumps(started), file=answers, flush=True)
 
     for line in sys.stdin:

@@ -108,6 +108,19 @@ def test_the_plan_says_how_prefixes_will_be_shared(model, tmp_path, capsys, pref
     assert f"Prefix sharing: {sharing}\n" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("engine_args", "sharing"),
+    [
+        ({"kv_cache_dtype": "auto"}, "shared attention"),
+        ({"kv_cache_dtype": "fp8"}, "prefix caching"),
+        ({"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}, "prefix caching"),
+        ({"decode_context_parallel_size": 2}, "prefix caching"),
+    ],
+)
+def test_arguments_that_rule_it_out_are_known_before_the_start(model, engine_args, sharing):
+    assert load(f"vllm:{model}", shared_attention=True, engine_args=engine_args).prefix_sharing == sharing
+
+
 def test_the_choice_changes_no_key(model):
     identities = [load(f"vllm:{model}", shared_attention=choice).identity for choice in (None, True, False)]
     assert identities[0] == identities[1] == identities[2]

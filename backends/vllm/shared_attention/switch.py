@@ -18,6 +18,16 @@ WORKERS = {"cuda": f"{__package__}.cuda.CudaWorker", "cpu": f"{__package__}.cpu.
 """The worker class for each of vLLM's platforms that the plug-in supports."""
 MIN_SHARED_TOKENS = 1024
 """Reading a shorter prefix for each sequence costs little more than the second pass does."""
+UNQUANTIZED_CACHES = ("auto", "float16", "bfloat16")
+_SUPPORTED_VALUES = {
+    "kv_cache_dtype": UNQUANTIZED_CACHES,
+    "speculative_config": (None,),
+    "spec_method": (None,),
+    "spec_model": (None,),
+    "decode_context_parallel_size": (1,),
+    "prefill_context_parallel_size": (1,),
+}
+"""Other values of these engine arguments rule the plug-in out. The worker finds what a checkpoint sets by itself."""
 _MIN_GAINING_SHARE = 0.1
 _BLACKWELL_BLOCK_TOKENS = 128
 """With smaller blocks, FlashAttention 4 uses neither its decoding kernel nor its fast loads."""
@@ -102,12 +112,17 @@ class SharedAttentionSwitch:
     @cached_property
     def _unsupported_engine(self) -> str | None:
         """Return the reason, if it is clear before the start that the plug-in cannot run."""
-        from vllm import version
+        from vllm import envs, version
 
         if not self._engine_args.get("enable_prefix_caching", True):
             return "prefix caching is off"
         if self._engine_args.get("worker_cls", "auto") != "auto":
             return "the engine argument worker_cls names another worker"
+        if envs.VLLM_BATCH_INVARIANT:
+            return "it does not support VLLM_BATCH_INVARIANT"
+        for name, supported_values in _SUPPORTED_VALUES.items():
+            if name in self._engine_args and self._engine_args[name] not in supported_values:
+                return f"it does not support the engine argument {name}"
 
         release = tuple(version.__version_tuple__[:2])
         if not OLDEST_VERSION <= release <= NEWEST_VERSION:

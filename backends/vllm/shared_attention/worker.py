@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from vllm import envs
 from vllm.v1.attention.backend import AttentionType, CommonAttentionMetadata
 
 from ....engine.errors import describe
 from .check import CHECKED_ROWS, MAX_CHECKED_TOKENS, Comparison, Prepare, SampleSteps
 from .split import PagedBatch, Splitter
+from .switch import UNQUANTIZED_CACHES
 
-_UNQUANTIZED_CACHES = ("auto", "float16", "bfloat16")
 _UNWRITTEN = 5.0
 """The check's KV cache holds this wherever it has no key, so that reading such a place shows."""
 
@@ -58,12 +57,9 @@ class SharingWorker:
     def unsupported_setting(self) -> str | None:
         """Return the reason, if this engine is set up in a way that the plug-in does not support."""
         config = self.vllm_config
-        parallel = config.parallel_config
         features = {
             "speculative decoding": config.speculative_config is not None,
-            "context parallelism": parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size > 1,
-            "a quantized KV cache": config.cache_config.cache_dtype not in _UNQUANTIZED_CACHES,
-            "VLLM_BATCH_INVARIANT": envs.VLLM_BATCH_INVARIANT,
+            "a quantized KV cache": config.cache_config.cache_dtype not in UNQUANTIZED_CACHES,
             "a model whose image tokens see each other": config.model_config.is_mm_prefix_lm,
             "a diffusion model": config.model_config.is_diffusion,
             "a sliding window over the reply": config.model_config.rswa_window is not None,
@@ -80,7 +76,7 @@ class SharingWorker:
         attention: Any = layer.impl
         return (
             attention.attn_type == AttentionType.DECODER
-            and attention.kv_cache_dtype in _UNQUANTIZED_CACHES
+            and attention.kv_cache_dtype in UNQUANTIZED_CACHES
             and attention.alibi_slopes is None
             and layer.sliding_window is None
         )

@@ -124,6 +124,7 @@ async def _time_vllm_backend(setup: Setup, scratch: Path, *, shared_attention: b
     async with _started_vllm(setup, subject, backend, shared_attention) as vllm:
         for warning in vllm.warnings:  # One of them says why, if the plug-in failed its start-up check.
             log.warning("%s", warning)
+        yield {"vllm_version": vllm.version}
         first_answers = await vllm.answer(["a"], max_tokens=1)
         has_plug_in = first_answers.prefix_sharing == "shared attention"
         yield {"prefix_sharing": first_answers.prefix_sharing, "correct": has_plug_in == shared_attention}
