@@ -15,7 +15,7 @@ from ...engine.threads import in_daemon_thread
 from ..local.backend import LocalBackend, embedding_reply
 from ..local.choice_tree import ChoiceTree
 from ..local.grammar import begun_json
-from ..local.model_config import DTYPES
+from ..local.model_config import DTYPES, INT8
 from ..local.output import TokenLogprobs
 from ..local.replica import ReplicaSpec
 from ..local.router import total_capacity
@@ -26,6 +26,7 @@ from .assembly import limits_within, new_runner, new_scheduler
 from .copied_cache import CopiedCacheRunner
 from .embedding_runner import EmbeddingRunner
 from .grammar import GrammarCompiler
+from .int8.conversion import quantize_model, require_x86
 from .memory import GIB, MAX_SEQUENCES, MemoryLimits, default_budget_bytes
 from .model_runner import ModelRunner, Tuning
 from .model_thread import ModelThread, working_on
@@ -59,6 +60,10 @@ class TransformersBackend(LocalBackend):
         on_gpu = self.device.type == "cuda"
         super().__init__(name, options, on_gpu=on_gpu)
 
+        if self.dtype == INT8:
+            require_x86(self.devices)
+            if self.sentence_folder:
+                raise UsageError(f"{name} gives embeddings, and the dtype int8 is for models that write text.")
         if self.adapter and find_spec("peft") is None:
             raise UsageError("An adapter needs the package 'peft'; install fanshot with its [local] extra.")
         quantization_arguments(self.checkpoint, self.config, self.device)  # It refuses a model before any download.
@@ -152,7 +157,11 @@ class TransformersBackend(LocalBackend):
             _, gpu_bytes = torch.cuda.mem_get_info(device)
             if (self._weights_bytes() or 0) > gpu_bytes:
                 raise too_large(device)
-        return load_weights(self.checkpoint, self.adapter, self.config, DTYPES[self.dtype], device)
+
+        model = load_weights(self.checkpoint, self.adapter, self.config, DTYPES[self.dtype], device)
+        if self.dtype == INT8:
+            quantize_model(model, self.checkpoint.location)
+        return model
 
     def _load_replica(self, device: torch.device) -> Scheduler | PlainRunner | EmbeddingRunner:
         """Load the model on one device, and return the loop that runs it there."""

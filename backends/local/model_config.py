@@ -7,7 +7,9 @@ from transformers import AutoConfig
 
 from .checkpoint import Checkpoint
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+INT8 = "int8"
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16, INT8: torch.bfloat16}
+"""For each name, the type in which the model is loaded, and which its hidden states and its KV cache have."""
 _CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "seq_length", "max_sequence_length", "model_max_length")
 """The names under which model families give their context length."""
 _FIRST_GPU_WITH_BFLOAT16 = (8, 0)

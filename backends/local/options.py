@@ -27,7 +27,7 @@ class LocalOptions(ModelOptions):
     dtype: Annotated[
         str,
         Flag(
-            "float32, bfloat16 or float16. [default: by the hardware]",
+            "float32, bfloat16, float16, or for hf: on a CPU int8. [default: by the hardware]",
             "TYPE",
             HelpGroup.MODEL,
             changes_answers=True,

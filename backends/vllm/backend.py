@@ -16,7 +16,7 @@ from ...engine.reply import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import LocalBackend, embedding_reply
 from ..local.grammar import begun_json, require_enforceable
-from ..local.model_config import DTYPES, quantization_of
+from ..local.model_config import DTYPES, INT8, quantization_of
 from ..local.router import Router, total_capacity
 from ..local.sentence_tokenizer import SentenceTokenizer
 from .adapter import adapter_arguments, require_fit
@@ -58,6 +58,8 @@ class VllmBackend(LocalBackend):
         if find_spec("vllm") is None:
             raise UsageError("vLLM is not installed; install fanshot with its [vllm] extra, or use hf: instead.")
         options = VllmOptions(**keywords)
+        if options.dtype == INT8:
+            raise UsageError("The dtype int8 is for hf: on a CPU. On vllm:, name a model that is quantized already.")
         prepare_environment()
         self.engine_args = _users_engine_args(options)
         """The arguments for vLLM that the user gave."""

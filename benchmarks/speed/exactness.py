@@ -43,13 +43,16 @@ class LogitsRecorder:
         steps.append(logits.to("cpu", copy=True))
 
 
-def exactness(model: Any, observed: LogitsByPrompt) -> Exactness:
-    """Compare the logits of fanshot's greedy replies with those that transformers' model gives for the same text."""
+def exactness(model: Any, observed: LogitsByPrompt, quantized_model: Any = None) -> Exactness:
+    """Compare the logits of fanshot's greedy replies with those that transformers' model gives for the same text.
+
+    If fanshot ran a `quantized_model`, a plain forward pass of that one shows what rounding explains.
+    """
     fanshot_logits = torch.cat([torch.stack(steps) for steps in observed.values()])
-    plain_logits = _plain_logits(model, observed)
+    plain_logits = _plain_logits(quantized_model or model, observed)
 
     true_logits = plain_logits
-    if model.dtype != torch.float32:
+    if quantized_model or model.dtype != torch.float32:
         with _in_float32(model):
             true_logits = _plain_logits(model, observed)
 

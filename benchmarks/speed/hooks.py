@@ -1,10 +1,12 @@
 """The `hf:` backend with two hooks for benchmarks: it runs a model that is loaded already, and it shows its logits."""
 
+from copy import deepcopy
 from typing import Any
 
 import torch
 
 from ...backends.hf.backend import TransformersBackend
+from ...backends.hf.int8.conversion import quantize_model
 from ...backends.hf.memory import MAX_SEQUENCES, MemoryLimits
 from ...backends.hf.model_runner import ModelRunner
 from ...backends.hf.models.decoder import Decoder
@@ -12,6 +14,7 @@ from ...backends.hf.models.plain import PlainModel
 from ...backends.hf.paths import choose_path
 from ...backends.hf.sampler import LogitsObserver, Sampler
 from ...backends.hf.weights import sharing_weights
+from ...backends.local.model_config import INT8
 
 
 class HookedBackend(TransformersBackend):
@@ -39,7 +42,16 @@ class HookedBackend(TransformersBackend):
         # An earlier model's memory is freed first.
         self._lent = None
         self._kept_runner = None
-        self._lent = choose_path(lambda: sharing_weights(model), self._paths, self.checkpoint.location)
+        self._lent = choose_path(lambda: self.own_copy(model), self._paths, self.checkpoint.location)
+
+    def own_copy(self, model: Any) -> Any:
+        """Return a copy of transformers' model in this backend's dtype. Except in int8, it shares the weights."""
+        if self.dtype != INT8:
+            return sharing_weights(model)
+        rounded_weights = {id(weight): torch.nn.Parameter(weight.data.bfloat16()) for weight in model.parameters()}
+        copy = deepcopy(model, rounded_weights)
+        quantize_model(copy, self.checkpoint.location)
+        return copy
 
     def _new_sampler(self) -> Sampler:
         return Sampler(self.eos_ids, self._output.has_stopped, self.logits_observer)

@@ -9,7 +9,7 @@ from ...engine.options import Flag
 
 Count = Annotated[int, Field(ge=1)]
 Layers = Annotated[int | None, Field(ge=1), Flag("Use only this many layers of the shape.", "N")]
-Dtype = Annotated[str, Flag("float32, bfloat16 or float16. [default: auto]", "TYPE")]
+Dtype = Annotated[str, Flag("float32, bfloat16, float16 or int8. [default: auto]", "TYPE")]
 EngineArgs = Annotated[
     dict[str, Any] | None,
     Flag(

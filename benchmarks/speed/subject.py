@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from ...backends.hf.memory import GIB
-from ...backends.local.model_config import DTYPES
+from ...backends.hf.weights import load_weights
+from ...backends.local.model_config import DTYPES, INT8, cpu_has_bfloat16
 from ...engine.errors import UsageError, unknown
 from ...engine.loading.registry import split_name
 from .hooks import HookedBackend
@@ -79,11 +80,18 @@ class Subject:
         return backend
 
     def lend_weights(self, backend: HookedBackend) -> Any:
-        """Load transformers' model, make the backend run it, and return it. Both then use the very same weights."""
+        """Load transformers' model, make the backend run it, and return it. Both then use the very same weights.
+
+        If the backend quantizes them, transformers has them in the dtype that is fastest on this processor.
+        """
+        dtype = DTYPES[backend.dtype]
+        if backend.dtype == INT8 and not cpu_has_bfloat16():
+            dtype = torch.float32
+
         if self.shape:
-            model = random_model(backend.config, DTYPES[backend.dtype], backend.device)
+            model = random_model(backend.config, dtype, backend.device)
         else:
-            model = backend.load_weights()
+            model = load_weights(backend.checkpoint, backend.adapter, backend.config, dtype, backend.device)
         backend.lend(model)
         return model
 
@@ -108,6 +116,9 @@ class Subject:
         """
         if self.vllm_python is None:
             raise UsageError("This benchmark needs --vllm, the Python of an environment with vLLM and fanshot.")
+
+        if backend.dtype == INT8:
+            raise UsageError("vLLM has no dtype int8; leave out --vllm.")
 
         server_arguments: dict[str, Any] = {
             "model": backend.checkpoint.location,

@@ -11,11 +11,27 @@ import llvmlite.binding as llvm
 import numba
 from numba import types
 
-from .language.pointers import ELEMENTS, FLOATS, INTEGERS
+from .language.pointers import BYTES, ELEMENTS, FLOATS, INTEGERS
 from .language.tasks import TASKS, operands_after
-from .operands import Attention, Block, Blocks, Elements, Floats, Integers, Linear, Norm, Operands, Rotation, Words
+from .operands import (
+    Attention,
+    Block,
+    Blocks,
+    Bytes,
+    Elements,
+    Floats,
+    Integers,
+    Linear,
+    Norm,
+    Operands,
+    Quantization,
+    Rescaling,
+    Rotation,
+    Words,
+)
 from .source.attention import attend
 from .source.linear import multiply
+from .source.quantization import quantize, rescale
 from .source.rows import normalize, rotate_and_store
 from .target import target_to_compile
 
@@ -24,6 +40,8 @@ _KERNELS: dict[type[Operands], Callable[..., None]] = {
     Linear: multiply,
     Norm: normalize,
     Rotation: rotate_and_store,
+    Quantization: quantize,
+    Rescaling: rescale,
 }
 _FIELD_TYPES: dict[Any, Any] = {
     int: types.int64,
@@ -32,6 +50,7 @@ _FIELD_TYPES: dict[Any, Any] = {
     Floats: FLOATS,
     Words: FLOATS,
     Integers: INTEGERS,
+    Bytes: BYTES,
     Blocks: types.CPointer(types.NamedUniTuple(types.int64, len(Block._fields), Block)),
 }
 _MATH_FUNCTIONS = ("expf", "logf", "sqrt")

@@ -8,7 +8,18 @@ from torch import Tensor
 
 from ..layout import AttentionOptions, Level
 from .machine_code import load
-from .operands import MAX_HEAD_SIZE, Attention, Linear, Norm, Operands, Rotation
+from .operands import (
+    MAX_HEAD_SIZE,
+    MAX_QUANTIZED_WIDTH,
+    MIXED_FEATURES,
+    Attention,
+    Linear,
+    Norm,
+    Operands,
+    Quantization,
+    Rescaling,
+    Rotation,
+)
 from .target import Target
 from .threads import ThreadedKernel, openmp_parallel
 
@@ -24,6 +35,7 @@ class CpuKernels:
             address = self._engine.get_function_address(operands_type.__name__)
             self._kernels[operands_type] = ThreadedKernel(address, operands_type)
 
+        self._lanes = target.lanes
         self._dtype: torch.dtype = getattr(torch, target.dtype)
         self.panel_columns = target.panel_vectors * target.lanes
         """How many output features one panel of a weight has."""
@@ -175,6 +187,62 @@ class CpuKernels:
             query_heads=head_count - 2 * key_heads,
             key_heads=key_heads,
             head_size=head_size,
+        )
+        self._run(operands)
+
+    def quantize(self, inputs: Tensor, *, limits_pairs: bool = False) -> tuple[Tensor, Tensor]:
+        """Return a matrix as `Quantization` describes, and each row's scale in float32."""
+        rows, width = inputs.shape
+        assert width % MIXED_FEATURES == 0
+        assert width <= MAX_QUANTIZED_WIDTH
+        inputs = inputs.contiguous()
+        output = torch.empty(rows, width, dtype=torch.uint8)
+        scales = torch.empty(rows, dtype=torch.float32)
+
+        operands = Quantization(
+            inputs=self._address(inputs),
+            output=output.data_ptr(),
+            scales=scales.data_ptr(),
+            rows=rows,
+            width=width,
+            limits_pairs=limits_pairs,
+        )
+        self._run(operands)
+        return output, scales
+
+    def rescale(
+        self,
+        sums: Tensor,
+        scales: Tensor,
+        bias: Tensor | None,
+        output: Tensor,
+        *,
+        gate_sums: Tensor | None = None,
+        accumulates: bool = False,
+    ) -> None:
+        """Write (sums * scales + bias) * silu(gate_sums * scales) into `output`, or if it `accumulates` add that.
+
+        The sums are float32, as (rows, width), and so are the scales, as (rows,).
+        """
+        rows, width = sums.shape
+        assert width % self._lanes == 0
+        assert scales.shape == (rows,)
+        assert bias is None or bias.shape == (width,)
+        assert gate_sums is None or gate_sums.shape == sums.shape
+        assert output.shape == sums.shape
+        assert output.dtype == self._dtype
+        assert output.stride(1) == 1
+
+        operands = Rescaling(
+            sums=self._address(sums, torch.float32),
+            gate_sums=self._address(gate_sums, torch.float32),
+            scales=self._address(scales, torch.float32),
+            bias=self._address(bias),
+            output=output.data_ptr(),
+            output_stride=output.stride(0),
+            rows=rows,
+            width=width,
+            accumulates=accumulates,
         )
         self._run(operands)
 

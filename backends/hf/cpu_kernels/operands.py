@@ -7,6 +7,9 @@ it can add to and index, as in Triton. Strides count elements.
 from typing import Annotated, Any, NamedTuple
 
 MAX_HEAD_SIZE = 256
+MAX_QUANTIZED_WIDTH = 65_536
+MIXED_FEATURES = 64
+"""The size of the Hadamard transform that comes before quantizing. A quantized row's width is a multiple of it."""
 
 
 class Block(NamedTuple):
@@ -22,6 +25,7 @@ Elements = Annotated[Any, "points to numbers of the model's dtype"]
 Floats = Annotated[Any, "points to float32 numbers"]
 Words = Annotated[Any, "points to the words that `Target` describes"]
 Integers = Annotated[Any, "points to int64 numbers"]
+Bytes = Annotated[Any, "points to unsigned bytes"]
 Blocks = Annotated[Any, "points to blocks"]
 
 
@@ -95,5 +99,32 @@ class Rotation(NamedTuple):
     head_size: int
 
 
-Operands = Attention | Linear | Norm | Rotation
+class Quantization(NamedTuple):
+    """Each row, mixed and rounded to bytes in which 128 stands for zero."""
+
+    inputs: Elements  # (rows, width)
+    output: Bytes  # (rows, width)
+    scales: Floats  # (rows,)
+    rows: int
+    width: int
+    limits_pairs: int
+    """Whether the sum of two neighbours must fit a byte too."""
+
+
+class Rescaling(NamedTuple):
+    """The sums of an int8 product times their rows' scales, and what follows that."""
+
+    sums: Floats  # (rows, width)
+    gate_sums: Floats  # (rows, width), or none
+    scales: Floats  # (rows,)
+    bias: Elements  # (width,), or none
+    output: Elements  # (rows, width)
+    output_stride: int
+    rows: int
+    width: int
+    accumulates: int
+    """Whether the result is added to what the output holds."""
+
+
+Operands = Attention | Linear | Norm | Rotation | Quantization | Rescaling
 """Each kernel is named for its operands in the machine code."""

@@ -14,7 +14,14 @@ from ..cpu_kernels import cpu_kernels
 from ..kernel_check import largest_error, passes_check
 from ..triton_kernels import gpu_kernels
 from .decoder import store_keys_and_values
-from .projections import CompiledProjection, MergedProjection, OneDnnProjection, Projection
+from .projections import (
+    CompiledProjection,
+    CustomLinear,
+    MergedProjection,
+    OneDnnProjection,
+    Projection,
+    nan_placeholder,
+)
 
 if TYPE_CHECKING:
     from ..cpu_kernels.launchers import CpuKernels
@@ -32,6 +39,9 @@ class Operators:
 
     def projection(self, *modules: Any) -> Projection:
         """Return the fastest projection for linear modules that read the same input."""
+        if _are_custom(modules):
+            first: CustomLinear = modules[0]
+            return first.projection_with(*modules[1:])
         if not all(map(_is_plain_linear, modules)):
             return Projection(modules)
 
@@ -54,6 +64,10 @@ class Operators:
             silu: Whether its activation is SiLU, which the fused kernels have.
         """
         modules = (mlp.gate_proj, mlp.up_proj)
+        if silu and _are_custom(modules) and mlp.gate_proj.bias is None:
+            up_layer: CustomLinear = mlp.up_proj
+            return up_layer.gated_by(mlp.gate_proj)
+
         kernels = self._panel_kernels(modules)
         if silu and kernels:
             packed = CompiledProjection(modules, kernels, gated=True)
@@ -149,14 +163,13 @@ def _is_plain_linear(module: Any) -> bool:
     return type(module) is torch.nn.Linear and type(module.weight.data) is Tensor
 
 
-def _free_weights(modules: Sequence[Any]) -> None:
-    """Replace each module's weight by one NaN that has its shape.
+def _are_custom(modules: Sequence[Any]) -> bool:
+    return all(isinstance(module, CustomLinear) for module in modules)
 
-    A model may still ask for the weight's shape and dtype. One that reads its values fails the start-up check.
-    """
+
+def _free_weights(modules: Sequence[Any]) -> None:
     for module in modules:
-        placeholder = module.weight.new_full((), torch.nan).expand_as(module.weight)
-        module.weight = torch.nn.Parameter(placeholder, requires_grad=False)
+        module.weight = nan_placeholder(module.weight)
 
 
 def _rotate(vectors: Tensor, cos: Tensor, sin: Tensor) -> None:

@@ -15,7 +15,7 @@ from .operators import Operators
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 """The name of the cache argument, which varies with the model and the version of transformers."""
-_PROBE_TOKENS = (10, 11, 12)
+PROBE_TOKENS = (10, 11, 12)
 
 
 def cache_name(model_class: Any) -> str | None:
@@ -96,7 +96,7 @@ class CachingModel(PlainModel):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._cache_name = cache_name(type(model)) or ""
-        pack_linear_layers(model, lambda: self.last_logits(_PROBE_TOKENS, 1))
+        pack_linear_layers(model, lambda: self.last_logits(PROBE_TOKENS, 1))
         self.stepwise = self._forgets_state()
 
     def continue_cache(self, cache: Any, start: int, tokens: Sequence[int], outputs: int) -> tuple[Tensor, Any]:
@@ -136,7 +136,7 @@ class CachingModel(PlainModel):
 
     def _forgets_state(self) -> bool:
         """Return whether a call with one token reads a part of the cache that a call with two does not."""
-        _, cache = self.continue_cache(None, 0, _PROBE_TOKENS, 1)
+        _, cache = self.continue_cache(None, 0, PROBE_TOKENS, 1)
         _, tensors = copy_cache(cache)
         shapes = {tensor.shape for tensor in tensors if tensor.is_floating_point()}
         return any(not self._reads(cache, shape, 2) and self._reads(cache, shape, 1) for shape in shapes)
@@ -148,7 +148,7 @@ class CachingModel(PlainModel):
             if tensor.shape == shape and tensor.is_floating_point():
                 tensor.fill_(torch.nan)
 
-        logits, _ = self.continue_cache(spoiled_cache, len(_PROBE_TOKENS), _PROBE_TOKENS[:token_count], 1)
+        logits, _ = self.continue_cache(spoiled_cache, len(PROBE_TOKENS), PROBE_TOKENS[:token_count], 1)
         return bool(logits.isnan().any())
 
 
@@ -160,14 +160,19 @@ def copy_cache(cache: Any) -> tuple[Any, list[Tensor]]:
 
 
 def pack_linear_layers(model: Any, forward: Callable[[], object]) -> None:
-    """Pack the weights of the linear modules that `forward` calls. A model reads the others' weights itself."""
+    """Pack the weights of the linear modules that `forward` calls."""
+    called = called_linear_layers(model, forward)
+    operators = Operators(model.device, model.dtype)
+    for module in called:
+        operators.pack_in_place(module)
+
+
+def called_linear_layers(model: Any, forward: Callable[[], object]) -> set[nn.Module]:
+    """Return the linear modules that `forward` calls. A model reads the others' weights itself."""
     called: set[nn.Module] = set()
     with ExitStack() as hooks:
         for module in model.modules():
             if isinstance(module, nn.Linear):
                 hooks.enter_context(module.register_forward_pre_hook(lambda module, _: called.add(module)))
         forward()
-
-    operators = Operators(model.device, model.dtype)
-    for module in called:
-        operators.pack_in_place(module)
+    return called

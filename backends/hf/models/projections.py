@@ -1,6 +1,6 @@
 """Linear layers as one matrix product, with their weights laid out for each kind of kernel. `Operators` picks one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -32,6 +32,18 @@ class Projection:
     def plus(self, inputs: Tensor, residual: Tensor) -> Tensor:
         """Return the projection of `inputs` plus `residual`, which it may overwrite."""
         return self(inputs).add_(residual)
+
+
+class CustomLinear(torch.nn.Module):
+    """A linear layer that has kernels of its own, and so makes its own projections."""
+
+    def projection_with(self, *others: Any) -> Projection:
+        """Return the projection of this layer and of others of its class that read the same input."""
+        raise NotImplementedError
+
+    def gated_by(self, gate: Any) -> Callable[[Tensor], Tensor]:
+        """Return a function that gives silu(the gate's output) * this layer's. The gate has no bias."""
+        raise NotImplementedError
 
 
 class MergedProjection(Projection):
@@ -109,6 +121,15 @@ class CompiledProjection(Projection):
             sources = 2
         by_source = torch.unflatten(tensor, 0, (sources, -1, self._kernels.panel_columns // sources))
         return by_source.transpose(0, 1).flatten(1, 2)
+
+
+def nan_placeholder(weight: Tensor) -> torch.nn.Parameter:
+    """Return one NaN that has a weight's shape, to stand for it once it is packed.
+
+    A model may still ask for the weight's shape and dtype. One that reads its values fails the start-up check.
+    """
+    placeholder = weight.new_full((), torch.nan).expand_as(weight)
+    return torch.nn.Parameter(placeholder, requires_grad=False)
 
 
 def _joined_parameters(modules: Sequence[Any]) -> tuple[Tensor, Tensor | None]:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import psutil
 import torch
 
+from ....backends.local.model_config import INT8
 from ....engine import Item, UsageError
 from ....engine.calls import prepare_call
 from ....engine.errors import ContextOverflowError, describe
@@ -109,7 +110,7 @@ class Contest:
                 best_peer.record(await full_runs[best_peer](best_peer))
 
         floor_seconds = None
-        if has_floor(self._model):
+        if has_floor(self._model) and self._backend.dtype != INT8:  # The probes measure no int8 products.
             floor_seconds = self._floor_seconds(self._prompts)
         return ContestResult(
             prompts=len(rows),
@@ -129,7 +130,10 @@ class Contest:
         self._backend.logits_observer = recorder
         await through_the_engine(self._backend, [self._items[position] for position in self._sample_positions])
         self._backend.logits_observer = None
-        return await in_daemon_thread(lambda: exactness(self._model, recorder.by_prompt))
+        quantized_model = None
+        if self._backend.dtype == INT8:
+            quantized_model = self._backend.own_copy(self._model)
+        return await in_daemon_thread(lambda: exactness(self._model, recorder.by_prompt, quantized_model))
 
     def _count_equal_texts(self, rows: Sequence[Mapping[str, Any]], outputs: Sequence[list[int]]) -> int:
         count = 0

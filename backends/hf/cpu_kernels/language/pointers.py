@@ -1,6 +1,7 @@
 """Pointers to numbers. Adding to one moves it by elements, indexing reads or writes a number, and null is false.
 
 A kernel computes only in float32. A pointer to bfloat16 widens what is read through it, and rounds what is written.
+A pointer to bytes is only written through, with numbers from 0 to 255, whose fractions it drops.
 """
 
 import operator
@@ -14,8 +15,9 @@ from numba.extending import models, register_model
 from . import TARGET, define_operator
 from .tiles import INT32
 
+_INT8 = ir.IntType(8)
 _INT16 = ir.IntType(16)
-_STORED_TYPES = {"float32": ir.FloatType(), "bfloat16": _INT16, "int64": ir.IntType(64)}
+_STORED_TYPES = {"float32": ir.FloatType(), "bfloat16": _INT16, "int64": ir.IntType(64), "uint8": _INT8}
 
 
 class PointerType(types.Type):
@@ -46,6 +48,8 @@ class PointerType(types.Type):
             is_odd = builder.and_(builder.lshr(exact, bits(16)), bits(1))
             rounded = builder.add(exact, builder.add(is_odd, bits(0x7FFF)))
             value = builder.trunc(builder.lshr(rounded, bits(16)), _repeated(_INT16, lanes))
+        elif self.dtype_name == "uint8":
+            value = builder.trunc(builder.fptosi(value, _repeated(INT32, lanes)), _repeated(_INT8, lanes))
         builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=_INT16.width // 8)
 
 
@@ -58,6 +62,7 @@ class _PointerModel(models.PrimitiveModel):
 ELEMENTS = PointerType(TARGET.dtype)
 FLOATS = PointerType("float32")
 INTEGERS = PointerType("int64")
+BYTES = PointerType("uint8")
 
 
 def _repeated(number_type: Any, lanes: int | None) -> Any:
