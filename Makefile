@@ -6,7 +6,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm install-vllm-newest test-vllm-newest vllm-host bills bench bench-all gpu-kit gpu-check labels scale endurance
+.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm install-vllm-newest test-vllm-newest vllm-host bills bench bench-all gpu-kit gpu-check labels int8-accuracy scale endurance
 
 install: .venv/installed
 
@@ -109,6 +109,9 @@ gpu-check:
 
 labels: install
 	OMP_NUM_THREADS=$(THREADS) $(BIN)/python tests/support/labels.py $(BANKING77)
+
+int8-accuracy: install
+	OMP_NUM_THREADS=$(THREADS) $(BIN)/python tests/support/int8_accuracy.py $(MMLU)
 
 test-vllm: $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest --numprocesses 2 --dist worksteal -m "vllm and not slow" tests/vllm

@@ -27,7 +27,7 @@ def _mixed(matrix: Tensor) -> Tensor:
     hadamard = torch.ones(1, 1)
     while len(hadamard) < MIXED_FEATURES:
         hadamard = torch.kron(hadamard, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
-    return (hadamard @ matrix.float().view(len(matrix), MIXED_FEATURES, -1)).flatten(1)
+    return (hadamard @ torch.unflatten(matrix.float(), 1, (MIXED_FEATURES, -1))).flatten(1)
 
 
 def _rounded(matrix: Tensor, *, limits_pairs: bool) -> Tensor:

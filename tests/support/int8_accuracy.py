@@ -1,0 +1,74 @@
+"""Measures the accuracy of `--dtype int8` for docs/performance.md.
+
+Run it with `make int8-accuracy MMLU=DIR`. DIR holds dev.jsonl and test.jsonl, whose lines have a `question`, a
+`subject`, four `choices` and the number of the right one as `answer`.
+"""
+
+import json
+import math
+import sys
+from pathlib import Path
+from statistics import mean
+from tempfile import TemporaryDirectory
+
+import torch
+
+from fanshot import load, run_prompts
+
+MODEL = "HuggingFaceTB/SmolLM2-360M"
+LETTERS = [" A", " B", " C", " D"]
+WINDOW_TOKENS = 1024
+WINDOWS = 8
+
+
+def read(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def question_text(row):
+    options = [f"{letter.strip()}. {choice}" for letter, choice in zip(LETTERS, row["choices"], strict=True)]
+    return "\n".join([row["question"], *options, "Answer:"])
+
+
+def prompt_of(row, examples):
+    """Return a question after the five examples of its subject."""
+    parts = [f"Questions about {row['subject'].replace('_', ' ')}, with their answers."]
+    for example in examples:
+        if example["subject"] == row["subject"]:
+            parts.append(question_text(example) + LETTERS[example["answer"]])
+    return "\n\n".join([*parts, question_text(row)])
+
+
+@torch.no_grad()
+def perplexity(backend, tests):
+    """Return the perplexity of questions with their right answers, in windows that are spread over the subjects."""
+    text = "\n\n".join(f"{row['question']}\n{row['choices'][row['answer']]}" for row in tests)
+    tokens = torch.tensor(backend.tokenizer.native(text)["input_ids"])
+    model = backend.load_weights()
+    losses = []
+    for part in tokens.chunk(WINDOWS):
+        window = part[None, :WINDOW_TOKENS]
+        losses.append(float(model(window, labels=window, use_cache=False).loss))
+    return math.exp(mean(losses))
+
+
+def main(folder):
+    examples = read(folder / "dev.jsonl")
+    tests = read(folder / "test.jsonl")
+    prompts = [prompt_of(row, examples) for row in tests]
+
+    answers = {}
+    for dtype in ("float32", "int8"):
+        backend = load(f"hf:{MODEL}", dtype=dtype, raw=True)
+        with TemporaryDirectory() as out:
+            table = run_prompts(backend, prompts, out=out, choices=LETTERS, progress=False)
+        answers[dtype] = [LETTERS.index(text) for text in table["text"].to_pylist()]
+        accuracy = mean(answer == row["answer"] for answer, row in zip(answers[dtype], tests, strict=True))
+        print(f"{dtype}: {accuracy:.1%} of {len(tests)} right, perplexity {perplexity(backend, tests):.3f}", flush=True)
+
+    agreement = mean(first == second for first, second in zip(*answers.values(), strict=True))
+    print(f"They give the same answer to {agreement:.1%}.")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
