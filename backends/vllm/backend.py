@@ -85,7 +85,9 @@ class VllmBackend(LocalBackend):
 
         self._rank_capacity: int = max(_MIN_RANK_CAPACITY, self.engine_args.get("max_num_seqs", 0))
         self._engine = RunningEngine(ranks=1)  # `start` replaces it.
-        self._shared_attention = SharedAttentionSwitch(options.shared_attention, self.engine_args)
+        self._shared_attention = SharedAttentionSwitch(
+            options.shared_attention, self.engine_args, self.config.get_text_config()
+        )
 
     @property
     def prefix_sharing(self) -> str | None:  # type: ignore[override]

@@ -38,7 +38,8 @@ class PeerClient:
         self._process = process
         self._log = log
         self._root = psutil.Process(process.pid)
-        self.version: str | None = None
+        self.versions: dict[str, str] = {}
+        """The versions of the main packages in the server's environment."""
         self.warnings: list[str] = []
         """What fanshot warned of in the server while it started."""
 
@@ -120,7 +121,7 @@ async def started_peer(
         client = PeerClient(name, process, log)
         try:
             started = await client.ask(server_arguments)
-            client.version = started["version"]
+            client.versions = started["versions"]
             client.warnings = started["warnings"]
             yield client
         finally:

@@ -8,17 +8,17 @@ import json
 import logging
 import os.path
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from logging.handlers import BufferingHandler
 from typing import Any
 
 
-def serve(load: Callable[..., Any], package: str | None = None) -> None:
+def serve(load: Callable[..., Any], modules: Sequence[str] = ()) -> None:
     """Answer until standard input closes.
 
     Args:
         load: It takes the first line's fields, and returns an object whose method `run` takes each later line's.
-        package: The peer's module, whose version goes into reports.
+        modules: Those whose versions go into reports.
     """
     # The answers keep the real standard output. What the peer prints goes to standard error, which is the log.
     answers = os.fdopen(os.dup(1), "w")
@@ -27,10 +27,8 @@ def serve(load: Callable[..., Any], package: str | None = None) -> None:
     logging.getLogger("fanshot").addHandler(warnings)
 
     system = load(**json.loads(sys.stdin.readline()))
-    version = None
-    if package:
-        version = sys.modules[package].__version__
-    started = {"version": version, "warnings": [record.getMessage() for record in warnings.buffer]}
+    versions = {name: sys.modules[name].__version__ for name in modules}
+    started = {"versions": versions, "warnings": [record.getMessage() for record in warnings.buffer]}
     print(json.dumps(started), file=answers, flush=True)
 
     for line in sys.stdin:

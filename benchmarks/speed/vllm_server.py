@@ -85,4 +85,4 @@ def _load(*, through_fanshot: bool, **arguments: Any) -> _ThroughFanshot | _Dire
 
 
 if __name__ == "__main__":
-    serve(_load, "vllm")
+    serve(_load, ["vllm", "torch", "transformers"])

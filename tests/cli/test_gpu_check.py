@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from fanshot import UsageError
 from fanshot.benchmarks.speed.gpu_check import kit, supervisor
-from fanshot.benchmarks.speed.gpu_check.command import GpuCheckOptions
+from fanshot.benchmarks.speed.gpu_check.command import GpuCheckOptions, _parts_in_order
 from fanshot.benchmarks.speed.gpu_check.ratios import ratios_of
 from fanshot.benchmarks.speed.gpu_check.workloads import RAGGED, Setup
 
@@ -112,3 +113,8 @@ def test_what_neither_the_machine_nor_the_kit_has_is_named_with_its_remedy(bare_
 
 def test_a_kit_needs_a_python_version():
     assert "make gpu-kit PYTHON_VERSION=3.12" in make("gpu-kit").stderr
+
+
+def test_a_named_part_that_cannot_run_is_refused():
+    with pytest.raises(UsageError, match="The part vllm needs vLLM"):
+        _parts_in_order(["host", "vllm"], has_vllm=False)

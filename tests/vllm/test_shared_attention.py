@@ -121,6 +121,11 @@ def test_arguments_that_rule_it_out_are_known_before_the_start(model, engine_arg
     assert load(f"vllm:{model}", shared_attention=True, engine_args=engine_args).prefix_sharing == sharing
 
 
+@pytest.mark.parametrize(("family", "sharing"), [("mistral-window", "prefix caching"), ("gemma2", "shared attention")])
+def test_a_model_needs_a_layer_without_a_window(tiny, family, sharing):
+    assert load(f"vllm:{tiny(family)}", shared_attention=True).prefix_sharing == sharing
+
+
 def test_the_choice_changes_no_key(model):
     identities = [load(f"vllm:{model}", shared_attention=choice).identity for choice in (None, True, False)]
     assert identities[0] == identities[1] == identities[2]

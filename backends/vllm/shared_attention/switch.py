@@ -47,8 +47,15 @@ def would_gain(calls: Sequence[Call]) -> bool:
 class SharedAttentionSwitch:
     """Whether one model's engine has shared attention, or will have it at its next start."""
 
-    def __init__(self, option: bool | None, engine_args: Mapping[str, Any]) -> None:
-        """Take the user's choice, which is None to let the calls decide, and the user's arguments for vLLM."""
+    def __init__(self, option: bool | None, engine_args: Mapping[str, Any], text_config: Any = None) -> None:
+        """Set up the switch.
+
+        Args:
+            option: The user's choice, or None to let the calls decide.
+            engine_args: The user's arguments for vLLM.
+            text_config: transformers' configuration of the model.
+        """
+        self._text_config = text_config
         self._option = option
         self._engine_args = engine_args
         self._is_wanted = bool(option)
@@ -67,7 +74,7 @@ class SharedAttentionSwitch:
         if not self._is_running:
             self._is_wanted = would_gain(calls)
         elif not self._is_wanted and would_gain(calls):
-            log.info(
+            log.warning(
                 "Shared attention would speed up this job, but vLLM was started for one that had no use for it. "
                 "Give --shared-attention, or `shared_attention=True`, to have it from the start."
             )
@@ -123,6 +130,8 @@ class SharedAttentionSwitch:
         for name, supported_values in _SUPPORTED_VALUES.items():
             if name in self._engine_args and self._engine_args[name] not in supported_values:
                 return f"it does not support the engine argument {name}"
+        if _has_only_windows(self._text_config) and not self._engine_args.get("disable_sliding_window"):
+            return "every layer of this model has a sliding window"
 
         release = tuple(version.__version_tuple__[:2])
         if not OLDEST_VERSION <= release <= NEWEST_VERSION:
@@ -132,6 +141,11 @@ class SharedAttentionSwitch:
         if _platform_name() not in WORKERS:
             return f"it does not support the platform {_platform_name()}"
         return None
+
+
+def _has_only_windows(text_config: Any) -> bool:
+    layer_types = getattr(text_config, "layer_types", None) or ["sliding_attention"]
+    return bool(getattr(text_config, "sliding_window", None)) and set(layer_types) == {"sliding_attention"}
 
 
 def is_blackwell() -> bool:

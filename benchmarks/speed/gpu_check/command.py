@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -66,7 +67,7 @@ def gpu_check(options: GpuCheckOptions) -> Iterator[Line]:
     from .workloads import Setup
 
     _check_shape(options.shape)
-    parts = _parts_in_order(options.part)
+    parts = _parts_in_order(options.part, has_vllm=bool(options.vllm or find_spec("vllm")))
     setup = Setup(
         shape=options.shape,
         layers=options.layers,
@@ -100,7 +101,7 @@ def _check_shape(shape: str) -> None:
         raise unknown("shape", shape, usable_shapes)
 
 
-def _parts_in_order(named: list[str] | None) -> list[str]:
+def _parts_in_order(named: list[str] | None, *, has_vllm: bool) -> list[str]:
     """Return the parts that the user named, or else all of them, in the order in which they run."""
     from .supervisor import PARTS
 
@@ -109,6 +110,8 @@ def _parts_in_order(named: list[str] | None) -> list[str]:
     for name in sorted(named):
         if name not in PARTS:
             raise unknown("part", name, PARTS)
+        if PARTS[name].needs_vllm and not has_vllm:
+            raise UsageError(f"The part {name} needs vLLM; install it, or name its environment with --vllm PYTHON.")
     return [name for name in PARTS if name in named]
 
 

@@ -99,6 +99,7 @@ async def generate_part(setup: Setup, scratch: Path) -> AsyncIterator[Figures]:
     subject = setup.subject(scratch)
     backend = subject.backend()
     async with _started_vllm(setup, subject, backend, shared_attention=None) as vllm:
+        yield {"versions": vllm.versions}
 
         async def run(workload: Workload, items: list[Item]) -> float:
             generation = await vllm.generate(_token_ids(backend, items), workload.reply_tokens)
@@ -124,7 +125,7 @@ async def _time_vllm_backend(setup: Setup, scratch: Path, *, shared_attention: b
     async with _started_vllm(setup, subject, backend, shared_attention) as vllm:
         for warning in vllm.warnings:  # One of them says why, if the plug-in failed its start-up check.
             log.warning("%s", warning)
-        yield {"vllm_version": vllm.version}
+        yield {"versions": vllm.versions}
         first_answers = await vllm.answer(["a"], max_tokens=1)
         has_plug_in = first_answers.prefix_sharing == "shared attention"
         yield {"prefix_sharing": first_answers.prefix_sharing, "correct": has_plug_in == shared_attention}
