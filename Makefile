@@ -90,7 +90,7 @@ bench: $(VLLM)/installed
 	$(BENCH) --dtype $(DTYPE) --encoding one-one --tests 24
 	$(BENCH) --dtype $(DTYPE) --encoding one-one --tests 48 --max-tokens 64
 	$(BENCH) --dtype $(DTYPE) --encoding one-many-3 --tests 12
-	$(BENCH) --dtype $(DTYPE) --part vllm --tests 8 --max-tokens 16 --engine-arg enforce_eager
+	$(BENCH) --dtype $(DTYPE) --part vllm --tests 48 --max-tokens 64 --engine-arg enforce_eager
 
 # vLLM is a yardstick only if `make test-vllm` or `make bench` has installed it.
 bench-all: install

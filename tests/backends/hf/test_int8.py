@@ -112,7 +112,7 @@ async def test_a_family_keeps_its_path_and_its_logits_or_is_refused(tiny, family
     watched = Watched(tiny(family), dtype="int8")
     prompts = [tokens(90, "prefix") + tokens(3 + number, number) for number in range(4)]
     if family in REFUSED:
-        with pytest.raises(UsageError, match="Most weights of .* are not in linear layers that int8 can take"):
+        with pytest.raises(UsageError, match=r"Most weights of .* are not in linear layers that int8 can take"):
             await watched.backend.start()
         return
 
