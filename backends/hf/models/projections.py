@@ -98,29 +98,31 @@ class CompiledProjection(Projection):
         self._kernels = kernels
         self._gated = gated
 
-        weight, bias = _joined_parameters(modules)
-        panels = self._to_panels(weight)  # (panels, columns, input features)
-        panels = torch.unflatten(panels, 2, (-1, kernels.elements_per_word))
-        panels = panels.transpose(1, 2)  # (panels, input features in words, columns, elements of a word)
-        self._panels = large_tensor(panels.shape, weight.dtype, weight.device).copy_(panels)
+        if gated:  # A gated panel has half of its columns from each module.
+            sources = [_joined_parameters([module]) for module in modules]
+        else:
+            sources = [_joined_parameters(modules)]
+        source_columns = kernels.panel_columns // len(sources)
+        first_weight, _ = sources[0]
+        output_features, input_features = first_weight.shape
+        panel_count = output_features // source_columns
+        depth = input_features // kernels.elements_per_word
 
-        if bias is None:
-            bias = weight.new_zeros(len(weight))
-        self._bias = self._to_panels(bias).to(torch.float32, copy=True)  # (panels, columns)
+        shape = (panel_count, depth, kernels.panel_columns, kernels.elements_per_word)
+        self._panels = large_tensor(shape, first_weight.dtype, first_weight.device)
+        self._bias = torch.zeros(panel_count, kernels.panel_columns, dtype=torch.float32)
+        for number, (weight, bias) in enumerate(sources):
+            columns = slice(number * source_columns, (number + 1) * source_columns)
+            by_panel = weight.reshape(panel_count, source_columns, depth, -1)
+            self._panels[:, :, columns] = by_panel.transpose(1, 2)
+            if bias is not None:
+                self._bias[:, columns] = bias.view(panel_count, source_columns)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return self._kernels.multiply(inputs, self._panels, self._bias, None, gated=self._gated)
 
     def plus(self, inputs: Tensor, residual: Tensor) -> Tensor:
         return self._kernels.multiply(inputs, self._panels, self._bias, residual, gated=False)
-
-    def _to_panels(self, tensor: Tensor) -> Tensor:
-        """Turn (output features, ...) into (panels, columns, ...)."""
-        sources = 1
-        if self._gated:  # A gated panel has half of its columns from each module.
-            sources = 2
-        by_source = torch.unflatten(tensor, 0, (sources, -1, self._kernels.panel_columns // sources))
-        return by_source.transpose(0, 1).flatten(1, 2)
 
 
 def nan_placeholder(weight: Tensor) -> torch.nn.Parameter:
