@@ -89,8 +89,8 @@ def _reply_columns(reply: Reply, study: Study) -> Record:
         record[CONTEXT_LIMIT] = record.pop("context_limit")
     for name in _NOT_IN_ROWS:
         record.pop(name, None)
-    for column in study.columns:  # A study's own column, such as `reasoning`, takes the place of the reply's.
-        record.pop(column.name, None)
+    for name in study.column_types:  # A study's own column, such as `reasoning`, takes the place of the reply's.
+        record.pop(name, None)
 
     record["status"] = "ok"
     if reply.error:
@@ -100,16 +100,28 @@ def _reply_columns(reply: Reply, study: Study) -> Record:
 
 def typed_columns(study: Study, columns: Mapping[str, Any]) -> Record:
     """Convert values to the types of their columns now, so that a wrong one costs its row and not the whole table."""
-    types = {field.name: field.type for field in study.columns}
+    types = study.column_types
     undeclared = columns.keys() - types.keys()
     if undeclared:
         raise ValueError(f"the study declares no column {min(undeclared)!r}")
 
     typed = {}
     for name, value in columns.items():
-        typed[name] = pa.scalar(value, types[name]).as_py()
-        _check_nothing_lost(name, value, typed[name])
+        if _is_typed(value, types[name]):
+            typed[name] = value
+        else:
+            typed[name] = pa.scalar(value, types[name]).as_py()
+            _check_nothing_lost(name, value, typed[name])
     return typed
+
+
+def _is_typed(value: Any, kind: pa.DataType) -> bool:
+    """Return whether Arrow would plainly give the value back as it is. That holds for most, and is far quicker."""
+    if value is None:
+        return True
+    if type(value) is str:
+        return value.isascii() and pa.types.is_string(kind)  # Other text may hold half a surrogate pair.
+    return type(value) is bool and pa.types.is_boolean(kind)
 
 
 def _check_nothing_lost(column: str, given: Any, typed: Any) -> None:
@@ -167,7 +179,7 @@ def checked_item(item: Item, study: Study) -> Item:
         raise UsageError(f"An item is Item(id, Request(...), data) with text for its id, not {item!r:.100}.")
     try:
         data = json.loads(json.dumps(item.data))
-        typed_columns(study, {field.name: data.get(field.name) for field in study.columns})
+        typed_columns(study, {name: data.get(name) for name in study.column_types})
     except (AttributeError, TypeError, ValueError) as error:
         raise UsageError(
             f"The data of item {item.id!r} must be JSON that fits the study's columns ({error})."

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -124,6 +125,11 @@ class Study:
     The items' settings may then differ from row to row, and the results gain the columns that those settings call for,
     such as `parsed`.
     """
+
+    @cached_property
+    def column_types(self) -> Mapping[str, pa.DataType]:
+        """The type of each of `columns`, by its name."""
+        return {column.name: column.type for column in self.columns}
 
 
 async def _ask_once(item: Item, model: Completer) -> list[Row]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...report.groups import grouped
+from .character_grams import CharacterGrams
 from .examples import Example, shuffle_key
 from .folds import FOLDS, assign_folds, text_key, without_fold
 from .lexical import Matches, TfidfIndex, excerpt
@@ -148,16 +149,16 @@ class Evidence:
             for example, similarity in neighbours[:VOTERS]:
                 votes[row, self._label_numbers[example.label]] += similarity
 
-        text_vectors = self._name_vectorizer.transform(map(excerpt, matches.texts))
+        text_vectors = self._name_vectorizer.transform(list(map(excerpt, matches.texts)))
         likeness_to_names = (text_vectors @ self._name_vectors.T).toarray()
         log_priors = np.broadcast_to(np.log(self._priors), votes.shape)
         return np.stack([matches.margins, votes, likeness_to_names, log_priors], axis=-1)
 
     @cached_property
-    def _name_vectorizer(self) -> Any:
-        from sklearn.feature_extraction.text import TfidfVectorizer
-
-        return TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True).fit(self._names)
+    def _name_vectorizer(self) -> CharacterGrams:
+        vectorizer = CharacterGrams(3, 5)
+        vectorizer.fit_transform(self._names)
+        return vectorizer
 
     @cached_property
     def _name_vectors(self) -> Any:

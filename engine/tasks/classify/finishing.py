@@ -23,7 +23,7 @@ class LabelFinisher:
         """
         self._labels = list(draws["shots"])
         self._label_numbers = {label: number for number, label in enumerate(self._labels)}
-        self._labels_as_json = [json.dumps(label, ensure_ascii=False) for label in self._labels]
+        self._probabilities_template = _probabilities_template(self._labels)
         self._was_calibrated = bool(draws.get("calibration"))
 
         self._blend: Blend | None = None
@@ -47,9 +47,8 @@ class LabelFinisher:
         """Return the columns of an item whose labels have these probabilities."""
         confidence = max(probabilities)
         predicted = self._labels[probabilities.index(confidence)]
-        pairs = zip(self._labels_as_json, probabilities, strict=True)
-        entries = ", ".join(f"{label}: {probability:.6g}" for label, probability in pairs)
-        return _predicted_and_correct(data, predicted) | {"confidence": confidence, "probabilities": f"{{{entries}}}"}
+        as_json = self._probabilities_template % tuple(probabilities)
+        return _predicted_and_correct(data, predicted) | {"confidence": confidence, "probabilities": as_json}
 
     def _fit_blend(self, record: Mapping[str, Any], held_out: SupportingRows) -> Blend:
         """Fit the blend on the held-out examples for which the model has named a label so far."""
@@ -83,6 +82,15 @@ class LabelFinisher:
         if self._was_calibrated:
             return row | {"model_predicted": read_label(row["text"], self._labels)}
         return row | {"model_predicted": row["predicted"]}
+
+
+def _probabilities_template(labels: Sequence[str]) -> str:
+    """Return a JSON object with each label as a key, and with a place for its probability that `%` fills in."""
+    entries = []
+    for label in labels:
+        key = json.dumps(label, ensure_ascii=False).replace("%", "%%")
+        entries.append(f"{key}: %.6g")
+    return "{" + ", ".join(entries) + "}"
 
 
 def _held_out_counts(held_out: SupportingRows, total: int) -> dict[str, int]:

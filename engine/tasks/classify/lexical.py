@@ -1,15 +1,16 @@
 """Finding a text's nearest examples by TF-IDF, and classifying it with a linear SVM. No language model is needed."""
 
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .character_grams import CharacterGrams
 from .examples import Example
 from .folds import text_key
+from .svm import Svm
 from .weights import ScoreArray
 
 _SIMILARITIES_AT_ONCE = 1 << 22
@@ -37,23 +38,25 @@ class TfidfIndex:
     """An index of examples by the TF-IDF of their words, pairs of words, and runs of two to five characters."""
 
     def __init__(self, examples: Sequence[Example], labels: Sequence[str]) -> None:
+        from scipy.sparse import hstack
         from sklearn.feature_extraction.text import TfidfVectorizer
-        from sklearn.pipeline import make_union
 
         self._examples = sorted(examples)  # The order of the file's rows plays no part.
         self._labels = labels
-        self._vectorizer = make_union(
-            TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True),
-            TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
-        )
-        self._vectors = self._vectorizer.fit_transform([example.text for example in self._examples])
+        self._words = TfidfVectorizer(token_pattern=r"\w+|\S", ngram_range=(1, 2), sublinear_tf=True)
+        self._characters = CharacterGrams(2, 5)
+        texts = [example.text for example in self._examples]
+        self._vectors = hstack([self._words.fit_transform(texts), self._characters.fit_transform(texts)], "csr")
         self._positions_by_key: dict[str, list[int]] = {}
         for position, example in enumerate(self._examples):
             self._positions_by_key.setdefault(text_key(example.text), []).append(position)
 
     def vectors_of(self, texts: Sequence[str]) -> Any:
         """Return a sparse matrix with a row for each text."""
-        return self._vectorizer.transform(list(map(excerpt, texts)))
+        from scipy.sparse import hstack
+
+        excerpts = list(map(excerpt, texts))
+        return hstack([self._words.transform(excerpts), self._characters.transform(excerpts)], "csr")
 
     def nearest(self, texts: Sequence[str], vectors: Any, count: int) -> list[list[Neighbour]]:
         """Return up to `count` neighbours of each text, the nearest first.
@@ -73,10 +76,7 @@ class TfidfIndex:
 
     def margins(self, vectors: Any) -> ScoreArray:
         """Return the SVM's score of each text for each label, in the order of the labels."""
-        margins = self._classifier.decision_function(vectors)
-        if margins.ndim == 1:  # Two classes have one boundary.
-            return np.column_stack([-margins, margins])
-        return np.asarray(margins)
+        return self._svm.margins(vectors)
 
     def _top(self, products: ScoreArray, count: int) -> list[Neighbour]:
         """Return the examples whose dot products with a text are the highest.
@@ -96,13 +96,9 @@ class TfidfIndex:
         return self._vectors.T.tocsr()
 
     @cached_property
-    def _classifier(self) -> Any:
-        from sklearn.svm import LinearSVC
-
+    def _svm(self) -> Svm:
         numbers = {label: number for number, label in enumerate(self._labels)}
-        classes = [numbers[example.label] for example in self._examples]
-        with warnings.catch_warnings(action="ignore"):  # It warns of many classes with few examples each.
-            return LinearSVC(random_state=0).fit(self._vectors, classes)
+        return Svm(self._vectors, [numbers[example.label] for example in self._examples])
 
 
 class Matches:

@@ -41,6 +41,9 @@ SAMPLE_ROWS = 1000
 """The number of replies that the page shows."""
 _NO_LABEL = "(no label)"
 _MAX_UNFOLDED_CLASSES = 30
+_MAX_CLASSES_IN_A_MATRIX = 200
+"""A confusion matrix grows with the square of the classes, so beyond this only its largest cells are listed."""
+_MAX_LISTED_MISTAKES = 1000
 _CONFIDENCE_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
@@ -112,7 +115,10 @@ def _accuracy_blocks(models: Sequence[ScoredModel], pairs: Sequence[ModelPair]) 
     blocks += _baseline_tables(models)
     blocks.append(_class_table(models))
     for number, model in enumerate(models, start=1):
-        blocks.append(_confusion_table(number, model))
+        if len(model.predicted.labels) <= _MAX_CLASSES_IN_A_MATRIX:
+            blocks.append(_confusion_table(number, model))
+        else:
+            blocks += _mistakes_tables(number, model)
     return blocks
 
 
@@ -204,6 +210,31 @@ def _confusion_table(number: int, model: ScoredModel) -> Table:
     headers = [*columns("True class"), *columns(*predicted_names, group="Predicted")]
     is_large = len(predicted_labels) > _MAX_UNFOLDED_CLASSES
     return Table(f"confusion-{number}", title, caption, headers, rows, folded=is_large)
+
+
+def _mistakes_tables(number: int, model: ScoredModel) -> list[Table]:
+    """Return the table of the commonest mistakes, or no table if there is no mistake."""
+    scores = model.predicted
+    inputs_by_class = {score.label: score.gold for score in scores.classes}
+    mistakes = []
+    for (gold, predicted), inputs in scores.confusion.items():
+        if predicted != gold:
+            mistakes.append((gold, predicted or _NO_LABEL, inputs))
+    if not mistakes:
+        return []
+    mistakes.sort(key=lambda mistake: (-mistake[2], mistake))
+
+    rows: list[list[Entry]] = []
+    for gold, predicted, inputs in mistakes[:_MAX_LISTED_MISTAKES]:
+        rows.append([gold, predicted, count(inputs), percent(inputs, inputs_by_class[gold])])
+
+    title = f"Commonest mistakes of {model.run.label}"
+    caption = (
+        f"There are too many classes for a confusion matrix. This lists {len(rows):,} of the "
+        f"{counted(len(mistakes), 'pair')} of a true class and a wrong prediction, the commonest first."
+    )
+    headers = columns("True class", "Predicted", "Inputs", "Share of the class")
+    return [Table(f"mistakes-{number}", title, caption, headers, rows, folded=True)]
 
 
 def _predictions_table(models: Sequence[ScoredModel]) -> Table:

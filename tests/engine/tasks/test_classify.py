@@ -189,6 +189,16 @@ async def test_a_hosted_model_generates_its_label_and_the_report_has_the_matrix(
     assert matrix == ["True class,Predicted negative,Predicted positive", "negative,0,1", "positive,0,1"]
 
 
+async def test_with_many_classes_the_report_lists_mistakes_and_no_matrix(task, server, tmp_path, monkeypatch):
+    monkeypatch.setattr("fanshot.engine.tasks.classify.report._MAX_CLASSES_IN_A_MATRIX", 1)
+    server.rules.answer = lambda turns: "positive"
+    await classified(tmp_path / "run", task(method="generation", calibrate=False), hosted(HAIKU, route="live"))
+    tables = open_run(tmp_path / "run").report().parent / "tables"
+    assert not (tables / "confusion-1.csv").exists()
+    _, mistake = (tables / "mistakes-1.csv").read_text().splitlines()
+    assert mistake.startswith("negative,positive,1,")
+
+
 async def test_an_api_gives_a_confidence_when_asked(task, server, tmp_path):
     labelled = "text,label\na,0\nb,1\n"
     [row] = await classified(tmp_path / "run", task(labelled, "text\nc\n", "probability"), hosted(MINI, route="live"))
