@@ -73,7 +73,7 @@ def main() -> None:
 
 
 def _all_kernels() -> llvm.ModuleRef:
-    """Return a module that exports one function for each kernel, and has the others marked for inlining."""
+    """Return a module that exports one function for each kernel, and no other."""
     module = llvm.parse_assembly("")
     exported_names = {}
     for operands_type, kernel in _KERNELS.items():
@@ -86,8 +86,6 @@ def _all_kernels() -> llvm.ModuleRef:
             function.name = exported_names[function.name]
         elif not function.is_declaration:
             function.linkage = "internal"
-            if b"noinline" not in b" ".join(function.attributes):
-                function.add_function_attribute("alwaysinline")
     for variable in module.global_variables:
         if not variable.is_declaration:
             variable.linkage = "internal"

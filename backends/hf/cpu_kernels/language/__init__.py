@@ -27,7 +27,9 @@ ELEMENTS_PER_WORD = TARGET.elements_per_word
 
 def compiled(function: _Function) -> _Function:
     """Mark a function of a kernel. It is compiled once for each set of constants that it is called with."""
-    decorate = numba.njit(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    decorate = numba.njit(
+        error_model="numpy", fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
     return cast(_Function, decorate(function))
 
 
@@ -41,6 +43,7 @@ def never_inline(typing: Any) -> Any:
     """Keep the calling function apart, so that its loops have all the registers. Any other function is inlined."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.function.attributes.discard("alwaysinline")
         builder.function.attributes.add("noinline")
 
     return numba.types.none(), generate
