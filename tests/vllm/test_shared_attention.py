@@ -4,12 +4,14 @@ import asyncio
 from dataclasses import replace
 
 import pytest
+import torch
 from commands import invoke, write_prompts
 from families import SHARED_ATTENTION
 from models import Reference, call_of, save_tiny, tokens
 from nested_prefixes import GEMMA_2, SHAPE, nested_prompts, require_greedy_texts, share_of_keys_read, sharing_vllm
 
 from fanshot.backends import load
+from fanshot.backends.hf.cpu_kernels import cpu_kernels
 from fanshot.backends.vllm.shared_attention import switch
 
 pytestmark = pytest.mark.vllm
@@ -114,6 +116,7 @@ def test_the_plan_says_how_prefixes_will_be_shared(model, tmp_path, capsys, pref
         ({"kv_cache_dtype": "auto"}, "shared attention"),
         ({"kv_cache_dtype": "fp8"}, "prefix caching"),
         ({"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}, "prefix caching"),
+        ({"kv_transfer_config": {"kv_connector": "ExampleConnector", "kv_role": "kv_both"}}, "prefix caching"),
         ({"decode_context_parallel_size": 2}, "prefix caching"),
     ],
 )
@@ -124,6 +127,11 @@ def test_arguments_that_rule_it_out_are_known_before_the_start(model, engine_arg
 @pytest.mark.parametrize(("family", "sharing"), [("mistral-window", "prefix caching"), ("gemma2", "shared attention")])
 def test_a_model_needs_a_layer_without_a_window(tiny, family, sharing):
     assert load(f"vllm:{tiny(family)}", shared_attention=True).prefix_sharing == sharing
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_cpu_kernels_compile_with_the_numba_that_vllm_pins(dtype):
+    assert cpu_kernels(dtype) is not None
 
 
 def test_the_choice_changes_no_key(model):

@@ -130,6 +130,8 @@ class SharedAttentionSwitch:
         for name, supported_values in _SUPPORTED_VALUES.items():
             if name in self._engine_args and self._engine_args[name] not in supported_values:
                 return f"it does not support the engine argument {name}"
+        if _platform_name() == "cpu" and self._engine_args.get("kv_transfer_config"):
+            return "on a CPU it does not support the engine argument kv_transfer_config"
         if _has_only_windows(self._text_config) and not self._engine_args.get("disable_sliding_window"):
             return "every layer of this model has a sliding window"
 
