@@ -23,7 +23,7 @@ _SUMMARIES = {
     "report": "Write a page, tables and figures from stored results.",
     "cancel": "Cancel a run's batches at the provider, and keep what they finished.",
     "bench": "Time fanshot beside its peers and the machine's floor.",
-    "gpu-check": "Check and time a GPU in ten minutes, offline and with random weights.",
+    "gpu-check": "Check and time a GPU in under nine minutes, offline and with random weights.",
 }
 """The first sentence of each built-in command's help. A test holds these to the commands' own docstrings."""
 

@@ -26,7 +26,7 @@ from .assembly import limits_within, new_runner, new_scheduler
 from .copied_cache import CopiedCacheRunner
 from .embedding_runner import EmbeddingRunner
 from .grammar import GrammarCompiler
-from .int8.conversion import quantize_model, require_x86
+from .int8.conversion import quantize_model, require_linear_layers, require_x86
 from .memory import GIB, MAX_SEQUENCES, MemoryLimits, default_budget_bytes
 from .model_runner import ModelRunner, Tuning
 from .model_thread import ModelThread, working_on
@@ -60,15 +60,13 @@ class TransformersBackend(LocalBackend):
         on_gpu = self.device.type == "cuda"
         super().__init__(name, options, on_gpu=on_gpu)
 
-        if self.dtype == INT8:
-            require_x86(self.devices)
-            if self.sentence_folder:
-                raise UsageError(f"{name} gives embeddings, and the dtype int8 is for models that write text.")
         if self.adapter and find_spec("peft") is None:
             raise UsageError("An adapter needs the package 'peft'; install fanshot with its [local] extra.")
         quantization_arguments(self.checkpoint, self.config, self.device)  # It refuses a model before any download.
 
         self._paths = self._candidate_paths(name)
+        if self.dtype == INT8:
+            self._require_fit_for_int8(name)
         self.prefix_sharing = NO_SHARING
         """The name of the path that it expects to take and, once started, of the one that passed its check."""
         if self._paths:
@@ -92,6 +90,12 @@ class TransformersBackend(LocalBackend):
         if architecture is None:
             raise UsageError(f"{name} is a {self.config.model_type} model; name one that continues text.")
         return paths_for(self.config, architecture)
+
+    def _require_fit_for_int8(self, name: str) -> None:
+        require_x86(self.devices)
+        if self.sentence_folder:
+            raise UsageError(f"{name} gives embeddings, and the dtype int8 is for models that write text.")
+        require_linear_layers(self.config, name)
 
     def replica_needs(self) -> tuple[int, int]:
         return 1, MAX_SEQUENCES

@@ -68,6 +68,14 @@ def load_weights(
     return model.eval()
 
 
+def model_without_weights(config: Any) -> Any:
+    """Return the text side of transformers' model on the meta device, where a weight has only a shape."""
+    with torch.device("meta"):
+        model = auto_class(config).from_config(deepcopy(config))
+    _drop_encoders(model)
+    return model
+
+
 def too_large(device: torch.device) -> UsageError:
     """Return the error for weights that do not fit on the device."""
     if device.type == "cuda":

@@ -8,9 +8,11 @@ import torch
 from torch import nn
 
 from ....engine.errors import UsageError, describe
+from ...local.model_config import quantization_of
 from ..cpu_kernels import cpu_kernels
 from ..kernel_check import largest_error
 from ..models.plain import PROBE_TOKENS, PlainModel, called_linear_layers
+from ..weights import model_without_weights
 from . import reference
 from .linear import Int8Linear, can_quantize
 
@@ -18,7 +20,10 @@ if TYPE_CHECKING:
     from ..cpu_kernels.launchers import CpuKernels
 
 _MIN_QUANTIZED_SHARE = 0.5
-"""With a smaller share of its layers' weights in int8, a model would be little smaller, and could be slower."""
+"""With a smaller share of its layers' weights in int8, a model would be little smaller, and could be slower.
+
+Tables of embeddings count for neither side.
+"""
 _TOLERANCE = 0.01
 """The error that rounding to bfloat16 can explain, as a share of the largest output."""
 
@@ -31,12 +36,30 @@ def require_x86(devices: list[torch.device]) -> None:
         raise UsageError("The dtype int8 needs an x86 processor; use bfloat16 or float32.")
 
 
+def require_linear_layers(config: Any, name: str) -> None:
+    """Raise UsageError unless most of a model's weights are in layers that can be rounded. No weight is loaded."""
+    quantization = quantization_of(config)
+    if quantization and quantization.get("quant_method") != "fp8":  # FP8 is widened as it loads.
+        raise UsageError(f"{name} is quantized already; leave out --dtype int8.")
+
+    model = model_without_weights(config)
+    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+    all_weights = set(model.parameters()) - tables
+    rounded_weights = {module.weight for module in model.modules() if can_quantize(module)} - tables
+    share = sum(map(torch.numel, rounded_weights)) / sum(map(torch.numel, all_weights))
+    if share < _MIN_QUANTIZED_SHARE:
+        raise UsageError(
+            f"int8 would take only {share:.0%} of the weights of {name}; use another --dtype. It takes ordinary linear "
+            "layers with a multiple of 64 inputs and of 16 outputs, but no experts and no layers of GPT-2's kind."
+        )
+
+
 @torch.no_grad()
 def quantize_model(model: Any, name: str) -> None:
     """Replace the linear layers of a model in bfloat16.
 
     Raises:
-        UsageError: The model's weights are mostly elsewhere, or it cannot run with such layers.
+        UsageError: The model or this machine cannot run with such layers.
     """
     kernels = _checked_kernels()
     plain = PlainModel(model)
@@ -44,24 +67,10 @@ def quantize_model(model: Any, name: str) -> None:
     paths = [path for path, module in model.named_modules() if module in called and can_quantize(module)]
     del called  # Each layer's own weights are then freed as soon as it is replaced.
 
-    if _share_of_weights(model, paths) < _MIN_QUANTIZED_SHARE:
-        raise UsageError(
-            f"Most weights of {name} are not in linear layers that int8 can take, as in a mixture of experts, GPT-2 or "
-            "a model that is quantized already; use another --dtype."
-        )
-
     for path in paths:
         model.set_submodule(path, Int8Linear(model.get_submodule(path), kernels))
     if plain.last_logits(PROBE_TOKENS, 1).isnan().any():  # A model that also reads a layer's weights finds NaN there.
         raise UsageError(f"{name} gives no finite logits in int8; use another --dtype.")
-
-
-def _share_of_weights(model: Any, paths: list[str]) -> float:
-    """Return the share of the weights that these layers have. Tables of embeddings count for neither side."""
-    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
-    all_weights = set(model.parameters()) - tables
-    chosen_weights = {model.get_submodule(path).weight for path in paths} - tables
-    return sum(map(torch.numel, chosen_weights)) / sum(map(torch.numel, all_weights))
 
 
 @cache

@@ -62,6 +62,8 @@ class SharedAttentionSwitch:
         self._is_running = False
         self._refusal: str | None = None
         """Why the running engine does not have the plug-in that it was started with."""
+        self._given_reason: str | None = None
+        """The reason in the latest warning."""
 
     @property
     def is_on(self) -> bool:
@@ -70,6 +72,7 @@ class SharedAttentionSwitch:
     def preview(self, calls: Sequence[Call]) -> None:
         """Let a sample of the coming calls decide, unless the user has or the engine is already running."""
         if self._option is not None:
+            self._warn_if_off()
             return
         if not self._is_running:
             self._is_wanted = would_gain(calls)
@@ -108,9 +111,16 @@ class SharedAttentionSwitch:
             if self.is_on:
                 self._refusal = await _refusal_of_workers(llm)
 
-        if self._is_wanted and not self.is_on:
-            reason = self._refusal or self._unsupported_engine
+        self._warn_if_off()
+
+    def _warn_if_off(self) -> None:
+        """Say once why shared attention is off, if it is wanted."""
+        if not self._is_wanted:
+            return
+        reason = self._refusal or self._unsupported_engine
+        if reason and reason != self._given_reason:
             log.warning("vLLM runs its own attention in place of shared attention, because %s.", reason)
+            self._given_reason = reason
 
     def engine_closed(self) -> None:
         self._is_running = False

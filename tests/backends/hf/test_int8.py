@@ -109,13 +109,13 @@ def test_a_row_depends_on_no_other_and_nan_stays_nan(kernels):
 @pytest.mark.quick_cases(family=["qwen2", "gemma2", "lfm2", "gpt2"])
 @pytest.mark.parametrize("family", [*TUNED_SHAPES, *FAMILIES])
 async def test_a_family_keeps_its_path_and_its_logits_or_is_refused(tiny, family):
-    watched = Watched(tiny(family), dtype="int8")
-    prompts = [tokens(90, "prefix") + tokens(3 + number, number) for number in range(4)]
     if family in REFUSED:
-        with pytest.raises(UsageError, match=r"Most weights of .* are not in linear layers that int8 can take"):
-            await watched.backend.start()
+        with pytest.raises(UsageError, match="int8 would take only"):
+            load(f"hf:{tiny(family)}", dtype="int8")
         return
 
+    watched = Watched(tiny(family), dtype="int8")
+    prompts = [tokens(90, "prefix") + tokens(3 + number, number) for number in range(4)]
     async with watched:
         replies = await watched.ask(prompts, max_tokens=4)
     true_model = Reference(tiny(family))
@@ -144,10 +144,10 @@ async def test_a_wrong_product_is_refused(tiny, monkeypatch):
         await load(f"hf:{tiny('llama')}", dtype="int8").start()
 
 
-async def test_widths_that_the_kernels_do_not_take_are_refused(tmp_path):
+def test_widths_that_the_kernels_do_not_take_are_refused(tmp_path):
     folder = save_tiny(tmp_path, model_type="llama", hidden_size=72, intermediate_size=100)
-    with pytest.raises(UsageError, match="are not in linear layers that int8 can take"):
-        await load(f"hf:{folder}", dtype="int8").start()
+    with pytest.raises(UsageError, match=r"only 0% of the weights .* a multiple of 64 inputs"):
+        load(f"hf:{folder}", dtype="int8")
 
 
 def test_a_gpu_is_refused():
