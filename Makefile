@@ -82,15 +82,18 @@ FLARE_DATA ?= published
 THREADS ?= 2
 DTYPE ?= auto
 BENCH = OMP_NUM_THREADS=$(THREADS) VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_ENABLE_V1_MULTIPROCESSING=0 \
-	$(BIN)/fanshot bench --data $(FLARE_DATA) --vllm $(VLLM)/bin/python --engine-arg max_num_batched_tokens=1024 \
+	$(BIN)/fanshot bench --data $(FLARE_DATA)
+WITH_VLLM = --vllm $(VLLM)/bin/python --engine-arg max_num_batched_tokens=1024 \
 	--engine-arg kv_cache_memory_bytes=2147483648 --engine-arg gpu_memory_utilization=0.2
+WITH_OPENVINO = --openvino $(OPENVINO)/bin/python
+WITH_LLAMA_CPP = $(addprefix --llama-cpp=,$(shell command -v llama-server))
 
-bench: $(VLLM)/installed
+bench: $(VLLM)/installed $(OPENVINO)/installed
 	$(BENCH) --part host --encoding one-many-5 --tests 100
-	$(BENCH) --dtype $(DTYPE) --encoding one-one --tests 24
-	$(BENCH) --dtype $(DTYPE) --encoding one-one --tests 48 --max-tokens 64
-	$(BENCH) --dtype $(DTYPE) --encoding one-many-3 --tests 12
-	$(BENCH) --dtype $(DTYPE) --part vllm --tests 48 --max-tokens 64 --engine-arg enforce_eager
+	$(BENCH) --dtype $(DTYPE) --tests 24 $(WITH_OPENVINO) $(WITH_LLAMA_CPP) $(WITH_VLLM)
+	$(BENCH) --dtype $(DTYPE) --tests 48 --max-tokens 64 $(WITH_OPENVINO)
+	$(BENCH) --dtype int8 --shape Qwen2.5-1.5B --shots 30 --tests 8 $(WITH_OPENVINO)
+	$(BENCH) --dtype $(DTYPE) --part vllm --tests 48 --max-tokens 64 $(WITH_VLLM) --engine-arg enforce_eager
 
 # vLLM is a yardstick only if `make test-vllm` or `make bench` has installed it.
 bench-all: install
