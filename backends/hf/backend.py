@@ -19,12 +19,11 @@ from ..local.model_config import DTYPES, INT8
 from ..local.output import TokenLogprobs
 from ..local.replica import ReplicaSpec
 from ..local.router import total_capacity
-from ..local.sentence_model import SentenceModel
 from ..local.sentence_tokenizer import SentenceTokenizer
 from ..local.tools import reply_schema
 from .assembly import limits_within, new_runner, new_scheduler
 from .copied_cache import CopiedCacheRunner
-from .embedding_runner import EmbeddingRunner
+from .embedding_runner import EmbeddingRunner, load_embedder
 from .grammar import GrammarCompiler
 from .int8.conversion import quantize_model, require_linear_layers, require_x86
 from .memory import GIB, MAX_SEQUENCES, MemoryLimits, default_budget_bytes
@@ -170,7 +169,7 @@ class TransformersBackend(LocalBackend):
     def _load_replica(self, device: torch.device) -> Scheduler | PlainRunner | EmbeddingRunner:
         """Load the model on one device, and return the loop that runs it there."""
         if isinstance(self.tokenizer, SentenceTokenizer):
-            return EmbeddingRunner(SentenceModel(self.tokenizer, DTYPES[self.dtype], device))
+            return EmbeddingRunner(load_embedder(self.tokenizer, DTYPES[self.dtype], device))
 
         sampler = self._new_sampler()
         with working_on(device):

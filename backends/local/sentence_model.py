@@ -28,7 +28,7 @@ class SentenceModel:
         self._folder = tokenizer.folder
         self._unpooled_tokens = tokenizer.unpooled_tokens
         checkpoint = self._folder.checkpoint
-        self._transformer = _load_transformer(checkpoint, dtype).to(device)
+        self.transformer = _load_transformer(checkpoint, dtype).to(device)
         try:
             self._layers = [_load_layer(checkpoint, layer, device) for layer in self._folder.layers]
             self.embed([tokenizer.text_tokens("a")])
@@ -38,10 +38,10 @@ class SentenceModel:
     @torch.inference_mode()
     def embed(self, texts: Sequence[list[int]]) -> list[list[float]]:
         """Return the vector of each text, given its tokens."""
-        rows = [torch.tensor(tokens, device=self._transformer.device) for tokens in texts]
+        rows = [torch.tensor(tokens, device=self.transformer.device) for tokens in texts]
         input_ids = pad_sequence(rows, batch_first=True)  # Padding goes on the right, where it shifts no position.
         attention_mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
-        output = self._transformer(input_ids=input_ids, attention_mask=attention_mask)
+        output = self.transformer(input_ids=input_ids, attention_mask=attention_mask)
 
         pooled = []
         for tokens, padded_states in zip(texts, output.last_hidden_state, strict=True):
