@@ -19,7 +19,7 @@ def test_most_steps_are_replayed_and_the_batch_stays_full(name, monkeypatch):
     assert in_waves.replayed_share >= 0.9
     assert in_waves.replayed_steps >= 0.8 * in_waves.steps
     assert in_waves.steps < at_once.steps
-    assert in_waves.full_load_decode_share >= 0.7 > at_once.full_load_decode_share
+    assert in_waves.full_load_decode_share >= max(0.7, at_once.full_load_decode_share + 0.1)
     assert in_waves.mean_batch >= 0.85 * at_once.mean_batch
 
 
