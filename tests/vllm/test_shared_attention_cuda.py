@@ -35,8 +35,9 @@ async def test_flash_attention_in_two_passes_gives_transformers_texts(
     monkeypatch.setattr(switch, "NEWEST_VERSION", (999, 0))  # This test says whether a new release can be let in.
 
     model = save_tiny(tmp_path / "model", model_type=family, **SHAPE | settings)
-    async with sharing_vllm(model, engine_args={"max_num_seqs": 40}) as backend:
-        replies = await require_greedy_texts(backend, model, nested_prompts())
+    per_prefix = {3: 12, 2: 18}[flash_version]  # With FlashAttention 2, a group needs 16 sequences.
+    async with sharing_vllm(model, engine_args={"max_num_seqs": 3 * per_prefix + 4}) as backend:
+        replies = await require_greedy_texts(backend, model, nested_prompts(per_prefix))
     assert {reply.prefix_sharing for reply in replies} == {"shared attention"}
     assert share_of_keys_read(tmp_path / "steps") <= 0.25
 
