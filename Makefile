@@ -92,7 +92,7 @@ bench: $(VLLM)/installed $(OPENVINO)/installed
 	$(BENCH) --part host --encoding one-many-5 --tests 100
 	$(BENCH) --dtype $(DTYPE) --tests 24 $(WITH_OPENVINO) $(WITH_LLAMA_CPP) $(WITH_VLLM)
 	$(BENCH) --dtype $(DTYPE) --tests 48 --max-tokens 64 $(WITH_OPENVINO)
-	$(BENCH) --dtype int8 --shape Qwen2.5-1.5B --shots 30 --tests 8 $(WITH_OPENVINO)
+	$(BENCH) --dtype int8 --shape Qwen2.5-1.5B --layers 14 --shots 30 --tests 8 $(WITH_OPENVINO)
 	$(BENCH) --dtype $(DTYPE) --part vllm --tests 48 --max-tokens 64 $(WITH_VLLM) --engine-arg enforce_eager
 
 # vLLM is a yardstick only if `make test-vllm` or `make bench` has installed it.

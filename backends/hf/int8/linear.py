@@ -1,5 +1,6 @@
 """The int8 linear layer. fanshot's kernels round its inputs and scale its sums, and oneDNN multiplies."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,10 @@ _ZERO_BYTE = 128
 """The unsigned byte that stands for zero."""
 _VECTOR_FEATURES = 16
 """The widest vector holds this many output features."""
-_BLOCK_ROWS = 256
-"""Rows are multiplied this many at a time, so that their sums stay in the processor's cache."""
+_MAX_BLOCK_SUMS = 6_000_000
+"""Rows are multiplied in blocks with at most this many sums. A larger result would get fresh pages each time."""
+_MIN_BLOCK_ROWS = 256
+"""oneDNN copies the weights for each block, which smaller blocks would not make up for."""
 
 
 def can_quantize(module: Any) -> bool:
@@ -81,6 +84,7 @@ class Int8Projection(Projection):
         self._modules = modules
         self._kernels = modules[0].kernels
         self._widths = [module.out_features for module in modules]
+        self._max_block_rows = max(_MIN_BLOCK_ROWS, _MAX_BLOCK_SUMS // max(self._widths))
 
     def __call__(self, inputs: Tensor) -> Tensor:
         outputs = inputs.new_empty(len(inputs), sum(self._widths))
@@ -107,7 +111,7 @@ class Int8Projection(Projection):
     def _blocks(self, inputs: Tensor, outputs: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yield blocks of about equal size, each as its quantized inputs, their scales, and its rows of `outputs`."""
         rows = len(inputs)
-        blocks = -(-rows // _BLOCK_ROWS)
+        blocks = math.ceil(rows / self._max_block_rows)
         for block in range(blocks):
             block_rows = slice(rows * block // blocks, rows * (block + 1) // blocks)
             input_bytes, scales = self._kernels.quantize(inputs[block_rows])

@@ -40,7 +40,8 @@ def relative_error(actual, expected):
 
 @pytest.mark.parametrize("rows", [0, 1, 5, 300])
 @pytest.mark.parametrize("width", [64, 960, 1536])
-def test_projections_equal_the_reference(kernels, rows, width):
+def test_projections_equal_the_reference(kernels, rows, width, monkeypatch):
+    monkeypatch.setattr("fanshot.backends.hf.int8.linear._MAX_BLOCK_SUMS", 0)  # 300 rows are then two blocks.
     inputs = torch.randn(rows, width).bfloat16()
     gate = linear_of(torch.randn(48, width) / width**0.5)
     up = linear_of(torch.randn(48, width) / width**0.5, bias=True)
