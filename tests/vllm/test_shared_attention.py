@@ -134,6 +134,14 @@ def test_the_cpu_kernels_compile_with_the_numba_that_vllm_pins(dtype):
     assert cpu_kernels(dtype) is not None
 
 
+def test_a_plan_says_once_why_the_default_does_not_hold(caplog):
+    choice = switch.SharedAttentionSwitch(None, {"kv_cache_dtype": "fp8"})
+    calls = [call_of(tokens(1100, 0) + tokens(5, number), max_tokens=8) for number in range(4)]
+    choice.preview(calls)
+    choice.preview(calls)
+    assert caplog.text.count("does not support the engine argument kv_cache_dtype") == 1
+
+
 def test_the_choice_changes_no_key(model):
     identities = [load(f"vllm:{model}", shared_attention=choice).identity for choice in (None, True, False)]
     assert identities[0] == identities[1] == identities[2]

@@ -71,9 +71,11 @@ class SharedAttentionSwitch:
 
     def preview(self, calls: Sequence[Call]) -> None:
         """Let a sample of the coming calls decide, unless the user has or the engine is already running."""
-        if self._option is not None:
-            self._warn_if_off()
-            return
+        if self._option is None:
+            self._decide_by(calls)
+        self._warn_if_off()
+
+    def _decide_by(self, calls: Sequence[Call]) -> None:
         if not self._is_running:
             self._is_wanted = would_gain(calls)
         elif not self._is_wanted and would_gain(calls):
