@@ -65,14 +65,6 @@ class Call:
         return self.request.max_tokens or CEILING_TOKENS
 
     @property
-    def scored_positions(self) -> int:
-        """The number of positions at which the choices need logits. Choices that begin alike share positions."""
-        beginnings: set[tuple[int, ...]] = set()
-        for choice in self.choice_tokens:
-            beginnings.update(tuple(choice[:length]) for length in range(len(choice)))
-        return len(beginnings)
-
-    @property
     def seed(self) -> int:
         """The seed of this request's own random stream. It comes from the key, which covers `seed` and `sample`."""
         return int(self.key[:15], 16)

@@ -54,6 +54,8 @@ def prepare_call(
     output_tokens = call.max_tokens
     if request.endpoint == EMBEDDINGS:
         output_tokens = 0
+    elif request.choices:  # A choice's last token is predicted, but never read.
+        output_tokens -= 1
     require_fit(len(call.tokens), output_tokens, backend.context_limit)
     return call
 

@@ -11,7 +11,7 @@ from .errors import FailedError, UsageError
 from .events import Listener, Replied
 from .features import Storage
 from .item_queue import ItemQueue
-from .items.prefixes import SharingEstimate
+from .items.prefixes import SharingEstimate, common_length
 from .lazy_backend import LazyBackend
 from .model import Model
 from .plan import Plan, Planner, RequestSize
@@ -138,7 +138,8 @@ class LocalModel(Model):
             scoring_tokens = 0
             if call.choice_tokens:
                 scoring_tokens = backend.scoring_tokens(call)
-            return RequestSize(len(call.tokens), prefill_tokens, call.max_tokens, call.scored_positions, scoring_tokens)
+            positions = _scored_positions(call)
+            return RequestSize(len(call.tokens), prefill_tokens, call.max_tokens, positions, scoring_tokens)
 
         return Planner(queue, backend, self._stored, measure)
 
@@ -154,6 +155,15 @@ class LocalModel(Model):
         if had_little_room and reply.finish_reason == "length" and self._backend.context_limit:
             return replace_reply(reply, context_limit=int(self._backend.context_limit))
         return reply
+
+
+def _scored_positions(call: Call) -> int:
+    """Return the number of positions at which a call's choices need logits. Those that begin alike share positions."""
+    beginnings = sorted(choice[:-1] for choice in call.choice_tokens)
+    if not beginnings:
+        return 0
+    shared_tokens = sum(map(common_length, beginnings, beginnings[1:]))
+    return 1 + sum(map(len, beginnings)) - shared_tokens
 
 
 def _storable(reply: Reply, key: str) -> Reply:

@@ -230,7 +230,7 @@ class Planner:
         logprobs = dict.fromkeys(request.choices, -2.0)
         if reply.text in logprobs:  # The placeholder names the choice that wins.
             logprobs[reply.text] = -1.0
-        return scored(reply, request.choices, logprobs.values())
+        return scored(reply, request.choices, [logprobs[choice] for choice in request.choices])
 
     async def recall(self, key: str) -> Reply:
         reply = self._stored.recall(key)

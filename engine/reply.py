@@ -53,6 +53,8 @@ class Reply:
     """How the local backend that computed it shared prefixes."""
     unsplit: str | None = None
     """The text with its reasoning still in it, if later requests that are stored have quoted it that way."""
+    is_greedy: tuple[bool, ...] | None = None
+    """For each choice, whether greedy decoding would write exactly its tokens. Only local models give this."""
 
     def __post_init__(self) -> None:
         """Turn NumPy's and torch's numbers into Python's, which are all that the journal can hold."""

@@ -28,6 +28,8 @@ TYPICAL_TOKENS = 512
 COMPLETIONS = "completions"
 EMBEDDINGS = "embeddings"
 ENDPOINTS = (COMPLETIONS, EMBEDDINGS)
+TOKENS = "tokens"
+"""A further endpoint, which only local models have. Its prompt and its choices are token ids."""
 
 UNKEYED_SETTINGS = frozenset({"host_fields", "unsent"})
 """These cannot change an answer, so they are no part of a request's key and no backend refuses them."""
@@ -48,9 +50,10 @@ class Request(SamplingParams):
     Args:
         messages: A user's message as text, or a list of messages, each a `Message` or in OpenAI's form.
         sample: A number that keeps repeated draws of one prompt apart.
-        choices: Two or more texts to score as the start of the reply. Nothing is sampled then.
+        choices: Texts to score as the start of the reply. Nothing is sampled then.
         json_schema: The JSON Schema that the reply must follow, as JSON, as a dict or as a pydantic model.
         endpoint: "completions" continues one text with no chat template, and "embeddings" gives its vector.
+            "tokens" continues token ids, which are written as in "504 3575 282".
         **sampling: The fields of `SamplingParams`, such as `max_tokens`, `temperature` and `tools`.
 
     Raises:
@@ -96,6 +99,9 @@ class Request(SamplingParams):
         self._set_unkeyed(host_fields, unsent)
         if choices is not None:
             values.update(max_tokens=1, choices=_checked_choices(choices))
+            if endpoint == EMBEDDINGS:
+                raise ValueError("choices do not go with embeddings")
+            self._set_endpoint(endpoint)
             return
 
         for name, given in sampling.items():
@@ -123,8 +129,8 @@ class Request(SamplingParams):
     def _set_endpoint(self, endpoint: str | None) -> None:
         if endpoint is not None:
             is_one_text = len(self.messages) == 1 and not self.messages[0].extras_json
-            if endpoint not in ENDPOINTS or not is_one_text:
-                raise ValueError(f"endpoint must be {' or '.join(ENDPOINTS)}, with one message of text")
+            if endpoint not in (*ENDPOINTS, TOKENS) or not is_one_text:
+                raise ValueError(f"endpoint must be {', '.join(ENDPOINTS)} or {TOKENS}, with one message of text")
             vars(self)["endpoint"] = endpoint
 
         if endpoint == EMBEDDINGS:  # Nothing is sampled, so every setting but `dimensions` is unset.
@@ -282,11 +288,11 @@ def _checked_messages(given: str | Iterable[Message | Mapping[str, Any]]) -> tup
 def _checked_choices(given: Iterable[str]) -> tuple[str, ...]:
     refuse_data_frame("choices", given)
     if isinstance(given, str):
-        given = [given]
+        raise ValueError(f"choices must be a list of texts, not the one text {given!r:.40}")
     choices = tuple(given)
     are_texts = all(isinstance(choice, str) and choice for choice in choices)
-    if not are_texts or len(choices) < 2 or len(set(choices)) < len(choices):
-        raise ValueError(f"choices must be two or more different texts, none of them empty, not {list(choices)}")
+    if not are_texts or not choices:
+        raise ValueError(f"choices must be one or more texts, none of them empty, not {list(choices)!r:.200}")
     require_unicode("".join(choices))
     return choices
 

@@ -148,6 +148,11 @@ class ApiBackend(HostedBackend):
         self.remote.settings.check_request(request)
         if not request.choices:
             return
+        if request.endpoint or len(request.choices) == 1:
+            raise UsageError(
+                "An API shows only the likeliest first tokens of a chat reply, so it cannot score one text or a "
+                "completion; use a local model."
+            )
         self.remote.settings.scoring_fields()  # This raises if the model cannot score.
         if request.choices != self._checked_choices:
             require_distinct_openings(request.choices, self._counter.tokenizer)

@@ -186,7 +186,7 @@ def _tiktoken(name: str) -> TextTokenizer:
 
 def require_distinct_openings(choices: Sequence[str], tokenizer: Tokenizer | None) -> None:
     """Check that the choices differ in their first token, since an API shows only its likeliest first tokens."""
-    for first, second in combinations(choices, 2):
+    for first, second in combinations(dict.fromkeys(choices), 2):
         if _open_alike(first, second, tokenizer):
             raise UsageError(alike_message(first, second))
 

@@ -183,10 +183,10 @@ class Admission:
 
 
 def _nodes_to_score(sequence: Sequence, reserved_tokens: int) -> list[Node]:
-    """Return the inner nodes of a scored sequence's trie that its reservation reaches. Other sequences have none."""
+    """Return the nodes of a scored sequence's trie that its reservation reaches. Other sequences have none."""
     if sequence.tree is None:
         return []
-    return [node for node in sequence.tree.branches if len(node) < reserved_tokens]
+    return [node for node in sequence.tree.nodes if node.depth < reserved_tokens]
 
 
 def _cache_key(tokens: list[int], is_long: bool) -> list[int]:

@@ -33,7 +33,7 @@ from .models.decoder import Decoder
 from .models.plain import CachingModel, PlainModel
 from .options import HfOptions
 from .paths import COPIED_CACHE, Path, choose_path, paths_for
-from .plain_runner import PlainRunner, deepest_nodes
+from .plain_runner import PlainRunner
 from .processes.pool import ReplicaPool
 from .sampler import APPLIED_SETTINGS, Sampler
 from .scheduler import Scheduler
@@ -108,11 +108,11 @@ class TransformersBackend(LocalBackend):
     def scoring_tokens(self, call: Call) -> int:
         tree = ChoiceTree(call.choice_tokens)
         if self.prefix_sharing == NO_SHARING:  # Each path through the trie is computed with its own copy of the prompt.
-            all_tokens = sum(len(call.tokens) + len(node) for node in deepest_nodes(tree))
+            all_tokens = sum(len(call.tokens) + node.depth for node in tree.deepest_nodes())
             return all_tokens - len(call.tokens)
         if COPIED_CACHE in self.prefix_sharing:
-            return sum(len(node) for node in deepest_nodes(tree))
-        return len(tree.branches) - 1  # Each inner node but the root is one token.
+            return sum(node.depth for node in tree.deepest_nodes())
+        return len(tree.nodes) - 1  # Each node but the root is one token.
 
     def vet_schema(self, schema: str) -> None:
         super().vet_schema(schema)

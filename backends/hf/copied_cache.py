@@ -15,7 +15,7 @@ from ...engine.items.prefixes import common_length
 from ..local.choice_tree import ChoiceTree
 from .memory import MAX_SEQUENCES
 from .models.plain import CachingModel, copy_cache
-from .plain_runner import PlainRunner, deepest_nodes
+from .plain_runner import PlainRunner
 from .sampler import Sampler
 from .sequence import Sequence
 
@@ -76,13 +76,13 @@ class CopiedCacheRunner(PlainRunner):
 
     def _score(self, sequence: Sequence, tree: ChoiceTree) -> None:
         logits, prompt_context = self._prefill(sequence)
-        self._sampler.score([(sequence, ())], logits)
-        for node in deepest_nodes(tree):
+        self._sampler.score([(sequence, tree.nodes[0])], logits)
+        for deepest in tree.deepest_nodes():
             if sequence.ended.done():
                 return
             context = _Snapshot.of(prompt_context).context
-            logits, _ = self._extend(context, list(node), outputs=len(node))
-            self._sampler.score([(sequence, node[: depth + 1]) for depth in range(len(node))], logits)
+            logits, _ = self._extend(context, deepest.tokens(), outputs=deepest.depth)
+            self._sampler.score([(sequence, node) for node in deepest.path()[1:]], logits)
 
     def _extend(self, context: _Context, tokens: list[int], outputs: int = 1) -> tuple[Tensor, _Context]:
         """Compute further tokens, and return the logits after the last `outputs` of them with the longer context.

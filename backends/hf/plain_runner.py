@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...engine.errors import FailedError, FatalError, describe
-from ..local.choice_tree import ChoiceTree, Node
+from ..local.choice_tree import ChoiceTree
 from .memory import is_out_of_memory
 from .models.plain import PlainModel
 from .queued_runner import QueuedRunner
@@ -52,15 +52,9 @@ class PlainRunner(QueuedRunner):
         self._model.generate(sequence.call.tokens, sequence.call.max_tokens, next_token)
 
     def _score(self, sequence: Sequence, tree: ChoiceTree) -> None:
-        for node in deepest_nodes(tree):
+        for deepest in tree.deepest_nodes():
             if sequence.ended.done():
                 return
-            positions = len(node) + 1  # There are logits after the prompt, and after each of the node's tokens.
-            logits = self._model.last_logits([*sequence.call.tokens, *node], positions)
-            self._sampler.score([(sequence, node[:depth]) for depth in range(positions)], logits)
-
-
-def deepest_nodes(tree: ChoiceTree) -> list[Node]:
-    """Return the inner nodes that lead to no other. Every inner node is on the way to one of these."""
-    parents = {node[:-1] for node in tree.branches if node}
-    return [node for node in tree.branches if node not in parents]
+            path = deepest.path()
+            logits = self._model.last_logits([*sequence.call.tokens, *deepest.tokens()], len(path))
+            self._sampler.score([(sequence, node) for node in path], logits)

@@ -1,6 +1,7 @@
 """A sequence that has slots in the KV cache: which of its tokens come next, and what each of them attends to."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -103,7 +104,7 @@ class ScoringSequence(RunningSequence):
 
     def pending_tokens(self, max_logit_rows: int) -> list[int]:
         """Return the rest of the prompt, and then the tokens of as many nodes as may give logits."""
-        node_tokens = [node[-1] for node in self.next_nodes(max_logit_rows) if node]
+        node_tokens = [node.token for node in self.next_nodes(max_logit_rows) if node.parent]
         return self.prompt[self.computed_tokens :] + node_tokens
 
     def next_nodes(self, count: int) -> list[Node]:
@@ -129,28 +130,29 @@ class ScoringSequence(RunningSequence):
     def _next_node_index(self) -> int:
         return max(0, self.computed_tokens - len(self.prompt) + 1)
 
+    @cached_property
+    def _index_of_node(self) -> dict[Node, int]:
+        return {node: index for index, node in enumerate(self.nodes)}
+
     def _node_chunks(self, first: int, stop: int) -> list[Chunk]:
         """Return a chunk for each run in `nodes[first:stop]` in which every node is the child of the one before."""
         run_starts = []
         for index in range(first, stop):
-            parent = self.nodes[index][:-1]
-            if index == first or parent != self.nodes[index - 1]:
+            if index == first or self.nodes[index].parent is not self.nodes[index - 1]:
                 run_starts.append(index)
 
         own_prompt = self._own_extent(len(self.prompt))
         whole_prompt = [*self._shared_extents(), own_prompt]
         root_slot = own_prompt.slot + own_prompt.length - 1
-        slot_of_node = {node: root_slot + index for index, node in enumerate(self.nodes[:stop])}
 
         chunks = []
         for run_start, run_stop in pairwise([*run_starts, stop]):
-            node = self.nodes[run_start]
-            ancestors = []
-            for depth in range(1, len(node)):
-                ancestors.append(Extent(slot_of_node[node[:depth]], len(self.prompt) + depth - 1, 1))
+            extents = []
+            for node in self.nodes[run_start].path()[1:]:
+                extents.append(Extent(root_slot + self._index_of_node[node], len(self.prompt) + node.depth - 1, 1))
 
-            context = [*whole_prompt, *_join_adjacent(ancestors)]
-            own = Extent(slot_of_node[node], len(self.prompt) + len(node) - 1, 0)
+            context = [*whole_prompt, *_join_adjacent(extents[:-1])]
+            own = extents[-1]._replace(length=0)
             run_length = run_stop - run_start
             chunks.append(Chunk(context, own, run_length, outputs=run_length))
         return chunks

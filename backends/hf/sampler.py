@@ -117,24 +117,31 @@ class Sampler:
                 sequence.end()
 
     def branch_logprobs(self, nodes: list[tuple[Sequence, Node]], logits: Tensor) -> Tensor:
-        """Return the log-probability of every token that can follow each node, node after node, as (branches,)."""
+        """Return the log-probability of every token that can follow each node, and then each node's likeliest token.
+
+        They are one float32 tensor of the shape (branches + nodes,), so that a single copy takes them to the host.
+        """
         branches = []
-        for row, (sequence, node) in enumerate(nodes):
-            for token in _tree_of(sequence).branches[node]:
+        for row, (_, node) in enumerate(nodes):
+            for token in node.branches:
                 branches.append((row, token))
         rows, tokens = to_device(np.array(branches).T.copy(), logits.device)
 
-        pieces = logits.split(_rows_at_once(logits))
-        lse = torch.cat([piece.float().logsumexp(dim=-1) for piece in pieces])  # (nodes,)
-        return logits[rows, tokens] - lse[rows]
+        lse_pieces = []
+        greedy_pieces = []
+        for piece in logits.split(_rows_at_once(logits)):
+            lse_pieces.append(piece.float().logsumexp(dim=-1))
+            greedy_pieces.append(piece.max(dim=-1).indices)
+        logprobs = logits[rows, tokens] - torch.cat(lse_pieces)[rows]
+        return torch.cat([logprobs, torch.cat(greedy_pieces).float()])
 
-    def record(self, nodes: list[tuple[Sequence, Node]], logprobs: list[float]) -> None:
+    def record(self, nodes: list[tuple[Sequence, Node]], scores: list[float]) -> None:
         """Store what `branch_logprobs` gave, and end the sequences whose tries are complete."""
-        remaining = iter(logprobs)
-        for sequence, node in nodes:
+        logprobs = iter(scores)
+        greedy_tokens = scores[len(scores) - len(nodes) :]
+        for (sequence, node), greedy_token in zip(nodes, greedy_tokens, strict=True):
             tree = _tree_of(sequence)
-            node_logprobs = list(islice(remaining, len(tree.branches[node])))
-            tree.record(node, node_logprobs)
+            tree.record(node, list(islice(logprobs, len(node.branches))), int(greedy_token))
             if not tree.unscored:
                 sequence.end()
 

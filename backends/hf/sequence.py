@@ -45,7 +45,7 @@ class Sequence:
     def length(self) -> int:
         """The fewest tokens after which it still needs logits."""
         if self.tree:
-            return len(self.call.tokens) + min(map(len, self.tree.unscored), default=0)
+            return len(self.call.tokens) + min((node.depth for node in self.tree.unscored), default=0)
         return len(self.call.tokens) + len(self.output)
 
     def end(self, error: BaseException | None = None) -> None:

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import torch
 
 from ...engine import Message, Reply, Request, RequestError, UsageError
-from ...engine.backend import Backend, Call
+from ...engine.backend import Backend, Call, Tokenizer
 from ...engine.errors import FailedError, unknown
-from ...engine.request import EMBEDDINGS
+from ...engine.request import EMBEDDINGS, TOKENS
 from ...engine.sampling import SETTINGS
 from .checkpoint import Checkpoint, files_hash
 from .generation_settings import GenerationSettings, token_ids
@@ -25,6 +25,7 @@ from .output import OutputReader
 from .sentence_folder import SentenceFolder, gives_embeddings
 from .sentence_tokenizer import SentenceTokenizer
 from .sources import Sources
+from .token_prompts import TokenIdReader
 from .tokenizer import ChatTokenizer, read_tokenizer
 from .tools import reply_schema, tool_choice
 
@@ -112,7 +113,9 @@ class LocalBackend(Backend):
             return {}
         return {"named_templates": files_hash(named_templates)}
 
-    def tokenizer_for(self, request: Request, day: date | None) -> ChatTokenizer:
+    def tokenizer_for(self, request: Request, day: date | None) -> Tokenizer:
+        if request.endpoint == TOKENS:
+            return TokenIdReader(self.tokenizer, self.vocabulary_size)
         return self.tokenizer.on_day(day).for_request(request)
 
     def tokenize_together(self, conversations: Sequence[Sequence[Message]], day: date | None) -> list[list[int]]:
@@ -125,6 +128,9 @@ class LocalBackend(Backend):
             raise RequestError("The model gives only embeddings.")
         if asks_for_embedding and not self.sentence_folder:
             raise RequestError("The model writes text, and gives no embeddings.")
+
+        if request.endpoint == TOKENS and request.settings.keys() & _TEMPLATE_SETTINGS:
+            raise RequestError("Token ids have no chat template to take tools or other variables.")
 
         self.generation.check_request(request)
         self._check_settings(request)

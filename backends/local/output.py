@@ -13,6 +13,7 @@ from ...engine.backend import Call
 from ...engine.parsing.answers import USED_UP, first_stop
 from ...engine.parsing.reasoning import MARKERS, TAGS, Split, open_tag, split_reasoning
 from ...engine.reply import replace_reply
+from ...engine.request import TOKENS
 from .control_tokens import ControlTokens
 from .grammar import begun_json
 from .tokenizer import ChatTokenizer
@@ -59,6 +60,9 @@ class OutputReader:
             cached_tokens: How many of the prompt's tokens came from the KV cache.
             logprobs: One entry for each output token, if the request asks for them.
         """
+        if call.request.endpoint == TOKENS:
+            return self._verbatim_reply(call, output, cached_tokens, logprobs)
+
         has_end_token = bool(output) and output[-1] in self._eos_ids
         text_tokens = output
         if has_end_token:
@@ -101,10 +105,28 @@ class OutputReader:
         recent_text = self._tokenizer.decode(output[-recent_tokens:], self._shown_special_tokens(stops))
         if first_stop(recent_text, call.request) is None:
             return False
+        if call.request.endpoint == TOKENS:
+            return True
 
         answer = self._split_reasoning(call, output).answer or ""
         may_yet_reason = self._tokenizer.reasons and not answer.strip()
         return not may_yet_reason and first_stop(answer, call.request) is not None
+
+    def _verbatim_reply(
+        self, call: Call, output: Sequence[int], cached_tokens: int | None, logprobs: Sequence[TokenLogprobs]
+    ) -> Reply:
+        """Return the output as transformers decodes it, with its reasoning and the stop string that ended it."""
+        finish_reason = "length"
+        if output[-1] in self._eos_ids or self.has_stopped(call, output):
+            finish_reason = "stop"
+        return Reply(
+            text=self._tokenizer.native.decode(list(output), skip_special_tokens=True),
+            finish_reason=finish_reason,
+            prompt_tokens=len(call.tokens),
+            cached_tokens=cached_tokens,
+            output_tokens=len(output),
+            token_logprobs=self._logprobs_json(output, logprobs),
+        )
 
     def _split_reasoning(self, call: Call, output: Sequence[int]) -> Split:
         generated = self._tokenizer.decode(output, self._shown_special_tokens(call.request.stop))

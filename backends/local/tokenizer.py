@@ -8,7 +8,6 @@ from copy import copy
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, lru_cache, partial
-from itertools import pairwise
 from typing import Any, Self
 
 from transformers import AutoTokenizer
@@ -261,7 +260,8 @@ class ChatTokenizer:
         text_ids, *continued_ids = self._encode_prompts([text, *continued_texts])
         kept_tokens = min(common_length(text_ids, ids) for ids in continued_ids)
         choice_ids = [ids[kept_tokens:] for ids in continued_ids]
-        _refuse_nested_choices(dict(zip(choices, choice_ids, strict=True)))
+        if not all(choice_ids):
+            raise RequestError("One of the choices has no tokens, since the tokenizer drops all of its text.")
         return _Continuations(text_ids, kept_tokens, choice_ids)
 
     def _encode_prompts(self, texts: Sequence[str]) -> list[list[int]]:
@@ -349,14 +349,3 @@ def _template_source(tokenizer: Any) -> str:
 def _check_not_empty(prompt: list[int]) -> None:
     if not prompt:
         raise RequestError("The prompt is empty, so there is nothing to continue.")
-
-
-def _refuse_nested_choices(choice_ids: dict[str, list[int]]) -> None:
-    """Refuse a choice that begins another. Its probability includes the other's, so the longer could never win."""
-    in_token_order = sorted(choice_ids.items(), key=lambda entry: entry[1])
-    for (short, short_ids), (long, long_ids) in pairwise(in_token_order):
-        if long_ids[: len(short_ids)] == short_ids:
-            raise UsageError(
-                f"The tokens of the choice {short!r} begin those of {long!r}, which could never be likelier; "
-                "reword one, or end each choice with a mark such as a full stop."
-            )

@@ -15,6 +15,7 @@ from ...engine.errors import ContextOverflowError
 from ...engine.reply import replace_reply
 from ...engine.threads import in_daemon_thread
 from ..local.backend import LocalBackend, embedding_reply
+from ..local.choice_tree import ChoiceTree
 from ..local.grammar import begun_json, require_enforceable
 from ..local.model_config import DTYPES, INT8, quantization_of
 from ..local.router import Router, total_capacity
@@ -212,7 +213,8 @@ class VllmBackend(LocalBackend):
         arguments = self.engine_args | self._shared_attention.engine_arguments()
         block_tokens = int(arguments.get("block_size") or default_block_tokens)
         recomputed_tokens = len(call.tokens) % block_tokens
-        return sum(recomputed_tokens + len(node) for node in nodes_to_request(call))
+        first, *others = nodes_to_request(ChoiceTree(call.choice_tokens))
+        return first.depth + sum(recomputed_tokens + node.depth for node in others)
 
     async def start(self) -> None:
         self._router = Router(self._rank_capacity, range(self.parallelism.data))
@@ -297,11 +299,12 @@ class VllmBackend(LocalBackend):
 
     async def _score(self, call: Call, rank: int) -> Reply:
         """Score a call's choices. Only as many calls run as fill the rank, so that each ends while it is cached."""
-        requests_per_call = 1 + len(nodes_to_request(call))
+        tree = ChoiceTree(call.choice_tokens)
+        requests_per_call = len(nodes_to_request(tree))
         calls_at_once = max(2, self._rank_capacity // requests_per_call)
         slots = self._scoring_slots.setdefault((rank, calls_at_once), asyncio.Semaphore(calls_at_once))
         async with slots:
-            return await ChoiceScorer(call, partial(self._engine.generate, rank=rank)).score()
+            return await ChoiceScorer(call, tree, partial(self._engine.generate, rank=rank)).score()
 
     def _overflow_error(self, call: Call) -> ContextOverflowError:
         error = ContextOverflowError(

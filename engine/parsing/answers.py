@@ -18,6 +18,8 @@ FILTERED = re.compile("armor|block|filter|guardrail|moderat|policy|prohibit|reci
 
 def with_answer_alone(reply: Reply, request: Request) -> Reply:
     """Return the reply with nothing but its answer as its `text`."""
+    if request.choices and reply.logprobs is not None:  # Its text is one of the choices, whatever that looks like.
+        return reply
     reply = strip_reasoning(reply)
     if reply.route and request.stop and is_stopped_in_reasoning(reply):
         reply = replace_reply(reply, error=USED_UP)

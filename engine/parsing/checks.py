@@ -16,7 +16,7 @@ from pydantic_core import from_json
 from ..backend import Backend
 from ..errors import ContextOverflowError
 from ..reply import Reply, replace_reply
-from ..request import EMBEDDINGS, Request
+from ..request import EMBEDDINGS, TOKENS, Request
 from .answers import FILTERED, LEAST_SENT_TOKENS, USED_UP, is_used_up, with_answer_alone
 from .estimates import fewest_tokens
 from .json_replies import check_json
@@ -51,7 +51,7 @@ def check_reply(reply: Reply, request: Request, backend: Backend) -> Reply:
         raise shortened_prompt_error(reply)
     if request.unsent:
         reply = _with_dropped(reply, request.unsent)
-    if request.endpoint != EMBEDDINGS:
+    if request.endpoint not in (EMBEDDINGS, TOKENS):
         reply = with_answer_alone(reply, request)
     if reply.error is not None:
         return reply

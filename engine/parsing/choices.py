@@ -63,7 +63,7 @@ def _logprobs_by_first_token(choices: Sequence[str], reply: Reply) -> list[float
     by_beginning: dict[str, float] = {}
     likeliest_first = sorted(reply.top_logprobs or (), key=lambda entry: -entry[1])
     for token, logprob in likeliest_first:
-        begun_choices = [choice for choice in choices if token and choice.startswith(token)]
+        begun_choices = [choice for choice in dict.fromkeys(choices) if token and choice.startswith(token)]
         if token in choices:
             by_whole_token.setdefault(token, logprob)
         elif len(begun_choices) == 1:

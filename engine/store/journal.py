@@ -40,6 +40,8 @@ class Kind(StrEnum):
 def _arrow_type(name: str, annotation: object) -> pa.DataType:
     if name == "logprobs":
         return pa.list_(pa.float64())
+    if name == "is_greedy":
+        return pa.list_(pa.bool_())
     if name == "top_logprobs":
         return pa.map_(pa.string(), pa.float64())
     if annotation == int | None:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from ..items.table import ItemTable
 from ..keys import KeyIndex
 from ..reply import normalized
-from ..request import EMBEDDINGS
+from ..request import EMBEDDINGS, TOKENS
 from ..solving import CONTEXT_LIMIT, PENDING, REPLIED, Record
 from ..streaming.tables import Cursor, chunked, write_parquet
 from ..study import Study
@@ -327,6 +327,8 @@ def _derived_columns(items: Sequence[ItemTable]) -> dict[str, pa.DataType]:
     if any(values_of("choices")):
         columns["probabilities"] = pa.list_(pa.float64())
         columns["logprobs"] = pa.list_(pa.float64())
+        if TOKENS in values_of("endpoint"):
+            columns["is_greedy"] = REPLY_TYPES["is_greedy"]
     schemas = set(values_of("json_schema"))
     if len(schemas) == 1 and None not in schemas:
         columns[PARSED] = arrow_type(json.loads(schemas.pop()))

@@ -25,8 +25,8 @@ async def surest(item, model):
 STUDY = Study("choices", surest)
 
 
-@pytest.mark.parametrize("choices", [[], ["a"], "ab", ["a", "a"], ["a", ""], [0, 1], ["a", "\ud800"]])
-def test_choices_are_two_or_more_different_texts(choices):
+@pytest.mark.parametrize("choices", [[], "ab", ["a", ""], [0, 1], ["a", "\ud800"]])
+def test_choices_are_one_or_more_texts(choices):
     with pytest.raises(ValueError, match=r"choices must be|surrogate"):
         Request("Which?", choices=choices)
 
@@ -87,9 +87,9 @@ async def test_scores_are_read_back_equal(tmp_path):
 
 async def test_the_longest_choice_is_the_output_allowance_in_plans_and_runs(tmp_path):
     items = items_of(["one two", "one two three"], choices=["yes", "not at all"], max_tokens=99)
-    backend = Scripted(max_model_len=5)
+    backend = Scripted(max_model_len=4)  # The last token of a choice takes no room.
     plan = await plan_of(tmp_path, STUDY, items, backend)
-    assert (plan.max_output_tokens, plan.context_needed, plan.overflow, plan.errors) == (3, 6, ["1"], {})
+    assert (plan.max_output_tokens, plan.context_needed, plan.overflow, plan.errors) == (3, 5, ["1"], {})
     rows = await run_study(tmp_path, STUDY, items, backend)
     assert [row["status"] for row in rows] == ["ok", "context_overflow"]
     assert "logprobs" not in rows[0]

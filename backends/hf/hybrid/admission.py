@@ -82,7 +82,7 @@ class HybridAdmission(Admission):
     def _start(self, sequence: Sequence) -> RunningSequence | None:
         needed_states = 1
         if sequence.tree:
-            needed_states += max(stack_levels(list(sequence.tree.branches)).values())
+            needed_states += max(stack_levels(sequence.tree.nodes).values())
 
         if needed_states >= self._pool.size:
             message = (

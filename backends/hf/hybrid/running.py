@@ -84,7 +84,7 @@ class HybridScoringSequence(HybridSequence, ScoringSequence):
     def _cuts(self) -> set[int]:
         cuts = super()._cuts()
         for index, (previous, node) in enumerate(pairwise(self.nodes), start=len(self.prompt)):
-            if node[:-1] != previous or self._level_of_node[node] != self._level_of_node[previous]:
+            if node.parent is not previous or self._level_of_node[node] != self._level_of_node[previous]:
                 cuts.add(index)
         return cuts
 
@@ -94,7 +94,8 @@ class HybridScoringSequence(HybridSequence, ScoringSequence):
 
         node = self.nodes[index - len(self.prompt) + 1]  # The root is the prompt's last token.
         state = self.states[self._level_of_node[node]]
-        parent_state = self.states[self._level_of_node[node[:-1]]]
+        assert node.parent is not None
+        parent_state = self.states[self._level_of_node[node.parent]]
         if state is parent_state:
             return state, None
         return state, parent_state
@@ -105,11 +106,11 @@ def stack_levels(nodes: list[Node]) -> dict[Node, int]:
 
     A node's last child uses its state up. Any other child works on a copy, one level further up the stack.
     """
-    last_child = {node[:-1]: node for node in nodes if node}
-    levels: dict[Node, int] = {(): 0}
+    last_child = {node.parent: node for node in nodes}
+    levels = {nodes[0]: 0}
     for node in nodes[1:]:
-        parent = node[:-1]
-        levels[node] = levels[parent]
-        if node != last_child[parent]:
+        assert node.parent is not None
+        levels[node] = levels[node.parent]
+        if node is not last_child[node.parent]:
             levels[node] += 1
     return levels

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...backend import Backend
+from ...backend import Backend, Tokenizer
 from ...calls import require_schema
 from ...errors import FanshotError, RequestError, UsageError, unknown
 from ...hosted.account import charges
@@ -181,6 +182,8 @@ class Inputs:
                 "--method probability generates nothing; leave out --thinking and the decoding options, "
                 "and use a model that can answer at once."
             )
+        if self._design.method == PROBABILITY and backend.native_tokenizer:
+            _require_separate_labels(backend.native_tokenizer, scorer)
         if self._design.method != "auto":
             return self._design.method
 
@@ -287,13 +290,26 @@ def _can_score(backend: Backend, scorer: Prompter) -> bool:
     tokenizer = backend.native_tokenizer
     if not tokenizer:
         return False
-    request = replace(scorer, examples=scorer.examples[:1]).request("a")
     try:
-        tokenizer.choice_tokens(request.messages, request.choices or ())
+        _require_separate_labels(tokenizer, scorer)
     except FanshotError as error:
         log.info("The labels are generated, since they cannot be scored. %s", error)
         return False
     return True
+
+
+def _require_separate_labels(tokenizer: Tokenizer, scorer: Prompter) -> None:
+    """Refuse a label that begins another. Its probability includes the other's, so the longer could never win."""
+    request = replace(scorer, examples=scorer.examples[:1]).request("a")
+    choices = request.choices or ()
+    _, choice_ids = tokenizer.choice_tokens(request.messages, choices)
+    in_token_order = sorted(zip(choice_ids, choices, strict=True))
+    for (short_ids, short), (long_ids, long) in pairwise(in_token_order):
+        if long_ids[: len(short_ids)] == short_ids:
+            raise UsageError(
+                f"The tokens of the choice {short!r} begin those of {long!r}, which could never be likelier; "
+                "reword one, or end each choice with a mark such as a full stop."
+            )
 
 
 def _can_constrain(backend: Backend, labels: Sequence[str]) -> bool:

@@ -132,7 +132,6 @@ def test_choices_are_tokenized_once_for_all_prompts_that_end_alike(smol, monkeyp
 @pytest.mark.parametrize(
     ("template", "thinking", "choices", "cause"),
     [
-        ("Say:\n", False, ["10", "2", "1"], "'1' begin those of '10'"),
         ("Say:\n<think>\n", False, ["0", "1"], "begins each reply with reasoning"),
         ("Say:\n{{ enable_thinking }}\n", True, ["0", "1"], "leave --thinking out"),
     ],
