@@ -13,10 +13,9 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from fanshot import load, run_prompts
+from fanshot import Request, load, run_prompts
 
 MODEL = "HuggingFaceTB/SmolLM2-360M"
-LETTERS = [" A", " B", " C", " D"]
 WINDOW_TOKENS = 1024
 WINDOWS = 8
 
@@ -26,17 +25,26 @@ def read(path):
 
 
 def question_text(row):
-    options = [f"{letter.strip()}. {choice}" for letter, choice in zip(LETTERS, row["choices"], strict=True)]
-    return "\n".join([row["question"], *options, "Answer:"])
+    return f"Question: {row['question']}\nAnswer:"
 
 
-def prompt_of(row, examples):
-    """Return a question after the five examples of its subject."""
-    parts = [f"Questions about {row['subject'].replace('_', ' ')}, with their answers."]
+def request_of(row, examples):
+    """Return a question after the five examples of its subject.
+
+    The answers' texts are scored, since so small a model picks among their letters no better than chance.
+    """
+    parts = []
     for example in examples:
         if example["subject"] == row["subject"]:
-            parts.append(question_text(example) + LETTERS[example["answer"]])
-    return "\n\n".join([*parts, question_text(row)])
+            parts.append(f"{question_text(example)} {example['choices'][example['answer']]}")
+    prompt = "\n\n".join([*parts, question_text(row)])
+    return Request(prompt, choices=[f" {choice}" for choice in row["choices"]])
+
+
+def likeliest(logprobs, choices):
+    """Return the number of the choice with the highest log-probability for each of its characters."""
+    scores = [logprob / len(choice) for logprob, choice in zip(logprobs, choices, strict=True)]
+    return scores.index(max(scores))
 
 
 @torch.no_grad()
@@ -55,14 +63,14 @@ def perplexity(backend, tests):
 def main(folder):
     examples = read(folder / "dev.jsonl")
     tests = read(folder / "test.jsonl")
-    prompts = [prompt_of(row, examples) for row in tests]
+    requests = [request_of(row, examples) for row in tests]
 
     answers = {}
     for dtype in ("float32", "int8"):
         backend = load(f"hf:{MODEL}", dtype=dtype, raw=True)
         with TemporaryDirectory() as out:
-            table = run_prompts(backend, prompts, out=out, choices=LETTERS, progress=False)
-        answers[dtype] = [LETTERS.index(text) for text in table["text"].to_pylist()]
+            table = run_prompts(backend, requests, out=out, progress=False)
+        answers[dtype] = list(map(likeliest, table["logprobs"].to_pylist(), [row["choices"] for row in tests]))
         accuracy = mean(answer == row["answer"] for answer, row in zip(answers[dtype], tests, strict=True))
         print(f"{dtype}: {accuracy:.1%} of {len(tests)} right, perplexity {perplexity(backend, tests):.3f}", flush=True)
 
