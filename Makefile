@@ -6,7 +6,7 @@ SOURCES := backends benchmarks cli engine
 # uv does not read pip's settings, and this one may point at a CPU build of torch.
 FIND_LINKS = $(or $(PIP_FIND_LINKS),$(shell $(BIN)/pip config get global.find-links 2>/dev/null))
 
-.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm install-vllm-newest test-vllm-newest vllm-host bills bench bench-all gpu-kit gpu-check labels int8-accuracy scale endurance
+.PHONY: install demo lint format test test-exhaustive test-ray test-slow test-vllm install-vllm-newest test-vllm-newest vllm-host bills bench bench-lm-eval bench-all gpu-kit gpu-check labels int8-accuracy scale endurance
 
 install: .venv/installed
 
@@ -88,12 +88,18 @@ WITH_VLLM = --vllm $(VLLM)/bin/python --engine-arg max_num_batched_tokens=1024 \
 WITH_OPENVINO = --openvino $(OPENVINO)/bin/python
 WITH_LLAMA_CPP = $(addprefix --llama-cpp=,$(shell command -v llama-server))
 
-bench: $(VLLM)/installed $(OPENVINO)/installed
+bench: $(VLLM)/installed $(OPENVINO)/installed $(if $(MMLU),bench-lm-eval)
 	$(BENCH) --part host --encoding one-many-5 --tests 100
 	$(BENCH) --dtype $(DTYPE) --tests 24 $(WITH_OPENVINO) $(WITH_LLAMA_CPP) $(WITH_VLLM)
 	$(BENCH) --dtype $(DTYPE) --tests 48 --max-tokens 64 $(WITH_OPENVINO)
 	$(BENCH) --dtype int8 --shape Qwen2.5-1.5B --layers 14 --shots 30 --tests 8 $(WITH_OPENVINO)
 	$(BENCH) --dtype $(DTYPE) --part vllm --tests 48 --max-tokens 64 $(WITH_VLLM) --engine-arg enforce_eager
+
+TIME_LM_EVAL = OMP_NUM_THREADS=$(THREADS) VLLM_CPU_OMP_THREADS_BIND=nobind $(1)/python tests/support/lm_eval_speed.py $(MMLU) $(GSM8K)
+
+bench-lm-eval: $(VLLM)/installed
+	$(call TIME_LM_EVAL,$(BIN))
+	$(call TIME_LM_EVAL,$(VLLM)/bin) --peer vllm
 
 # vLLM is a yardstick only if `make test-vllm` or `make bench` has installed it.
 bench-all: install

@@ -29,6 +29,7 @@ from .commands import (
     study_command_options,
 )
 from .execute import ExitCode
+from .lm_eval import LM_EVAL_OPTIONS, lm_eval
 from .overview import empty_app
 from .signals import exit_after_signal, handle_signals
 from .sweep import SWEEP_OPTIONS, sweep
@@ -42,6 +43,7 @@ _STUDIES_LISTED_FIRST = ("run", "classify")
 def make_app(first_word: str | None = None) -> typer.Typer:
     """Return the application. Importing a study takes time, so if the first word is a command, others are left out."""
     app = empty_app()
+    add_command(app, "lm-eval", lm_eval, LM_EVAL_OPTIONS, lm_eval.__doc__)
     add_command(app, "sweep", sweep, SWEEP_OPTIONS, sweep.__doc__)
     add_command(app, "resume", resume, RESUME_OPTIONS, resume.__doc__)
     for function in (status, export, report):

@@ -16,6 +16,7 @@ _SUMMARIES = {
     "codes": "Let people code the explanations of a blm run.",
     "download": "Download the published FLaRe data into your cache, and print its folder.",
     "audit": "Check a data folder's labels against the exact checkers.",
+    "lm-eval": "Run any of lm-eval's tasks, computing their shared examples once.",
     "sweep": "Run several studies on several models from one file.",
     "resume": "Carry on with a run, collecting its batches and asking only what it has not stored.",
     "status": "Show how far a run has come, also while it is running.",

@@ -127,13 +127,13 @@ class Sampler:
                 branches.append((row, token))
         rows, tokens = to_device(np.array(branches).T.copy(), logits.device)
 
-        lse_pieces = []
-        greedy_pieces = []
+        highest, greedy_tokens = logits.max(dim=-1)  # Both are (nodes,).
+        pieces = []
         for piece in logits.split(_rows_at_once(logits)):
-            lse_pieces.append(piece.float().logsumexp(dim=-1))
-            greedy_pieces.append(piece.max(dim=-1).indices)
-        logprobs = logits[rows, tokens] - torch.cat(lse_pieces)[rows]
-        return torch.cat([logprobs, torch.cat(greedy_pieces).float()])
+            pieces.append(piece.log_softmax(dim=-1, dtype=torch.float32).amax(dim=-1))
+        highest_logprobs = torch.cat(pieces)
+        logprobs = logits[rows, tokens].float() - highest[rows] + highest_logprobs[rows]
+        return torch.cat([logprobs, greedy_tokens.float()])
 
     def record(self, nodes: list[tuple[Sequence, Node]], scores: list[float]) -> None:
         """Store what `branch_logprobs` gave, and end the sequences whose tries are complete."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..backend import Backend
 from ..events import ItemDone
 from ..loading.turns import require_free, turn_for_blocking_call
+from ..runner import Progress
 from ..solving import REPLIED, Record
 from ..spec import Job, RunSpec
 from ..store.results import FinishedRows
@@ -31,7 +32,10 @@ class FinishedItem:
 
 
 def carry_out(
-    command: Command, on_item: Callable[[FinishedItem], None] | None = None, stop: threading.Event | None = None
+    command: Command,
+    on_item: Callable[[FinishedItem], None] | None = None,
+    stop: threading.Event | None = None,
+    progress: Progress | None = None,
 ) -> pa.Table | dict[str, Any]:
     """Run a command and return its results, or return its plan. Other threads' calls with the same models go first.
 
@@ -39,6 +43,7 @@ def carry_out(
         command: What the program asks for.
         on_item: Is told of each item as it finishes, on the run's own thread.
         stop: Setting this event stops the run, as Ctrl-C does.
+        progress: Where the jobs' events go, in place of a progress bar.
     """
 
     def tell(job: Job, done: ItemDone) -> None:
@@ -50,7 +55,7 @@ def carry_out(
         [run] = make_specs([command])
         if command.dry_run:
             return plan_as_json(run)
-        results = execute(run, keep=backends, on_item=tell if on_item else None, stop=stop)
+        results = execute(run, keep=backends, on_item=tell if on_item else None, stop=stop, progress=progress)
 
     if run.options.output:
         Run(run.folder.path).write_output(run.options.output)

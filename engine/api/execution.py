@@ -14,7 +14,7 @@ from ..backend import Backend
 from ..engine import Engine
 from ..events import Event, ItemDone, Listener, ignore, progress_bar
 from ..report.groups import counts
-from ..runner import Runner
+from ..runner import Progress, Runner
 from ..spec import Job, RunSpec
 from ..threads import LoopThread, run_to_end
 from ..wording import counted, printable
@@ -37,6 +37,7 @@ def execute(
     keep: Sequence[Backend] = (),
     on_item: ItemListener | None = None,
     stop: threading.Event | None = None,
+    progress: Progress | None = None,
 ) -> pa.Table:
     """Carry out a run, and return its results.
 
@@ -45,6 +46,7 @@ def execute(
         keep: The program's own backends. If the run ends well, the last of them to load weights stays loaded.
         on_item: Is told of each item as it finishes, and first of those that were finished before.
         stop: Setting this event stops the run, as Ctrl-C does.
+        progress: Where the jobs' events go, in place of a progress bar.
 
     Raises:
         KeyboardInterrupt: The run was stopped. What had finished is kept.
@@ -53,7 +55,12 @@ def execute(
     jobs = iter(run.jobs)
 
     def listener_for_next_job(_: RunSpec) -> Listener:
-        return _listener(next(jobs), run.options.progress, on_item)
+        show: Listener = ignore
+        if progress:
+            show = progress(run)
+        elif run.options.progress:
+            show = progress_bar()
+        return _listener(next(jobs), show, on_item)
 
     kept = kept_weights.take(keep)
     if kept:
@@ -78,10 +85,7 @@ def execute(
     return results
 
 
-def _listener(job: Job, shows_progress: bool, on_item: ItemListener | None) -> Listener:
-    show: Listener = ignore
-    if shows_progress:
-        show = progress_bar()
+def _listener(job: Job, show: Listener, on_item: ItemListener | None) -> Listener:
     if on_item is None:
         return show
 
