@@ -41,6 +41,7 @@ def workload(folder):
 
 def time_run(backend, prompts, choices):
     """Return the seconds that it takes to score the choices after every prompt."""
+    backend.unload()  # That empties the KV cache. The weights are only lent, and stay.
     with TemporaryDirectory() as out:
         start = time.perf_counter()
         run_prompts(backend, prompts, out=out, choices=choices, progress=False)
