@@ -33,6 +33,9 @@ r"""What TOML makes of \boxed, \frac, \rho, \times and \neq between double quote
 
 def check_backslashes(key: str, value: Any) -> None:
     """Raise UsageError for a sweep file's text in which TOML has read a command or a pattern as an escape."""
+    if isinstance(value, list) and key == "template":
+        for template in value:
+            check_backslashes(key, template)
     if isinstance(value, str) and _EATEN_BACKSLASH.search(value):
         raise UsageError(f"between double quotes, TOML reads a backslash in {key} as an escape; use single quotes.")
 

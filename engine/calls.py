@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .backend import Backend, Call
 from .errors import ContextOverflowError, FailedError, RequestError, UsageError, describe
+from .message import Message
 from .request import EMBEDDINGS, Request
 from .schemas import validator
 
@@ -91,6 +92,16 @@ def vet(backend: Backend, request: Request) -> None:
         except UsageError as error:
             raise RequestError(str(error)) from None
     backend.vet(request)
+
+
+def takes_turns(backend: Backend) -> bool:
+    """Return whether the model takes a conversation, which one with no chat template does not."""
+    try:
+        if backend.tokenizer:
+            backend.tokenizer.prompt_tokens([Message(role, "a") for role in ("user", "assistant", "user")])
+    except RequestError:
+        return False
+    return True
 
 
 def require_chosen_tool(request: Request) -> None:

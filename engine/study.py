@@ -23,6 +23,8 @@ SUPPORTING = "\0supporting"
 
 Its value is the study's own. `classify` keeps a held-out example's true label there.
 """
+SETUP = "\0setup"
+"""The entry which tells apart the items of one input row that a grid asks in several ways. They share their id."""
 _CUT_OFF = "The reply reached the study's limit before it gave an answer."
 
 

@@ -228,8 +228,18 @@ class ChatTokenizer:
             ending_start = len(prompt) - len(continuations.text_ids)
 
         kept_prompt = prompt[: ending_start + continuations.kept_tokens]
+        if not kept_prompt:
+            kept_prompt = self._empty_context
         _check_not_empty(kept_prompt)
         return kept_prompt, continuations.choice_ids
+
+    @property
+    def _empty_context(self) -> list[int]:
+        """The token after which a text with no prompt is scored. Models saw it between the documents of their data."""
+        for token in (self.native.bos_token_id, self.eos_id):
+            if token is not None:
+                return [token]
+        return []
 
     def _cannot_score_error(self) -> UsageError:
         if self._thinking:

@@ -22,9 +22,9 @@ from ..store.results import OWN_COLUMNS
 from ..study import ONE_REPLY, UNASKABLE, Item, Study
 from ..tables.cells import is_blank
 from ..tables.frames import Frame
+from ..tasks.prompts.options import PromptOptions
 from ..tasks.prompts.reordering import better_ending
 from ..tasks.prompts.row import read_listed_messages
-from ..tasks.prompts.task import PromptOptions
 from ..tasks.task import Command, Dataset, JobInputs, Task, find_task
 from ..wrapped_backend import as_backend
 
@@ -32,10 +32,8 @@ OneOrMoreModels = Backend | Sequence[Backend]
 Prompt = str | Iterable[Message | Mapping[str, Any]] | Request
 FolderName = str | os.PathLike[str]
 
-_TABLE_OPTIONS = PromptOptions.declared().keys() - {"json_schema", "endpoint"}
+_TABLE_OPTIONS = PromptOptions.declared().keys() - {"json_schema", "endpoint", "choices"}
 """The options of `fanshot run` that `Request` lacks. With any of them, a list of prompts is read as a table."""
-_LIST_SETTINGS = ("choices", "sample")
-"""The keywords of `Request` that a table's rows cannot have."""
 
 
 def named_study_command(model: OneOrMoreModels, name: str, out: FolderName, keywords: Mapping[str, Any]) -> Command:
@@ -80,12 +78,11 @@ def own_study_command(
 def table_command(model: OneOrMoreModels, table: Any, out: FolderName, keywords: Mapping[str, Any]) -> Command:
     """Return the command for a table of prompts. The keywords are `fanshot run`'s and the run's."""
     table_keywords = dict(keywords)
-    for setting in _LIST_SETTINGS:
-        if table_keywords.pop(setting, None) is not None:
-            raise UsageError(
-                f"`{setting}` does not go with a table, or with an option such as `system`, `template` or `gold`; "
-                "give a list in which each prompt is its whole text, or a list of messages."
-            )
+    if table_keywords.pop("sample", None) is not None:
+        raise UsageError(
+            "`sample` does not go with a table, or with an option such as `system`, `template` or `gold`; "
+            "give a list in which each prompt is its whole text, or a list of messages."
+        )
     return named_study_command(model, ONE_REPLY.name, out, {**table_keywords, "file": table})
 
 
@@ -98,7 +95,8 @@ def listed_prompts_command(
     if isinstance(prompts, pa.Array | pa.ChunkedArray):
         prompts = prompts.to_pylist()
 
-    if keywords.keys() & _TABLE_OPTIONS:
+    names_a_column = isinstance(keywords.get("choices"), str)
+    if keywords.keys() & _TABLE_OPTIONS or names_a_column:
         table = Frame.of([_as_row(prompt) for prompt in prompts], "prompts")
         return table_command(model, table, out, keywords)
 
@@ -145,7 +143,14 @@ def _dataset_of(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Datas
         raise UsageError(f"No prompt can be asked. {items[0].data[UNASKABLE]}")
 
     table = ItemTable.build(lambda: items)
-    return Dataset(lambda backend: JobInputs(separate_default_draws(backend, table), {}), reordering=better_ending)
+    config = {}
+    if "json_schema" in settings:  # The summary then gives the mean of each of its numbers.
+        config["json_schema"] = settings["json_schema"]
+
+    def inputs_for(backend: Backend) -> JobInputs:
+        return JobInputs(separate_default_draws(backend, table), {})
+
+    return Dataset(inputs_for, config, reordering=better_ending)
 
 
 def _as_items(prompts: Iterable[Prompt], settings: Mapping[str, Any]) -> Iterator[Item]:

@@ -17,7 +17,7 @@ from ..store.paths import local_path
 from ..study import Item, Study
 from ..tables.frames import Frame, is_frame
 from ..tasks.classify.options import ClassifyKeywords
-from ..tasks.prompts.task import PromptKeywords
+from ..tasks.prompts.options import PromptKeywords
 from ..tasks.task import Command
 from ..threads import in_daemon_thread
 from .arguments import (
@@ -53,9 +53,8 @@ Prompts: TypeAlias = Iterable[Prompt] | Iterable[Mapping[str, Any]] | TableLike
 
 
 class RunPromptsKeywords(RunKeywords, SamplingKeywords, PromptKeywords, total=False):
-    """The keywords of `run_prompts`. `choices` and `sample` need a list, and no option such as `system`."""
+    """The keywords of `run_prompts`. `sample` needs a list of prompts, and no option such as `system`."""
 
-    choices: Iterable[str] | None
     sample: int | None
 
 

@@ -105,7 +105,8 @@ class Run:
             return {"replies": journal.count(Kind.REPLY), **summarize_bill(self._folder, manifest, journal, None)}
 
         task, manifest = self.recorded()
-        summary = summarize(self._folder, manifest, self._rows(journal), journal, task.summary)
+        rows = self._rows(journal)
+        summary = summarize(self._folder, manifest, rows, journal, task.summary, with_text=task.summary_reads_text)
         summary["notes"] = list(task.study.notes(manifest.config))
         return summary
 

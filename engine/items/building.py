@@ -11,7 +11,7 @@ from ..errors import UsageError
 from ..keys import digest
 from ..message import Span
 from ..request import Request
-from ..study import Item
+from ..study import SETUP, Item
 from .prefixes import PrefixFinder
 from .spans import SpanList, span_digest
 
@@ -67,7 +67,7 @@ class _RowBuilder:
         self._prefix_rows: dict[tuple[int | None, bytes], int] = {}
         """The row of each prefix, by the row that it continues and the digest of its text."""
         self._ids_by_sample: dict[tuple[int | None, str], set[str]] = {}
-        """The ids seen so far. They are kept by sample number, because the samples of one prompt share their id."""
+        """The ids seen so far. They are kept by sample and set-up, because the items of one row share their id."""
         self._settings_codes: dict[str, int] = {}
         self._data_codes: dict[str, int] = {}
         self._unpacked_rows: list[tuple[Any, ...]] = []
@@ -100,7 +100,7 @@ class _RowBuilder:
         return pa.table(columns, INDEX_SCHEMA), self._spans
 
     def _claim_id(self, item: Item, request: Request) -> None:
-        sample = (request.sample, repr(item.data.get("sample")))
+        sample = (request.sample, repr((item.data.get("sample"), item.data.get(SETUP))))
         ids = self._ids_by_sample.setdefault(sample, set())
         if item.id in ids:
             raise UsageError(f"Two items have the id {item.id!r}; give each its own.")

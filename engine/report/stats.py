@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +51,20 @@ def bootstrap(values: Sequence[float]) -> tuple[float, float]:
     means = resampled_counts @ distinct_values / len(values)
     low, high = np.quantile(means, [0.025, 0.975])
     return float(low), float(high)
+
+
+def ratio_interval(totals: NDArray[Any], sizes: NDArray[Any]) -> tuple[float, float]:
+    """Return the 95% interval of `sum(totals) / sum(sizes)` over two or more independent units, by the delta method.
+
+    Where every size is 1, it is Student's interval of the mean.
+    """
+    from scipy.special import stdtrit
+
+    ratio = totals.sum() / sizes.sum()
+    residuals = totals - ratio * sizes
+    standard_error = residuals.std(ddof=1) / math.sqrt(len(totals)) / sizes.mean()
+    half_width = stdtrit(len(totals) - 1, 0.975) * standard_error
+    return float(ratio - half_width), float(ratio + half_width)
 
 
 # The paired test

@@ -36,6 +36,8 @@ def summarize(
     rows: Iterable[pa.RecordBatch],
     journal: Journal,
     task_summary: Callable[[pa.Table, Manifest], dict[str, Any]] | None,
+    *,
+    with_text: bool = False,
 ) -> dict[str, Any]:
     """Return a run's status.
 
@@ -45,9 +47,12 @@ def summarize(
         rows: Its results.
         journal: Its journal, from which the bill is read.
         task_summary: The task's own summary, if it has one. What it returns is added to the status.
+        with_text: Whether that summary reads the replies' text.
     """
     # Dropping the large columns batch by batch keeps a large run out of memory.
-    unused_columns = ["key", "text"]
+    unused_columns = ["key"]
+    if not with_text:
+        unused_columns.append("text")
     if task_summary is None:
         unused_columns.append("id")
     table = pa.Table.from_batches(batch.drop_columns([*unused_columns, *bulky_columns(batch.schema)]) for batch in rows)

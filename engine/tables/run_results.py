@@ -11,7 +11,7 @@ from .template import Template
 
 _ANSWER_COLUMNS = {
     "text", "reasoning", "tool_calls", PARSED, EMBEDDING, "predicted", "model_predicted", "correct", "confidence",
-    "probability", "probabilities", "logprobs", "chosen", "stated_rule",
+    "probability", "probabilities", "logprobs", "chosen", "stated_rule", "predicted_normalized", "correct_normalized",
 }  # fmt: skip
 """The columns of a run's results that hold a model's answer, or what a study made of it."""
 RUN_COLUMNS = {

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from ..wording import listed
+from ..wording import counted, listed
 from .cells import is_blank, text_of
 from .files import InputFile
-from .records import normalize_name
+from .lists import list_in
+from .records import field_at, normalize_name
 
 _BRACES = re.compile(r'(\{\{|\}\}|\{[^{}"\n]*\}|[{}])')
 """Matches a doubled brace, a name in braces, or a stray brace."""
+_LIST_ENTRY = re.compile(r"(?P<column>.+?)\s*\[\s*(?P<index>-?[0-9]{1,9})\s*\](?:\.(?P<field>[^\[\]]+))?")
+"""Matches a name that reaches into a list, such as `choices[0]` or `turns[-1].text`."""
 _MAX_FILE_NAME_CHARS = 255
 _COLONS = (":", "\uff1a")
 _SENTENCE_END = r"""(?:[.!?]["'”)]*(?:\s|\Z)|[\u3002\uff01\uff1f])"""
@@ -35,6 +38,7 @@ _LABEL = re.compile(
 """The text that introduces a cell: labels, headings, tags or fences just above it, and the short start of its line."""
 _UP_TO_LAST_SENTENCE_END = re.compile(rf".*{_SENTENCE_END}\s*", re.DOTALL)
 _MAX_LABEL_CHARS = 200
+_ABSENT = object()
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,31 @@ class Template:
     @cached_property
     def columns(self) -> list[str]:
         """The key of the column from which each name takes, such as `parsed` for `{parsed.product}`."""
-        return [key.partition(".")[0] for key in self.keys]
+        return [normalize_name(name).partition(".")[0] for name in self.needed_columns]
+
+    @cached_property
+    def needed_columns(self) -> list[str]:
+        """The name of the column or the field that each name needs, such as `choices` for `{choices[0]}`."""
+        return list(map(_without_index, self.names))
+
+    @property
+    def opening(self) -> str:
+        """The fixed text with which every prompt begins."""
+        return self._texts[0]
+
+    def shows(self, column: str) -> bool:
+        """Return whether the prompt shows this column, or an entry of its list."""
+        return normalize_name(column) in map(normalize_name, self.needed_columns)
+
+    def cells_of(self, cells: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a row's value for each of the `keys`. Raise ValueError if it lacks one."""
+        values = {}
+        for name, key in zip(self.names, self.keys, strict=True):
+            if key in cells:
+                values[key] = cells[key]
+            else:
+                values[key] = _list_entry(name, cells)
+        return values
 
     @property
     def source(self) -> str:
@@ -116,11 +144,8 @@ class Template:
         Raises:
             ValueError: The row lacks one of the columns, all its cells in them are empty, or one is unreadable.
         """
-        try:
-            values = [cells[key] for key in self.keys]
-        except KeyError as error:
-            missing_name = self.names[self.keys.index(error.args[0])]
-            raise ValueError(f"it has no {missing_name!r}") from None
+        own_cells = self.cells_of(cells)
+        values = [own_cells[key] for key in self.keys]
         if values and all(map(is_blank, values)):
             raise self._empty_row_error()
 
@@ -175,6 +200,34 @@ class Template:
                 if next_index != end:
                     texts[-1] += "\n\n"
         return cls(texts, names)
+
+
+def _without_index(name: str) -> str:
+    entry = _LIST_ENTRY.fullmatch(name)
+    if entry is None:
+        return name
+    return _without_index(entry["column"])
+
+
+def _list_entry(name: str, cells: Mapping[str, Any]) -> Any:
+    """Return the value that a name such as `choices[0]` stands for, or raise ValueError if the row has none."""
+    if normalize_name(name) in cells:
+        return cells[normalize_name(name)]
+    entry = _LIST_ENTRY.fullmatch(name)
+    if entry is None:
+        raise ValueError(f"it has no {name!r}")
+
+    entries = list_in(_list_entry(entry["column"], cells), entry["column"])
+    index = int(entry["index"])
+    if not -len(entries) <= index < len(entries):
+        raise ValueError(f"it has no {name!r}, since the list has {counted(len(entries), 'entry', 'entries')}")
+    if entry["field"] is None:
+        return entries[index]
+
+    value = field_at(entries[index], entry["field"].split("."), default=_ABSENT)
+    if value is _ABSENT:
+        raise ValueError(f"it has no {name!r}")
+    return value
 
 
 def _closing_at_start(text: str) -> str:

@@ -123,6 +123,8 @@ class Task:
     needs_model: bool = True
     commands: Sequence[Callable[..., "Iterable[Line]"]] = ()
     """Further commands. Each has its function's name, and the function yields what is to be printed."""
+    summary_reads_text: bool = False
+    """Whether `summary` is given the column `text` after all."""
 
     @cached_property
     def options(self) -> Mapping[str, Option]:

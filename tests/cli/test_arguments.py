@@ -74,7 +74,7 @@ def test_text_that_is_no_name_is_sent(asked, text):
 @pytest.mark.parametrize(
     "arguments",
     [
-        (*RUN, "--template", "A {text}", "--template=B {text}"),
+        (*RUN, "--system", "A {text}", "--system=B {text}"),
         (*RUN, "--budget", "1", "--budget", "100"),
         (*RUN, "-o", "a.csv", "--output", "b.csv"),
         (*RUN, "--off-peak", "--any-hour"),

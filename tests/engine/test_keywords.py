@@ -19,7 +19,7 @@ from fanshot.engine.api.run import ResumeKeywords
 from fanshot.engine.loading.registry import model_options
 from fanshot.engine.options import RunKeywords, RunOptions
 from fanshot.engine.tasks.classify.options import ClassifyKeywords, ClassifyOptions
-from fanshot.engine.tasks.prompts.task import PromptKeywords, PromptOptions
+from fanshot.engine.tasks.prompts.options import PromptKeywords, PromptOptions
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = """\

@@ -110,7 +110,7 @@ def test_a_warning_counts_the_rows_with_no_answer(tmp_path, caplog):
     assert warnings == ["No answer in 2 of 3 rows: 2 error. The first reason: ValueError: asked to fail"] * 2
 
 
-@pytest.mark.parametrize("setting", [{"choices": ["Yes", "No"]}, {"sample": 1}])
+@pytest.mark.parametrize("setting", [{"sample": 1}])
 @pytest.mark.parametrize(("prompts", "options"), [(["a"], {"system": "Be brief."}), (pa.table({"prompt": ["a"]}), {})])
 def test_a_setting_that_needs_a_plain_list_says_so(tmp_path, prompts, options, setting):
     with pytest.raises(UsageError, match="does not go with a table, or with an option such as `system`"):

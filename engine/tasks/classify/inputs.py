@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 
 from ...backend import Backend, Tokenizer
-from ...calls import require_schema
-from ...errors import FanshotError, RequestError, UsageError, unknown
+from ...calls import require_schema, takes_turns
+from ...errors import FanshotError, UsageError, unknown
 from ...hosted.account import charges
 from ...items.table import ItemTable
-from ...message import Message
 from ...store.formats import migrations
 from ...store.manifest import JobRecord
 from ...study import DEFAULT_LIMIT
 from ...tables import Source
 from ...tables.carrying import carried_columns
-from ...tables.records import InputTable, MissingColumnError, normalize_name
+from ...tables.records import InputTable, MissingColumnError
 from ...tables.template import Template
 from ..sources import open_source
 from ..task import JobInputs
@@ -100,7 +99,7 @@ class Inputs:
         self._recorded = recorded
         self._skips_outsized = all(job.draws.get("skips_outsized") for job in recorded)
 
-        text_columns = design.template.names
+        text_columns = design.template.needed_columns
         labelled_columns = [*text_columns, design.label_column]
         with _naming_options():
             table = self._open(examples, labelled_columns)
@@ -167,7 +166,7 @@ class Inputs:
             labels=self._labels,
             examples=self._shown,
             method=PROBABILITY,
-            is_chat=_takes_turns(backend),
+            is_chat=takes_turns(backend),
             settings=self._design.settings,
             is_reasoning=backend.reasons,
         )
@@ -258,7 +257,7 @@ class Inputs:
 def _check_design(design: Design) -> None:
     if design.method not in ("auto", *METHODS):
         raise unknown("method", design.method, ["auto", *METHODS])
-    if normalize_name(design.label_column) in design.template.keys:
+    if design.template.shows(design.label_column):
         raise UsageError(f"The text would show each row its own label; leave {design.label_column!r} out of it.")
 
 
@@ -270,16 +269,6 @@ def _sorted_labels(examples: Sequence[Example]) -> tuple[str, ...]:
 def _is_plain(draws: Mapping[str, Any]) -> bool:
     """Say whether a recorded job's defaults are no nearest examples, no schema and no blend."""
     return bool(draws.get("plain", True))
-
-
-def _takes_turns(backend: Backend) -> bool:
-    """Say whether the model takes a conversation, which one with no chat template does not."""
-    try:
-        if backend.tokenizer:
-            backend.tokenizer.prompt_tokens([Message(role, "a") for role in ("user", "assistant", "user")])
-    except RequestError:
-        return False
-    return True
 
 
 def _can_score(backend: Backend, scorer: Prompter) -> bool:

@@ -1,106 +1,39 @@
-"""The task of `fanshot run`: its options, and the table of prompts that they describe."""
+"""The task of `fanshot run`: from its options to the table of prompts that they describe."""
 
-import os
-import re
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Annotated, Any, TypedDict
-
-from pydantic import BeforeValidator, Field
+from functools import cache
+from typing import Annotated, Any
 
 from ...backend import Backend
+from ...calls import takes_turns
 from ...errors import UsageError, unknown
 from ...items.draws import separate_default_draws
 from ...items.sample import Reordering
 from ...items.table import ItemTable
-from ...options import Flag, Options
+from ...local import model_class
+from ...options import Flag
 from ...request import ENDPOINTS
 from ...sampling import SETTINGS
-from ...schemas import canonical_schema
 from ...study import ONE_REPLY
 from ...tables import Source, recorded_name
 from ...tables.files import InputFile
 from ...tables.records import normalize_name
 from ...tables.template import Template
-from ..options import Encoding, IncludeHidden, Limit, json_as_text, takes_a_table
+from ..options import takes_a_table
 from ..task import Command, Dataset, JobInputs, Task
 from ..text_options import text_or_file
 from ..unchanged import cached_dataset
-from .accuracy import scored_page, summary, summary_lines
+from .benchmark import measures
+from .benchmark.choices import Choices
+from .benchmark.design import Benchmark
+from .benchmark.means import numeric_fields
+from .options import PromptOptions
 from .reordering import better_ending, better_template
 from .row import SharedPart, read_schema
-from .scoring import SCORED, Scoring
+from .scoring import Scoring
+from .system_prompt import names_in
 from .table import PromptTable
-
-_INLINE_REGEX_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
-
-
-def _schema_as_text(value: Any) -> Any:
-    """Return a pydantic model or a dict as the JSON that --json-schema takes."""
-    match value:
-        case type() | {"schema": type()}:
-            return canonical_schema(value)
-        case dict():
-            return json_as_text(value)
-    return value
-
-
-def _pattern_as_text(value: Any) -> Any:
-    """Return a compiled pattern as the text that --extract takes, with its flags written into it."""
-    if not isinstance(value, re.Pattern):
-        return value
-    letters = "".join(letter for letter, flag in _INLINE_REGEX_FLAGS.items() if value.flags & flag)
-    if letters:
-        return f"(?{letters}){value.pattern}"
-    return value.pattern
-
-
-class PromptOptions(Options):
-    """How the rows of a table become requests, and how the replies are scored."""
-
-    template: Annotated[
-        str | None, Flag("The prompt, with {column} for each row's cells; or a file that holds it.", "TEXT")
-    ] = None
-    system: Annotated[str | None, Flag("A system message for every row; or a file that holds it.", "TEXT")] = None
-    prefix_file: Annotated[Path | None, Flag("A file whose text begins every prompt.", "FILE")] = None
-    samples: Annotated[
-        int,
-        Field(ge=1, le=100_000),
-        Flag("The number of replies to each row. Several are drawn at temperature 1 unless you give one.", "N"),
-    ] = 1
-    json_schema: Annotated[
-        str | None,
-        BeforeValidator(_schema_as_text),
-        Flag("A JSON Schema that replies must follow: a file, or the JSON itself.", "FILE"),
-    ] = None
-    endpoint: Annotated[str | None, Flag("embeddings, or completions for text with no chat template.", "NAME")] = None
-    encoding: Encoding = None
-    include_hidden: IncludeHidden = False
-    limit: Limit = None
-    gold: Annotated[str | None, Flag("The column of right answers, to score the replies against.", "COLUMN")] = None
-    extract: Annotated[
-        str | None,
-        BeforeValidator(_pattern_as_text),
-        Flag("A pattern that finds the answer in a reply. If it has a group, that is the answer.", "REGEX"),
-    ] = None
-
-
-class PromptKeywords(TypedDict, total=False):
-    """`PromptOptions` as typed keywords."""
-
-    template: str | os.PathLike[str] | None
-    system: str | os.PathLike[str] | None
-    prefix_file: str | os.PathLike[str] | None
-    samples: int
-    json_schema: str | os.PathLike[str] | Mapping[str, Any] | type | None
-    endpoint: str | None
-    encoding: str | None
-    include_hidden: bool
-    limit: int | None
-    gold: str | None
-    extract: str | os.PathLike[str] | re.Pattern[str] | None
-
 
 Input = Annotated[Source, takes_a_table("file"), Flag("A table, or - for standard input.", "FILE", positional=True)]
 
@@ -118,18 +51,27 @@ def dataset(command: Command, file: Input, options: PromptOptions) -> Dataset:
       fanshot run reviews.jsonl --model hf:HuggingFaceTB/SmolLM2-135M-Instruct
       fanshot run tickets.csv --template 'Sum up: {text}' \\
         --model openai:gpt-6-luna --budget 5
+      fanshot run test.jsonl --template 'Q: {question}\\nA:' --choices options \\
+        --gold answer --examples dev.jsonl --shots 0,5 --model hf:NAME
     """
     options = _with_files_read(options)
     settings = _request_settings(command, options)
-    table = _prompt_table(command, file, options, settings)
-
-    given = {name: str(value) for name, value in options if value not in (None, False)}
-    config = {"file": recorded_name(file), **given, **settings}
+    config = {"file": recorded_name(file), **_recorded(options), **settings}
+    table = _prompt_table(command, file, options, settings, config)
+    read_items = cache(table.read)
 
     def read() -> Dataset:
-        items = table.read()
+        if table.benchmark:  # Its prompts depend on the kind of model, so they are made once that is known.
+            table.prepare()
+        else:
+            read_items(is_chat=True)
 
         def inputs_for(backend: Backend) -> JobInputs:
+            is_chat = True
+            if table.benchmark:
+                _require_able_to_score(backend, table.benchmark)
+                is_chat = takes_turns(backend)
+            items = read_items(is_chat=is_chat)
             if table.needs_extra_body and not backend.identity.get("extra_body"):
                 raise UsageError(
                     f"{file} sets {min(table.needs_extra_body)!r}, which only an API can take by --extra-body; "
@@ -142,17 +84,41 @@ def dataset(command: Command, file: Input, options: PromptOptions) -> Dataset:
     def reordering(items: ItemTable) -> Reordering | None:
         if not (command.dry_run or table.is_open):  # A repeated run reads no table, and has had its advice.
             return None
+        if table.benchmark:
+            return None
         if table.template:
             return better_template(table, table.template)
         return better_ending(items)
 
-    cached = cached_dataset(command, read, [file], (table, config))
+    sources = [file]
+    if options.examples is not None:
+        sources.append(options.examples)
+    cached = cached_dataset(command, read, sources, repr((table, config)))  # Reading changes the table.
     return replace(cached, reordering=reordering)
 
 
+def _recorded(options: PromptOptions) -> dict[str, Any]:
+    """Return the options that were given, as run.json records them."""
+    recorded: dict[str, Any] = {}
+    for name, value in options:
+        if isinstance(value, list):
+            recorded[name] = value
+        elif value not in (None, False):
+            recorded[name] = str(value)
+    if options.template and len(options.template) == 1:
+        recorded["template"] = options.template[0]
+    if options.examples is not None:
+        recorded["examples"] = recorded_name(options.examples)
+    return recorded
+
+
 def _with_files_read(options: PromptOptions) -> PromptOptions:
-    """Return the options with the text of any file that --system or --extract names."""
-    texts = {}
+    """Return the options with the text of any file that --system or --extract names, and with no repeats in a list."""
+    texts: dict[str, Any] = {}
+    if options.template:
+        texts["template"] = list(dict.fromkeys(options.template))
+    if options.shots:
+        texts["shots"] = sorted(set(options.shots))
     if options.system:
         texts["system"] = text_or_file(options.system, "--system")
     if options.extract:
@@ -169,16 +135,19 @@ def _request_settings(command: Command, options: PromptOptions) -> dict[str, Any
     if options.endpoint is not None:
         if options.endpoint not in ENDPOINTS:
             raise unknown("endpoint", options.endpoint, ENDPOINTS)
-        if options.system:
+        if options.system and not options.is_benchmark:
             raise UsageError(f"--endpoint {options.endpoint} takes plain text; use --prefix-file in place of --system.")
         settings["endpoint"] = options.endpoint
     return settings
 
 
-def _prompt_table(command: Command, file: Source, options: PromptOptions, settings: Mapping[str, Any]) -> PromptTable:
+def _prompt_table(
+    command: Command, file: Source, options: PromptOptions, settings: Mapping[str, Any], config: Mapping[str, Any]
+) -> PromptTable:
     """Return the table that the options describe, without reading it."""
+    options.check_combination()
     scoring = None
-    if options.gold or options.extract:
+    if (options.gold or options.extract) and not options.choices:
         scoring = Scoring(options.gold, options.extract)
 
     prefix = ""
@@ -187,11 +156,14 @@ def _prompt_table(command: Command, file: Source, options: PromptOptions, settin
         if not prefix:
             raise UsageError(f"{options.prefix_file} is empty; put the shared text in it, or leave out --prefix-file.")
 
+    templates = [Template.read(given) for given in options.template or ()]
+    _check_answer_is_hidden(options, templates)
+    benchmark = None
     template = None
-    if options.template is not None:
-        template = Template.read(options.template)
-    if template and options.gold and normalize_name(options.gold) in template.keys:
-        raise UsageError(f"The prompt would show each row its own answer; leave {options.gold!r} out of --template.")
+    if options.is_benchmark:
+        benchmark = _benchmark(options, templates)
+    elif templates:
+        [template] = templates
 
     return PromptTable(
         source=file,
@@ -203,7 +175,48 @@ def _prompt_table(command: Command, file: Source, options: PromptOptions, settin
         limit=options.limit,
         scoring=scoring,
         include_hidden=options.include_hidden,
+        benchmark=benchmark,
+        study=measures.study_for(config),
     )
+
+
+def _benchmark(options: PromptOptions, templates: list[Template]) -> Benchmark:
+    choices = None
+    if options.choices:
+        choices = Choices.read(options.choices)
+    return Benchmark(
+        templates=templates,
+        choices=choices,
+        scored_column=options.score,
+        gold=options.gold,
+        gold_form=options.gold_as,
+        examples=options.examples,
+        shots=options.shots or (),
+        group_by=options.group_by,
+        encoding=options.encoding,
+    )
+
+
+def _check_answer_is_hidden(options: PromptOptions, templates: list[Template]) -> None:
+    answer = options.gold or options.score
+    if not answer:
+        return
+    if any(template.shows(answer) for template in templates):
+        raise UsageError(f"The prompt would show each row its own answer; leave {answer!r} out of --template.")
+    if normalize_name(answer) in map(normalize_name, names_in(options.system)):
+        raise UsageError(
+            f"The prompt would show each row its own answer; in --system, write {{{{{answer}}}}} for the plain text."
+        )
+
+
+def _require_able_to_score(backend: Backend, benchmark: Benchmark) -> None:
+    """Refuse to take an API's score of a first token for that of a whole text."""
+    has_own_texts = benchmark.scored_column or (benchmark.choices and benchmark.choices.needed_columns)
+    if has_own_texts and not model_class(backend).runs_here:
+        raise UsageError(
+            "An API scores only the first token of a reply; use a local model, or show the options in the prompt "
+            "and give --choices A,B,C,D."
+        )
 
 
 def _common_extra_body(command: Command) -> dict[str, Any]:
@@ -222,11 +235,14 @@ def _common_extra_body(command: Command) -> dict[str, Any]:
 
 
 def _variant(config: Mapping[str, Any]) -> Task | None:
-    """Return the task that scores replies, if the run has --gold or --extract."""
-    if config.get("gold") or config.get("extract"):
-        return _SCORED_TASK
+    """Return the task with the columns and the measures that a run's options call for, unless they call for none."""
+    study = measures.study_for(config)
+    if measures.measures_for(config):
+        task = Task(study, dataset, measures.summary, measures.summary_lines, measures.page)
+        return replace(task, summary_reads_text=bool(numeric_fields(config)))
+    if study is not ONE_REPLY:
+        return Task(study, dataset)
     return None
 
 
-_SCORED_TASK = Task(SCORED, dataset, summary, summary_lines, scored_page)
 TASK = Task(ONE_REPLY, dataset, named_after="file", settings=tuple(SETTINGS), variant=_variant)

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, groupby
+from itertools import groupby
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from ...report.stats import holm, paired_test, wilson
@@ -40,10 +39,13 @@ class Votes:
     unread_samples: int = 0
 
     @classmethod
-    def of(cls, model: str, rows: pa.Table, content: Questions | None = None) -> Self:
-        """Count the votes in one model's rows, among which each question's samples stand together."""
+    def of(cls, model: str, rows: pa.Table, positions: pa.ChunkedArray, content: Questions | None = None) -> Self:
+        """Count the votes in one model's rows, among which each question's samples stand together.
+
+        `positions` has the position of each row's item.
+        """
         votes = cls(model, content)
-        for _, samples in groupby(_rows_with_gold(rows), lambda row: row["id"]):
+        for _, samples in groupby(_rows_with_gold(rows, positions), lambda row: row["id"]):
             votes._add_question(list(samples))
         return votes
 
@@ -86,10 +88,10 @@ class Votes:
         self.unread_samples += len(samples) - answers.total()
 
 
-def comparisons(models: Sequence[Votes]) -> list[dict[str, Any]]:
-    """Return McNemar's exact test for each two models, on the questions that both answered, with Holm's adjustment."""
+def comparisons(compared: Sequence[tuple[Votes, Votes]]) -> list[dict[str, Any]]:
+    """Return McNemar's exact test for each pair, on the questions that both answered, with Holm's adjustment."""
     pairs: list[dict[str, Any]] = []
-    for first, second in combinations(models, 2):
+    for first, second in compared:
         gains = _gains(first, second)
         if not gains:
             continue
@@ -103,10 +105,10 @@ def comparisons(models: Sequence[Votes]) -> list[dict[str, Any]]:
     return pairs
 
 
-def _rows_with_gold(rows: pa.Table) -> Iterator[dict[str, Any]]:
-    """Yield the rows that have a right answer, each with its position among all the rows."""
+def _rows_with_gold(rows: pa.Table, positions: pa.ChunkedArray) -> Iterator[dict[str, Any]]:
+    """Yield the rows that have a right answer, each with its position."""
     rows = rows.select(["id", "status", "gold", "predicted", "correct"])
-    rows = rows.append_column("position", pa.array(np.arange(len(rows))))
+    rows = rows.append_column("position", positions)
     for batch in rows.to_batches():
         for row in batch.to_pylist():
             if row["gold"] is not None:
@@ -133,7 +135,7 @@ def _gains(first: Votes, second: Votes) -> list[int]:
 def _shared_questions(first: Votes, second: Votes) -> list[tuple[int, int]]:
     """Return the positions in each run of every question that has the same content and right answer in both."""
     if first.content is None or second.content is None or first.content is second.content:
-        return [(position, position) for position in first.golds]
+        return list(zip(first.golds, second.golds, strict=True))  # In one run, all ask the same rows in order.
 
     best_pairing: list[tuple[int, int]] = []
     for first_hashes, second_hashes in ways_to_identify(first.content, second.content):

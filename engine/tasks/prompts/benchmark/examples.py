@@ -1,0 +1,68 @@
+"""The solved examples that go before a question."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ....message import Message
+
+
+class Example(NamedTuple):
+    question: str
+    answer: str
+
+
+class Examples:
+    """Each group's examples in the order of their file, so that more of them only extend the prefix of fewer.
+
+    Args:
+        name: What messages call the file.
+        shots: Every number of examples that the run asks with.
+    """
+
+    def __init__(self, name: str, shots: Collection[int]) -> None:
+        self._name = name
+        self._shots = shots
+        self._by_group: dict[str | None, list[Example]] = defaultdict(list)
+        self.has_blank_lines = False
+        """Whether some answer has a blank line in it."""
+
+    def add(self, group: str | None, example: Example) -> None:
+        """Add an example. Those with no group serve every group that has none of its own."""
+        self._by_group[group].append(example)
+        if "\n\n" in example.answer:
+            self.has_blank_lines = True
+
+    def conversation(self, question: str, group: str | None, count: int | None) -> list[Message]:
+        """Return the first `count` examples of a group, or all of them, as turns that end with the question.
+
+        An example that is the question itself would give its answer away, so the next one takes its place.
+
+        Raises:
+            ValueError: The group has too few examples.
+        """
+        available = self._by_group.get(group) or self._by_group.get(None, [])
+        chosen = _first_others(available, question, count)
+        if len(chosen) < (1 if count is None else count):
+            whose = ""
+            if group is not None:
+                whose = f" for {group[:40]!r}"
+            raise ValueError(f"{self._name} has only {len(chosen):,} other examples{whose}; add some, or lower --shots")
+
+        messages = []
+        for number, (text, answer) in enumerate([*chosen, Example(question, "")]):
+            message = Message("user", text)
+            if number and (number in self._shots or number == len(chosen)):
+                message = message.after("")  # A declared prefix ends here, which the item table then holds once.
+            messages += [message, Message("assistant", answer)]
+        return messages[:-1]
+
+
+def _first_others(examples: Sequence[Example], question: str, count: int | None) -> list[Example]:
+    chosen: list[Example] = []
+    for example in examples:
+        if len(chosen) == count:
+            break
+        if example.question != question:
+            chosen.append(example)
+    return chosen

@@ -1,0 +1,129 @@
+"""Which of a row's options its cell of `--gold` names.
+
+A cell such as 2 may be an index, a number or an option's text, and one row cannot show which. So the whole column is
+read in one form: the one that fits the most rows.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
+from typing import Any
+
+from ....errors import UsageError, unknown
+from ....tables.cells import as_stored, is_blank, text_of
+from ..comparing import comparable
+
+_LETTER = re.compile(r"\(?([A-Za-z])[).]?")
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,6})(?:\.0+)?")
+
+Question = tuple[Any, Sequence[str]]
+"""A row's cell of `--gold`, and its options."""
+
+
+def _by_text(gold: str, options: Sequence[str]) -> int | None:
+    """Find the option with this text, or failing that the only one that differs just in case or punctuation."""
+    for index, option in enumerate(options):
+        if option.strip() == gold:
+            return index
+    alike = [index for index, option in enumerate(options) if comparable(option) == comparable(gold)]
+    if len({options[index] for index in alike}) == 1:
+        return alike[0]
+    return None
+
+
+def _by_letter(gold: str, options: Sequence[str]) -> int | None:
+    letter = _LETTER.fullmatch(gold)
+    if letter is None:
+        return None
+    return _if_among(ord(letter[1].upper()) - ord("A"), options)
+
+
+def _by_index(gold: str, options: Sequence[str], first: int = 0) -> int | None:
+    number = _WHOLE_NUMBER.fullmatch(gold)
+    if number is None:
+        return None
+    return _if_among(int(number[1]) - first, options)
+
+
+def _by_number(gold: str, options: Sequence[str]) -> int | None:
+    return _by_index(gold, options, first=1)
+
+
+def _if_among(index: int, options: Sequence[str]) -> int | None:
+    if 0 <= index < len(options):
+        return index
+    return None
+
+
+_FINDERS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
+    "text": _by_text,
+    "letter": _by_letter,
+    "index": _by_index,
+    "number": _by_number,
+}
+_DESCRIPTIONS = {
+    "text": "an option's text",
+    "letter": "an option's letter",
+    "index": "an option's index from 0",
+    "number": "an option's number from 1",
+}
+
+
+def check_form(form: str) -> None:
+    if form not in _FINDERS:
+        raise unknown("--gold-as", form, _FINDERS)
+
+
+def right_options(cell: Any, options: Sequence[str], form: str) -> list[int]:
+    """Return the index of each option that a cell names. A list names several, and a blank cell none.
+
+    Raises:
+        ValueError: The cell names none of the options in this form.
+    """
+    indexes = []
+    for gold in _texts_in(cell):
+        index = _FINDERS[form](gold, options)
+        if index is None:
+            raise ValueError(f"its right answer {gold[:40]!r} is not {_DESCRIPTIONS[form]}, as the others are")
+        indexes.append(index)
+    return indexes
+
+
+def find_form(questions: Iterable[Question], column: str) -> str:
+    """Return the form in which a column names the right options.
+
+    Raises:
+        UsageError: No form fits most rows, or two fit equally well and name different options.
+    """
+    answers = 0
+    fitting: Counter[str] = Counter()
+    disagreeing: set[tuple[str, str]] = set()
+    for cell, options in questions:
+        for gold in _texts_in(cell):
+            answers += 1
+            found = {form: find(gold, options) for form, find in _FINDERS.items()}
+            named = {form: options[index] for form, index in found.items() if index is not None}
+            fitting.update(named.keys())
+            disagreeing.update(pair for pair in combinations(named, 2) if named[pair[0]] != named[pair[1]])
+
+    most = max(fitting.values(), default=0)
+    if 2 * most < answers:
+        raise UsageError(
+            f"Most cells of {column!r} are not the text, the letter or the index of one of their row's options; "
+            "check --gold and --choices."
+        )
+    best = [form for form in _FINDERS if fitting[form] == most]
+    for first, second in combinations(best, 2):
+        if (first, second) in disagreeing:
+            raise UsageError(
+                f"The cells of {column!r} may be {_DESCRIPTIONS[first]} or {_DESCRIPTIONS[second]}; "
+                f"give --gold-as {first} or --gold-as {second}."
+            )
+    return best[0]
+
+
+def _texts_in(cell: Any) -> list[str]:
+    if not isinstance(cell, list):
+        cell = [cell]
+    return [text_of(as_stored(each)).strip() for each in cell if not is_blank(each)]
