@@ -25,6 +25,11 @@ $(VLLM)/installed: .venv/installed tests/vllm/requirements.txt tests/vllm/exclud
 		--excludes tests/vllm/excludes.txt --requirements tests/vllm/requirements.txt --editable .
 	touch $@
 
+# Only slow tests and benchmarks need lm-eval beside vLLM.
+$(VLLM)/lm-eval-installed: $(VLLM)/installed
+	$(BIN)/uv pip install --quiet --no-compile --python $(VLLM)/bin/python 'lm-eval[hf]'
+	touch $@
+
 # Without their dependencies, the makers' packages come with no telemetry.
 $(OPENVINO)/installed: .venv/installed benchmarks/speed/cpu_peers/openvino-requirements.txt
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(OPENVINO)
@@ -97,7 +102,7 @@ bench: $(VLLM)/installed $(OPENVINO)/installed $(if $(MMLU),bench-lm-eval)
 
 TIME_LM_EVAL = OMP_NUM_THREADS=$(THREADS) VLLM_CPU_OMP_THREADS_BIND=nobind $(1)/python tests/support/lm_eval_speed.py $(MMLU) $(GSM8K)
 
-bench-lm-eval: $(VLLM)/installed
+bench-lm-eval: $(VLLM)/lm-eval-installed
 	$(call TIME_LM_EVAL,$(BIN))
 	$(call TIME_LM_EVAL,$(VLLM)/bin) --peer vllm
 
@@ -125,7 +130,7 @@ int8-accuracy: install
 test-vllm: $(VLLM)/installed
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest --numprocesses 2 --dist worksteal -m "vllm and not slow" tests/vllm
 
-test-slow: install $(VLLM)/installed $(OPENVINO)/installed
+test-slow: install $(VLLM)/lm-eval-installed $(OPENVINO)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and not vllm"
 	OMP_NUM_THREADS=1 $(VLLM)/bin/pytest -m "slow and vllm" tests/vllm
 

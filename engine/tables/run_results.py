@@ -20,6 +20,7 @@ RUN_COLUMNS = {
     "model_labelled_codes", "feedback", "learned",
 }  # fmt: skip
 """The columns that describe the run which wrote them. Under the same names, they would seem to describe the next."""
+_GRID_COLUMNS = ("template", "shots")
 _PARSED_COLUMN = re.compile(rf"(input_)*{PARSED}")
 """The `parsed` column, of the last run or of one before it."""
 
@@ -30,13 +31,21 @@ def is_result(cells: Mapping[str, Any]) -> bool:
 
 
 def distinguishing_columns(table: InputTable) -> list[str]:
-    """Return the columns that are needed beside the id to tell a run's rows apart: `model`, `sample`, both or none."""
+    """Return the columns that are needed beside the id to tell a run's rows apart, such as `model` and `sample`."""
     values_by_column: dict[str, set[str]] = {"model": set(), "sample": set()}
+    grid_columns = set()
+    previous: Mapping[str, Any] = {}
     for record in table.all_records():
-        if is_result(record.cells) and not record.fault:
-            for column, values in values_by_column.items():
-                values.add(carried_text(record.cells.get(column)))
-    return [column for column, values in values_by_column.items() if len(values) > 1]
+        if not is_result(record.cells) or record.fault:
+            continue
+        for column, values in values_by_column.items():
+            values.add(carried_text(record.cells.get(column)))
+        if record.cells["id"] == previous.get("id"):  # A column of the input that has such a name is the same in both.
+            grid_columns.update(column for column in _GRID_COLUMNS if record.cells.get(column) != previous.get(column))
+        previous = record.cells
+
+    columns = [column for column, values in values_by_column.items() if len(values) > 1]
+    return columns + [column for column in _GRID_COLUMNS if column in grid_columns]
 
 
 def fill_template(template: Template, cells: Mapping[str, Any]) -> str:

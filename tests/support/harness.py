@@ -87,21 +87,21 @@ def write_tasks(folder):
     return folder
 
 
-def save_sentencepiece_model(folder):
+def save_sentencepiece_model(folder, more_texts=(), *, vocabulary=300, context=256):
     """Save a tiny Llama whose tokenizer adds a BOS, marks spaces as Llama 2's does, and has a chat template."""
     from tokenizers import SentencePieceBPETokenizer
     from transformers import GenerationConfig, LlamaTokenizer
 
-    corpus = [*_TEXTS, *(" ".join([question, *options]) for question, options, _ in _FACTS)]
+    corpus = [*_TEXTS, *more_texts, *(" ".join([question, *options]) for question, options, _ in _FACTS)]
     corpus.append("Q: A: Answer: [user] [assistant] [system] B. C. D. One, two, or more <s> <|endoftext|>")
     trained = SentencePieceBPETokenizer()
-    trained.train_from_iterator(corpus, 300, 1, special_tokens=["<unk>", "<s>", "</s>"], show_progress=False)
+    trained.train_from_iterator(corpus, vocabulary, 1, special_tokens=["<unk>", "<s>", "</s>"], show_progress=False)
     pieces = json.loads(trained.to_str())["model"]
     tokenizer = LlamaTokenizer(vocab=pieces["vocab"], merges=list(map(tuple, pieces["merges"])))
     tokenizer.add_bos_token = True
     tokenizer.chat_template = _CHAT_TEMPLATE
 
-    save_tiny(folder, model_type="llama", vocab_size=300, max_position_embeddings=256)
+    save_tiny(folder, model_type="llama", vocab_size=vocabulary, max_position_embeddings=context)
     for made_up_file in folder.glob("*token*"):
         made_up_file.unlink()
     tokenizer.save_pretrained(folder)

@@ -100,6 +100,18 @@ def test_the_right_option_is_an_index_a_number_a_letter_or_the_text(tmp_path, an
     assert run_prompts(Scorer(), rows, out=tmp_path, **ASK)["correct"].to_pylist() == [True, True, False]
 
 
+@pytest.mark.parametrize("mask", [[0, 0, 1], "[0, 0, 1]", [False, False, True]])
+def test_a_list_may_mark_each_option(tmp_path, mask):
+    assert run_prompts(Scorer(), [ROWS[2] | {"answer": mask}], out=tmp_path, **ASK)["gold"].to_pylist() == ["Rome"]
+
+
+def test_one_and_zero_are_not_taken_for_the_indexes_of_true_and_false(tmp_path):
+    rows = [{"q": "Is it?", "options": ["True", "False"], "answer": answer} for answer in (1, 0)]
+    with pytest.raises(UsageError, match="give --gold-as index or --gold-as truth"):
+        run_prompts(Scorer(), rows, out=tmp_path, **ASK)
+    assert run_prompts(Scorer(), rows, out=tmp_path, gold_as="truth", **ASK)["gold"].to_pylist() == ["True", "False"]
+
+
 def test_a_column_that_reads_two_ways_is_refused_until_its_form_is_given(tmp_path):
     rows = [{"q": "Which?", "options": ["2", "1", "8"], "answer": answer} for answer in (1, 2)]
     with pytest.raises(UsageError, match="may be an option's text or an option's index from 0; give --gold-as"):
@@ -172,6 +184,7 @@ def test_a_base_model_gets_one_text_and_stops_where_the_next_example_would_begin
         ({"choices": "option"}, "'options' is the nearest.*mend --choices"),
         ({"group_by": "subject"}, "mend --group-by"),
         ({"gold": "topic"}, "Most cells of 'topic' are not"),
+        ({"choices": "topic,q"}, "To score their cells, give '{topic},{q}'"),
         ({"samples": 3}, "the model writes nothing"),
         ({"system": "It is {answer}."}, "its own answer"),
         ({"template": "{options[7]}"}, "the list has 4 entries"),
@@ -211,6 +224,9 @@ def test_a_grid_gives_each_set_up_its_score_and_pairs_neighbours(tmp_path):
 
     assert "With template 2 and 4 shots: Accuracy" in fanshot("status", tmp_path / "run").stdout
     assert list((tmp_path / "run/report").rglob("accuracy-curve.svg"))
+
+    chained = run_prompts(Scorer(), tmp_path / "run", out=tmp_path / "next", template="{predicted}", progress=False)
+    assert chained["id"].to_pylist()[6:9] == ["1/2/2", "1/2/4", "2/1/0"]
 
     sweep = "models = ['scripted:toy']\n[[studies]]\ncommand = 'run'\nfile = 'in.jsonl'\n"
     sweep += "choices = 'options'\ngold = 'answer'\n"

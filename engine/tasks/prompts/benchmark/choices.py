@@ -1,8 +1,9 @@
 """The value of `--choices`: a column that holds each row's options, or one list for all rows."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Self
 
 from ....errors import UsageError
@@ -14,11 +15,13 @@ from ....tables.template import Template
 
 @dataclass(frozen=True)
 class Choices:
-    """Where a row's options come from. Exactly one of the fields is set."""
+    """Where a row's options come from. Either `column` or `entries` is set."""
 
     column: str | None = None
     entries: Sequence[str | Template] = ()
     """Each option's text, or the template that makes it from the row."""
+    has_bare_words: bool = False
+    """Whether the entries were given with commas between them, as columns' names might be by mistake."""
 
     @classmethod
     def read(cls, given: str | Sequence[str]) -> Self:
@@ -39,7 +42,21 @@ class Choices:
                 entries.append(Template.read(entry))
             else:
                 entries.append(entry)
-        return cls(entries=entries)
+        return cls(entries=entries, has_bare_words=True)
+
+    def refuse_column_names(self, column_keys: Container[str], templates: Sequence[Template]) -> None:
+        """Refuse options that are all names of columns, unless they are letters under which the prompt shows those."""
+        names = [entry for entry in self.entries if isinstance(entry, str) and normalize_name(entry) in column_keys]
+        if not self.has_bare_words or len(names) < len(self.entries):
+            return
+        are_shown = all(template.shows(name) for template, name in product(templates, names))
+        if are_shown and all(len(name) == 1 for name in names):
+            return
+        cells = ",".join(f"{{{name}}}" for name in names)
+        raise UsageError(
+            f"--choices lists the names of columns. To score their cells, give '{cells}'; "
+            f"to score these very words, give '{json.dumps(names, ensure_ascii=False)}'."
+        )
 
     @property
     def needed_columns(self) -> list[str]:

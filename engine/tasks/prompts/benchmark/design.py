@@ -18,7 +18,7 @@ from ....tables.template import Template
 from ...sources import open_source
 from ..row import PROMPT_COLUMNS, row_messages
 from .choices import Choices
-from .examples import Example, Examples
+from .examples import Example, Examples, ShownQuestion
 from .plain_text import BLANK_LINE, as_plain_text, space_between
 from .right_options import Question, find_form, right_options
 from .slices import GROUP, SHOTS, TEMPLATE
@@ -85,6 +85,10 @@ class Benchmark:
         Raises:
             UsageError: An example cannot be used, or the right answers are unclear.
         """
+        if self.choices:
+            first_record = next(table.all_records())
+            self.choices.refuse_column_names(first_record.cells, self.templates)
+
         examples_table = self._open_examples()
         records = []
         if examples_table:
@@ -108,7 +112,7 @@ class Benchmark:
         if not self.examples:
             return messages
         examples = self._examples_by_template[setup.template_index]
-        return examples.conversation(_only_text(messages), self._group_of(cells), setup.shots)
+        return examples.conversation(self._question_of(cells, messages), self._group_of(cells), setup.shots)
 
     def finished(
         self, messages: list[Message], settings: Mapping[str, Any], cells: Cells, *, is_chat: bool
@@ -167,6 +171,13 @@ class Benchmark:
                 return [Message("user", "")]
         return row_messages(cells)
 
+    def _question_of(self, cells: Cells, messages: Sequence[Message]) -> ShownQuestion:
+        if len(messages) > 1 or messages[0].role != "user" or messages[0].extras_json:
+            raise ValueError("with --examples, a prompt must be one text and not a conversation")
+        if self.choices:
+            return ShownQuestion(messages[0].text, frozenset(self.choices.of_row(cells)))
+        return ShownQuestion(messages[0].text)
+
     def _scored_texts(self, cells: Cells) -> list[str]:
         if self.choices:
             return self.choices.of_row(cells)
@@ -214,7 +225,7 @@ class Benchmark:
         examples = Examples(table.name, self.shots)
         for record in records:
             with table.at(record.number):
-                question = _only_text(self._own_messages(record.cells, template_index))
+                question = self._question_of(record.cells, self._own_messages(record.cells, template_index))
                 examples.add(self._group_of(record.cells), Example(question, self._answer_of(record.cells)))
         return examples
 
@@ -233,9 +244,3 @@ class Benchmark:
         if not answers or is_blank(answers[0]):
             raise ValueError(f"the example has no answer in {self.gold!r}")
         return text_of(answers[0])
-
-
-def _only_text(messages: Sequence[Message]) -> str:
-    if len(messages) > 1 or messages[0].role != "user" or messages[0].extras_json:
-        raise ValueError("with --examples, a prompt must be one text and not a conversation")
-    return messages[0].text

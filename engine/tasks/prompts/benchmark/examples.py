@@ -5,10 +5,17 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ....message import Message
+from ....wording import counted
+
+
+class ShownQuestion(NamedTuple):
+    prompt: str
+    options: frozenset[str] = frozenset()
+    """Two rows with one prompt, such as "Which is true?", are different questions if these differ."""
 
 
 class Example(NamedTuple):
-    question: str
+    question: ShownQuestion
     answer: str
 
 
@@ -33,7 +40,7 @@ class Examples:
         if "\n\n" in example.answer:
             self.has_blank_lines = True
 
-    def conversation(self, question: str, group: str | None, count: int | None) -> list[Message]:
+    def conversation(self, question: ShownQuestion, group: str | None, count: int | None) -> list[Message]:
         """Return the first `count` examples of a group, or all of them, as turns that end with the question.
 
         An example that is the question itself would give its answer away, so the next one takes its place.
@@ -43,22 +50,25 @@ class Examples:
         """
         available = self._by_group.get(group) or self._by_group.get(None, [])
         chosen = _first_others(available, question, count)
-        if len(chosen) < (1 if count is None else count):
-            whose = ""
-            if group is not None:
-                whose = f" for {group[:40]!r}"
-            raise ValueError(f"{self._name} has only {len(chosen):,} other examples{whose}; add some, or lower --shots")
+        whose = ""
+        if group is not None:
+            whose = f" for {group[:40]!r}"
+        if not chosen and count != 0:
+            raise ValueError(f"{self._name} has no example{whose}, other than the question itself")
+        if len(chosen) < (count or 0):
+            examples = counted(len(chosen), "other example")
+            raise ValueError(f"{self._name} has only {examples}{whose}; add some, or lower --shots")
 
         messages = []
-        for number, (text, answer) in enumerate([*chosen, Example(question, "")]):
-            message = Message("user", text)
+        for number, (shown, answer) in enumerate([*chosen, Example(question, "")]):
+            message = Message("user", shown.prompt)
             if number and (number in self._shots or number == len(chosen)):
                 message = message.after("")  # A declared prefix ends here, which the item table then holds once.
             messages += [message, Message("assistant", answer)]
         return messages[:-1]
 
 
-def _first_others(examples: Sequence[Example], question: str, count: int | None) -> list[Example]:
+def _first_others(examples: Sequence[Example], question: ShownQuestion, count: int | None) -> list[Example]:
     chosen: list[Example] = []
     for example in examples:
         if len(chosen) == count:

@@ -7,15 +7,19 @@ read in one form: the one that fits the most rows.
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
 from ....errors import UsageError, unknown
 from ....tables.cells import as_stored, is_blank, text_of
+from ....tables.lists import list_in
 from ..comparing import comparable
 
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,6})(?:\.0+)?")
+_TRUTH_WORDS = {"0": "no", "1": "yes"}
+_MARKS = {"0": False, "1": True, "false": False, "true": True}
 
 Question = tuple[Any, Sequence[str]]
 """A row's cell of `--gold`, and its options."""
@@ -50,6 +54,14 @@ def _by_number(gold: str, options: Sequence[str]) -> int | None:
     return _by_index(gold, options, first=1)
 
 
+def _by_truth(gold: str, options: Sequence[str]) -> int | None:
+    """Find the option yes or true for a 1, and no or false for a 0."""
+    number = _WHOLE_NUMBER.fullmatch(gold)
+    if number is None or number[1] not in _TRUTH_WORDS:
+        return None
+    return _by_text(_TRUTH_WORDS[number[1]], options)
+
+
 def _if_among(index: int, options: Sequence[str]) -> int | None:
     if 0 <= index < len(options):
         return index
@@ -61,12 +73,14 @@ _FINDERS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
     "letter": _by_letter,
     "index": _by_index,
     "number": _by_number,
+    "truth": _by_truth,
 }
 _DESCRIPTIONS = {
     "text": "an option's text",
     "letter": "an option's letter",
     "index": "an option's index from 0",
     "number": "an option's number from 1",
+    "truth": "1 for yes and 0 for no",
 }
 
 
@@ -81,11 +95,17 @@ def right_options(cell: Any, options: Sequence[str], form: str) -> list[int]:
     Raises:
         ValueError: The cell names none of the options in this form.
     """
+    golds = _texts_in(cell, options)
+    if _is_mask(golds, options):
+        return [index for index, mark in enumerate(golds) if _MARKS[mark]]
+
     indexes = []
-    for gold in _texts_in(cell):
+    for gold in golds:
         index = _FINDERS[form](gold, options)
         if index is None:
-            raise ValueError(f"its right answer {gold[:40]!r} is not {_DESCRIPTIONS[form]}, as the others are")
+            raise ValueError(
+                f"its right answer {gold[:40]!r} is not {_DESCRIPTIONS[form]}, as most are, any examples' included"
+            )
         indexes.append(index)
     return indexes
 
@@ -100,7 +120,10 @@ def find_form(questions: Iterable[Question], column: str) -> str:
     fitting: Counter[str] = Counter()
     disagreeing: set[tuple[str, str]] = set()
     for cell, options in questions:
-        for gold in _texts_in(cell):
+        golds = _texts_in(cell, options)
+        if _is_mask(golds, options):
+            continue
+        for gold in golds:
             answers += 1
             found = {form: find(gold, options) for form, find in _FINDERS.items()}
             named = {form: options[index] for form, index in found.items() if index is not None}
@@ -123,7 +146,15 @@ def find_form(questions: Iterable[Question], column: str) -> str:
     return best[0]
 
 
-def _texts_in(cell: Any) -> list[str]:
+def _is_mask(golds: Sequence[str], options: Sequence[str]) -> bool:
+    """Return whether a cell marks each option as right or wrong, as [1, 0, 0] does."""
+    return len(golds) == len(options) and all(gold in _MARKS for gold in golds)
+
+
+def _texts_in(cell: Any, options: Sequence[str]) -> list[str]:
+    if isinstance(cell, str) and cell not in options:
+        with suppress(ValueError):  # In CSV, a list is text.
+            cell = list_in(cell, "")
     if not isinstance(cell, list):
         cell = [cell]
     return [text_of(as_stored(each)).strip() for each in cell if not is_blank(each)]
