@@ -40,7 +40,10 @@ def run_lm_eval(words: Sequence[str], name: str, make_model: Callable[[Mapping[s
     if words and words[0] == "run":
         words = words[1:]
     sys.argv = ["lm-eval", "run", "--model", _REGISTERED_NAME, "--model_args", json.dumps(model_args), *words]
-    cli_evaluate()
+    try:
+        cli_evaluate()
+    except ValueError as error:  # That is how it refuses an unknown task, or more examples than a task has.
+        raise UsageError(f"lm-eval has stopped: {error}") from error
 
 
 def _configured_model_args(words: Sequence[str]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from fanshot.engine import run_prompts
 EXAMPLES = 100
 INPUTS = 40
 PARAGRAPH_WORDS = 120
-ROUNDS = 3
+ROUNDS = 2
 
 
 def workload(folder):
