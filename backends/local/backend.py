@@ -1,7 +1,6 @@
 """The base class of `hf:` and `vllm:`: a model's identity, dtype and limits, all known before its weights load."""
 
 import hashlib
-import json
 import logging
 import math
 from collections.abc import Container, Sequence
@@ -10,6 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
+from pydantic_core import to_json
 
 from ...engine import Message, Reply, Request, RequestError, UsageError
 from ...engine.backend import Backend, Call, Tokenizer
@@ -250,7 +250,7 @@ def embedding_reply(call: Call, vector: list[float]) -> Reply:
     """Return the reply whose text is this vector as JSON."""
     if not all(map(math.isfinite, vector)):
         raise FailedError("The embedding is not finite; try --dtype float32.")
-    return Reply(json.dumps(vector), "stop", len(call.tokens), output_tokens=0)
+    return Reply(to_json(vector).decode(), "stop", len(call.tokens), output_tokens=0)
 
 
 def _choose_dtype(asked: str, config: Any, on_gpu: bool) -> str:
