@@ -33,7 +33,7 @@ def is_result(cells: Mapping[str, Any]) -> bool:
 def distinguishing_columns(table: InputTable) -> list[str]:
     """Return the columns that are needed beside the id to tell a run's rows apart, such as `model` and `sample`."""
     values_by_column: dict[str, set[str]] = {"model": set(), "sample": set()}
-    grid_columns = set()
+    grid_columns: set[str] = set()
     previous: Mapping[str, Any] = {}
     for record in table.all_records():
         if not is_result(record.cells) or record.fault:

@@ -215,7 +215,7 @@ def _list_entry(name: str, cells: Mapping[str, Any]) -> Any:
         return cells[normalize_name(name)]
     entry = _LIST_ENTRY.fullmatch(name)
     if entry is None:
-        raise ValueError(f"it has no {name!r}")
+        return _field_of(cells, name, name)
 
     entries = list_in(_list_entry(entry["column"], cells), entry["column"])
     index = int(entry["index"])
@@ -223,8 +223,11 @@ def _list_entry(name: str, cells: Mapping[str, Any]) -> Any:
         raise ValueError(f"it has no {name!r}, since the list has {counted(len(entries), 'entry', 'entries')}")
     if entry["field"] is None:
         return entries[index]
+    return _field_of(entries[index], entry["field"], name)
 
-    value = field_at(entries[index], entry["field"].split("."), default=_ABSENT)
+
+def _field_of(cell: Any, path: str, name: str) -> Any:
+    value = field_at(cell, path.split("."), default=_ABSENT)
     if value is _ABSENT:
         raise ValueError(f"it has no {name!r}")
     return value

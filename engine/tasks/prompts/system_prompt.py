@@ -4,7 +4,6 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
-from ...tables.cells import is_blank
 from ...tables.records import normalize_name
 from ...tables.run_results import fill_template
 from ...tables.template import Template
@@ -19,6 +18,11 @@ def names_in(system: str | None) -> Iterator[str]:
             yield place["name"].strip()
 
 
+def column_of(name: str) -> str:
+    """Return the key of the column from which a name such as `topic`, `meta.topic` or `options[0]` takes."""
+    return normalize_name(re.split(r"[.\[]", name, maxsplit=1)[0])
+
+
 def fill_system(system: str, cells: Mapping[str, Any], column_keys: Container[str]) -> str:
     """Return a row's system prompt. Such a prompt often shows JSON, so any braces that name no column are plain text.
 
@@ -28,13 +32,10 @@ def fill_system(system: str, cells: Mapping[str, Any], column_keys: Container[st
 
     def text_for(place: re.Match[str]) -> str:
         name = (place["name"] or place["escaped"]).strip()
-        key = normalize_name(name)
-        if key not in column_keys:
+        if normalize_name(name) not in column_keys and column_of(name) not in column_keys:
             return place[0]
         if place["escaped"]:
             return place[0][1:-1]
-        if is_blank(cells.get(key)):
-            raise ValueError(f"it has no {name!r} for --system")
         return fill_template(Template.of_column(name), cells)
 
     return _PLACE.sub(text_for, system)

@@ -67,6 +67,9 @@ class PromptTable(RowOptions):
         self.needs_extra_body = reader.extra_body_fields
         for note in [*self._notes_on_columns(), *reader.notes()]:
             log.info(note)
+        for name in names_in(self.shared.system):
+            if name.isidentifier() and normalize_name(name) not in self._table.spellings:
+                log.warning("There is no column %r, so the {%s} in --system is sent as it is.", name, name)
 
         row_numbers = np.arange(len(reader.items_per_row))
         row_of_each_item = np.repeat(row_numbers, reader.items_per_row)
@@ -148,10 +151,6 @@ class PromptTable(RowOptions):
         setting_keys = [key for key in SETTING_COLUMNS if key in table.spellings]
         hidden_keys = [key for key in setting_keys if key in table.hidden_columns]
         visible_keys = [key for key in setting_keys if key not in table.hidden_columns]
-
-        for name in names_in(self.shared.system):
-            if name.isidentifier() and normalize_name(name) not in table.spellings:
-                yield f"There is no column {name!r}, so the {{{name}}} in --system is sent as it is."
 
         if self.templates:
             unused_names = [table.spellings[key] for key in visible_keys if not self.templates[0].shows(key)]

@@ -32,7 +32,7 @@ from .options import PromptOptions
 from .reordering import better_ending, better_template
 from .row import SharedPart, read_schema
 from .scoring import Scoring
-from .system_prompt import names_in
+from .system_prompt import column_of, names_in
 from .table import PromptTable
 
 Input = Annotated[Source, takes_a_table("file"), Flag("A table, or - for standard input.", "FILE", positional=True)]
@@ -161,7 +161,7 @@ def _prompt_table(
     benchmark = None
     template = None
     if options.is_benchmark:
-        benchmark = _benchmark(options, templates)
+        benchmark = _benchmark(options, templates, settings.get("json_schema"))
     elif templates:
         [template] = templates
 
@@ -180,7 +180,7 @@ def _prompt_table(
     )
 
 
-def _benchmark(options: PromptOptions, templates: list[Template]) -> Benchmark:
+def _benchmark(options: PromptOptions, templates: list[Template], json_schema: str | None) -> Benchmark:
     choices = None
     if options.choices:
         choices = Choices.read(options.choices)
@@ -193,6 +193,7 @@ def _benchmark(options: PromptOptions, templates: list[Template]) -> Benchmark:
         examples=options.examples,
         shots=options.shots or (),
         group_by=options.group_by,
+        json_schema=json_schema,
         encoding=options.encoding,
     )
 
@@ -203,7 +204,7 @@ def _check_answer_is_hidden(options: PromptOptions, templates: list[Template]) -
         return
     if any(template.shows(answer) for template in templates):
         raise UsageError(f"The prompt would show each row its own answer; leave {answer!r} out of --template.")
-    if normalize_name(answer) in map(normalize_name, names_in(options.system)):
+    if normalize_name(answer) in map(column_of, names_in(options.system)):
         raise UsageError(
             f"The prompt would show each row its own answer; in --system, write {{{{{answer}}}}} for the plain text."
         )

@@ -161,6 +161,17 @@ def test_a_chat_model_gets_its_groups_examples_as_turns_and_never_the_question_i
     assert model.requests[0].choices[0] == "Alps"
 
 
+def test_examples_neither_give_the_answer_away_nor_break_the_schema(tmp_path):
+    model = Scorer()
+    rows = [{"q": "Which?", "answer": 7, "meta": {"tags": ["sums"]}}]
+    examples = [{"q": "First?", "answer": 3}, {"q": "Second?", "answer": 7}]
+    schema = {"type": "object", "properties": {"answer": {"type": "integer"}}}
+    options = {"choices": None, "json_schema": schema, "group_by": "answer", "system": "On {meta.tags[0]}."}
+    run_prompts(model, rows, out=tmp_path, examples=examples, shots=1, **ASK | options)
+    texts = [text for _, text in model.conversations()[0]]
+    assert texts == ["On sums.", "Q: First?\nA:", '{"answer": 3}', "Q: Which?\nA:"]
+
+
 def test_a_base_model_gets_one_text_and_stops_where_the_next_example_would_begin(tmp_path):
     model = BaseScorer()
     run_prompts(model, ROWS[:1], out=tmp_path, examples=EXAMPLES_FRAME, shots=1, system="On {topic}.", **ASK)

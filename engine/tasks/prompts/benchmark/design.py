@@ -1,5 +1,6 @@
 """How each row of a benchmark is asked: under which set-ups, after which examples, and with what to score."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 
 from ....errors import UsageError
 from ....message import Message
-from ....request import COMPLETIONS
+from ....parsing.json_replies import check_json
+from ....request import COMPLETIONS, unwrapped_schema
 from ....study import SETUP
 from ....tables import Source
 from ....tables.cells import is_blank, text_of
@@ -48,6 +50,7 @@ class Benchmark:
     shots: Sequence[int] = ()
     group_by: str | None = None
     encoding: str | None = None
+    json_schema: str | None = None
 
     _examples_by_template: list[Examples] = field(default_factory=list, repr=False)
 
@@ -112,7 +115,7 @@ class Benchmark:
         if not self.examples:
             return messages
         examples = self._examples_by_template[setup.template_index]
-        return examples.conversation(self._question_of(cells, messages), self._group_of(cells), setup.shots)
+        return examples.conversation(self._question_of(cells, messages), self._group_for_examples(cells), setup.shots)
 
     def finished(
         self, messages: list[Message], settings: Mapping[str, Any], cells: Cells, *, is_chat: bool
@@ -195,6 +198,12 @@ class Benchmark:
             return None
         return text_of(cells.get(normalize_name(self.group_by))).strip() or None
 
+    def _group_for_examples(self, cells: Cells) -> str | None:
+        """Return the row's group, unless that is its answer, which its group's examples would give away."""
+        if self.gold and self.group_by and normalize_name(self.gold) == normalize_name(self.group_by):
+            return None
+        return self._group_of(cells)
+
     def _end_of_example(self) -> str:
         """Return the stop string at which a base model has finished its answer and begins another example."""
         if self._examples_by_template[0].has_blank_lines and len({each.opening for each in self.templates}) == 1:
@@ -226,7 +235,7 @@ class Benchmark:
         for record in records:
             with table.at(record.number):
                 question = self._question_of(record.cells, self._own_messages(record.cells, template_index))
-                examples.add(self._group_of(record.cells), Example(question, self._answer_of(record.cells)))
+                examples.add(self._group_for_examples(record.cells), Example(question, self._answer_of(record.cells)))
         return examples
 
     def _answer_of(self, cells: Cells) -> str:
@@ -243,4 +252,16 @@ class Benchmark:
             answers = [answers]
         if not answers or is_blank(answers[0]):
             raise ValueError(f"the example has no answer in {self.gold!r}")
+        if self.json_schema:
+            return _as_json_reply(text_of(answers[0]), self.json_schema)
         return text_of(answers[0])
+
+
+def _as_json_reply(answer: str, schema: str) -> str:
+    """Return an example's answer in the form that the model's own reply must have, or raise ValueError."""
+    bare_schema, _ = unwrapped_schema(schema)
+    quoted = json.dumps(answer, ensure_ascii=False)
+    for reply in (answer, quoted, f'{{"answer": {quoted}}}', f'{{"answer": {answer}}}'):
+        if not check_json(bare_schema, reply).violation:
+            return reply
+    raise ValueError("the example's answer does not fit --json-schema, either as it is or as the field `answer`")

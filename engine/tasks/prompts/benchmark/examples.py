@@ -51,6 +51,8 @@ class Examples:
         available = self._by_group.get(group) or self._by_group.get(None, [])
         chosen = _first_others(available, question, count)
         whose = ""
+        if group is None and not available:
+            whose = " for a row with no group"
         if group is not None:
             whose = f" for {group[:40]!r}"
         if not chosen and count != 0:

@@ -99,13 +99,14 @@ def _figures(rows: pa.Table, fields: Sequence[FieldPath]) -> dict[FieldPath, dic
                 values[number] = _numbers_in(text, fields)
             number += 1
 
-    questions = rows["id"].combine_chunks().dictionary_encode().indices.to_numpy()
+    samples = rows["sample"].fill_null(0).to_numpy()
+    questions = np.cumsum(np.diff(samples, prepend=0) != 1)  # A row's samples stand together, and count up.
     figures = {}
     for path, column in zip(fields, values.T, strict=True):
         is_known = ~np.isnan(column)
         sums = np.bincount(questions[is_known], column[is_known])
-        samples = np.bincount(questions[is_known])
-        figures[path] = _mean_of(sums[samples > 0] / samples[samples > 0])
+        counts = np.bincount(questions[is_known])
+        figures[path] = _mean_of(sums[counts > 0] / counts[counts > 0])
     return figures
 
 

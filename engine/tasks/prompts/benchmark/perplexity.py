@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ....report.blocks import Block, Entry, Finding, Section, Table, columns, count, decimal
 from ....report.runs import RunData
@@ -56,17 +57,18 @@ def _cell(rows: Slice) -> dict[str, Any]:
 
 def _figures(rows: pa.Table) -> dict[str, Any]:
     """Return the perplexities of all the texts together, in which a long text weighs more than a short one."""
-    scored = rows.select(["log_likelihood", *(f"scored_{unit}s" for unit in UNITS)]).drop_null()
+    scored = rows.select(["log_likelihood", *(f"scored_{unit}s" for unit in UNITS)])
+    scored = scored.filter(scored["log_likelihood"].is_valid())
     log_likelihoods = scored["log_likelihood"].to_numpy()
     total = float(log_likelihoods.sum())
 
     figures: dict[str, Any] = {"texts": len(rows), "scored": len(scored), "log_likelihood": total, "interval": None}
     for unit in UNITS:
-        figures[f"{unit}s"] = int(scored[f"scored_{unit}s"].to_numpy().sum())
+        figures[f"{unit}s"] = pc.sum(scored[f"scored_{unit}s"], skip_nulls=False).as_py() or 0
         figures[f"{unit}_perplexity"] = perplexity(total, figures[f"{unit}s"])
     if not math.isfinite(total):  # JSON has no infinity.
         figures["log_likelihood"] = None
-    elif len(scored) > 1:
+    elif len(scored) > 1 and figures["tokens"]:  # A backend of the user's own may count no tokens.
         loss_interval = ratio_interval(-log_likelihoods, scored["scored_tokens"].to_numpy())
         figures["interval"] = np.exp(np.clip(loss_interval, 0, 700)).tolist()
     return figures
@@ -74,7 +76,7 @@ def _figures(rows: pa.Table) -> dict[str, Any]:
 
 def _sentence(cell: Cell) -> str:
     parts = [f"{cell[f'{unit}_perplexity']:,.3f} a {unit}" for unit in UNITS if cell[f"{unit}_perplexity"]]
-    return f"Perplexity {', '.join(parts) or 'too high to give'}, over {counted(cell['tokens'], 'token')}"
+    return f"Perplexity {', '.join(parts) or 'too high to give'}, over {counted(cell['scored'], 'text')}"
 
 
 def _table(cells: Sequence[Cell]) -> Table:

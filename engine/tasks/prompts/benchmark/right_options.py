@@ -18,7 +18,7 @@ from ..comparing import comparable
 
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,6})(?:\.0+)?")
-_TRUTH_WORDS = {"0": "no", "1": "yes"}
+_TRUTH_WORDS = {"0": ("no", "negative"), "1": ("yes", "positive")}
 _MARKS = {"0": False, "1": True, "false": False, "true": True}
 
 Question = tuple[Any, Sequence[str]]
@@ -55,11 +55,15 @@ def _by_number(gold: str, options: Sequence[str]) -> int | None:
 
 
 def _by_truth(gold: str, options: Sequence[str]) -> int | None:
-    """Find the option yes or true for a 1, and no or false for a 0."""
+    """Find the option yes, true or positive for a 1, and its opposite for a 0."""
     number = _WHOLE_NUMBER.fullmatch(gold)
     if number is None or number[1] not in _TRUTH_WORDS:
         return None
-    return _by_text(_TRUTH_WORDS[number[1]], options)
+    for word in _TRUTH_WORDS[number[1]]:
+        index = _by_text(word, options)
+        if index is not None:
+            return index
+    return None
 
 
 def _if_among(index: int, options: Sequence[str]) -> int | None:
@@ -103,9 +107,7 @@ def right_options(cell: Any, options: Sequence[str], form: str) -> list[int]:
     for gold in golds:
         index = _FINDERS[form](gold, options)
         if index is None:
-            raise ValueError(
-                f"its right answer {gold[:40]!r} is not {_DESCRIPTIONS[form]}, as most are, any examples' included"
-            )
+            raise ValueError(f"its right answer {gold[:40]!r} is not {_DESCRIPTIONS[form]}")
         indexes.append(index)
     return indexes
 
@@ -134,7 +136,7 @@ def find_form(questions: Iterable[Question], column: str) -> str:
     if 2 * most < answers:
         raise UsageError(
             f"Most cells of {column!r} are not the text, the letter or the index of one of their row's options; "
-            "check --gold and --choices."
+            "check --gold and --choices. A ClassLabel is read as its name, so for its number cast it to an integer."
         )
     best = [form for form in _FINDERS if fitting[form] == most]
     for first, second in combinations(best, 2):
