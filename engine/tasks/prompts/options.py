@@ -109,7 +109,7 @@ class PromptOptions(Options):
     ] = None
     gold_as: Annotated[
         str | None,
-        Flag("How --gold names an option: text, letter, index (from 0), number (from 1) or truth (1 is yes).", "FORM"),
+        Flag("How --gold names an option: text, letter, initial, index (from 0), number (from 1) or truth.", "FORM"),
     ] = None
     score: Annotated[
         str | None, Flag("Give the log-likelihood and perplexity of this column's text after the prompt.", "COLUMN")

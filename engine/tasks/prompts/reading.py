@@ -6,7 +6,7 @@ answers would then always be right.
 """
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ...parsing.answer_kinds import LETTER, NUMBER, NUMBER_WORD, REASON, SECOND_OPTION, YES_OR_NO, AnswerKind, Mention
 from ...parsing.markup import BOLD, MAX_SENTENCE_CHARACTERS, Line, json_answer, json_fields, lines_of, sentences_of
@@ -48,6 +48,8 @@ _CONTRAST = re.compile(r"\b(?:however|but|though|overall)\b", re.IGNORECASE)
 _AROUND_A_NAME = re.compile(r"\A(?:By|In|At) (?=[A-Z])|(?<=[a-z]{4}) \([^()]*\)\Z")
 """The first word of "By Homer", and the remark of "Paris (on the Seine)"."""
 _TWO_WORDS_WITH_SLASH = re.compile(r"[A-Za-z]{4,} ?/ ?[A-Za-z]{4,}")
+_NOT_THE_ANSWER = re.compile(r"confiden|certain|probab|step|(?:\b|_)id\b", re.IGNORECASE)
+"""The name of a JSON field that only says something about the answer."""
 _MAX_EXTRA_WORDS = 2
 _MIN_SENTENCE_WORDS = 3
 
@@ -95,6 +97,10 @@ def answer_without_pattern(text: str, accepted: Sequence[str], *, question: str 
         if kind is None:
             return field
         return answer_without_pattern(field, accepted, is_cut_off=False)
+
+    fields = json_fields(text)
+    if kind and fields:
+        return _only_field_of_kind(fields, accepted)
 
     text = with_plain_numbers(text)
     if kind is None:
@@ -296,6 +302,16 @@ def _kind_of(accepted: Sequence[str]) -> AnswerKind | None:
         if all(map(pattern.fullmatch, bare_answers)):
             return _GoldKind(pattern)
     return None
+
+
+def _only_field_of_kind(fields: Mapping[str, object], accepted: Sequence[str]) -> str | None:
+    """Return the one field of a JSON reply that is wholly of the right answers' kind. Prose beside it is not read."""
+    values = [value for name, value in fields.items() if not _NOT_THE_ANSWER.search(name)]
+    texts = [value for value in values if isinstance(value, str)]  # Its numbers are text too.
+    candidates = [text for text in texts if _kind_of([text, *accepted])]
+    if len(candidates) != 1:
+        return None
+    return candidates[0]
 
 
 def _is_one_symbol(text: str, accepted: Sequence[str]) -> bool:

@@ -112,6 +112,20 @@ def test_one_and_zero_are_not_taken_for_the_indexes_of_true_and_false(tmp_path):
     assert run_prompts(Scorer(), rows, out=tmp_path, gold_as="truth", **ASK)["gold"].to_pylist() == ["True", "False"]
 
 
+@pytest.mark.parametrize(
+    ("choices", "answers", "cause"),
+    [
+        ("pass,fail", [1, 0], "a 0 in 'answer' is 'pass' and a 1 is 'fail'"),
+        ("bad,neutral,good", [-1, 0, 1], "a 0 in 'answer' is 'bad'"),
+        ("Before,After", ["A", "B"], "--gold-as letter or --gold-as initial"),
+    ],
+)
+def test_codes_of_classes_are_not_taken_for_places_in_the_list(tmp_path, choices, answers, cause):
+    rows = [{"q": "Which?", "answer": answer} for answer in answers]
+    with pytest.raises(UsageError, match=cause):
+        run_prompts(Scorer(), rows, out=tmp_path, **ASK | {"choices": choices})
+
+
 def test_a_column_that_reads_two_ways_is_refused_until_its_form_is_given(tmp_path):
     rows = [{"q": "Which?", "options": ["2", "1", "8"], "answer": answer} for answer in (1, 2)]
     with pytest.raises(UsageError, match="may be an option's text or an option's index from 0; give --gold-as"):

@@ -68,6 +68,13 @@ class Choices:
                 names += entry.needed_columns
         return names
 
+    @property
+    def fixed_options(self) -> list[str]:
+        """The options if they are the same for every row, and otherwise none."""
+        if self.needed_columns:
+            return []
+        return self.of_row({})
+
     def of_row(self, cells: Mapping[str, Any]) -> list[str]:
         """Return a row's options. Blank ones at the end are left out, as where a sheet has room for more.
 

@@ -100,7 +100,8 @@ class Benchmark:
         if self.choices and self.gold and not self.gold_form:
             limit = table.limit
             table.limit = None  # The first few rows may not show the form.
-            self.gold_form = find_form(self._questions(chain(records, table.all_records())), self.gold)
+            questions = self._questions(chain(records, table.all_records()))
+            self.gold_form = find_form(questions, self.gold, self.choices.fixed_options)
             table.limit = limit
 
         if examples_table:

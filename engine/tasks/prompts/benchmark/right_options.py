@@ -43,6 +43,16 @@ def _by_letter(gold: str, options: Sequence[str]) -> int | None:
     return _if_among(ord(letter[1].upper()) - ord("A"), options)
 
 
+def _by_initial(gold: str, options: Sequence[str]) -> int | None:
+    """Find the only option that begins with this letter, as in D for Disagree."""
+    if not gold.isalpha():
+        return None
+    matching = [index for index, option in enumerate(options) if option.strip()[:1].casefold() == gold.casefold()]
+    if len(matching) != 1:
+        return None
+    return matching[0]
+
+
 def _by_index(gold: str, options: Sequence[str], first: int = 0) -> int | None:
     number = _WHOLE_NUMBER.fullmatch(gold)
     if number is None:
@@ -75,6 +85,7 @@ def _if_among(index: int, options: Sequence[str]) -> int | None:
 _FINDERS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
     "text": _by_text,
     "letter": _by_letter,
+    "initial": _by_initial,
     "index": _by_index,
     "number": _by_number,
     "truth": _by_truth,
@@ -82,6 +93,7 @@ _FINDERS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
 _DESCRIPTIONS = {
     "text": "an option's text",
     "letter": "an option's letter",
+    "initial": "an option's initial",
     "index": "an option's index from 0",
     "number": "an option's number from 1",
     "truth": "1 for yes and 0 for no",
@@ -112,13 +124,18 @@ def right_options(cell: Any, options: Sequence[str], form: str) -> list[int]:
     return indexes
 
 
-def find_form(questions: Iterable[Question], column: str) -> str:
+def find_form(questions: Iterable[Question], column: str, fixed_options: Sequence[str] = ()) -> str:
     """Return the form in which a column names the right options.
+
+    Args:
+        questions: The rows.
+        column: The column's name, for messages.
+        fixed_options: The options, if all rows have the same ones.
 
     Raises:
         UsageError: No form fits most rows, or two fit equally well and name different options.
     """
-    answers = 0
+    answers: Counter[str] = Counter()
     fitting: Counter[str] = Counter()
     disagreeing: set[tuple[str, str]] = set()
     for cell, options in questions:
@@ -126,14 +143,14 @@ def find_form(questions: Iterable[Question], column: str) -> str:
         if _is_mask(golds, options):
             continue
         for gold in golds:
-            answers += 1
+            answers[gold] += 1
             found = {form: find(gold, options) for form, find in _FINDERS.items()}
             named = {form: options[index] for form, index in found.items() if index is not None}
             fitting.update(named.keys())
             disagreeing.update(pair for pair in combinations(named, 2) if named[pair[0]] != named[pair[1]])
 
     most = max(fitting.values(), default=0)
-    if 2 * most < answers:
+    if 2 * most < answers.total():
         raise UsageError(
             f"Most cells of {column!r} are not the text, the letter or the index of one of their row's options; "
             "check --gold and --choices. A ClassLabel is read as its name, so for its number cast it to an integer."
@@ -145,7 +162,22 @@ def find_form(questions: Iterable[Question], column: str) -> str:
                 f"The cells of {column!r} may be {_DESCRIPTIONS[first]} or {_DESCRIPTIONS[second]}; "
                 f"give --gold-as {first} or --gold-as {second}."
             )
+    if best[0] == "index" and "truth" not in best:
+        _refuse_codes_of_classes(answers, fixed_options, column)
     return best[0]
+
+
+def _refuse_codes_of_classes(answers: Counter[str], options: Sequence[str], column: str) -> None:
+    """Refuse numbers that fit as indexes, but may well be codes of their own, such as 1 for pass or -1 for bad."""
+    if all(len(option) == 1 for option in options):  # Letters and digits have an order of their own.
+        return
+    is_flag = len(options) == 2
+    is_signed_scale = "-1" in answers and str(len(options) - 1) not in answers
+    if is_flag or is_signed_scale:
+        raise UsageError(
+            f"As indexes, a 0 in {column!r} is {options[0][:40]!r} and a 1 is {options[1][:40]!r}. If that is so, give "
+            "--gold-as index. If not, put --choices in that order from 0 first, or give the right options' texts."
+        )
 
 
 def _is_mask(golds: Sequence[str], options: Sequence[str]) -> bool:
