@@ -4,6 +4,7 @@ import csv
 import json
 import math
 
+import openpyxl
 import pandas as pd
 import pytest
 from commands import fanshot, fanshot_json
@@ -124,6 +125,17 @@ def test_codes_of_classes_are_not_taken_for_places_in_the_list(tmp_path, choices
     rows = [{"q": "Which?", "answer": answer} for answer in answers]
     with pytest.raises(UsageError, match=cause):
         run_prompts(Scorer(), rows, out=tmp_path, **ASK | {"choices": choices})
+
+
+def test_a_sheets_right_answer_is_read_as_it_is_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["q", "a", "b", "answer"])
+    book.active.append(["How many?", 1, 0, 1])
+    for cell in book.active[2][1:]:
+        cell.number_format = "0%"
+    book.save(tmp_path / "in.xlsx")
+    table = run_prompts(Scorer(), tmp_path / "in.xlsx", out=tmp_path / "run", **ASK | {"choices": "{a},{b}"})
+    assert table["gold"].to_pylist() == ["100%"]
 
 
 def test_a_column_that_reads_two_ways_is_refused_until_its_form_is_given(tmp_path):

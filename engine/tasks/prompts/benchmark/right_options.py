@@ -12,7 +12,7 @@ from itertools import combinations
 from typing import Any
 
 from ....errors import UsageError, unknown
-from ....tables.cells import as_stored, is_blank, text_of
+from ....tables.cells import is_blank, text_of
 from ....tables.lists import list_in
 from ..comparing import comparable
 
@@ -191,4 +191,4 @@ def _texts_in(cell: Any, options: Sequence[str]) -> list[str]:
             cell = list_in(cell, "")
     if not isinstance(cell, list):
         cell = [cell]
-    return [text_of(as_stored(each)).strip() for each in cell if not is_blank(each)]
+    return [text_of(each).strip() for each in cell if not is_blank(each)]
