@@ -78,8 +78,6 @@ def own_study_command(
 def table_command(model: OneOrMoreModels, table: Any, out: FolderName, keywords: Mapping[str, Any]) -> Command:
     """Return the command for a table of prompts. The keywords are `fanshot run`'s and the run's."""
     table_keywords = dict(keywords)
-    if isinstance(table_keywords.get("examples"), list):
-        table_keywords["examples"] = Frame.of(table_keywords["examples"], "examples")
     if table_keywords.pop("sample", None) is not None:
         raise UsageError(
             "`sample` does not go with a table, or with an option such as `system`, `template` or `gold`; "

@@ -374,6 +374,8 @@ def open_run(path: FolderName) -> Run:
 
 
 def _prompts_command(model: OneOrMoreModels, prompts: Any, out: FolderName, keywords: Mapping[str, Any]) -> Command:
+    if "examples" in keywords:
+        keywords = {**keywords, "examples": _as_table(keywords["examples"], "examples")}
     if isinstance(prompts, Path | Run) or is_frame(prompts):
         return table_command(model, _as_table(prompts, "prompts"), out, keywords)
     return listed_prompts_command(model, prompts, out, keywords)
